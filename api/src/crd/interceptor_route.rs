@@ -1,0 +1,239 @@
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{HeaderCondition, shared::conditions_schema};
+
+/// Routes requests to a Service and measures them for a ScaledObject.
+#[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[kube(
+    group = "http.keda.sh",
+    version = "v1beta1",
+    kind = "InterceptorRoute",
+    namespaced,
+    status = "InterceptorRouteStatus",
+    doc = "An HTTP route whose demand a ScaledObject can scale on.",
+    printcolumn = r#"{"name":"TargetService","type":"string","jsonPath":".spec.target.service"}"#,
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct InterceptorRouteSpec {
+    /// Where matching requests go.
+    pub target: Target,
+    /// A request matches if any rule does. Without rules, nothing matches.
+    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
+    pub rules: Option<Vec<RoutingRule>>,
+    /// What to scale on: one metric or both.
+    pub scaling_metric: ScalingMetric,
+    /// Overrides of the interceptor's timeouts.
+    pub timeouts: Option<RouteTimeouts>,
+    /// What happens to requests while no pod is ready.
+    pub cold_start: Option<ColdStart>,
+    /// Requests that the interceptor answers itself, without waking the workload. The first match wins.
+    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
+    pub static_routes: Option<Vec<StaticRouteSpec>>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "has(self.port) != has(self.portName)", "message": "set either 'port' or 'portName'"}
+]))]
+pub struct Target {
+    /// Name of the Service, in this namespace.
+    #[schemars(length(min = 1))]
+    pub service: String,
+    /// Port of the Service, by number.
+    #[schemars(range(min = 1, max = 65535))]
+    pub port: Option<i32>,
+    /// Port of the Service, by name.
+    #[schemars(length(min = 1))]
+    pub port_name: Option<String>,
+    /// Whether to speak TLS to the pods. If unset, the port's `appProtocol` decides, and failing
+    /// that, whether the request arrived over TLS.
+    pub tls: Option<bool>,
+    /// Most requests that one interceptor replica has in flight to one pod. The rest are held in
+    /// order of arrival. Unlimited if unset.
+    #[schemars(range(min = 1))]
+    pub max_requests_per_pod: Option<i32>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct RoutingRule {
+    /// Hosts to match: exact names, `*.suffix` or `*`. Without any, every host matches.
+    #[schemars(extend("x-kubernetes-list-type" = "set"))]
+    pub hosts: Option<Vec<String>>,
+    /// Path prefixes to match, by whole segments. Without any, every path matches.
+    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
+    pub paths: Option<Vec<PathCondition>>,
+    /// Header conditions, all of which must hold.
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub headers: Option<Vec<HeaderCondition>>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct PathCondition {
+    /// The prefix, without percent-encoding.
+    #[schemars(length(min = 1))]
+    pub value: String,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "has(self.concurrency) || has(self.requestRate)", "message": "set 'concurrency', 'requestRate' or both"}
+]))]
+pub struct ScalingMetric {
+    /// Scale on the number of requests that are held or in flight.
+    pub concurrency: Option<Concurrency>,
+    /// Scale on requests per second.
+    pub request_rate: Option<RequestRate>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Concurrency {
+    /// Concurrent requests per replica.
+    #[schemars(range(min = 1))]
+    pub target_value: i32,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RequestRate {
+    /// Requests per second per replica.
+    #[schemars(range(min = 1))]
+    pub target_value: i32,
+    /// The rate is the mean over this much time.
+    #[schemars(extend("default" = "1m"))]
+    pub window: Option<String>,
+    /// The shortest time to average over while the route is younger than its window.
+    #[schemars(extend("default" = "1s"))]
+    pub granularity: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RouteTimeouts {
+    /// How long to hold a request while no pod is ready. `0s` is unlimited, or 30s with a fallback.
+    pub readiness: Option<String>,
+    /// Limit on the whole exchange, holding and streaming included. `0s` is unlimited.
+    pub request: Option<String>,
+    /// How long to wait for response headers once the request is sent. `0s` is unlimited.
+    pub response_header: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.fallback) || has(self.placeholder) || has(self.maxPendingRequests) || has(self.overflow)",
+    "message": "set 'fallback', 'placeholder' or 'maxPendingRequests'"
+}]))]
+pub struct ColdStart {
+    /// Takes a request when no pod turns ready within `timeouts.readiness`.
+    pub fallback: Option<Fallback>,
+    /// Answers at once, and wakes the workload, while no pod is ready.
+    pub placeholder: Option<Placeholder>,
+    /// Most requests that one interceptor replica holds for this route. 0 is unlimited.
+    #[schemars(range(min = 0))]
+    pub max_pending_requests: Option<i32>,
+    /// What a request gets past that limit. `Reject`, the default, is a 503. With `Placeholder` and
+    /// `maxPendingRequests` both set, requests are held up to the limit and only then get the placeholder.
+    pub overflow: Option<Overflow>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum Overflow {
+    Reject,
+    Placeholder,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct Fallback {
+    /// A Service in this namespace.
+    pub service: FallbackService,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "has(self.port) != has(self.portName)", "message": "set either 'port' or 'portName'"}
+]))]
+pub struct FallbackService {
+    /// Name of the Service.
+    #[schemars(length(min = 1))]
+    pub name: String,
+    /// Port of the Service, by number.
+    #[schemars(range(min = 1, max = 65535))]
+    pub port: Option<i32>,
+    /// Port of the Service, by name.
+    #[schemars(length(min = 1))]
+    pub port_name: Option<String>,
+    /// Whether to speak TLS to it, as for `target.tls`.
+    pub tls: Option<bool>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct Placeholder {
+    /// The answer. Its status is 503 if unset.
+    pub response: ResponseSpec,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StaticRouteSpec {
+    /// Which of the route's requests to answer.
+    #[schemars(length(min = 1), extend("x-kubernetes-list-type" = "atomic"))]
+    pub rules: Vec<RoutingRule>,
+    /// The answer. Its status is 200 if unset.
+    pub response: ResponseSpec,
+    /// `WhenUnavailable` forwards the request, uncounted, while a pod is ready. `Always` never does.
+    #[schemars(extend("default" = "WhenUnavailable"))]
+    pub response_mode: Option<ResponseMode>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum ResponseMode {
+    Always,
+    WhenUnavailable,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "!(has(self.body) && has(self.bodyFromConfigMap))", "message": "set 'body' or 'bodyFromConfigMap', not both"}
+]))]
+pub struct ResponseSpec {
+    /// The status code.
+    #[schemars(range(min = 100, max = 599))]
+    pub status_code: Option<i32>,
+    /// Response headers. Without `Content-Type`, the ConfigMap key's extension or the body decides it.
+    pub headers: Option<BTreeMap<String, String>>,
+    /// The body.
+    #[schemars(length(max = 32768))]
+    pub body: Option<String>,
+    /// Takes the body from a ConfigMap in this namespace labelled `http.keda.sh/response-body: "true"`.
+    pub body_from_config_map: Option<ConfigMapRef>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct ConfigMapRef {
+    /// Name of the ConfigMap.
+    #[schemars(length(min = 1))]
+    pub name: String,
+    /// A key of its `data`. If unset, the request path without its leading slash, or `index.html` for `/`.
+    pub key: Option<String>,
+}
+
+/// What the operator last observed.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+pub struct InterceptorRouteStatus {
+    /// `Ready` says that traffic can be routed, and `Scalable` that something will wake the workload.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "conditions_schema")]
+    pub conditions: Vec<Condition>,
+}

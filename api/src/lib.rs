@@ -1,0 +1,15 @@
+//! Rouse's custom resources, the one model that both route kinds fold into, and the match table.
+//!
+//! Nothing here does I/O, so the interceptor, the operator and the command line share it and
+//! cannot disagree.
+
+pub mod crd;
+pub mod duration;
+mod key;
+pub mod rate;
+pub mod route;
+pub mod scaled_object;
+pub mod service;
+pub mod table;
+
+pub use key::ObjectKey;

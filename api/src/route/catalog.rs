@@ -1,0 +1,41 @@
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use super::{Route, RouteKind};
+use crate::ObjectKey;
+
+/// The valid routes of both kinds. Two of the same name share one counter, and the
+/// InterceptorRoute does the routing.
+#[derive(Debug, Default)]
+pub struct Catalog {
+    routes: HashMap<ObjectKey, [Option<Arc<Route>>; 2]>,
+}
+
+impl Catalog {
+    /// Stores or, with `None`, removes a route. Returns whether that changed anything.
+    pub fn set(&mut self, kind: RouteKind, key: &ObjectKey, route: Option<Arc<Route>>) -> bool {
+        let both = self.routes.entry(key.clone()).or_default();
+        let changed = both[kind as usize] != route;
+        if changed {
+            both[kind as usize] = route;
+        }
+        if both.iter().all(Option::is_none) {
+            self.routes.remove(key);
+        }
+        changed
+    }
+
+    pub fn get(&self, kind: RouteKind, key: &ObjectKey) -> Option<&Arc<Route>> {
+        self.routes.get(key)?[kind as usize].as_ref()
+    }
+
+    /// The route that requests are matched against.
+    pub fn serving(&self, key: &ObjectKey) -> Option<&Arc<Route>> {
+        self.get(RouteKind::InterceptorRoute, key).or_else(|| self.get(RouteKind::HttpScaledObject, key))
+    }
+
+    /// How far back the routes of this name look at request arrivals.
+    pub fn rate_window(&self, key: &ObjectKey) -> Duration {
+        let routes = self.routes.get(key).into_iter().flatten().flatten();
+        routes.filter_map(|route| Some(route.metrics.rate?.window)).max().unwrap_or_default()
+    }
+}

@@ -1,0 +1,153 @@
+//! Collects everything that is wrong with an object, so that one report lists it all.
+
+use std::{fmt, time::Duration};
+
+use kube::api::DynamicObject;
+use serde::de::DeserializeOwned;
+
+use super::RateMetric;
+use crate::{duration, service::PortRef};
+
+const DEFAULT_RATE_WINDOW: Duration = Duration::from_secs(60);
+const DEFAULT_RATE_GRANULARITY: Duration = Duration::from_secs(1);
+
+/// Something wrong with one field.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    /// A path such as `spec.rules[0].hosts`.
+    pub field: String,
+    pub message: String,
+}
+
+impl Finding {
+    pub fn new(field: impl Into<String>, message: impl fmt::Display) -> Self {
+        Self { field: field.into(), message: message.to_string() }
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.field, self.message)
+    }
+}
+
+/// Why a route cannot be served.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}", .0.iter().map(Finding::to_string).collect::<Vec<_>>().join("; "))]
+pub struct InvalidRoute(pub Vec<Finding>);
+
+/// Decodes an object's `spec`, and passes the path of each field that `T` lacks to `unknown`.
+pub fn decode_spec<T: DeserializeOwned>(
+    object: &DynamicObject,
+    mut unknown: impl FnMut(String),
+) -> Result<T, Finding> {
+    let spec = object.data.get("spec").ok_or_else(|| Finding::new("spec", "is required"))?;
+    let mut report = |path: serde_ignored::Path<'_>| unknown(field_path(&path));
+    serde_path_to_error::deserialize(serde_ignored::Deserializer::new(spec, &mut report)).map_err(|error| {
+        let field = match error.path().to_string().as_str() {
+            "." => "spec".to_owned(),
+            path => format!("spec.{path}"),
+        };
+        Finding::new(field, error.inner())
+    })
+}
+
+fn field_path(path: &serde_ignored::Path<'_>) -> String {
+    use serde_ignored::Path;
+    match path {
+        Path::Root => "spec".to_owned(),
+        Path::Seq { parent, index } => format!("{}[{index}]", field_path(parent)),
+        Path::Map { parent, key } => format!("{}.{key}", field_path(parent)),
+        Path::Some { parent } | Path::NewtypeStruct { parent } | Path::NewtypeVariant { parent } => {
+            field_path(parent)
+        }
+    }
+}
+
+/// Each check records what it finds and returns a stand-in, so that checking can go on.
+#[derive(Default)]
+pub(super) struct Findings {
+    errors: Vec<Finding>,
+    warnings: Vec<Finding>,
+}
+
+impl Findings {
+    pub(super) fn error(&mut self, field: impl Into<String>, message: impl fmt::Display) {
+        self.errors.push(Finding::new(field, message));
+    }
+
+    pub(super) fn warn(&mut self, field: impl Into<String>, message: impl fmt::Display) {
+        self.warnings.push(Finding::new(field, message));
+    }
+
+    /// Returns the warnings, unless there are errors.
+    pub(super) fn finish(self) -> Result<Vec<Finding>, InvalidRoute> {
+        if self.errors.is_empty() { Ok(self.warnings) } else { Err(InvalidRoute(self.errors)) }
+    }
+
+    /// Unknown fields are tolerated: a newer CRD may be installed than this binary knows.
+    pub(super) fn decode<T: DeserializeOwned>(&mut self, object: &DynamicObject) -> Result<T, InvalidRoute> {
+        decode_spec(object, |field| self.warn(field, "is not a known field, and is ignored"))
+            .map_err(|finding| InvalidRoute(vec![finding]))
+    }
+
+    /// Checks a part that the route can do without. Its errors become warnings and the part is dropped.
+    pub(super) fn optional<T>(&mut self, part: &str, check: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        let mut inner = Self::default();
+        let value = check(&mut inner);
+        self.warnings.append(&mut inner.warnings);
+        let usable = inner.errors.is_empty();
+        for error in inner.errors {
+            self.warn(error.field, format!("{}; {part} is ignored", error.message));
+        }
+        usable.then_some(value)
+    }
+
+    pub(super) fn duration(&mut self, field: &str, text: Option<&str>) -> Option<Duration> {
+        duration::parse(text?).map_err(|error| self.error(field, error)).ok()
+    }
+
+    pub(super) fn name<'a>(&mut self, field: &str, name: &'a str) -> &'a str {
+        if name.is_empty() {
+            self.error(field, "must not be empty");
+        }
+        name
+    }
+
+    pub(super) fn port(&mut self, parent: &str, number: Option<i32>, name: Option<&str>) -> PortRef {
+        match (number, name) {
+            (Some(number), None) => match u16::try_from(number) {
+                Ok(number @ 1..) => return PortRef::Number(number),
+                _ => self.error(format!("{parent}.port"), format!("{number} is not between 1 and 65535")),
+            },
+            (None, Some(name)) => {
+                return PortRef::Name(self.name(&format!("{parent}.portName"), name).into());
+            }
+            _ => self.error(parent, "set either port or portName"),
+        }
+        PortRef::Number(0)
+    }
+
+    pub(super) fn at_least(&mut self, field: &str, value: i32, least: i32) -> usize {
+        if value < least {
+            self.error(field, format!("must be at least {least}, not {value}"));
+        }
+        value.unsigned_abs() as usize
+    }
+
+    /// Go clients write an unset duration as `0s`, so zero takes the default too.
+    pub(super) fn rate(
+        &mut self,
+        target: i64,
+        window: Option<&str>,
+        granularity: Option<&str>,
+    ) -> RateMetric {
+        let window = self.duration("spec.scalingMetric.requestRate.window", window);
+        let granularity = self.duration("spec.scalingMetric.requestRate.granularity", granularity);
+        RateMetric {
+            target,
+            window: window.and_then(duration::positive).unwrap_or(DEFAULT_RATE_WINDOW),
+            granularity: granularity.and_then(duration::positive).unwrap_or(DEFAULT_RATE_GRANULARITY),
+        }
+    }
+}

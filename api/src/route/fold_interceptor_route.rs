@@ -1,0 +1,157 @@
+use std::{num::NonZeroUsize, time::SystemTime};
+
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
+
+use super::{
+    Canned, CannedBody, ColdStart, Destination, Findings, Metrics, Route, RouteKind, Rule, StaticRoute,
+    Timeouts,
+};
+use crate::{ObjectKey, crd};
+
+/// The server sets these itself. A route that did could desynchronise a connection that an ingress
+/// shares between tenants.
+const FRAMING_HEADERS: [HeaderName; 4] =
+    [header::CONTENT_LENGTH, header::TRANSFER_ENCODING, header::CONNECTION, header::UPGRADE];
+
+pub(super) fn fold(
+    key: ObjectKey,
+    created: SystemTime,
+    spec: crd::InterceptorRouteSpec,
+    findings: &mut Findings,
+) -> Route {
+    let to = &spec.target;
+    let target = Destination {
+        service: key.sibling(findings.name("spec.target.service", &to.service)),
+        port: findings.port("spec.target", to.port, to.port_name.as_deref()),
+        tls: to.tls,
+        max_requests_per_pod: to
+            .max_requests_per_pod
+            .and_then(|most| NonZeroUsize::new(findings.at_least("spec.target.maxRequestsPerPod", most, 1))),
+    };
+    let timeouts = spec.timeouts.map_or_else(Timeouts::default, |given| Timeouts {
+        readiness: findings.duration("spec.timeouts.readiness", given.readiness.as_deref()),
+        request: findings.duration("spec.timeouts.request", given.request.as_deref()),
+        response_header: findings.duration("spec.timeouts.responseHeader", given.response_header.as_deref()),
+    });
+    let static_routes = spec.static_routes.into_iter().flatten().enumerate().map(|(index, given)| {
+        let field = format!("spec.staticRoutes[{index}]");
+        StaticRoute {
+            rules: rules(&format!("{field}.rules"), &given.rules, findings),
+            response: canned(&key, &format!("{field}.response"), given.response, StatusCode::OK, findings),
+            always: given.response_mode == Some(crd::ResponseMode::Always),
+        }
+    });
+    Route {
+        kind: RouteKind::InterceptorRoute,
+        created,
+        static_routes: static_routes.collect(),
+        rules: rules("spec.rules", spec.rules.as_deref().unwrap_or_default(), findings),
+        target,
+        metrics: metrics(&spec.scaling_metric, findings),
+        timeouts,
+        cold_start: spec.cold_start.map(|given| cold_start(&key, given, findings)).unwrap_or_default(),
+        warnings: Vec::new(),
+        key,
+    }
+}
+
+fn rules(field: &str, given: &[crd::RoutingRule], findings: &mut Findings) -> Vec<Rule> {
+    let fold = |(index, rule): (usize, &crd::RoutingRule)| {
+        let hosts = rule.hosts.as_deref().unwrap_or_default();
+        let paths = rule.paths.iter().flatten().map(|path| path.value.as_str());
+        let headers = rule.headers.as_deref().unwrap_or_default();
+        Rule::fold(&format!("{field}[{index}]"), hosts, paths, headers, findings)
+    };
+    let rules: Vec<Rule> = given.iter().enumerate().filter_map(fold).collect();
+    Rule::check_size(field, &rules, findings);
+    rules
+}
+
+fn metrics(given: &crd::ScalingMetric, findings: &mut Findings) -> Metrics {
+    if given.concurrency.is_none() && given.request_rate.is_none() {
+        findings.error("spec.scalingMetric", "set concurrency, requestRate or both");
+    }
+    let concurrency = given.concurrency.as_ref().map(|metric| {
+        findings.at_least("spec.scalingMetric.concurrency.targetValue", metric.target_value, 1);
+        metric.target_value.into()
+    });
+    let rate = given.request_rate.as_ref().map(|metric| {
+        findings.at_least("spec.scalingMetric.requestRate.targetValue", metric.target_value, 1);
+        findings.rate(metric.target_value.into(), metric.window.as_deref(), metric.granularity.as_deref())
+    });
+    Metrics { concurrency, rate }
+}
+
+fn cold_start(key: &ObjectKey, given: crd::ColdStart, findings: &mut Findings) -> ColdStart {
+    let fallback = given.fallback.and_then(|crd::Fallback { service }| {
+        findings.optional("the fallback", |findings| Destination {
+            service: key.sibling(findings.name("spec.coldStart.fallback.service.name", &service.name)),
+            port: findings.port(
+                "spec.coldStart.fallback.service",
+                service.port,
+                service.port_name.as_deref(),
+            ),
+            tls: service.tls,
+            max_requests_per_pod: None,
+        })
+    });
+    let placeholder = given.placeholder.map(|placeholder| {
+        let field = "spec.coldStart.placeholder.response";
+        Box::new(canned(key, field, placeholder.response, StatusCode::SERVICE_UNAVAILABLE, findings))
+    });
+    let max_pending = given
+        .max_pending_requests
+        .map(|most| findings.at_least("spec.coldStart.maxPendingRequests", most, 0));
+    let on_overflow = given.overflow == Some(crd::Overflow::Placeholder);
+    if on_overflow && placeholder.is_none() {
+        findings.warn("spec.coldStart.overflow", "there is no placeholder to serve; overflow is rejected");
+    }
+    ColdStart {
+        fallback,
+        placeholder,
+        placeholder_on_overflow: on_overflow && max_pending.is_some(),
+        max_pending,
+    }
+}
+
+fn canned(
+    key: &ObjectKey,
+    field: &str,
+    given: crd::ResponseSpec,
+    default_status: StatusCode,
+    findings: &mut Findings,
+) -> Canned {
+    let status = given.status_code.map_or(default_status, |code| {
+        let final_code = u16::try_from(code).ok().filter(|code| (200..600).contains(code));
+        final_code.and_then(|code| StatusCode::from_u16(code).ok()).unwrap_or_else(|| {
+            let message = format!("{code} is not a final status; {} is used", default_status.as_u16());
+            findings.warn(format!("{field}.statusCode"), message);
+            default_status
+        })
+    });
+    let mut headers = HeaderMap::new();
+    for (name, value) in given.headers.iter().flatten() {
+        let problem = match (HeaderName::try_from(name), HeaderValue::from_bytes(value.trim().as_bytes())) {
+            (Ok(name), _) if FRAMING_HEADERS.contains(&name) => "is set by the server",
+            (Ok(name), Ok(value)) => match headers.try_insert(name, value) {
+                Ok(_) => continue,
+                Err(_) => "is one header too many",
+            },
+            _ => "is not a valid header",
+        };
+        findings.warn(format!("{field}.headers.{name}"), format!("{problem}, and is ignored"));
+    }
+    let body = match (given.body, given.body_from_config_map) {
+        (body, None) => CannedBody::Inline(body.unwrap_or_default().into_bytes().into()),
+        (body, Some(from)) => {
+            if body.is_some() {
+                findings.error(field, "set body or bodyFromConfigMap, not both");
+            }
+            CannedBody::ConfigMap {
+                name: key.sibling(findings.name(&format!("{field}.bodyFromConfigMap.name"), &from.name)),
+                key: from.key.filter(|key| !key.is_empty()),
+            }
+        }
+    };
+    Canned { status, headers, body }
+}

@@ -1,0 +1,165 @@
+//! The one model that both route kinds fold into.
+
+mod catalog;
+mod findings;
+mod fold_http_scaled_object;
+mod fold_interceptor_route;
+mod rule;
+
+use std::{
+    fmt,
+    num::NonZeroUsize,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+pub use catalog::Catalog;
+use findings::Findings;
+pub use findings::{Finding, InvalidRoute, decode_spec};
+use http::{HeaderMap, StatusCode};
+use kube::api::{ApiResource, DynamicObject};
+pub use rule::{HeaderMatch, HostPattern, Rule};
+
+use crate::{ObjectKey, crd, service::PortRef};
+
+/// Marks the ConfigMaps that may supply response bodies, with the value `true`.
+pub const RESPONSE_BODY_LABEL: &str = "http.keda.sh/response-body";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum RouteKind {
+    HttpScaledObject,
+    InterceptorRoute,
+}
+
+impl RouteKind {
+    pub const ALL: [Self; 2] = [Self::HttpScaledObject, Self::InterceptorRoute];
+
+    pub fn resource(self) -> ApiResource {
+        match self {
+            Self::HttpScaledObject => ApiResource::erase::<crd::HTTPScaledObject>(&()),
+            Self::InterceptorRoute => ApiResource::erase::<crd::InterceptorRoute>(&()),
+        }
+    }
+
+    /// The key of a KEDA trigger's metadata that names a route of this kind.
+    pub fn trigger_key(self) -> &'static str {
+        match self {
+            Self::HttpScaledObject => "httpScaledObject",
+            Self::InterceptorRoute => "interceptorRoute",
+        }
+    }
+}
+
+impl fmt::Display for RouteKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::HttpScaledObject => "HTTPScaledObject",
+            Self::InterceptorRoute => "InterceptorRoute",
+        })
+    }
+}
+
+/// A route that can be served.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Route {
+    pub kind: RouteKind,
+    pub key: ObjectKey,
+    pub created: SystemTime,
+    pub rules: Vec<Rule>,
+    pub target: Destination,
+    pub metrics: Metrics,
+    pub timeouts: Timeouts,
+    pub cold_start: ColdStart,
+    pub static_routes: Vec<StaticRoute>,
+    /// Parts of the object that are ignored or replaced by a default. The rest of it works.
+    pub warnings: Vec<Finding>,
+}
+
+impl Route {
+    /// Validates an object of either kind and folds it into the model.
+    pub fn from_object(kind: RouteKind, object: &DynamicObject) -> Result<Self, InvalidRoute> {
+        let key = ObjectKey::of(&object.metadata);
+        let created = object.metadata.creation_timestamp.as_ref();
+        let created = created.map_or(SystemTime::UNIX_EPOCH, |time| time.0.into());
+        let mut findings = Findings::default();
+        let route = match kind {
+            RouteKind::HttpScaledObject => {
+                fold_http_scaled_object::fold(key, created, findings.decode(object)?, &mut findings)
+            }
+            RouteKind::InterceptorRoute => {
+                fold_interceptor_route::fold(key, created, findings.decode(object)?, &mut findings)
+            }
+        };
+        Ok(Self { warnings: findings.finish()?, ..route })
+    }
+}
+
+/// One port of a Service, and how to use it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Destination {
+    pub service: ObjectKey,
+    pub port: PortRef,
+    pub tls: Option<bool>,
+    pub max_requests_per_pod: Option<NonZeroUsize>,
+}
+
+/// Per-replica targets. At least one is set.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Metrics {
+    pub concurrency: Option<i64>,
+    pub rate: Option<RateMetric>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RateMetric {
+    pub target: i64,
+    pub window: Duration,
+    pub granularity: Duration,
+}
+
+/// `None` takes the interceptor's setting, and zero switches the limit off.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Timeouts {
+    pub readiness: Option<Duration>,
+    pub request: Option<Duration>,
+    pub response_header: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ColdStart {
+    pub fallback: Option<Destination>,
+    pub placeholder: Option<Box<Canned>>,
+    /// Serve the placeholder only to requests that find the hold full.
+    pub placeholder_on_overflow: bool,
+    /// `None` takes the interceptor's setting, and zero switches the limit off.
+    pub max_pending: Option<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StaticRoute {
+    pub rules: Vec<Rule>,
+    pub response: Canned,
+    /// Answer even while a pod is ready.
+    pub always: bool,
+}
+
+/// A response that the interceptor gives by itself.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Canned {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: CannedBody,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum CannedBody {
+    Inline(Arc<[u8]>),
+    /// Without a key, the request path chooses one.
+    ConfigMap {
+        name: ObjectKey,
+        key: Option<String>,
+    },
+}
+
+#[cfg(test)]
+pub(crate) mod tests;

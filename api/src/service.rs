@@ -1,0 +1,194 @@
+//! Compact records of Services and their endpoints.
+
+use std::{
+    fmt,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
+
+use k8s_openapi::api::{core::v1 as core, discovery::v1::EndpointSlice};
+
+use crate::ObjectKey;
+
+/// Ties an EndpointSlice to its Service.
+pub const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum PortRef {
+    Number(u16),
+    Name(Arc<str>),
+}
+
+impl fmt::Display for PortRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => write!(f, "{number}"),
+            Self::Name(name) => write!(f, "{name:?}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Service {
+    pub kind: ServiceKind,
+    pub ports: Vec<ServicePort>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ServiceKind {
+    ClusterIp,
+    Headless,
+    ExternalName(Arc<str>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ServicePort {
+    /// The name that EndpointSlices know the port by, which may be empty. `None` for a port that
+    /// the Service does not list: its pods are dialled on `number` itself.
+    pub name: Option<Box<str>>,
+    pub number: u16,
+    pub protocol: AppProtocol,
+}
+
+/// What a port's `appProtocol` says about how to speak to it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum AppProtocol {
+    #[default]
+    Unstated,
+    Http,
+    H2c,
+    Https,
+}
+
+impl Service {
+    pub fn from_object(service: core::Service) -> Self {
+        let spec = service.spec.unwrap_or_default();
+        let kind = match spec.external_name {
+            Some(name) if spec.type_.as_deref() == Some("ExternalName") => {
+                ServiceKind::ExternalName(name.into())
+            }
+            _ if spec.cluster_ip.as_deref() == Some("None") => ServiceKind::Headless,
+            _ => ServiceKind::ClusterIp,
+        };
+        let ports = spec.ports.into_iter().flatten().filter(|port| is_tcp(port.protocol.as_deref()));
+        let ports = ports.filter_map(|port| {
+            let protocol = match port.app_protocol.as_deref() {
+                Some("http" | "kubernetes.io/ws") => AppProtocol::Http,
+                Some("kubernetes.io/h2c") => AppProtocol::H2c,
+                Some("https" | "kubernetes.io/wss") => AppProtocol::Https,
+                _ => AppProtocol::Unstated,
+            };
+            let name = Some(port.name.unwrap_or_default().into());
+            Some(ServicePort { name, number: port.port.try_into().ok()?, protocol })
+        });
+        Self { kind, ports: ports.collect() }
+    }
+
+    pub fn port(&self, wanted: &PortRef) -> Option<ServicePort> {
+        let listed = self.ports.iter().find(|port| match wanted {
+            PortRef::Number(number) => port.number == *number,
+            PortRef::Name(name) => port.name.as_deref() == Some(name),
+        });
+        listed.cloned().or(match wanted {
+            // With no virtual address in between, clients can reach any port.
+            &PortRef::Number(number) if self.kind != ServiceKind::ClusterIp => {
+                Some(ServicePort { name: None, number, protocol: AppProtocol::Unstated })
+            }
+            _ => None,
+        })
+    }
+}
+
+/// One EndpointSlice.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoints {
+    pub service: ObjectKey,
+    pub ports: Vec<(Box<str>, u16)>,
+    pub pods: Vec<(IpAddr, PodState)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PodState {
+    Starting,
+    Ready,
+    Terminating,
+}
+
+impl Endpoints {
+    /// Returns `None` for a slice that belongs to no Service.
+    pub fn from_object(slice: EndpointSlice) -> Option<Self> {
+        let service = slice.metadata.labels.as_ref()?.get(SERVICE_NAME_LABEL)?;
+        let ports = slice.ports.into_iter().flatten().filter(|port| is_tcp(port.protocol.as_deref()));
+        let ports = ports
+            .filter_map(|port| Some((port.name.unwrap_or_default().into(), port.port?.try_into().ok()?)));
+        let pods = slice.endpoints.into_iter().filter_map(|endpoint| {
+            let conditions = endpoint.conditions.unwrap_or_default();
+            let state = match (conditions.ready, conditions.terminating) {
+                (None | Some(true), _) => PodState::Ready,
+                (_, Some(true)) => PodState::Terminating,
+                _ => PodState::Starting,
+            };
+            Some((endpoint.addresses.first()?.parse().ok()?, state))
+        });
+        Some(Self {
+            service: ObjectKey::of(&slice.metadata).sibling(service),
+            ports: ports.collect(),
+            pods: pods.collect(),
+        })
+    }
+
+    /// The ready pods behind one port of the Service.
+    pub fn ready(&self, port: &ServicePort) -> impl Iterator<Item = SocketAddr> + use<'_> {
+        let number = match &port.name {
+            Some(wanted) => self.ports.iter().find(|(name, _)| name == wanted).map(|&(_, number)| number),
+            None => Some(port.number),
+        };
+        let ready = self.pods.iter().filter(|(_, state)| *state == PodState::Ready);
+        ready.filter_map(move |&(ip, _)| Some(SocketAddr::new(ip, number?)))
+    }
+}
+
+fn is_tcp(protocol: Option<&str>) -> bool {
+    protocol.is_none_or(|protocol| protocol == "TCP")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    fn service(spec: Value) -> Service {
+        Service::from_object(from_value(json!({"spec": spec})).unwrap())
+    }
+
+    #[test]
+    fn a_service_port_leads_to_the_pod_port_of_the_same_name() {
+        let service = service(json!({"ports": [
+            {"name": "quic", "port": 80, "protocol": "UDP"},
+            {"name": "web", "port": 80},
+        ]}));
+        let slice = json!({
+            "metadata": {"namespace": "shop", "labels": {SERVICE_NAME_LABEL: "web"}},
+            "addressType": "IPv4",
+            "ports": [{"name": "admin", "port": 9000}, {"name": "web", "port": 8080}],
+            "endpoints": [
+                {"addresses": ["10.0.0.1"]},
+                {"addresses": ["10.0.0.2"], "conditions": {"ready": false}},
+            ],
+        });
+        let endpoints = Endpoints::from_object(from_value(slice).unwrap()).unwrap();
+        for wanted in [PortRef::Number(80), PortRef::Name("web".into())] {
+            let ready: Vec<_> = endpoints.ready(&service.port(&wanted).unwrap()).collect();
+            assert_eq!(ready, ["10.0.0.1:8080".parse().unwrap()]);
+        }
+    }
+
+    #[test]
+    fn an_unlisted_port_is_reachable_only_without_a_cluster_ip() {
+        let port = PortRef::Number(81);
+        assert_eq!(service(json!({"ports": [{"port": 80}]})).port(&port), None);
+        assert!(service(json!({"clusterIP": "None"})).port(&port).is_some());
+        assert!(service(json!({"type": "ExternalName", "externalName": "a.test"})).port(&port).is_some());
+    }
+}

@@ -1,0 +1,149 @@
+//! Chooses the route for a request.
+//!
+//! The most specific host wins, then the longest path prefix, then the rule with the most header
+//! conditions, then the oldest route. A change costs only the rules of the route that changed.
+
+mod paths;
+mod target;
+
+use std::{collections::HashMap, sync::Arc};
+
+use paths::Paths;
+pub use target::RequestTarget;
+pub(crate) use target::{is_prefix, normalize_host, trim_slashes};
+
+use crate::{
+    ObjectKey,
+    route::{HostPattern, Route},
+};
+
+/// No DNS name is longer, and the limit bounds the work that a host of many labels can cause.
+const LONGEST_SUFFIX: usize = 253;
+
+/// The path's dot segments lead to different routes depending on how they are read.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("dot segments in the path cross from one route to another")]
+pub struct AmbiguousPath;
+
+/// Holds a `T` for each route.
+#[derive(Debug)]
+pub struct Table<T> {
+    routes: HashMap<ObjectKey, Arc<T>>,
+    exact: HashMap<Arc<str>, Paths<T>>,
+    suffixes: HashMap<Arc<str>, Paths<T>>,
+    any: Paths<T>,
+}
+
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        Self {
+            routes: HashMap::new(),
+            exact: HashMap::new(),
+            suffixes: HashMap::new(),
+            any: Paths::default(),
+        }
+    }
+}
+
+impl<T: AsRef<Route>> Table<T> {
+    /// Adds a route, and returns the one of the same key that it replaces.
+    pub fn insert(&mut self, value: Arc<T>) -> Option<Arc<T>> {
+        let route = T::as_ref(&value);
+        let replaced = self.remove(&route.key);
+        for rule in &route.rules {
+            for host in &rule.hosts {
+                let paths = match host {
+                    HostPattern::Exact(name) => self.exact.entry(name.clone()).or_default(),
+                    HostPattern::Suffix(suffix) => self.suffixes.entry(suffix.clone()).or_default(),
+                    HostPattern::Any => &mut self.any,
+                };
+                rule.paths.iter().for_each(|prefix| paths.insert(prefix, &rule.headers, &value));
+            }
+        }
+        self.routes.insert(route.key.clone(), value);
+        replaced
+    }
+
+    pub fn remove(&mut self, key: &ObjectKey) -> Option<Arc<T>> {
+        let value = self.routes.remove(key)?;
+        for rule in &T::as_ref(&value).rules {
+            let remove =
+                |paths: &mut Paths<T>| rule.paths.iter().for_each(|prefix| paths.remove(prefix, &value));
+            for host in &rule.hosts {
+                let (hosts, name) = match host {
+                    HostPattern::Exact(name) => (&mut self.exact, name),
+                    HostPattern::Suffix(suffix) => (&mut self.suffixes, suffix),
+                    HostPattern::Any => {
+                        remove(&mut self.any);
+                        continue;
+                    }
+                };
+                if let Some(paths) = hosts.get_mut(name) {
+                    remove(paths);
+                    if paths.is_empty() {
+                        hosts.remove(name);
+                    }
+                }
+            }
+        }
+        Some(value)
+    }
+
+    pub fn get(&self, key: &ObjectKey) -> Option<&Arc<T>> {
+        self.routes.get(key)
+    }
+
+    pub fn find(&self, target: &RequestTarget<'_>) -> Result<Option<&Arc<T>>, AmbiguousPath> {
+        let found = self.find_path(target, target.path());
+        let agrees = |path: &Vec<u8>| self.find_path(target, path).map(Arc::as_ptr) == found.map(Arc::as_ptr);
+        if target.resolved.iter().all(agrees) { Ok(found) } else { Err(AmbiguousPath) }
+    }
+
+    fn find_path(&self, target: &RequestTarget<'_>, path: &[u8]) -> Option<&Arc<T>> {
+        let host = &*target.host;
+        let dots = host.match_indices('.').map(|(dot, _)| dot);
+        let suffixes = dots.filter(|&dot| dot > 0 && host.len() - dot <= LONGEST_SUFFIX);
+        let wildcards = suffixes.filter_map(|dot| self.suffixes.get(&host[dot..]));
+        let mut tiers = self.exact.get(host).into_iter().chain(wildcards).chain([&self.any]);
+        tiers.find_map(|paths| paths.find(path, target.headers))
+    }
+
+    /// If other routes take every request that this one could match, returns one of them.
+    pub fn shadowed_by(&self, key: &ObjectKey) -> Option<&Arc<T>> {
+        let value = self.routes.get(key)?;
+        let mut winner = None;
+        for rule in &T::as_ref(value).rules {
+            for paths in rule.hosts.iter().filter_map(|host| self.paths(host)) {
+                for prefix in &rule.paths {
+                    winner = winner.or(Some(paths.shadow(prefix, &rule.headers, value)?));
+                }
+            }
+        }
+        winner
+    }
+
+    /// The routes that claim a host and prefix that `route` claims too. Each may appear many times.
+    pub fn rivals<'a>(&'a self, route: &'a Route) -> impl Iterator<Item = &'a Arc<T>> {
+        route.rules.iter().flat_map(move |rule| {
+            let hosts = rule.hosts.iter().filter_map(|host| self.paths(host));
+            hosts.flat_map(|paths| rule.paths.iter().flat_map(|prefix| paths.claimants(prefix)))
+        })
+    }
+
+    fn paths(&self, host: &HostPattern) -> Option<&Paths<T>> {
+        match host {
+            HostPattern::Exact(name) => self.exact.get(name),
+            HostPattern::Suffix(suffix) => self.suffixes.get(suffix),
+            HostPattern::Any => Some(&self.any),
+        }
+    }
+}
+
+impl AsRef<Route> for Route {
+    fn as_ref(&self) -> &Route {
+        self
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,99 @@
+//! Puts a request's host and path into the form that patterns are compared with.
+
+use std::borrow::Cow;
+
+use http::HeaderMap;
+
+use crate::route::Rule;
+
+/// What a request is matched on.
+#[derive(Debug)]
+pub struct RequestTarget<'a> {
+    pub(super) host: Cow<'a, str>,
+    decoded: Cow<'a, [u8]>,
+    /// The paths that a backend could arrive at by resolving `.` and `..`. Empty without any.
+    pub(super) resolved: Vec<Vec<u8>>,
+    pub(super) headers: &'a HeaderMap,
+}
+
+impl<'a> RequestTarget<'a> {
+    /// `authority` may carry a port. `path` is as it was sent, without the query.
+    pub fn new(authority: &'a str, path: &'a str, headers: &'a HeaderMap) -> Self {
+        let decoded = decode(path.as_bytes());
+        let mut resolved = Vec::new();
+        if segments(&decoded).any(|segment| segment == b"." || segment == b"..") {
+            // Backends differ on whether `%2F` separates and on whether `//` is one slash or two.
+            let encoded_slashes: Vec<_> = segments(path.as_bytes()).map(decode).collect();
+            for merge_slashes in [false, true] {
+                resolved.push(resolve(segments(&decoded), merge_slashes));
+                resolved.push(resolve(encoded_slashes.iter().map(|segment| &**segment), merge_slashes));
+            }
+        }
+        Self { host: normalize_host(authority), decoded, resolved, headers }
+    }
+
+    /// The percent-decoded path without its outer slashes.
+    pub fn path(&self) -> &[u8] {
+        trim_slashes(&self.decoded)
+    }
+
+    /// Whether the rule holds, however dot segments are read.
+    pub fn satisfies(&self, rule: &Rule) -> bool {
+        let mut readings = [self.path()].into_iter().chain(self.resolved.iter().map(Vec::as_slice));
+        readings.all(|path| rule.matches(&self.host, path, self.headers))
+    }
+}
+
+fn decode(bytes: &[u8]) -> Cow<'_, [u8]> {
+    percent_encoding::percent_decode(bytes).into()
+}
+
+fn segments(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    path.split(|&byte| byte == b'/')
+}
+
+fn resolve<'a>(segments: impl Iterator<Item = &'a [u8]>, merge_slashes: bool) -> Vec<u8> {
+    let mut kept = Vec::new();
+    for segment in segments {
+        match segment {
+            b"." => {}
+            b"" if merge_slashes => {}
+            b".." => drop(kept.pop()),
+            segment => kept.push(segment),
+        }
+    }
+    trim_slashes(&kept.join(&b'/')).to_vec()
+}
+
+/// Drops the port, an IPv6 literal's brackets and a trailing dot, and lowers the case.
+pub(crate) fn normalize_host(authority: &str) -> Cow<'_, str> {
+    let host = match authority.strip_prefix('[') {
+        Some(literal) => literal.split_once(']').map_or(authority, |(address, _)| address),
+        // More than one colon is a bare IPv6 address, which a pattern may be.
+        None => match authority.split_once(':') {
+            Some((host, port)) if !port.contains(':') => host,
+            _ => authority,
+        },
+    };
+    let host = host.strip_suffix('.').unwrap_or(host);
+    if host.bytes().any(|byte| byte.is_ascii_uppercase()) {
+        host.to_ascii_lowercase().into()
+    } else {
+        host.into()
+    }
+}
+
+pub(crate) fn trim_slashes(mut path: &[u8]) -> &[u8] {
+    while let [b'/', rest @ ..] | [rest @ .., b'/'] = path {
+        path = rest;
+    }
+    path
+}
+
+pub(super) fn ends_segment(path: &[u8], length: usize) -> bool {
+    length == 0 || path.get(length).is_none_or(|&byte| byte == b'/')
+}
+
+pub(crate) fn is_prefix(prefix: &[u8], path: &[u8]) -> bool {
+    path.starts_with(prefix) && ends_segment(path, prefix.len())
+}

@@ -1,0 +1,121 @@
+//! What the commands for the three components share.
+
+use std::{collections::HashMap, marker::PhantomData, time::Duration};
+
+use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
+use rouse_platform::{
+    cluster::STALENESS,
+    settings::{self, Configure, Settings},
+    telemetry::{
+        logging,
+        metrics::{self, Exporters, Metric, Registry},
+        traces::{self, Traces},
+    },
+};
+
+pub(super) trait Component: Configure {
+    const METRICS: &[Metric];
+
+    fn logging(&self) -> logging::Config;
+
+    fn metrics() -> impl Iterator<Item = Metric> {
+        Self::METRICS.iter().copied().chain([STALENESS])
+    }
+}
+
+/// The flags that `C`'s settings declare, and the values that were given for them.
+pub(super) struct Flags<C>(HashMap<String, String>, PhantomData<C>);
+
+impl<C: Component> Flags<C> {
+    /// Reads the settings, and starts logs and metrics.
+    pub(super) fn start(self) -> anyhow::Result<(C, Registry)> {
+        let (settings, warnings) = Settings::new(self.0, environment()).load::<C>()?;
+        settings.logging().install();
+        tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        Ok((settings, Registry::install(C::metrics())))
+    }
+}
+
+pub(super) fn environment() -> HashMap<String, String> {
+    std::env::vars_os()
+        .map(|(name, value)| (name.display().to_string(), value.display().to_string()))
+        .collect()
+}
+
+impl<C: Configure> Args for Flags<C> {
+    fn augment_args(command: Command) -> Command {
+        let arguments = settings::describe::<C>().into_iter().map(|setting| {
+            let variable = setting.variable.map(|name| format!(" [env: {name}]"));
+            let default = setting.default.map(|value| format!(" [default: {value}]"));
+            let required = setting.required.then(|| " [required]".to_owned());
+            let help = [variable, default, required]
+                .into_iter()
+                .flatten()
+                .fold(setting.help, |help, note| help + &note);
+            let argument = Arg::new(&setting.flag).long(setting.flag).help(help).allow_negative_numbers(true);
+            if setting.switch {
+                argument.value_name("BOOL").num_args(0..=1).default_missing_value("true")
+            } else {
+                argument.value_name("VALUE")
+            }
+        });
+        command.args(arguments).args_override_self(true).next_line_help(true)
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl<C> FromArgMatches for Flags<C> {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let given = matches
+            .ids()
+            .filter_map(|id| Some((id.to_string(), matches.get_one::<String>(id.as_str())?.clone())));
+        Ok(Self(given.collect(), PhantomData))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        self.0.extend(Self::from_arg_matches(matches)?.0);
+        Ok(())
+    }
+}
+
+/// How the interceptor and the scaler export metrics and traces.
+pub(super) struct Exports {
+    metrics: metrics::Config,
+    traces: traces::Config,
+}
+
+impl Configure for Exports {
+    fn read(settings: &mut Settings) -> Self {
+        let exports =
+            Self { metrics: metrics::Config::read(settings), traces: traces::Config::read(settings) };
+        settings.variable("PROFILING_BIND_ADDRESS", NO_PROFILER).ignored();
+        let help = "Ignored: watches list again when they need to, not on a timer.";
+        settings.variable("KEDA_HTTP_SCALER_CONFIG_MAP_INFORMER_RSYNC_PERIOD", help).ignored();
+        exports
+    }
+}
+
+pub(super) const NO_PROFILER: &str = "Ignored: there is no Go profiler to serve. Use perf.";
+
+impl Exports {
+    /// Exports while `work` runs, and sends what is left when it ends.
+    pub(super) async fn around(
+        self,
+        service: &'static str,
+        registry: Registry,
+        work: impl AsyncFnOnce(Option<traces::Tracer>) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
+        let metrics = Exporters::start(self.metrics, service, registry)?;
+        let traces = Traces::start(self.traces, service)?;
+        let result = work(traces.tracer()).await;
+        let _ =
+            tokio::time::timeout(FLUSH_TIMEOUT, async { tokio::join!(metrics.finish(), traces.finish()) })
+                .await;
+        result
+    }
+}

@@ -1,0 +1,53 @@
+use rouse_interceptor::{Config, Listeners};
+use rouse_platform::{
+    cluster::{self, Access, Scope},
+    settings::{self, Configure},
+    shutdown,
+    source::Feed,
+    telemetry::{logging, metrics::Metric},
+};
+
+use super::component::{Component, Exports, Flags};
+
+pub(super) struct Settings {
+    config: Config,
+    scope: Scope,
+    access: Access,
+    exports: Exports,
+    logging: logging::Config,
+}
+
+impl Configure for Settings {
+    fn read(settings: &mut settings::Settings) -> Self {
+        Self {
+            config: Config::read(settings),
+            scope: Scope::read(settings, Some("KEDA_HTTP_WATCH_NAMESPACE")),
+            access: Access::read(settings),
+            exports: Exports::read(settings),
+            logging: logging::Config::read(settings, "true"),
+        }
+    }
+}
+
+impl Component for Settings {
+    const METRICS: &[Metric] = rouse_interceptor::METRICS;
+
+    fn logging(&self) -> logging::Config {
+        self.logging
+    }
+}
+
+pub(super) async fn run(flags: Flags<Settings>) -> anyhow::Result<()> {
+    let (Settings { config, scope, access, exports, .. }, registry) = flags.start()?;
+    let shutdown = shutdown::on_signal()?;
+    let client = access.connect().await?;
+    let listeners = Listeners::bind(&config.ports)?;
+    tracing::info!(namespaces = %scope, "watching");
+    let mut feed = Feed::default();
+    cluster::watch_routes(&mut feed, &client, &scope);
+    cluster::watch_services(&mut feed, &client, &scope);
+    cluster::watch_endpoints(&mut feed, &client, &scope, None);
+    cluster::watch_bodies(&mut feed, &client, &scope);
+    let work = async |tracer| Ok(rouse_interceptor::run(config, listeners, feed, tracer, shutdown).await?);
+    exports.around("keda-http-interceptor", registry, work).await
+}

@@ -1,0 +1,127 @@
+//! The pages of the manual that are generated from the code.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    JSONSchemaProps, JSONSchemaPropsOrArray,
+};
+use rouse_platform::settings;
+
+use super::{component::Component, interceptor, operator, scaler};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(super) enum Page {
+    Settings,
+    Fields,
+    Metrics,
+}
+
+pub(super) fn render(page: Page) -> String {
+    let body = match page {
+        Page::Settings => [
+            "# Settings\n\nA flag wins over its variable, and an empty value counts as unset. Durations are written \
+             like `500ms` or `1h30m`. All bad settings are reported together at start.\n"
+                .to_owned(),
+            settings_of::<interceptor::Settings>("interceptor"),
+            settings_of::<scaler::Settings>("scaler"),
+            settings_of::<operator::Settings>("operator"),
+        ]
+        .concat(),
+        Page::Metrics => [
+            "# Metrics\n\nPrometheus scrapes `/metrics`; [settings](settings.md) has the ports and the OTLP variables. \
+             A route's series go when the route does. Requests that match no route have empty route labels, an \
+             unusual method is `_OTHER`, and a client that hung up before the response is code 499.\n"
+                .to_owned(),
+            metrics_of::<interceptor::Settings>("Interceptor"),
+            metrics_of::<scaler::Settings>("Scaler"),
+            metrics_of::<operator::Settings>("Operator"),
+        ]
+        .concat(),
+        Page::Fields => fields(),
+    };
+    format!("<!-- Generated from the code by scripts/generate. -->\n{body}")
+}
+
+fn table(title: &str, columns: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | ").replace('\n', " "));
+    let head = [columns.iter().map(|&column| column.into()).collect(), vec!["---".into(); columns.len()]];
+    head.into_iter().chain(rows).map(line).fold(format!("\n## {title}\n\n"), |table, line| table + &line)
+}
+
+fn code(text: impl AsRef<str>) -> String {
+    if text.as_ref().is_empty() { String::new() } else { format!("`{}`", text.as_ref()) }
+}
+
+fn settings_of<C: Component>(command: &str) -> String {
+    let rows = settings::describe::<C>().into_iter().map(|setting| {
+        let default =
+            if setting.required { "required".into() } else { code(setting.default.unwrap_or_default()) };
+        vec![
+            code(setting.variable.unwrap_or_default()),
+            code(format!("--{}", setting.flag)),
+            default,
+            setting.help,
+        ]
+    });
+    table(&format!("`rouse {command}`"), &["Variable", "Flag", "Default", "Meaning"], rows)
+}
+
+fn metrics_of<C: Component>(title: &str) -> String {
+    let rows = C::metrics().map(|metric| {
+        let labels = metric.labels.iter().map(code).collect::<Vec<_>>().join(", ");
+        vec![
+            code(metric.name),
+            code(metric.otel_name),
+            metric.kind.prometheus_type().into(),
+            labels,
+            metric.help.into(),
+        ]
+    });
+    table(title, &["Prometheus", "OTLP", "Type", "Labels", "Meaning"], rows)
+}
+
+fn fields() -> String {
+    let mut page =
+        "# Fields of the route kinds\n\n[Routes](../routes.md) explains how they work together. A field \
+                    marked required is so wherever its parent is set.\n"
+            .to_owned();
+    for definition in rouse_api::crd::definitions() {
+        for version in &definition.spec.versions {
+            let mut rows = Vec::new();
+            let schema = version.schema.iter().flat_map(|schema| &schema.open_api_v3_schema);
+            schema.for_each(|root| describe_fields(root, "", &mut rows));
+            let title =
+                format!("{} (`{}/{}`)", definition.spec.names.kind, definition.spec.group, version.name);
+            page += &table(&title, &["Field", "Type", "Default", "Meaning"], rows);
+        }
+    }
+    page
+}
+
+fn describe_fields(parent: &JSONSchemaProps, prefix: &str, rows: &mut Vec<Vec<String>>) {
+    for (name, schema) in parent.properties.iter().flatten() {
+        let (path, item) = match &schema.items {
+            Some(JSONSchemaPropsOrArray::Schema(item)) => (format!("{prefix}{name}[]"), &**item),
+            _ => (format!("{prefix}{name}"), schema),
+        };
+        let plain =
+            |value: &serde_json::Value| code(value.as_str().map_or_else(|| value.to_string(), String::from));
+        let choices = item
+            .enum_
+            .as_ref()
+            .map(|choices| choices.iter().map(|choice| plain(&choice.0)).collect::<Vec<_>>());
+        let kind =
+            choices.map_or_else(|| item.type_.clone().unwrap_or_default(), |choices| choices.join(" or "));
+        let required =
+            parent.required.iter().flatten().any(|field| field == name).then(|| "required".to_owned());
+        let default = required.or(schema.default.as_ref().map(|default| plain(&default.0)));
+        rows.push(vec![
+            code(&path),
+            kind,
+            default.unwrap_or_default(),
+            schema.description.clone().unwrap_or_default(),
+        ]);
+        // Conditions have Kubernetes' standard fields.
+        if name != "conditions" {
+            describe_fields(item, &format!("{path}."), rows);
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Does for one local workload what KEDA and an HPA do, through the same gRPC calls.
+
+use std::{collections::VecDeque, time::Duration};
+
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use rouse_api::{ObjectKey, scaled_object::ScaledObjectSpec};
+use rouse_proto::external_scaler::{
+    GetMetricsRequest, ScaledObjectRef, external_scaler_client::ExternalScalerClient,
+};
+use tokio::time::{Instant, timeout};
+use tonic::{Status, transport::Channel};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// Lingering is there to span the time between two polls, which is far shorter here than in KEDA.
+const DEFAULT_LINGER: &str = "1s";
+const KEDA_DEFAULT_MAX: usize = 100;
+const KEDA_DEFAULT_COOLDOWN_SECONDS: usize = 300;
+
+pub(super) struct Autoscaler {
+    client: ExternalScalerClient<Channel>,
+    triggers: Vec<ScaledObjectRef>,
+    pushes: BoxStream<'static, ()>,
+    bounds: (usize, usize),
+    cooldown: Duration,
+    /// Recent wishes, each lower than the one before. The highest within the cooldown counts.
+    wishes: VecDeque<(Instant, usize)>,
+}
+
+impl Autoscaler {
+    pub(super) fn new(
+        channel: Channel,
+        workload: &ObjectKey,
+        spec: &ScaledObjectSpec,
+        running: usize,
+    ) -> Self {
+        let client = ExternalScalerClient::new(channel);
+        let triggers: Vec<_> = (spec.triggers.iter())
+            .map(|trigger| ScaledObjectRef {
+                name: workload.name.to_string(),
+                namespace: workload.namespace.to_string(),
+                scaler_metadata: [("linger".into(), DEFAULT_LINGER.into())]
+                    .into_iter()
+                    .chain(trigger.metadata.clone())
+                    .collect(),
+            })
+            .collect();
+        // The scaler is in this process, so a stream does not break. Polls would cover it if it did.
+        let pushes = stream::select_all(triggers.iter().cloned().map(|trigger| {
+            let mut client = client.clone();
+            let opened = stream::once(async move { client.stream_is_active(trigger).await.ok() });
+            opened.flat_map(|response| stream::iter(response).flat_map(tonic::Response::into_inner)).boxed()
+        }));
+        let count =
+            |given: Option<i32>, default| given.and_then(|count| count.try_into().ok()).unwrap_or(default);
+        let min = count(spec.min_replica_count, 0);
+        Self {
+            client,
+            triggers,
+            pushes: pushes.filter_map(async |push| push.ok().map(drop)).chain(stream::pending()).boxed(),
+            bounds: (min, count(spec.max_replica_count, KEDA_DEFAULT_MAX).max(min)),
+            cooldown: Duration::from_secs(count(spec.cooldown_period, KEDA_DEFAULT_COOLDOWN_SECONDS) as u64),
+            wishes: [(Instant::now(), running)].into(),
+        }
+    }
+
+    /// Waits for a push or the next poll, and returns the number of processes to run.
+    pub(super) async fn next(&mut self) -> usize {
+        let wish = match timeout(POLL_INTERVAL, self.pushes.next()).await {
+            Ok(_) => Some(1),
+            // Unknown is not zero: without an answer, things stay as they are.
+            Err(_) => timeout(CALL_TIMEOUT, self.poll()).await.ok().and_then(Result::ok),
+        };
+        if let Some(wish) = wish {
+            let now = Instant::now();
+            self.wishes
+                .retain(|&(at, earlier)| earlier > wish && now - at < self.cooldown.max(POLL_INTERVAL));
+            self.wishes.push_back((now, wish));
+        }
+        self.wishes.front().map_or(0, |&(_, wish)| wish).clamp(self.bounds.0, self.bounds.1)
+    }
+
+    async fn poll(&mut self) -> Result<usize, Status> {
+        let mut wish = 0;
+        for trigger in &self.triggers {
+            if !self.client.is_active(trigger.clone()).await?.into_inner().result {
+                continue;
+            }
+            wish = wish.max(1);
+            for spec in self.client.get_metric_spec(trigger.clone()).await?.into_inner().metric_specs {
+                let request = GetMetricsRequest {
+                    scaled_object_ref: Some(trigger.clone()),
+                    metric_name: spec.metric_name,
+                };
+                for value in self.client.get_metrics(request).await?.into_inner().metric_values {
+                    wish = wish.max((value.metric_value_float / spec.target_size_float).ceil() as usize);
+                }
+            }
+        }
+        Ok(wish)
+    }
+}

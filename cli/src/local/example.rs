@@ -1,0 +1,32 @@
+//! The built-in example: its manifests and its app.
+
+use std::{
+    convert::Infallible,
+    net::{Ipv4Addr, SocketAddr},
+    time::Duration,
+};
+
+use anyhow::Context;
+use http::{Request, StatusCode};
+use rouse_platform::{endpoint, net::Listener, shutdown};
+
+pub(super) const MANIFESTS: &str = include_str!("../../../examples/hello.yaml");
+
+/// Answers every path. `/slow` takes a second, so that a few clients are enough to scale it out.
+pub(crate) async fn serve() -> anyhow::Result<()> {
+    let port: u16 = std::env::var("PORT")
+        .ok()
+        .and_then(|port| port.parse().ok())
+        .context("PORT must be a port number")?;
+    let listener = Listener::bind("the example app", SocketAddr::from((Ipv4Addr::LOCALHOST, port)))?;
+    let service = tower::service_fn(async |request: Request<_>| {
+        if request.uri().path() == "/slow" {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        Ok::<_, Infallible>(endpoint::text(
+            StatusCode::OK,
+            format!("Hello from process {}\n", std::process::id()),
+        ))
+    });
+    Ok(endpoint::serve(listener, None, service, shutdown::on_signal()?).await?)
+}

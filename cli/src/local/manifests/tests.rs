@@ -1,0 +1,124 @@
+use super::*;
+use crate::local::example;
+
+const ROUTE: &str = "\
+apiVersion: http.keda.sh/v1beta1
+kind: InterceptorRoute
+metadata: {name: web}
+spec:
+  target: {service: web, port: 80}
+  rules:
+    - hosts: [a.test]
+    - hosts: [b.test]
+  scalingMetric:
+    concurrency: {targetValue: 5}
+";
+
+const APP: &str = "\
+apiVersion: v1
+kind: Service
+metadata: {name: web}
+spec: {selector: {app: web}, ports: [{port: 80}]}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: web}
+spec:
+  replicas: 2
+  template:
+    metadata: {labels: {app: web}}
+    spec:
+      containers:
+        - {name: web, command: [serve]}
+";
+
+fn load(texts: &[&str]) -> Result<Manifests, Problems> {
+    let source =
+        |(index, text): (usize, &&str)| Source { name: format!("{index}.yaml"), text: Ok((*text).into()) };
+    Manifests::load(&texts.iter().enumerate().map(source).collect::<Vec<_>>())
+}
+
+fn problems(texts: &[&str]) -> Vec<String> {
+    load(texts).err().expect("the manifests were accepted").0
+}
+
+fn scaling(texts: &[&str]) -> Scaling {
+    load(texts).unwrap().workloads.remove(&ObjectKey::new("default", "web")).unwrap().scaling
+}
+
+#[test]
+fn the_example_loads_without_warnings() {
+    let manifests = load(&[example::MANIFESTS]).unwrap();
+    assert_eq!((manifests.routes.len(), manifests.workloads.len(), manifests.warnings), (1, 1, vec![]));
+}
+
+#[test]
+fn each_problem_names_its_file_line_and_field() {
+    let misspelt = format!(
+        "# A comment.\n---\n{}",
+        ROUTE.replace("hosts: [b", "hots: [b").replace("port: 80", "port: 0")
+    );
+    assert_eq!(
+        problems(&[&APP.replace("replicas: 2", "replicas: two"), &misspelt]),
+        [
+            "0.yaml:10: spec.replicas: invalid type: string \"two\", expected i32",
+            "1.yaml:10: spec.rules[1].hots: is not a field of InterceptorRoute",
+            "1.yaml:7: spec.target.port: 0 is not between 1 and 65535",
+        ]
+    );
+}
+
+#[test]
+fn bad_syntax_a_wrong_version_and_a_duplicate_are_refused() {
+    assert!(problems(&["a: 1\nb: 2\n  c: 3\n"])[0].starts_with("0.yaml:3: "));
+    assert!(
+        problems(&[&ROUTE.replace("v1beta1", "v1alpha1")])[0].starts_with("0.yaml:1: apiVersion: must be")
+    );
+    assert_eq!(
+        problems(&[ROUTE, ROUTE]),
+        ["1.yaml:3: metadata.name: InterceptorRoute default/web is also defined at 0.yaml:3"]
+    );
+}
+
+#[test]
+fn a_routed_workload_needs_a_command() {
+    let image_only = APP.replace("command: [serve]", "image: web");
+    assert!(
+        problems(&[&image_only, ROUTE])[0]
+            .starts_with("0.yaml:15: spec.template.spec.containers[0].command: ")
+    );
+    assert_eq!(load(&[&image_only]).unwrap().warnings.len(), 1);
+}
+
+#[test]
+fn a_route_that_leads_nowhere_is_served_with_a_warning() {
+    assert_eq!(
+        load(&[ROUTE]).unwrap().warnings,
+        ["0.yaml:5: spec.target.service: Service default/web is not in the manifests"]
+    );
+}
+
+#[test]
+fn lists_anchors_empty_documents_and_other_kinds_are_fine() {
+    let item = ROUTE.replace("{name: web}", "{name: &name web}").replace("service: web", "service: *name");
+    let list = format!(
+        "---\n---\napiVersion: v1\nkind: List\nitems:\n- {{apiVersion: v1, kind: Secret}}\n- {}",
+        item.replace('\n', "\n  ")
+    );
+    let manifests = load(&[&list.replace('\n', "\r\n"), APP]).unwrap();
+    assert_eq!(manifests.routes, load(&[ROUTE]).unwrap().routes);
+}
+
+#[test]
+fn a_workload_scales_by_its_scaled_object_else_by_its_routes_else_not_at_all() {
+    let scaled_object = "{apiVersion: keda.sh/v1alpha1, kind: ScaledObject, metadata: {name: s}, spec: {
+        scaleTargetRef: {name: web}, maxReplicaCount: 3,
+        triggers: [{type: cron}, {type: external-push, metadata: {interceptorRoute: web}}]}}";
+    let bounds = |scaling| match scaling {
+        Scaling::OnDemand(spec) => Ok((spec.max_replica_count, spec.triggers.len())),
+        Scaling::Fixed(replicas) => Err(replicas),
+    };
+    assert_eq!(bounds(scaling(&[APP, ROUTE, scaled_object])), Ok((Some(3), 1)));
+    assert_eq!(bounds(scaling(&[APP, ROUTE])), Ok((Some(10), 1)));
+    assert_eq!(bounds(scaling(&[APP])), Err(2));
+}

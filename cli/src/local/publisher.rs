@@ -1,0 +1,104 @@
+//! Tells the interceptor and the scaler what changed, as a cluster's watches would.
+
+use std::{collections::BTreeMap, net::SocketAddr};
+
+use rouse_api::{
+    ObjectKey,
+    service::{Endpoints, PodState, Service, ServiceKind},
+};
+use rouse_platform::source::{Change, Producer};
+
+use super::{manifests::Manifests, process::ReplicaEvent};
+
+pub(super) struct Publisher {
+    interceptor: Producer<Change>,
+    scaler: Producer<Change>,
+    admin: SocketAddr,
+    manifests: Manifests,
+    /// By replica number.
+    replicas: BTreeMap<u64, (ObjectKey, SocketAddr, PodState)>,
+    endpoints: BTreeMap<ObjectKey, Endpoints>,
+}
+
+impl Publisher {
+    pub(super) fn new(interceptor: Producer<Change>, scaler: Producer<Change>, admin: SocketAddr) -> Self {
+        Self {
+            interceptor,
+            scaler,
+            admin,
+            manifests: Manifests::default(),
+            replicas: BTreeMap::new(),
+            endpoints: BTreeMap::new(),
+        }
+    }
+
+    pub(super) async fn set_manifests(&mut self, mut manifests: Manifests) {
+        // A process has one port, so only listed ports can be mapped to it.
+        let headless =
+            manifests.services.values_mut().filter(|service| service.kind == ServiceKind::Headless);
+        headless.for_each(|service: &mut Service| service.kind = ServiceKind::ClusterIp);
+        let before = std::mem::replace(&mut self.manifests, manifests);
+        let routes = differences(&before.routes, &self.manifests.routes);
+        let mut changes: Vec<_> =
+            routes.map(|((kind, key), route)| Change::Route(kind, key, route)).collect();
+
+        let key = ObjectKey::new("local", "interceptor");
+        let admin = Endpoints {
+            service: key.clone(),
+            ports: Vec::new(),
+            pods: vec![(self.admin.ip(), PodState::Ready)],
+        };
+        self.scaler
+            .send(changes.iter().cloned().chain([Change::Endpoints(key, Some(admin))]).collect())
+            .await;
+
+        changes.extend(
+            differences(&before.services, &self.manifests.services)
+                .map(|(key, new)| Change::Service(key, new)),
+        );
+        changes.extend(
+            differences(&before.bodies, &self.manifests.bodies).map(|(key, new)| Change::Bodies(key, new)),
+        );
+        changes.extend(self.endpoint_changes());
+        self.interceptor.send(changes).await;
+    }
+
+    pub(super) async fn set_replica(
+        &mut self,
+        ReplicaEvent { workload, number, address, state }: ReplicaEvent,
+    ) {
+        match state {
+            Some(state) => self.replicas.insert(number, (workload, address, state)),
+            None => self.replicas.remove(&number),
+        };
+        let changes = self.endpoint_changes();
+        self.interceptor.send(changes).await;
+    }
+
+    /// Each process has a port of its own, and so a slice of its own in each Service that selects it.
+    fn endpoint_changes(&mut self) -> Vec<Change> {
+        let mut endpoints = self.manifests.endpoints.clone();
+        for (number, (workload, address, state)) in &self.replicas {
+            for (service, _) in self.manifests.selections.iter().filter(|(_, selected)| selected == workload)
+            {
+                let ports =
+                    self.manifests.services.get(service).into_iter().flat_map(|service| &service.ports);
+                let ports = ports.filter_map(|port| Some((port.name.clone()?, address.port()))).collect();
+                let slice = Endpoints { service: service.clone(), ports, pods: vec![(address.ip(), *state)] };
+                endpoints.insert(service.sibling(&format!("{}#{number}", service.name)), slice);
+            }
+        }
+        let before = std::mem::replace(&mut self.endpoints, endpoints);
+        differences(&before, &self.endpoints).map(|(key, slice)| Change::Endpoints(key, slice)).collect()
+    }
+}
+
+/// The entries that are new or different, and with `None`, those that are gone.
+fn differences<K: Ord + Clone, V: PartialEq + Clone>(
+    before: &BTreeMap<K, V>,
+    after: &BTreeMap<K, V>,
+) -> impl Iterator<Item = (K, Option<V>)> {
+    let set = after.iter().filter(|(key, value)| before.get(key) != Some(value));
+    let gone = before.keys().filter(|key| !after.contains_key(key));
+    set.map(|(key, value)| (key.clone(), Some(value.clone()))).chain(gone.map(|key| (key.clone(), None)))
+}

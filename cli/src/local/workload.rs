@@ -1,0 +1,91 @@
+//! Keeps the right number of one workload's processes running, and tells the user about it.
+
+use std::sync::Arc;
+
+use rouse_api::ObjectKey;
+use tokio::sync::{mpsc, watch};
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::TaskTracker,
+};
+use tonic::transport::Channel;
+
+use super::{
+    autoscaler::Autoscaler,
+    manifests::{Program, Scaling, Workload},
+    process::{Replica, ReplicaEvent},
+    say,
+};
+
+#[derive(Clone)]
+pub(super) struct Context {
+    pub(super) scaler: Channel,
+    pub(super) events: mpsc::Sender<ReplicaEvent>,
+    pub(super) tasks: TaskTracker,
+}
+
+/// Ends, stopping its processes, when the sender of `specs` is dropped.
+pub(super) async fn run(key: ObjectKey, mut specs: watch::Receiver<Workload>, context: Context) {
+    let program = specs.borrow().program.clone();
+    let mut replicas = Replicas { key, program, context, running: Vec::new() };
+    loop {
+        let Workload { program, scaling } = specs.borrow_and_update().clone();
+        replicas.set_program(program);
+        tokio::select! {
+            never = replicas.follow(scaling) => never,
+            changed = specs.changed() => if changed.is_err() { return },
+        }
+    }
+}
+
+struct Replicas {
+    key: ObjectKey,
+    program: Arc<Program>,
+    context: Context,
+    /// Dropping one stops its process.
+    running: Vec<DropGuard>,
+}
+
+impl Replicas {
+    async fn follow(&mut self, scaling: Scaling) -> ! {
+        match scaling {
+            Scaling::Fixed(count) => self.scale_to(count),
+            Scaling::OnDemand(spec) => {
+                let mut autoscaler =
+                    Autoscaler::new(self.context.scaler.clone(), &self.key, &spec, self.running.len());
+                loop {
+                    self.scale_to(autoscaler.next().await);
+                }
+            }
+        }
+        std::future::pending().await
+    }
+
+    fn set_program(&mut self, program: Arc<Program>) {
+        if std::mem::replace(&mut self.program, program) != self.program && !self.running.is_empty() {
+            say(format_args!("{} restarts, because its manifest changed", self.key));
+            self.running = (0..self.running.len()).map(|_| self.start(false)).collect();
+        }
+    }
+
+    fn scale_to(&mut self, count: usize) {
+        match (self.running.len(), count) {
+            (before, after) if before == after => return,
+            (0, after) => say(format_args!("{} is waking: 0 → {after}", self.key)),
+            (before, 0) => say(format_args!("{} is going to sleep: {before} → 0", self.key)),
+            (before, after) => say(format_args!("{} is scaling: {before} → {after}", self.key)),
+        }
+        self.running.truncate(count);
+        while self.running.len() < count {
+            self.running.push(self.start(self.running.is_empty()));
+        }
+    }
+
+    fn start(&self, announce: bool) -> DropGuard {
+        let stop = CancellationToken::new();
+        let replica =
+            Replica::new(self.key.clone(), self.program.clone(), self.context.events.clone(), announce);
+        self.context.tasks.spawn(replica.run(stop.clone()));
+        stop.drop_guard()
+    }
+}

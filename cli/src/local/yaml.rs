@@ -1,0 +1,135 @@
+//! YAML documents that remember the line of each field.
+
+use std::fmt;
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{MapAccess, SeqAccess, Visitor},
+};
+use serde_json::Value;
+use serde_saphyr::Spanned;
+
+pub(super) struct Document(Spanned<Node>);
+
+enum Node {
+    Scalar(Value),
+    List(Vec<Spanned<Node>>),
+    Map(Vec<(Spanned<String>, Node)>),
+}
+
+pub(super) struct SyntaxError {
+    pub(super) line: Option<u64>,
+    pub(super) message: String,
+}
+
+/// The documents in `text`, with each item of a `kind: List` as one of its own.
+pub(super) fn parse(text: &str) -> Result<Vec<Document>, SyntaxError> {
+    let nodes: Vec<Spanned<Node>> = serde_saphyr::from_str_multiple(text).map_err(|error| SyntaxError {
+        line: error.location().map(|location| location.line()),
+        message: error.without_snippet().to_string(),
+    })?;
+    let mut documents = Vec::new();
+    for mut node in nodes {
+        match node.value.take_list_items() {
+            Some(items) => documents.extend(items.into_iter().map(Document)),
+            None if matches!(node.value, Node::Scalar(Value::Null)) => {}
+            None => documents.push(Document(node)),
+        }
+    }
+    Ok(documents)
+}
+
+impl Document {
+    pub(super) fn to_json(&self) -> Value {
+        self.0.value.to_json()
+    }
+
+    /// The line of a field such as `spec.rules[0].hosts`, or of the nearest parent that is there.
+    pub(super) fn line_of(&self, mut field: &str) -> u64 {
+        let (mut node, mut line) = (&self.0.value, self.0.referenced.line());
+        while let Some((child, child_line, rest)) = node.step(field.trim_start_matches('.')) {
+            (node, line, field) = (child, child_line, rest);
+        }
+        line
+    }
+}
+
+impl Node {
+    fn take_list_items(&mut self) -> Option<Vec<Spanned<Node>>> {
+        let Some((Node::Scalar(Value::String(kind)), ..)) = self.step("kind") else { return None };
+        let is_list = kind.ends_with("List");
+        let Node::Map(entries) = self else { return None };
+        match entries.iter_mut().find(|(key, _)| is_list && key.value == "items")? {
+            (_, Node::List(items)) => Some(std::mem::take(items)),
+            _ => None,
+        }
+    }
+
+    /// Follows the first part of a field's path. Keys may themselves contain dots.
+    fn step<'a>(&self, field: &'a str) -> Option<(&Node, u64, &'a str)> {
+        match self {
+            Node::Scalar(_) => None,
+            Node::List(items) => {
+                let (index, rest) = field.strip_prefix('[')?.split_once(']')?;
+                let item = items.get(index.parse::<usize>().ok()?)?;
+                Some((&item.value, item.referenced.line(), rest))
+            }
+            Node::Map(entries) => entries.iter().find_map(|(key, value)| {
+                let rest = field
+                    .strip_prefix(&key.value)
+                    .filter(|rest| rest.is_empty() || rest.starts_with(['.', '[']))?;
+                Some((value, key.referenced.line(), rest))
+            }),
+        }
+    }
+
+    /// Null fields are left out, as the API server leaves them out.
+    fn to_json(&self) -> Value {
+        match self {
+            Node::Scalar(value) => value.clone(),
+            Node::List(items) => items.iter().map(|item| item.value.to_json()).collect(),
+            Node::Map(entries) => {
+                let entries = entries.iter().map(|(key, value)| (key.value.clone(), value.to_json()));
+                entries.filter(|(_, value)| !value.is_null()).collect()
+            }
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Node {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(NodeVisitor)
+    }
+}
+
+struct NodeVisitor;
+
+macro_rules! visit_scalars {
+    ($($method:ident: $type:ty),*) => {$(
+        fn $method<E>(self, value: $type) -> Result<Node, E> {
+            Ok(Node::Scalar(value.into()))
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for NodeVisitor {
+    type Value = Node;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a YAML value")
+    }
+
+    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+
+    fn visit_unit<E>(self) -> Result<Node, E> {
+        Ok(Node::Scalar(Value::Null))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Node, A::Error> {
+        std::iter::from_fn(|| items.next_element().transpose()).collect::<Result<_, _>>().map(Node::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Node, A::Error> {
+        std::iter::from_fn(|| entries.next_entry().transpose()).collect::<Result<_, _>>().map(Node::Map)
+    }
+}

@@ -1,0 +1,69 @@
+//! The admin port: probes, `/queue` and the demand stream.
+
+use std::{convert::Infallible, sync::Arc};
+
+use futures::{StreamExt, stream::BoxStream};
+use http::{HeaderValue, Request, Response, StatusCode};
+use hyper::body::Incoming;
+use rouse_platform::endpoint;
+use rouse_proto::{
+    demand::{
+        Report, WatchRequest,
+        demand_server::{Demand, DemandServer},
+    },
+    queue::INSTANCE_HEADER,
+};
+use tokio_util::sync::CancellationToken;
+use tonic::{Status, body::Body};
+use tower::{ServiceExt, util::BoxCloneService};
+
+use crate::{demand::Reporter, proxy::EXTERNAL_HOP, server::Lifecycle};
+
+pub(crate) fn service(
+    lifecycle: Arc<Lifecycle>,
+    reporter: Arc<Reporter>,
+    stop: CancellationToken,
+) -> BoxCloneService<Request<Incoming>, Response<Body>, Infallible> {
+    let stream = DemandServer::new(DemandStream { reporter: reporter.clone(), stop });
+    BoxCloneService::new(tower::service_fn(move |request: Request<Incoming>| {
+        let (lifecycle, reporter, stream) = (lifecycle.clone(), reporter.clone(), stream.clone());
+        async move {
+            let response = match request.uri().path() {
+                // A tenant's ExternalName may point at any interceptor's admin Service.
+                _ if request.headers().contains_key(EXTERNAL_HOP) => endpoint::phrase(StatusCode::FORBIDDEN),
+                "/livez" => endpoint::text(StatusCode::OK, ""),
+                "/readyz" => endpoint::readiness(lifecycle.is_ready()),
+                "/queue" => queue(&reporter),
+                path if path.starts_with("/rouse.demand.") => return stream.oneshot(request).await,
+                _ => endpoint::phrase(StatusCode::NOT_FOUND),
+            };
+            Ok(response.map(Body::new))
+        }
+    }))
+}
+
+fn queue(reporter: &Reporter) -> Response<http_body_util::Full<bytes::Bytes>> {
+    let Ok(json) = serde_json::to_vec(&reporter.counts()) else {
+        return endpoint::phrase(StatusCode::INTERNAL_SERVER_ERROR);
+    };
+    let mut response = endpoint::reply(StatusCode::OK, "application/json", json);
+    response.headers_mut().insert(INSTANCE_HEADER, HeaderValue::from(reporter.instance));
+    response
+}
+
+struct DemandStream {
+    reporter: Arc<Reporter>,
+    stop: CancellationToken,
+}
+
+#[tonic::async_trait]
+impl Demand for DemandStream {
+    type WatchStream = BoxStream<'static, Result<Report, Status>>;
+
+    async fn watch(
+        &self,
+        _: tonic::Request<WatchRequest>,
+    ) -> Result<tonic::Response<Self::WatchStream>, Status> {
+        Ok(tonic::Response::new(self.reporter.clone().subscribe(self.stop.clone()).map(Ok).boxed()))
+    }
+}

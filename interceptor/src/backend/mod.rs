@@ -1,0 +1,148 @@
+//! The pods behind one destination, and the requests that wait for them.
+
+mod pod;
+mod queue;
+mod ramp;
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::SeqCst},
+};
+
+use arc_swap::{ArcSwap, Guard};
+use parking_lot::Mutex;
+pub(crate) use pod::{Address, Pod};
+pub(crate) use queue::Place;
+use queue::{Episode, Queue};
+use rouse_api::{
+    ObjectKey,
+    route::Destination,
+    service::{AppProtocol, PortRef},
+};
+
+pub(crate) struct Backend {
+    pub(crate) destination: Destination,
+    view: ArcSwap<View>,
+    queue: Mutex<Queue>,
+    /// Whether `queue` has anyone in it, so that warm traffic need not lock it.
+    queued: AtomicBool,
+}
+
+/// What is known of a destination at one moment.
+#[derive(Default)]
+pub(crate) struct View {
+    /// Those that are listed as ready.
+    pub(crate) pods: Vec<Arc<Pod>>,
+    /// Most requests in flight to each.
+    pub(crate) cap: usize,
+    pub(crate) starting: bool,
+    pub(crate) protocol: AppProtocol,
+    pub(crate) problem: Option<Problem>,
+}
+
+/// Why no pod will do, however long a request waits.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum Problem {
+    #[error("Service {0} does not exist or has no port {1}")]
+    NoSuchPort(ObjectKey, PortRef),
+    #[error("Service {0} is an ExternalName, and KEDA_HTTP_ALLOW_EXTERNAL_NAMES is false")]
+    ExternalNamesOff(ObjectKey),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Presence {
+    Usable,
+    /// Pods are listed as ready, but none takes connections.
+    Refusing,
+    Starting,
+    Absent,
+}
+
+impl Backend {
+    pub(crate) fn new(destination: Destination) -> Self {
+        Self {
+            destination,
+            view: ArcSwap::default(),
+            queue: Mutex::default(),
+            queued: AtomicBool::new(false),
+        }
+    }
+
+    /// The Service's name in DNS and in its pods' certificates.
+    pub(crate) fn service_name(&self) -> String {
+        format!("{}.{}", self.destination.service.name, self.destination.service.namespace)
+    }
+
+    /// Not to be held across an await.
+    pub(crate) fn view(&self) -> Guard<Arc<View>> {
+        self.view.load()
+    }
+
+    pub(crate) fn update(self: &Arc<Self>, view: View) {
+        self.view.store(Arc::new(view));
+        self.release_queued();
+    }
+
+    pub(crate) fn presence(&self) -> Presence {
+        let view = self.view();
+        match &view.pods[..] {
+            [] if view.starting => Presence::Starting,
+            [] => Presence::Absent,
+            pods if pods.iter().any(|pod| pod.is_up()) => Presence::Usable,
+            _ => Presence::Refusing,
+        }
+    }
+
+    /// A pod that has room, unless other requests were waiting first.
+    pub(crate) fn try_lease(self: &Arc<Self>) -> Option<Lease> {
+        if self.queued.load(SeqCst) {
+            return None;
+        }
+        let view = self.view();
+        self.lease(&view, view.cap)
+    }
+
+    /// A pod whatever the queue and the cap, for requests that are never held.
+    pub(crate) fn lease_out_of_turn(self: &Arc<Self>) -> Option<Lease> {
+        self.lease(&self.view(), usize::MAX)
+    }
+
+    fn lease(self: &Arc<Self>, view: &View, cap: usize) -> Option<Lease> {
+        let pod = pod::choose(&view.pods, cap)?.clone();
+        Some(Lease { backend: self.clone(), pod, protocol: view.protocol, episode: None })
+    }
+}
+
+/// The right to have one request in flight to a pod.
+pub(crate) struct Lease {
+    pub(crate) backend: Arc<Backend>,
+    pub(crate) pod: Arc<Pod>,
+    pub(crate) protocol: AppProtocol,
+    /// Set while the request has left the queue and the pod has not answered it.
+    episode: Option<Episode>,
+}
+
+impl Lease {
+    /// Tells the queue that the pod sent response headers.
+    pub(crate) fn answered(&mut self) {
+        if let Some(episode) = self.episode.take() {
+            self.backend.queue.lock().settle(episode, true);
+            self.backend.release_queued();
+        }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.pod.release();
+        if let Some(episode) = self.episode {
+            self.backend.queue.lock().settle(episode, false);
+        }
+        if self.backend.queued.load(SeqCst) {
+            self.backend.release_queued();
+        }
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests;

@@ -1,0 +1,145 @@
+//! Releases held requests to pods in order of arrival.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{
+            AtomicU64,
+            Ordering::{Relaxed, SeqCst},
+        },
+    },
+};
+
+use tokio::sync::oneshot;
+
+use super::{
+    Backend, Lease, Problem,
+    ramp::{self, Ramp},
+};
+
+/// A request's position in line. It keeps it when it has to wait again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Place(u64);
+
+impl Place {
+    pub(crate) fn next() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Relaxed))
+    }
+}
+
+/// Counts the times that the ramp has started over.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Episode(u64);
+
+type Outcome = Result<Lease, Problem>;
+
+#[derive(Default)]
+pub(super) struct Queue {
+    waiting: BTreeMap<Place, oneshot::Sender<Outcome>>,
+    episode: Episode,
+    ramp: Ramp,
+    unanswered: usize,
+    step_scheduled: bool,
+}
+
+impl Queue {
+    pub(super) fn settle(&mut self, episode: Episode, answered: bool) {
+        if episode == self.episode {
+            self.unanswered -= 1;
+            if answered {
+                self.ramp.answered();
+            }
+        }
+    }
+
+    fn start_over(&mut self) {
+        (self.episode, self.ramp, self.unanswered) = (Episode(self.episode.0 + 1), Ramp::default(), 0);
+    }
+}
+
+impl Backend {
+    /// Waits in line for a pod. Dropping the future leaves the line.
+    pub(crate) async fn wait(self: &Arc<Self>, place: Place) -> Outcome {
+        let (sender, receiver) = oneshot::channel();
+        let mut ticket = Ticket { backend: self, place, receiver };
+        {
+            let mut queue = self.queue.lock();
+            queue.waiting.insert(place, sender);
+            self.queued.store(true, SeqCst);
+        }
+        // A pod may have come, or come free, since the caller last looked.
+        self.release_queued();
+        match (&mut ticket.receiver).await {
+            Ok(outcome) => outcome,
+            Err(_) => unreachable!("a sender is dropped only after it has sent, or by its own ticket"),
+        }
+    }
+
+    pub(crate) fn has_queue(&self) -> bool {
+        self.queued.load(SeqCst)
+    }
+
+    /// Hands out as many leases as the pods and the ramp allow.
+    pub(crate) fn release_queued(self: &Arc<Self>) {
+        let mut released = Vec::new();
+        let mut queue = self.queue.lock();
+        let view = self.view();
+        let pods_up = view.pods.iter().filter(|pod| pod.is_up()).count();
+        while !queue.waiting.is_empty() {
+            let outcome = if let Some(problem) = &view.problem {
+                Err(problem.clone())
+            } else if queue.unanswered >= queue.ramp.window.saturating_mul(pods_up) {
+                if pods_up > 0 && !std::mem::replace(&mut queue.step_scheduled, true) {
+                    tokio::spawn(self.clone().step_ramp());
+                }
+                break;
+            } else {
+                let Some(mut lease) = self.lease(&view, view.cap) else { break };
+                lease.episode = Some(queue.episode);
+                queue.unanswered += 1;
+                Ok(lease)
+            };
+            released.push((queue.waiting.pop_first(), outcome));
+        }
+        if queue.waiting.is_empty() || pods_up == 0 {
+            queue.start_over();
+        }
+        self.queued.store(!queue.waiting.is_empty(), SeqCst);
+        // A lease that nobody takes is dropped, which locks the queue.
+        drop(queue);
+        for (waiter, outcome) in released {
+            if let Some((_, sender)) = waiter {
+                let _ = sender.send(outcome);
+            }
+        }
+    }
+
+    async fn step_ramp(self: Arc<Self>) {
+        tokio::time::sleep(ramp::STEP).await;
+        {
+            let mut queue = self.queue.lock();
+            let waiting = queue.waiting.len();
+            queue.ramp.step(waiting);
+            queue.step_scheduled = false;
+        }
+        self.release_queued();
+    }
+}
+
+struct Ticket<'a> {
+    backend: &'a Backend,
+    place: Place,
+    receiver: oneshot::Receiver<Outcome>,
+}
+
+impl Drop for Ticket<'_> {
+    fn drop(&mut self) {
+        let mut queue = self.backend.queue.lock();
+        if queue.waiting.remove(&self.place).is_some() && queue.waiting.is_empty() {
+            queue.start_over();
+            self.backend.queued.store(false, SeqCst);
+        }
+    }
+}

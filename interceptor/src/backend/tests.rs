@@ -1,0 +1,164 @@
+use std::{future::poll_fn, net::SocketAddr, task::Poll, time::Duration};
+
+use futures::{FutureExt, future::BoxFuture};
+use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+use tokio::time::{Instant, sleep};
+
+use super::{ramp::FIRST_WINDOW, *};
+use crate::demand::Reporter;
+
+const UNCAPPED: usize = usize::MAX;
+
+pub(crate) fn backend() -> Arc<Backend> {
+    let service = ObjectKey::new("shop", "web");
+    Arc::new(Backend::new(Destination {
+        service,
+        port: PortRef::Number(80),
+        tls: None,
+        max_requests_per_pod: None,
+    }))
+}
+
+pub(crate) fn view(pods: u16, cap: usize) -> View {
+    let pod = |port| Arc::new(Pod::new(Address::Pod(SocketAddr::from(([127, 0, 0, 1], port)))));
+    View { pods: (0..pods).map(pod).collect(), cap, ..View::default() }
+}
+
+type Waiter = BoxFuture<'static, Result<Lease, Problem>>;
+
+fn waiter(backend: &Arc<Backend>, place: Place) -> Waiter {
+    let backend = backend.clone();
+    let mut waiter = async move { backend.wait(place).await }.boxed();
+    assert!((&mut waiter).now_or_never().is_none(), "the request was not held");
+    waiter
+}
+
+/// Holds `count` requests, then lets one pod answer each after `latency(requests in flight)`.
+/// Returns the most that were in flight at once, and when the last one was released.
+async fn release(count: usize, latency: fn(usize) -> Duration) -> (usize, Duration) {
+    let (backend, start) = (backend(), Instant::now());
+    let waiters: Vec<_> = (0..count).map(|_| waiter(&backend, Place::next())).collect();
+    backend.update(view(1, UNCAPPED));
+    let requests = waiters.into_iter().map(|waiter| {
+        tokio::spawn(async move {
+            let mut lease = waiter.await.unwrap();
+            let seen = (lease.pod.load(), start.elapsed());
+            sleep(latency(seen.0)).await;
+            lease.answered();
+            seen
+        })
+    });
+    let seen = futures::future::try_join_all(requests.collect::<Vec<_>>()).await.unwrap();
+    seen.into_iter().fold(Default::default(), |most, seen| (most.0.max(seen.0), most.1.max(seen.1)))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_saturated_pod_is_not_given_more_at_once() {
+    let (most_in_flight, _) = release(8_000, |load| Duration::from_micros(500) * load as u32).await;
+    assert!(most_in_flight <= FIRST_WINDOW * 4, "{most_in_flight}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_pod_does_not_starve_the_queue() {
+    let (most_in_flight, last_release) = release(8_000, |_| Duration::from_secs(60)).await;
+    assert_eq!(most_in_flight, 8_000);
+    assert!(last_release < Duration::from_secs(1), "{last_release:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn requests_leave_in_order_of_arrival_and_newcomers_do_not_jump_the_line() {
+    let backend = backend();
+    let (early, late) = (Place::next(), Place::next());
+    let (mut second, mut first) = (waiter(&backend, late), waiter(&backend, early));
+    backend.update(view(1, 1));
+    let lease = (&mut first).now_or_never().unwrap().unwrap();
+    assert!((&mut second).now_or_never().is_none());
+    drop(lease);
+    assert!(backend.try_lease().is_none());
+    assert!(second.now_or_never().unwrap().is_ok());
+}
+
+#[tokio::test]
+async fn the_less_loaded_pod_gets_the_request_unless_it_is_down() {
+    let backend = backend();
+    backend.update(view(2, UNCAPPED));
+    let pods = backend.view().pods.clone();
+    let mut leases: Vec<_> = (0..10).map(|_| backend.try_lease().unwrap()).collect();
+    assert_eq!([pods[0].load(), pods[1].load()], [5, 5]);
+    pods[0].set_up(false);
+    leases.extend((0..10).map(|_| backend.try_lease().unwrap()));
+    assert_eq!([pods[0].load(), pods[1].load()], [5, 15]);
+    pods[1].set_up(false);
+    assert_eq!(backend.presence(), Presence::Refusing);
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Arrive,
+    Poll(usize),
+    Cancel(usize),
+    Pods(u16, usize),
+    Tick,
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    prop_oneof![
+        8 => Just(Step::Arrive),
+        6 => any::<usize>().prop_map(Step::Poll),
+        3 => any::<usize>().prop_map(Step::Cancel),
+        1 => (0..3u16, prop_oneof![1..4usize, Just(UNCAPPED)]).prop_map(|(pods, cap)| Step::Pods(pods, cap)),
+        1 => Just(Step::Tick),
+    ]
+}
+
+async fn counts_return_to_zero(steps: Vec<Step>) {
+    let (backend, reporter, key) = (backend(), Reporter::new(), ObjectKey::new("shop", "web"));
+    let demand = reporter.track(&key, backend.clone(), Duration::ZERO);
+    let (mut requests, mut pods) = (Vec::<BoxFuture<'_, ()>>::new(), Vec::new());
+    for step in steps {
+        let count = requests.len().max(1);
+        match step {
+            Step::Arrive => {
+                let (counted, backend, demand) = (demand.begin(), &backend, &demand);
+                requests.push(Box::pin(async move {
+                    let _counted = counted;
+                    let held = demand.hold(usize::MAX);
+                    let mut lease = backend.wait(Place::next()).await.unwrap();
+                    drop(held);
+                    tokio::task::yield_now().await;
+                    lease.answered();
+                    poll_fn(|_| Poll::Pending).await
+                }));
+            }
+            Step::Poll(index) => drop(requests.get_mut(index % count).map(FutureExt::now_or_never)),
+            Step::Cancel(index) if !requests.is_empty() => drop(requests.remove(index % count)),
+            Step::Cancel(_) => {}
+            Step::Pods(count, cap) => {
+                backend.update(view(count, cap));
+                pods.extend(backend.view().pods.iter().cloned());
+            }
+            Step::Tick => sleep(ramp::STEP).await,
+        }
+        let view = backend.view();
+        assert!(view.pods.iter().all(|pod| pod.load() <= view.cap));
+        assert_eq!(reporter.counts()["shop/web"].concurrency, requests.len() as i64);
+    }
+    requests.clear();
+    assert_eq!(reporter.counts()["shop/web"].concurrency, 0);
+    assert!(demand.hold(1).is_some(), "a place in the hold leaked");
+    assert!(pods.iter().all(|pod| pod.load() == 0) && !backend.has_queue());
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(2026),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn counts_return_to_zero_under_any_order_of_cancellations(steps in vec(step(), 0..300)) {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+        runtime.unwrap().block_on(counts_return_to_zero(steps));
+    }
+}

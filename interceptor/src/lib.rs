@@ -1,0 +1,134 @@
+//! The data plane: routes requests, holds them while no pod is ready, and reports demand.
+//!
+//! Requests run on a runtime of their own. Applying changes, reporting demand and the admin port
+//! stay on the caller's, so neither side can starve the other. Start reading at [`proxy`].
+
+mod admin;
+mod backend;
+mod budget;
+mod config;
+mod demand;
+mod limits;
+mod proxy;
+mod routing;
+mod server;
+mod telemetry;
+mod upstream;
+
+use std::{io, num::NonZeroUsize, sync::Arc, thread};
+
+pub use config::{Config, Ports};
+use rouse_platform::{
+    endpoint,
+    net::{ListenError, Listener},
+    source::{Change, Feed},
+    telemetry::traces::Tracer,
+    tls,
+};
+pub use telemetry::metrics::METRICS;
+use tokio::{runtime, sync::oneshot};
+use tokio_util::sync::CancellationToken;
+
+use crate::{demand::Reporter, proxy::Proxy, routing::Router, server::Lifecycle};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot load certificates")]
+    Tls(#[from] tls::Error),
+    #[error("cannot serve")]
+    Io(#[from] io::Error),
+    #[error("the request threads stopped unexpectedly")]
+    Crashed(#[from] oneshot::error::RecvError),
+}
+
+#[derive(Debug)]
+pub struct Listeners {
+    pub proxy: Listener,
+    pub proxy_tls: Option<Listener>,
+    pub admin: Listener,
+}
+
+impl Listeners {
+    pub fn bind(ports: &Ports) -> Result<Self, ListenError> {
+        Ok(Self {
+            proxy: Listener::bind("traffic", ports.proxy)?,
+            proxy_tls: ports.proxy_tls.map(|port| Listener::bind("TLS traffic", port)).transpose()?,
+            admin: Listener::bind("the admin endpoints", ports.admin)?,
+        })
+    }
+}
+
+/// Serves until `shutdown` is cancelled and requests have drained.
+pub async fn run(
+    config: Config,
+    listeners: Listeners,
+    mut feed: Feed<Change>,
+    tracer: Option<Tracer>,
+    shutdown: CancellationToken,
+) -> Result<(), Error> {
+    let Listeners { proxy: plain, proxy_tls, admin } = listeners;
+    let (material, mut certificate_files) = config.tls.files.clone().load()?;
+    let inbound_tls = server::Tls::new(&config.tls.policy, &material)?;
+    let connector = Arc::new(upstream::Connector::new(&config, &material)?);
+    let lifecycle = Arc::new(Lifecycle::new(shutdown));
+    let reporter = Arc::new(Reporter::new());
+    let mut router = Router::new(&config, reporter.clone());
+    let (logs, log_thread) = telemetry::LogQueue::start()?;
+    let proxy = Proxy::new(config, router.routes(), connector.clone(), lifecycle.clone(), logs, tracer);
+
+    let secure = proxy_tls.map(|listener| (listener, inbound_tls.acceptor()));
+    let drained = on_request_threads(server::serve(Arc::new(proxy), plain, secure))?;
+    let stop_admin = CancellationToken::new();
+    let admin_service = admin::service(lifecycle.clone(), reporter.clone(), stop_admin.clone());
+    let admin = tokio::spawn(endpoint::serve(admin, None, admin_service, stop_admin.clone()));
+
+    let follow_changes = async {
+        loop {
+            router.apply(feed.next().await);
+            if feed.is_synced() {
+                lifecycle.synced.cancel();
+            }
+        }
+    };
+    let follow_certificates = async {
+        loop {
+            let material = certificate_files.changed().await;
+            inbound_tls.reload(&material);
+            connector.reload(&material);
+        }
+    };
+    let result = tokio::select! {
+        result = drained => result,
+        never = follow_changes => never,
+        never = follow_certificates => never,
+        never = reporter.run() => match never {},
+    };
+    // The last report tells scalers that the counts went to zero, not that we went silent.
+    reporter.flush();
+    stop_admin.cancel();
+    admin.await.map_err(io::Error::other)??;
+    log_thread.finish().await;
+    Ok(result??)
+}
+
+/// Runs `work` on a new runtime with a thread for each CPU that the process may use.
+fn on_request_threads<T: Send + 'static>(
+    work: impl Future<Output = T> + Send + 'static,
+) -> io::Result<oneshot::Receiver<T>> {
+    const NAME: &str = "rouse-proxy";
+    let mut builder = match thread::available_parallelism().map_or(1, NonZeroUsize::get) {
+        1 => runtime::Builder::new_current_thread(),
+        _ => runtime::Builder::new_multi_thread(),
+    };
+    let runtime = builder.enable_all().thread_name(NAME).build()?;
+    let (sender, receiver) = oneshot::channel();
+    thread::Builder::new().name(NAME.into()).spawn(move || {
+        let output = runtime.block_on(runtime.spawn(work));
+        // Waiting is bounded because a DNS lookup cannot be cancelled.
+        runtime.shutdown_timeout(std::time::Duration::from_secs(1));
+        if let Ok(output) = output {
+            let _ = sender.send(output);
+        }
+    })?;
+    Ok(receiver)
+}

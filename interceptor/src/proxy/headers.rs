@@ -1,0 +1,110 @@
+//! What a gateway changes in headers (RFC 9110, section 7.6).
+
+use http::{
+    HeaderMap, HeaderName, HeaderValue,
+    header::{self, Entry},
+};
+
+use crate::server::Client;
+
+const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+const COLD_START: HeaderName = HeaderName::from_static("x-keda-http-cold-start");
+
+/// Marks a request that was sent to an ExternalName, so that we recognise it if it comes back.
+pub(crate) const EXTERNAL_HOP: HeaderName = HeaderName::from_static("x-rouse-external-hop");
+
+/// The items of a comma-separated header, over all its lines.
+pub(super) fn tokens<'a>(
+    headers: &'a HeaderMap,
+    name: &HeaderName,
+) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    headers
+        .get_all(name)
+        .into_iter()
+        .flat_map(|line| line.as_bytes().split(|&byte| byte == b','))
+        .map(<[u8]>::trim_ascii)
+}
+
+pub(super) fn has_token(headers: &HeaderMap, name: &HeaderName, token: &str) -> bool {
+    tokens(headers, name).any(|other| other.eq_ignore_ascii_case(token.as_bytes()))
+}
+
+/// Whether `Transfer-Encoding` says anything but a single `chunked`, the only coding that hyper undoes.
+pub(super) fn has_transfer_coding(headers: &HeaderMap) -> bool {
+    let mut codings = tokens(headers, &header::TRANSFER_ENCODING).filter(|coding| !coding.is_empty());
+    codings.next().is_some_and(|first| !first.eq_ignore_ascii_case(b"chunked")) || codings.next().is_some()
+}
+
+fn is_hop_by_hop(name: &HeaderName) -> bool {
+    matches!(
+        name.as_str(),
+        "connection"
+            | "keep-alive"
+            | "proxy-authenticate"
+            | "proxy-authorization"
+            | "proxy-connection"
+            | "te"
+            | "transfer-encoding"
+    )
+}
+
+fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool) {
+    let names: Vec<HeaderName> = headers.keys().filter(|name| unwanted(name)).cloned().collect();
+    names.iter().for_each(|name| drop(headers.remove(name)));
+}
+
+/// Removes the headers that concern one connection only. A protocol switch keeps its two.
+pub(super) fn strip_hop_by_hop(headers: &mut HeaderMap, switching: bool) {
+    let options = tokens(headers, &header::CONNECTION);
+    let named = options.filter(|option| !option.eq_ignore_ascii_case(b"keep-alive"));
+    let named: Vec<HeaderName> = named.filter_map(|option| HeaderName::from_bytes(option).ok()).collect();
+    remove_where(headers, |name| match *name {
+        header::UPGRADE => !switching,
+        header::HOST => false,
+        _ => is_hop_by_hop(name) || named.contains(name),
+    });
+    if switching {
+        headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
+    }
+}
+
+pub(super) fn rewrite_request(headers: &mut HeaderMap, host: &HeaderValue, client: &Client, upgrade: bool) {
+    let takes_trailers = has_token(headers, &header::TE, "trailers");
+    strip_hop_by_hop(headers, upgrade);
+    if takes_trailers {
+        headers.insert(header::TE, HeaderValue::from_static("trailers"));
+    }
+    headers.remove(header::FORWARDED);
+    if !client.trusted {
+        // CGI and its heirs read an underscore as a dash.
+        remove_where(headers, |name| {
+            let name = name.as_str().replace('_', "-");
+            name.starts_with("x-forwarded-") || name == "x-real-ip"
+        });
+    }
+    headers.append(X_FORWARDED_FOR, client.address.clone());
+    join_lines(headers, X_FORWARDED_FOR, b", ");
+    headers.entry(X_FORWARDED_HOST).or_insert_with(|| host.clone());
+    headers.entry(X_FORWARDED_PROTO).or_insert(HeaderValue::from_static(if client.tls {
+        "https"
+    } else {
+        "http"
+    }));
+}
+
+/// Folds a header's lines into one.
+pub(super) fn join_lines(headers: &mut HeaderMap, name: HeaderName, separator: &[u8]) {
+    let Entry::Occupied(mut lines) = headers.entry(name) else { return };
+    if lines.iter().nth(1).is_some() {
+        let joined = lines.iter().map(HeaderValue::as_bytes).collect::<Vec<_>>().join(separator);
+        if let Ok(joined) = HeaderValue::try_from(joined) {
+            lines.insert(joined);
+        }
+    }
+}
+
+pub(super) fn mark_cold_start(headers: &mut HeaderMap, cold: bool) {
+    headers.insert(COLD_START, HeaderValue::from_static(if cold { "true" } else { "false" }));
+}

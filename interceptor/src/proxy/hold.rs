@@ -1,0 +1,128 @@
+//! Holds a request until a pod can take it, within the route's and the process's limits.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use http::Version;
+use hyper::body::Body;
+use tokio::time::{Instant, sleep_until};
+
+use super::{Error, Exchange, Proxy};
+use crate::{
+    backend::{Backend, Lease, Place, Presence},
+    budget::Cost,
+    limits::{CONNECT_PATIENCE, STREAM_WINDOW},
+    routing::LiveRoute,
+    telemetry::HoldOutcome,
+    upstream::SendError,
+};
+
+/// What a held request takes besides its head and body: hyper's buffers, our state and the task.
+const BASE_COST: usize = 32 * 1024;
+/// An HTTP/1 client's hang-up shows only once its body has been read, so small ones are read ahead.
+const MAX_READ_AHEAD: usize = 256 * 1024;
+const MAX_READ_AHEAD_UNKNOWN_LENGTH: usize = 64 * 1024;
+/// How often a request that is past its deadline checks that pods are still merely refusing.
+const RECHECK: Duration = Duration::from_millis(250);
+
+pub(super) enum Held {
+    Released(Lease),
+    /// No pod came within this time.
+    Expired(Duration),
+    Full,
+    RouteReplaced,
+}
+
+/// A request's waiting so far. It may be held more than once.
+#[derive(Default)]
+pub(super) struct Wait {
+    first_held: Option<(Place, Instant)>,
+    cold: bool,
+    refused_since: Option<Instant>,
+    last_refusal: Option<Box<SendError>>,
+}
+
+impl Wait {
+    /// Whether the request waited for a pod to come, not only for its turn.
+    pub(super) fn was_cold(&self) -> bool {
+        self.cold
+    }
+
+    /// Notes a failed attempt to connect. Fails when they have gone on for too long.
+    pub(super) fn refused(&mut self, error: SendError) -> Result<(), Error> {
+        self.last_refusal = Some(Box::new(error));
+        self.patience(Instant::now()).map(drop)
+    }
+
+    /// When to give up on pods that take no connections.
+    fn patience(&mut self, now: Instant) -> Result<Instant, Error> {
+        let end = *self.refused_since.get_or_insert(now) + CONNECT_PATIENCE;
+        if now < end { Ok(end) } else { Err(Error::Unreachable(self.last_refusal.take())) }
+    }
+}
+
+/// Waits for the route's backend or, once that has expired, for its `fallback`.
+pub(super) async fn wait(
+    proxy: &Proxy,
+    exchange: &mut Exchange,
+    route: &LiveRoute,
+    fallback: Option<&Arc<Backend>>,
+) -> Result<Held, Error> {
+    let (cost, read_ahead) = cost(exchange);
+    let Some(_seat) = route.demand.hold(route.policy.max_pending) else { return Ok(Held::Full) };
+    let Some(_charge) = proxy.budget.charge(cost) else { return Ok(Held::Full) };
+
+    let Exchange { wait, outbound, record, .. } = exchange;
+    let backend = fallback.unwrap_or(&route.backend);
+    let (place, since) = *wait.first_held.get_or_insert_with(|| (Place::next(), Instant::now()));
+    if fallback.is_none() && backend.presence() != Presence::Usable {
+        wait.cold = true;
+        record.held(since);
+    }
+    let deadline = route.policy.hold_timeout.map(|limit| since + limit);
+    let mut turn = pin!(backend.wait(place));
+    loop {
+        let now = Instant::now();
+        // A fallback is expected to be up, so its absence is a failure to connect.
+        let next_check = if fallback.is_some() || backend.presence() == Presence::Refusing {
+            // The pods are ready, so the readiness timeout does not apply unless they go.
+            let give_up = wait.patience(now).inspect_err(|_| record.hold_ended(HoldOutcome::Timeout))?;
+            deadline.map_or(give_up, |deadline| give_up.min(deadline.max(now + RECHECK)))
+        } else if deadline.is_some_and(|deadline| now >= deadline) {
+            record.hold_ended(HoldOutcome::Timeout);
+            wait.refused_since = None;
+            return Ok(Held::Expired(route.policy.hold_timeout.unwrap_or_default()));
+        } else {
+            wait.refused_since = None;
+            let refusals_would_end = now + CONNECT_PATIENCE;
+            deadline.map_or(refusals_would_end, |deadline| deadline.min(refusals_would_end))
+        };
+        tokio::select! {
+            // A hang-up first, so that a request whose client has left is not forwarded.
+            biased;
+            Err(fault) = outbound.body_mut().read_ahead(read_ahead) => return Err(fault.into()),
+            lease = &mut turn => return Ok(Held::Released(lease?)),
+            () = route.replaced.cancelled() => return Ok(Held::RouteReplaced),
+            () = proxy.lifecycle.out_of_time.cancelled() => return Err(Error::ShuttingDown),
+            () = sleep_until(next_check) => {}
+        }
+    }
+}
+
+/// What holding the request takes, and how much of its body to read meanwhile.
+fn cost(exchange: &mut Exchange) -> (Cost, usize) {
+    let http1 = exchange.version < Version::HTTP_2;
+    let outbound = &mut exchange.outbound;
+    let headers: usize =
+        outbound.headers().iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
+    let head = headers + outbound.uri().path_and_query().map_or(0, |target| target.as_str().len());
+    let length =
+        outbound.body_mut().size_hint().exact().map(|length| length.try_into().unwrap_or(usize::MAX));
+    let (body, read_ahead) = match length {
+        // HTTP/2 shows a hang-up by itself, and buffers up to a window whether we read or not.
+        _ if !http1 => (length.unwrap_or(usize::MAX).min(STREAM_WINDOW as usize), 0),
+        Some(length @ ..=MAX_READ_AHEAD) => (length, length),
+        Some(_) => (0, 0),
+        None => (MAX_READ_AHEAD_UNKNOWN_LENGTH, MAX_READ_AHEAD_UNKNOWN_LENGTH),
+    };
+    (Cost { bytes: BASE_COST + head + body, descriptors: usize::from(http1) }, read_ahead)
+}

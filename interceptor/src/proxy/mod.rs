@@ -1,0 +1,207 @@
+//! The life of a request: match, static route, count, hold, pick a pod, forward.
+
+mod admission;
+mod canned;
+mod error;
+mod exchange;
+mod headers;
+mod hold;
+mod outbound;
+mod request_body;
+mod response_body;
+mod upgrade;
+
+use std::{sync::Arc, time::Duration};
+
+pub(crate) use error::Error;
+use exchange::Exchange;
+pub(crate) use headers::EXTERNAL_HOP;
+use hold::Held;
+use http::{Request, Response};
+use hyper::body::Incoming;
+pub(crate) use outbound::Outbound;
+pub(crate) use request_body::{BodyFault, RequestBody};
+use response_body::Payload;
+pub(crate) use response_body::ResponseBody;
+use rouse_api::table::RequestTarget;
+use rouse_platform::telemetry::traces::Tracer;
+use tokio::time::{sleep, timeout_at};
+
+use crate::{
+    Config,
+    backend::{Lease, Presence},
+    budget::Budget,
+    routing::{LiveRoute, Routes},
+    server::{Arrival, Lifecycle},
+    telemetry::{LogQueue, Telemetry},
+    upstream::{self, Connector, SendError, Transport},
+};
+
+/// Between attempts to connect that failed for lack of our own resources.
+const RESOURCE_PAUSE: Duration = Duration::from_millis(50);
+
+pub(crate) struct Proxy {
+    pub(crate) config: Config,
+    pub(crate) lifecycle: Arc<Lifecycle>,
+    pub(crate) budget: Budget,
+    pub(crate) telemetry: Telemetry,
+    routes: Arc<Routes>,
+    connector: Arc<Connector>,
+}
+
+type Outcome = Result<Response<Payload>, Error>;
+
+/// Never fails: every error becomes a response.
+pub(crate) async fn handle(arrival: Arrival, request: Request<Incoming>) -> Response<ResponseBody> {
+    let client = arrival.client.clone();
+    let mut exchange = Exchange::new(arrival, request);
+    let outcome = client.proxy.serve(&mut exchange).await;
+    exchange.respond(outcome)
+}
+
+impl Proxy {
+    pub(crate) fn new(
+        config: Config,
+        routes: Arc<Routes>,
+        connector: Arc<Connector>,
+        lifecycle: Arc<Lifecycle>,
+        logs: LogQueue,
+        tracer: Option<Tracer>,
+    ) -> Self {
+        let budget = Budget::from_process_limits(config.hold.budget_bytes);
+        let telemetry = Telemetry::new(logs, config.clients.access_log, tracer);
+        Self { config, lifecycle, budget, telemetry, routes, connector }
+    }
+
+    async fn serve(&self, exchange: &mut Exchange) -> Outcome {
+        admission::check(exchange)?;
+        if self.config.clients.health_path.as_deref() == Some(exchange.outbound.path()) {
+            return Ok(canned::health(self.lifecycle.is_ready()));
+        }
+        // Repeats only when the route is edited while the request is held.
+        loop {
+            let outbound = &exchange.outbound;
+            let target = RequestTarget::new(outbound.host(), outbound.path(), outbound.headers());
+            let route = self.routes.find(&target)?.ok_or(Error::NoRoute)?;
+            let mut statics = route.spec.static_routes.iter();
+            let matched = statics.find(|fixed| fixed.rules.iter().any(|rule| target.satisfies(rule)));
+            exchange.routed(&route);
+            if let Some(response) = canned::last_hop(&mut exchange.outbound) {
+                return Ok(response);
+            }
+
+            let deadline = exchange.deadline;
+            let work = async {
+                match matched {
+                    Some(fixed) => Box::pin(self.serve_static(exchange, &route, fixed)).await.map(Some),
+                    None => self.serve_counted(exchange, &route).await,
+                }
+            };
+            let response = match deadline {
+                Some(deadline) => {
+                    timeout_at(deadline, Box::pin(work)).await.map_err(|_| Error::RequestTimeout)??
+                }
+                None => work.await?,
+            };
+            if let Some(response) = response {
+                return Ok(response);
+            }
+        }
+    }
+
+    /// Never counted and never held, so it wakes nothing.
+    async fn serve_static(
+        &self,
+        exchange: &mut Exchange,
+        route: &LiveRoute,
+        fixed: &rouse_api::route::StaticRoute,
+    ) -> Outcome {
+        while let Some(lease) = route.backend.lease_out_of_turn().filter(|_| !fixed.always) {
+            if let Some(response) = self.forward(exchange, route, lease).await? {
+                return Ok(response);
+            }
+        }
+        canned::respond(&fixed.response, exchange.outbound.path(), &self.routes)
+    }
+
+    /// Returns `None` if the request has to be matched again.
+    async fn serve_counted(
+        &self,
+        exchange: &mut Exchange,
+        route: &LiveRoute,
+    ) -> Result<Option<Response<Payload>>, Error> {
+        if let Some(problem) = &route.backend.view().problem {
+            return Err(problem.clone().into());
+        }
+        exchange.count(route);
+        let cold_start = &route.spec.cold_start;
+        let mut fallback = None;
+        loop {
+            let backend = fallback.unwrap_or(&route.backend);
+            let lease = match backend.try_lease() {
+                Some(lease) => lease,
+                None => {
+                    let presence = route.backend.presence();
+                    if presence != Presence::Usable {
+                        route.demand.miss();
+                    }
+                    let placeholder = cold_start.placeholder.as_deref();
+                    let unready = matches!(presence, Presence::Absent | Presence::Starting);
+                    if let Some(placeholder) =
+                        placeholder.filter(|_| unready && !cold_start.placeholder_on_overflow)
+                    {
+                        return canned::respond(placeholder, exchange.outbound.path(), &self.routes)
+                            .map(Some);
+                    }
+                    match Box::pin(hold::wait(self, exchange, route, fallback)).await? {
+                        Held::Released(lease) => lease,
+                        Held::RouteReplaced => return Ok(None),
+                        Held::Expired(limit) => {
+                            fallback = Some(route.fallback.as_ref().ok_or(Error::NoPodReady(limit))?);
+                            continue;
+                        }
+                        Held::Full => {
+                            route.telemetry.rejected();
+                            let placeholder = placeholder.filter(|_| cold_start.placeholder_on_overflow);
+                            let placeholder = placeholder.ok_or(Error::HoldFull)?;
+                            return canned::respond(placeholder, exchange.outbound.path(), &self.routes)
+                                .map(Some);
+                        }
+                    }
+                }
+            };
+            if let Some(mut response) = self.forward(exchange, route, lease).await? {
+                if fallback.is_none() && self.config.clients.cold_start_header {
+                    headers::mark_cold_start(response.headers_mut(), exchange.wait.was_cold());
+                }
+                return Ok(Some(response));
+            }
+        }
+    }
+
+    /// Returns `None` if nothing was sent, and the request should go to another pod.
+    async fn forward(
+        &self,
+        exchange: &mut Exchange,
+        route: &LiveRoute,
+        mut lease: Lease,
+    ) -> Result<Option<Response<Payload>>, Error> {
+        exchange.prepare_for(&lease)?;
+        let transport = Transport::choose(&lease, exchange.client().tls, exchange.upgrade.is_some());
+        let header_timeout = route.policy.response_header_timeout;
+        match upstream::send(&self.connector, &lease, transport, &mut exchange.outbound, header_timeout).await
+        {
+            Ok((response, connection)) => {
+                lease.answered();
+                exchange.relay(response, lease, connection).map(Some)
+            }
+            Err(SendError::Unsent(address, cause)) if cause.is_transient() => {
+                if !cause.is_the_pods() {
+                    sleep(RESOURCE_PAUSE).await;
+                }
+                exchange.wait.refused(SendError::Unsent(address, cause)).map(|()| None)
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! A request on its way to a pod.
+
+use std::time::Duration;
+
+use http::{
+    HeaderMap, HeaderValue, Method, Request, Uri, Version, header,
+    uri::{Authority, PathAndQuery, Scheme},
+};
+use hyper::body::{Body, Incoming};
+
+use super::{BodyFault, Error, RequestBody, headers};
+use crate::{backend::Address, server::Client, upstream::Connection};
+
+/// Keeps the request in HTTP/1's form, with a path for a target and a `Host` header, and gives it
+/// the form of whichever connection it is sent on.
+pub(crate) struct Outbound {
+    /// A stand-in while the request is with a connection, unless a copy was kept.
+    request: Request<RequestBody>,
+    has_copy: bool,
+    host: HeaderValue,
+}
+
+impl Outbound {
+    pub(super) fn new(request: Request<Incoming>, stall_timeout: Duration) -> Self {
+        let mut request = request.map(|body| RequestBody::new(body, stall_timeout));
+        if request.version() == Version::HTTP_2 {
+            // HTTP/2 may split cookies, and HTTP/1 may not (RFC 9113, section 8.2.3).
+            headers::join_lines(request.headers_mut(), header::COOKIE, b"; ");
+        }
+        Self { request, has_copy: false, host: HeaderValue::from_static("") }
+    }
+
+    /// Moves the target's authority, which outranks it, into `Host`.
+    pub(super) fn settle_target(&mut self) -> Result<(), Error> {
+        if let Some(authority) = self.request.uri().authority() {
+            self.host = authority.as_str().try_into().map_err(|_| Error::Malformed("an invalid Host"))?;
+            self.restore_form();
+        } else if let Some(host) = self.request.headers().get(header::HOST) {
+            self.host = host.clone();
+        } else {
+            self.restore_form();
+        }
+        Ok(())
+    }
+
+    fn restore_form(&mut self) {
+        let uri = self.request.uri();
+        // `http://host?query` has an empty path, which an origin target cannot.
+        let target = uri.path_and_query().and_then(|target| match target.as_str() {
+            text if text.starts_with('?') => format!("/{text}").parse().ok(),
+            _ => Some(target.clone()),
+        });
+        *self.request.uri_mut() = target.unwrap_or(PathAndQuery::from_static("/")).into();
+        self.request.headers_mut().insert(header::HOST, self.host.clone());
+    }
+
+    pub(super) fn method(&self) -> &Method {
+        self.request.method()
+    }
+
+    pub(super) fn uri(&self) -> &Uri {
+        self.request.uri()
+    }
+
+    pub(super) fn path(&self) -> &str {
+        self.request.uri().path()
+    }
+
+    pub(super) fn host(&self) -> &str {
+        self.host.to_str().unwrap_or_default()
+    }
+
+    pub(super) fn headers(&self) -> &HeaderMap {
+        self.request.headers()
+    }
+
+    pub(super) fn headers_mut(&mut self) -> &mut HeaderMap {
+        self.request.headers_mut()
+    }
+
+    pub(super) fn body_mut(&mut self) -> &mut RequestBody {
+        self.request.body_mut()
+    }
+
+    pub(super) fn rewrite_headers(&mut self, client: &Client, upgrade: bool) {
+        headers::rewrite_request(self.request.headers_mut(), &self.host, client, upgrade);
+    }
+
+    /// Whether it is safe, and possible, to send the request a second time.
+    pub(crate) fn is_repeatable(&self) -> bool {
+        self.request.method().is_idempotent() && self.request.body().is_complete()
+    }
+
+    /// Whether the request is still here after [`take`](Self::take).
+    pub(crate) fn has_copy(&self) -> bool {
+        self.has_copy
+    }
+
+    /// Returns the request as `connection` needs it, and a future that ends when its body has been sent.
+    pub(crate) fn take(
+        &mut self,
+        connection: &Connection,
+        address: &Address,
+        keep_copy: bool,
+    ) -> (Request<RequestBody>, impl Future<Output = Result<(), BodyFault>> + use<>) {
+        let (mut head, mut body) = std::mem::take(&mut self.request).into_parts();
+        self.has_copy = keep_copy;
+        if keep_copy {
+            self.request = Request::from_parts(head.clone(), body.copy_buffered());
+        }
+        if matches!(address, Address::External { .. }) {
+            head.headers.insert(headers::EXTERNAL_HOP, HeaderValue::from_static("1"));
+        }
+        if connection.is_http2() {
+            head.version = Version::HTTP_2;
+            head.headers.remove(header::HOST);
+            // An HTTP/1.0 client may have named no host, and HTTP/2 has to.
+            let authority =
+                Authority::try_from(self.host.as_bytes()).or_else(|_| address.to_string().parse());
+            let mut target = std::mem::take(&mut head.uri).into_parts();
+            target.scheme = Some(if connection.tls { Scheme::HTTPS } else { Scheme::HTTP });
+            target.authority = authority.ok();
+            head.uri = Uri::from_parts(target).unwrap_or_default();
+        } else {
+            head.version = Version::HTTP_11;
+            if self.host.is_empty()
+                && let Ok(host) = address.to_string().try_into()
+            {
+                head.headers.insert(header::HOST, host);
+            }
+            if !body.is_end_stream() && body.size_hint().exact().is_none() {
+                // Left to itself, hyper would drop the body of a GET.
+                head.headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+            }
+        }
+        let sent = body.when_sent();
+        (Request::from_parts(head, body), sent)
+    }
+
+    /// Takes back a request of which no byte was written.
+    pub(crate) fn put_back(&mut self, request: Request<RequestBody>) {
+        self.request = request;
+        self.request.headers_mut().remove(header::TRANSFER_ENCODING);
+        self.restore_form();
+    }
+}

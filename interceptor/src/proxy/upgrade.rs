@@ -1,0 +1,43 @@
+//! WebSockets and other HTTP/1.1 upgrades.
+
+use http::{Request, Version, header};
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tokio::time::{Instant, timeout_at};
+
+use super::headers::has_token;
+use crate::{backend::Lease, telemetry::Record};
+
+/// Takes the client's side of an upgrade that the request asks for, if we would relay it.
+pub(super) fn requested<B>(request: &mut Request<B>) -> Option<OnUpgrade> {
+    let headers = request.headers();
+    let wanted = request.version() == Version::HTTP_11
+        && headers.contains_key(header::UPGRADE)
+        && has_token(headers, &header::CONNECTION, "upgrade")
+        // Through an h2c tunnel, further requests would reach the pod without being routed or counted.
+        && !has_token(headers, &header::UPGRADE, "h2c");
+    if wanted { request.extensions_mut().remove() } else { None }
+}
+
+pub(super) struct Tunnel {
+    pub(super) client: OnUpgrade,
+    pub(super) pod: OnUpgrade,
+    pub(super) lease: Lease,
+}
+
+impl Tunnel {
+    /// Relays bytes both ways. The request stays counted until this ends.
+    pub(super) async fn run(self: Box<Self>, record: Record, deadline: Option<Instant>) {
+        let Self { client, pod, lease } = *self;
+        let relay = async {
+            let Ok((client, pod)) = tokio::try_join!(client, pod) else { return };
+            // Either side ending abruptly is as normal for a tunnel as a clean close.
+            let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(pod)).await;
+        };
+        match deadline {
+            Some(deadline) => drop(timeout_at(deadline, relay).await),
+            None => relay.await,
+        }
+        drop((lease, record));
+    }
+}

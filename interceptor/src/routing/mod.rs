@@ -1,0 +1,119 @@
+//! Folds changes into the state that requests read.
+
+mod route;
+mod services;
+
+use std::{collections::HashMap, sync::Arc};
+
+use bytes::Bytes;
+use dashmap::DashMap;
+use parking_lot::RwLock;
+use rouse_api::{
+    ObjectKey,
+    route::Catalog,
+    table::{AmbiguousPath, RequestTarget, Table},
+};
+use rouse_platform::source::Change;
+pub(crate) use route::LiveRoute;
+use route::Policy;
+use services::Services;
+
+use crate::{Config, demand::Reporter, telemetry::RouteTelemetry};
+
+/// The request path's view.
+#[derive(Default)]
+pub(crate) struct Routes {
+    table: RwLock<Table<LiveRoute>>,
+    pub(crate) bodies: DashMap<ObjectKey, HashMap<String, Bytes>>,
+}
+
+impl Routes {
+    pub(crate) fn find(&self, target: &RequestTarget<'_>) -> Result<Option<Arc<LiveRoute>>, AmbiguousPath> {
+        self.table.read().find(target).map(Option::<&_>::cloned)
+    }
+}
+
+/// The only writer of [`Routes`].
+pub(crate) struct Router {
+    routes: Arc<Routes>,
+    catalog: Catalog,
+    services: Services,
+    reporter: Arc<Reporter>,
+    defaults: Config,
+}
+
+impl Router {
+    pub(crate) fn new(config: &Config, reporter: Arc<Reporter>) -> Self {
+        let services = Services::new(&config.upstream);
+        Self {
+            routes: Arc::default(),
+            catalog: Catalog::default(),
+            services,
+            reporter,
+            defaults: config.clone(),
+        }
+    }
+
+    pub(crate) fn routes(&self) -> Arc<Routes> {
+        self.routes.clone()
+    }
+
+    pub(crate) fn apply(&mut self, changes: Vec<Change>) {
+        let mut edited = Vec::new();
+        for change in changes {
+            match change {
+                Change::Route(kind, key, route) => {
+                    if self.catalog.set(kind, &key, route) {
+                        edited.push(key);
+                    }
+                }
+                Change::Service(key, service) => self.services.set_service(key, service),
+                Change::Endpoints(key, endpoints) => self.services.set_endpoints(key, endpoints),
+                Change::Bodies(key, Some(bodies)) => drop(self.routes.bodies.insert(key, bodies)),
+                Change::Bodies(key, None) => drop(self.routes.bodies.remove(&key)),
+            }
+        }
+        self.services.refresh();
+        self.swap_routes(edited);
+    }
+
+    /// Requests see all of a batch's edits or none.
+    fn swap_routes(&mut self, keys: Vec<ObjectKey>) {
+        if keys.is_empty() {
+            return;
+        }
+        let edits: Vec<_> = keys.into_iter().map(|key| (self.build(&key), key)).collect();
+        let mut table = self.routes.table.write();
+        let replaced: Vec<_> = edits
+            .into_iter()
+            .filter_map(|(route, key)| match route {
+                Some(route) => table.insert(route),
+                None => table.remove(&key),
+            })
+            .collect();
+        drop(table);
+        for old in replaced {
+            old.replaced.cancel();
+            self.services.release(&old.backend);
+            old.fallback.iter().for_each(|fallback| self.services.release(fallback));
+        }
+    }
+
+    fn build(&mut self, key: &ObjectKey) -> Option<Arc<LiveRoute>> {
+        let Some(spec) = self.catalog.serving(key).cloned() else {
+            self.reporter.forget(key);
+            return None;
+        };
+        let backend = self.services.acquire(&spec.target);
+        let telemetry = self.routes.table.read().get(key).map(|old| old.telemetry.clone());
+        Some(Arc::new(LiveRoute {
+            policy: Policy::new(&spec, &self.defaults),
+            demand: self.reporter.track(key, backend.clone(), self.catalog.rate_window(key)),
+            backend,
+            fallback: spec.cold_start.fallback.as_ref().map(|fallback| self.services.acquire(fallback)),
+            telemetry: telemetry.unwrap_or_else(|| Arc::new(RouteTelemetry::new(key.clone()))),
+            replaced: Default::default(),
+            spec,
+        }))
+    }
+}

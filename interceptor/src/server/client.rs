@@ -1,0 +1,98 @@
+//! What is known about one client connection.
+
+use std::{
+    net::IpAddr,
+    sync::{
+        Arc,
+        atomic::{
+            AtomicU8, AtomicUsize,
+            Ordering::{Acquire, Relaxed, Release},
+        },
+    },
+    task::Context,
+};
+
+use futures::task::AtomicWaker;
+use http::{HeaderValue, Request};
+use hyper::body::Incoming;
+use parking_lot::Mutex;
+
+use super::head_tape::HeadTape;
+use crate::proxy::Proxy;
+
+pub(crate) struct Client {
+    pub(crate) proxy: Arc<Proxy>,
+    pub(crate) ip: IpAddr,
+    /// `ip`, ready for `X-Forwarded-For`.
+    pub(crate) address: HeaderValue,
+    pub(crate) tls: bool,
+    /// Its forwarding headers are passed on.
+    pub(crate) trusted: bool,
+    pub(super) tape: Mutex<HeadTape>,
+    pub(super) requests: AtomicUsize,
+    pub(super) in_progress: AtomicUsize,
+    order: AtomicU8,
+    waker: AtomicWaker,
+}
+
+/// What the supervisor can tell a connection. A later one overrides an earlier.
+#[derive(Clone, Copy)]
+pub(super) enum Order {
+    /// Take no more requests, and finish those in progress.
+    Close = 1,
+    Abort = 2,
+}
+
+impl Client {
+    pub(super) fn new(proxy: Arc<Proxy>, ip: IpAddr, tls: bool) -> Self {
+        Self {
+            trusted: proxy.config.clients.trusts(ip),
+            proxy,
+            ip,
+            address: ip.to_string().try_into().unwrap_or(HeaderValue::from_static("unknown")),
+            tls,
+            tape: Mutex::default(),
+            requests: AtomicUsize::new(0),
+            in_progress: AtomicUsize::new(0),
+            order: AtomicU8::new(0),
+            waker: AtomicWaker::new(),
+        }
+    }
+
+    /// Must be called as soon as hyper has parsed the head, before it reads any further.
+    pub(super) fn arrive(self: &Arc<Self>, request: &Request<Incoming>) -> Arrival {
+        self.requests.fetch_add(1, Relaxed);
+        self.in_progress.fetch_add(1, Relaxed);
+        Arrival { client: self.clone(), ambiguous_length: self.tape.lock().take_head(request) }
+    }
+
+    pub(super) fn order(&self, order: Order) {
+        if self.order.fetch_max(order as u8, Release) < order as u8 {
+            self.waker.wake();
+        }
+    }
+
+    /// The order in force. The task is woken when it changes.
+    pub(super) fn poll_order(&self, cx: &Context<'_>) -> Option<Order> {
+        self.waker.register(cx.waker());
+        match self.order.load(Acquire) {
+            0 => None,
+            1 => Some(Order::Close),
+            _ => Some(Order::Abort),
+        }
+    }
+}
+
+/// Keeps a connection busy until the response to one of its requests has ended.
+pub(crate) struct Arrival {
+    pub(crate) client: Arc<Client>,
+    /// The head had both `Content-Length` and `Transfer-Encoding`.
+    pub(crate) ambiguous_length: bool,
+}
+
+impl Drop for Arrival {
+    fn drop(&mut self) {
+        self.client.in_progress.fetch_sub(1, Relaxed);
+        self.client.tape.lock().request_ended();
+    }
+}

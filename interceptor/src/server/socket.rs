@@ -1,0 +1,95 @@
+//! A client's socket as hyper sees it.
+
+use std::{
+    io::{self, IoSlice},
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+
+use super::supervisor::Seat;
+
+/// How long to keep reading from a client that we have finished with.
+const LINGER: Duration = Duration::from_secs(2);
+
+pub(super) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+
+/// Owns the connection's seat, so that a tunnel keeps it after HTTP has ended.
+pub(super) struct Socket {
+    io: Box<dyn Io>,
+    /// Taken on drop.
+    seat: Option<Seat>,
+    client_closed: bool,
+}
+
+impl Socket {
+    pub(super) fn new(io: Box<dyn Io>, seat: Seat) -> Self {
+        Self { io, seat: Some(seat), client_closed: false }
+    }
+}
+
+impl Drop for Socket {
+    /// Closing a socket with unread data resets it, and the client may then lose our last response.
+    /// That is likeliest when the response refused an upload, so we read on for a moment.
+    fn drop(&mut self) {
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        if !self.client_closed {
+            let (mut io, seat) =
+                (std::mem::replace(&mut self.io, Box::new(tokio::io::empty())), self.seat.take());
+            runtime.spawn(async move {
+                let discard = async {
+                    io.shutdown().await?;
+                    tokio::io::copy(&mut io, &mut tokio::io::sink()).await
+                };
+                let _ = tokio::time::timeout(LINGER, discard).await;
+                drop(seat);
+            });
+        }
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let before = buffer.filled().len();
+        let result = ready!(Pin::new(&mut self.io).poll_read(cx, buffer));
+        match (&buffer.filled()[before..], &self.seat) {
+            ([], _) | (_, None) => self.client_closed = true,
+            (data, Some(seat)) => seat.client.tape.lock().record(data),
+        }
+        Poll::Ready(result)
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.io).poll_write(cx, data)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        data: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.io).poll_write_vectored(cx, data)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.io.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,48 @@
+//! What the interceptor tells about its requests: metrics, logs and spans.
+
+mod access_log;
+mod log_queue;
+pub(crate) mod metrics;
+mod record;
+mod route;
+mod spans;
+
+use http::{Method, StatusCode};
+pub(crate) use log_queue::LogQueue;
+pub(crate) use record::Record;
+use rouse_api::ObjectKey;
+use rouse_platform::telemetry::traces::Tracer;
+pub(crate) use route::{HoldOutcome, RouteTelemetry};
+
+pub(crate) struct Telemetry {
+    /// For requests that match no route.
+    unrouted: RouteTelemetry,
+    logs: LogQueue,
+    access_log: bool,
+    tracer: Option<Tracer>,
+}
+
+impl Telemetry {
+    pub(crate) fn new(logs: LogQueue, access_log: bool, tracer: Option<Tracer>) -> Self {
+        Self { unrouted: RouteTelemetry::new(ObjectKey::new("", "")), logs, access_log, tracer }
+    }
+
+    /// Counts a request that hyper refused before we saw it.
+    pub(crate) fn unparsable(&self, error: &hyper::Error) {
+        let too_large = error.is_parse_too_large();
+        let status =
+            if too_large { StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE } else { StatusCode::BAD_REQUEST };
+        self.unrouted.completed(route::OTHER_METHOD, status, std::time::Duration::ZERO);
+    }
+}
+
+/// nginx's code for a request whose client left before the response.
+pub(crate) fn client_closed_request() -> StatusCode {
+    StatusCode::from_u16(499).unwrap_or(StatusCode::BAD_REQUEST)
+}
+
+/// Clients choose the method, so only a fixed set may become a label.
+fn method_label(method: &Method) -> &'static str {
+    const KNOWN: [&str; 9] = ["GET", "POST", "PUT", "DELETE", "HEAD", "OPTIONS", "PATCH", "CONNECT", "TRACE"];
+    KNOWN.into_iter().find(|known| *known == method.as_str()).unwrap_or(route::OTHER_METHOD)
+}

@@ -1,0 +1,109 @@
+//! Sends one request to one pod, over a pooled connection where there is one.
+
+mod connection;
+mod connector;
+mod dns;
+mod external;
+mod pool;
+mod probe;
+
+use std::{error::Error as _, io, time::Duration};
+
+pub(crate) use connection::{Connection, Transport};
+pub(crate) use connector::{ConnectError, Connector};
+pub(crate) use dns::Lookup;
+use http::Response;
+use hyper::body::Incoming;
+pub(crate) use pool::Pool;
+use pool::Reuse;
+
+use crate::{
+    backend::{Address, Lease},
+    proxy::{BodyFault, Outbound},
+};
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SendError {
+    /// The request is intact, and may go to another pod or back into the hold.
+    #[error("cannot connect to {0}")]
+    Unsent(Address, #[source] ConnectError),
+    #[error("{0} sent no response headers within {1:?}")]
+    HeaderTimeout(Address, Duration),
+    #[error("the exchange with {0} failed")]
+    Exchange(Address, #[source] hyper::Error),
+    #[error(transparent)]
+    Client(BodyFault),
+}
+
+/// Returns the response and the connection that it is arriving on.
+pub(crate) async fn send(
+    connector: &std::sync::Arc<Connector>,
+    lease: &Lease,
+    transport: Transport,
+    outbound: &mut Outbound,
+    header_timeout: Option<Duration>,
+) -> Result<(Response<Incoming>, Connection), SendError> {
+    let address = || lease.pod.address.clone();
+    let mut reuse = if outbound.is_repeatable() { Reuse::Any } else { Reuse::Recent };
+    loop {
+        let mut connection = match lease.pod.pool.take(transport, reuse) {
+            Some(connection) => connection,
+            // Boxed to keep the handshakes out of every request's future.
+            None => Box::pin(connector.connect(lease, transport, reuse)).await.map_err(|error| {
+                if error.is_the_pods() {
+                    probe::avoid_until_it_answers(connector, lease, transport);
+                }
+                SendError::Unsent(address(), error)
+            })?,
+        };
+        let (request, sent) =
+            outbound.take(&connection, &lease.pod.address, reuse == Reuse::Any && connection.reused);
+        let waited = async {
+            sent.await?;
+            match header_timeout {
+                Some(limit) => tokio::time::sleep(limit).await,
+                None => std::future::pending().await,
+            }
+            Ok(())
+        };
+        let mut waited = std::pin::pin!(waited);
+        let mut error = tokio::select! {
+            biased;
+            result = connection.send(request) => match result {
+                Ok(response) => return Ok((response, connection)),
+                Err(error) => error,
+            },
+            result = &mut waited => return Err(match result {
+                Ok(()) => SendError::HeaderTimeout(address(), header_timeout.unwrap_or_default()),
+                Err(fault) => SendError::Client(fault),
+            }),
+        };
+
+        if let Some(request) = error.take_message() {
+            outbound.put_back(request);
+            if !connection.reused {
+                probe::avoid_until_it_answers(connector, lease, transport);
+                return Err(SendError::Unsent(address(), ConnectError::Handshake(error.into_error())));
+            }
+        } else if let Some(Err(fault)) = futures::FutureExt::now_or_never(waited) {
+            return Err(SendError::Client(fault));
+        } else if outbound.has_copy() && closed_without_reply(error.error()) {
+            // The pod closed an idle connection just as we used it. Trying once, on a new one,
+            // keeps a request that crashes its handler from working through the whole pool.
+            reuse = Reuse::Never;
+        } else {
+            return Err(SendError::Exchange(address(), error.into_error()));
+        }
+    }
+}
+
+fn closed_without_reply(error: &hyper::Error) -> bool {
+    let cause = error.source();
+    let refused = |error: &h2::Error| {
+        error.is_io()
+            || error.is_remote() && (error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM))
+    };
+    error.is_incomplete_message()
+        || error.is_canceled()
+        || cause.is_some_and(|cause| cause.is::<io::Error>() || cause.downcast_ref().is_some_and(refused))
+}

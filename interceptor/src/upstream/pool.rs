@@ -1,0 +1,190 @@
+//! One pod's open connections.
+
+use std::{
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use hyper::client::conn::http1;
+use parking_lot::Mutex;
+use tokio::{sync::Semaphore, time::Instant};
+
+use super::connection::{Connection, Multiplexed, Sender, Transport};
+use crate::{backend::Pod, config, proxy::RequestBody};
+
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// Shorter than any server's keep-alive timeout.
+const RECENT: Duration = Duration::from_millis(500);
+/// Well below a listener's usual backlog.
+pub(super) const CONCURRENT_DIALS: u32 = 64;
+
+/// Which pooled connections a request can risk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Reuse {
+    Any,
+    /// For a request that cannot be sent twice: the pod may be about to close an older connection.
+    Recent,
+    Never,
+}
+
+/// Limits on idle HTTP/1 connections, shared by all pools.
+pub(super) struct IdleLimits {
+    per_pod: usize,
+    total: usize,
+    idle: AtomicUsize,
+}
+
+impl IdleLimits {
+    /// Zero means what it does in Go.
+    pub(super) fn new(config: &config::Upstream) -> Self {
+        Self {
+            per_pod: if config.max_idle_per_pod == 0 { 2 } else { config.max_idle_per_pod },
+            total: if config.max_idle == 0 { usize::MAX } else { config.max_idle },
+            idle: AtomicUsize::new(0),
+        }
+    }
+
+    fn is_full(&self) -> bool {
+        self.idle.load(Relaxed) >= self.total
+    }
+}
+
+pub(crate) struct Pool {
+    connections: Mutex<Connections>,
+    pub(super) dials: Semaphore,
+}
+
+#[derive(Default)]
+struct Connections {
+    /// Most recently used last.
+    http1: Vec<Idle<http1::SendRequest<RequestBody>>>,
+    http2: Vec<Idle<Multiplexed>>,
+    /// Set while a task sweeps this pool.
+    limits: Option<Arc<IdleLimits>>,
+}
+
+struct Idle<T> {
+    sender: T,
+    tls: bool,
+    since: Instant,
+}
+
+impl Default for Pool {
+    fn default() -> Self {
+        Self { connections: Mutex::default(), dials: Semaphore::new(CONCURRENT_DIALS as usize) }
+    }
+}
+
+impl Pool {
+    pub(super) fn take(&self, transport: Transport, reuse: Reuse) -> Option<Connection> {
+        if reuse == Reuse::Never {
+            return None;
+        }
+        let mut connections = self.connections.lock();
+        let reused = |sender| Some(Connection { sender, tls: transport.tls, reused: true });
+        let mut shared =
+            connections.http2.iter_mut().filter(|idle| transport.http2 && idle.tls == transport.tls);
+        if let Some(idle) = shared.find(|idle| idle.sender.has_room()) {
+            idle.since = Instant::now();
+            return reused(Sender::Http2(idle.sender.clone()));
+        }
+        while transport.allows_http1() {
+            let index = connections.http1.iter().rposition(|idle| idle.tls == transport.tls)?;
+            let idle = connections.http1.remove(index);
+            connections.uncount(1);
+            if reuse == Reuse::Recent && idle.since.elapsed() > RECENT {
+                // The connection that the caller now opens takes this one's place.
+                break;
+            }
+            if idle.sender.is_ready() {
+                return reused(Sender::Http1(idle.sender));
+            }
+        }
+        None
+    }
+}
+
+/// Lets other requests use a new HTTP/2 connection.
+pub(super) fn share(pod: &Arc<Pod>, limits: &Arc<IdleLimits>, connection: &Connection) {
+    if let Sender::Http2(sender) = &connection.sender {
+        let mut connections = pod.pool.connections.lock();
+        connections.http2.push(Idle { sender: sender.clone(), tls: connection.tls, since: Instant::now() });
+        connections.keep_swept(pod, limits);
+    }
+}
+
+/// Takes back an HTTP/1 connection whose response has been read.
+pub(super) fn give_back(pod: &Arc<Pod>, limits: &Arc<IdleLimits>, connection: Connection) {
+    let Connection { sender: Sender::Http1(mut sender), tls, .. } = connection else { return };
+    if sender.is_ready() {
+        park(pod, limits, sender, tls);
+    } else if !sender.is_closed() {
+        // Its task has not caught up yet, or the request body is still going out.
+        let (pod, limits) = (pod.clone(), limits.clone());
+        tokio::spawn(tokio::time::timeout(IDLE_TIMEOUT, async move {
+            if sender.ready().await.is_ok() {
+                park(&pod, &limits, sender, tls);
+            }
+        }));
+    }
+}
+
+fn park(pod: &Arc<Pod>, limits: &Arc<IdleLimits>, sender: http1::SendRequest<RequestBody>, tls: bool) {
+    let mut connections = pod.pool.connections.lock();
+    if connections.http1.len() < limits.per_pod && !limits.is_full() {
+        limits.idle.fetch_add(1, Relaxed);
+        connections.http1.push(Idle { sender, tls, since: Instant::now() });
+        connections.keep_swept(pod, limits);
+    }
+}
+
+impl Connections {
+    fn uncount(&self, count: usize) {
+        if let Some(limits) = &self.limits {
+            limits.idle.fetch_sub(count, Relaxed);
+        }
+    }
+
+    fn keep_swept(&mut self, pod: &Arc<Pod>, limits: &Arc<IdleLimits>) {
+        if self.limits.is_none() {
+            self.limits = Some(limits.clone());
+            tokio::spawn(sweep_until_empty(Arc::downgrade(pod)));
+        }
+    }
+
+    fn sweep(&mut self) {
+        let now = Instant::now();
+        // When room runs out, what a burst left behind makes way for pods that are busy now.
+        let crowded = self.limits.as_ref().is_some_and(|limits| limits.is_full());
+        let patience = if crowded { SWEEP_INTERVAL } else { IDLE_TIMEOUT };
+        let before = self.http1.len();
+        self.http1.retain(|idle| !idle.sender.is_closed() && now - idle.since < patience);
+        self.uncount(before - self.http1.len());
+        self.http2.retain(|idle| {
+            !idle.sender.is_closed() && (idle.sender.streams() > 0 || now - idle.since < IDLE_TIMEOUT)
+        });
+    }
+}
+
+impl Drop for Connections {
+    fn drop(&mut self) {
+        self.uncount(self.http1.len());
+    }
+}
+
+async fn sweep_until_empty(pod: Weak<Pod>) {
+    loop {
+        tokio::time::sleep(SWEEP_INTERVAL).await;
+        let Some(pod) = pod.upgrade() else { return };
+        let mut connections = pod.pool.connections.lock();
+        connections.sweep();
+        if connections.http1.is_empty() && connections.http2.is_empty() {
+            *connections = Connections::default();
+            return;
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Reconciles routes: their status, and the ScaledObjects of HTTPScaledObjects.
+
+mod config;
+mod endpoints;
+mod leader;
+mod metrics;
+mod routes;
+mod work_queue;
+
+use std::{io, sync::Arc};
+
+pub use config::Config;
+use futures::future::OptionFuture;
+use kube::Client;
+pub use metrics::METRICS;
+use rouse_platform::{net::ListenError, telemetry::metrics::Registry, tls};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use crate::{leader::Elector, routes::Controller};
+
+/// Owns the fields that the operator applies.
+const FIELD_MANAGER: &str = "rouse-operator";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Listen(#[from] ListenError),
+    #[error("cannot serve")]
+    Io(#[from] io::Error),
+    #[error("cannot load the metrics certificate")]
+    Tls(#[from] tls::Error),
+    #[error("cannot make a metrics certificate")]
+    SelfSigned(#[from] rcgen::Error),
+}
+
+/// Reconciles until `shutdown`.
+pub async fn run(
+    config: Config,
+    client: Client,
+    registry: Registry,
+    shutdown: CancellationToken,
+) -> Result<(), Error> {
+    let synced = CancellationToken::new();
+    let mut servers = JoinSet::new();
+    endpoints::start(&mut servers, &config, &client, registry, synced.clone())?;
+    let elector = config.election.as_ref().map(|election| Elector::new(&client, election));
+    let leading = elector.as_ref().map(Elector::leading);
+    let controller = Controller::new(client, Arc::new(config));
+    let result = tokio::select! {
+        never = controller.run(leading, synced) => never,
+        Some(never) = OptionFuture::from(elector.as_ref().map(Elector::run)) => match never {},
+        Some(stopped) = servers.join_next() => stopped.map_err(io::Error::other).and_then(|result| result),
+        () = shutdown.cancelled() => Ok(()),
+    };
+    // The controller and its writes have stopped, so another replica can take over at once.
+    OptionFuture::from(elector.as_ref().map(Elector::step_down)).await;
+    Ok(result?)
+}

@@ -1,0 +1,37 @@
+use rouse_platform::telemetry::metrics::{Kind, Metric};
+
+/// Every metric that the operator records. The names are controller-runtime's, which dashboards
+/// for the add-on use.
+pub const METRICS: &[Metric] = &[RECONCILES, RECONCILE_ERRORS, RECONCILE_TIME, LEADER];
+
+pub(crate) const RECONCILES: Metric = Metric {
+    name: "controller_runtime_reconcile_total",
+    otel_name: "",
+    kind: Kind::Counter,
+    labels: &["controller", "result"],
+    help: "Reconciliations, by result: success or error.",
+};
+
+pub(crate) const RECONCILE_ERRORS: Metric = Metric {
+    name: "controller_runtime_reconcile_errors_total",
+    otel_name: "",
+    kind: Kind::Counter,
+    labels: &["controller"],
+    help: "Reconciliations that failed and will be retried.",
+};
+
+pub(crate) const RECONCILE_TIME: Metric = Metric {
+    name: "controller_runtime_reconcile_time_seconds",
+    otel_name: "",
+    kind: Kind::Histogram(&[0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0]),
+    labels: &["controller"],
+    help: "Time that a reconciliation takes.",
+};
+
+pub(crate) const LEADER: Metric = Metric {
+    name: "leader_election_master_status",
+    otel_name: "",
+    kind: Kind::Gauge,
+    labels: &["name"],
+    help: "1 while this replica holds the Lease.",
+};

@@ -1,0 +1,56 @@
+//! The Kubernetes API as a source of changes.
+
+mod changes;
+mod scope;
+mod watch;
+
+use std::path::PathBuf;
+
+pub use changes::{watch_bodies, watch_endpoints, watch_routes, watch_services};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+pub use scope::Scope;
+pub use watch::{STALENESS, Watch};
+
+use crate::settings::{Configure, Settings};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    #[error("no cluster to connect to; run in a pod, or set KUBECONFIG")]
+    Infer(#[from] kube::config::InferConfigError),
+    #[error("cannot load --kubeconfig")]
+    Kubeconfig(#[from] kube::config::KubeconfigError),
+    #[error("cannot build a Kubernetes client")]
+    Client(#[from] kube::Error),
+}
+
+/// How to reach the API server.
+#[derive(Clone, Debug)]
+pub struct Access {
+    kubeconfig: Option<PathBuf>,
+}
+
+impl Configure for Access {
+    fn read(settings: &mut Settings) -> Self {
+        let help =
+            "Path of a kubeconfig. Without it, `KUBECONFIG`, `~/.kube/config` or the pod's credentials.";
+        Self { kubeconfig: settings.flag("kubeconfig", help).optional() }
+    }
+}
+
+impl Access {
+    pub async fn connect(&self) -> Result<kube::Client, ConnectError> {
+        let mut config = match &self.kubeconfig {
+            Some(path) => {
+                kube::Config::from_custom_kubeconfig(
+                    Kubeconfig::read_from(path)?,
+                    &KubeConfigOptions::default(),
+                )
+                .await?
+            }
+            None => kube::Config::infer().await?,
+        };
+        // Every caller has a deadline and a backoff of its own; kube's retries can take minutes.
+        config.default_retry = false;
+        Ok(config.try_into()?)
+    }
+}

@@ -1,0 +1,136 @@
+//! Listening sockets.
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    time::Duration,
+};
+
+use socket2::{Domain, Socket, TcpKeepalive, Type};
+use tokio::net::{TcpListener, TcpStream};
+
+use crate::settings::Value;
+
+/// The kernel lowers this to `somaxconn`.
+const BACKLOG: i32 = 65_535;
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+/// Finds peers that vanished without closing within about two minutes.
+pub fn keepalive() -> TcpKeepalive {
+    TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10))
+}
+
+/// Where to listen. Without an IP address, on all of both families.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ListenAddress {
+    pub ip: Option<IpAddr>,
+    pub port: u16,
+}
+
+impl From<u16> for ListenAddress {
+    fn from(port: u16) -> Self {
+        Self { ip: None, port }
+    }
+}
+
+impl From<SocketAddr> for ListenAddress {
+    fn from(address: SocketAddr) -> Self {
+        Self { ip: Some(address.ip()), port: address.port() }
+    }
+}
+
+impl Value for ListenAddress {
+    fn parse(text: &str) -> Result<Self, String> {
+        let parsed = match text.strip_prefix(':') {
+            Some(port) => port.parse::<u16>().ok().map(Self::from),
+            None => text.replace("localhost", "127.0.0.1").parse::<SocketAddr>().ok().map(Self::from),
+        };
+        parsed.ok_or_else(|| format!("{text:?} is not an address like :8080 or 127.0.0.1:8080"))
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on port {port} for {purpose}")]
+pub struct ListenError {
+    purpose: &'static str,
+    port: u16,
+    source: io::Error,
+}
+
+/// A bound socket that belongs to no runtime yet.
+#[derive(Debug)]
+pub struct Listener {
+    socket: Socket,
+    address: SocketAddr,
+}
+
+impl Listener {
+    /// `purpose` names the listener in errors.
+    pub fn bind(purpose: &'static str, address: impl Into<ListenAddress>) -> Result<Self, ListenError> {
+        let ListenAddress { ip, port } = address.into();
+        let listener = match ip {
+            Some(ip) => Self::bind_ip(ip, port),
+            // A node may have IPv6 switched off.
+            None => Self::bind_ip(Ipv6Addr::UNSPECIFIED.into(), port)
+                .or_else(|_| Self::bind_ip(Ipv4Addr::UNSPECIFIED.into(), port)),
+        };
+        listener.map_err(|source| ListenError { purpose, port, source })
+    }
+
+    fn bind_ip(ip: IpAddr, port: u16) -> io::Result<Self> {
+        let wanted = SocketAddr::new(ip, port);
+        let socket = Socket::new(Domain::for_address(wanted), Type::STREAM, None)?;
+        if ip.is_ipv6() {
+            socket.set_only_v6(false)?;
+        }
+        socket.set_reuse_address(true)?;
+        socket.set_nonblocking(true)?;
+        // Accepted sockets inherit these, which saves system calls on every connection.
+        socket.set_tcp_nodelay(true)?;
+        socket.set_tcp_keepalive(&keepalive())?;
+        socket.bind(&wanted.into())?;
+        socket.listen(BACKLOG)?;
+        let address = socket.local_addr()?.as_socket().unwrap_or(wanted);
+        Ok(Self { socket, address })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Closes accepted connections whose peer takes none of our data for this long. Linux only.
+    pub fn limit_send_stalls(&self, limit: Duration) -> io::Result<()> {
+        #[cfg(target_os = "linux")]
+        self.socket.set_tcp_user_timeout(Some(limit.min(Duration::from_millis(i32::MAX as u64))))?;
+        #[cfg(not(target_os = "linux"))]
+        let _ = limit;
+        Ok(())
+    }
+
+    /// Hands the socket to the current runtime.
+    pub fn start(self) -> io::Result<Acceptor> {
+        TcpListener::from_std(self.socket.into()).map(Acceptor)
+    }
+}
+
+#[derive(Debug)]
+pub struct Acceptor(TcpListener);
+
+impl Acceptor {
+    /// Waits out failures such as a lack of descriptors: the connection stays in the backlog.
+    pub async fn accept(&self) -> (TcpStream, SocketAddr) {
+        let mut reported = false;
+        loop {
+            match self.0.accept().await {
+                Ok(accepted) => return accepted,
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    if !std::mem::replace(&mut reported, true) {
+                        tracing::warn!(%error, "cannot accept connections; retrying");
+                    }
+                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                }
+            }
+        }
+    }
+}

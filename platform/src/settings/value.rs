@@ -1,0 +1,72 @@
+use std::{path::PathBuf, time::Duration};
+
+/// What a setting can hold.
+pub trait Value: Sized {
+    const SWITCH: bool = false;
+
+    /// The error says what was given and what would be right.
+    fn parse(text: &str) -> Result<Self, String>;
+
+    /// Parses one of a fixed set of words, in any case.
+    fn choose(text: &str, choices: &[(&str, Self)]) -> Result<Self, String>
+    where
+        Self: Clone,
+    {
+        let chosen = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
+        chosen.map(|(_, value)| value.clone()).ok_or_else(|| {
+            let words: Vec<&str> = choices.iter().map(|&(word, _)| word).collect();
+            format!("{text:?} is not one of {}", words.join(", "))
+        })
+    }
+}
+
+impl Value for String {
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(text.to_owned())
+    }
+}
+
+impl Value for PathBuf {
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(text.into())
+    }
+}
+
+impl Value for bool {
+    const SWITCH: bool = true;
+
+    fn parse(text: &str) -> Result<Self, String> {
+        match text.to_ascii_lowercase().as_str() {
+            "1" | "t" | "true" => Ok(true),
+            "0" | "f" | "false" => Ok(false),
+            _ => Err(format!("{text:?} is neither true nor false")),
+        }
+    }
+}
+
+/// A port.
+impl Value for u16 {
+    fn parse(text: &str) -> Result<Self, String> {
+        text.parse().map_err(|_| format!("{text:?} is not a port number"))
+    }
+}
+
+impl Value for usize {
+    fn parse(text: &str) -> Result<Self, String> {
+        text.parse().map_err(|_| format!("{text:?} is not a whole number of zero or more"))
+    }
+}
+
+impl Value for Duration {
+    fn parse(text: &str) -> Result<Self, String> {
+        let duration = rouse_api::duration::parse(text).map_err(|error| error.to_string())?;
+        if text.starts_with('-') { Err(format!("{text:?} is negative")) } else { Ok(duration) }
+    }
+}
+
+/// A comma-separated list.
+impl<T: Value> Value for Vec<T> {
+    fn parse(text: &str) -> Result<Self, String> {
+        text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(T::parse).collect()
+    }
+}

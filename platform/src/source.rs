@@ -1,0 +1,88 @@
+//! What the interceptor and the scaler are told about the world.
+//!
+//! They take [`Change`]s from a [`Feed`] and do not know whether a cluster or files produce them.
+
+use std::{collections::HashMap, sync::Arc};
+
+use bytes::Bytes;
+use rouse_api::{
+    ObjectKey,
+    route::{Route, RouteKind},
+    service::{Endpoints, Service},
+};
+use tokio::{sync::mpsc, task::JoinSet};
+
+/// Producers wait when the consumer is this many batches behind.
+const CAPACITY: usize = 256;
+
+/// The new state of one object. `None` means that it is gone or cannot be used.
+#[derive(Clone, Debug)]
+pub enum Change {
+    Route(RouteKind, ObjectKey, Option<Arc<Route>>),
+    Service(ObjectKey, Option<Service>),
+    /// Keyed by the EndpointSlice.
+    Endpoints(ObjectKey, Option<Endpoints>),
+    /// The data of a ConfigMap that supplies response bodies.
+    Bodies(ObjectKey, Option<HashMap<String, Bytes>>),
+}
+
+struct Batch<C> {
+    changes: Vec<C>,
+    first: bool,
+}
+
+/// Batches of changes from several producers. A batch is to be applied as a whole.
+pub struct Feed<C> {
+    sender: mpsc::Sender<Batch<C>>,
+    receiver: mpsc::Receiver<Batch<C>>,
+    unsynced: usize,
+    tasks: JoinSet<()>,
+}
+
+impl<C> Default for Feed<C> {
+    fn default() -> Self {
+        let (sender, receiver) = mpsc::channel(CAPACITY);
+        Self { sender, receiver, unsynced: 0, tasks: JoinSet::new() }
+    }
+}
+
+impl<C> Feed<C> {
+    /// Adds a producer. Its first batch must hold its whole state.
+    pub fn producer(&mut self) -> Producer<C> {
+        self.unsynced += 1;
+        Producer { sender: self.sender.clone(), first: true }
+    }
+
+    /// Runs a producer's task for as long as the feed lives.
+    pub(crate) fn spawn(&mut self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(task);
+    }
+
+    /// Cancel-safe.
+    pub async fn next(&mut self) -> Vec<C> {
+        // The feed holds a sender itself, so the channel stays open.
+        let Some(batch) = self.receiver.recv().await else { return std::future::pending().await };
+        self.unsynced -= usize::from(batch.first);
+        batch.changes
+    }
+
+    /// Whether every producer's first batch has been returned.
+    pub fn is_synced(&self) -> bool {
+        self.unsynced == 0
+    }
+}
+
+pub struct Producer<C> {
+    sender: mpsc::Sender<Batch<C>>,
+    first: bool,
+}
+
+impl<C> Producer<C> {
+    pub async fn send(&mut self, changes: Vec<C>) {
+        let first = std::mem::take(&mut self.first);
+        if first || !changes.is_empty() {
+            // A consumer that has stopped needs no more changes.
+            let _ = self.sender.send(Batch { changes, first }).await;
+        }
+    }
+}

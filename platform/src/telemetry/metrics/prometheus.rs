@@ -1,0 +1,86 @@
+//! Prometheus's text format.
+
+use std::fmt::{self, Display, Write};
+
+use metrics::Label;
+
+use super::{Kind, Metric, registry::Sample};
+
+pub(super) struct Exposition<'a>(pub(super) &'a [(Metric, Vec<Sample>)]);
+
+impl Display for Exposition<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (Metric { name, kind, help, .. }, samples) in self.0 {
+            writeln!(f, "# HELP {name} {help}\n# TYPE {name} {}", kind.prometheus_type())?;
+            for Sample { labels, value, buckets, .. } in samples {
+                let plain = Labels(labels, None);
+                let Kind::Histogram(bounds) = kind else {
+                    writeln!(f, "{name}{plain} {value}")?;
+                    continue;
+                };
+                let mut count = 0;
+                for (bound, bucket) in bounds.iter().map(f64::to_string).chain(["+Inf".into()]).zip(buckets) {
+                    count += bucket;
+                    writeln!(f, "{name}_bucket{} {count}", Labels(labels, Some(&bound)))?;
+                }
+                writeln!(f, "{name}_sum{plain} {value}\n{name}_count{plain} {count}")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A series' labels, and a bucket's bound.
+struct Labels<'a>(&'a [Label], Option<&'a str>);
+
+impl Display for Labels<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let labels = self.0.iter().map(|label| (label.key(), label.value()));
+        let mut opener = '{';
+        for (name, value) in labels.chain(self.1.map(|bound| ("le", bound))) {
+            write!(f, "{opener}{name}=\"")?;
+            value.chars().try_for_each(|char| match char {
+                '\\' | '"' => write!(f, "\\{char}"),
+                '\n' => f.write_str("\\n"),
+                _ => f.write_char(char),
+            })?;
+            f.write_char('"')?;
+            opener = ',';
+        }
+        if opener == ',' { f.write_char('}') } else { Ok(()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::Registry, *};
+
+    const WAIT: Metric = Metric {
+        name: "wait",
+        otel_name: "",
+        kind: Kind::Histogram(&[0.5, 1.0]),
+        labels: &["who"],
+        help: "Time.",
+    };
+
+    #[test]
+    fn a_series_is_exported_with_escaped_labels_until_its_last_handle_goes() {
+        let registry = Registry::new([WAIT]);
+        let handle = || metrics::with_local_recorder(&registry, || WAIT.histogram(&["a\"\n\\"]));
+        let (first, second) = (handle(), handle());
+        first.record(0.5);
+        second.record(2.0);
+        drop(first);
+        let expected = r#"# HELP wait Time.
+# TYPE wait histogram
+wait_bucket{who="a\"\n\\",le="0.5"} 1
+wait_bucket{who="a\"\n\\",le="1"} 1
+wait_bucket{who="a\"\n\\",le="+Inf"} 2
+wait_sum{who="a\"\n\\"} 2.5
+wait_count{who="a\"\n\\"} 2
+"#;
+        assert_eq!(Exposition(&registry.snapshot()).to_string(), expected);
+        drop(second);
+        assert_eq!(Exposition(&registry.snapshot()).to_string(), "");
+    }
+}

@@ -1,0 +1,185 @@
+//! Reads certificates from disk, and again when they change.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use rustls::{
+    crypto::aws_lc_rs,
+    pki_types::{
+        CertificateDer, PrivateKeyDer,
+        pem::{self, PemObject},
+    },
+    sign::CertifiedKey,
+};
+
+/// Polling sees the symlink swap of a Secret volume, which file notifications easily miss.
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
+/// Also ends a loop of symbolic links.
+const MAX_DEPTH: usize = 8;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read {0}")]
+    Read(PathBuf, #[source] io::Error),
+    #[error("{0} is not the PEM that is expected there")]
+    Pem(PathBuf, #[source] pem::Error),
+    #[error("the key in {key} does not go with the certificate in {certificate}")]
+    Pair { certificate: PathBuf, key: PathBuf, source: rustls::Error },
+    #[error("the TLS settings cannot be used together")]
+    Settings(#[from] rustls::Error),
+}
+
+/// Where certificates are kept.
+#[derive(Clone, Debug, Default)]
+pub struct Files {
+    /// A certificate and its key.
+    pub default_pair: Option<(PathBuf, PathBuf)>,
+    /// Directories of further pairs: `x.crt` with `x.key`, or `x.pem` with `x-key.pem`.
+    pub pair_directories: Vec<PathBuf>,
+    /// Directories of certificate authorities.
+    pub authority_directories: Vec<PathBuf>,
+}
+
+pub struct Material {
+    /// The default pair comes first.
+    pub pairs: Vec<Arc<CertifiedKey>>,
+    pub authorities: Vec<CertificateDer<'static>>,
+}
+
+#[derive(PartialEq, Eq)]
+struct File {
+    path: PathBuf,
+    bytes: Vec<u8>,
+}
+
+#[derive(Default, PartialEq, Eq)]
+struct Contents {
+    pairs: Vec<(File, File)>,
+    authorities: Vec<File>,
+}
+
+impl Files {
+    pub fn load(self) -> Result<(Material, Watcher), Error> {
+        let contents = self.read()?;
+        Ok((contents.parse()?, Watcher { files: Arc::new(self), contents }))
+    }
+
+    fn read(&self) -> Result<Contents, Error> {
+        let mut contents = Contents::default();
+        let stored = list(&self.pair_directories, MAX_DEPTH)?;
+        let pairs = stored.iter().filter_map(|certificate| {
+            let name = certificate.to_str()?;
+            let crt_key = name.strip_suffix(".crt").map(|stem| format!("{stem}.key"));
+            let key = crt_key.or_else(|| name.strip_suffix(".pem").map(|stem| format!("{stem}-key.pem")))?;
+            // A Secret's `ca.crt` has no key.
+            stored.contains(&PathBuf::from(&key)).then(|| (certificate.clone(), key.into()))
+        });
+        for (certificate, key) in self.default_pair.clone().into_iter().chain(pairs) {
+            contents.pairs.push((File::read(certificate)?, File::read(key)?));
+        }
+        for path in list(&self.authority_directories, MAX_DEPTH)? {
+            contents.authorities.push(File::read(path)?);
+        }
+        Ok(contents)
+    }
+}
+
+/// The files below `directories`, without the hidden copies that a volume mount keeps.
+fn list(directories: &[PathBuf], depth: usize) -> Result<Vec<PathBuf>, Error> {
+    let hidden = |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    let mut found = Vec::new();
+    for directory in directories {
+        let entries =
+            fs::read_dir(directory).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+        let entries: Vec<PathBuf> = entries.map_err(|error| Error::Read(directory.clone(), error))?;
+        let (below, files): (Vec<_>, _) =
+            entries.into_iter().filter(|path| !hidden(path)).partition(|path| path.is_dir());
+        found.extend(files);
+        if depth > 0 {
+            found.extend(list(&below, depth - 1)?);
+        }
+    }
+    found.sort();
+    Ok(found)
+}
+
+impl File {
+    fn read(path: PathBuf) -> Result<Self, Error> {
+        match fs::read(&path) {
+            Ok(bytes) => Ok(Self { path, bytes }),
+            Err(error) => Err(Error::Read(path, error)),
+        }
+    }
+
+    fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, Error> {
+        CertificateDer::pem_slice_iter(&self.bytes)
+            .collect::<Result<_, _>>()
+            .map_err(|error| self.invalid(error))
+    }
+
+    fn invalid(&self, error: pem::Error) -> Error {
+        Error::Pem(self.path.clone(), error)
+    }
+}
+
+impl Contents {
+    fn parse(&self) -> Result<Material, Error> {
+        let provider = aws_lc_rs::default_provider();
+        let mut material = Material { pairs: Vec::new(), authorities: Vec::new() };
+        for (certificate, key) in &self.pairs {
+            let chain = certificate.certificates()?;
+            if chain.is_empty() {
+                return Err(certificate.invalid(pem::Error::NoItemsFound));
+            }
+            let secret = PrivateKeyDer::from_pem_slice(&key.bytes).map_err(|error| key.invalid(error))?;
+            let pair = CertifiedKey::from_der(chain, secret, &provider).map_err(|source| Error::Pair {
+                certificate: certificate.path.clone(),
+                key: key.path.clone(),
+                source,
+            })?;
+            material.pairs.push(Arc::new(pair));
+        }
+        for file in &self.authorities {
+            material.authorities.extend(file.certificates()?);
+        }
+        Ok(material)
+    }
+}
+
+pub struct Watcher {
+    files: Arc<Files>,
+    contents: Contents,
+}
+
+impl Watcher {
+    /// Waits for the files to change into something usable. Anything else is logged and waited out.
+    pub async fn changed(&mut self) -> Material {
+        let mut reported = String::new();
+        loop {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            let files = self.files.clone();
+            let Ok(read) = tokio::task::spawn_blocking(move || files.read()).await else { continue };
+            let error = match read {
+                Ok(contents) if contents == self.contents => continue,
+                Ok(contents) => match contents.parse() {
+                    Ok(material) => {
+                        self.contents = contents;
+                        tracing::info!("reloaded certificates");
+                        return material;
+                    }
+                    Err(error) => error,
+                },
+                Err(error) => error,
+            };
+            let cause = crate::describe(&error);
+            if cause != reported {
+                tracing::warn!(cause, "cannot reload certificates; keeping the ones in use");
+                reported = cause;
+            }
+        }
+    }
+}

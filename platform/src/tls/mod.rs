@@ -1,0 +1,20 @@
+//! TLS settings and certificates, on rustls with aws-lc.
+
+mod certificates;
+mod files;
+mod p521;
+mod policy;
+mod verifier;
+
+pub use certificates::Certificates;
+pub use files::{Error, Files, Material, Watcher};
+pub use policy::Policy;
+use rustls::RootCertStore;
+pub use verifier::Verifier;
+
+/// The certificate authorities of the operating system. An image may have none.
+pub fn system_roots() -> RootCertStore {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    roots
+}

@@ -1,0 +1,105 @@
+//! Decides whether to trust an upstream server.
+
+use rustls::{
+    CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+    client::{
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+        verify_server_cert_signed_by_trust_anchor, verify_server_name,
+    },
+    crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature},
+    pki_types::{CertificateDer, ServerName, UnixTime},
+    server::ParsedCertificate,
+};
+
+use super::Material;
+
+#[derive(Debug)]
+pub struct Verifier {
+    /// `None` trusts anyone.
+    trusted: Option<Trusted>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+#[derive(Debug)]
+struct Trusted {
+    roots: RootCertStore,
+    /// The roots that an admin supplied.
+    supplied: Vec<CertificateDer<'static>>,
+}
+
+impl Verifier {
+    /// Trusts the system's authorities, the supplied ones, and our own certificates.
+    pub fn new(material: &Material) -> Self {
+        let own = material.pairs.iter().flat_map(|pair| &pair.cert);
+        let supplied: Vec<_> = own.chain(&material.authorities).cloned().collect();
+        let mut roots = super::system_roots();
+        roots.add_parsable_certificates(supplied.iter().cloned());
+        Self { trusted: Some(Trusted { roots, supplied }), ..Self::trusting_anyone() }
+    }
+
+    pub fn trusting_anyone() -> Self {
+        Self { trusted: None, algorithms: aws_lc_rs::default_provider().signature_verification_algorithms }
+    }
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        let Some(Trusted { roots, supplied }) = &self.trusted else {
+            return Ok(ServerCertVerified::assertion());
+        };
+        let parsed = ParsedCertificate::try_from(leaf)?;
+        match verify_server_cert_signed_by_trust_anchor(
+            &parsed,
+            roots,
+            intermediates,
+            now,
+            self.algorithms.all,
+        ) {
+            // A server may present a supplied certificate itself. webpki refuses that if it is
+            // marked as a CA, as `openssl req -x509` does, or if its issuer is unknown. It checks
+            // the dates before either.
+            Err(Error::InvalidCertificate(error))
+                if supplied.contains(leaf) && is_about_the_chain(&error) => {}
+            result => result?,
+        }
+        verify_server_name(&parsed, name)?;
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
+
+fn is_about_the_chain(error: &CertificateError) -> bool {
+    match error {
+        CertificateError::UnknownIssuer => true,
+        CertificateError::Other(other) => other.0.downcast_ref() == Some(&webpki::Error::CaUsedAsEndEntity),
+        _ => false,
+    }
+}

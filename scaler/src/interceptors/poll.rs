@@ -1,0 +1,42 @@
+//! Reads `/queue`, which is all that the add-on's interceptor offers.
+
+use std::{
+    error::Error,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    net::SocketAddr,
+};
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper_util::{
+    client::legacy::{Client, connect::HttpConnector},
+    rt::TokioExecutor,
+};
+use rouse_proto::queue::{Counts, INSTANCE_HEADER};
+
+use super::link::MAX_REPORT_BYTES;
+
+pub(super) struct Poller {
+    address: SocketAddr,
+    client: Client<HttpConnector, Empty<Bytes>>,
+}
+
+impl Poller {
+    pub(super) fn new(address: SocketAddr) -> Self {
+        Self { address, client: Client::builder(TokioExecutor::new()).build_http() }
+    }
+
+    /// Returns the counts and the instance that they belong to.
+    pub(super) async fn poll(&self) -> Result<(u64, Counts), Box<dyn Error + Send + Sync>> {
+        let response = self.client.get(format!("http://{}/queue", self.address).parse()?).await?;
+        if !response.status().is_success() {
+            return Err(format!("/queue answered {}", response.status()).into());
+        }
+        let instance =
+            response.headers().get(INSTANCE_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
+        let instance =
+            instance.unwrap_or_else(|| BuildHasherDefault::<DefaultHasher>::new().hash_one(self.address));
+        let body = Limited::new(response.into_body(), MAX_REPORT_BYTES).collect().await?.to_bytes();
+        Ok((instance, serde_json::from_slice(&body)?))
+    }
+}

@@ -1,0 +1,70 @@
+//! A route's metrics, under the names that the add-on gave them.
+
+use std::time::Duration;
+
+use rouse_api::{
+    ObjectKey,
+    route::{RateMetric, Route, RouteKind},
+};
+use rouse_proto::external_scaler::{GetMetricSpecResponse, MetricSpec, MetricValue};
+
+use crate::ledger::{Ledger, Reading};
+
+const SHORTEST_RATE_SPAN: Duration = Duration::from_secs(1);
+
+pub(super) fn namespaced_name(key: &ObjectKey) -> String {
+    format!("http-{}_002F{}", key.namespace, key.name)
+}
+
+fn name(route: &Route, metric: &str) -> String {
+    match route.kind {
+        RouteKind::HttpScaledObject => namespaced_name(&route.key),
+        RouteKind::InterceptorRoute => format!("http_{}_{metric}", route.key.name),
+    }
+}
+
+/// KEDA reads the float fields from 2.17 on, and the integers before.
+pub(super) fn spec(metric_name: String, target: i64) -> MetricSpec {
+    MetricSpec { metric_name, target_size: target, target_size_float: target as f64 }
+}
+
+pub(super) fn value(metric_name: String, value: f64) -> MetricValue {
+    MetricValue { metric_name, metric_value: value.ceil() as i64, metric_value_float: value }
+}
+
+pub(super) fn specs(route: &Route) -> GetMetricSpecResponse {
+    let concurrency = route.metrics.concurrency.map(|target| spec(name(route, "concurrency"), target));
+    let rate = route.metrics.rate.map(|rate| spec(name(route, "rate"), rate.target));
+    GetMetricSpecResponse { metric_specs: concurrency.into_iter().chain(rate).collect() }
+}
+
+/// KEDA relabels every value as the metric that it asked for, so only that one may be returned.
+pub(super) fn values(route: &Route, wanted: &str, ledger: &Ledger, now: Duration) -> Vec<MetricValue> {
+    let concurrency = || value(name(route, "concurrency"), ledger.reading(&route.key).concurrency as f64);
+    let rate = |metric| value(name(route, "rate"), rate(route, metric, ledger, now));
+    let all =
+        route.metrics.concurrency.map(|_| concurrency()).into_iter().chain(route.metrics.rate.map(rate));
+    let has_only_one = route.kind == RouteKind::HttpScaledObject;
+    all.filter(|value| has_only_one || wanted.is_empty() || value.metric_name == wanted).collect()
+}
+
+/// Requests per second, rounded up so that any request at all reads above zero.
+fn rate(route: &Route, metric: RateMetric, ledger: &Ledger, now: Duration) -> f64 {
+    // A young route's rate would read low if the time before it existed counted as quiet.
+    let age = route.created.elapsed().unwrap_or_default();
+    let span = age.max(metric.granularity).max(SHORTEST_RATE_SPAN).min(metric.window);
+    let rate = ledger.arrivals_within(&route.key, metric.window, now) as f64 / span.as_secs_f64();
+    match route.kind {
+        RouteKind::HttpScaledObject => rate.ceil(),
+        RouteKind::InterceptorRoute => (rate * 1_000.0).ceil() / 1_000.0,
+    }
+}
+
+/// When the route turns inactive if nothing more happens.
+pub(super) fn active_until(reading: &Reading, route: Option<&Route>, linger: Duration) -> Duration {
+    if reading.concurrency > 0 {
+        return Duration::MAX;
+    }
+    let window = route.and_then(|route| route.metrics.rate).map_or(Duration::ZERO, |rate| rate.window);
+    reading.last_request.map_or(Duration::ZERO, |at| at + linger.max(window))
+}

@@ -1,0 +1,85 @@
+//! What a ScaledObject's trigger asks for.
+
+use std::{sync::Arc, time::Duration};
+
+use rouse_api::{
+    ObjectKey, duration,
+    route::{Route, RouteKind},
+    scaled_object::named_route,
+};
+use rouse_proto::external_scaler::{GetMetricSpecResponse, MetricValue, ScaledObjectRef};
+use tonic::Status;
+
+use super::measure;
+use crate::state::State;
+
+/// KEDA's default polling interval, so that at least one poll sees every request.
+const DEFAULT_LINGER: Duration = Duration::from_secs(30);
+const INTERCEPTORS_KEY: &str = "interceptorTargetPendingRequests";
+
+pub(super) enum Trigger {
+    Route(RouteTrigger),
+    Interceptors(InterceptorsTrigger),
+}
+
+pub(super) struct RouteTrigger {
+    kind: RouteKind,
+    pub(super) key: ObjectKey,
+    /// How long a request keeps the route active after its arrival.
+    pub(super) linger: Duration,
+}
+
+/// Scales the interceptors themselves, on the requests of all routes.
+pub(super) struct InterceptorsTrigger {
+    metric: String,
+    target: i64,
+}
+
+impl Trigger {
+    /// Errors are `UNKNOWN`, as the add-on's are.
+    pub(super) fn parse(object: &ScaledObjectRef) -> Result<Self, Status> {
+        let metadata = &object.scaler_metadata;
+        if let Some((kind, name)) = named_route(|key| metadata.get(key)) {
+            let linger = metadata.get("linger").map_or(Ok(DEFAULT_LINGER), |text| duration::parse(text));
+            let linger = linger.map_err(|error| Status::unknown(format!("linger: {error}")))?;
+            return Ok(Self::Route(RouteTrigger {
+                kind,
+                key: ObjectKey::new(&object.namespace, name),
+                linger,
+            }));
+        }
+        let Some(target) = metadata.get(INTERCEPTORS_KEY) else {
+            return Err(Status::unknown(
+                "the trigger's metadata must have interceptorRoute or httpScaledObject",
+            ));
+        };
+        let Ok(target @ 1..) = target.parse() else {
+            return Err(Status::unknown(format!("{INTERCEPTORS_KEY}: {target:?} is not a positive integer")));
+        };
+        let metric = measure::namespaced_name(&ObjectKey::new(&object.namespace, &object.name));
+        Ok(Self::Interceptors(InterceptorsTrigger { metric, target }))
+    }
+}
+
+impl RouteTrigger {
+    pub(super) fn route(&self, state: &State) -> Option<Arc<Route>> {
+        state.read(|catalog, _| catalog.get(self.kind, &self.key).cloned())
+    }
+
+    pub(super) fn missing(&self) -> Status {
+        Status::unknown(format!(
+            "{} {} does not exist, is invalid, or is in a namespace that is not watched",
+            self.kind, self.key
+        ))
+    }
+}
+
+impl InterceptorsTrigger {
+    pub(super) fn specs(&self) -> GetMetricSpecResponse {
+        GetMetricSpecResponse { metric_specs: vec![measure::spec(self.metric.clone(), self.target)] }
+    }
+
+    pub(super) fn value(&self, concurrency: u64) -> MetricValue {
+        measure::value(self.metric.clone(), concurrency as f64)
+    }
+}

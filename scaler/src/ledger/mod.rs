@@ -1,0 +1,199 @@
+//! What the interceptors have reported. Times are readings of the scaler's clock.
+//!
+//! Concurrency belongs to the interceptor that has the requests, and goes with it. Arrivals are
+//! merged into one history per route, which outlives any interceptor.
+
+use std::{collections::HashMap, time::Duration};
+
+use rouse_api::{ObjectKey, rate::History, route::Catalog};
+use rouse_proto::{
+    demand::{Need, Report, RouteDemand},
+    queue::Counts,
+};
+
+/// How long the counts of an interceptor that has gone silent still stand.
+const SILENCE_LIMIT: Duration = Duration::from_secs(30);
+/// How long its totals are kept, so that its arrivals are not counted twice if it returns.
+const MEMORY: Duration = Duration::from_secs(15 * 60);
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    /// By instance.
+    sources: HashMap<u64, Source>,
+    arrivals: HashMap<ObjectKey, Arrivals>,
+}
+
+#[derive(Default)]
+struct Source {
+    heard: Duration,
+    /// Its counts stand.
+    current: bool,
+    routes: HashMap<ObjectKey, Sample>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Sample {
+    concurrency: u64,
+    total: u64,
+    need: Need,
+}
+
+#[derive(Default)]
+struct Arrivals {
+    history: History,
+    latest: Duration,
+}
+
+/// One route, summed over interceptors.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Reading {
+    pub(crate) concurrency: u64,
+    pub(crate) need: Need,
+    pub(crate) last_request: Option<Duration>,
+}
+
+impl Ledger {
+    /// Each of these returns the routes whose readings may have changed.
+    pub(crate) fn apply(&mut self, report: Report, now: Duration) -> Vec<ObjectKey> {
+        let first_contact = !self.sources.contains_key(&report.instance);
+        let source = self.sources.entry(report.instance).or_default();
+        source.heard = now;
+        let mut changed = Vec::new();
+        if !std::mem::replace(&mut source.current, true) {
+            changed.extend(source.routes.keys().cloned());
+        }
+        let mut unmentioned =
+            if report.snapshot { std::mem::take(&mut source.routes) } else { HashMap::new() };
+        for route in report.routes {
+            let key = ObjectKey::new(&route.namespace, &route.name);
+            let before = unmentioned.remove(&key).or_else(|| source.routes.remove(&key)).unwrap_or_default();
+            let sample = Sample { concurrency: route.concurrency, total: route.total, need: route.need() };
+            if sample != before || route.removed {
+                changed.push(key.clone());
+            }
+            if route.removed {
+                continue;
+            }
+            // A total that fell has started again from zero.
+            let arrived = route.total.checked_sub(before.total).unwrap_or(route.total);
+            if arrived > 0 {
+                self.arrivals.entry(key.clone()).or_default().add(
+                    &route,
+                    (!first_contact).then_some(arrived),
+                    now,
+                );
+            }
+            source.routes.insert(key, sample);
+        }
+        changed.extend(unmentioned.into_keys());
+        changed
+    }
+
+    /// Takes a poll of `/queue`, which has totals but says nothing of when their requests came.
+    pub(crate) fn apply_counts(
+        &mut self,
+        instance: u64,
+        counts: Counts,
+        catalog: &Catalog,
+        now: Duration,
+    ) -> Vec<ObjectKey> {
+        let idle_ms = if self.sources.contains_key(&instance) { 0 } else { u64::MAX };
+        let routes = counts.into_iter().filter_map(|(key, count)| {
+            let key = ObjectKey::parse(&key)?;
+            Some(RouteDemand {
+                namespace: key.namespace.to_string(),
+                name: key.name.to_string(),
+                concurrency: count.concurrency.try_into().unwrap_or(0),
+                total: count.request_count.try_into().unwrap_or(0),
+                idle_ms,
+                window_ms: catalog.rate_window(&key).as_millis() as u64,
+                ..RouteDemand::default()
+            })
+        });
+        self.apply(Report { instance, snapshot: true, routes: routes.collect() }, now)
+    }
+
+    pub(crate) fn retire(&mut self, instance: u64) -> Vec<ObjectKey> {
+        self.sources.get_mut(&instance).map(Source::retire).unwrap_or_default()
+    }
+
+    pub(crate) fn expire(&mut self, catalog: &Catalog, now: Duration) -> Vec<ObjectKey> {
+        let known = self.sources.len();
+        self.sources.retain(|_, source| source.current || now - source.heard < MEMORY);
+        if self.sources.len() < known {
+            // Interceptors may report routes that this scaler does not watch.
+            let reported = |key| self.sources.values().any(|source| source.routes.contains_key(key));
+            let orphans: Vec<_> = self
+                .arrivals
+                .keys()
+                .filter(|key| catalog.serving(key).is_none() && !reported(key))
+                .cloned()
+                .collect();
+            orphans.iter().for_each(|key| self.forget(key));
+        }
+        let silent =
+            self.sources.values_mut().filter(|source| source.current && now - source.heard >= SILENCE_LIMIT);
+        silent.flat_map(Source::retire).collect()
+    }
+
+    pub(crate) fn forget(&mut self, key: &ObjectKey) {
+        self.arrivals.remove(key);
+    }
+
+    /// Without any, a reading of zero would only mean that we do not know.
+    pub(crate) fn has_data(&self) -> bool {
+        self.current().next().is_some()
+    }
+
+    pub(crate) fn reading(&self, key: &ObjectKey) -> Reading {
+        let last_request = self.arrivals.get(key).map(|arrivals| arrivals.latest).filter(|at| !at.is_zero());
+        let samples = self.current().filter_map(|source| source.routes.get(key));
+        samples.fold(Reading { last_request, ..Reading::default() }, |sum, sample| Reading {
+            concurrency: sum.concurrency.saturating_add(sample.concurrency),
+            need: sum.need.max(sample.need),
+            last_request,
+        })
+    }
+
+    pub(crate) fn arrivals_within(&self, key: &ObjectKey, window: Duration, now: Duration) -> u64 {
+        let steps =
+            self.arrivals.get(key).into_iter().flat_map(|arrivals| arrivals.history.within(now, window));
+        steps.fold(0, |sum, (_, count)| sum.saturating_add(count))
+    }
+
+    /// Over all routes.
+    pub(crate) fn total_concurrency(&self) -> u64 {
+        let samples = self.current().flat_map(|source| source.routes.values());
+        samples.fold(0, |sum, sample| sum.saturating_add(sample.concurrency))
+    }
+
+    fn current(&self) -> impl Iterator<Item = &Source> {
+        self.sources.values().filter(|source| source.current)
+    }
+}
+
+impl Source {
+    fn retire(&mut self) -> Vec<ObjectKey> {
+        self.current = false;
+        self.routes.keys().cloned().collect()
+    }
+}
+
+impl Arrivals {
+    /// Adds `arrived` new requests or, from a source that is new to us, its whole history.
+    fn add(&mut self, route: &RouteDemand, arrived: Option<u64>, now: Duration) {
+        let ago = |millis| now.saturating_sub(Duration::from_millis(millis));
+        let window = Duration::from_millis(route.window_ms);
+        self.latest = self.latest.max(ago(route.idle_ms));
+        match arrived {
+            Some(count) => self.history.record(ago(route.idle_ms), count, window),
+            None => route
+                .history
+                .iter()
+                .for_each(|step| self.history.record(ago(step.age_ms), step.count, window)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

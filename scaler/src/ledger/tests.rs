@@ -1,0 +1,105 @@
+use rouse_proto::{demand::Arrivals as Step, queue::Count};
+
+use super::*;
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+fn at(seconds: u64) -> Duration {
+    Duration::from_secs(1_000 + seconds)
+}
+
+fn key() -> ObjectKey {
+    ObjectKey::new("shop", "web")
+}
+
+fn route(concurrency: u64, total: u64) -> RouteDemand {
+    RouteDemand {
+        namespace: "shop".into(),
+        name: "web".into(),
+        concurrency,
+        total,
+        window_ms: 60_000,
+        ..Default::default()
+    }
+}
+
+/// Of an interceptor whose requests all came `age` seconds ago.
+fn snapshot(instance: u64, concurrency: u64, total: u64, age: u64) -> Report {
+    let history = vec![Step { age_ms: age * 1_000, count: total }];
+    let route = RouteDemand { history, idle_ms: age * 1_000, ..route(concurrency, total) };
+    Report { instance, snapshot: true, routes: vec![route] }
+}
+
+fn change(instance: u64, route: RouteDemand) -> Report {
+    Report { instance, snapshot: false, routes: vec![route] }
+}
+
+#[test]
+fn a_new_scaler_learns_concurrency_and_history_from_snapshots() {
+    let mut ledger = Ledger::default();
+    assert!(!ledger.has_data());
+    ledger.apply(snapshot(1, 2, 30, 50), at(0));
+    ledger.apply(snapshot(2, 3, 12, 5), at(0));
+    let expected =
+        Reading { concurrency: 5, need: Need::None, last_request: Some(at(0) - Duration::from_secs(5)) };
+    assert_eq!(ledger.reading(&key()), expected);
+    assert_eq!([0, 10, 55].map(|now| ledger.arrivals_within(&key(), MINUTE, at(now))), [42, 12, 0]);
+}
+
+#[test]
+fn reconnecting_counts_no_request_twice() {
+    let mut ledger = Ledger::default();
+    ledger.apply(snapshot(1, 0, 10, 0), at(0));
+    ledger.apply(change(1, route(1, 15)), at(1));
+    ledger.retire(1);
+    assert_eq!(ledger.apply(snapshot(1, 1, 17, 0), at(2)).last(), Some(&key()));
+    assert_eq!(ledger.arrivals_within(&key(), MINUTE, at(2)), 17);
+    assert_eq!(ledger.reading(&key()).concurrency, 1);
+}
+
+#[test]
+fn a_departed_interceptor_takes_its_concurrency_and_leaves_its_history() {
+    let mut ledger = Ledger::default();
+    ledger.apply(snapshot(1, 4, 10, 0), at(0));
+    assert_eq!(ledger.retire(1), [key()]);
+    assert_eq!(ledger.reading(&key()), Reading { last_request: Some(at(0)), ..Reading::default() });
+    assert_eq!(ledger.arrivals_within(&key(), MINUTE, at(59)), 10);
+}
+
+#[test]
+fn a_silent_interceptor_keeps_its_counts_for_a_bounded_time() {
+    let (mut ledger, catalog) = (Ledger::default(), Catalog::default());
+    ledger.apply(snapshot(1, 4, 10, 0), at(0));
+    ledger.apply(Report { instance: 1, ..Report::default() }, at(10));
+    assert_eq!(ledger.expire(&catalog, at(39)), []);
+    assert_eq!(ledger.reading(&key()).concurrency, 4);
+    assert_eq!(ledger.expire(&catalog, at(40)), [key()]);
+    assert!(!ledger.has_data());
+    ledger.expire(&catalog, at(10) + MEMORY);
+    assert!(ledger.sources.is_empty() && ledger.arrivals.is_empty());
+}
+
+#[test]
+fn a_route_that_is_removed_or_left_out_of_a_snapshot_has_no_requests() {
+    let mut ledger = Ledger::default();
+    ledger.apply(snapshot(1, 4, 10, 0), at(0));
+    ledger.apply(snapshot(2, 4, 10, 0), at(0));
+    assert_eq!(ledger.apply(change(1, RouteDemand { removed: true, ..route(4, 10) }), at(1)), [key()]);
+    assert_eq!(ledger.apply(Report { instance: 2, snapshot: true, routes: vec![] }, at(1)), [key()]);
+    assert_eq!(ledger.total_concurrency(), 0);
+}
+
+#[test]
+fn a_polled_total_shows_requests_only_when_it_moves() {
+    let (mut ledger, catalog) = (Ledger::default(), Catalog::default());
+    let mut poll = |request_count, now| {
+        let counts = [("shop/web".to_owned(), Count { concurrency: 0, request_count })];
+        ledger.apply_counts(1, counts.into(), &catalog, at(now));
+        ledger.reading(&key()).last_request
+    };
+    assert_eq!(
+        [poll(900, 0), poll(900, 1), poll(901, 2), poll(901, 3)],
+        [None, None, Some(at(2)), Some(at(2))]
+    );
+    assert_eq!(poll(3, 4), Some(at(4)), "a restart");
+}

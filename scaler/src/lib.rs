@@ -1,0 +1,130 @@
+//! Sums demand over all interceptors and serves it to KEDA.
+//!
+//! Replicas share nothing: each one hears every interceptor.
+
+mod config;
+mod interceptors;
+mod keda;
+mod ledger;
+mod metrics;
+mod spans;
+mod state;
+
+use std::{io, sync::Arc, time::Duration};
+
+pub use config::Config;
+use futures::FutureExt;
+pub use metrics::METRICS;
+use rouse_platform::{
+    endpoint,
+    net::Listener,
+    source::{Change, Feed},
+    telemetry::traces::Tracer,
+};
+use rouse_proto::external_scaler::{DESCRIPTOR, external_scaler_server::ExternalScalerServer};
+use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
+use tonic_health::{ServingStatus, server::HealthReporter};
+use tower::ServiceExt;
+
+use crate::{interceptors::Interceptors, state::State};
+
+/// How long a starting scaler waits to hear from every interceptor before it answers without them.
+const WARM_UP: Duration = Duration::from_secs(2);
+const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot serve")]
+    Io(#[from] io::Error),
+    #[error("cannot set up gRPC reflection")]
+    Reflection(#[from] tonic_reflection::server::Error),
+}
+
+/// Serves until `shutdown`. `feed` carries the routes and the admin Service's endpoints.
+pub async fn run(
+    config: Config,
+    listener: Listener,
+    feed: Feed<Change>,
+    tracer: Option<Tracer>,
+    shutdown: CancellationToken,
+) -> Result<(), Error> {
+    let state = Arc::new(State::new());
+    let (health, health_service) = tonic_health::server::health_reporter();
+    health.set_service_status("liveness", ServingStatus::Serving).await;
+    set_readiness(&health, ServingStatus::NotServing).await;
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(DESCRIPTOR)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let routes = Routes::new(ExternalScalerServer::new(keda::Service::new(state.clone(), shutdown.clone())))
+        .add_service(health_service)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?)
+        .prepare();
+    let service = tower::service_fn(move |request| {
+        let span = tracer.as_ref().and_then(|tracer| spans::start(tracer, &request));
+        routes.clone().oneshot(request).inspect(move |_| drop(span))
+    });
+
+    tracing::info!(address = %listener.address(), "serving KEDA");
+    let report_health = async {
+        if shutdown.run_until_cancelled(state.warm.cancelled()).await.is_some() {
+            set_readiness(&health, ServingStatus::Serving).await;
+        }
+        shutdown.cancelled().await;
+        set_readiness(&health, ServingStatus::NotServing).await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        result = endpoint::serve(listener, None, service, shutdown.clone()) => Ok(result?),
+        never = follow(feed, Interceptors::new(config, state.clone()), &state) => never,
+        never = report_health => never,
+    }
+}
+
+/// Readiness is our own, and never the interceptors': a scaler that hears none of them still answers
+/// `GetMetricSpec`.
+async fn set_readiness(health: &HealthReporter, status: ServingStatus) {
+    for service in ["", "readiness", "externalscaler.ExternalScaler"] {
+        health.set_service_status(service, status).await;
+    }
+}
+
+async fn follow(mut feed: Feed<Change>, mut interceptors: Interceptors, state: &State) -> ! {
+    let mut upkeep = tokio::time::interval(UPKEEP_INTERVAL);
+    let mut warm_up_end = None;
+    while !state.warm.is_cancelled() {
+        tokio::select! {
+            changes = feed.next() => apply(changes, &mut interceptors, state),
+            () = interceptors.heard_from_all(), if feed.is_synced() => state.warm.cancel(),
+            Some(()) = futures::future::OptionFuture::from(warm_up_end.map(tokio::time::sleep_until)) => {
+                state.warm.cancel();
+            }
+        }
+        if feed.is_synced() {
+            warm_up_end.get_or_insert_with(|| tokio::time::Instant::now() + WARM_UP);
+        }
+    }
+    loop {
+        tokio::select! {
+            changes = feed.next() => apply(changes, &mut interceptors, state),
+            _ = upkeep.tick() => {
+                state.expire();
+                interceptors.update_metrics();
+            }
+        }
+    }
+}
+
+fn apply(changes: Vec<Change>, interceptors: &mut Interceptors, state: &State) {
+    for change in changes {
+        match change {
+            Change::Route(kind, key, route) => state.set_route(kind, &key, route),
+            Change::Endpoints(slice, endpoints) => interceptors.set_endpoints(slice, endpoints),
+            Change::Service(..) | Change::Bodies(..) => {}
+        }
+    }
+    interceptors.relink();
+}
