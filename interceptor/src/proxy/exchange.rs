@@ -111,6 +111,7 @@ impl Exchange {
             }
         };
         if let Some(tunnel) = tunnel {
+            record.arrival.client.switch_protocols();
             tokio::spawn(tunnel.run(record, deadline));
             return response.map(|payload| ResponseBody::new(payload, None, None));
         }

@@ -66,6 +66,11 @@ impl Client {
         Arrival { client: self.clone(), ambiguous_length: self.tape.lock().take_head(request) }
     }
 
+    /// From here on the client's bytes are a tunnel's.
+    pub(crate) fn switch_protocols(&self) {
+        self.tape.lock().stop();
+    }
+
     pub(super) fn order(&self, order: Order) {
         if self.order.fetch_max(order as u8, Release) < order as u8 {
             self.waker.wake();
@@ -93,6 +98,5 @@ pub(crate) struct Arrival {
 impl Drop for Arrival {
     fn drop(&mut self) {
         self.client.in_progress.fetch_sub(1, Relaxed);
-        self.client.tape.lock().request_ended();
     }
 }

@@ -1,9 +1,10 @@
 //! Keeps the raw bytes of the HTTP/1 head that hyper is reading.
 //!
 //! Given both `Content-Length` and `Transfer-Encoding`, hyper drops the first and leaves no trace.
-//! Such a request is how smuggling starts, so we look at the bytes in order to refuse it.
+//! Such a request is how smuggling starts, so we look at the bytes in order to refuse it. Nothing
+//! here validates: hyper does, and ends the connection on whatever it does not accept.
 
-use http::{Request, Version, header};
+use http::{Request, Version};
 use hyper::body::Body;
 
 use crate::limits::MAX_HEAD_BYTES;
@@ -17,61 +18,95 @@ pub(super) struct HeadTape {
     position: Position,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// What the next byte from the client belongs to.
+#[derive(Clone, Copy, Default)]
 enum Position {
-    /// The next head starts after this many bytes of body.
-    Known {
-        skip: u64,
+    #[default]
+    Head,
+    Body {
+        left: u64,
     },
-    /// Finding the next head would take parsing a body. It is taken to come after the response.
-    Lost,
-    Http2,
+    ChunkSize {
+        size: u64,
+        digits_ended: bool,
+    },
+    /// With the line end that follows it.
+    Chunk {
+        left: u64,
+    },
+    Trailers {
+        line_is_empty: bool,
+    },
+    /// The connection is not, or no longer, HTTP/1.
+    Off,
 }
 
-impl Default for Position {
-    fn default() -> Self {
-        Self::Known { skip: 0 }
+const FIRST_CHUNK: Position = Position::ChunkSize { size: 0, digits_ended: false };
+
+impl Position {
+    /// Moves past the part of `data` that is body, and returns the rest.
+    fn skip_body<'a>(&mut self, mut data: &'a [u8]) -> &'a [u8] {
+        while let Some(&byte) = data.first() {
+            let used = match *self {
+                Self::Head => break,
+                Self::Off => data.len(),
+                Self::Body { left } | Self::Chunk { left } => left.min(data.len() as u64) as usize,
+                _ => 1,
+            };
+            data = &data[used..];
+            *self = match (*self, byte) {
+                (Self::Body { left }, _) if left > used as u64 => Self::Body { left: left - used as u64 },
+                (Self::Chunk { left }, _) if left > used as u64 => Self::Chunk { left: left - used as u64 },
+                (Self::Body { .. }, _) | (Self::Trailers { line_is_empty: true }, b'\n') => Self::Head,
+                (Self::Chunk { .. }, _) => FIRST_CHUNK,
+                (Self::ChunkSize { size: 0, .. } | Self::Trailers { .. }, b'\n') => {
+                    Self::Trailers { line_is_empty: true }
+                }
+                (Self::ChunkSize { size, .. }, b'\n') => Self::Chunk { left: size.saturating_add(2) },
+                (Self::ChunkSize { size, digits_ended: false }, _) => match char::from(byte).to_digit(16) {
+                    Some(digit) => {
+                        Self::ChunkSize { size: size << 4 | u64::from(digit), digits_ended: false }
+                    }
+                    None => Self::ChunkSize { size, digits_ended: true },
+                },
+                (Self::Trailers { .. }, _) if byte != b'\r' => Self::Trailers { line_is_empty: false },
+                (unchanged, _) => unchanged,
+            };
+        }
+        data
     }
 }
 
 impl HeadTape {
     pub(super) fn record(&mut self, data: &[u8]) {
-        let Position::Known { skip } = &mut self.position else { return };
-        let skipped = data.len().min((*skip).try_into().unwrap_or(usize::MAX));
-        *skip -= skipped as u64;
-        self.bytes.extend_from_slice(&data[skipped..]);
-        if self.bytes.len() > 2 * MAX_HEAD_BYTES {
-            self.stop(Position::Lost);
+        self.bytes.extend_from_slice(self.position.skip_body(data));
+        // More than hyper would ever buffer.
+        if self.bytes.len() > 4 * MAX_HEAD_BYTES {
+            self.stop();
         }
     }
 
-    /// Moves past the head of `request`, and returns whether it declared its length in both ways.
+    /// Moves past the head of `request`, and returns whether its length may have been declared in both ways.
     pub(super) fn take_head<B: Body>(&mut self, request: &Request<B>) -> bool {
         if request.version() == Version::HTTP_2 {
-            self.stop(Position::Http2);
+            self.stop();
             return false;
         }
-        let start = self.bytes.len() - self.bytes.trim_ascii_start().len();
-        let rest = &self.bytes[start..];
-        let head = head_length(rest).filter(|_| rest.starts_with(request.method().as_str().as_bytes()));
-        let length = request.body().size_hint().exact();
-        let ambiguous = length.is_none() && head.is_some_and(|head| has_content_length(&rest[..head]));
-        match (head, length) {
-            (Some(head), Some(length)) if !request.headers().contains_key(header::UPGRADE) => {
-                let taped_body = length.min((rest.len() - head) as u64);
-                self.bytes.drain(..start + head + taped_body as usize);
-                self.bytes.shrink_to(KEPT_CAPACITY);
-                self.position = Position::Known { skip: length - taped_body };
-            }
-            _ => self.stop(Position::Lost),
-        }
+        let (taped, length) = (self.bytes.trim_ascii_start(), request.body().size_hint().exact());
+        let Some((head, after)) = head_length(taped).map(|length| taped.split_at(length)) else {
+            self.stop();
+            return length.is_none();
+        };
+        let ambiguous = length.is_none() && has_content_length(head);
+        self.position = match length {
+            Some(0) => Position::Head,
+            Some(left) => Position::Body { left },
+            None => FIRST_CHUNK,
+        };
+        let consumed = self.bytes.len() - self.position.skip_body(after).len();
+        self.bytes.drain(..consumed);
+        self.bytes.shrink_to(KEPT_CAPACITY);
         ambiguous
-    }
-
-    pub(super) fn request_ended(&mut self) {
-        if self.position == Position::Lost {
-            self.position = Position::default();
-        }
     }
 
     /// Whether part of a head has arrived.
@@ -79,8 +114,8 @@ impl HeadTape {
         !self.bytes.trim_ascii_start().is_empty()
     }
 
-    fn stop(&mut self, position: Position) {
-        *self = Self { bytes: Vec::new(), position };
+    pub(super) fn stop(&mut self) {
+        *self = Self { bytes: Vec::new(), position: Position::Off };
     }
 }
 
@@ -96,4 +131,19 @@ fn has_content_length(head: &[u8]) -> bool {
     const NAME: &[u8] = b"content-length:";
     head.split(|&byte| byte == b'\n')
         .any(|line| line.get(..NAME.len()).is_some_and(|name| name.eq_ignore_ascii_case(NAME)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_next_head_is_found_however_a_chunked_body_is_split() {
+        let stream = b"3;a=f\r\n0\r\n\r\nA \r\n0123456789\r\n00\r\nName: value\r\n\r\nGET /";
+        for size in 1..=stream.len() {
+            let mut tape = HeadTape { bytes: Vec::new(), position: FIRST_CHUNK };
+            stream.chunks(size).for_each(|data| tape.record(data));
+            assert_eq!(tape.bytes, b"GET /", "in pieces of {size}");
+        }
+    }
 }

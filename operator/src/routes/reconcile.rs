@@ -1,8 +1,9 @@
 //! The writes that bring one route up to date.
 
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use kube::{
     Api, Client, ResourceExt,
-    api::{DynamicObject, Patch, PatchParams},
+    api::{ApiResource, DynamicObject, Patch, PatchParams},
 };
 use rouse_api::{
     crd::{HTTPScaledObjectSpec, ScaleTargetRef},
@@ -21,12 +22,18 @@ use crate::FIELD_MANAGER;
 /// The add-on put this on every HTTPScaledObject. It guards nothing, and would block deletion.
 const OLD_FINALIZER: &str = "httpscaledobject.http.keda.sh";
 
+/// KEDA 2.20 asks for a route's targets only when its ScaledObject's spec or its HPA changes. An
+/// annotation on the HPA makes it ask again, and leaves the user's objects alone.
+const ROUTE_VERSION: &str = "http.keda.sh/route-version";
+
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Error {
     #[error("cannot remove the add-on's finalizer")]
     Finalizer(#[source] kube::Error),
     #[error("cannot write the ScaledObject")]
     ScaledObject(#[source] kube::Error),
+    #[error("cannot touch the HPA")]
+    Hpa(#[source] kube::Error),
     #[error("cannot write the status")]
     Status(#[source] kube::Error),
     #[error("the API server did not answer in time")]
@@ -38,6 +45,8 @@ pub(super) struct Plan {
     object: DynamicObject,
     target: Option<ScaleTargetRef>,
     scaled_object: Option<Write>,
+    /// The HPAs that may still have the route's old targets.
+    stale_hpas: Vec<String>,
     ready: Verdict,
     scalable: Verdict,
 }
@@ -51,6 +60,7 @@ impl Plan {
             object: entry.object.clone(),
             target: None,
             scaled_object: None,
+            stale_hpas: Vec::new(),
             ready: conditions::ready(cache, entry.route.as_deref()),
             scalable: conditions::scalable(cache, id),
         };
@@ -68,12 +78,16 @@ impl Plan {
                 Err(verdict) => plan.scalable.message += &format!(" Warning: {}", verdict.message),
             }
         }
+        if status::is_outdated(&entry.object) {
+            plan.stale_hpas =
+                cache.scaled_objects_for(id).filter_map(|(_, stored)| stored.hpa.clone()).collect();
+        }
         plan.target = spec.map(|spec| spec.scale_target_ref);
         Some(plan)
     }
 
     pub(super) async fn carry_out(self, client: &Client) -> Result<(), Error> {
-        let Self { id: (kind, key), object, target, scaled_object, ready, mut scalable } = self;
+        let Self { id: (kind, key), object, target, scaled_object, stale_hpas, ready, mut scalable } = self;
         let api = |resource| Api::<DynamicObject>::namespaced_with(client.clone(), &key.namespace, &resource);
         let routes = api(kind.resource());
         let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
@@ -101,6 +115,19 @@ impl Plan {
                     scalable = explain(&error).unwrap_or(scalable);
                     outcome = Err(Error::ScaledObject(error));
                 }
+            }
+        }
+        // Before the status, which is the record that this has been done.
+        for name in stale_hpas {
+            let touch = json!({"metadata": {"annotations": {ROUTE_VERSION: version}}});
+            match api(ApiResource::erase::<HorizontalPodAutoscaler>(&()))
+                .patch_metadata(&name, &params, &Patch::Merge(touch))
+                .await
+            {
+                Err(kube::Error::Api(status)) if status.is_forbidden() => {
+                    tracing::warn!(hpa = name, route = %key, "may not patch the HPA, so it keeps its old targets");
+                }
+                result => unless_outdated(result).map_err(Error::Hpa)?,
             }
         }
         if let Some(status) = status::update(&object, target.as_ref(), ready, scalable) {

@@ -41,6 +41,7 @@ pub(super) struct Stored {
     applied: [BTreeSet<String>; 2],
     /// KEDA's message, if it reports the object as not ready.
     pub(super) failure: Option<String>,
+    pub(super) hpa: Option<String>,
 }
 
 impl Stored {
@@ -63,7 +64,7 @@ impl Stored {
             .get_mut("spec")
             .and_then(|spec| serde_json::from_value(spec.take()).ok())
             .unwrap_or_default();
-        Self { metadata, spec, applied, failure }
+        Self { metadata, spec, applied, failure, hpa: data["status"]["hpaName"].as_str().map(String::from) }
     }
 
     /// The routes that its triggers name. `key` is its own.

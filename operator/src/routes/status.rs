@@ -55,6 +55,13 @@ pub(super) fn update(
     differs.then_some(status)
 }
 
+/// Whether the spec has changed since a status was last written.
+pub(super) fn is_outdated(object: &DynamicObject) -> bool {
+    let mut conditions = object.data["status"]["conditions"].as_array().into_iter().flatten();
+    let ready = conditions.find(|condition| condition["type"] == "Ready");
+    ready.is_some_and(|ready| ready["observedGeneration"].as_i64() != object.metadata.generation)
+}
+
 fn well_formed(condition: &Value) -> Option<Condition> {
     condition.get("lastTransitionTime")?;
     serde_json::from_value(condition.clone()).ok()

@@ -1,0 +1,101 @@
+# shellcheck shell=bash
+# Finds the programs that the tests run, and fetches those that are missing into a cache.
+
+KUBERNETES_VERSION=1.34.3
+ETCD_VERSION=3.6.5
+PROMETHEUS_VERSION=3.5.0
+
+cache=${ROUSE_TOOLS_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/rouse}
+# `ip` and `nginx` are often outside a user's PATH.
+PATH=$PATH:/usr/sbin:/sbin:$cache/bin
+
+die() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+has() {
+  command -v "$1" >/dev/null
+}
+
+# The conda-forge package of each program.
+package_of() {
+  case $1 in
+    kube-apiserver | kube-controller-manager) echo "kubernetes-server=${KUBERNETES_VERSION%.*}" ;;
+    kubectl) echo "kubernetes-client=${KUBERNETES_VERSION%.*}" ;;
+    *) echo "$1" ;;
+  esac
+}
+
+from_conda() {
+  local program=$1 installer package prefix
+  installer=$(command -v micromamba || command -v mamba || command -v conda) || return 1
+  package=$(package_of "$program")
+  prefix=$cache/conda/${package%%=*}
+  if [[ ! -x $prefix/bin/$program ]]; then
+    rm -rf "$prefix"
+    "$installer" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$package" >&2 || return 1
+  fi
+  [[ -x $prefix/bin/$program ]] && ln -sf "$prefix/bin/$program" "$cache/bin/$program"
+}
+
+# Downloads $1 to $3, and checks it against the maker's checksum file $2.
+download() {
+  local url=$1 sums=$2 file=$3 expected
+  curl --fail --silent --show-error --location --retry 3 --output "$file" "$url" || return 1
+  # The file holds either one bare checksum or a line for each name.
+  expected=$(curl --fail --silent --show-error --location --retry 3 "$sums" |
+    awk -v name="${url##*/}" 'NF == 1 || $2 == name { print $1 }')
+  if [[ $(sha256sum <"$file") != "$expected  -" ]]; then
+    rm -f "$file"
+    die "$url does not match the checksum in $sums"
+  fi
+}
+
+from_release() {
+  local program=$1 arch base name sums file=$cache/download
+  case $(uname -m) in
+    x86_64) arch=amd64 ;;
+    aarch64) arch=arm64 ;;
+    *) return 1 ;;
+  esac
+  case $program in
+    kube*)
+      base=https://dl.k8s.io/release/v$KUBERNETES_VERSION/bin/linux/$arch/$program
+      download "$base" "$base.sha256" "$file" && install "$file" "$cache/bin/$program" && rm "$file"
+      return
+      ;;
+    etcd)
+      base=https://github.com/etcd-io/etcd/releases/download/v$ETCD_VERSION
+      name=etcd-v$ETCD_VERSION-linux-$arch sums=SHA256SUMS
+      ;;
+    prometheus)
+      base=https://github.com/prometheus/prometheus/releases/download/v$PROMETHEUS_VERSION
+      name=prometheus-$PROMETHEUS_VERSION.linux-$arch sums=sha256sums.txt
+      ;;
+    *) return 1 ;;
+  esac
+  download "$base/$name.tar.gz" "$base/$sums" "$file" &&
+    tar --extract --gzip --no-same-owner --file "$file" --directory "$cache/bin" --strip-components 1 "$name/$program" &&
+    rm "$file"
+}
+
+# Programs that only the system's package manager should supply.
+require() {
+  local program
+  for program in "$@"; do
+    has "$program" || die "$program is missing. Install it with your package manager."
+  done
+}
+
+# From the PATH, else from conda-forge, else from the makers' own releases.
+provide() {
+  local program
+  mkdir -p "$cache/bin"
+  for program in "$@"; do
+    has "$program" && continue
+    echo "fetching $program into $cache" >&2
+    from_conda "$program" || from_release "$program" ||
+      die "cannot get $program. Put it on the PATH, or install micromamba."
+  done
+}

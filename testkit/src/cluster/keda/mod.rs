@@ -1,0 +1,56 @@
+//! KEDA, or a stand-in that makes the same calls.
+
+mod real;
+mod stand_in;
+
+use std::fs;
+
+use anyhow::Result;
+pub(super) use real::run as run_real;
+use serde_json::{Value, json};
+pub(super) use stand_in::run as run_stand_in;
+
+use super::{Cluster, documents, third_party};
+
+/// What KEDA's operator watches: group, kind and scope.
+const KINDS: [(&str, &str, &str); 6] = [
+    ("keda.sh", "ScaledObject", "Namespaced"),
+    ("keda.sh", "ScaledJob", "Namespaced"),
+    ("keda.sh", "TriggerAuthentication", "Namespaced"),
+    ("keda.sh", "ClusterTriggerAuthentication", "Cluster"),
+    ("eventing.keda.sh", "CloudEventSource", "Namespaced"),
+    ("eventing.keda.sh", "ClusterCloudEventSource", "Cluster"),
+];
+
+/// Installs KEDA's own CRDs where they are at hand, and otherwise ones without a schema.
+pub(super) async fn install_crds(cluster: &Cluster) -> Result<()> {
+    if third_party("keda").is_none() {
+        eprintln!(
+            "test cluster: KEDA's CRDs are not at hand (see CONTRIBUTING.md), so ScaledObjects are not validated"
+        );
+    }
+    let mut definitions = Vec::new();
+    for (group, kind, scope) in KINDS {
+        let plural = format!("{}s", kind.to_lowercase());
+        match third_party(&format!("keda/{group}_{plural}.yaml")) {
+            Some(file) => definitions.extend(documents(&fs::read_to_string(file)?)?),
+            None => definitions.push(schemaless(group, kind, &plural, scope)),
+        }
+    }
+    cluster.install_crds(definitions).await
+}
+
+fn schemaless(group: &str, kind: &str, plural: &str, scope: &str) -> Value {
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{group}")},
+        "spec": {
+            "group": group,
+            "scope": scope,
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": "v1alpha1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}],
+        },
+    })
+}

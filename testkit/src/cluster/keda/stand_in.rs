@@ -1,0 +1,284 @@
+//! Scales on external triggers as KEDA 2.20 and the HPA controller do together.
+//!
+//! It keeps the habits that a scaler has to live with: it goes to zero only at a poll, backs off
+//! after a failed stream, and rereads targets only when its ScaledObject or HPA is touched.
+
+use std::{collections::HashMap, pin::pin, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, future::join_all};
+use kube::{
+    Api, ResourceExt,
+    api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
+    runtime::{WatchStreamExt, watcher},
+};
+use rouse_proto::external_scaler::{GetMetricsRequest, MetricSpec, ScaledObjectRef};
+use serde_json::{Value, json};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{cluster::Cluster, peers::grpc};
+
+const HPA_PERIOD: Duration = Duration::from_secs(1);
+const FIRST_BACKOFF: Duration = Duration::from_secs(2);
+const LAST_BACKOFF: Duration = Duration::from_secs(60);
+
+pub(in crate::cluster) async fn run(cluster: &Cluster) -> Result<()> {
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("keda.sh", "v1alpha1", "ScaledObject"));
+    let events = watcher(
+        Api::<DynamicObject>::all_with(cluster.client.clone(), &resource),
+        watcher::Config::default(),
+    );
+    let (mut events, mut loops) = (pin!(events.default_backoff()), HashMap::new());
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(watcher::Event::Apply(object) | watcher::Event::InitApply(object)) => {
+                let generation = object.metadata.generation;
+                if loops.get(&object.uid()).is_none_or(|(running, _)| *running != generation) {
+                    let uid = object.uid();
+                    let mut object = serde_json::to_value(object)?;
+                    (object["apiVersion"], object["kind"]) =
+                        ("keda.sh/v1alpha1".into(), "ScaledObject".into());
+                    let scaler = Scaler::new(cluster.clone(), object)?;
+                    loops.insert(uid, (generation, AbortOnDropHandle::new(tokio::spawn(scaler.run()))));
+                }
+            }
+            Ok(watcher::Event::Delete(object)) => drop(loops.remove(&object.uid())),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+struct Scaler {
+    cluster: Cluster,
+    object: Value,
+    triggers: Vec<Trigger>,
+    /// Locked for the length of each decision, as KEDA locks a ScaledObject.
+    last_active: Mutex<Option<Instant>>,
+}
+
+struct Trigger {
+    client: grpc::ScalerClient,
+    reference: ScaledObjectRef,
+    pushes: bool,
+}
+
+impl Scaler {
+    fn new(cluster: Cluster, object: Value) -> Result<Self> {
+        let mut triggers = Vec::new();
+        for trigger in object["spec"]["triggers"].as_array().into_iter().flatten() {
+            let Some(address) = trigger["metadata"]["scalerAddress"].as_str() else { continue };
+            let [name, namespace] = ["name", "namespace"]
+                .map(|field| object["metadata"][field].as_str().unwrap_or_default().into());
+            let reference = ScaledObjectRef {
+                name,
+                namespace,
+                scaler_metadata: serde_json::from_value(trigger["metadata"].clone())?,
+            };
+            triggers.push(Trigger {
+                client: grpc::scaler(address)?,
+                reference,
+                pushes: trigger["type"] == "external-push",
+            });
+        }
+        Ok(Self { cluster, object, triggers, last_active: Mutex::new(None) })
+    }
+
+    fn setting(&self, field: &str, default: u64) -> u64 {
+        self.object["spec"][field].as_u64().unwrap_or(default)
+    }
+
+    async fn run(self) {
+        while let Err(error) = self.reconcile().await {
+            let _ = self.report(false, &format!("{error:#}")).await;
+            sleep(HPA_PERIOD).await;
+        }
+        let poll = async {
+            loop {
+                // A failed trigger changes nothing.
+                let _ = self.poll().await;
+                sleep(Duration::from_secs(self.setting("pollingInterval", 30))).await;
+            }
+        };
+        let hpa = async {
+            loop {
+                sleep(HPA_PERIOD).await;
+                let _ = self.sync_hpa().await;
+            }
+        };
+        tokio::join!(
+            poll,
+            hpa,
+            join_all(
+                self.triggers.iter().filter(|trigger| trigger.pushes).map(|trigger| self.listen(trigger))
+            )
+        );
+    }
+
+    /// Checks the target, and writes the HPA with the triggers' present targets.
+    async fn reconcile(&self) -> Result<()> {
+        self.replicas().await?;
+        let mut metrics = Vec::new();
+        for (index, trigger) in self.triggers.iter().enumerate() {
+            metrics.extend(trigger.specs().await?.into_iter().map(|spec| {
+                let target = json!({"type": "AverageValue", "averageValue": spec.target_size.to_string()});
+                json!({"type": "External", "external": {"metric": {"name": format!("s{index}-{}", spec.metric_name)}, "target": target}})
+            }));
+        }
+        ensure!(!metrics.is_empty(), "no metric specs");
+        let (mut hpa, target) = (self.hpa(), self.target());
+        let (kind, metadata) = (&self.object["kind"], &self.object["metadata"]);
+        let owner = json!({"apiVersion": self.object["apiVersion"], "kind": kind, "name": metadata["name"], "uid": metadata["uid"]});
+        hpa["metadata"]["ownerReferences"] = json!([owner]);
+        hpa["spec"] = json!({
+            "scaleTargetRef": {"apiVersion": target["apiVersion"], "kind": target["kind"], "name": target["metadata"]["name"]},
+            "minReplicas": self.setting("minReplicaCount", 0).max(1),
+            "maxReplicas": self.setting("maxReplicaCount", 100),
+            "metrics": metrics,
+        });
+        self.cluster.apply(&hpa).await?;
+        self.report(true, "ready for scaling").await
+    }
+
+    async fn report(&self, ready: bool, message: &str) -> Result<()> {
+        let conditions =
+            [json!({"type": "Ready", "status": if ready { "True" } else { "False" }, "message": message})];
+        let status = json!({"conditions": conditions, "hpaName": self.hpa()["metadata"]["name"]});
+        self.cluster.patch_status(&self.object, status).await.map(drop)
+    }
+
+    async fn poll(&self) -> Result<()> {
+        let mut active = false;
+        for trigger in &self.triggers {
+            for spec in trigger.specs().await? {
+                trigger.value(spec.metric_name).await?;
+                active |=
+                    trigger.client.clone().is_active(trigger.reference.clone()).await?.into_inner().result;
+            }
+        }
+        self.decide(active).await
+    }
+
+    async fn listen(&self, trigger: &Trigger) {
+        let mut backoff = FIRST_BACKOFF;
+        loop {
+            let stream = async {
+                let mut pushes =
+                    trigger.client.clone().stream_is_active(trigger.reference.clone()).await?.into_inner();
+                while let Some(push) = pushes.message().await? {
+                    if push.result {
+                        let _ = self.decide(true).await;
+                    }
+                }
+                anyhow::Ok(())
+            };
+            if stream.await.is_ok() {
+                backoff = FIRST_BACKOFF;
+            }
+            sleep(backoff).await;
+            backoff = LAST_BACKOFF.min(backoff * 2);
+        }
+    }
+
+    /// KEDA's part: between zero and the minimum.
+    async fn decide(&self, active: bool) -> Result<()> {
+        let mut last_active = self.last_active.lock().await;
+        let (replicas, min) = (self.replicas().await?, self.setting("minReplicaCount", 0));
+        if active {
+            *last_active = Some(Instant::now());
+        }
+        let cooled =
+            last_active.is_none_or(|at| at.elapsed().as_secs() >= self.setting("cooldownPeriod", 300));
+        match (active, replicas) {
+            (true, 0) => self.scale(min.max(1)).await,
+            (false, 1..) if min == 0 && cooled => self.scale(0).await,
+            (false, _) if replicas < min => self.scale(min).await,
+            _ => Ok(()),
+        }
+    }
+
+    /// The HPA controller's part: from one replica up.
+    async fn sync_hpa(&self) -> Result<()> {
+        let hpa = self.cluster.get(&self.hpa()).await?;
+        if hpa["metadata"]["annotations"].is_object() {
+            self.cluster.patch(&hpa, json!({"metadata": {"annotations": null}})).await?;
+            return self.reconcile().await;
+        }
+        let _deciding = self.last_active.lock().await;
+        let replicas = self.replicas().await?;
+        if replicas == 0 {
+            return Ok(());
+        }
+        let mut wanted = self.setting("minReplicaCount", 0).max(1);
+        for metric in hpa["spec"]["metrics"].as_array().into_iter().flatten() {
+            let name =
+                metric["external"]["metric"]["name"].as_str().and_then(|name| name[1..].split_once('-'));
+            let (index, name) = name.context("not one of our metrics")?;
+            let target: f64 =
+                metric["external"]["target"]["averageValue"].as_str().context("no target")?.parse()?;
+            let trigger = self.triggers.get(index.parse::<usize>()?).context("no such trigger")?;
+            wanted = wanted.max((trigger.value(name.into()).await? / target).ceil() as u64);
+        }
+        let wanted = wanted.min(self.setting("maxReplicaCount", 100));
+        if wanted == replicas { Ok(()) } else { self.scale(wanted).await }
+    }
+
+    fn hpa(&self) -> Value {
+        let metadata = &self.object["metadata"];
+        let name = format!("keda-hpa-{}", metadata["name"].as_str().unwrap_or_default());
+        json!({"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": {"name": name, "namespace": metadata["namespace"]}})
+    }
+
+    fn target(&self) -> Value {
+        let target = &self.object["spec"]["scaleTargetRef"];
+        json!({
+            "apiVersion": target["apiVersion"].as_str().unwrap_or("apps/v1"),
+            "kind": target["kind"].as_str().unwrap_or("Deployment"),
+            "metadata": {"name": target["name"], "namespace": self.object["metadata"]["namespace"]},
+        })
+    }
+
+    async fn replicas(&self) -> Result<u64> {
+        let target = self.target();
+        let (api, name) = self.cluster.locate(&target)?;
+        Ok(api.get_scale(name).await?.spec.and_then(|spec| spec.replicas).unwrap_or(0).try_into()?)
+    }
+
+    async fn scale(&self, replicas: u64) -> Result<()> {
+        let target = self.target();
+        let (api, name) = self.cluster.locate(&target)?;
+        api.patch_scale(
+            name,
+            &PatchParams::default(),
+            &Patch::Merge(json!({"spec": {"replicas": replicas}})),
+        )
+        .await?;
+        Ok(())
+    }
+}
+
+impl Trigger {
+    async fn specs(&self) -> Result<Vec<MetricSpec>> {
+        Ok(self.client.clone().get_metric_spec(self.reference.clone()).await?.into_inner().metric_specs)
+    }
+
+    /// Every value that comes back counts as the metric that was asked for.
+    async fn value(&self, metric_name: String) -> Result<f64> {
+        let request = GetMetricsRequest { scaled_object_ref: Some(self.reference.clone()), metric_name };
+        let values = self.client.clone().get_metrics(request).await?.into_inner().metric_values;
+        Ok(values
+            .iter()
+            .map(|value| {
+                if value.metric_value_float > 0.0 {
+                    value.metric_value_float
+                } else {
+                    value.metric_value as f64
+                }
+            })
+            .sum())
+    }
+}

@@ -1,0 +1,127 @@
+//! A Kubernetes cluster without containers: the real control plane, a node agent that runs pods as
+//! processes, and KEDA or a stand-in for it.
+//!
+//! All of it lives in user, network, mount and PID namespaces of its own. It needs no root, sends
+//! nothing to the outside, and leaves no process behind.
+
+mod api;
+mod control_plane;
+mod keda;
+mod network;
+mod node;
+mod services;
+
+use std::{
+    env,
+    ffi::OsString,
+    fs,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+pub use api::{Cluster, documents};
+pub use control_plane::ControlPlane;
+pub use network::{EXTERNAL_HOST, NODE_IP, unused_ip, unused_ipv6, unused_port};
+pub use node::enter_pod;
+
+use crate::process::{Command, built, output_of};
+
+/// Set to the log directory for the command that runs beside the cluster.
+const LOGS_VARIABLE: &str = "ROUSE_TEST_CLUSTER_LOGS";
+/// On a file system that goes with the mount namespace.
+const STATE: &str = "/run/cluster";
+const PROGRAMS: [&str; 7] =
+    ["unshare", "nsenter", "mount", "ip", "etcd", "kube-apiserver", "kube-controller-manager"];
+
+/// Where the running cluster keeps its logs. Fails outside one.
+pub fn logs() -> Result<PathBuf> {
+    env::var_os(LOGS_VARIABLE)
+        .map(PathBuf::from)
+        .context("these tests need the test cluster; run them with scripts/test")
+}
+
+/// A file or folder of other projects' manifests and CRDs, if that collection is beside the checkout.
+pub fn third_party(name: &str) -> Option<PathBuf> {
+    let beside = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data");
+    Some(env::var_os("ROUSE_TEST_DATA").map_or_else(beside, PathBuf::from).join(name))
+        .filter(|path| path.exists())
+}
+
+/// Returns only in a process that has namespaces of its own, starting itself again to get them.
+pub fn isolate() -> Result<()> {
+    const MARKER: &str = "ROUSE_TEST_ISOLATED";
+    if env::var_os(MARKER).is_some() && std::process::id() == 1 {
+        return Ok(());
+    }
+    let path = env::var_os("PATH").unwrap_or_default();
+    let missing = PROGRAMS
+        .into_iter()
+        .filter(|name| !env::split_paths(&path).any(|directory| directory.join(name).is_file()));
+    let missing: Vec<_> = missing.collect();
+    ensure!(missing.is_empty(), "the test cluster needs these programs on the PATH: {}", missing.join(", "));
+    let unshare = || {
+        let mut command = std::process::Command::new("unshare");
+        command.args([
+            "--map-root-user",
+            "--net",
+            "--mount",
+            "--pid",
+            "--fork",
+            "--kill-child",
+            "--mount-proc",
+        ]);
+        command
+    };
+    ensure!(
+        unshare().arg("true").status()?.success(),
+        "the test cluster needs unprivileged user namespaces; \
+         on Ubuntu, set the sysctl kernel.apparmor_restrict_unprivileged_userns to 0"
+    );
+    let mut again = unshare();
+    for proxy in ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"] {
+        again.env_remove(proxy).env_remove(proxy.to_lowercase());
+    }
+    Err(again.env(MARKER, "1").arg(env::current_exe()?).args(env::args_os().skip(1)).exec().into())
+}
+
+/// Sets up the network and an API server with Rouse's CRDs. Call [`isolate`] first.
+pub async fn start_api_server(logs: &Path) -> Result<(ControlPlane, Cluster)> {
+    network::set_up(Path::new(STATE)).await?;
+    let control_plane = ControlPlane::start(Path::new(STATE), logs).await?;
+    let cluster = control_plane.connect().await?;
+    cluster.install_crds(documents(&output_of(Command::new(built("rouse")?).arg("crds")).await?)?).await?;
+    Ok((control_plane, cluster))
+}
+
+/// Starts the whole cluster, and runs `command` with `KUBECONFIG` set.
+pub async fn run(logs: &Path, command: &[OsString]) -> Result<ExitCode> {
+    let _ = fs::remove_dir_all(logs);
+    fs::create_dir_all(logs)?;
+    let (logs, state) = (&logs.canonicalize()?, Path::new(STATE));
+    let (mut control_plane, cluster) = start_api_server(logs).await?;
+    keda::install_crds(&cluster).await?;
+    let real_keda = env::var_os("KEDA_BIN_DIR").filter(|directory| !directory.is_empty()).map(PathBuf::from);
+    control_plane.start_controllers(real_keda.is_some()).await?;
+
+    let keda = async {
+        match &real_keda {
+            Some(directory) => keda::run_real(directory, &cluster, &control_plane, logs).await,
+            None => keda::run_stand_in(&cluster).await,
+        }
+    };
+    let kind = real_keda
+        .as_ref()
+        .map_or("the KEDA stand-in".into(), |directory| format!("real KEDA from {}", directory.display()));
+    eprintln!("test cluster: up, with {kind}; logs are in {}", logs.display());
+    let (program, arguments) = command.split_first().context("no command")?;
+    let mut command = Command::new(program);
+    command.args(arguments).env("KUBECONFIG", control_plane.kubeconfig()).env(LOGS_VARIABLE, logs);
+    tokio::select! {
+        status = command.status() => Ok(if status?.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE }),
+        ended = keda => bail!("KEDA stopped: {ended:?}"),
+        ended = node::run(&cluster, state, logs) => bail!("the node agent stopped: {ended:?}"),
+        ended = services::run(&cluster) => bail!("the Service proxy stopped: {ended:?}"),
+    }
+}

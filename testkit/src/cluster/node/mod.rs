@@ -1,0 +1,62 @@
+//! The node agent: a scheduler and a kubelet for one node.
+//!
+//! A pod is its first container, run as a process with its own network namespace, environment,
+//! mounts and probes. The program is the container's `command` or else the last part of its image's
+//! name, looked up among the workspace's binaries and on the PATH.
+
+mod environment;
+mod pod;
+mod probe;
+mod sandbox;
+mod volumes;
+
+use std::{collections::HashMap, path::Path, pin::pin, time::Duration};
+
+use anyhow::Result;
+use futures::{StreamExt, stream::FuturesUnordered};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    Api, ResourceExt,
+    runtime::{WatchStreamExt, watcher},
+};
+pub use sandbox::enter_pod;
+use serde_json::json;
+use tokio::sync::watch;
+
+use super::Cluster;
+
+const NODE: &str = "node";
+
+pub(super) async fn run(cluster: &Cluster, state: &Path, logs: &Path) -> Result<()> {
+    cluster.apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": NODE}})).await?;
+    let events = watcher(Api::<Pod>::all(cluster.client.clone()), watcher::Config::default());
+    let mut events = pin!(events.default_backoff());
+    // Each pod's grace period, once it is being deleted.
+    let mut deletions = HashMap::<String, watch::Sender<Option<Duration>>>::new();
+    let mut running = FuturesUnordered::new();
+    loop {
+        let (pod, gone) = tokio::select! {
+            Some(()) = running.next() => continue,
+            Some(event) = events.next() => match event {
+                Ok(watcher::Event::Apply(pod) | watcher::Event::InitApply(pod)) => (pod, false),
+                Ok(watcher::Event::Delete(pod)) => (pod, true),
+                _ => continue,
+            },
+        };
+        let uid = pod.uid().unwrap_or_default();
+        if gone {
+            deletions.remove(&uid).inspect(|deletion| _ = deletion.send_replace(Some(Duration::ZERO)));
+            continue;
+        }
+        let grace = pod
+            .metadata
+            .deletion_grace_period_seconds
+            .map(|seconds| Duration::from_secs(seconds.unsigned_abs()));
+        let deletion = deletions.entry(uid).or_insert_with(|| {
+            let (sender, deletion) = watch::channel(None);
+            running.push(pod::run(cluster, pod, deletion, state, logs));
+            sender
+        });
+        deletion.send_replace(grace);
+    }
+}

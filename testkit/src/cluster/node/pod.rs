@@ -1,0 +1,145 @@
+//! The life of one pod.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Context, Result};
+use k8s_openapi::{
+    api::core::v1::{Container, Pod},
+    jiff::Timestamp,
+};
+use kube::{
+    Api, ResourceExt,
+    api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
+};
+use serde_json::json;
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+
+use super::{NODE, environment, probe, volumes};
+use crate::{
+    cluster::{Cluster, network::PodNetwork},
+    process::{Command, Process, Signal, built},
+};
+
+const RESTART_PAUSE: Duration = Duration::from_secs(1);
+
+type Deletion = watch::Receiver<Option<Duration>>;
+
+pub(super) async fn run(cluster: &Cluster, pod: Pod, mut deletion: Deletion, state: &Path, logs: &Path) {
+    let (name, namespace) = (pod.name_any(), pod.namespace().unwrap_or_default());
+    let agent = Agent { pods: Api::namespaced(cluster.client.clone(), &namespace), pod, cluster };
+    let log = logs.join(format!("pod.{namespace}.{name}.log"));
+    if let Err(error) = agent.run(&mut deletion, &state.join(agent.pod.uid().unwrap_or_default()), &log).await
+        && deletion.borrow().is_none()
+    {
+        eprintln!("test cluster: cannot run pod {namespace}/{name}: {error:#}");
+    }
+    let _ = deletion.wait_for(Option::is_some).await;
+    let params = DeleteParams::default()
+        .grace_period(0)
+        .preconditions(Preconditions { uid: agent.pod.uid(), resource_version: None });
+    // It may be gone already.
+    let _ = agent.pods.delete(&name, &params).await;
+}
+
+struct Agent<'a> {
+    cluster: &'a Cluster,
+    pods: Api<Pod>,
+    pod: Pod,
+}
+
+impl Agent<'_> {
+    async fn run(&self, deletion: &mut Deletion, directory: &Path, log: &Path) -> Result<()> {
+        let (name, spec) = (self.pod.name_any(), self.pod.spec.as_ref().context("no spec")?);
+        if spec.node_name.is_none() {
+            let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": {"name": name}, "target": {"name": NODE}});
+            self.pods
+                .create_subresource::<_, serde_json::Value>(
+                    "binding",
+                    &name,
+                    &PostParams::default(),
+                    &binding,
+                )
+                .await?;
+        }
+        let container = spec.containers.first().context("no container")?;
+        let network = PodNetwork::create().await?;
+        let mut command = network.command();
+        command
+            .args(["unshare", "--mount"])
+            .arg(built("rouse-testkit")?)
+            .arg("enter-pod")
+            .arg("--root")
+            .arg(directory.join("root"));
+        for (source, target) in volumes::prepare(self.cluster, &self.pod, container, directory).await? {
+            command.arg("--mount").arg(source).arg(target);
+        }
+        let (words, variables) = environment::build(&self.pod, container, network.ip)?;
+        command.arg("--").args(words).env_clear().envs(variables);
+
+        while deletion.borrow().is_none() {
+            self.run_container(&mut command, container, &network, deletion, log).await?;
+            let _ = timeout(RESTART_PAUSE, deletion.wait_for(Option::is_some)).await;
+        }
+        network.remove().await
+    }
+
+    /// Returns when the process has ended.
+    async fn run_container(
+        &self,
+        command: &mut Command,
+        container: &Container,
+        network: &PodNetwork,
+        deletion: &mut Deletion,
+        log: &Path,
+    ) -> Result<()> {
+        let mut process = Process::spawn(command, log.into())?;
+        let report_readiness = async {
+            let mut reported = None;
+            loop {
+                let ready = probe::is_ready(container, network.ip).await;
+                if reported != Some(ready) && self.report(network, ready).await.is_ok() {
+                    reported = Some(ready);
+                }
+                sleep(Duration::from_millis(if ready { 500 } else { 50 })).await;
+            }
+        };
+        let grace = tokio::select! {
+            _ = process.ended() => None,
+            () = probe::until_dead(container, network.ip) => None,
+            grace = deletion.wait_for(Option::is_some) => *grace?,
+            never = report_readiness => never,
+        };
+        if let Some(grace) = grace.filter(|grace| !grace.is_zero()) {
+            process.signal(Signal::TERM)?;
+            let _ = timeout(grace, process.ended()).await;
+        }
+        drop(process);
+        // A pod that was deleted by force has no status left to write.
+        let _ = self.report(network, false).await;
+        Ok(())
+    }
+
+    async fn report(&self, network: &PodNetwork, ready: bool) -> Result<()> {
+        let (now, status) = (format!("{:.0}", Timestamp::now()), if ready { "True" } else { "False" });
+        let conditions = ["ContainersReady", "Ready"]
+            .map(|kind| json!({"type": kind, "status": status, "lastTransitionTime": now}));
+        let mut status = json!({"phase": "Running", "podIP": network.ip, "podIPs": [{"ip": network.ip}], "startTime": now, "conditions": conditions});
+        let container =
+            self.pod.spec.iter().flat_map(|spec| &spec.containers).next().context("no container")?;
+        status["containerStatuses"] = json!([{
+            "name": container.name, "image": container.image, "imageID": "", "restartCount": 0,
+            "ready": ready, "state": {"running": {"startedAt": now}},
+        }]);
+        self.pods
+            .patch_status(
+                &self.pod.name_any(),
+                &PatchParams::default(),
+                &Patch::Merge(json!({ "status": status })),
+            )
+            .await?;
+        Ok(())
+    }
+}

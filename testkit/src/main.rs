@@ -1,0 +1,43 @@
+//! Runs a command beside the test cluster, and provides the programs that its pods need.
+
+use std::{ffi::OsString, path::PathBuf, process::ExitCode};
+
+use clap::Parser;
+use rouse_testkit::{cluster, peers::app};
+
+#[derive(Parser)]
+enum Command {
+    /// Starts the test cluster in namespaces of its own, and runs a command in them
+    WithCluster {
+        /// Where to keep the cluster's logs
+        #[arg(long)]
+        logs: PathBuf,
+        #[arg(required = true, last = true)]
+        command: Vec<OsString>,
+    },
+    /// Gives a command a pod's mounts
+    EnterPod {
+        #[arg(long)]
+        root: PathBuf,
+        #[arg(long, num_args = 2, value_names = ["SOURCE", "TARGET"])]
+        mount: Vec<PathBuf>,
+        #[arg(required = true, last = true)]
+        command: Vec<OsString>,
+    },
+    /// Serves HTTP on port 8080
+    App,
+}
+
+fn main() -> anyhow::Result<ExitCode> {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
+    match Command::parse() {
+        Command::WithCluster { logs, command } => {
+            cluster::isolate()?;
+            runtime()?.block_on(cluster::run(&logs, &command))
+        }
+        Command::EnterPod { root, mount, command } => {
+            cluster::enter_pod(&root, mount.as_chunks().0, &command)
+        }
+        Command::App => runtime()?.block_on(app::serve_as_pod()).map(|()| ExitCode::SUCCESS),
+    }
+}

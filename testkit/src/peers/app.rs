@@ -1,0 +1,195 @@
+//! A backend that speaks HTTP/1 and HTTP/2, and does what a request's path asks.
+//!
+//! | Path | Answer |
+//! |---|---|
+//! | `/echo` | The request's body and trailers, frame by frame as they come |
+//! | `/gate` | As any other path, once the test opens the gate |
+//! | `/gate-body` | Headers and `first`, then `last` once the gate is open |
+//! | `/slow` | As any other path, after half a second |
+//! | any other | The request, described in JSON |
+
+use std::{
+    collections::BTreeMap,
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use anyhow::Result;
+use http::{Request, Response};
+use http_body_util::BodyExt;
+use hyper::{
+    body::{Frame, Incoming},
+    service::service_fn,
+};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo},
+    server::conn::auto,
+};
+use serde_json::json;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+    task::JoinSet,
+};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use super::http::{Body, MAX_HEAD_BYTES, MAX_HEADERS, full, streamed};
+use crate::{cluster::unused_ip, wait::until_equal};
+
+pub const PORT: u16 = 8080;
+
+/// Dropping it closes its listener and its connections.
+pub struct App {
+    pub address: SocketAddr,
+    state: Arc<State>,
+    task: AbortOnDropHandle<()>,
+}
+
+#[derive(Default)]
+struct State {
+    name: String,
+    connections: AtomicUsize,
+    requests: AtomicUsize,
+    gate: CancellationToken,
+}
+
+impl App {
+    /// Listens on an address of its own in the test cluster's network.
+    pub async fn start(name: &str) -> Result<Self> {
+        Self::start_at(name, SocketAddr::new(unused_ip(), PORT), None).await
+    }
+
+    pub async fn start_at(name: &str, address: SocketAddr, tls: Option<TlsAcceptor>) -> Result<Self> {
+        let socket = if address.is_ipv4() {
+            tokio::net::TcpSocket::new_v4()
+        } else {
+            tokio::net::TcpSocket::new_v6()
+        }?;
+        socket.set_reuseaddr(true)?;
+        socket.set_nodelay(true)?;
+        socket.bind(address)?;
+        let state = Arc::new(State { name: name.into(), ..State::default() });
+        let task = AbortOnDropHandle::new(tokio::spawn(accept(socket.listen(4_096)?, tls, state.clone())));
+        Ok(Self { address, state, task })
+    }
+
+    /// Returns once nothing listens on its address any more.
+    pub async fn stop(self) {
+        self.task.abort();
+        let _ = self.task.await;
+    }
+
+    pub fn requests(&self) -> usize {
+        self.state.requests.load(SeqCst)
+    }
+
+    pub async fn has_had(&self, requests: usize) -> Result<()> {
+        until_equal("requests to reach the app", requests, async || Ok(self.requests())).await
+    }
+
+    pub fn open_gate(&self) {
+        self.state.gate.cancel();
+    }
+}
+
+/// The app as a pod's process. After SIGTERM it serves on until it has left the endpoints.
+pub async fn serve_as_pod() -> Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let _app = App::start_at(&std::env::var("APP_NAME")?, ([0, 0, 0, 0], PORT).into(), None).await?;
+    terminate.recv().await;
+    tokio::time::sleep(Duration::from_secs(5)).await;
+    Ok(())
+}
+
+async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, state: Arc<State>) {
+    let mut connections = JoinSet::new();
+    while let Ok((stream, _)) = listener.accept().await {
+        while connections.try_join_next().is_some() {}
+        let (tls, state) = (tls.clone(), state.clone());
+        connections.spawn(async move {
+            let Some(tls) = tls else { return serve(stream, state, None).await };
+            if let Ok(stream) = tls.accept(stream).await {
+                let server_name = stream.get_ref().1.server_name().map(String::from);
+                serve(stream, state, server_name).await;
+            }
+        });
+    }
+}
+
+async fn serve(
+    io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    state: Arc<State>,
+    server_name: Option<String>,
+) {
+    let connection = state.connections.fetch_add(1, SeqCst);
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    builder
+        .http1()
+        .max_headers(MAX_HEADERS)
+        .http2()
+        .max_header_list_size(MAX_HEAD_BYTES)
+        .max_concurrent_streams(100);
+    let service = service_fn(|request| answer(request, state.clone(), connection, server_name.clone()));
+    let _ = builder.serve_connection(TokioIo::new(io), service).await;
+}
+
+async fn answer(
+    request: Request<Incoming>,
+    state: Arc<State>,
+    connection: usize,
+    server_name: Option<String>,
+) -> Result<Response<Body>> {
+    state.requests.fetch_add(1, SeqCst);
+    let (head, mut body) = request.into_parts();
+    match head.uri.path() {
+        "/echo" => {
+            let (frames, echo) = streamed();
+            tokio::spawn(async move {
+                while let Some(Ok(frame)) = body.frame().await {
+                    let _ = frames.send(frame).await;
+                }
+            });
+            let mut response = Response::new(echo);
+            response
+                .headers_mut()
+                .extend(head.headers.get("trailer").map(|names| (http::header::TRAILER, names.clone())));
+            return Ok(response);
+        }
+        "/gate-body" => {
+            let (frames, body) = streamed();
+            tokio::spawn(async move {
+                frames.send(Frame::data("first".into())).await?;
+                state.gate.cancelled().await;
+                frames.send(Frame::data("last".into())).await
+            });
+            return Ok(Response::new(body));
+        }
+        "/gate" => state.gate.cancelled().await,
+        "/slow" => tokio::time::sleep(Duration::from_millis(500)).await,
+        _ => {}
+    }
+    let body = body.collect().await?.to_bytes();
+    let mut headers = BTreeMap::<_, Vec<_>>::new();
+    for (name, value) in &head.headers {
+        headers.entry(name.as_str()).or_default().push(String::from_utf8_lossy(value.as_bytes()));
+    }
+    // Lines are joined by a newline, which cannot be in one, so that a test sees how they came.
+    let headers: BTreeMap<_, _> = headers.into_iter().map(|(name, lines)| (name, lines.join("\n"))).collect();
+    let description = json!({
+        "app": state.name,
+        "connection": connection,
+        "server_name": server_name,
+        "method": head.method.as_str(),
+        "target": head.uri.to_string(),
+        "version": format!("{:?}", head.version),
+        "headers": headers,
+        "body": String::from_utf8_lossy(&body),
+    });
+    Ok(Response::new(full(description.to_string())))
+}

@@ -1,0 +1,8 @@
+//! Clients and servers for the other end of Rouse's sockets.
+
+pub mod app;
+pub mod grpc;
+pub mod http;
+pub mod nginx;
+pub mod relay;
+pub mod words;

@@ -1,0 +1,50 @@
+//! One nginx process with a configuration of its own.
+
+use std::{fs, net::SocketAddr, path::Path};
+
+use anyhow::Result;
+use tempfile::TempDir;
+use tokio::net::TcpStream;
+
+use crate::{
+    process::{Command, Process},
+    wait::eventually,
+};
+
+pub struct Nginx {
+    pub process: Process,
+    directory: TempDir,
+}
+
+impl Nginx {
+    /// `http` goes into the `http` block, and must listen on `address`. `launch` is `nginx`, or
+    /// a command that leads up to it.
+    pub async fn start(
+        mut launch: Command,
+        address: SocketAddr,
+        connections: usize,
+        http: &str,
+    ) -> Result<Self> {
+        let directory = TempDir::new()?;
+        let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+            .map(|kind| format!("{kind}_temp_path {kind};"))
+            .concat();
+        let config = format!(
+            "daemon off; master_process off; user root root; pid nginx.pid; error_log stderr;
+             events {{ worker_connections {connections}; }}
+             http {{ access_log off; root .; {temporary} {http} }}"
+        );
+        fs::write(directory.path().join("nginx.conf"), config)?;
+        launch.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(directory.path());
+        let mut process = Process::spawn(&mut launch, directory.path().join("nginx.log"))?;
+        process
+            .while_running(eventually("nginx to listen", async || Ok(TcpStream::connect(address).await?)))
+            .await?;
+        Ok(Self { process, directory })
+    }
+
+    /// The directory that it serves files from.
+    pub fn root(&self) -> &Path {
+        self.directory.path()
+    }
+}

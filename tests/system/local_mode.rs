@@ -1,0 +1,132 @@
+use std::{collections::HashSet, fs, net::SocketAddr, path::Path};
+
+use futures::future::try_join_all;
+use rouse_testkit::peers::http::get;
+use tempfile::TempDir;
+
+use crate::support::*;
+
+const HELLO: &str = include_str!("../../examples/hello.yaml");
+
+struct Local {
+    process: Process,
+    address: SocketAddr,
+    directory: TempDir,
+}
+
+impl Local {
+    /// Without a manifest, the built-in example.
+    async fn start(manifest: Option<&str>) -> Result<Self> {
+        let (directory, mut command) = (TempDir::new()?, command(&["run", "--listen", "127.0.0.1:0"])?);
+        if let Some(manifest) = manifest {
+            fs::write(directory.path().join("app.yaml"), manifest)?;
+            command.arg("-f").arg(directory.path());
+        }
+        // Neither a cluster nor any other program is needed.
+        let process = Process::spawn(command.env_clear(), directory.path().join("output"))?;
+        let line = process.line_with("curl ").await?;
+        let address =
+            line.split("http://").nth(1).and_then(|url| url.split('/').next()).context("no URL")?.parse()?;
+        Ok(Self { process, address, directory })
+    }
+
+    /// The id of the process that answers.
+    async fn ask(&self, host: &str, path: &str) -> Result<u32> {
+        let reply = get(self.address, host, path).await?;
+        Ok(reply
+            .text()
+            .strip_prefix("Hello from process ")
+            .with_context(|| format!("{reply:?}"))?
+            .trim()
+            .parse()?)
+    }
+}
+
+fn is_running(id: u32) -> bool {
+    // An orphan stays a zombie here, since the cluster's first process reaps nothing.
+    fs::read_to_string(Path::new("/proc").join(id.to_string()).join("stat"))
+        .is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+async fn until_ended(id: u32) -> Result<()> {
+    until_equal("whether the app is running", false, async || Ok(is_running(id))).await
+}
+
+fn for_host(host: &str) -> String {
+    HELLO
+        .replace("  scaleTargetRef:", &format!("  hosts: [{host}]\n  scaleTargetRef:"))
+        .replace("Period: 5", "Period: 600")
+}
+
+#[tokio::test]
+async fn the_example_wakes_sleeps_and_wakes_again_and_its_processes_end_with_it() -> Result<()> {
+    let mut local = Local::start(None).await?;
+    assert!(!local.process.output().contains("waking"));
+    let first = local.ask("any.test", "/").await?;
+    local.process.line_with("default/hello is awake").await?;
+    local.process.line_with("default/hello is going to sleep").await?;
+    until_ended(first).await?;
+
+    let second = local.ask("other.test", "/").await?;
+    assert_ne!(first, second);
+    local.process.signal(Signal::INT)?;
+    assert!(soon("an exit", local.process.ended()).await??.success());
+    assert!(!is_running(second));
+    Ok(())
+}
+
+#[tokio::test]
+async fn load_grows_a_workload_to_its_maximum_and_it_returns_to_zero() -> Result<()> {
+    let local =
+        Local::start(Some(&HELLO.replace("max: 4", "max: 3").replace("targetValue: 5", "targetValue: 2")))
+            .await?;
+    let mut seen = HashSet::new();
+    while seen.len() < 3 {
+        seen.extend(try_join_all((0..12).map(|_| local.ask("any.test", "/slow"))).await?);
+        ensure!(!local.process.output().contains("→ 4"), "{}", local.process.output());
+    }
+    try_join_all(seen.into_iter().map(until_ended)).await.map(drop)
+}
+
+#[tokio::test]
+async fn edits_take_effect_and_a_bad_one_leaves_the_last_good_routes() -> Result<()> {
+    let local = Local::start(Some(&for_host("a.test"))).await?;
+    let (file, app) = (local.directory.path().join("app.yaml"), local.ask("a.test", "/").await?);
+    assert_eq!(get(local.address, "b.test", "/").await?.status, 404);
+
+    fs::write(&file, for_host("b.test").replace("port: 80\n  replicas", "port: eighty\n  replicas"))?;
+    local.process.line_with("app.yaml:13: spec.scaleTargetRef.port: invalid type").await?;
+    assert_eq!(local.ask("a.test", "/").await?, app);
+
+    fs::write(&file, for_host("b.test"))?;
+    until_equal("the same process on the new host", app, async || local.ask("b.test", "/").await).await?;
+    assert_eq!(get(local.address, "a.test", "/").await?.status, 404);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_bad_file_stops_the_start_and_names_its_line_and_field() -> Result<()> {
+    let directory = TempDir::new()?;
+    fs::write(directory.path().join("app.yaml"), HELLO.replace("  replicas:", "  replica:"))?;
+    let mut run = command(&["run", "-f", "app.yaml", "-f", "absent.yaml"])?;
+    let output = soon("an exit", run.current_dir(&directory).output()).await??;
+    let message = String::from_utf8(output.stderr)?;
+    assert_eq!(output.status.code(), Some(1));
+    assert!(
+        message.contains("app.yaml:13: spec.replica: is not a field")
+            && message.contains("absent.yaml: No such file"),
+        "{message}"
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_process_that_dies_is_replaced_and_none_outlives_a_killed_rouse() -> Result<()> {
+    let local = Local::start(Some(&for_host("a.test"))).await?;
+    let first = local.ask("a.test", "/").await?;
+    output_of(Command::new("sh").args(["-c", &format!("kill -KILL {first}")])).await?;
+    until_ended(first).await?;
+    let second = local.ask("a.test", "/").await?;
+    local.process.signal(Signal::KILL)?;
+    until_ended(second).await
+}

@@ -1,0 +1,259 @@
+use std::{fs, net::SocketAddr};
+
+use rouse_testkit::{
+    cluster::logs,
+    peers::{
+        http::get,
+        relay::{Mode, Relay},
+    },
+};
+
+use crate::{support::*, watches::kubeconfig_via};
+
+const HSO: &str = "HTTPScaledObject";
+const IR: &str = "InterceptorRoute";
+const READY: [&str; 3] = ["Ready", "True", "Reconciled"];
+const SCALABLE: [&str; 3] = ["Scalable", "True", "Reconciled"];
+
+async fn tenant(namespace: &str) -> Result<Tenant> {
+    Installation::get().await?;
+    let tenant = Tenant::new(namespace).await?;
+    tenant.deployment("web").await?;
+    Ok(tenant)
+}
+
+/// An HTTPScaledObject `web` whose ScaledObject KEDA has taken up.
+async fn settled(namespace: &str, spec: Value) -> Result<Tenant> {
+    let tenant = tenant(namespace).await?;
+    tenant.scaled_route("web", spec).await?;
+    tenant.until("ScaledObject", "web", "/status/hpaName", json!("keda-hpa-web")).await?;
+    condition(&tenant, HSO, "web", SCALABLE).await?;
+    Ok(tenant)
+}
+
+async fn annotate(tenant: &Tenant, name: &str) -> Result<Value> {
+    let annotations = json!({format!("httpscaledobject.keda.sh/{name}"): "true"});
+    tenant.patch(HSO, "web", json!({"metadata": {"annotations": annotations}})).await
+}
+
+#[tokio::test]
+async fn an_http_scaled_object_gets_a_scaled_object_that_follows_it_and_goes_with_it() -> Result<()> {
+    let spec = json!({"replicas": {"min": 0, "max": 7}, "scaledownPeriod": 20, "scaleTargetRef": {"kind": "Deployment"}});
+    let tenant = settled("generated", spec).await?;
+    let (parent, child) = (tenant.get(HSO, "web").await?, tenant.get("ScaledObject", "web").await?);
+    assert_eq!(
+        [&parent["status"]["targetWorkload"], &parent["status"]["targetService"]],
+        ["/Deployment/web", "web:80"]
+    );
+    let owner = &child["metadata"]["ownerReferences"][0];
+    assert_eq!([&owner["uid"], &owner["controller"]], [&parent["metadata"]["uid"], &json!(true)]);
+    let trigger = json!({"type": "external-push", "metadata": {"scalerAddress": Installation::SCALER_ADDRESS, "httpScaledObject": "web"}});
+    let expected = json!({
+        "scaleTargetRef": {"kind": "Deployment", "name": "web"},
+        "pollingInterval": 15,
+        "minReplicaCount": 0,
+        "maxReplicaCount": 7,
+        "cooldownPeriod": 20,
+        "triggers": [trigger],
+    });
+    for (field, value) in expected.as_object().into_iter().flatten() {
+        assert_eq!(child["spec"][field], *value, "{field}");
+    }
+    assert_eq!(child["spec"]["advanced"]["restoreToOriginalReplicaCount"], true);
+
+    tenant
+        .patch(
+            HSO,
+            "web",
+            json!({"metadata": {"labels": {"team": "a"}}, "spec": {"replicas": {"min": null}}}),
+        )
+        .await?;
+    tenant.until("ScaledObject", "web", "/metadata/labels/team", json!("a")).await?;
+    tenant.until("ScaledObject", "web", "/spec/minReplicaCount", Value::Null).await?;
+    tenant.patch(HSO, "web", json!({"metadata": {"labels": {"team": null}}})).await?;
+    tenant.until("ScaledObject", "web", "/metadata/labels/team", Value::Null).await?;
+
+    // Another manager's edits are undone, even to a field that we never set.
+    tenant
+        .patch("ScaledObject", "web", json!({"spec": {"maxReplicaCount": 9, "initialCooldownPeriod": 9}}))
+        .await?;
+    tenant.until("ScaledObject", "web", "/spec/maxReplicaCount", json!(7)).await?;
+    tenant.until("ScaledObject", "web", "/spec/initialCooldownPeriod", Value::Null).await?;
+
+    tenant.delete(HSO, "web").await?;
+    tenant.until_gone("ScaledObject", "web").await
+}
+
+#[tokio::test]
+async fn status_names_what_is_wrong_with_a_route_and_follows_the_repair() -> Result<()> {
+    let tenant = tenant("diagnosed").await?;
+    tenant.route("web", json!({})).await?;
+    tenant.route("late", json!({"target": {"port": 81}})).await?;
+    tenant.route("invalid", json!({"timeouts": {"request": "1d"}})).await?;
+    let message = condition(&tenant, IR, "invalid", ["Ready", "False", "InvalidSpec"]).await?;
+    assert!(message.starts_with("spec.timeouts.request: \"1d\" is not a duration"), "{message}");
+    condition(&tenant, IR, "web", READY).await?;
+    condition(&tenant, IR, "web", ["Scalable", "False", "NoScaledObject"]).await?;
+
+    assert!(
+        condition(&tenant, IR, "late", ["Ready", "False", "ServiceNotFound"])
+            .await?
+            .contains("diagnosed/late")
+    );
+    tenant.service("late", None).await?;
+    assert!(condition(&tenant, IR, "late", ["Ready", "False", "PortNotFound"]).await?.contains("80 (http)"));
+    tenant.route("late", json!({})).await?;
+    condition(&tenant, IR, "late", READY).await.map(drop)
+}
+
+#[tokio::test]
+async fn of_two_namespaces_that_claim_a_host_the_older_wins_on_every_replica() -> Result<()> {
+    // Created within one second, the later name wins. So this one wins either way.
+    let (older, younger) = (tenant("claim-z").await?, tenant("claim-a").await?);
+    for tenant in [&older, &younger] {
+        let answer = json!([{"rules": [{}], "response": {"body": tenant.namespace}}]);
+        tenant
+            .route("web", json!({"rules": [{"hosts": ["contested.test"]}], "staticRoutes": answer}))
+            .await?;
+    }
+    let served_by = async |namespace: &str| {
+        for &interceptor in &Installation::get().await?.interceptors {
+            until_equal("the winner", namespace, async || {
+                Ok(get(interceptor, "contested.test", "/").await?.text().to_owned())
+            })
+            .await?;
+        }
+        anyhow::Ok(())
+    };
+    assert!(
+        condition(&younger, IR, "web", ["Ready", "False", "HostConflict"]).await?.contains("claim-z/web")
+    );
+    served_by("claim-z").await?;
+    older.delete(IR, "web").await?;
+    condition(&younger, IR, "web", READY).await?;
+    served_by("claim-a").await
+}
+
+#[tokio::test]
+async fn the_skip_annotation_deletes_the_scaled_object() -> Result<()> {
+    let tenant = settled("skipped", json!({})).await?;
+    annotate(&tenant, "skip-scaledobject-creation").await?;
+    tenant.until_gone("ScaledObject", "web").await?;
+    condition(&tenant, HSO, "web", ["Scalable", "False", "NoScaledObject"]).await.map(drop)
+}
+
+#[tokio::test]
+async fn an_orphaned_scaled_object_is_left_alone_and_never_adopted() -> Result<()> {
+    let tenant = settled("orphaned", json!({"replicas": {"max": 2}})).await?;
+    annotate(&tenant, "orphan-scaledobject").await?;
+    tenant.until("ScaledObject", "web", "/metadata/ownerReferences/0", Value::Null).await?;
+    tenant
+        .patch(HSO, "web", json!({"metadata": {"annotations": null}, "spec": {"replicas": {"max": 3}}}))
+        .await?;
+    assert!(condition(&tenant, HSO, "web", SCALABLE).await?.contains("does not belong to this route"));
+    assert_eq!(tenant.get("ScaledObject", "web").await?["spec"]["maxReplicaCount"], 2);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_add_ons_finalizer_is_removed_and_others_stay() -> Result<()> {
+    let tenant = settled("finalized", json!({})).await?;
+    tenant
+        .patch(
+            HSO,
+            "web",
+            json!({"metadata": {"finalizers": ["httpscaledobject.http.keda.sh", "a.test/keep"]}}),
+        )
+        .await?;
+    tenant.until(HSO, "web", "/metadata/finalizers", json!(["a.test/keep"])).await
+}
+
+#[tokio::test]
+async fn reconciling_with_no_change_writes_nothing() -> Result<()> {
+    let tenant = settled("at-rest", json!({})).await?;
+    tenant.route("marker", json!({})).await?;
+    // Once the marker's status has caught up, so have the reconciliations before it.
+    let catch_up = async |port: u16| {
+        tenant.route("marker", json!({"target": {"port": port}})).await?;
+        condition(&tenant, IR, "marker", ["Ready", "False", "ServiceNotFound"]).await
+    };
+    let writes = || {
+        let log = fs::read_to_string(logs()?.join("audit.log"))?;
+        let ours = |line: &&str| {
+            line.contains("serviceaccount:rouse:operator") && line.contains("/namespaces/at-rest/")
+        };
+        anyhow::Ok(log.lines().filter(ours).filter(|line| !line.contains("/marker")).count())
+    };
+    catch_up(1).await?;
+    let before = writes()?;
+    assert!(before >= 2, "the audit log shows {before} of our writes");
+    for round in 0..3 {
+        tenant.patch("Service", "web", json!({"metadata": {"labels": {"round": round.to_string()}}})).await?;
+        catch_up(round + 2).await?;
+    }
+    assert_eq!(writes()?, before);
+    assert_eq!(tenant.get(HSO, "web").await?["status"]["conditions"].as_array().map(Vec::len), Some(2));
+    Ok(())
+}
+
+pub(crate) fn own_operator(tenant: &Tenant, settings: &[(&str, &str)]) -> Result<Process> {
+    let base = [
+        ("KEDAHTTP_OPERATOR_EXTERNAL_SCALER_SERVICE", "scaler"),
+        ("KEDA_HTTP_OPERATOR_NAMESPACE", &tenant.namespace),
+        ("--health-probe-bind-address", "0"),
+        ("--metrics-bind-address", "0"),
+    ];
+    spawn(tenant, command(&["operator"])?, &[&base, settings].concat())
+}
+
+#[tokio::test]
+async fn a_leader_that_is_cut_off_steps_down_and_one_that_stops_frees_the_lease() -> Result<()> {
+    let tenant = Tenant::new("elected").await?;
+    let (relay, kubeconfig): (Relay, _) = kubeconfig_via(None).await?;
+    let timing = [
+        ("--leader-elect", "true"),
+        ("KEDA_HTTP_OPERATOR_LEADER_ELECTION_LEASE_DURATION", "8s"),
+        ("KEDA_HTTP_OPERATOR_LEADER_ELECTION_RENEW_DEADLINE", "4s"),
+        ("KEDA_HTTP_OPERATOR_LEADER_ELECTION_RETRY_PERIOD", "500ms"),
+    ];
+    let first = own_operator(&tenant, &[&timing[..], &[("--kubeconfig", &kubeconfig)]].concat())?;
+    first.line_with("leading=true").await?;
+    let mut second = own_operator(&tenant, &timing)?;
+    relay.set(Mode::Mute);
+    second.line_with("leading=true").await?;
+    assert!(first.output().contains("leading=false"), "both lead: {}", first.output());
+
+    assert!(second.stop().await?.success());
+    assert_eq!(tenant.get("Lease", "http-add-on.keda.sh").await?["spec"]["holderIdentity"], Value::Null);
+    Ok(())
+}
+
+#[tokio::test]
+async fn secure_metrics_need_a_token_that_may_read_them() -> Result<()> {
+    let tenant = Tenant::new("scraped").await?;
+    tenant.apply("ServiceAccount", "nobody", json!({})).await?;
+    let ip = unused_ip();
+    let bind = SocketAddr::new(ip, 1).to_string();
+    let _operator = own_operator(
+        &tenant,
+        &[("--metrics-bind-address", &bind), ("--metrics-secure", "true"), ("--metrics-auth", "true")],
+    )?;
+    let scrape = async |token: &str| {
+        let mut curl = Command::new("curl");
+        output_of(curl.args([
+            "-sk",
+            "-w",
+            "%{http_code}",
+            "--oauth2-bearer",
+            token.trim(),
+            &format!("https://{ip}:8443/metrics"),
+        ]))
+        .await
+    };
+    let metrics = eventually("the metrics port", async || scrape("admin").await).await?;
+    assert!(metrics.contains("controller_runtime_reconcile_total{") && metrics.ends_with("200"), "{metrics}");
+    let nobody =
+        output_of(Command::new("kubectl").args(["create", "token", "nobody", "-n", "scraped"])).await?;
+    assert_eq!([scrape("wrong").await?, scrape(&nobody).await?], ["Unauthorized401", "Forbidden403"]);
+    Ok(())
+}

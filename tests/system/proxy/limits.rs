@@ -1,0 +1,94 @@
+//! Clients that send too much, or too little.
+
+use rouse_testkit::{peers::http::read_to_close, process::built};
+use tokio::{io::AsyncWriteExt, net::TcpStream};
+
+use crate::support::*;
+
+#[tokio::test]
+async fn heads_past_the_limits_get_431_and_are_counted() -> Result<()> {
+    let (_, app, proxy) = warm("too-large", json!({}), &[]).await?;
+    for http2 in [false, true] {
+        let many = (0..600).fold(proxy.request("GET", "web", "/"), |request, number| {
+            request.header(format!("x-{number}"), 1)
+        });
+        let large = (0..14).fold(proxy.request("GET", "web", "/"), |request, number| {
+            request.header(format!("x-{number}"), "x".repeat(10_000))
+        });
+        for request in [many, large] {
+            assert_eq!(
+                Connection::open(proxy.address, http2).await?.send(request.body(full(""))?).await?.status,
+                431
+            );
+        }
+    }
+    assert_eq!(app.requests(), 0);
+    proxy.until_metric(r#"interceptor_request_count_total{code="431",method="_OTHER",route_name="",route_namespace=""} 2"#).await
+}
+
+#[tokio::test]
+async fn slow_clients_are_cut_off_and_one_that_rests_between_requests_is_not() -> Result<()> {
+    let (tenant, _app, proxy) =
+        warm("slow-clients", json!({}), &[("KEDA_HTTP_CLIENT_TIMEOUT", "2s")]).await?;
+    let start = format!("POST / HTTP/1.1\r\nHost: {}\r\n", tenant.host("web"));
+    let connect = async |bytes: &str| {
+        let mut stream = TcpStream::connect(proxy.address).await?;
+        stream.write_all(bytes.as_bytes()).await?;
+        anyhow::Ok(stream)
+    };
+    let mut resting = connect(&format!("{start}\r\n")).await?;
+    read_until(&mut resting, "\"}").await?;
+    let mut slow_second_head = connect(&format!("{start}\r\n{start}")).await?;
+    let mut slow_body = connect(&format!("{start}Content-Length: 9\r\n\r\nhalf")).await?;
+    for mut stream in [connect("").await?, connect(&start).await?, connect("PRI * HTTP/2.0\r\n").await?] {
+        assert_eq!(read_to_close(&mut stream).await?, "");
+    }
+    assert_eq!(read_to_close(&mut slow_second_head).await?.matches("HTTP/1.1 200").count(), 1);
+    assert!(read_to_close(&mut slow_body).await?.starts_with("HTTP/1.1 408 "));
+
+    resting.write_all(format!("{start}Connection: close\r\n\r\n").as_bytes()).await?;
+    assert!(read_to_close(&mut resting).await?.starts_with("HTTP/1.1 200 "));
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_idle_connection_is_closed_in_the_end() -> Result<()> {
+    let (tenant, _app, proxy) =
+        warm("idle-clients", json!({}), &[("KEDA_HTTP_CLIENT_IDLE_TIMEOUT", "500ms")]).await?;
+    let response =
+        raw(proxy.address, format!("GET / HTTP/1.1\r\nHost: {}\r\n\r\n", tenant.host("web"))).await?;
+    assert!(response.starts_with("HTTP/1.1 200 ") && !response.contains("Connection: close"), "{response}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn idle_clients_that_take_every_descriptor_make_way_for_a_real_one() -> Result<()> {
+    let (tenant, app) = (Tenant::new("descriptors").await?, App::start("web").await?);
+    tenant.routed("web", json!({}), &[app.address]).await?;
+    let mut limited = Command::new("sh");
+    limited.args(["-c", "ulimit -n 128 && exec \"$0\" interceptor"]).arg(built("rouse")?);
+    let proxy = Interceptor::launch(&tenant, limited, &[("KEDA_HTTP_CLIENT_TIMEOUT", "1h")])?.ready().await?;
+    let _idle = futures::future::try_join_all((0..150).map(|_| TcpStream::connect(proxy.address))).await?;
+    assert_eq!(proxy.get("web", "/").await?.status, 200);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_http2_client_may_hold_and_cancel_a_thousand_streams() -> Result<()> {
+    let (tenant, proxy) = cold("cancelled-streams", json!({}), &[]).await?;
+    let (client, connection) = h2::client::handshake(TcpStream::connect(proxy.address).await?).await?;
+    tokio::spawn(connection);
+    let url = |route| format!("http://{}/", tenant.host(route));
+    let start = async |route| {
+        anyhow::Ok(client.clone().ready().await?.send_request(Request::get(url(route)).body(())?, true)?)
+    };
+    let mut streams = Vec::new();
+    for _ in 0..1_000 {
+        streams.push(start("web").await?);
+    }
+    proxy.until_concurrency("web", 1_000).await?;
+    streams.iter_mut().for_each(|(_, stream)| stream.send_reset(h2::Reason::CANCEL));
+    proxy.until_concurrency("web", 0).await?;
+    assert_eq!(soon("a response", start("nobody").await?.0).await??.status(), 404);
+    Ok(())
+}

@@ -1,0 +1,153 @@
+//! Objects that were written for the add-on. These tests need other projects' files, and say so when
+//! those are absent.
+
+use std::{fs, path::PathBuf};
+
+use rouse_testkit::cluster::{ControlPlane, documents, third_party};
+
+use crate::{
+    operator::own_operator,
+    support::*,
+    watches::{our_crds, text},
+};
+
+fn documents_in(folder: &str) -> Result<Option<Vec<(PathBuf, Value)>>> {
+    let Some(folder) = third_party(folder) else {
+        // Written directly, because the test harness hides what a passing test prints.
+        std::io::Write::write_all(
+            &mut std::io::stderr(),
+            format!("NOT RUN: no `{folder}` data; see CONTRIBUTING.md\n").as_bytes(),
+        )?;
+        return Ok(None);
+    };
+    let mut found = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|extension| extension == "yaml") {
+            found.extend(
+                documents(&fs::read_to_string(&path)?)?.into_iter().map(|document| (path.clone(), document)),
+            );
+        }
+    }
+    found.sort_by(|a, b| a.0.cmp(&b.0));
+    Ok(Some(found))
+}
+
+/// Fails if `ours` lacks a field of `theirs`, or asks more of it.
+fn assert_covers(ours: &Value, theirs: &Value, path: &str) {
+    let constraints = [
+        "type",
+        "default",
+        "required",
+        "enum",
+        "minimum",
+        "maximum",
+        "minLength",
+        "maxLength",
+        "minItems",
+        "pattern",
+    ];
+    for keyword in constraints.into_iter().chain([
+        "x-kubernetes-list-type",
+        "x-kubernetes-list-map-keys",
+        "additionalProperties",
+    ]) {
+        // We check a condition's fields less strictly, and leave `metadata` to the API server.
+        let may_be_looser = path.contains(".conditions[]") || keyword == "required" && !path.contains('.');
+        assert!(
+            ours[keyword] == theirs[keyword] || may_be_looser,
+            "{path}: {keyword}: {} but {}",
+            ours[keyword],
+            theirs[keyword]
+        );
+    }
+    let rules = |schema: &Value| schema["x-kubernetes-validations"].as_array().map(Vec::len);
+    assert_eq!(rules(ours), rules(theirs), "{path}: validation rules");
+    for (name, field) in theirs["properties"].as_object().into_iter().flatten() {
+        if path.contains('.') || name == "spec" || name == "status" {
+            assert_covers(&ours["properties"][name], field, &format!("{path}.{name}"));
+        }
+    }
+    if theirs["items"].is_object() {
+        assert_covers(&ours["items"], &theirs["items"], &format!("{path}[]"));
+    }
+}
+
+#[tokio::test]
+async fn our_schemas_have_every_field_of_the_add_ons_with_the_same_constraints() -> Result<()> {
+    let Some(theirs) = documents_in("add-on")? else { return Ok(()) };
+    let ours = our_crds().await?;
+    assert_eq!(theirs.len(), 2);
+    for ((_, theirs), ours) in theirs.iter().zip(&ours) {
+        for field in [
+            "/metadata/name",
+            "/spec/names/kind",
+            "/spec/scope",
+            "/spec/versions/0/name",
+            "/spec/versions/0/additionalPrinterColumns",
+        ] {
+            assert_eq!(ours.pointer(field), theirs.pointer(field), "{field}");
+        }
+        let schema =
+            |definition: &Value| definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"].clone();
+        assert_covers(
+            &schema(ours),
+            &schema(theirs),
+            ours["spec"]["names"]["kind"].as_str().unwrap_or_default(),
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn published_routes_survive_the_change_of_crds_and_are_served_edited_and_deleted() -> Result<()> {
+    let (Some(their_crds), Some(manifests)) = (documents_in("add-on")?, documents_in("manifests")?) else {
+        return Ok(());
+    };
+    let control_plane = ControlPlane::start_spare("migrated").await?;
+    let tenant = Tenant::on(control_plane.connect().await?, "migrated").await?;
+    let cluster = &tenant.cluster;
+    cluster.install_crds(their_crds.into_iter().map(|(_, definition)| definition).collect()).await?;
+    let (mut stored, mut refused) = (Vec::new(), Vec::new());
+    let routes = manifests
+        .into_iter()
+        .filter(|(_, object)| object["apiVersion"].as_str().is_some_and(|group| group.starts_with("http.")));
+    for (index, (file, mut object)) in routes.enumerate() {
+        let name = format!("{}-{index}", file.file_stem().unwrap_or_default().display());
+        object["metadata"] =
+            json!({"name": name, "namespace": "migrated", "finalizers": ["httpscaledobject.http.keda.sh"]});
+        // Created, not applied, so that retired fields are pruned as they were for their authors.
+        match cluster.create(&object).await {
+            Ok(object) => stored.push(object),
+            Err(_) => refused.push(object),
+        }
+    }
+    assert!(stored.len() >= 15, "only {} were stored", stored.len());
+
+    cluster.install_crds(our_crds().await?).await?;
+    // A field that only our schema has shows that it is in force.
+    eventually("our schema", async || tenant.route("web", json!({"target": {"tls": false}})).await).await?;
+    for object in
+        refused.iter().filter(|object| object["spec"]["coldStart"]["maxPendingRequests"].is_number())
+    {
+        stored.push(cluster.create(object).await?);
+    }
+    let kubeconfig = text(&control_plane.kubeconfig());
+    let proxy = Interceptor::start(&tenant, &[("KUBECONFIG", &kubeconfig)]).await?;
+    let _operator = own_operator(&tenant, &[("KUBECONFIG", &kubeconfig)])?;
+    for object in &stored {
+        let [kind, name] =
+            [&object["kind"], &object["metadata"]["name"]].map(|field| field.as_str().unwrap_or_default());
+        proxy
+            .counts(name)
+            .await
+            .with_context(|| format!("{name} is not served: {}", proxy.process.output()))?;
+        condition(&tenant, kind, name, ["Ready", "False", "ServiceNotFound"]).await?;
+        let edited = cluster.patch(object, json!({"metadata": {"labels": {"edited": "yes"}}})).await?;
+        assert_eq!(edited["spec"], object["spec"], "{name}");
+        cluster.patch(object, json!({"spec": {"timeouts": {"responseHeader": "7s"}}})).await?;
+        tenant.delete(kind, name).await?;
+        tenant.until_gone(kind, name).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,43 @@
+mod components;
+mod installation;
+mod tenant;
+
+pub(crate) use anyhow::{Context, Result, ensure};
+pub(crate) use components::{Interceptor, Scaler, command, spawn};
+pub(crate) use http::Request;
+pub(crate) use installation::Installation;
+pub(crate) use rouse_testkit::{
+    cluster::{Cluster, unused_ip, unused_port},
+    peers::{
+        app::App,
+        http::{Connection, Reply, full, raw, read_until, streamed},
+    },
+    process::{Command, Process, Signal, output_of},
+    wait::{eventually, soon, until_equal},
+};
+pub(crate) use serde_json::{Value, json};
+pub(crate) use tenant::{Tenant, condition};
+
+/// The commonest set-up: a route `web` to one running app.
+pub(crate) async fn warm(
+    name: &str,
+    spec: Value,
+    settings: &[(&str, &str)],
+) -> Result<(Tenant, App, Interceptor)> {
+    let (tenant, app) = (Tenant::new(name).await?, App::start("web").await?);
+    tenant.routed("web", spec, &[app.address]).await?;
+    let proxy = Interceptor::start(&tenant, settings).await?;
+    Ok((tenant, app, proxy))
+}
+
+/// A route `web` whose Service has no pods.
+pub(crate) async fn cold(
+    name: &str,
+    spec: Value,
+    settings: &[(&str, &str)],
+) -> Result<(Tenant, Interceptor)> {
+    let tenant = Tenant::new(name).await?;
+    tenant.routed("web", spec, &[]).await?;
+    let proxy = Interceptor::start(&tenant, settings).await?;
+    Ok((tenant, proxy))
+}
