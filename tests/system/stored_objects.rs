@@ -53,9 +53,10 @@ fn assert_covers(ours: &Value, theirs: &Value, path: &str) {
         "additionalProperties",
     ]) {
         // We check a condition's fields less strictly, and leave `metadata` to the API server.
+        let same_number = ours[keyword].is_number() && ours[keyword].as_f64() == theirs[keyword].as_f64();
         let may_be_looser = path.contains(".conditions[]") || keyword == "required" && !path.contains('.');
         assert!(
-            ours[keyword] == theirs[keyword] || may_be_looser,
+            ours[keyword] == theirs[keyword] || same_number || may_be_looser,
             "{path}: {keyword}: {} but {}",
             ours[keyword],
             theirs[keyword]

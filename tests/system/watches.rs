@@ -1,6 +1,10 @@
 //! What the components see of the cluster, and what they do when they see nothing.
 
-use std::{fs, net::SocketAddr, path::Path};
+use std::{
+    fs,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+};
 
 use rouse_testkit::{
     cluster::{ControlPlane, NODE_IP, documents, logs},
@@ -13,12 +17,12 @@ use rouse_testkit::{
 use crate::{operator::own_operator, support::*};
 
 /// A relay to the API server, and the path of a kubeconfig that goes through it.
-pub(crate) async fn kubeconfig_via(token: Option<&str>) -> Result<(Relay, String)> {
+pub(crate) async fn kubeconfig_via(token_file: Option<&Path>) -> Result<(Relay, String)> {
     let relay = Relay::start(SocketAddr::new(unused_ip(), 6443), (NODE_IP, 6443).into()).await?;
     let mut config: Value = serde_json::from_slice(&fs::read(std::env::var("KUBECONFIG")?)?)?;
     config["clusters"][0]["cluster"]["server"] = format!("https://{}", relay.address).into();
-    if let Some(token) = token {
-        config["users"][0]["user"]["token"] = token.trim().into();
+    if let Some(file) = token_file {
+        config["users"][0]["user"] = json!({ "tokenFile": file });
     }
     let path = logs()?.join(format!("kubeconfig.{}", relay.address.ip()));
     fs::write(&path, config.to_string())?;
@@ -33,32 +37,61 @@ pub(crate) fn text(path: &Path) -> String {
     path.display().to_string()
 }
 
+/// Lets the account `rouse` of another namespace watch this one. The right to ConfigMaps is left out,
+/// which must not keep an interceptor from being ready.
+async fn grant(tenant: &Tenant, account_namespace: &str) -> Result<()> {
+    let resources = ["httpscaledobjects", "interceptorroutes", "services", "endpointslices"];
+    let rule = json!({"apiGroups": ["*"], "resources": resources, "verbs": ["list", "watch"]});
+    tenant.apply("Role", "rouse", json!({"rules": [rule]})).await?;
+    let binding = json!({
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "rouse"},
+        "subjects": [{"kind": "ServiceAccount", "name": "rouse", "namespace": account_namespace}],
+    });
+    tenant.apply("RoleBinding", "rouse", binding).await.map(drop)
+}
+
+/// Makes the account `rouse`, and writes a token for it to the file that is returned.
+async fn issue_token(tenant: &Tenant) -> Result<PathBuf> {
+    tenant.apply("ServiceAccount", "rouse", json!({})).await?;
+    let token =
+        output_of(Command::new("kubectl").args(["create", "token", "rouse", "-n", &tenant.namespace]))
+            .await?;
+    let file = logs()?.join(format!("token.{}", tenant.namespace));
+    fs::write(&file, token.trim())?;
+    Ok(file)
+}
+
+#[tokio::test]
+async fn a_scaler_whose_token_is_revoked_keeps_its_counts_and_takes_up_the_next_token() -> Result<()> {
+    let (tenant, proxy) = cold("rotated", json!({}), &[]).await?;
+    let (admin, _held) = (proxy.expose().await?, proxy.begin("GET", "web", "/", ""));
+    tenant.endpoints("admin", &[admin.address]).await?;
+    grant(&tenant, "rotated").await?;
+    let (relay, kubeconfig) = kubeconfig_via(Some(&issue_token(&tenant).await?)).await?;
+    let scaler = Scaler::start(&tenant, &[("KUBECONFIG", &kubeconfig)]).await?;
+    until_equal("the held request", 1.0, async || scaler.value("web", "concurrency").await).await?;
+
+    tenant.delete("ServiceAccount", "rouse").await?;
+    relay.set(Mode::Closed);
+    scaler.process.line_with("watch failed").await?;
+    relay.set(Mode::Open);
+    scaler.process.line_with("Unauthorized").await?;
+    assert_eq!(scaler.value("web", "concurrency").await?, 1.0);
+    issue_token(&tenant).await?;
+    tenant.route("new", json!({})).await?;
+    until_equal("a route made since", 0.0, async || scaler.value("new", "concurrency").await).await
+}
+
 #[tokio::test]
 async fn watch_namespace_serves_only_its_namespaces_and_needs_only_roles_there() -> Result<()> {
     let (app, mut tenants) = (App::start("web").await?, Vec::new());
     for namespace in ["scope-a", "scope-b", "scope-c"] {
         let tenant = Tenant::new(namespace).await?;
         tenant.routed("web", json!({}), &[app.address]).await?;
-        // No right to ConfigMaps: that must not keep the interceptor from being ready.
-        let resources = ["httpscaledobjects", "interceptorroutes", "services", "endpointslices"];
-        tenant
-            .apply(
-                "Role",
-                "rouse",
-                json!({"rules": [{"apiGroups": ["*"], "resources": resources, "verbs": ["list", "watch"]}]}),
-            )
-            .await?;
-        let binding = json!({
-            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "rouse"},
-            "subjects": [{"kind": "ServiceAccount", "name": "rouse", "namespace": "scope-a"}],
-        });
-        tenant.apply("RoleBinding", "rouse", binding).await?;
+        grant(&tenant, "scope-a").await?;
         tenants.push(tenant);
     }
-    tenants[0].apply("ServiceAccount", "rouse", json!({})).await?;
-    let token =
-        output_of(Command::new("kubectl").args(["create", "token", "rouse", "-n", "scope-a"])).await?;
-    let (_relay, kubeconfig) = kubeconfig_via(Some(&token)).await?;
+    let (_relay, kubeconfig) = kubeconfig_via(Some(&issue_token(&tenants[0]).await?)).await?;
     let statuses = async |settings: &[(&str, &str)]| {
         let proxy =
             Interceptor::start(&tenants[0], &[&[("KUBECONFIG", &*kubeconfig)], settings].concat()).await?;

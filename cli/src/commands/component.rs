@@ -3,6 +3,7 @@
 use std::{collections::HashMap, marker::PhantomData, time::Duration};
 
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
+use futures::FutureExt;
 use rouse_platform::{
     cluster::STALENESS,
     settings::{self, Configure, Settings},
@@ -12,6 +13,7 @@ use rouse_platform::{
         traces::{self, Traces},
     },
 };
+use tokio_util::sync::CancellationToken;
 
 pub(super) trait Component: Configure {
     const METRICS: &[Metric];
@@ -107,10 +109,12 @@ impl Exports {
         self,
         service: &'static str,
         registry: Registry,
+        shutdown: CancellationToken,
         work: impl AsyncFnOnce(Option<traces::Tracer>) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
-        let metrics = Exporters::start(self.metrics, service, registry)?;
+        let metrics = Exporters::start(self.metrics, service, registry.clone())?;
+        tokio::spawn(shutdown.cancelled_owned().map(move |()| registry.keep_everything()));
         let traces = Traces::start(self.traces, service)?;
         let result = work(traces.tracer()).await;
         let _ =

@@ -48,6 +48,7 @@ pub(super) async fn run(flags: Flags<Settings>) -> anyhow::Result<()> {
     cluster::watch_services(&mut feed, &client, &scope);
     cluster::watch_endpoints(&mut feed, &client, &scope, None);
     cluster::watch_bodies(&mut feed, &client, &scope);
-    let work = async |tracer| Ok(rouse_interceptor::run(config, listeners, feed, tracer, shutdown).await?);
-    exports.around("keda-http-interceptor", registry, work).await
+    let work =
+        async |tracer| Ok(rouse_interceptor::run(config, listeners, feed, tracer, shutdown.clone()).await?);
+    exports.around("keda-http-interceptor", registry, shutdown.clone(), work).await
 }

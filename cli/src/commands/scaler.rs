@@ -48,6 +48,6 @@ pub(super) async fn run(flags: Flags<Settings>) -> anyhow::Result<()> {
     let mut feed = Feed::default();
     cluster::watch_routes(&mut feed, &client, &scope);
     cluster::watch_endpoints(&mut feed, &client, &Scope::namespace(&admin.namespace), Some(&admin.name));
-    let work = async |tracer| Ok(rouse_scaler::run(config, listener, feed, tracer, shutdown).await?);
-    exports.around("keda-http-external-scaler", registry, work).await
+    let work = async |tracer| Ok(rouse_scaler::run(config, listener, feed, tracer, shutdown.clone()).await?);
+    exports.around("keda-http-external-scaler", registry, shutdown.clone(), work).await
 }

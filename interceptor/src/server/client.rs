@@ -66,7 +66,7 @@ impl Client {
         Arrival { client: self.clone(), ambiguous_length: self.tape.lock().take_head(request) }
     }
 
-    /// From here on the client's bytes are a tunnel's.
+    /// From here on the client's bytes are not HTTP/1.
     pub(crate) fn switch_protocols(&self) {
         self.tape.lock().stop();
     }

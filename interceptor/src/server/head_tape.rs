@@ -89,7 +89,6 @@ impl HeadTape {
     /// Moves past the head of `request`, and returns whether its length may have been declared in both ways.
     pub(super) fn take_head<B: Body>(&mut self, request: &Request<B>) -> bool {
         if request.version() == Version::HTTP_2 {
-            self.stop();
             return false;
         }
         let (taped, length) = (self.bytes.trim_ascii_start(), request.body().size_hint().exact());

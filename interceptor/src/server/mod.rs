@@ -76,11 +76,10 @@ async fn accept(
     supervisor: Arc<Supervisor>,
     stop: CancellationToken,
 ) {
-    let builder = Arc::new(connection::builder());
+    let protocols = Arc::new(connection::Protocols::new(tls));
     let start = |(stream, peer): (_, std::net::SocketAddr)| {
-        let client = Arc::new(Client::new(proxy.clone(), peer.ip().to_canonical(), tls.is_some()));
-        let seat = supervisor.seat(client.clone());
-        tokio::spawn(connection::serve(stream, tls.clone(), builder.clone(), client, seat));
+        let client = Arc::new(Client::new(proxy.clone(), peer.ip().to_canonical(), protocols.is_tls()));
+        tokio::spawn(protocols.clone().serve(stream, supervisor.seat(client)));
     };
     let next = || async {
         supervisor.room().await;

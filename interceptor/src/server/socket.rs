@@ -7,10 +7,14 @@ use std::{
     time::Duration,
 };
 
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use bytes::Bytes;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 
 use super::supervisor::Seat;
 
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+/// Enough for most heads, so that telling the version costs no extra read.
+const FIRST_READ: usize = 1024;
 /// How long to keep reading from a client that we have finished with.
 const LINGER: Duration = Duration::from_secs(2);
 
@@ -23,12 +27,27 @@ pub(super) struct Socket {
     io: Box<dyn Io>,
     /// Taken on drop.
     seat: Option<Seat>,
+    /// Read to tell the HTTP version, and still to be given to hyper.
+    unread: Bytes,
     client_closed: bool,
 }
 
 impl Socket {
     pub(super) fn new(io: Box<dyn Io>, seat: Seat) -> Self {
-        Self { io, seat: Some(seat), client_closed: false }
+        Self { io, seat: Some(seat), unread: Bytes::new(), client_closed: false }
+    }
+
+    /// Reads as much as it takes to tell. Call it once, before anything else reads.
+    pub(super) async fn speaks_http2(&mut self) -> io::Result<bool> {
+        let mut start = Vec::with_capacity(FIRST_READ);
+        while start.len() < HTTP2_PREFACE.len() && HTTP2_PREFACE.starts_with(&start) {
+            if self.read_buf(&mut start).await? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        let http2 = start.starts_with(HTTP2_PREFACE);
+        self.unread = start.into();
+        Ok(http2)
     }
 }
 
@@ -58,6 +77,12 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        if !self.unread.is_empty() {
+            let mut unread = std::mem::take(&mut self.unread);
+            buffer.put_slice(&unread.split_to(unread.len().min(buffer.remaining())));
+            self.unread = if unread.is_empty() { Bytes::new() } else { unread };
+            return Poll::Ready(Ok(()));
+        }
         let before = buffer.filled().len();
         let result = ready!(Pin::new(&mut self.io).poll_read(cx, buffer));
         match (&buffer.filled()[before..], &self.seat) {

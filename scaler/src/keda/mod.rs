@@ -190,3 +190,6 @@ impl ExternalScaler for Service {
         Ok(self.until_shutdown(self.specs(Trigger::parse(request.get_ref())?)))
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -89,7 +89,11 @@ impl Connection {
             tokio::spawn(connection);
             return Ok(Self::Http2(sender));
         }
-        let (sender, connection) = http1::Builder::new().max_headers(MAX_HEADERS).handshake(io).await?;
+        let (sender, connection) = http1::Builder::new()
+            .max_headers(MAX_HEADERS)
+            .max_header_size(MAX_HEAD_BYTES as usize)
+            .handshake(io)
+            .await?;
         tokio::spawn(connection.with_upgrades());
         Ok(Self::Http1(sender))
     }

@@ -122,6 +122,7 @@ async fn sloppy_but_harmless_requests_are_served() -> Result<()> {
         ),
         ("GET http://$HOST?y HTTP/1.0\r\n\r\n", "GET /?y HTTP/1.1"),
         ("\r\nGET / HTTP/1.1\nHost: $HOST\nConnection: close\n\n", "GET / HTTP/1.1"),
+        ("GET  /  HTTP/1.0\r\nHost: $HOST\r\n\r\n", "GET / HTTP/1.1"),
         ("OPTIONS * HTTP/1.0\r\nHost: $HOST\r\n\r\n", "OPTIONS * HTTP/1.1"),
         (
             "PURGE /é HTTP/1.0\r\nHost: $HOST\r\nContent-Length: 0\r\nContent-Length: 0\r\n\r\n",

@@ -37,7 +37,7 @@ async fn slow_clients_are_cut_off_and_one_that_rests_between_requests_is_not() -
         anyhow::Ok(stream)
     };
     let mut resting = connect(&format!("{start}\r\n")).await?;
-    read_until(&mut resting, "\"}").await?;
+    read_until(&mut resting, "HTTP/1.1\"}").await?;
     let mut slow_second_head = connect(&format!("{start}\r\n{start}")).await?;
     let mut slow_body = connect(&format!("{start}Content-Length: 9\r\n\r\nhalf")).await?;
     for mut stream in [connect("").await?, connect(&start).await?, connect("PRI * HTTP/2.0\r\n").await?] {

@@ -87,7 +87,9 @@ async fn bodies_stream_both_ways_at_once_and_end_with_their_trailers() -> Result
             assert_eq!(next_frame(&mut response).await?.data_ref(), Some(&event));
         }
         assert_eq!(proxy.counts(route).await?[0], 1);
-        let trailers = HeaderMap::from_iter([("x-sum".parse()?, "s".repeat(20 * 1024).parse()?)]);
+        // Over HTTP/1 the test app itself takes only 16 KiB.
+        let length = if route == "h2" { 20 * 1024 } else { 15 * 1024 };
+        let trailers = HeaderMap::from_iter([("x-sum".parse()?, "s".repeat(length).parse()?)]);
         frames.send(Frame::trailers(trailers.clone())).await?;
         drop(frames);
         assert!(next_frame(&mut response).await?.trailers_ref() == Some(&trailers), "{http2} to {route}");

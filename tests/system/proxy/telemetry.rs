@@ -89,6 +89,8 @@ async fn series_are_bounded_by_live_routes_whatever_clients_send() -> Result<()>
         anyhow::Ok(())
     };
     let series = async || Ok(proxy.scrape().await?.lines().count());
+    // Waiting for a route to appear makes this series too.
+    proxy.get("nobody", "/").await?;
     vary(0..2).await?;
     let before = series().await?;
     vary(2..500).await?;

@@ -32,6 +32,8 @@ struct Members {
     by_labels: BTreeMap<Vec<Label>, Weak<Series>>,
     /// The size at which to drop dead entries, so that they go even if nothing scrapes.
     sweep_at: usize,
+    /// Once set, holds on to every series.
+    kept: Option<Vec<Arc<Series>>>,
 }
 
 pub(super) struct Series {
@@ -65,6 +67,14 @@ impl Registry {
         Self(metrics.into_iter().map(|metric| Family { metric, series: Mutex::default() }).collect())
     }
 
+    /// Stops forgetting series, so that a last export has those of a component that has stopped.
+    pub fn keep_everything(&self) {
+        for family in self.0.iter() {
+            let mut members = family.series.lock();
+            members.kept = Some(members.by_labels.values().filter_map(Weak::upgrade).collect());
+        }
+    }
+
     pub(super) fn snapshot(&self) -> Vec<(Metric, Vec<Sample>)> {
         let families = self.0.iter().map(|family| {
             // Request threads take this lock to register, so read the values outside it.
@@ -83,10 +93,12 @@ impl Registry {
             members.by_labels.retain(|_, series| series.strong_count() > 0);
             members.sweep_at = members.by_labels.len() * 2 + 16;
         }
-        let slot = members.by_labels.entry(key.labels().cloned().collect()).or_default();
+        let Members { by_labels, kept, .. } = &mut *members;
+        let slot = by_labels.entry(key.labels().cloned().collect()).or_default();
         Some(slot.upgrade().unwrap_or_else(|| {
             let series = Arc::new(Series::new(family.metric.kind));
             *slot = Arc::downgrade(&series);
+            kept.iter_mut().for_each(|kept| kept.push(series.clone()));
             series
         }))
     }

@@ -1,0 +1,41 @@
+use rouse_api::route::RouteKind;
+use serde_json::json;
+use tokio::time::Instant;
+use tonic::Code;
+
+use super::*;
+
+/// Asks for the specs of a route that appears after `route_at`, from a scaler that is warm after `warm_at`.
+async fn ask(warm_at: Duration, route_at: Duration) -> (Result<i64, Code>, Duration) {
+    let (state, start) = (Arc::new(State::new()), Instant::now());
+    let service = Service::new(state.clone(), CancellationToken::new());
+    let spec = json!({"scaleTargetRef": {"service": "web", "port": 80}, "targetPendingRequests": 7});
+    let object = json!({"metadata": {"namespace": "shop", "name": "web"}, "spec": spec});
+    let route =
+        Route::from_object(RouteKind::HttpScaledObject, &serde_json::from_value(object).unwrap()).unwrap();
+    let warm = state.warm.clone();
+    tokio::spawn(async move {
+        sleep(warm_at).await;
+        warm.cancel();
+    });
+    tokio::spawn(async move {
+        sleep(route_at).await;
+        state.set_route(route.kind, &route.key.clone(), Some(Arc::new(route)));
+    });
+    let scaler_metadata = [("httpScaledObject".into(), "web".into())].into();
+    let trigger = ScaledObjectRef { name: "web".into(), namespace: "shop".into(), scaler_metadata };
+    let result = service.get_metric_spec(Request::new(trigger)).await;
+    (
+        result.map(|specs| specs.get_ref().metric_specs[0].target_size).map_err(|status| status.code()),
+        start.elapsed(),
+    )
+}
+
+#[tokio::test(start_paused = true)]
+async fn get_metric_spec_waits_briefly_for_the_cache_and_for_the_route() {
+    let (seconds, never) = (Duration::from_secs, Duration::from_secs(3_600));
+    assert_eq!(ask(seconds(0), seconds(1)).await, (Ok(7), seconds(1)));
+    assert_eq!(ask(seconds(4), seconds(4)).await, (Ok(7), seconds(4)));
+    assert_eq!(ask(seconds(0), never).await, (Err(Code::Unknown), ROUTE_TIMEOUT));
+    assert_eq!(ask(never, never).await, (Err(Code::Unavailable), START_TIMEOUT));
+}
