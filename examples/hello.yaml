@@ -1,5 +1,5 @@
 # What `rouse run` serves when it is given no files. To run your own app, copy this file, change
-# the command, and pass it with -f. The process must listen on $PORT.
+# the command, and pass it with -f. The process must listen on $PORT, or $(PORT) in arguments.
 apiVersion: http.keda.sh/v1alpha1
 kind: HTTPScaledObject
 metadata:

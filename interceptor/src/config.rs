@@ -103,8 +103,8 @@ impl Clients {
     fn read(settings: &mut Settings) -> Self {
         let help = "Limit on a whole exchange, holding and streaming included. `0s` is unlimited.";
         let request_timeout = settings.variable("KEDA_HTTP_REQUEST_TIMEOUT", help).or("0s");
-        let help = "How long a client may take over a request head, pause in a body of declared length, \
-                    or leave a response unread.";
+        let help = "How long a client may take over a request head, and how long an upload or a \
+                    download may make no progress.";
         let timeout: Duration = settings.variable("KEDA_HTTP_CLIENT_TIMEOUT", help).or("60s");
         // A server that closes before its load balancer does races with it. Google's waits 600 s.
         let help = "How long a client's connection stays open between requests.";

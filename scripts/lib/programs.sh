@@ -36,7 +36,9 @@ from_conda() {
     rm -rf "$prefix"
     "$installer" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$package" >&2 || return 1
   fi
-  [[ -x $prefix/bin/$program ]] && ln -sf "$prefix/bin/$program" "$cache/bin/$program"
+  # nginx's entry in bin/ is a wrapper that does not work through a link.
+  [[ -x $prefix/sbin/$program ]] && prefix=$prefix/sbin || prefix=$prefix/bin
+  [[ -x $prefix/$program ]] && ln -sf "$prefix/$program" "$cache/bin/$program"
 }
 
 # Downloads $1 to $3, and checks it against the maker's checksum file $2.

@@ -117,5 +117,8 @@ async fn a_target_that_changes_on_the_route_alone_reaches_the_hpa() -> Result<()
     tenant.until("ScaledObject", "web", "/status/hpaName", json!("keda-hpa-web")).await?;
     condition(&tenant, "InterceptorRoute", "web", ["Scalable", "True", "Reconciled"]).await?;
     tenant.route("web", target(6)).await?;
-    hpa(json!("6")).await
+    hpa(json!("6")).await?;
+    tenant.delete("InterceptorRoute", "web").await?;
+    tenant.route("web", target(7)).await?;
+    hpa(json!("7")).await
 }

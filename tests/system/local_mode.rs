@@ -98,6 +98,10 @@ async fn edits_take_effect_and_a_bad_one_leaves_the_last_good_routes() -> Result
     local.process.line_with("app.yaml:13: spec.scaleTargetRef.port: invalid type").await?;
     assert_eq!(local.ask("a.test", "/").await?, app);
 
+    fs::write(&file, "")?;
+    local.process.line_with("hold no HTTPScaledObject").await?;
+    assert_eq!(local.ask("a.test", "/").await?, app);
+
     fs::write(&file, for_host("b.test"))?;
     until_equal("the same process on the new host", app, async || local.ask("b.test", "/").await).await?;
     assert_eq!(get(local.address, "a.test", "/").await?.status, 404);

@@ -19,7 +19,7 @@ use std::{
     path::PathBuf,
 };
 
-use anyhow::{Context, bail};
+use anyhow::{Context, ensure};
 use files::Files;
 use manifests::Manifests;
 use publisher::Publisher;
@@ -44,10 +44,7 @@ pub(crate) async fn run(
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
     let mut files = Files::new(paths);
-    let manifests = Manifests::load(&files.read())?;
-    if manifests.routes.is_empty() {
-        bail!("the manifests hold no HTTPScaledObject or InterceptorRoute");
-    }
+    let manifests = load(&files.read())?;
     let loopback = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
     let proxy = Listener::bind("requests", listen).context("choose another address with --listen")?;
     let (admin, grpc) =
@@ -75,7 +72,7 @@ pub(crate) async fn run(
             }
             tokio::select! {
                 Some(event) = replica_events.recv() => publisher.set_replica(event).await,
-                sources = files.changed() => match Manifests::load(&sources) {
+                sources = files.changed() => match load(&sources) {
                     Ok(manifests) => {
                         say(format_args!("Reloaded: {} route(s)", manifests.routes.len()));
                         loaded = Some(manifests);
@@ -93,6 +90,13 @@ pub(crate) async fn run(
     drop(replica_events);
     workloads.stop().await;
     result
+}
+
+/// Files without a route are more likely emptied by accident than meant.
+fn load(sources: &[files::Source]) -> anyhow::Result<Manifests> {
+    let manifests = Manifests::load(sources)?;
+    ensure!(!manifests.routes.is_empty(), "the manifests hold no HTTPScaledObject or InterceptorRoute");
+    Ok(manifests)
 }
 
 /// The environment still sets timeouts and the like. Where things listen is ours to say.

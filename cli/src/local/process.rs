@@ -15,7 +15,7 @@ use bytes::Bytes;
 use http_body_util::Empty;
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use rouse_api::{ObjectKey, service::PodState};
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
 use tokio::{
     net::TcpStream,
     process::Child,
@@ -103,7 +103,7 @@ impl Replica {
                 sleep(STOP_DELAY).await;
             }
             process.signal(Signal::TERM);
-            if timeout(self.program.grace, process.child.wait()).await.is_err() {
+            if timeout(self.program.grace, process.all_ended()).await.is_err() {
                 process.signal(Signal::KILL);
                 process.child.wait().await?;
             }
@@ -168,6 +168,14 @@ struct Process {
 }
 
 impl Process {
+    /// A shell dies of SIGTERM at once, while the server that it started may still be cleaning up.
+    async fn all_ended(&mut self) {
+        let _ = self.child.wait().await;
+        while self.group.is_some_and(|group| test_kill_process_group(group).is_ok()) {
+            sleep(PROBE_INTERVAL).await;
+        }
+    }
+
     fn signal(&self, signal: Signal) {
         // Fails only when the group has no members left.
         let _ = self.group.map(|group| kill_process_group(group, signal));

@@ -26,7 +26,11 @@ pub(super) struct SyntaxError {
 pub(super) fn parse(text: &str) -> Result<Vec<Document>, SyntaxError> {
     let nodes: Vec<Spanned<Node>> = serde_saphyr::from_str_multiple(text).map_err(|error| SyntaxError {
         line: error.location().map(|location| location.line()),
-        message: error.without_snippet().to_string(),
+        // The parser's own advice is for programmers.
+        message: error
+            .without_snippet()
+            .to_string()
+            .replace(", set DuplicateKeyPolicy in Options if acceptable", "; is a `---` missing?"),
     })?;
     let mut documents = Vec::new();
     for mut node in nodes {

@@ -65,10 +65,12 @@ impl Error {
             Self::Loop => StatusCode::LOOP_DETECTED,
             Self::Destination(Problem::ExternalNamesOff(_)) | Self::BadResponse(_) => StatusCode::BAD_GATEWAY,
             Self::Send(error) => match error {
-                SendError::Client(BodyFault::Malformed) => StatusCode::BAD_REQUEST,
-                SendError::Client(BodyFault::Stalled) => StatusCode::REQUEST_TIMEOUT,
-                SendError::Client(BodyFault::Abandoned) => client_closed_request(),
-                SendError::HeaderTimeout(..) => StatusCode::GATEWAY_TIMEOUT,
+                SendError::Body(BodyFault::Malformed) => StatusCode::BAD_REQUEST,
+                SendError::Body(BodyFault::Stalled) => StatusCode::REQUEST_TIMEOUT,
+                SendError::Body(BodyFault::Abandoned) => client_closed_request(),
+                SendError::Body(BodyFault::Unread) | SendError::HeaderTimeout(..) => {
+                    StatusCode::GATEWAY_TIMEOUT
+                }
                 SendError::Unsent(_, ConnectError::Tls(cause))
                     if cause.kind() == std::io::ErrorKind::TimedOut =>
                 {
@@ -103,7 +105,7 @@ impl Error {
         if status == StatusCode::SERVICE_UNAVAILABLE {
             headers.insert(header::RETRY_AFTER, RETRY_AFTER_SECONDS);
         }
-        if matches!(self, Self::Malformed(_) | Self::Unsupported(_) | Self::Send(SendError::Client(_))) {
+        if matches!(self, Self::Malformed(_) | Self::Unsupported(_) | Self::Send(SendError::Body(_))) {
             // What follows on this connection may not start where we think.
             headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
@@ -113,7 +115,7 @@ impl Error {
 
 impl From<BodyFault> for Error {
     fn from(fault: BodyFault) -> Self {
-        Self::Send(SendError::Client(fault))
+        Self::Send(SendError::Body(fault))
     }
 }
 

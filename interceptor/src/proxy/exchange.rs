@@ -1,6 +1,6 @@
 //! One request and what is known about it, from its arrival until its response is handed over.
 
-use http::{HeaderValue, Request, Response, StatusCode, Version, header};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header};
 use hyper::{body::Incoming, upgrade::OnUpgrade};
 use tokio::time::Instant;
 
@@ -28,6 +28,7 @@ pub(super) struct Exchange {
     pub(super) deadline: Option<Instant>,
     tunnel: Option<Box<Tunnel>>,
     grpc: bool,
+    head_only: bool,
     /// The headers have been rewritten for forwarding.
     prepared: bool,
 }
@@ -35,6 +36,7 @@ pub(super) struct Exchange {
 impl Exchange {
     pub(super) fn new(arrival: Arrival, mut request: Request<Incoming>) -> Self {
         let stall_timeout = arrival.client.proxy.config.clients.timeout;
+        let grpc = error::is_grpc(&request);
         Self {
             record: Record::new(arrival, &request),
             wait: Wait::default(),
@@ -42,9 +44,10 @@ impl Exchange {
             upgrade: upgrade::requested(&mut request),
             deadline: None,
             tunnel: None,
-            grpc: error::is_grpc(&request),
+            grpc,
+            head_only: request.method() == Method::HEAD,
             prepared: false,
-            outbound: Outbound::new(request, stall_timeout),
+            outbound: Outbound::new(request, stall_timeout, grpc),
         }
     }
 
@@ -88,6 +91,7 @@ impl Exchange {
         }
         let switching = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         headers::strip_hop_by_hop(response.headers_mut(), switching);
+        headers::tidy_content_length(&mut response);
         // hyper lowers this to what the client speaks.
         *response.version_mut() = Version::HTTP_11;
         if !switching {
@@ -99,7 +103,7 @@ impl Exchange {
     }
 
     pub(super) fn respond(self, outcome: Outcome) -> Response<ResponseBody> {
-        let Self { mut record, deadline, tunnel, version, grpc, .. } = self;
+        let Self { mut record, deadline, tunnel, version, grpc, head_only, .. } = self;
         let mut response = match outcome {
             Ok(response) => {
                 record.status = response.status();
@@ -110,6 +114,13 @@ impl Exchange {
                 error.to_response(grpc)
             }
         };
+        if let (true, Payload::Fixed(body)) = (head_only, response.body_mut())
+            && !body.is_empty()
+        {
+            // hyper would send the body over HTTP/2.
+            let length = std::mem::take(body).len();
+            response.headers_mut().insert(header::CONTENT_LENGTH, length.into());
+        }
         if let Some(tunnel) = tunnel {
             record.arrival.client.switch_protocols();
             tokio::spawn(tunnel.run(record, deadline));

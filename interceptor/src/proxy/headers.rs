@@ -1,7 +1,7 @@
 //! What a gateway changes in headers (RFC 9110, section 7.6).
 
 use http::{
-    HeaderMap, HeaderName, HeaderValue,
+    HeaderMap, HeaderName, HeaderValue, Response, StatusCode,
     header::{self, Entry},
 };
 
@@ -92,6 +92,18 @@ pub(super) fn rewrite_request(headers: &mut HeaderMap, host: &HeaderValue, clien
     } else {
         "http"
     }));
+}
+
+/// HTTP/1 tolerates a length that is repeated, or that comes with a 204. HTTP/2 clients do not.
+pub(super) fn tidy_content_length<B>(response: &mut Response<B>) {
+    if response.status() == StatusCode::NO_CONTENT {
+        response.headers_mut().remove(header::CONTENT_LENGTH);
+    }
+    // hyper has checked that they agree.
+    let repeated = tokens(response.headers(), &header::CONTENT_LENGTH).nth(1).map(HeaderValue::from_bytes);
+    if let Some(Ok(length)) = repeated {
+        response.headers_mut().insert(header::CONTENT_LENGTH, length);
+    }
 }
 
 /// Folds a header's lines into one.

@@ -3,7 +3,6 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use http::Version;
-use hyper::body::Body;
 use tokio::time::{Instant, sleep_until};
 
 use super::{Error, Exchange, Proxy};
@@ -24,6 +23,8 @@ const MAX_READ_AHEAD_UNKNOWN_LENGTH: usize = 64 * 1024;
 /// How often a request that is past its deadline checks that pods are still merely refusing.
 const RECHECK: Duration = Duration::from_millis(250);
 
+const MAX_CUT_HANDSHAKES: u8 = 8;
+
 pub(super) enum Held {
     Released(Lease),
     /// No pod came within this time.
@@ -39,6 +40,7 @@ pub(super) struct Wait {
     cold: bool,
     refused_since: Option<Instant>,
     last_refusal: Option<Box<SendError>>,
+    cut_handshakes: u8,
 }
 
 impl Wait {
@@ -51,6 +53,13 @@ impl Wait {
     pub(super) fn refused(&mut self, error: SendError) -> Result<(), Error> {
         self.last_refusal = Some(Box::new(error));
         self.patience(Instant::now()).map(drop)
+    }
+
+    /// Notes that a pod closed during the TLS handshake, and returns whether to try again. It may be
+    /// going away, or may not speak TLS at all.
+    pub(super) fn retry_handshake(&mut self) -> bool {
+        self.cut_handshakes += 1;
+        self.cut_handshakes < MAX_CUT_HANDSHAKES
     }
 
     /// When to give up on pods that take no connections.
@@ -99,7 +108,7 @@ pub(super) async fn wait(
         tokio::select! {
             // A hang-up first, so that a request whose client has left is not forwarded.
             biased;
-            Err(fault) = outbound.body_mut().read_ahead(read_ahead) => return Err(fault.into()),
+            Err(fault) = outbound.body.read_ahead(read_ahead) => return Err(fault.into()),
             lease = &mut turn => return Ok(Held::Released(lease?)),
             () = route.replaced.cancelled() => return Ok(Held::RouteReplaced),
             () = proxy.lifecycle.out_of_time.cancelled() => return Err(Error::ShuttingDown),
@@ -109,14 +118,13 @@ pub(super) async fn wait(
 }
 
 /// What holding the request takes, and how much of its body to read meanwhile.
-fn cost(exchange: &mut Exchange) -> (Cost, usize) {
+fn cost(exchange: &Exchange) -> (Cost, usize) {
     let http1 = exchange.version < Version::HTTP_2;
-    let outbound = &mut exchange.outbound;
+    let outbound = &exchange.outbound;
     let headers: usize =
         outbound.headers().iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
     let head = headers + outbound.uri().path_and_query().map_or(0, |target| target.as_str().len());
-    let length =
-        outbound.body_mut().size_hint().exact().map(|length| length.try_into().unwrap_or(usize::MAX));
+    let length = outbound.body.length().map(|length| length.try_into().unwrap_or(usize::MAX));
     let (body, read_ahead) = match length {
         // HTTP/2 shows a hang-up by itself, and buffers up to a window whether we read or not.
         _ if !http1 => (length.unwrap_or(usize::MAX).min(STREAM_WINDOW as usize), 0),

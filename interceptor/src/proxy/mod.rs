@@ -201,6 +201,11 @@ impl Proxy {
                 }
                 exchange.wait.refused(SendError::Unsent(address, cause)).map(|()| None)
             }
+            Err(SendError::Unsent(_, cause))
+                if cause.is_cut_handshake() && exchange.wait.retry_handshake() =>
+            {
+                Ok(None)
+            }
             Err(error) => Err(error.into()),
         }
     }

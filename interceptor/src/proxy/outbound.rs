@@ -8,26 +8,36 @@ use http::{
 };
 use hyper::body::{Body, Incoming};
 
-use super::{BodyFault, Error, RequestBody, headers};
+use super::{BodyFault, Error, RequestBody, headers, request_body::Upload};
 use crate::{backend::Address, server::Client, upstream::Connection};
 
 /// Keeps the request in HTTP/1's form, with a path for a target and a `Host` header, and gives it
 /// the form of whichever connection it is sent on.
 pub(crate) struct Outbound {
     /// A stand-in while the request is with a connection, unless a copy was kept.
-    request: Request<RequestBody>,
+    request: Request<()>,
+    pub(super) body: Upload,
     has_copy: bool,
     host: HeaderValue,
 }
 
 impl Outbound {
-    pub(super) fn new(request: Request<Incoming>, stall_timeout: Duration) -> Self {
-        let mut request = request.map(|body| RequestBody::new(body, stall_timeout));
-        if request.version() == Version::HTTP_2 {
+    pub(super) fn new(request: Request<Incoming>, stall_timeout: Duration, grpc: bool) -> Self {
+        let (mut head, body) = request.into_parts();
+        let http2 = head.version == Version::HTTP_2;
+        if http2 {
             // HTTP/2 may split cookies, and HTTP/1 may not (RFC 9113, section 8.2.3).
-            headers::join_lines(request.headers_mut(), header::COOKIE, b"; ");
+            headers::join_lines(&mut head.headers, header::COOKIE, b"; ");
         }
-        Self { request, has_copy: false, host: HeaderValue::from_static("") }
+        // Only HTTP/2 can have both a length and trailers.
+        let body =
+            Upload::new(body, http2 && head.headers.contains_key(header::TRAILER), stall_timeout, grpc);
+        Self {
+            request: Request::from_parts(head, ()),
+            body,
+            has_copy: false,
+            host: HeaderValue::from_static(""),
+        }
     }
 
     /// Moves the target's authority, which outranks it, into `Host`.
@@ -78,22 +88,18 @@ impl Outbound {
         self.request.headers_mut()
     }
 
-    pub(super) fn body_mut(&mut self) -> &mut RequestBody {
-        self.request.body_mut()
-    }
-
     pub(super) fn rewrite_headers(&mut self, client: &Client, upgrade: bool) {
         headers::rewrite_request(self.request.headers_mut(), &self.host, client, upgrade);
     }
 
     /// Whether it is safe, and possible, to send the request a second time.
     pub(crate) fn is_repeatable(&self) -> bool {
-        self.request.method().is_idempotent() && self.request.body().is_complete()
+        self.request.method().is_idempotent() && self.body.is_complete()
     }
 
-    /// Whether the request is still here after [`take`](Self::take).
-    pub(crate) fn has_copy(&self) -> bool {
-        self.has_copy
+    /// Ends a failed attempt, and returns whether the copy that was kept is whole.
+    pub(crate) fn rewind(&self) -> bool {
+        self.body.rewind() && self.has_copy
     }
 
     /// Returns the request as `connection` needs it, and a future that ends when its body has been sent.
@@ -103,10 +109,11 @@ impl Outbound {
         address: &Address,
         keep_copy: bool,
     ) -> (Request<RequestBody>, impl Future<Output = Result<(), BodyFault>> + use<>) {
-        let (mut head, mut body) = std::mem::take(&mut self.request).into_parts();
+        let (mut head, ()) = std::mem::take(&mut self.request).into_parts();
+        let (body, sent) = self.body.attempt(keep_copy);
         self.has_copy = keep_copy;
         if keep_copy {
-            self.request = Request::from_parts(head.clone(), body.copy_buffered());
+            self.request = Request::from_parts(head.clone(), ());
         }
         if matches!(address, Address::External { .. }) {
             head.headers.insert(headers::EXTERNAL_HOP, HeaderValue::from_static("1"));
@@ -133,13 +140,14 @@ impl Outbound {
                 head.headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
             }
         }
-        let sent = body.when_sent();
+
         (Request::from_parts(head, body), sent)
     }
 
     /// Takes back a request of which no byte was written.
     pub(crate) fn put_back(&mut self, request: Request<RequestBody>) {
-        self.request = request;
+        self.request = request.map(drop);
+        self.body.rewind();
         self.request.headers_mut().remove(header::TRANSFER_ENCODING);
         self.restore_form();
     }

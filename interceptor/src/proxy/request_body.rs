@@ -1,4 +1,5 @@
-//! A request's body: streamed through, except for what was read while the request was held.
+//! A request's body. It streams through, but its start can be kept: to notice a hang-up while the
+//! request is held, and to send it again if a pod turns it down unread.
 
 use std::{
     convert::Infallible,
@@ -6,6 +7,7 @@ use std::{
     future::{pending, poll_fn},
     io,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -13,12 +15,18 @@ use std::{
 use bytes::{Bytes, BytesMut};
 use http::HeaderMap;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
+use parking_lot::Mutex;
 use tokio::{
     sync::oneshot,
-    time::{Sleep, sleep},
+    time::{Instant, Sleep, sleep, timeout},
 };
 
-/// What a client did wrong while sending a body.
+use super::headers::strip_hop_by_hop;
+
+/// The most that is kept of a body while it is being sent.
+const MAX_KEPT: usize = 64 * 1024;
+
+/// Why a body did not get through.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub(crate) enum BodyFault {
     #[error("the client's body is malformed")]
@@ -27,92 +35,194 @@ pub(crate) enum BodyFault {
     Stalled,
     #[error("the client went away while sending its body")]
     Abandoned,
+    #[error("the pod stopped reading the body")]
+    Unread,
 }
 
-#[derive(Default)]
+/// The request's side of its body, which outlasts any one attempt to send it. `None` is empty.
+pub(super) struct Upload(Option<Arc<Mutex<Source>>>);
+
+/// What one attempt sends.
 pub(crate) struct RequestBody {
-    buffered: BytesMut,
-    trailers: Option<Box<HeaderMap>>,
-    /// What has not been read from the client yet.
-    rest: Option<Box<Rest>>,
-    /// No length was declared. The body stays that way, so that it can carry trailers.
-    streamed: bool,
+    source: Option<Arc<Mutex<Source>>>,
+    attempt: u32,
     /// Dropped once the body has been sent.
     sent: Option<oneshot::Sender<BodyFault>>,
 }
 
-struct Rest {
-    body: Incoming,
-    /// A stream of unknown length, such as a gRPC call, may rest for as long as it likes.
-    stall_timeout: Option<Duration>,
+struct Source {
+    /// What has not been read from the client yet.
+    rest: Option<Incoming>,
+    kept: BytesMut,
+    trailers: Option<HeaderMap>,
+    /// Nothing that was read has been let go.
+    intact: bool,
+    /// It goes out without a length, which lets it carry trailers.
+    streamed: bool,
+    attempt: Attempt,
+    stall_timeout: Duration,
+    may_rest: bool,
     stall: Option<Pin<Box<Sleep>>>,
 }
 
-impl RequestBody {
-    pub(super) fn new(body: Incoming, stall_timeout: Duration) -> Self {
-        if body.is_end_stream() {
-            return Self::default();
-        }
-        let streamed = body.size_hint().exact().is_none();
-        let rest = Rest { body, stall_timeout: (!streamed).then_some(stall_timeout), stall: None };
-        Self { rest: Some(Box::new(rest)), streamed, ..Self::default() }
+#[derive(Default)]
+struct Attempt {
+    number: u32,
+    keeping: bool,
+    /// How much of `kept` has gone out.
+    position: usize,
+    trailers_sent: bool,
+    /// Since when the connection has not asked for more.
+    blocked_since: Option<Instant>,
+}
+
+impl Upload {
+    /// A body that `may_rest`, as a gRPC stream does, is not timed while the client is silent.
+    pub(super) fn new(body: Incoming, has_trailers: bool, stall_timeout: Duration, may_rest: bool) -> Self {
+        Self((!body.is_end_stream()).then(|| {
+            Arc::new(Mutex::new(Source {
+                streamed: has_trailers || body.size_hint().exact().is_none(),
+                rest: Some(body),
+                kept: BytesMut::new(),
+                trailers: None,
+                intact: true,
+                attempt: Attempt::default(),
+                stall_timeout,
+                may_rest,
+                stall: None,
+            }))
+        }))
     }
 
-    /// Whether all of the body is in our hands.
+    /// The declared length.
+    pub(super) fn length(&self) -> Option<u64> {
+        self.0.as_ref().map_or(Some(0), |source| source.lock().length_from(0))
+    }
+
+    /// Whether the client has sent all of it.
     pub(super) fn is_complete(&self) -> bool {
-        self.rest.is_none()
+        self.0.as_ref().is_none_or(|source| source.lock().rest.is_none())
     }
 
-    pub(super) fn copy_buffered(&self) -> Self {
-        Self {
-            buffered: self.buffered.clone(),
-            trailers: self.trailers.clone(),
-            streamed: self.streamed,
-            ..Self::default()
-        }
+    /// Ends the current attempt, and returns whether another could send the body from its start.
+    pub(super) fn rewind(&self) -> bool {
+        self.0.as_ref().is_none_or(|source| {
+            let mut source = source.lock();
+            source.attempt = Attempt { number: source.attempt.number + 1, ..Attempt::default() };
+            source.intact
+        })
     }
 
-    /// Reads ahead until the body ends or `limit` bytes are buffered, and returns only on a fault.
+    /// Reads ahead until the body ends or `limit` bytes are kept, and returns only on a fault.
     /// Cancel-safe.
-    pub(super) async fn read_ahead(&mut self, limit: usize) -> Result<Infallible, BodyFault> {
-        while self.rest.is_some() && self.buffered.len() < limit {
-            let Some(frame) = poll_fn(|cx| self.poll_rest(cx)).await.transpose()? else { break };
-            match frame.into_data() {
+    pub(super) async fn read_ahead(&self, limit: usize) -> Result<Infallible, BodyFault> {
+        let Some(source) = &self.0 else { return pending().await };
+        poll_fn(|cx| {
+            let mut source = source.lock();
+            while source.kept.len() < limit {
+                let Some(data) = ready!(source.poll_data(cx))? else { break };
                 // Copied, because a chunk keeps the whole of the buffer that it was read into alive.
-                Ok(data) => self.buffered.extend_from_slice(&data),
-                Err(frame) => self.trailers = frame.into_trailers().ok().map(Box::new),
+                source.kept.extend_from_slice(&data);
             }
-        }
-        pending().await
+            Poll::Pending
+        })
+        .await
     }
 
-    pub(super) fn when_sent(&mut self) -> impl Future<Output = Result<(), BodyFault>> + use<> {
-        let receiver = (!self.is_end_stream()).then(|| {
+    /// Returns the body to send, and a future that ends when it has been sent.
+    pub(super) fn attempt(
+        &self,
+        keeping: bool,
+    ) -> (RequestBody, impl Future<Output = Result<(), BodyFault>> + use<>) {
+        let mut body = RequestBody { source: self.0.clone(), attempt: 0, sent: None };
+        let watched = self.0.clone().map(|source| {
             let (sender, receiver) = oneshot::channel();
-            self.sent = Some(sender);
-            receiver
+            let attempt = &mut source.lock().attempt;
+            (attempt.keeping, attempt.blocked_since) = (keeping, Some(Instant::now()));
+            (body.attempt, body.sent) = (attempt.number, Some(sender));
+            Box::pin(until_sent(source.clone(), receiver))
         });
-        async move {
-            match receiver {
-                Some(receiver) => receiver.await.map_or(Ok(()), Err),
-                None => Ok(()),
-            }
+        (body, async { futures::future::OptionFuture::from(watched).await.unwrap_or(Ok(())) })
+    }
+}
+
+impl Drop for Upload {
+    /// The response has begun, so there is no other attempt, and a duplex stream may now rest.
+    fn drop(&mut self) {
+        if let Some(source) = &self.0 {
+            let mut source = source.lock();
+            source.attempt.keeping = false;
+            source.may_rest |= source.streamed;
         }
     }
+}
 
-    fn poll_rest(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BodyFault>>> {
-        let Some(rest) = &mut self.rest else { return Poll::Ready(None) };
-        let Poll::Ready(frame) = Pin::new(&mut rest.body).poll_frame(cx) else {
-            let Some(limit) = rest.stall_timeout else { return Poll::Pending };
-            ready!(rest.stall.get_or_insert_with(|| Box::pin(sleep(limit))).as_mut().poll(cx));
-            return Poll::Ready(Some(Err(BodyFault::Stalled)));
+async fn until_sent(
+    source: Arc<Mutex<Source>>,
+    mut sent: oneshot::Receiver<BodyFault>,
+) -> Result<(), BodyFault> {
+    let limit = source.lock().stall_timeout;
+    loop {
+        let blocked = source.lock().attempt.blocked_since.map_or(Duration::ZERO, |since| since.elapsed());
+        let left = limit.checked_sub(blocked).ok_or(BodyFault::Unread)?;
+        if let Ok(outcome) = timeout(left, &mut sent).await {
+            return outcome.map_or(Ok(()), Err);
+        }
+    }
+}
+
+impl Source {
+    fn length_from(&self, position: usize) -> Option<u64> {
+        let rest = self.rest.as_ref().map_or(0, |rest| rest.size_hint().lower());
+        (!self.streamed).then_some((self.kept.len() - position) as u64 + rest)
+    }
+
+    /// The client's next bytes. Trailers are set aside.
+    fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, BodyFault>> {
+        let Some(rest) = &mut self.rest else { return Poll::Ready(Ok(None)) };
+        let Poll::Ready(frame) = Pin::new(&mut *rest).poll_frame(cx) else {
+            if self.may_rest {
+                return Poll::Pending;
+            }
+            ready!(self.stall.get_or_insert_with(|| Box::pin(sleep(self.stall_timeout))).as_mut().poll(cx));
+            return Poll::Ready(Err(BodyFault::Stalled));
         };
-        rest.stall = None;
-        let frame = frame.transpose().map_err(|error| fault(&error))?;
-        if rest.body.is_end_stream() || frame.as_ref().is_none_or(Frame::is_trailers) {
+        self.stall = None;
+        let data = match frame.transpose().map_err(|error| fault(&error))?.map(Frame::into_data) {
+            Some(Ok(data)) => Some(data),
+            Some(Err(frame)) => {
+                self.trailers = frame.into_trailers().ok();
+                self.trailers.iter_mut().for_each(|trailers| strip_hop_by_hop(trailers, false));
+                None
+            }
+            None => None,
+        };
+        if data.is_none() || rest.is_end_stream() {
             self.rest = None;
         }
-        Poll::Ready(frame.map(Ok))
+        Poll::Ready(Ok(data))
+    }
+
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, BodyFault>> {
+        let unsent = &self.kept[self.attempt.position..];
+        let data = if unsent.is_empty() {
+            let Some(data) = ready!(self.poll_data(cx))? else {
+                let sent = std::mem::replace(&mut self.attempt.trailers_sent, true);
+                return Poll::Ready(Ok(self.trailers.clone().filter(|_| !sent).map(Frame::trailers)));
+            };
+            self.attempt.keeping &= self.kept.len() + data.len() <= MAX_KEPT;
+            if self.attempt.keeping {
+                self.kept.extend_from_slice(&data);
+            }
+            data
+        } else {
+            Bytes::copy_from_slice(unsent)
+        };
+        if !self.attempt.keeping {
+            (self.kept, self.intact) = (BytesMut::new(), false);
+        }
+        self.attempt.position = self.kept.len();
+        Poll::Ready(Ok(Some(Frame::data(data))))
     }
 }
 
@@ -132,30 +242,35 @@ impl Body for RequestBody {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BodyFault>>> {
-        if !self.buffered.is_empty() {
-            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.buffered).freeze()))));
+        let Self { source: Some(source), attempt, sent } = &mut *self else { return Poll::Ready(None) };
+        let mut source = source.lock();
+        if source.attempt.number != *attempt {
+            // A later attempt has the body now.
+            return Poll::Ready(Some(Err(BodyFault::Abandoned)));
         }
-        if let Some(trailers) = self.trailers.take() {
-            return Poll::Ready(Some(Ok(Frame::trailers(*trailers))));
-        }
-        let frame = ready!(self.poll_rest(cx));
-        if let Some(Err(fault)) = frame
-            && let Some(sent) = self.sent.take()
+        let frame = source.poll_frame(cx);
+        source.attempt.blocked_since = frame.is_ready().then(Instant::now);
+        if let Poll::Ready(Err(fault)) = frame
+            && let Some(sent) = sent.take()
         {
             let _ = sent.send(fault);
         }
-        Poll::Ready(frame)
+        frame.map(Result::transpose)
     }
 
     fn is_end_stream(&self) -> bool {
-        self.rest.is_none() && self.buffered.is_empty() && self.trailers.is_none()
+        self.source.as_ref().is_none_or(|source| {
+            let Source { rest, kept, trailers, attempt, .. } = &*source.lock();
+            let all_sent = kept.len() == attempt.position && (trailers.is_none() || attempt.trailers_sent);
+            attempt.number == self.attempt && rest.is_none() && all_sent
+        })
     }
 
     fn size_hint(&self) -> SizeHint {
-        if self.streamed {
-            return SizeHint::default();
-        }
-        let rest = self.rest.as_ref().map_or(0, |rest| rest.body.size_hint().lower());
-        SizeHint::with_exact(self.buffered.len() as u64 + rest)
+        let length = self.source.as_ref().map_or(Some(0), |source| {
+            let source = source.lock();
+            source.length_from(source.attempt.position)
+        });
+        length.map(SizeHint::with_exact).unwrap_or_default()
     }
 }

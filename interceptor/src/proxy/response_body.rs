@@ -2,19 +2,25 @@
 
 use std::{
     pin::Pin,
-    task::{Context, Poll, ready},
+    sync::Arc,
+    task::{Context, Poll, Waker, ready},
 };
 
 use bytes::Bytes;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
-use tokio::time::{Instant, Sleep, sleep_until};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep_until};
+use tokio_util::task::AbortOnDropHandle;
 
-use super::Error;
+use super::{Error, headers::strip_hop_by_hop};
 use crate::{
     backend::Lease,
     telemetry::Record,
     upstream::{Connection, SendError},
 };
+
+/// An error cuts the response short, so that the client can tell that it is incomplete.
+type Next = Poll<Option<Result<Frame<Bytes>, Error>>>;
 
 pub(super) enum Payload {
     Fixed(Bytes),
@@ -35,42 +41,77 @@ impl Relayed {
 }
 
 pub(crate) struct ResponseBody {
+    content: Content,
+    /// With a deadline the content is here instead, where a timer can take it away. hyper would not
+    /// poll a timer of the body's own while the client is not reading.
+    timed: Option<(Arc<Mutex<Timed>>, AbortOnDropHandle<()>)>,
+}
+
+struct Content {
     payload: Payload,
     record: Option<Record>,
-    deadline: Option<Pin<Box<Sleep>>>,
+}
+
+struct Timed {
+    content: Option<Content>,
+    reader: Option<Waker>,
 }
 
 impl ResponseBody {
     pub(super) fn new(payload: Payload, record: Option<Record>, deadline: Option<Instant>) -> Self {
-        Self { payload, record, deadline: deadline.map(|deadline| Box::pin(sleep_until(deadline))) }
+        let deadline = deadline.filter(|_| matches!(payload, Payload::Relayed(_)));
+        let content = Content { payload, record };
+        let Some(deadline) = deadline else { return Self { content, timed: None } };
+        let timed = Arc::new(Mutex::new(Timed { content: Some(content), reader: None }));
+        let timer = AbortOnDropHandle::new(tokio::spawn(expire(Arc::downgrade(&timed), deadline)));
+        Self {
+            content: Content { payload: Payload::Fixed(Bytes::new()), record: None },
+            timed: Some((timed, timer)),
+        }
     }
 
-    fn poll_payload(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        let relayed = match &mut self.payload {
-            Payload::Fixed(bytes) if bytes.is_empty() => return Poll::Ready(None),
-            Payload::Fixed(bytes) => return Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),
-            Payload::Relayed(relayed) => relayed,
-        };
-        if self.deadline.as_mut().is_some_and(|deadline| deadline.as_mut().poll(cx).is_ready()) {
-            return Poll::Ready(Some(Err(Error::RequestTimeout)));
+    /// Returns `None` once the deadline has passed.
+    fn inspect<T>(&self, read: impl FnOnce(&Payload) -> T) -> Option<T> {
+        match &self.timed {
+            Some((timed, _)) => timed.lock().content.as_ref().map(|content| read(&content.payload)),
+            None => Some(read(&self.content.payload)),
         }
+    }
+}
+
+async fn expire(timed: std::sync::Weak<Mutex<Timed>>, deadline: Instant) {
+    sleep_until(deadline).await;
+    let Some(timed) = timed.upgrade() else { return };
+    let Timed { content, reader } =
+        std::mem::replace(&mut *timed.lock(), Timed { content: None, reader: None });
+    content
+        .iter()
+        .flat_map(|content| &content.record)
+        .for_each(|record| record.cut_short(&Error::RequestTimeout));
+    reader.into_iter().for_each(Waker::wake);
+}
+
+impl Payload {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Next {
+        let relayed = match self {
+            Self::Fixed(bytes) if bytes.is_empty() => return Poll::Ready(None),
+            Self::Fixed(bytes) => return Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),
+            Self::Relayed(relayed) => relayed,
+        };
         let frame = ready!(Pin::new(&mut relayed.body).poll_frame(cx)).transpose();
-        let frame = frame.map_err(|error| SendError::Exchange(relayed.lease.pod.address.clone(), error))?;
+        let mut frame =
+            frame.map_err(|error| SendError::Exchange(relayed.lease.pod.address.clone(), error))?;
         relayed.ended = frame.as_ref().is_none_or(Frame::is_trailers);
+        if let Some(trailers) = frame.as_mut().and_then(Frame::trailers_mut) {
+            strip_hop_by_hop(trailers, false);
+        }
         Poll::Ready(frame.map(Ok))
     }
 }
 
-impl Body for ResponseBody {
-    type Data = Bytes;
-    /// Cuts the response short, so that the client can tell that it is incomplete.
-    type Error = Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        let frame = ready!(self.poll_payload(cx));
+impl Content {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Next {
+        let frame = ready!(self.payload.poll_frame(cx));
         match (&frame, &mut self.record) {
             (Some(Ok(frame)), Some(record)) => {
                 record.bytes_sent += frame.data_ref().map_or(0, Bytes::len) as u64
@@ -80,23 +121,9 @@ impl Body for ResponseBody {
         }
         Poll::Ready(frame)
     }
-
-    fn is_end_stream(&self) -> bool {
-        match &self.payload {
-            Payload::Fixed(bytes) => bytes.is_empty(),
-            Payload::Relayed(relayed) => relayed.body.is_end_stream(),
-        }
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        match &self.payload {
-            Payload::Fixed(bytes) => SizeHint::with_exact(bytes.len() as u64),
-            Payload::Relayed(relayed) => relayed.body.size_hint(),
-        }
-    }
 }
 
-impl Drop for ResponseBody {
+impl Drop for Content {
     fn drop(&mut self) {
         if let (Payload::Relayed(relayed), Some(record)) = (&mut self.payload, &self.record)
             && (relayed.ended || relayed.body.is_end_stream())
@@ -104,5 +131,36 @@ impl Drop for ResponseBody {
         {
             record.arrival.client.proxy.connector.give_back(&relayed.lease.pod, connection);
         }
+    }
+}
+
+impl Body for ResponseBody {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Next {
+        let Some((timed, _)) = &self.timed else { return self.content.poll_frame(cx) };
+        let mut timed = timed.lock();
+        timed.reader = Some(cx.waker().clone());
+        timed
+            .content
+            .as_mut()
+            .map_or(Poll::Ready(Some(Err(Error::RequestTimeout))), |content| content.poll_frame(cx))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        let ended = self.inspect(|payload| match payload {
+            Payload::Fixed(bytes) => bytes.is_empty(),
+            Payload::Relayed(relayed) => relayed.body.is_end_stream(),
+        });
+        ended.unwrap_or(false)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let hint = self.inspect(|payload| match payload {
+            Payload::Fixed(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Payload::Relayed(relayed) => relayed.body.size_hint(),
+        });
+        hint.unwrap_or_default()
     }
 }

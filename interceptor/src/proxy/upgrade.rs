@@ -1,12 +1,21 @@
 //! WebSockets and other HTTP/1.1 upgrades.
 
+use std::{pin::pin, time::Duration};
+
+use futures::future::{Either, select};
 use http::{Request, Version, header};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use tokio::time::{Instant, timeout_at};
+use tokio::{
+    io::{self, AsyncRead, AsyncWrite, AsyncWriteExt},
+    time::{Instant, timeout, timeout_at},
+};
 
 use super::headers::has_token;
 use crate::{backend::Lease, telemetry::Record};
+
+/// How long a client may keep a tunnel, and so the app, alive after the pod has closed its side.
+const HALF_CLOSED_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Takes the client's side of an upgrade that the request asks for, if we would relay it.
 pub(super) fn requested<B>(request: &mut Request<B>) -> Option<OnUpgrade> {
@@ -31,8 +40,15 @@ impl Tunnel {
         let Self { client, pod, lease } = *self;
         let relay = async {
             let Ok((client, pod)) = tokio::try_join!(client, pod) else { return };
+            let (mut from_client, mut to_client) = io::split(TokioIo::new(client));
+            let (mut from_pod, mut to_pod) = io::split(TokioIo::new(pod));
+            let mut up = pin!(pipe(&mut from_client, &mut to_pod));
             // Either side ending abruptly is as normal for a tunnel as a clean close.
-            let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(pod)).await;
+            match select(&mut up, pin!(pipe(&mut from_pod, &mut to_client))).await {
+                Either::Left((Ok(()), down)) => drop(down.await),
+                Either::Right((Ok(()), up)) => drop(timeout(HALF_CLOSED_TIMEOUT, up).await),
+                _ => {}
+            }
         };
         match deadline {
             Some(deadline) => drop(timeout_at(deadline, relay).await),
@@ -40,4 +56,9 @@ impl Tunnel {
         }
         drop((lease, record));
     }
+}
+
+async fn pipe(from: &mut (impl AsyncRead + Unpin), to: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+    io::copy(from, to).await?;
+    to.shutdown().await
 }

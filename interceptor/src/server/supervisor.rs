@@ -110,11 +110,11 @@ impl Supervisor {
     pub(super) async fn run(self: Arc<Self>) {
         loop {
             let draining = self.draining.load(Relaxed);
-            let limits = if draining || self.open() >= self.max_open { URGENT } else { self.calm };
+            let full = self.open() >= self.max_open;
+            let limits = if draining || full { URGENT } else { self.calm };
+            let grace = if full { URGENT.head } else { self.calm.head };
             let now = Instant::now();
-            self.connections
-                .iter_mut()
-                .for_each(|mut watched| watched.inspect(now, limits, self.calm.head, draining));
+            self.connections.iter_mut().for_each(|mut watched| watched.inspect(now, limits, grace, draining));
             tokio::time::sleep(URGENT.interval).await;
             let _ = timeout(limits.interval - URGENT.interval, self.hurry.notified()).await;
         }

@@ -30,7 +30,7 @@ use crate::{
 };
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// Ends an upload that a pod has stopped reading, which no other default limit covers.
+/// Ends a tunnel or a duplex upload that a pod has stopped reading, which no other default limit covers.
 #[cfg(target_os = "linux")]
 const SEND_STALL_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -56,6 +56,11 @@ impl ConnectError {
     /// Whether trying again could go any better.
     pub(crate) fn is_transient(&self) -> bool {
         !matches!(self, Self::Tls(_) | Self::Forbidden(_))
+    }
+
+    pub(crate) fn is_cut_handshake(&self) -> bool {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+        matches!(self, Self::Tls(error) if matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof))
     }
 
     /// Whether it is a reason to avoid the pod. Our own lack of descriptors or ports is not.

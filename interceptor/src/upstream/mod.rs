@@ -22,6 +22,9 @@ use crate::{
     proxy::{BodyFault, Outbound},
 };
 
+/// Times that one request may be turned down unprocessed by one pod.
+const MAX_REFUSALS: u32 = 8;
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum SendError {
     /// The request is intact, and may go to another pod or back into the hold.
@@ -32,7 +35,7 @@ pub(crate) enum SendError {
     #[error("the exchange with {0} failed")]
     Exchange(Address, #[source] hyper::Error),
     #[error(transparent)]
-    Client(BodyFault),
+    Body(BodyFault),
 }
 
 /// Returns the response and the connection that it is arriving on.
@@ -45,6 +48,7 @@ pub(crate) async fn send(
 ) -> Result<(Response<Incoming>, Connection), SendError> {
     let address = || lease.pod.address.clone();
     let mut reuse = if outbound.is_repeatable() { Reuse::Any } else { Reuse::Recent };
+    let mut refusals = 0;
     loop {
         let mut connection = match lease.pod.pool.take(transport, reuse) {
             Some(connection) => connection,
@@ -56,8 +60,9 @@ pub(crate) async fn send(
                 SendError::Unsent(address(), error)
             })?,
         };
+        let repeatable = reuse == Reuse::Any && connection.reused;
         let (request, sent) =
-            outbound.take(&connection, &lease.pod.address, reuse == Reuse::Any && connection.reused);
+            outbound.take(&connection, &lease.pod.address, repeatable || connection.is_http2());
         let waited = async {
             sent.await?;
             match header_timeout {
@@ -75,7 +80,7 @@ pub(crate) async fn send(
             },
             result = &mut waited => return Err(match result {
                 Ok(()) => SendError::HeaderTimeout(address(), header_timeout.unwrap_or_default()),
-                Err(fault) => SendError::Client(fault),
+                Err(fault) => SendError::Body(fault),
             }),
         };
 
@@ -86,8 +91,10 @@ pub(crate) async fn send(
                 return Err(SendError::Unsent(address(), ConnectError::Handshake(error.into_error())));
             }
         } else if let Some(Err(fault)) = futures::FutureExt::now_or_never(waited) {
-            return Err(SendError::Client(fault));
-        } else if outbound.has_copy() && closed_without_reply(error.error()) {
+            return Err(SendError::Body(fault));
+        } else if refusals < MAX_REFUSALS && refused_unprocessed(error.error()) && outbound.rewind() {
+            refusals += 1;
+        } else if repeatable && closed_without_reply(error.error()) && outbound.rewind() {
             // The pod closed an idle connection just as we used it. Trying once, on a new one,
             // keeps a request that crashes its handler from working through the whole pool.
             reuse = Reuse::Never;
@@ -97,13 +104,22 @@ pub(crate) async fn send(
     }
 }
 
+fn http2_cause(error: &hyper::Error) -> Option<&h2::Error> {
+    error.source()?.downcast_ref()
+}
+
+/// HTTP/2 promises that the pod did nothing with such a request, so any method may be sent again
+/// (RFC 9113, section 8.7). Servers do this whenever they retire a connection.
+fn refused_unprocessed(error: &hyper::Error) -> bool {
+    http2_cause(error).filter(|cause| cause.is_remote()).is_some_and(|cause| {
+        let harmless = if cause.is_go_away() { h2::Reason::NO_ERROR } else { h2::Reason::REFUSED_STREAM };
+        cause.reason() == Some(harmless)
+    })
+}
+
 fn closed_without_reply(error: &hyper::Error) -> bool {
-    let cause = error.source();
-    let refused = |error: &h2::Error| {
-        error.is_io()
-            || error.is_remote() && (error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM))
-    };
     error.is_incomplete_message()
         || error.is_canceled()
-        || cause.is_some_and(|cause| cause.is::<io::Error>() || cause.downcast_ref().is_some_and(refused))
+        || error.source().is_some_and(|cause| cause.is::<io::Error>())
+        || http2_cause(error).is_some_and(|cause| cause.is_io() || cause.is_go_away())
 }

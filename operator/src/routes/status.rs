@@ -55,11 +55,11 @@ pub(super) fn update(
     differs.then_some(status)
 }
 
-/// Whether the spec has changed since a status was last written.
+/// Whether no status has been written for this spec yet. A route that was replaced has none at all.
 pub(super) fn is_outdated(object: &DynamicObject) -> bool {
     let mut conditions = object.data["status"]["conditions"].as_array().into_iter().flatten();
     let ready = conditions.find(|condition| condition["type"] == "Ready");
-    ready.is_some_and(|ready| ready["observedGeneration"].as_i64() != object.metadata.generation)
+    ready.is_none_or(|ready| ready["observedGeneration"].as_i64() != object.metadata.generation)
 }
 
 fn well_formed(condition: &Value) -> Option<Condition> {

@@ -30,7 +30,9 @@ impl Activation {
         let active = now < active_until;
         let turned_active = active && now >= self.active_until;
         self.active_until = active_until;
-        let need_grew = self.need.replace(need).is_some_and(|before| need > before);
+        // A pod that is scaled away before it was ready also leaves a need, but no demand behind it.
+        let need_grew =
+            self.need.replace(need).is_some_and(|before| need > before && (active || before == Need::None));
         let mut push = turned_active || need_grew;
 
         if need != Need::Pod || !active {
@@ -86,6 +88,11 @@ mod tests {
     #[test]
     fn a_stream_that_opens_on_an_idle_route_says_nothing() {
         assert_eq!(pushes(&[(5_000, 4_000, Need::Pod)]), [0u64; 0]);
+    }
+
+    #[test]
+    fn losing_a_starting_pod_does_not_wake_an_idle_route() {
+        assert_eq!(pushes(&[(0, 1_000, Need::Starting), (6_000, 1_000, Need::Pod)]), [0]);
     }
 
     #[test]

@@ -269,3 +269,39 @@ async fn max_forwards_is_spent_and_a_client_that_leaves_frees_the_pod() -> Resul
     );
     until_equal("the counts", [0, 1], async || wire.proxy.counts("web").await).await
 }
+
+#[tokio::test]
+async fn a_sloppy_http1_response_is_tidied_for_an_http2_client() -> Result<()> {
+    let wire = Wire::new("tidied", json!({}), &[]).await?;
+    for (response, body) in [
+        ("200 OK\r\nContent-Length: 2\r\nContent-Length: 2, 2\r\n\r\nab", "ab"),
+        ("204 No Content\r\nContent-Length: 5\r\n\r\n", ""),
+        ("200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nab\r\n0\r\nKeep-Alive: 1\r\nA: b\r\n\r\n", "ab"),
+    ] {
+        let mut curl = Command::new("curl");
+        curl.args([
+            "-s",
+            "--http2-prior-knowledge",
+            "-H",
+            &format!("Host: {}", wire.host),
+            &format!("http://{}/", wire.proxy.address),
+        ]);
+        let pod = async {
+            let (mut pod, _) = soon("a connection", wire.pod.accept()).await??;
+            read_until(&mut pod, "\r\n\r\n").await?;
+            Ok(pod.write_all(format!("HTTP/1.1 {response}").as_bytes()).await?)
+        };
+        assert_eq!(tokio::try_join!(output_of(&mut curl), pod)?.0, body);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_tunnel_ends_when_its_pod_has_closed_even_if_the_client_stays() -> Result<()> {
+    let wire = Wire::new("half-closed", json!({}), &[]).await?;
+    let (_client, mut pod, _) =
+        wire.open("GET / HTTP/1.1\r\nHost: $HOST\r\nConnection: Upgrade\r\nUpgrade: x\r\n\r\n").await?;
+    pod.write_all(b"HTTP/1.1 101 OK\r\nConnection: Upgrade\r\nUpgrade: x\r\n\r\n").await?;
+    drop(pod);
+    wire.proxy.until_concurrency("web", 0).await
+}

@@ -40,11 +40,14 @@ async fn slow_clients_are_cut_off_and_one_that_rests_between_requests_is_not() -
     read_until(&mut resting, "HTTP/1.1\"}").await?;
     let mut slow_second_head = connect(&format!("{start}\r\n{start}")).await?;
     let mut slow_body = connect(&format!("{start}Content-Length: 9\r\n\r\nhalf")).await?;
+    let mut slow_chunks = connect(&format!("{start}Transfer-Encoding: chunked\r\n\r\n")).await?;
     for mut stream in [connect("").await?, connect(&start).await?, connect("PRI * HTTP/2.0\r\n").await?] {
         assert_eq!(read_to_close(&mut stream).await?, "");
     }
     assert_eq!(read_to_close(&mut slow_second_head).await?.matches("HTTP/1.1 200").count(), 1);
     assert!(read_to_close(&mut slow_body).await?.starts_with("HTTP/1.1 408 "));
+
+    assert!(read_to_close(&mut slow_chunks).await?.starts_with("HTTP/1.1 408 "));
 
     resting.write_all(format!("{start}Connection: close\r\n\r\n").as_bytes()).await?;
     assert!(read_to_close(&mut resting).await?.starts_with("HTTP/1.1 200 "));

@@ -284,3 +284,70 @@ async fn a_web_socket_is_held_relayed_both_ways_and_counted_until_it_closes() ->
     drop(server);
     proxy.until_concurrency("web", 0).await
 }
+
+#[tokio::test]
+async fn posts_survive_an_http2_pod_that_keeps_retiring_its_connections() -> Result<()> {
+    let (tenant, app, address) =
+        (Tenant::new("goaway").await?, App::start("web").await?, SocketAddr::new(unused_ip(), 8080));
+    let version = output_of(Command::new("sh").args(["-c", "nginx -v 2>&1"])).await?;
+    let minor: u32 = version.split('.').nth(1).context("no version")?.parse()?;
+    let listen =
+        if minor < 25 { format!("listen {address} http2;") } else { format!("listen {address}; http2 on;") };
+    let server = format!(
+        "keepalive_requests 50; server {{ {listen} location / {{ proxy_pass http://{}; }} }}",
+        app.address
+    );
+    let _nginx = Nginx::start(Command::new("nginx"), address, 1_024, &server).await?;
+    tenant.routed("web", json!({}), &[address]).await?;
+    tenant.service("web", H2C).await?;
+    let proxy = Interceptor::start(&tenant, &[]).await?;
+    let clients = (0..16).map(async |client| {
+        let mut connection = Connection::open(proxy.address, false).await?;
+        for body in (0..60).map(|number| format!("{client}/{number}")) {
+            let reply = connection.send(proxy.request("POST", "web", "/").body(full(body.clone()))?).await?;
+            ensure!(reply.json()?["body"] == body, "{reply:?}");
+        }
+        Ok(())
+    });
+    try_join_all(clients).await?;
+    assert_eq!(app.requests(), 16 * 60);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_refused_stream_is_sent_again_and_an_upload_that_is_never_read_times_out() -> Result<()> {
+    let (tenant, pod) = (Tenant::new("refusing").await?, TcpListener::bind((unused_ip(), 8080)).await?);
+    tenant.routed("web", json!({}), &[pod.local_addr()?]).await?;
+    tenant.service("web", H2C).await?;
+    let proxy = Interceptor::start(&tenant, &[("KEDA_HTTP_CLIENT_TIMEOUT", "3s")]).await?;
+    let reply = proxy.begin("POST", "web", "/", &"x".repeat(1_000_000));
+    let mut connection = h2::server::Builder::new()
+        .initial_window_size(1)
+        .handshake::<_, Bytes>(pod.accept().await?.0)
+        .await?;
+    let serve = async {
+        let _unread = connection.accept().await.context("no request")??;
+        let (_, mut refused) = connection.accept().await.context("no request")??;
+        refused.send_reset(h2::Reason::REFUSED_STREAM);
+        let (again, mut respond) = connection.accept().await.context("no second attempt")??;
+        assert_eq!(again.headers()["content-length"], "5");
+        respond.send_response(http::Response::new(()), true)?;
+        while connection.accept().await.is_some() {}
+        anyhow::bail!("the connection closed")
+    };
+    let ask = async { Ok([reply.await??.status, proxy.begin("POST", "web", "/", "small").await??.status]) };
+    let statuses: Result<_> = tokio::select! { statuses = ask => statuses, failure = serve => failure };
+    assert_eq!(statuses?, [504, 200]);
+    proxy.until_concurrency("web", 0).await
+}
+
+#[tokio::test]
+async fn our_own_answer_to_a_head_has_a_length_and_no_body() -> Result<()> {
+    let (_, proxy) = cold("head", json!({}), &[]).await?;
+    for flag in ["--http1.1", "--http2-prior-knowledge"] {
+        let head = output_of(Command::new("curl").args(["-sI", flag, &format!("http://{}/", proxy.address)]))
+            .await?;
+        assert!(head.to_lowercase().contains("content-length: 10\r\n"), "{head}");
+    }
+    Ok(())
+}

@@ -186,3 +186,31 @@ async fn bodies_come_from_labelled_config_maps_and_follow_their_edits() -> Resul
     tenant.patch("ConfigMap", "pages", json!({"data": {"index.html": "new"}})).await?;
     until_equal("the new body", "new", async || Ok(proxy.get("web", "/").await?.text().to_owned())).await
 }
+
+#[tokio::test]
+async fn the_global_request_timeout_frees_a_response_that_nobody_reads() -> Result<()> {
+    let (tenant, _app, proxy) = warm("unread", json!({}), &[("KEDA_HTTP_REQUEST_TIMEOUT", "2s")]).await?;
+    let stream = tokio::net::TcpStream::connect(proxy.address).await?;
+    let (client, connection) =
+        h2::client::Builder::new().initial_window_size(0).handshake::<_, bytes::Bytes>(stream).await?;
+    tokio::spawn(connection);
+    let request = Request::get(format!("http://{}/gate-body", tenant.host("web"))).body(())?;
+    let _unread = client.ready().await?.send_request(request, true)?.0.await?;
+    until_equal("the counts", [0, 1], async || proxy.counts("web").await).await
+}
+
+#[tokio::test]
+async fn global_limits_apply_to_routes_that_set_none() -> Result<()> {
+    let settings = [
+        ("KEDA_HTTP_RESPONSE_HEADER_TIMEOUT", "1h"),
+        ("KEDA_RESPONSE_HEADER_TIMEOUT", "50ms"),
+        ("KEDA_HTTP_COLD_START_MAX_PENDING_REQUESTS", "1"),
+    ];
+    let (tenant, proxy) = cold("global-limits", json!({}), &settings).await?;
+    let held = proxy.begin("GET", "web", "/gate", "");
+    proxy.until_concurrency("web", 1).await?;
+    assert_eq!(proxy.get("web", "/").await?.status, 503);
+    let _app = tenant.wake("web").await?;
+    assert_eq!(held.await??.status, 504);
+    Ok(())
+}

@@ -1,5 +1,9 @@
 # The three components in the admin namespace `rouse`, each with only the rights that it needs.
 apiVersion: v1
+kind: Namespace
+metadata: {name: rouse}
+---
+apiVersion: v1
 kind: Service
 metadata: {name: proxy, namespace: rouse}
 spec: {selector: {app: interceptor}, ports: [{port: 8080}]}

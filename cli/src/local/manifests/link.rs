@@ -63,8 +63,16 @@ pub(super) fn link(objects: &[Object<'_>], manifests: &mut Manifests, problems: 
     }
     for object in objects {
         match &object.parsed {
-            Parsed::Route { route, .. } => manifests.warnings.extend(dead_end(object, route, manifests)),
-            Parsed::ScaledObject(spec) => check_triggers(object, spec, manifests, problems),
+            Parsed::Route { route, generated } => {
+                manifests.warnings.extend(dead_end(object, route, manifests));
+                let fields = ["spec.replicas.min", "spec.replicas.max", "spec.scaledownPeriod"];
+                generated.iter().for_each(|spec| check_scaling(object, spec, fields, manifests, problems));
+            }
+            Parsed::ScaledObject(spec) => {
+                check_triggers(object, spec, manifests, problems);
+                let fields = ["spec.minReplicaCount", "spec.maxReplicaCount", "spec.cooldownPeriod"];
+                check_scaling(object, spec, fields, manifests, problems);
+            }
             _ => {}
         }
     }
@@ -90,6 +98,30 @@ fn implied_scaling(routes: &[&Route]) -> ScaledObjectSpec {
         triggers,
         max_replica_count: Some(IMPLIED_MAX_REPLICAS),
         ..ScaledObjectSpec::default()
+    }
+}
+
+/// `fields` are what the object calls its minimum, maximum and cooldown.
+fn check_scaling(
+    object: &Object<'_>,
+    spec: &ScaledObjectSpec,
+    fields: [&str; 3],
+    manifests: &mut Manifests,
+    problems: &mut Vec<String>,
+) {
+    let values = [spec.min_replica_count, spec.max_replica_count, spec.cooldown_period];
+    let least = [0, spec.min_replica_count.unwrap_or(0).max(1), 0];
+    for ((field, value), least) in fields.into_iter().zip(values).zip(least) {
+        if let Some(value) = value.filter(|value| *value < least) {
+            problems.push(object.at(field, format!("must be at least {least}, not {value}")));
+        }
+    }
+    let name = &spec.scale_target_ref.name;
+    if !manifests.workloads.contains_key(&object.key.sibling(name)) {
+        let message = format!(
+            "{name:?} is not a Deployment in the manifests, so these bounds and periods apply to nothing"
+        );
+        manifests.warnings.push(object.at("spec.scaleTargetRef.name", message));
     }
 }
 

@@ -122,3 +122,17 @@ fn a_workload_scales_by_its_scaled_object_else_by_its_routes_else_not_at_all() {
     assert_eq!(bounds(scaling(&[APP, ROUTE])), Ok((Some(10), 1)));
     assert_eq!(bounds(scaling(&[APP])), Err(2));
 }
+
+#[test]
+fn bounds_that_keda_would_refuse_are_errors_and_a_misnamed_workload_a_warning() {
+    let edited = |from, to| example::MANIFESTS.replacen(from, to, 1);
+    assert!(
+        problems(&[&edited("min: 0", "min: 9")])[0].ends_with("spec.replicas.max: must be at least 9, not 4")
+    );
+    assert!(problems(&[&edited("Period: 5", "Period: -5")])[0].contains("spec.scaledownPeriod: must be"));
+    assert!(
+        load(&[&edited("    name: hello", "    name: helo")]).unwrap().warnings[0]
+            .contains("\"helo\" is not")
+    );
+    assert!(problems(&[&format!("{ROUTE}{ROUTE}")])[0].contains("is a `---` missing?"));
+}
