@@ -135,6 +135,30 @@ async fn of_two_namespaces_that_claim_a_host_the_older_wins_on_every_replica() -
 }
 
 #[tokio::test]
+async fn a_longer_path_on_another_namespaces_host_is_allowed_and_both_get_one_warning() -> Result<()> {
+    let (site, api) = (tenant("host-site").await?, tenant("host-api").await?);
+    for (tenant, path) in [(&site, "/"), (&api, "/api")] {
+        tenant
+            .route("web", json!({"rules": [{"hosts": ["shared.test"], "paths": [{"value": path}]}]}))
+            .await?;
+        condition(tenant, IR, "web", READY).await?;
+    }
+    for (tenant, other) in [(&site, "host-api"), (&api, "host-site")] {
+        let path = format!(
+            "/api/v1/namespaces/{}/events?fieldSelector=reason%3DSharedHost,type%3DWarning",
+            tenant.namespace
+        );
+        let expected = format!("A route in namespace {other} also claims host shared.test");
+        let warnings = async || Ok(tenant.cluster.raw(&path).await?.matches(&expected).count());
+        until_equal("a warning", 1, warnings).await?;
+        tenant.patch(IR, "web", json!({"spec": {"timeouts": {"request": "1m"}}})).await?;
+        assert!(condition(tenant, IR, "web", READY).await?.contains(&expected));
+        assert_eq!(warnings().await?, 1);
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn the_skip_annotation_deletes_the_scaled_object() -> Result<()> {
     let tenant = settled("skipped", json!({})).await?;
     annotate(&tenant, "skip-scaledobject-creation").await?;

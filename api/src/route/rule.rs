@@ -1,6 +1,6 @@
 //! One rule of a route, with its patterns in the form that requests are compared in.
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
 use http::{HeaderMap, HeaderName};
 
@@ -81,6 +81,16 @@ pub enum HostPattern {
     /// The part after `*`, leading dot included.
     Suffix(Arc<str>),
     Any,
+}
+
+impl fmt::Display for HostPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exact(name) => f.write_str(name),
+            Self::Suffix(suffix) => write!(f, "*{suffix}"),
+            Self::Any => f.write_str("*"),
+        }
+    }
 }
 
 impl HostPattern {

@@ -19,7 +19,7 @@ use rouse_platform::{
     source::Feed,
 };
 
-use super::scaled_object::Stored;
+use super::{scaled_object::Stored, shared_hosts::SharedHosts};
 
 pub(super) type Id = (RouteKind, ObjectKey);
 
@@ -62,6 +62,7 @@ pub(super) struct Cache {
     pub(super) routes: HashMap<Id, Box<RouteEntry>>,
     pub(super) catalog: Catalog,
     pub(super) table: Table<Route>,
+    pub(super) shared_hosts: SharedHosts,
     pub(super) services: HashMap<ObjectKey, Service>,
     pub(super) scaled_objects: HashMap<ObjectKey, Box<Stored>>,
     /// The routes that lead to each Service.
@@ -107,8 +108,10 @@ impl Cache {
             Some(route) => self.table.insert(route),
             None => self.table.remove(key),
         };
+        let sharing = self.shared_hosts.replace(replaced.as_deref(), serving.as_deref());
         let rivals = serving.iter().chain(&replaced).flat_map(|route| self.table.rivals(route));
-        let keys: BTreeSet<&ObjectKey> = rivals.map(|rival| &rival.key).chain([key]).collect();
+        let keys: BTreeSet<&ObjectKey> =
+            rivals.map(|rival| &rival.key).chain(&sharing).chain([key]).collect();
         keys.into_iter().flat_map(both_kinds).collect()
     }
 

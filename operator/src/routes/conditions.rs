@@ -49,6 +49,7 @@ pub(super) fn ready(cache: &Cache, route: Result<&Route, &InvalidRoute>) -> Verd
     notes.extend(
         bad_fallback.map(|problem| format!("Warning: the fallback cannot be used. {}", problem.message)),
     );
+    notes.extend(cache.shared_hosts.warning(route).map(|warning| format!("Warning: {warning}")));
     notes.extend(route.warnings.iter().map(|warning| format!("Warning: {warning}.")));
     Verdict::yes("Reconciled", notes.join(" "))
 }

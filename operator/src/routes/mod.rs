@@ -5,8 +5,10 @@
 
 mod cache;
 mod conditions;
+mod events;
 mod reconcile;
 mod scaled_object;
+mod shared_hosts;
 mod status;
 
 use std::{sync::Arc, time::Duration};

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use kube::{
-    Api, Client, ResourceExt,
+    Api, Client, Resource, ResourceExt,
     api::{ApiResource, DynamicObject, Patch, PatchParams},
 };
 use rouse_api::{
@@ -14,6 +14,7 @@ use serde_json::json;
 use super::{
     cache::{Cache, Id},
     conditions::{self, Verdict},
+    events,
     scaled_object::{self, Write},
     status,
 };
@@ -47,6 +48,8 @@ pub(super) struct Plan {
     scaled_object: Option<Write>,
     /// The HPAs that may still have the route's old targets.
     stale_hpas: Vec<String>,
+    /// A warning that is about to enter the status, and so gets one Event.
+    shared_host: Option<String>,
     ready: Verdict,
     scalable: Verdict,
 }
@@ -61,6 +64,7 @@ impl Plan {
             target: None,
             scaled_object: None,
             stale_hpas: Vec::new(),
+            shared_host: entry.route.as_ref().ok().and_then(|route| cache.shared_hosts.warning(route)),
             ready: conditions::ready(cache, entry.route.as_deref()),
             scalable: conditions::scalable(cache, id),
         };
@@ -82,12 +86,24 @@ impl Plan {
             plan.stale_hpas =
                 cache.scaled_objects_for(id).filter_map(|(_, stored)| stored.hpa.clone()).collect();
         }
+        plan.shared_host.take_if(|warning| {
+            !plan.ready.message.contains(&*warning) || status::mentions(&entry.object, warning)
+        });
         plan.target = spec.map(|spec| spec.scale_target_ref);
         Some(plan)
     }
 
     pub(super) async fn carry_out(self, client: &Client) -> Result<(), Error> {
-        let Self { id: (kind, key), object, target, scaled_object, stale_hpas, ready, mut scalable } = self;
+        let Self {
+            id: (kind, key),
+            object,
+            target,
+            scaled_object,
+            stale_hpas,
+            shared_host,
+            ready,
+            mut scalable,
+        } = self;
         let api = |resource| Api::<DynamicObject>::namespaced_with(client.clone(), &key.namespace, &resource);
         let routes = api(kind.resource());
         let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
@@ -132,7 +148,11 @@ impl Plan {
         }
         if let Some(status) = status::update(&object, target.as_ref(), ready, scalable) {
             let patch = Patch::Merge(json!({"metadata": {"resourceVersion": version}, "status": status}));
-            unless_outdated(routes.patch_status(&key.name, &params, &patch).await).map_err(Error::Status)?;
+            let written = routes.patch_status(&key.name, &params, &patch).await;
+            if let (Ok(_), Some(warning)) = (&written, shared_host) {
+                events::warn(client, object.object_ref(&kind.resource()), "SharedHost", warning).await;
+            }
+            unless_outdated(written).map_err(Error::Status)?;
         }
         outcome
     }

@@ -57,9 +57,19 @@ pub(super) fn update(
 
 /// Whether no status has been written for this spec yet. A route that was replaced has none at all.
 pub(super) fn is_outdated(object: &DynamicObject) -> bool {
-    let mut conditions = object.data["status"]["conditions"].as_array().into_iter().flatten();
-    let ready = conditions.find(|condition| condition["type"] == "Ready");
-    ready.is_none_or(|ready| ready["observedGeneration"].as_i64() != object.metadata.generation)
+    stored_ready(object)
+        .is_none_or(|ready| ready["observedGeneration"].as_i64() != object.metadata.generation)
+}
+
+/// Whether the stored `Ready` condition says this already.
+pub(super) fn mentions(object: &DynamicObject, text: &str) -> bool {
+    stored_ready(object)
+        .and_then(|ready| ready["message"].as_str())
+        .is_some_and(|message| message.contains(text))
+}
+
+fn stored_ready(object: &DynamicObject) -> Option<&Value> {
+    object.data["status"]["conditions"].as_array()?.iter().find(|condition| condition["type"] == "Ready")
 }
 
 fn well_formed(condition: &Value) -> Option<Condition> {

@@ -283,3 +283,23 @@ async fn a_held_request_follows_an_edit_of_its_route_and_ends_with_its_deletion(
     assert_eq!((&typo.await??.json()?["body"], doomed.await??.status), (&json!("kept"), 404));
     until_equal("the counts", [0, 1], async || proxy.counts("typo").await).await
 }
+
+#[tokio::test]
+async fn either_limit_on_idle_connections_closes_the_excess() -> Result<()> {
+    for setting in ["KEDA_HTTP_MAX_IDLE_CONNS", "KEDA_HTTP_MAX_IDLE_CONNS_PER_HOST"] {
+        let (_, app, proxy) = warm("idle-limits", json!({}), &[(setting, "1")]).await?;
+        let burst =
+            |path| try_join_all((0..5).map(|_| proxy.begin("GET", "web", path, "")).collect::<Vec<_>>());
+        let first = burst("/gate");
+        app.has_had(5).await?;
+        app.open_gate();
+        first.await?;
+        proxy.until_concurrency("web", 0).await?;
+        let connections =
+            burst("/slow").await?.into_iter().map(|reply| Ok(reply?.json()?["connection"].as_u64()));
+        let mut reused = connections.collect::<Result<std::collections::HashSet<_>>>()?;
+        reused.retain(|connection| *connection < Some(5));
+        assert!(reused.len() <= 1, "{setting}: {reused:?}");
+    }
+    Ok(())
+}

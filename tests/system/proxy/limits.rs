@@ -90,6 +90,7 @@ async fn an_http2_client_may_hold_and_cancel_a_thousand_streams() -> Result<()> 
         streams.push(start("web").await?);
     }
     proxy.until_concurrency("web", 1_000).await?;
+    until_equal("the advertised limit", 2_048, async || Ok(client.current_max_send_streams())).await?;
     streams.iter_mut().for_each(|(_, stream)| stream.send_reset(h2::Reason::CANCEL));
     proxy.until_concurrency("web", 0).await?;
     assert_eq!(soon("a response", start("nobody").await?.0).await??.status(), 404);

@@ -108,6 +108,7 @@ rules:
   - {apiGroups: [http.keda.sh], resources: [httpscaledobjects/finalizers], verbs: [update]}
   - {apiGroups: [""], resources: [services], verbs: [list, watch]}
   - {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
