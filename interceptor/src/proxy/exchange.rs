@@ -126,6 +126,9 @@ impl Exchange {
             tokio::spawn(tunnel.run(record, deadline));
             return response.map(|payload| ResponseBody::new(payload, None, None));
         }
+        if version == Version::HTTP_2 && !grpc {
+            record.arrival.watch_reading();
+        }
         if version < Version::HTTP_2 && record.arrival.client.proxy.lifecycle.is_draining() {
             response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
         }

@@ -111,7 +111,11 @@ impl Payload {
 
 impl Content {
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Next {
-        let frame = ready!(self.payload.poll_frame(cx));
+        let frame = self.payload.poll_frame(cx);
+        if let Some(record) = &mut self.record {
+            record.arrival.set_unread(frame.is_ready());
+        }
+        let frame = ready!(frame);
         match (&frame, &mut self.record) {
             (Some(Ok(frame)), Some(record)) => {
                 record.bytes_sent += frame.data_ref().map_or(0, Bytes::len) as u64

@@ -31,6 +31,9 @@ pub(crate) struct Client {
     pub(super) tape: Mutex<HeadTape>,
     pub(super) requests: AtomicUsize,
     pub(super) in_progress: AtomicUsize,
+    /// Watched responses that wait for the client to read, and how often any has moved.
+    pub(super) unread: AtomicUsize,
+    pub(super) progress: AtomicUsize,
     order: AtomicU8,
     waker: AtomicWaker,
 }
@@ -54,6 +57,8 @@ impl Client {
             tape: Mutex::default(),
             requests: AtomicUsize::new(0),
             in_progress: AtomicUsize::new(0),
+            unread: AtomicUsize::new(0),
+            progress: AtomicUsize::new(0),
             order: AtomicU8::new(0),
             waker: AtomicWaker::new(),
         }
@@ -63,7 +68,7 @@ impl Client {
     pub(super) fn arrive(self: &Arc<Self>, request: &Request<Incoming>) -> Arrival {
         self.requests.fetch_add(1, Relaxed);
         self.in_progress.fetch_add(1, Relaxed);
-        Arrival { client: self.clone(), ambiguous_length: self.tape.lock().take_head(request) }
+        Arrival { client: self.clone(), ambiguous_length: self.tape.lock().take_head(request), unread: None }
     }
 
     /// From here on the client's bytes are not HTTP/1.
@@ -93,10 +98,31 @@ pub(crate) struct Arrival {
     pub(crate) client: Arc<Client>,
     /// The head had both `Content-Length` and `Transfer-Encoding`.
     pub(crate) ambiguous_length: bool,
+    /// Whether the response waits for the client. `None` while that is not watched.
+    unread: Option<bool>,
+}
+
+impl Arrival {
+    /// For HTTP/2, whose flow control hides a client that does not read from TCP's own timeout.
+    pub(crate) fn watch_reading(&mut self) {
+        self.unread = Some(false);
+        self.set_unread(true);
+    }
+
+    pub(crate) fn set_unread(&mut self, unread: bool) {
+        let Some(current) = &mut self.unread else { return };
+        self.client.progress.fetch_add(1, Relaxed);
+        match (std::mem::replace(current, unread), unread) {
+            (false, true) => self.client.unread.fetch_add(1, Relaxed),
+            (true, false) => self.client.unread.fetch_sub(1, Relaxed),
+            _ => return,
+        };
+    }
 }
 
 impl Drop for Arrival {
     fn drop(&mut self) {
+        self.set_unread(false);
         self.client.in_progress.fetch_sub(1, Relaxed);
     }
 }

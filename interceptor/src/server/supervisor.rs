@@ -51,6 +51,7 @@ struct Watched {
     client: Arc<Client>,
     /// The number of requests so far and whether a head was arriving, when last seen.
     seen: (usize, bool),
+    progress: usize,
     since: Instant,
 }
 
@@ -71,8 +72,10 @@ impl Supervisor {
 
     pub(super) fn seat(self: &Arc<Self>, client: Arc<Client>) -> Seat {
         self.open.fetch_add(1, SeqCst);
-        self.connections
-            .insert(id(&client), Watched { client: client.clone(), seen: (0, false), since: Instant::now() });
+        self.connections.insert(
+            id(&client),
+            Watched { client: client.clone(), seen: (0, false), progress: 0, since: Instant::now() },
+        );
         Seat { supervisor: self.clone(), client }
     }
 
@@ -125,9 +128,17 @@ impl Watched {
     /// A connection that was told to close gets `grace` to take what is still buffered for it.
     fn inspect(&mut self, now: Instant, limits: Limits, grace: Duration, draining: bool) {
         let client = &self.client;
-        if client.in_progress.load(Relaxed) > 0 {
-            self.since = now;
-            if draining {
+        let in_progress = client.in_progress.load(Relaxed);
+        if in_progress > 0 {
+            let progress = client.progress.load(Relaxed);
+            if std::mem::replace(&mut self.progress, progress) != progress
+                || client.unread.load(Relaxed) < in_progress
+            {
+                self.since = now;
+            }
+            if now.saturating_duration_since(self.since) >= client.proxy.config.clients.timeout {
+                client.order(Order::Abort);
+            } else if draining {
                 client.order(Order::Close);
             }
             return;

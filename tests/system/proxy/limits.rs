@@ -96,3 +96,21 @@ async fn an_http2_client_may_hold_and_cancel_a_thousand_streams() -> Result<()> 
     assert_eq!(soon("a response", start("nobody").await?.0).await??.status(), 404);
     Ok(())
 }
+
+#[tokio::test]
+async fn an_http2_client_that_reads_nothing_is_cut_off_and_one_that_waits_for_its_pod_is_not() -> Result<()> {
+    let (tenant, app, proxy) = warm("h2-unread", json!({}), &[("KEDA_HTTP_CLIENT_TIMEOUT", "2s")]).await?;
+    let mut patient = Connection::open(proxy.address, true).await?;
+    let waiting = patient.start(proxy.request("GET", "web", "/gate-body").body(full(""))?).await?;
+
+    let stream = TcpStream::connect(proxy.address).await?;
+    let (client, connection) =
+        h2::client::Builder::new().initial_window_size(0).handshake::<_, bytes::Bytes>(stream).await?;
+    tokio::spawn(connection);
+    let request = Request::get(format!("http://{}/gate-body", tenant.host("web"))).body(())?;
+    let _unread = client.ready().await?.send_request(request, true)?.0.await?;
+    until_equal("the counts", [1, 2], async || proxy.counts("web").await).await?;
+    app.open_gate();
+    assert_eq!(Reply::read(waiting).await?.text(), "firstlast");
+    Ok(())
+}
