@@ -6,6 +6,7 @@
 pub mod crd;
 pub mod duration;
 mod key;
+pub mod ownership;
 pub mod rate;
 pub mod route;
 pub mod scaled_object;

@@ -2,12 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use kube::api::{ApiResource, GroupVersionKind};
+use kube::{
+    ResourceExt,
+    api::{ApiResource, DynamicObject, GroupVersionKind},
+};
 use serde::{Deserialize, Serialize};
 
-use crate::{crd::HTTPScaledObjectSpec, route::RouteKind};
+use crate::{
+    ObjectKey,
+    crd::{HTTPScaledObjectSpec, InterceptorRouteSpec, Workload},
+    route::{RouteKind, decode_spec},
+};
 
 const POLLING_INTERVAL_SECONDS: i32 = 15;
+const ADDRESS_KEY: &str = "scalerAddress";
 
 pub fn resource() -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk("keda.sh", "v1alpha1", "ScaledObject"))
@@ -50,20 +58,52 @@ pub struct Advanced {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Trigger {
     #[serde(rename = "type")]
     pub kind: String,
     #[serde(default)]
     pub metadata: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub authentication_ref: Option<AuthenticationRef>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct AuthenticationRef {
+    pub name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<String>,
+}
+
+/// How KEDA reaches a scaler.
+#[derive(Clone, Debug, Default)]
+pub struct ScalerRef {
+    pub address: String,
+    /// The ClusterTriggerAuthentication with KEDA's certificate, under mutual TLS.
+    pub authentication: Option<String>,
 }
 
 impl Trigger {
-    pub fn for_route(kind: RouteKind, name: &str, scaler_address: &str) -> Self {
-        let metadata = [("scalerAddress", scaler_address), (kind.trigger_key(), name)];
+    pub fn for_route(kind: RouteKind, name: &str, scaler: &ScalerRef) -> Self {
+        // KEDA only logs a missing authentication, and without this would go on in the clear.
+        let tls = scaler.authentication.is_some().then_some(("enableTLS", "true"));
+        let metadata = [(ADDRESS_KEY, &*scaler.address), (kind.trigger_key(), name)].into_iter().chain(tls);
         Self {
             kind: "external-push".into(),
-            metadata: metadata.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),
+            metadata: metadata.map(|(key, value)| (key.into(), value.into())).collect(),
+            authentication_ref: scaler
+                .authentication
+                .clone()
+                .map(|name| AuthenticationRef { name, kind: Some("ClusterTriggerAuthentication".into()) }),
         }
+    }
+
+    /// Whether its address is that of this Service, in any of the forms that cluster DNS knows.
+    pub fn calls(&self, service: &ObjectKey) -> bool {
+        self.metadata.get(ADDRESS_KEY).is_some_and(|address| {
+            let mut labels = address.trim_start_matches("dns:///").split(['.', ':']);
+            labels.next() == Some(&service.name) && labels.next() == Some(&service.namespace)
+        })
     }
 
     /// The route that this trigger scales on, if it is one of Rouse's.
@@ -80,23 +120,39 @@ pub fn named_route<'a>(metadata: impl Fn(&str) -> Option<&'a String>) -> Option<
 }
 
 impl ScaledObjectSpec {
-    /// The ScaledObject that an HTTPScaledObject stands for.
-    pub fn generate(name: &str, spec: &HTTPScaledObjectSpec, scaler_address: &str) -> Self {
-        let target = &spec.scale_target_ref;
-        let given = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
-        Self {
+    /// The ScaledObject that a route stands for, if it names a workload.
+    pub fn generate(kind: RouteKind, route: &DynamicObject, scaler: &ScalerRef) -> Option<Self> {
+        let workload = match kind {
+            RouteKind::HttpScaledObject => workload_of(decode_spec(route, drop).ok()?),
+            RouteKind::InterceptorRoute => decode_spec::<InterceptorRouteSpec>(route, drop).ok()?.workload?,
+        };
+        let given = |text: Option<String>| text.filter(|text| !text.is_empty());
+        Some(Self {
             scale_target_ref: WorkloadRef {
-                api_version: given(&target.api_version),
-                kind: given(&target.kind),
-                name: target.name.clone().unwrap_or_default(),
+                api_version: given(workload.api_version),
+                kind: given(workload.kind),
+                name: workload.name,
             },
             polling_interval: Some(POLLING_INTERVAL_SECONDS),
-            min_replica_count: spec.replicas.as_ref().and_then(|replicas| replicas.min),
-            max_replica_count: spec.replicas.as_ref().and_then(|replicas| replicas.max),
-            cooldown_period: spec.scaledown_period,
-            initial_cooldown_period: spec.initial_cooldown_period,
+            min_replica_count: workload.min_replicas,
+            max_replica_count: workload.max_replicas,
+            cooldown_period: workload.cooldown_period,
+            initial_cooldown_period: workload.initial_cooldown_period,
             advanced: Advanced { restore_to_original_replica_count: true },
-            triggers: vec![Trigger::for_route(RouteKind::HttpScaledObject, name, scaler_address)],
-        }
+            triggers: vec![Trigger::for_route(kind, &route.name_any(), scaler)],
+        })
+    }
+}
+
+fn workload_of(spec: HTTPScaledObjectSpec) -> Workload {
+    let target = spec.scale_target_ref;
+    Workload {
+        name: target.name.unwrap_or_default(),
+        api_version: target.api_version,
+        kind: target.kind,
+        min_replicas: spec.replicas.as_ref().and_then(|replicas| replicas.min),
+        max_replicas: spec.replicas.as_ref().and_then(|replicas| replicas.max),
+        cooldown_period: spec.scaledown_period,
+        initial_cooldown_period: spec.initial_cooldown_period,
     }
 }

@@ -13,6 +13,11 @@ use crate::ObjectKey;
 /// Ties an EndpointSlice to its Service.
 pub const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
 
+/// Marks a route's `ingressService`, and its EndpointSlices.
+pub const INGRESS_SERVICE_LABEL: &str = "http.keda.sh/ingress-service";
+/// On a tenant fleet's admin Service, names the shared fleet's, whose scalers then hear both.
+pub const PEER_LABEL: &str = "http.keda.sh/peer-of";
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum PortRef {
     Number(u16),

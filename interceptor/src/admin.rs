@@ -62,8 +62,13 @@ impl Demand for DemandStream {
 
     async fn watch(
         &self,
-        _: tonic::Request<WatchRequest>,
+        request: tonic::Request<WatchRequest>,
     ) -> Result<tonic::Response<Self::WatchStream>, Status> {
-        Ok(tonic::Response::new(self.reporter.clone().subscribe(self.stop.clone()).map(Ok).boxed()))
+        let WatchRequest { namespaces } = request.into_inner();
+        let reports = self.reporter.clone().subscribe(self.stop.clone()).map(move |mut report| {
+            report.routes.retain(|route| namespaces.is_empty() || namespaces.contains(&route.namespace));
+            report
+        });
+        Ok(tonic::Response::new(reports.map(Ok).boxed()))
     }
 }

@@ -61,6 +61,7 @@ pub(crate) struct Tls {
     pub(crate) files: tls::Files,
     pub(crate) policy: tls::Policy,
     pub(crate) skip_verify: bool,
+    pub(crate) admin: tls::mutual::Config,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -211,10 +212,16 @@ impl Tls {
             authority_directories: settings.variable("KEDA_HTTP_TLS_CA_DIRS", help).or(""),
             default_pair: listening.then_some((certificate, key)),
             pair_directories: if listening { stores } else { Vec::new() },
+            ..tls::Files::default()
         };
         let skip_verify = settings.variable("KEDA_HTTP_TLS_SKIP_VERIFY", "Accepts any upstream certificate.");
         let skip_verify = skip_verify.alias("KEDA_HTTP_PROXY_TLS_SKIP_VERIFY").or("false");
-        Self { files, skip_verify, policy: tls::Policy::read(settings) }
+        Self {
+            files,
+            skip_verify,
+            policy: tls::Policy::read(settings),
+            admin: tls::mutual::Config::read(settings),
+        }
     }
 }
 

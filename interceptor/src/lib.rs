@@ -19,11 +19,11 @@ use std::{io, num::NonZeroUsize, sync::Arc, thread};
 
 pub use config::{Config, Ports};
 use rouse_platform::{
-    endpoint,
+    endpoint::{self, Security},
     net::{ListenError, Listener},
     source::{Change, Feed},
     telemetry::traces::Tracer,
-    tls,
+    tls::{self, mutual::Peer},
 };
 pub use telemetry::metrics::METRICS;
 use tokio::{runtime, sync::oneshot};
@@ -69,6 +69,7 @@ pub async fn run(
     let Listeners { proxy: plain, proxy_tls, admin } = listeners;
     let (material, mut certificate_files) = config.tls.files.clone().load()?;
     let inbound_tls = server::Tls::new(&config.tls.policy, &material)?;
+    let admin_security = Security::mutual(config.tls.admin.load()?, Peer::Scaler);
     let connector = Arc::new(upstream::Connector::new(&config, &material)?);
     let lifecycle = Arc::new(Lifecycle::new(shutdown));
     let reporter = Arc::new(Reporter::new());
@@ -80,7 +81,7 @@ pub async fn run(
     let drained = on_request_threads(server::serve(Arc::new(proxy), plain, secure))?;
     let stop_admin = CancellationToken::new();
     let admin_service = admin::service(lifecycle.clone(), reporter.clone(), stop_admin.clone());
-    let admin = tokio::spawn(endpoint::serve(admin, None, admin_service, stop_admin.clone()));
+    let admin = tokio::spawn(endpoint::serve(admin, admin_security, admin_service, stop_admin.clone()));
 
     let follow_changes = async {
         loop {

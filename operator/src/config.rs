@@ -1,7 +1,10 @@
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use kube::Client;
+use rouse_api::scaled_object::ScalerRef;
 
 use rouse_platform::{
-    cluster::Scope,
+    cluster::{Scope, Tenancy},
     net::ListenAddress,
     settings::{Configure, Settings, Value},
 };
@@ -11,18 +14,33 @@ const SECURE_METRICS_PORT: u16 = 8443;
 #[derive(Clone, Debug)]
 pub struct Config {
     pub scope: Scope,
+    pub(crate) tenancy: Tenancy,
+    /// Still without the namespace, which the client may have to supply.
+    installation: Installation,
     scaler_service: String,
     scaler_port: u16,
-    /// Where the scaler and the Lease are. The pod's own namespace if unset.
-    namespace: Option<String>,
+    pub(crate) own_role: Option<String>,
     pub(crate) election: Option<Election>,
     pub(crate) probes: Option<ListenAddress>,
     pub(crate) metrics: Option<MetricsServer>,
 }
 
+/// The shared fleet, and how tenants' fleets relate to it. Names are in the admin namespace.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Installation {
+    pub(crate) namespace: Arc<str>,
+    pub(crate) scaler: ScalerRef,
+    pub(crate) proxy_service: String,
+    pub(crate) admin_service: String,
+    pub(crate) interceptor_deployment: String,
+    pub(crate) scaler_deployment: String,
+    pub(crate) host_ownership: Option<String>,
+    pub(crate) fleets: bool,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Election {
-    pub(crate) namespace: Option<String>,
+    pub(crate) lease: String,
     pub(crate) lease_duration: Duration,
     pub(crate) renew_deadline: Duration,
     pub(crate) retry_period: Duration,
@@ -37,13 +55,17 @@ pub(crate) struct MetricsServer {
 }
 
 impl Config {
-    pub(crate) fn scaler_address(&self, own_namespace: &str) -> String {
-        format!(
-            "{}.{}:{}",
-            self.scaler_service,
-            self.namespace.as_deref().unwrap_or(own_namespace),
-            self.scaler_port
-        )
+    pub(crate) fn installation(&self, client: &Client) -> Installation {
+        let namespace = self.tenancy.admin_namespace(client);
+        let mut installation = self.installation.clone();
+        installation.namespace = namespace.into();
+        installation.scaler.address = format!("{}.{namespace}:{}", self.scaler_service, self.scaler_port);
+        installation.host_ownership = self.tenancy.host_ownership.clone();
+        installation
+    }
+
+    pub(crate) fn runs_fleets(&self) -> bool {
+        self.installation.fleets && self.scope.is_cluster_wide()
     }
 }
 
@@ -54,26 +76,71 @@ impl Configure for Config {
         let scaler_service = service.alias("KEDAHTTP_OPERATOR_EXTERNAL_SCALER_SERVICE").required();
         let port = settings.variable("KEDA_HTTP_OPERATOR_EXTERNAL_SCALER_PORT", "Port of that Service.");
         let scaler_port = port.alias("KEDAHTTP_OPERATOR_EXTERNAL_SCALER_PORT").or("8091");
-        let help = "Namespace of that Service and of the Lease. The operator's own if unset.";
-        let namespace: Option<String> = settings.variable("KEDA_HTTP_OPERATOR_NAMESPACE", help).optional();
+        let installation = Installation::read(settings);
+        let help = "The operator's ClusterRole, or its Role in each watched namespace. It owns the endpoints of \
+                    ingress Services, so that they go with an uninstall.";
+        let own_role = settings.variable("KEDA_HTTP_OPERATOR_ROLE", help).optional();
         let help = "Address for `/healthz` and `/readyz`. `0` turns them off.";
         let Switchable(probes) = settings.flag("health-probe-bind-address", help).or(":8081");
         Self {
             scope: Scope::read(settings, Some("KEDA_HTTP_OPERATOR_WATCH_NAMESPACE")),
             scaler_service,
             scaler_port,
-            election: Election::read(settings, namespace.clone()),
-            namespace,
+            tenancy: Tenancy::read(settings),
+            installation,
+            own_role,
+            election: Election::read(settings),
             probes,
             metrics: MetricsServer::read(settings),
         }
     }
 }
 
+impl Installation {
+    fn read(settings: &mut Settings) -> Self {
+        let help = "The ClusterTriggerAuthentication with which KEDA calls the scaler under mutual TLS.";
+        let authentication = settings.variable("KEDA_HTTP_OPERATOR_SCALER_AUTHENTICATION", help).optional();
+        let mut name = |variable, help, default| settings.variable(variable, help).or(default);
+        Self {
+            proxy_service: name(
+                "KEDA_HTTP_OPERATOR_PROXY_SERVICE",
+                "The interceptors' Service for traffic, which ingress Services follow.",
+                "keda-add-ons-http-interceptor-proxy",
+            ),
+            admin_service: name(
+                "KEDA_HTTP_OPERATOR_ADMIN_SERVICE",
+                "Their admin Service, which tenants' scalers hear too.",
+                "keda-add-ons-http-interceptor-admin",
+            ),
+            interceptor_deployment: name(
+                "KEDA_HTTP_OPERATOR_INTERCEPTOR_DEPLOYMENT",
+                "The Deployment that tenants' interceptors take after.",
+                "keda-add-ons-http-interceptor",
+            ),
+            scaler_deployment: name(
+                "KEDA_HTTP_OPERATOR_SCALER_DEPLOYMENT",
+                "The same for their scalers.",
+                "keda-add-ons-http-external-scaler",
+            ),
+            fleets: settings
+                .variable(
+                    "KEDA_HTTP_OPERATOR_FLEETS",
+                    "Runs a fleet for each HTTPScalingComponents. Only a cluster-wide operator does.",
+                )
+                .or("true"),
+            scaler: ScalerRef { authentication, ..ScalerRef::default() },
+            ..Self::default()
+        }
+    }
+}
+
 impl Election {
-    fn read(settings: &mut Settings, namespace: Option<String>) -> Option<Self> {
+    fn read(settings: &mut Settings) -> Option<Self> {
         let enabled: bool =
             settings.flag("leader-elect", "Lets only the replica that holds the Lease write.").or("false");
+        let help = "Name of that Lease. The default is the add-on's, so that its operator and this one never both write.";
+        let lease =
+            settings.variable("KEDA_HTTP_OPERATOR_LEADER_ELECTION_LEASE", help).or("http-add-on.keda.sh");
         let help = "How long other replicas wait for a Lease that is not renewed.";
         let lease_duration =
             settings.variable("KEDA_HTTP_OPERATOR_LEADER_ELECTION_LEASE_DURATION", help).or("15s");
@@ -90,7 +157,7 @@ impl Election {
         {
             settings.problem("KEDA_HTTP_OPERATOR_LEADER_ELECTION_*: need 0 < RETRY_PERIOD < RENEW_DEADLINE < LEASE_DURATION");
         }
-        enabled.then_some(Self { namespace, lease_duration, renew_deadline, retry_period })
+        enabled.then_some(Self { lease, lease_duration, renew_deadline, retry_period })
     }
 }
 

@@ -10,7 +10,7 @@ use k8s_openapi::api::{
 };
 use kube::{Api, Client, api::PostParams};
 use rouse_platform::{
-    endpoint,
+    endpoint::{self, Security},
     net::Listener,
     telemetry::metrics::{Registry, scrape},
     tls::{self, Certificates},
@@ -43,13 +43,14 @@ pub(crate) fn start(
         });
         servers.spawn(endpoint::serve(
             Listener::bind("probes", address)?,
-            None,
+            Security::Plain,
             service,
             CancellationToken::new(),
         ));
     }
     if let Some(server) = &config.metrics {
-        let tls = server.secure.then(|| acceptor(server, servers)).transpose()?;
+        let security =
+            if server.secure { Security::Tls(acceptor(server, servers)?) } else { Security::Plain };
         let reviewer = server.authorize.then(|| client.clone());
         let service = service_fn(move |request: Request<Incoming>| {
             let (registry, reviewer) = (registry.clone(), reviewer.clone());
@@ -63,7 +64,7 @@ pub(crate) fn start(
         });
         servers.spawn(endpoint::serve(
             Listener::bind("metrics", server.address)?,
-            tls,
+            security,
             service,
             CancellationToken::new(),
         ));

@@ -21,28 +21,25 @@ use tokio::{
 
 use crate::{config::Election, metrics::LEADER};
 
-/// The add-on's, so that its operator and ours never both write during a migration.
-const LEASE: &str = "http-add-on.keda.sh";
 const STEP_DOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Elector {
     leases: Api<Lease>,
     identity: String,
-    timing: Election,
+    election: Election,
     leading: watch::Sender<bool>,
     gauge: metrics::Gauge,
 }
 
 impl Elector {
-    pub(crate) fn new(client: &Client, election: &Election) -> Self {
-        let namespace = election.namespace.as_deref().unwrap_or(client.default_namespace());
+    pub(crate) fn new(client: &Client, namespace: &str, election: &Election) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "rouse".to_owned());
         Self {
             leases: Api::namespaced(client.clone(), namespace),
             identity: format!("{host}_{:016x}", fastrand::u64(..)),
-            timing: election.clone(),
+            election: election.clone(),
             leading: watch::Sender::new(false),
-            gauge: LEADER.gauge(&[LEASE]),
+            gauge: LEADER.gauge(&[&election.lease]),
         }
     }
 
@@ -56,7 +53,7 @@ impl Elector {
         let mut term_end: Option<Instant> = None;
         loop {
             let started = Instant::now();
-            let new_term_end = started + self.timing.renew_deadline;
+            let new_term_end = started + self.election.renew_deadline;
             match timeout_at(term_end.unwrap_or(new_term_end), self.claim(&mut observed)).await {
                 Ok(Ok(held)) => term_end = held.then_some(new_term_end),
                 Ok(Err(error)) => {
@@ -66,14 +63,14 @@ impl Elector {
             }
             term_end.take_if(|end| *end <= Instant::now());
             self.set_leading(term_end.is_some());
-            let next = started + self.timing.retry_period;
+            let next = started + self.election.retry_period;
             sleep_until(term_end.map_or(next, |end| end.min(next))).await;
         }
     }
 
     /// Takes or renews the Lease. `observed` is its last version, and when that was first seen.
     async fn claim(&self, observed: &mut Option<(Option<String>, Instant)>) -> kube::Result<bool> {
-        let stored = self.leases.get_opt(LEASE).await?;
+        let stored = self.leases.get_opt(&self.election.lease).await?;
         let mut lease = stored.clone().unwrap_or_default();
         let before = lease.spec.take().unwrap_or_default();
         observed.take_if(|(version, _)| *version != lease.metadata.resource_version);
@@ -89,7 +86,7 @@ impl Elector {
         let now = MicroTime(Timestamp::now());
         lease.spec = Some(LeaseSpec {
             holder_identity: Some(self.identity.clone()),
-            lease_duration_seconds: Some(self.timing.lease_duration.as_secs_f64().ceil() as i32),
+            lease_duration_seconds: Some(self.election.lease_duration.as_secs_f64().ceil() as i32),
             acquire_time: before.acquire_time.filter(|_| ours).or(Some(now.clone())),
             renew_time: Some(now),
             lease_transitions: Some(
@@ -98,9 +95,9 @@ impl Elector {
             ..LeaseSpec::default()
         });
         let written = if stored.is_some() {
-            self.leases.replace(LEASE, &PostParams::default(), &lease).await
+            self.leases.replace(&self.election.lease, &PostParams::default(), &lease).await
         } else {
-            lease.metadata = ObjectMeta { name: Some(LEASE.into()), ..ObjectMeta::default() };
+            lease.metadata = ObjectMeta { name: Some(self.election.lease.clone()), ..ObjectMeta::default() };
             self.leases.create(&PostParams::default(), &lease).await
         };
         match written {
@@ -113,10 +110,10 @@ impl Elector {
     pub(crate) async fn step_down(&self) {
         self.set_leading(false);
         let release = async {
-            let Some(mut lease) = self.leases.get_opt(LEASE).await? else { return Ok(()) };
+            let Some(mut lease) = self.leases.get_opt(&self.election.lease).await? else { return Ok(()) };
             let spec = lease.spec.get_or_insert_default();
             if spec.holder_identity.take_if(|holder| *holder == self.identity).is_some() {
-                self.leases.replace(LEASE, &PostParams::default(), &lease).await?;
+                self.leases.replace(&self.election.lease, &PostParams::default(), &lease).await?;
             }
             kube::Result::<()>::Ok(())
         };

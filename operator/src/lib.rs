@@ -1,13 +1,23 @@
-//! Reconciles routes: their status, and the ScaledObjects of HTTPScaledObjects.
+//! Reconciles routes with their ScaledObjects and ingress Services, and tenants' fleets.
+//!
+//! Start reading at [`controller`]. The reconcilers are [`routes`], [`mirror`] and [`fleets`].
 
+mod cache;
+mod children;
 mod config;
+mod controller;
 mod endpoints;
+mod events;
+mod finalizers;
+mod fleets;
 mod leader;
 mod metrics;
+mod mirror;
 mod routes;
+mod status;
 mod work_queue;
 
-use std::{io, sync::Arc};
+use std::io;
 
 pub use config::Config;
 use futures::future::OptionFuture;
@@ -17,7 +27,7 @@ use rouse_platform::{net::ListenError, telemetry::metrics::Registry, tls};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::{leader::Elector, routes::Controller};
+use crate::{controller::Controller, leader::Elector};
 
 /// Owns the fields that the operator applies.
 const FIELD_MANAGER: &str = "rouse-operator";
@@ -44,9 +54,12 @@ pub async fn run(
     let synced = CancellationToken::new();
     let mut servers = JoinSet::new();
     endpoints::start(&mut servers, &config, &client, registry, synced.clone())?;
-    let elector = config.election.as_ref().map(|election| Elector::new(&client, election));
+    let elector = config
+        .election
+        .as_ref()
+        .map(|election| Elector::new(&client, config.tenancy.admin_namespace(&client), election));
     let leading = elector.as_ref().map(Elector::leading);
-    let controller = Controller::new(client, Arc::new(config));
+    let controller = Controller::new(client, config);
     let result = tokio::select! {
         never = controller.run(leading, synced) => never,
         Some(never) = OptionFuture::from(elector.as_ref().map(Elector::run)) => match never {},

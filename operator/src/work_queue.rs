@@ -41,6 +41,11 @@ impl<K: Clone + Hash + Ord> WorkQueue<K> {
         }
     }
 
+    /// Asking again for the same time adds nothing.
+    pub(crate) fn add_at(&mut self, key: K, due: Instant) {
+        self.retries.insert((due, key));
+    }
+
     /// Cancel-safe. The caller must report back through [`finish`](Self::finish).
     pub(crate) async fn next(&mut self) -> K {
         loop {

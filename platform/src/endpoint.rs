@@ -1,26 +1,28 @@
 //! A small HTTP server for probes, metrics and gRPC: everything but users' traffic.
 
-use std::{convert::Infallible, error::Error, io, time::Duration};
+use std::{convert::Infallible, error::Error, io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderValue, Request, Response, StatusCode, header};
 use http_body_util::Full;
-use hyper::body::{Body, Incoming};
+use hyper::{
+    body::{Body, Incoming},
+    service::service_fn,
+};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto,
-    service::TowerToHyperService,
 };
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    task::JoinSet,
-    time::timeout,
-};
-use tokio_rustls::TlsAcceptor;
-use tokio_util::sync::CancellationToken;
-use tower::Service;
+use tokio::{net::TcpStream, task::JoinSet, time::timeout};
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tokio_util::{either::Either, sync::CancellationToken};
+use tonic::body::Body as BoxedBody;
+use tower::{Service, ServiceExt};
 
-use crate::net::Listener;
+use crate::{
+    net::Listener,
+    tls::mutual::{Mutual, Peer},
+};
 
 const MAX_CONNECTIONS: usize = 1_024;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(60);
@@ -29,31 +31,69 @@ const MAX_STREAMS: u32 = 250_000;
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// The first byte of a TLS handshake.
+const TLS_RECORD: u8 = 0x16;
+/// A kubelet has no certificate to show, so these stay open under mutual TLS.
+const PROBES: [&str; 3] = ["/livez", "/readyz", "/grpc.health.v1.Health/Check"];
+
+#[derive(Clone)]
+pub enum Security {
+    Plain,
+    Tls(TlsAcceptor),
+    /// Only this peer may call. The port still answers probes in the clear.
+    Mutual(Arc<Mutual>, Peer),
+}
+
+impl Security {
+    pub fn mutual(mutual: Option<Arc<Mutual>>, caller: Peer) -> Self {
+        mutual.map_or(Self::Plain, |mutual| Self::Mutual(mutual, caller))
+    }
+
+    /// Returns the stream, and whether its caller may ask for more than probes.
+    async fn accept(&self, stream: TcpStream) -> io::Result<(Stream, bool)> {
+        Ok(match self {
+            Self::Plain => (Either::Left(stream), true),
+            Self::Tls(acceptor) => (Either::Right(acceptor.accept(stream).await?), true),
+            Self::Mutual(mutual, caller) => {
+                let mut first = [0];
+                stream.peek(&mut first).await?;
+                match first {
+                    [TLS_RECORD] => (Either::Right(mutual.accept(stream, *caller).await?), true),
+                    _ => (Either::Left(stream), mutual.permissive),
+                }
+            }
+        })
+    }
+}
+
+type Stream = Either<TcpStream, TlsStream<TcpStream>>;
+
 /// Serves HTTP/1 and HTTP/2 until `stop`, then gives calls a moment to finish.
 pub async fn serve<S, B>(
     listener: Listener,
-    tls: Option<TlsAcceptor>,
+    security: Security,
     service: S,
     stop: CancellationToken,
 ) -> io::Result<()>
 where
     S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send>,
     S: Clone + Send + 'static,
-    B: Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
+    B: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
 {
     let acceptor = listener.start()?;
     let mut connections = JoinSet::new();
     loop {
-        let stream = tokio::select! {
-            (stream, _) = acceptor.accept(), if connections.len() < MAX_CONNECTIONS => stream,
+        let (stream, peer) = tokio::select! {
+            accepted = acceptor.accept(), if connections.len() < MAX_CONNECTIONS => accepted,
             Some(_) = connections.join_next() => continue,
             () = stop.cancelled() => break,
         };
-        let (tls, service, stop) = (tls.clone(), service.clone(), stop.clone());
+        let (security, service, stop) = (security.clone(), service.clone(), stop.clone());
         connections.spawn(async move {
-            let Some(tls) = tls else { return serve_connection(stream, service, stop).await };
-            if let Ok(Ok(stream)) = timeout(HEAD_TIMEOUT, tls.accept(stream)).await {
-                serve_connection(stream, service, stop).await;
+            match timeout(HEAD_TIMEOUT, security.accept(stream)).await {
+                Ok(Ok((stream, trusted))) => serve_connection(stream, trusted, service, stop).await,
+                Ok(Err(error)) => tracing::debug!(%peer, cause = %error, "refused a connection"),
+                Err(_) => {}
             }
         });
     }
@@ -62,13 +102,30 @@ where
     Ok(())
 }
 
-async fn serve_connection<I, S, B>(io: I, service: S, stop: CancellationToken)
+/// Lets a caller that is not trusted through only for probes.
+async fn answer<S, B>(
+    service: S,
+    trusted: bool,
+    request: Request<Incoming>,
+) -> Result<Response<BoxedBody>, Infallible>
 where
-    I: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send>,
     S: Clone + Send + 'static,
-    B: Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
+    B: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
 {
+    if !trusted && !PROBES.contains(&request.uri().path()) {
+        return Ok(text(StatusCode::FORBIDDEN, "this port needs mutual TLS").map(BoxedBody::new));
+    }
+    Ok(service.oneshot(request).await?.map(BoxedBody::new))
+}
+
+async fn serve_connection<S, B>(io: Stream, trusted: bool, service: S, stop: CancellationToken)
+where
+    S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send>,
+    S: Clone + Send + 'static,
+    B: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
+{
+    let service = service_fn(move |request| answer(service.clone(), trusted, request));
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder.http1().timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
     builder
@@ -77,7 +134,7 @@ where
         .keep_alive_interval(PING_INTERVAL)
         .max_concurrent_streams(MAX_STREAMS)
         .max_pending_accept_reset_streams(MAX_STREAMS as usize);
-    let connection = builder.serve_connection(TokioIo::new(io), TowerToHyperService::new(service));
+    let connection = builder.serve_connection(TokioIo::new(io), service);
     let mut connection = std::pin::pin!(connection);
     if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
         connection.as_mut().graceful_shutdown();

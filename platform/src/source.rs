@@ -7,6 +7,7 @@ use std::{collections::HashMap, sync::Arc};
 use bytes::Bytes;
 use rouse_api::{
     ObjectKey,
+    ownership::HostOwnership,
     route::{Route, RouteKind},
     service::{Endpoints, Service},
 };
@@ -24,6 +25,10 @@ pub enum Change {
     Endpoints(ObjectKey, Option<Endpoints>),
     /// The data of a ConfigMap that supplies response bodies.
     Bodies(ObjectKey, Option<HashMap<String, Bytes>>),
+    /// With `None`, the last rules stand.
+    HostOwnership(Option<HostOwnership>),
+    /// The namespace that a tenant's fleet has to itself.
+    ExclusiveFleet(ObjectKey, Option<Arc<str>>),
 }
 
 struct Batch<C> {

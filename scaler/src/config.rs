@@ -1,13 +1,21 @@
 use std::time::Duration;
 
 use rouse_api::ObjectKey;
-use rouse_platform::settings::{Configure, Settings};
+use rouse_platform::{
+    cluster::Scope,
+    settings::{Configure, Settings},
+    tls::mutual,
+};
 
 #[derive(Clone, Debug)]
 pub struct Config {
     pub port: u16,
     /// The Service whose endpoints are the interceptors.
     pub admin_service: ObjectKey,
+    /// The admin Services of other fleets, whose demand counts too.
+    pub peers: Vec<String>,
+    pub scope: Scope,
+    pub(crate) mutual_tls: mutual::Config,
     pub(crate) admin_port: u16,
     pub(crate) poll_interval: Duration,
 }
@@ -22,6 +30,9 @@ impl Configure for Config {
             settings.variable("KEDA_HTTP_SCALER_TARGET_ADMIN_SERVICE", "Name of that Service.").required();
         let help = "The interceptors' admin port.";
         let admin_port = settings.variable("KEDA_HTTP_SCALER_TARGET_ADMIN_PORT", help).required();
+        let help =
+            "Admin Services of other fleets in that namespace whose demand counts too, separated by commas.";
+        let peers = settings.variable("KEDA_HTTP_SCALER_PEER_ADMIN_SERVICES", help).or("");
         let help = "Accepted and unused, as in the add-on.";
         settings.variable("KEDA_HTTP_SCALER_TARGET_ADMIN_DEPLOYMENT", help).optional::<String>();
         let help = "How often to poll an interceptor that has no demand stream, such as the add-on's.";
@@ -31,6 +42,14 @@ impl Configure for Config {
         }
         let help = "Ignored: activity is pushed when it starts, not on a timer.";
         settings.variable("KEDA_HTTP_SCALER_STREAM_INTERVAL_MS", help).ignored();
-        Self { port, admin_service: ObjectKey::new(&namespace, &name), admin_port, poll_interval }
+        Self {
+            port,
+            admin_service: ObjectKey::new(&namespace, &name),
+            peers,
+            scope: Scope::read(settings, None),
+            mutual_tls: mutual::Config::read(settings),
+            admin_port,
+            poll_interval,
+        }
     }
 }

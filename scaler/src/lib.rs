@@ -16,10 +16,11 @@ pub use config::Config;
 use futures::FutureExt;
 pub use metrics::METRICS;
 use rouse_platform::{
-    endpoint,
+    endpoint::{self, Security},
     net::Listener,
     source::{Change, Feed},
     telemetry::traces::Tracer,
+    tls::{self, mutual::Peer},
 };
 use rouse_proto::external_scaler::{DESCRIPTOR, external_scaler_server::ExternalScalerServer};
 use tokio_util::sync::CancellationToken;
@@ -37,11 +38,13 @@ const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 pub enum Error {
     #[error("cannot serve")]
     Io(#[from] io::Error),
+    #[error("cannot load certificates")]
+    Tls(#[from] tls::Error),
     #[error("cannot set up gRPC reflection")]
     Reflection(#[from] tonic_reflection::server::Error),
 }
 
-/// Serves until `shutdown`. `feed` carries the routes and the admin Service's endpoints.
+/// Serves until `shutdown`. `feed` carries the routes and the admin Services' endpoints.
 pub async fn run(
     config: Config,
     listener: Listener,
@@ -49,7 +52,7 @@ pub async fn run(
     tracer: Option<Tracer>,
     shutdown: CancellationToken,
 ) -> Result<(), Error> {
-    let state = Arc::new(State::new());
+    let (state, mutual) = (Arc::new(State::new()), config.mutual_tls.load()?);
     let (health, health_service) = tonic_health::server::health_reporter();
     health.set_service_status("liveness", ServingStatus::Serving).await;
     set_readiness(&health, ServingStatus::NotServing).await;
@@ -78,8 +81,8 @@ pub async fn run(
         std::future::pending().await
     };
     tokio::select! {
-        result = endpoint::serve(listener, None, service, shutdown.clone()) => Ok(result?),
-        never = follow(feed, Interceptors::new(config, state.clone()), &state) => never,
+        result = endpoint::serve(listener, Security::mutual(mutual.clone(), Peer::Keda), service, shutdown.clone()) => Ok(result?),
+        never = follow(feed, Interceptors::new(config, mutual, state.clone()), &state) => never,
         never = report_health => never,
     }
 }
@@ -123,7 +126,10 @@ fn apply(changes: Vec<Change>, interceptors: &mut Interceptors, state: &State) {
         match change {
             Change::Route(kind, key, route) => state.set_route(kind, &key, route),
             Change::Endpoints(slice, endpoints) => interceptors.set_endpoints(slice, endpoints),
-            Change::Service(..) | Change::Bodies(..) => {}
+            Change::Service(..)
+            | Change::Bodies(..)
+            | Change::HostOwnership(_)
+            | Change::ExclusiveFleet(..) => {}
         }
     }
     interceptors.relink();

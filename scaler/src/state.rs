@@ -11,7 +11,7 @@ use rouse_proto::{demand::Report, queue::Counts};
 use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
-use crate::ledger::Ledger;
+use crate::ledger::{Fleet, Ledger};
 
 /// The clock's reading at start. It leaves room to date arrivals that came before.
 const CLOCK_START: Duration = Duration::from_nanos(u64::MAX);
@@ -54,12 +54,14 @@ impl State {
         });
     }
 
-    pub(crate) fn report(&self, report: Report) {
-        self.edit(|inner| inner.ledger.apply(report, self.now()));
+    pub(crate) fn report(&self, report: Report, fleet: Fleet) {
+        self.edit(|inner| inner.ledger.apply(report, fleet, self.now()));
     }
 
-    pub(crate) fn polled(&self, instance: u64, counts: Counts) {
-        self.edit(|Inner { catalog, ledger, .. }| ledger.apply_counts(instance, counts, catalog, self.now()));
+    pub(crate) fn polled(&self, instance: u64, counts: Counts, fleet: Fleet) {
+        self.edit(|Inner { catalog, ledger, .. }| {
+            ledger.apply_counts(instance, counts, fleet, catalog, self.now())
+        });
     }
 
     /// The instance is gone, and its requests with it.

@@ -3,7 +3,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{HeaderCondition, shared::conditions_schema};
+use super::{HeaderCondition, IngressService, shared::conditions_schema};
 
 /// Routes requests to a Service, and scales its workload through a generated ScaledObject.
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -20,7 +20,10 @@ use super::{HeaderCondition, shared::conditions_schema};
     printcolumn = r#"{"name":"MinReplicas","type":"integer","jsonPath":".spec.replicas.min"}"#,
     printcolumn = r#"{"name":"MaxReplicas","type":"integer","jsonPath":".spec.replicas.max"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
-    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"Scalable","type":"string","jsonPath":".status.conditions[?(@.type==\"Scalable\")].status"}"#,
+    printcolumn = r#"{"name":"Problem","type":"string","jsonPath":".status.conditions[?(@.status==\"False\")].reason"}"#,
+    printcolumn = r#"{"name":"Hosts","type":"string","priority":1,"jsonPath":".spec.hosts"}"#
 )]
 #[serde(rename_all = "camelCase")]
 pub struct HTTPScaledObjectSpec {
@@ -47,6 +50,8 @@ pub struct HTTPScaledObjectSpec {
     pub scaling_metric: Option<HttpScalingMetric>,
     /// Overrides of the interceptor's timeouts.
     pub timeouts: Option<HttpTimeouts>,
+    /// A Service in this namespace that leads to the interceptor, for an Ingress to name.
+    pub ingress_service: Option<IngressService>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -142,7 +147,8 @@ pub struct HTTPScaledObjectStatus {
     pub target_workload: Option<String>,
     /// The Service, as `name:port`. The port is 0 when it is given by name.
     pub target_service: Option<String>,
-    /// `Ready` says that traffic can be routed, and `Scalable` that something will wake the workload.
+    /// `Ready` says that traffic can be routed, `Scalable` that something will wake the workload,
+    /// and `Wired` that the `ingressService` is in place.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "conditions_schema")]
     pub conditions: Vec<Condition>,

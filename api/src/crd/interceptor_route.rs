@@ -5,7 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{HeaderCondition, shared::conditions_schema};
+use super::{HeaderCondition, IngressService, shared::conditions_schema};
 
 /// Routes requests to a Service and measures them for a ScaledObject.
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -18,7 +18,10 @@ use super::{HeaderCondition, shared::conditions_schema};
     doc = "An HTTP route whose demand a ScaledObject can scale on.",
     printcolumn = r#"{"name":"TargetService","type":"string","jsonPath":".spec.target.service"}"#,
     printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
-    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Scalable","type":"string","jsonPath":".status.conditions[?(@.type==\"Scalable\")].status"}"#,
+    printcolumn = r#"{"name":"Problem","type":"string","jsonPath":".status.conditions[?(@.status==\"False\")].reason"}"#,
+    printcolumn = r#"{"name":"Hosts","type":"string","priority":1,"jsonPath":".spec.rules[*].hosts"}"#
 )]
 #[serde(rename_all = "camelCase")]
 pub struct InterceptorRouteSpec {
@@ -36,6 +39,38 @@ pub struct InterceptorRouteSpec {
     /// Requests that the interceptor answers itself, without waking the workload. The first match wins.
     #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
     pub static_routes: Option<Vec<StaticRouteSpec>>,
+    /// The workload to scale. With it, the operator writes the route's ScaledObject.
+    pub workload: Option<Workload>,
+    /// A Service in this namespace that leads to the interceptor, for an Ingress to name.
+    pub ingress_service: Option<IngressService>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!has(self.minReplicas) || self.minReplicas <= (has(self.maxReplicas) ? self.maxReplicas : 100)",
+    "message": "'minReplicas' must not exceed 'maxReplicas', which is 100 if unset"
+}]))]
+pub struct Workload {
+    /// Name of the workload, in this namespace.
+    #[schemars(length(min = 1))]
+    pub name: String,
+    /// Its API version. KEDA takes `apps/v1` if unset.
+    pub api_version: Option<String>,
+    /// Its kind. KEDA takes `Deployment` if unset.
+    pub kind: Option<String>,
+    /// Fewest replicas. KEDA takes 0 if unset.
+    #[schemars(range(min = 0))]
+    pub min_replicas: Option<i32>,
+    /// Most replicas. KEDA takes 100 if unset.
+    #[schemars(range(min = 1))]
+    pub max_replicas: Option<i32>,
+    /// Seconds without activity before the workload goes to zero. KEDA takes 300 if unset.
+    #[schemars(range(min = 0))]
+    pub cooldown_period: Option<i32>,
+    /// Seconds after creation during which the workload does not go to zero.
+    #[schemars(range(min = 0))]
+    pub initial_cooldown_period: Option<i32>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -232,7 +267,8 @@ pub struct ConfigMapRef {
 /// What the operator last observed.
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 pub struct InterceptorRouteStatus {
-    /// `Ready` says that traffic can be routed, and `Scalable` that something will wake the workload.
+    /// `Ready` says that traffic can be routed, `Scalable` that something will wake the workload,
+    /// and `Wired` that the `ingressService` is in place.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "conditions_schema")]
     pub conditions: Vec<Condition>,

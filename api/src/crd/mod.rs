@@ -5,10 +5,12 @@
 //! failure of the whole object.
 
 mod http_scaled_object;
+mod http_scaling_components;
 mod interceptor_route;
 mod shared;
 
 pub use http_scaled_object::*;
+pub use http_scaling_components::*;
 pub use interceptor_route::*;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray,
@@ -18,7 +20,8 @@ pub use shared::*;
 
 /// Every CRD that Rouse serves.
 pub fn definitions() -> Vec<CustomResourceDefinition> {
-    let mut definitions = vec![HTTPScaledObject::crd(), InterceptorRoute::crd()];
+    let mut definitions =
+        vec![HTTPScaledObject::crd(), InterceptorRoute::crd(), HTTPScalingComponents::crd()];
     let versions = definitions.iter_mut().flat_map(|definition| &mut definition.spec.versions);
     versions.filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut()).for_each(prune_nulls);
     definitions

@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
@@ -10,6 +12,25 @@ pub struct HeaderCondition {
     pub name: String,
     /// Must equal one whole header line. Without it, the header only has to be present.
     pub value: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct IngressService {
+    /// Name of the Service. It must not exist yet.
+    #[schemars(length(max = 63), pattern(r"^[a-z]([-a-z0-9]*[a-z0-9])?$"))]
+    pub name: String,
+    /// Its type. `ClusterIP` if unset.
+    #[serde(rename = "type")]
+    pub kind: Option<ServiceType>,
+    /// Its annotations, such as those that a cloud's load balancer reads.
+    pub annotations: Option<BTreeMap<String, String>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum ServiceType {
+    ClusterIP,
+    NodePort,
+    LoadBalancer,
 }
 
 pub(super) fn conditions_schema(generator: &mut SchemaGenerator) -> Schema {

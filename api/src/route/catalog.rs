@@ -33,6 +33,10 @@ impl Catalog {
         self.get(RouteKind::InterceptorRoute, key).or_else(|| self.get(RouteKind::HttpScaledObject, key))
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = &ObjectKey> {
+        self.routes.keys()
+    }
+
     /// How far back the routes of this name look at request arrivals.
     pub fn rate_window(&self, key: &ObjectKey) -> Duration {
         let routes = self.routes.get(key).into_iter().flatten().flatten();

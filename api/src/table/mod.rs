@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// No DNS name is longer, and the limit bounds the work that a host of many labels can cause.
-const LONGEST_SUFFIX: usize = 253;
+pub(crate) const LONGEST_SUFFIX: usize = 253;
 
 /// The path's dot segments lead to different routes depending on how they are read.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -93,19 +93,31 @@ impl<T: AsRef<Route>> Table<T> {
         self.routes.get(key)
     }
 
-    pub fn find(&self, target: &RequestTarget<'_>) -> Result<Option<&Arc<T>>, AmbiguousPath> {
-        let found = self.find_path(target, target.path());
-        let agrees = |path: &Vec<u8>| self.find_path(target, path).map(Arc::as_ptr) == found.map(Arc::as_ptr);
+    /// As if the table held only the routes that are `eligible`.
+    pub fn find(
+        &self,
+        target: &RequestTarget<'_>,
+        eligible: impl Fn(&T) -> bool,
+    ) -> Result<Option<&Arc<T>>, AmbiguousPath> {
+        let found = self.find_path(target, target.path(), &eligible);
+        let agrees = |path: &Vec<u8>| {
+            self.find_path(target, path, &eligible).map(Arc::as_ptr) == found.map(Arc::as_ptr)
+        };
         if target.resolved.iter().all(agrees) { Ok(found) } else { Err(AmbiguousPath) }
     }
 
-    fn find_path(&self, target: &RequestTarget<'_>, path: &[u8]) -> Option<&Arc<T>> {
+    fn find_path(
+        &self,
+        target: &RequestTarget<'_>,
+        path: &[u8],
+        eligible: impl Fn(&T) -> bool,
+    ) -> Option<&Arc<T>> {
         let host = &*target.host;
         let dots = host.match_indices('.').map(|(dot, _)| dot);
         let suffixes = dots.filter(|&dot| dot > 0 && host.len() - dot <= LONGEST_SUFFIX);
         let wildcards = suffixes.filter_map(|dot| self.suffixes.get(&host[dot..]));
         let mut tiers = self.exact.get(host).into_iter().chain(wildcards).chain([&self.any]);
-        tiers.find_map(|paths| paths.find(path, target.headers))
+        tiers.find_map(|paths| paths.find(path, target.headers, &eligible))
     }
 
     /// If other routes take every request that this one could match, returns one of them.

@@ -65,12 +65,19 @@ impl<T: AsRef<Route>> Paths<T> {
         }
     }
 
-    pub(super) fn find(&self, path: &[u8], headers: &HeaderMap) -> Option<&Arc<T>> {
+    pub(super) fn find(
+        &self,
+        path: &[u8],
+        headers: &HeaderMap,
+        eligible: impl Fn(&T) -> bool,
+    ) -> Option<&Arc<T>> {
         let longest = self.0.last()?.bytes.len().min(path.len());
         let lengths = (0..=longest).rev().filter(|&length| ends_segment(path, length));
         let mut claims = lengths.flat_map(|length| self.claims(&path[..length]));
         claims
-            .find(|claim| claim.headers.iter().all(|header| header.matches(headers)))
+            .find(|claim| {
+                claim.headers.iter().all(|header| header.matches(headers)) && eligible(&claim.value)
+            })
             .map(|claim| &claim.value)
     }
 

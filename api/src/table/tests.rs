@@ -27,7 +27,7 @@ fn find(table: &Table<Route>, host: &str, path: &str, headers: &[(&str, &str)]) 
         .iter()
         .map(|(name, value)| (name.parse::<HeaderName>().unwrap(), value.parse().unwrap()))
         .collect();
-    match table.find(&RequestTarget::new(host, path, &headers)) {
+    match table.find(&RequestTarget::new(host, path, &headers), |_| true) {
         Ok(Some(route)) => route.key.to_string(),
         Ok(None) => "none".into(),
         Err(AmbiguousPath) => "ambiguous".into(),

@@ -1,9 +1,9 @@
 use rouse_interceptor::{Config, Listeners};
 use rouse_platform::{
-    cluster::{self, Access, Scope},
+    cluster::{self, Access, Scope, Tenancy},
     settings::{self, Configure},
     shutdown,
-    source::Feed,
+    source::{Change, Feed},
     telemetry::{logging, metrics::Metric},
 };
 
@@ -12,6 +12,7 @@ use super::component::{Component, Exports, Flags};
 pub(super) struct Settings {
     config: Config,
     scope: Scope,
+    tenancy: Tenancy,
     access: Access,
     exports: Exports,
     logging: logging::Config,
@@ -22,6 +23,7 @@ impl Configure for Settings {
         Self {
             config: Config::read(settings),
             scope: Scope::read(settings, Some("KEDA_HTTP_WATCH_NAMESPACE")),
+            tenancy: Tenancy::read(settings),
             access: Access::read(settings),
             exports: Exports::read(settings),
             logging: logging::Config::read(settings, "true"),
@@ -38,7 +40,7 @@ impl Component for Settings {
 }
 
 pub(super) async fn run(flags: Flags<Settings>) -> anyhow::Result<()> {
-    let (Settings { config, scope, access, exports, .. }, registry) = flags.start()?;
+    let (Settings { config, scope, tenancy, access, exports, .. }, registry) = flags.start()?;
     let shutdown = shutdown::on_signal()?;
     let client = access.connect().await?;
     let listeners = Listeners::bind(&config.ports)?;
@@ -46,8 +48,12 @@ pub(super) async fn run(flags: Flags<Settings>) -> anyhow::Result<()> {
     let mut feed = Feed::default();
     cluster::watch_routes(&mut feed, &client, &scope);
     cluster::watch_services(&mut feed, &client, &scope);
-    cluster::watch_endpoints(&mut feed, &client, &scope, None);
+    cluster::watch_endpoints(&mut feed, &client, &scope);
     cluster::watch_bodies(&mut feed, &client, &scope);
+    tenancy.watch_host_ownership(&mut feed, &client, Change::HostOwnership);
+    if scope.is_cluster_wide() {
+        tenancy.watch_exclusive_fleets(&mut feed, &client);
+    }
     let work =
         async |tracer| Ok(rouse_interceptor::run(config, listeners, feed, tracer, shutdown.clone()).await?);
     exports.around("keda-http-interceptor", registry, shutdown.clone(), work).await

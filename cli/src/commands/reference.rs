@@ -80,7 +80,7 @@ fn metrics_of<C: Component>(title: &str) -> String {
 
 fn fields() -> String {
     let mut page =
-        "# Fields of the route kinds\n\n[Routes](../routes.md) explains how they work together. A field \
+        "# Fields\n\n[Routes](../routes.md) and [tenants](../tenants.md) explain how they work together. A field \
                     marked required is so wherever its parent is set.\n"
             .to_owned();
     for definition in rouse_api::crd::definitions() {
@@ -119,8 +119,8 @@ fn describe_fields(parent: &JSONSchemaProps, prefix: &str, rows: &mut Vec<Vec<St
             default.unwrap_or_default(),
             schema.description.clone().unwrap_or_default(),
         ]);
-        // Conditions have Kubernetes' standard fields.
-        if name != "conditions" {
+        // These have Kubernetes' standard fields.
+        if !["conditions", "resources", "tolerations"].contains(&name.as_str()) {
             describe_fields(item, &format!("{path}."), rows);
         }
     }

@@ -1,5 +1,5 @@
 use rouse_platform::{
-    cluster::{self, Access, Scope},
+    cluster::{self, Access},
     net::Listener,
     settings::{self, Configure},
     shutdown,
@@ -12,7 +12,7 @@ use super::component::{Component, Exports, Flags};
 
 pub(super) struct Settings {
     config: Config,
-    scope: Scope,
+
     access: Access,
     exports: Exports,
     logging: logging::Config,
@@ -22,7 +22,7 @@ impl Configure for Settings {
     fn read(settings: &mut settings::Settings) -> Self {
         Self {
             config: Config::read(settings),
-            scope: Scope::read(settings, None),
+
             access: Access::read(settings),
             exports: Exports::read(settings),
             logging: logging::Config::read(settings, "false"),
@@ -39,15 +39,15 @@ impl Component for Settings {
 }
 
 pub(super) async fn run(flags: Flags<Settings>) -> anyhow::Result<()> {
-    let (Settings { config, scope, access, exports, .. }, registry) = flags.start()?;
+    let (Settings { config, access, exports, .. }, registry) = flags.start()?;
     let shutdown = shutdown::on_signal()?;
     let client = access.connect().await?;
     let listener = Listener::bind("KEDA", config.port)?;
-    let admin = &config.admin_service;
+    let Config { scope, admin_service: admin, peers, .. } = &config;
     tracing::info!(namespaces = %scope, interceptors = %admin, "watching");
     let mut feed = Feed::default();
-    cluster::watch_routes(&mut feed, &client, &scope);
-    cluster::watch_endpoints(&mut feed, &client, &Scope::namespace(&admin.namespace), Some(&admin.name));
+    cluster::watch_routes(&mut feed, &client, scope);
+    cluster::watch_endpoints_of(&mut feed, &client, admin, peers);
     let work = async |tracer| Ok(rouse_scaler::run(config, listener, feed, tracer, shutdown.clone()).await?);
     exports.around("keda-http-external-scaler", registry, shutdown.clone(), work).await
 }

@@ -28,5 +28,5 @@ pub(crate) async fn serve() -> anyhow::Result<()> {
             format!("Hello from process {}\n", std::process::id()),
         ))
     });
-    Ok(endpoint::serve(listener, None, service, shutdown::on_signal()?).await?)
+    Ok(endpoint::serve(listener, endpoint::Security::Plain, service, shutdown::on_signal()?).await?)
 }

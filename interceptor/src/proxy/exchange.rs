@@ -58,6 +58,9 @@ impl Exchange {
     pub(super) fn routed(&mut self, route: &LiveRoute) {
         self.deadline = route.policy.request_timeout.map(|limit| self.record.started + limit);
         self.record.routed(&route.telemetry);
+        if route.withdrawal.is_in_force() && self.upgrade.is_none() {
+            self.client().dismiss();
+        }
     }
 
     /// Counts the request as demand until its response has ended.
@@ -129,7 +132,7 @@ impl Exchange {
         if version == Version::HTTP_2 && !grpc {
             record.arrival.watch_reading();
         }
-        if version < Version::HTTP_2 && record.arrival.client.proxy.lifecycle.is_draining() {
+        if version < Version::HTTP_2 && record.arrival.client.is_closing() {
             response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
         response.map(|payload| ResponseBody::new(payload, Some(record), deadline))

@@ -82,7 +82,7 @@ impl Proxy {
         loop {
             let outbound = &exchange.outbound;
             let target = RequestTarget::new(outbound.host(), outbound.path(), outbound.headers());
-            let route = self.routes.find(&target)?.ok_or(Error::NoRoute)?;
+            let route = self.routes.find(&target, exchange.client().accepted)?.ok_or(Error::NoRoute)?;
             let mut statics = route.spec.static_routes.iter();
             let matched = statics.find(|fixed| fixed.rules.iter().any(|rule| target.satisfies(rule)));
             exchange.routed(&route);

@@ -2,6 +2,7 @@
 
 mod route;
 mod services;
+mod withdrawal;
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -10,6 +11,7 @@ use dashmap::DashMap;
 use parking_lot::RwLock;
 use rouse_api::{
     ObjectKey,
+    ownership::HostOwnership,
     route::Catalog,
     table::{AmbiguousPath, RequestTarget, Table},
 };
@@ -17,6 +19,8 @@ use rouse_platform::source::Change;
 pub(crate) use route::LiveRoute;
 use route::Policy;
 use services::Services;
+pub(crate) use withdrawal::Epoch;
+use withdrawal::Withdrawals;
 
 use crate::{Config, demand::Reporter, telemetry::RouteTelemetry};
 
@@ -28,8 +32,13 @@ pub(crate) struct Routes {
 }
 
 impl Routes {
-    pub(crate) fn find(&self, target: &RequestTarget<'_>) -> Result<Option<Arc<LiveRoute>>, AmbiguousPath> {
-        self.table.read().find(target).map(Option::<&_>::cloned)
+    /// For a request on a connection that was accepted in `epoch`.
+    pub(crate) fn find(
+        &self,
+        target: &RequestTarget<'_>,
+        epoch: Epoch,
+    ) -> Result<Option<Arc<LiveRoute>>, AmbiguousPath> {
+        self.table.read().find(target, |route| route.withdrawal.admits(epoch)).map(Option::<&_>::cloned)
     }
 }
 
@@ -37,6 +46,8 @@ impl Routes {
 pub(crate) struct Router {
     routes: Arc<Routes>,
     catalog: Catalog,
+    ownership: HostOwnership,
+    withdrawals: Withdrawals,
     services: Services,
     reporter: Arc<Reporter>,
     defaults: Config,
@@ -48,6 +59,8 @@ impl Router {
         Self {
             routes: Arc::default(),
             catalog: Catalog::default(),
+            ownership: HostOwnership::default(),
+            withdrawals: Withdrawals::default(),
             services,
             reporter,
             defaults: config.clone(),
@@ -71,10 +84,28 @@ impl Router {
                 Change::Endpoints(key, endpoints) => self.services.set_endpoints(key, endpoints),
                 Change::Bodies(key, Some(bodies)) => drop(self.routes.bodies.insert(key, bodies)),
                 Change::Bodies(key, None) => drop(self.routes.bodies.remove(&key)),
+                Change::HostOwnership(Some(rules)) => edited.extend(self.set_ownership(rules)),
+                Change::HostOwnership(None) => {}
+                Change::ExclusiveFleet(fleet, namespace) => {
+                    if self.withdrawals.set(fleet, namespace) {
+                        let table = self.routes.table.read();
+                        let routes = self.catalog.keys().filter_map(|key| table.get(key));
+                        routes.for_each(|route| self.withdrawals.mark(route));
+                    }
+                }
             }
         }
         self.services.refresh();
         self.swap_routes(edited);
+    }
+
+    /// Returns the routes that the new rules admit or refuse.
+    fn set_ownership(&mut self, rules: HostOwnership) -> Vec<ObjectKey> {
+        let before = std::mem::replace(&mut self.ownership, rules);
+        let routes = self.catalog.keys().filter_map(|key| self.catalog.serving(key));
+        let concerned =
+            routes.filter(|route| before.check(route).is_ok() != self.ownership.check(route).is_ok());
+        concerned.map(|route| route.key.clone()).collect()
     }
 
     /// Requests see all of a batch's edits or none.
@@ -100,20 +131,27 @@ impl Router {
     }
 
     fn build(&mut self, key: &ObjectKey) -> Option<Arc<LiveRoute>> {
-        let Some(spec) = self.catalog.serving(key).cloned() else {
+        let spec = self.catalog.serving(key).filter(|route| {
+            let report = |refusal: &_| tracing::warn!(route = %key, cause = %refusal, "refusing a route");
+            self.ownership.check(route).inspect_err(report).is_ok()
+        });
+        let Some(spec) = spec.cloned() else {
             self.reporter.forget(key);
             return None;
         };
         let backend = self.services.acquire(&spec.target);
         let telemetry = self.routes.table.read().get(key).map(|old| old.telemetry.clone());
-        Some(Arc::new(LiveRoute {
+        let route = LiveRoute {
             policy: Policy::new(&spec, &self.defaults),
             demand: self.reporter.track(key, backend.clone(), self.catalog.rate_window(key)),
             backend,
             fallback: spec.cold_start.fallback.as_ref().map(|fallback| self.services.acquire(fallback)),
             telemetry: telemetry.unwrap_or_else(|| Arc::new(RouteTelemetry::new(key.clone()))),
             replaced: Default::default(),
+            withdrawal: Default::default(),
             spec,
-        }))
+        };
+        self.withdrawals.mark(&route);
+        Some(Arc::new(route))
     }
 }

@@ -3,6 +3,7 @@ use std::{sync::Arc, time::Duration};
 use rouse_api::{duration::positive, route::Route};
 use tokio_util::sync::CancellationToken;
 
+use super::withdrawal::Withdrawal;
 use crate::{Config, backend::Backend, demand::Demand, telemetry::RouteTelemetry};
 
 const DEFAULT_HOLD: Duration = Duration::from_secs(600);
@@ -19,6 +20,7 @@ pub(crate) struct LiveRoute {
     pub(crate) telemetry: Arc<RouteTelemetry>,
     /// Cancelled when the route is edited or deleted, so that its held requests are matched again.
     pub(crate) replaced: CancellationToken,
+    pub(crate) withdrawal: Withdrawal,
 }
 
 impl AsRef<Route> for LiveRoute {

@@ -18,7 +18,7 @@ use hyper::body::Incoming;
 use parking_lot::Mutex;
 
 use super::head_tape::HeadTape;
-use crate::proxy::Proxy;
+use crate::{proxy::Proxy, routing::Epoch};
 
 pub(crate) struct Client {
     pub(crate) proxy: Arc<Proxy>,
@@ -26,6 +26,7 @@ pub(crate) struct Client {
     /// `ip`, ready for `X-Forwarded-For`.
     pub(crate) address: HeaderValue,
     pub(crate) tls: bool,
+    pub(crate) accepted: Epoch,
     /// Its forwarding headers are passed on.
     pub(crate) trusted: bool,
     pub(super) tape: Mutex<HeadTape>,
@@ -54,6 +55,7 @@ impl Client {
             ip,
             address: ip.to_string().try_into().unwrap_or(HeaderValue::from_static("unknown")),
             tls,
+            accepted: Epoch::now(),
             tape: Mutex::default(),
             requests: AtomicUsize::new(0),
             in_progress: AtomicUsize::new(0),
@@ -74,6 +76,15 @@ impl Client {
     /// From here on the client's bytes are not HTTP/1.
     pub(crate) fn switch_protocols(&self) {
         self.tape.lock().stop();
+    }
+
+    /// Has the client open a new connection for its next request.
+    pub(crate) fn dismiss(&self) {
+        self.order(Order::Close);
+    }
+
+    pub(crate) fn is_closing(&self) -> bool {
+        self.order.load(Acquire) > 0 || self.proxy.lifecycle.is_draining()
     }
 
     pub(super) fn order(&self, order: Order) {

@@ -2,24 +2,11 @@
 
 use rouse_api::route::{Destination, InvalidRoute, Route, RouteKind};
 
-use super::cache::{Cache, Id, both_kinds};
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Verdict {
-    pub(super) holds: bool,
-    pub(super) reason: &'static str,
-    pub(super) message: String,
-}
-
-impl Verdict {
-    pub(super) fn yes(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { holds: true, reason, message: message.into() }
-    }
-
-    pub(super) fn no(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { holds: false, reason, message: message.into() }
-    }
-}
+use crate::{
+    cache::{Cache, RouteId},
+    children::Kind,
+    status::Verdict,
+};
 
 /// Whether traffic can be routed. A sleeping app is ready.
 pub(super) fn ready(cache: &Cache, route: Result<&Route, &InvalidRoute>) -> Verdict {
@@ -27,13 +14,16 @@ pub(super) fn ready(cache: &Cache, route: Result<&Route, &InvalidRoute>) -> Verd
         Ok(route) => route,
         Err(invalid) => return Verdict::no("InvalidSpec", invalid.to_string()),
     };
-    if cache.catalog.serving(&route.key).is_some_and(|serving| serving.kind != route.kind) {
+    if cache.routing.catalog.serving(&route.key).is_some_and(|serving| serving.kind != route.kind) {
         return Verdict::yes("Reconciled", "The InterceptorRoute of the same name does the routing.");
+    }
+    if let Err(refusal) = cache.routing.ownership.check(route) {
+        return Verdict::no("HostNotAllowed", refusal.to_string());
     }
     if let Some(problem) = unreachable(cache, &route.target) {
         return problem;
     }
-    if let Some(winner) = cache.table.shadowed_by(&route.key) {
+    if let Some(winner) = cache.routing.shadowed_by(&route.key) {
         let message = format!(
             "Routes with precedence, such as {} {}, take every request that this one matches. \
              Change its hosts, paths or headers.",
@@ -49,15 +39,22 @@ pub(super) fn ready(cache: &Cache, route: Result<&Route, &InvalidRoute>) -> Verd
     notes.extend(
         bad_fallback.map(|problem| format!("Warning: the fallback cannot be used. {}", problem.message)),
     );
-    notes.extend(cache.shared_hosts.warning(route).map(|warning| format!("Warning: {warning}")));
+    notes.extend(cache.routing.shared_host_warning(route).map(|warning| format!("Warning: {warning}")));
     notes.extend(route.warnings.iter().map(|warning| format!("Warning: {warning}.")));
     Verdict::yes("Reconciled", notes.join(" "))
 }
 
 fn unreachable(cache: &Cache, Destination { service: key, port, .. }: &Destination) -> Option<Verdict> {
     let Some(service) = cache.services.get(key) else {
-        return Some(Verdict::no("ServiceNotFound", format!("Service {key} does not exist.")));
+        return Some(Verdict::no(
+            "ServiceNotFound",
+            format!("Service {key} does not exist. Create it, or name another."),
+        ));
     };
+    if cache.children.get(&(Kind::Service, key.clone())).is_some() {
+        let message = format!("Service {key} leads back to the interceptor. Name the app's own Service.");
+        return Some(Verdict::no("ServiceLoop", message));
+    }
     if service.port(port).is_some() {
         return None;
     }
@@ -66,13 +63,13 @@ fn unreachable(cache: &Cache, Destination { service: key, port, .. }: &Destinati
         Some(name) => format!("{} ({name})", port.number),
     });
     let ports = ports.collect::<Vec<_>>().join(", ");
-    Some(Verdict::no("PortNotFound", format!("Service {key} has no TCP port {port}. It has: {ports}.")))
+    Some(Verdict::no("PortNotFound", format!("Service {key} has no TCP port {port}. Name one of: {ports}.")))
 }
 
 /// Whether a ScaledObject follows the route's demand.
-pub(super) fn scalable(cache: &Cache, (kind, key): &Id) -> Verdict {
-    let ids = both_kinds(key);
-    let live = ids.iter().filter(|(kind, key)| cache.catalog.get(*kind, key).is_some());
+pub(super) fn scalable(cache: &Cache, (kind, key): &RouteId) -> Verdict {
+    let ids = RouteKind::ALL.map(|kind| (kind, key.clone()));
+    let live = ids.iter().filter(|(kind, key)| cache.routing.catalog.get(*kind, key).is_some());
     let verdicts =
         live.flat_map(|id| cache.scaled_objects_for(id)).map(|(key, stored)| match &stored.failure {
             None => Verdict::yes("Reconciled", format!("ScaledObject {} scales on this route.", key.name)),
@@ -85,8 +82,12 @@ pub(super) fn scalable(cache: &Cache, (kind, key): &Id) -> Verdict {
 }
 
 fn missing(kind: RouteKind, name: &str) -> Verdict {
+    let first_step = match kind {
+        RouteKind::HttpScaledObject => "Create",
+        RouteKind::InterceptorRoute => "Set spec.workload, or create",
+    };
     let message = format!(
-        "Nothing will wake the workload. Create a ScaledObject with an external-push trigger that has {}: {name}.",
+        "Nothing will wake the workload. {first_step} a ScaledObject with an external-push trigger that has {}: {name}.",
         kind.trigger_key()
     );
     Verdict::no("NoScaledObject", message)

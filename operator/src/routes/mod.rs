@@ -1,111 +1,180 @@
-//! The controller for both route kinds.
-//!
-//! Each reconciliation decides what to write from the cache alone, and then writes it. When there
-//! is nothing to write, the API server hears nothing.
+//! The writes that bring one route of either kind up to date.
 
-mod cache;
 mod conditions;
-mod events;
-mod reconcile;
+mod ingress_service;
 mod scaled_object;
-mod shared_hosts;
-mod status;
+mod stored;
 
-use std::{sync::Arc, time::Duration};
-
-use cache::{Cache, Id};
-use futures::{StreamExt, future::OptionFuture, stream::FuturesUnordered};
-use kube::Client;
-use metrics::{Counter, Histogram};
-use reconcile::{Error, Plan};
-use rouse_api::route::RouteKind;
-use tokio::{
-    sync::watch,
-    time::{Instant, timeout},
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{ApiResource, DynamicObject, Patch, PatchParams},
 };
-use tokio_util::sync::CancellationToken;
+use rouse_api::{
+    ObjectKey,
+    crd::HTTPScaledObjectSpec,
+    route::{RouteKind, decode_spec},
+};
+use serde_json::{Value, json};
+pub(crate) use stored::StoredScaledObject;
 
 use crate::{
-    Config,
-    metrics::{RECONCILE_ERRORS, RECONCILE_TIME, RECONCILES},
-    work_queue::WorkQueue,
+    FIELD_MANAGER,
+    cache::Cache,
+    children::Writes,
+    controller::{Failure, unless_outdated},
+    events::{self, Severity},
+    finalizers,
+    status::{self, Status, Verdict},
 };
 
-const CONCURRENCY: usize = 8;
-const RECONCILE_TIMEOUT: Duration = Duration::from_secs(30);
+/// The add-on put this on every HTTPScaledObject. It guards nothing, and would block deletion.
+const OLD_FINALIZER: &str = "httpscaledobject.http.keda.sh";
 
-pub(crate) struct Controller {
-    client: Client,
-    config: Arc<Config>,
-    /// By kind.
-    metrics: [Metrics; 2],
+/// KEDA 2.20 asks for a route's targets only when its ScaledObject's spec or its HPA changes. An
+/// annotation on the HPA makes it ask again, and leaves the user's objects alone.
+const ROUTE_VERSION: &str = "http.keda.sh/route-version";
+
+pub(crate) struct Plan {
+    kind: RouteKind,
+    key: ObjectKey,
+    object: DynamicObject,
+    scaled_object: Option<scaled_object::Write>,
+    ingress_service: Option<Writes>,
+    /// The HPAs that may still have the route's old targets.
+    stale_hpas: Vec<String>,
+    /// A warning that is about to enter the status, and so gets one Event.
+    shared_host: Option<String>,
+    ready: Verdict,
+    scalable: Verdict,
+    wired: Option<Verdict>,
 }
 
-struct Metrics {
-    successes: Counter,
-    failures: [Counter; 2],
-    time: Histogram,
-}
-
-impl Controller {
-    pub(crate) fn new(client: Client, config: Arc<Config>) -> Self {
-        let metrics = RouteKind::ALL.map(|kind| {
-            let name = &*kind.to_string().to_lowercase();
-            Metrics {
-                successes: RECONCILES.counter(&[name, "success"]),
-                failures: [RECONCILES.counter(&[name, "error"]), RECONCILE_ERRORS.counter(&[name])],
-                time: RECONCILE_TIME.histogram(&[name]),
+impl Plan {
+    /// Returns `None` if the route is gone.
+    pub(crate) fn new(cache: &Cache, kind: RouteKind, key: &ObjectKey) -> Option<Self> {
+        let id = (kind, key.clone());
+        let entry = cache.routes.get(&id)?;
+        let (ingress_service, wired) = ingress_service::plan(cache, &id, &entry.object);
+        let mut plan = Self {
+            kind,
+            key: key.clone(),
+            object: entry.object.clone(),
+            scaled_object: None,
+            ingress_service,
+            stale_hpas: Vec::new(),
+            shared_host: entry.route.as_ref().ok().and_then(|route| cache.routing.shared_host_warning(route)),
+            ready: conditions::ready(cache, entry.route.as_deref()),
+            scalable: conditions::scalable(cache, &id),
+            wired,
+        };
+        if entry.route.is_err() {
+            // A ScaledObject that it already has stays as it is.
+            plan.scalable = Verdict::no("InvalidSpec", "The route is invalid; see its Ready condition.");
+        } else {
+            match scaled_object::plan(cache, &id, &entry.object) {
+                Ok(write) => plan.scaled_object = write,
+                Err(verdict) if !plan.scalable.holds => plan.scalable = verdict,
+                Err(verdict) => plan.scalable.message += &format!(" Warning: {}", verdict.message),
             }
+        }
+        if status::is_outdated(&entry.object) {
+            plan.stale_hpas =
+                cache.scaled_objects_for(&id).filter_map(|(_, stored)| stored.hpa.clone()).collect();
+        }
+        plan.shared_host.take_if(|warning| {
+            !plan.ready.message.contains(&*warning) || status::mentions(&entry.object, warning)
         });
-        Self { client, config, metrics }
+        Some(plan)
     }
 
-    /// Keeps the cache current at all times, and writes only while `leading`, if that is given.
-    pub(crate) async fn run(
-        &self,
-        mut leading: Option<watch::Receiver<bool>>,
-        synced: CancellationToken,
-    ) -> ! {
-        let scaler_address = self.config.scaler_address(self.client.default_namespace());
-        let mut feed = cache::feed(&self.client, &self.config.scope);
-        let (mut cache, mut queue, mut running) =
-            (Cache::default(), WorkQueue::new(), FuturesUnordered::new());
-        loop {
-            let may_write = feed.is_synced() && leading.as_ref().is_none_or(|leading| *leading.borrow());
-            if !may_write {
-                running.clear();
-                queue.abandon();
-            }
-            tokio::select! {
-                biased;
-                Some(_) = OptionFuture::from(leading.as_mut().map(watch::Receiver::changed)) => {}
-                Some((id, succeeded)) = running.next() => queue.finish(id, succeeded),
-                events = feed.next() => {
-                    events.into_iter().flat_map(|event| cache.apply(event)).for_each(|id| queue.add(id));
-                    if feed.is_synced() {
-                        synced.cancel();
-                    }
-                }
-                id = queue.next(), if may_write && running.len() < CONCURRENCY => {
-                    running.push(self.reconcile(Plan::new(&cache, &id, &scaler_address), id));
+    pub(crate) async fn carry_out(mut self, client: &Client) -> Result<(), Failure> {
+        let resource = self.kind.resource();
+        if self.object.finalizers().iter().any(|finalizer| finalizer == OLD_FINALIZER) {
+            // The event for this write starts the next round.
+            return finalizers::set(client, &resource, &self.object.metadata, OLD_FINALIZER, false).await;
+        }
+        if self.object.metadata.deletion_timestamp.is_some() {
+            return Ok(());
+        }
+
+        let mut outcome = Ok(());
+        if let Some(writes) = self.ingress_service.take()
+            && let Err(error) = writes.carry_out(client).await
+        {
+            self.wired =
+                Some(error.explain().unwrap_or_else(|| Verdict::no("CreateError", error.to_string())));
+            outcome = Err(error.into());
+        }
+        if let Some(write) = self.scaled_object.take() {
+            let api = self.api(client, &rouse_api::scaled_object::resource());
+            match write.carry_out(&api, &self.key.name).await {
+                // So does this one's, with the ScaledObject in the cache.
+                Ok(true) => return outcome,
+                Ok(false) => {}
+                Err(kube::Error::Api(status)) if status.is_conflict() => return outcome,
+                Err(error) => {
+                    self.scalable = scaled_object::explain(&error).unwrap_or(self.scalable);
+                    outcome = Err(Failure::Api("write the ScaledObject", error));
                 }
             }
         }
+        // Before the status, which is the record that this has been done.
+        self.touch_hpas(client).await?;
+        let status = Status {
+            fields: self.targets(),
+            verdicts: vec![
+                ("Ready", Some(self.ready)),
+                ("Scalable", Some(self.scalable)),
+                ("Wired", self.wired),
+            ],
+        };
+        if status.write(client, &resource, &self.object).await?
+            && let Some(warning) = self.shared_host
+        {
+            events::record(
+                client,
+                self.object.object_ref(&resource),
+                Severity::Warning,
+                "SharedHost",
+                &warning,
+            )
+            .await;
+        }
+        outcome
     }
 
-    async fn reconcile(&self, plan: Option<Plan>, id: Id) -> (Id, bool) {
-        let Some(plan) = plan else { return (id, true) };
-        let (metrics, started) = (&self.metrics[id.0 as usize], Instant::now());
-        let result =
-            timeout(RECONCILE_TIMEOUT, plan.carry_out(&self.client)).await.unwrap_or(Err(Error::Timeout));
-        metrics.time.record(started.elapsed());
-        match &result {
-            Ok(()) => metrics.successes.increment(1),
-            Err(error) => {
-                metrics.failures.iter().for_each(|counter| counter.increment(1));
-                tracing::warn!(kind = %id.0, route = %id.1, cause = rouse_platform::describe(error), "cannot reconcile; will retry");
+    async fn touch_hpas(&self, client: &Client) -> Result<(), Failure> {
+        let api = self.api(client, &ApiResource::erase::<HorizontalPodAutoscaler>(&()));
+        let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
+        let touch =
+            json!({"metadata": {"annotations": {ROUTE_VERSION: self.object.metadata.resource_version}}});
+        for name in &self.stale_hpas {
+            match api.patch_metadata(name, &params, &Patch::Merge(&touch)).await {
+                Err(kube::Error::Api(status)) if status.is_forbidden() => {
+                    tracing::warn!(hpa = name, route = %self.key, "may not patch the HPA, so it keeps its old targets");
+                }
+                result => drop(unless_outdated("touch the HPA", result)?),
             }
         }
-        (id, result.is_ok())
+        Ok(())
+    }
+
+    /// The fields that an HTTPScaledObject's status has beside its conditions.
+    fn targets(&self) -> Value {
+        let (RouteKind::HttpScaledObject, Ok(HTTPScaledObjectSpec { scale_target_ref: target, .. })) =
+            (self.kind, decode_spec(&self.object, drop))
+        else {
+            return json!({});
+        };
+        let workload = [target.api_version, target.kind, target.name].map(Option::unwrap_or_default);
+        json!({
+            "targetWorkload": workload.join("/"),
+            "targetService": format!("{}:{}", target.service, target.port.unwrap_or(0)),
+        })
+    }
+
+    fn api(&self, client: &Client, resource: &ApiResource) -> Api<DynamicObject> {
+        Api::namespaced_with(client.clone(), &self.key.namespace, resource)
     }
 }

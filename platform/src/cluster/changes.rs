@@ -5,8 +5,9 @@ use std::sync::Arc;
 use k8s_openapi::api::{core::v1 as core, discovery::v1::EndpointSlice};
 use kube::{Client, api::DynamicObject};
 use rouse_api::{
+    ObjectKey,
     route::{RESPONSE_BODY_LABEL, Route, RouteKind},
-    service::{Endpoints, SERVICE_NAME_LABEL, Service},
+    service::{Endpoints, INGRESS_SERVICE_LABEL, PEER_LABEL, SERVICE_NAME_LABEL, Service},
 };
 
 use super::{Scope, Watch};
@@ -31,9 +32,20 @@ pub fn watch_services(feed: &mut Feed<Change>, client: &Client, scope: &Scope) {
         .feed(feed, scope, |key, service| Change::Service(key, service.map(Service::from_object)));
 }
 
-/// Follows the EndpointSlices of one Service, or of all.
-pub fn watch_endpoints(feed: &mut Feed<Change>, client: &Client, scope: &Scope, service: Option<&str>) {
-    let labels = service.map_or(SERVICE_NAME_LABEL.to_owned(), |name| format!("{SERVICE_NAME_LABEL}={name}"));
+/// Leaves out those that lead back to the interceptor, so that a route to one cannot loop.
+pub fn watch_endpoints(feed: &mut Feed<Change>, client: &Client, scope: &Scope) {
+    watch_slices(feed, client, scope, format!("{SERVICE_NAME_LABEL},!{INGRESS_SERVICE_LABEL}"));
+}
+
+/// Follows an admin Service, the Services in `peers`, and those that are labelled as its peers.
+pub fn watch_endpoints_of(feed: &mut Feed<Change>, client: &Client, admin: &ObjectKey, peers: &[String]) {
+    let scope = Scope::namespace(&admin.namespace);
+    let names = peers.iter().fold(admin.name.to_string(), |names, peer| names + "," + peer);
+    watch_slices(feed, client, &scope, format!("{SERVICE_NAME_LABEL} in ({names})"));
+    watch_slices(feed, client, &scope, format!("{PEER_LABEL}={}", admin.name));
+}
+
+fn watch_slices(feed: &mut Feed<Change>, client: &Client, scope: &Scope, labels: String) {
     Watch::of::<EndpointSlice>(client)
         .labels(labels)
         .feed(feed, scope, |key, slice| Change::Endpoints(key, slice.and_then(Endpoints::from_object)));

@@ -2,13 +2,15 @@
 
 mod changes;
 mod scope;
+mod tenancy;
 mod watch;
 
 use std::path::PathBuf;
 
-pub use changes::{watch_bodies, watch_endpoints, watch_routes, watch_services};
+pub use changes::{watch_bodies, watch_endpoints, watch_endpoints_of, watch_routes, watch_services};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 pub use scope::Scope;
+pub use tenancy::Tenancy;
 pub use watch::{STALENESS, Watch};
 
 use crate::settings::{Configure, Settings};

@@ -21,6 +21,14 @@ impl Scope {
         scope.or("")
     }
 
+    pub fn is_cluster_wide(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn namespaces(&self) -> &[String] {
+        &self.0
+    }
+
     /// One item for each watch that the scope needs. `None` is cluster-wide.
     pub(super) fn watches(&self) -> Vec<Option<&str>> {
         if self.0.is_empty() { vec![None] } else { self.0.iter().map(|name| Some(name.as_str())).collect() }

@@ -47,6 +47,8 @@ enum Error {
     Request(#[from] kube::core::request::Error),
     #[error("the API server stopped answering")]
     Mute(#[from] tokio::time::error::Elapsed),
+    #[error("there is no such object with {0}")]
+    Missing(String),
 }
 
 impl Error {
@@ -60,12 +62,21 @@ pub struct Watch {
     client: Client,
     resource: ApiResource,
     labels: Option<String>,
+    fields: Option<String>,
     optional: bool,
+    required: bool,
 }
 
 impl Watch {
     pub fn new(client: &Client, resource: ApiResource) -> Self {
-        Self { client: client.clone(), resource, labels: None, optional: false }
+        Self {
+            client: client.clone(),
+            resource,
+            labels: None,
+            fields: None,
+            optional: false,
+            required: false,
+        }
     }
 
     pub fn of<K: Resource<DynamicType = ()>>(client: &Client) -> Self {
@@ -74,6 +85,16 @@ impl Watch {
 
     pub fn labels(self, selector: String) -> Self {
         Self { labels: Some(selector), ..self }
+    }
+
+    /// Only the object of this name, which is also all that RBAC has to allow.
+    pub fn named(self, name: &str) -> Self {
+        Self { fields: Some(format!("metadata.name={name}")), ..self }
+    }
+
+    /// An empty list is a failure, and so holds up the feed.
+    pub(super) fn required(self) -> Self {
+        Self { required: true, ..self }
     }
 
     /// Lacking permission to list the kind does not hold up the feed.
@@ -163,7 +184,7 @@ impl<C> Task<C> {
     /// Returns the resource version to watch from.
     async fn list(&mut self) -> Result<String, Error> {
         let mut params = ListParams { label_selector: self.watch.labels.clone(), ..ListParams::default() };
-        params.limit = Some(PAGE_SIZE);
+        (params.field_selector, params.limit) = (self.watch.fields.clone(), Some(PAGE_SIZE));
         let (mut listed, mut changes) = (HashSet::new(), Vec::new());
         loop {
             let page = self.watch.client.request::<Page>(self.request.list(&params)?);
@@ -175,6 +196,9 @@ impl<C> Task<C> {
             }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
+                if self.watch.required && listed.is_empty() {
+                    return Err(Error::Missing(params.field_selector.unwrap_or_default()));
+                }
                 self.replace(listed, changes).await;
                 return Ok(page.metadata.resource_version.unwrap_or_default());
             }
@@ -190,7 +214,12 @@ impl<C> Task<C> {
     }
 
     async fn watch_from(&mut self, version: &mut String) -> Result<(), Error> {
-        let params = WatchParams { label_selector: self.watch.labels.clone(), ..WatchParams::default() };
+        let Watch { labels, fields, .. } = &self.watch;
+        let params = WatchParams {
+            label_selector: labels.clone(),
+            field_selector: fields.clone(),
+            ..WatchParams::default()
+        };
         let request = self.request.watch(&params.timeout(WATCH_SECONDS), version)?;
         let deadline = Instant::now() + Duration::from_secs(WATCH_SECONDS.into()) + MUTE_MARGIN;
         let client = self.watch.client.clone();
@@ -236,6 +265,8 @@ fn identify(json: &RawValue) -> Option<(ObjectKey, String)> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Metadata {
+        /// Empty for a cluster-scoped object.
+        #[serde(default)]
         namespace: String,
         name: String,
         resource_version: String,

@@ -31,6 +31,8 @@ pub enum Error {
     Pair { certificate: PathBuf, key: PathBuf, source: rustls::Error },
     #[error("the TLS settings cannot be used together")]
     Settings(#[from] rustls::Error),
+    #[error("ca.crt holds no certificate authority")]
+    NoAuthority(#[from] rustls::server::VerifierBuilderError),
 }
 
 /// Where certificates are kept.
@@ -42,6 +44,7 @@ pub struct Files {
     pub pair_directories: Vec<PathBuf>,
     /// Directories of certificate authorities.
     pub authority_directories: Vec<PathBuf>,
+    pub authority_files: Vec<PathBuf>,
 }
 
 pub struct Material {
@@ -81,7 +84,9 @@ impl Files {
         for (certificate, key) in self.default_pair.clone().into_iter().chain(pairs) {
             contents.pairs.push((File::read(certificate)?, File::read(key)?));
         }
-        for path in list(&self.authority_directories, MAX_DEPTH)? {
+        for path in
+            list(&self.authority_directories, MAX_DEPTH)?.into_iter().chain(self.authority_files.clone())
+        {
             contents.authorities.push(File::read(path)?);
         }
         Ok(contents)

@@ -2,6 +2,7 @@
 
 mod certificates;
 mod files;
+pub mod mutual;
 mod p521;
 mod policy;
 mod verifier;

@@ -8,15 +8,16 @@ use tokio::{
     time::{Instant, error::Elapsed, sleep, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
-use tonic::transport::Endpoint;
 
-use super::{Context, poll};
+use super::{Context, dial, poll};
+use crate::ledger::Fleet;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const SILENCE_TIMEOUT: Duration = HEARTBEAT.saturating_mul(4);
 const FIRST_RETRY: Duration = Duration::from_millis(20);
 /// Short, because a pod is listed before it listens and may take traffic soon after.
 const LAST_RETRY: Duration = Duration::from_millis(500);
+/// More than a pod needs to start listening.
+const FAILURES_BEFORE_WARNING: u64 = 30;
 /// A snapshot holds every route that has had a request.
 pub(super) const MAX_REPORT_BYTES: usize = 256 << 20;
 /// A polled interceptor is asked for the stream again this often, in case its failure was passing.
@@ -48,15 +49,16 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub(super) fn start(address: SocketAddr, context: Arc<Context>) -> Self {
+    pub(super) fn start(address: SocketAddr, fleet: Fleet, context: Arc<Context>) -> Self {
         let (sender, status) = watch::channel(Status::Connecting);
-        let task = Task { address, context, status: sender, instance: None };
+        let task = Task { address, fleet, context, status: sender, instance: None };
         Self { status, _task: AbortOnDropHandle::new(tokio::spawn(task.run())) }
     }
 }
 
 struct Task {
     address: SocketAddr,
+    fleet: Fleet,
     context: Arc<Context>,
     status: watch::Sender<Status>,
     instance: Option<u64>,
@@ -64,17 +66,23 @@ struct Task {
 
 impl Task {
     async fn run(mut self) -> Infallible {
-        let mut pause = FIRST_RETRY;
+        let (mut pause, mut failures) = (FIRST_RETRY, 0u64);
         loop {
             let Err(error) = self.stream().await;
             // Only a peer that turned the call down may be one without the stream.
-            if matches!(error, Error::Stream(_)) && self.poll_for_a_spell().await {
+            let plain_allowed = self.context.mutual.as_ref().is_none_or(|mutual| mutual.permissive);
+            if matches!(error, Error::Stream(_)) && plain_allowed && self.poll_for_a_spell().await {
                 continue;
             }
             self.context.fetch_errors.increment(1);
+            let cause = rouse_platform::describe(&error);
             if self.status.send_replace(Status::Failing) == Status::Heard {
-                tracing::info!(interceptor = %self.address, cause = rouse_platform::describe(&error), "lost an interceptor");
-                pause = FIRST_RETRY;
+                tracing::info!(interceptor = %self.address, cause, "lost an interceptor");
+                (pause, failures) = (FIRST_RETRY, 0);
+            }
+            failures += 1;
+            if failures == FAILURES_BEFORE_WARNING {
+                tracing::warn!(interceptor = %self.address, cause, "cannot reach an interceptor");
             }
             sleep(pause).await;
             pause = LAST_RETRY.min(pause * 2);
@@ -83,16 +91,20 @@ impl Task {
 
     async fn stream(&mut self) -> Result<Infallible, Error> {
         let started = Instant::now();
-        let endpoint =
-            Endpoint::try_from(format!("http://{}", self.address))?.connect_timeout(CONNECT_TIMEOUT);
-        let channel = timeout(SILENCE_TIMEOUT, endpoint.connect()).await??;
+        let channel =
+            timeout(SILENCE_TIMEOUT, dial::channel(self.address, self.context.mutual.clone())).await??;
+        let namespaces = match self.fleet {
+            Fleet::Own => Vec::new(),
+            Fleet::Peer => self.context.scope.namespaces().to_vec(),
+        };
         let mut client = DemandClient::new(channel).max_decoding_message_size(MAX_REPORT_BYTES);
-        let mut reports = timeout(SILENCE_TIMEOUT, client.watch(WatchRequest {})).await??.into_inner();
+        let mut reports =
+            timeout(SILENCE_TIMEOUT, client.watch(WatchRequest { namespaces })).await??.into_inner();
         let mut first = true;
         loop {
             let report = timeout(SILENCE_TIMEOUT, reports.message()).await??.ok_or(Error::Ended)?;
             let instance = report.instance;
-            self.context.state.report(report);
+            self.context.state.report(report, self.fleet);
             if std::mem::take(&mut first) {
                 self.heard(instance, started);
             }
@@ -107,7 +119,7 @@ impl Task {
             let Ok(Ok((instance, counts))) = timeout(SILENCE_TIMEOUT, poller.poll()).await else {
                 return false;
             };
-            self.context.state.polled(instance, counts);
+            self.context.state.polled(instance, counts, self.fleet);
             self.heard(instance, started);
             tokio::time::sleep_until(started + self.context.poll_interval).await;
         }

@@ -1,11 +1,12 @@
-//! Keeps a link to every interceptor behind the admin Service.
+//! Keeps a link to every interceptor behind the admin Service, and behind its peers.
 
+mod dial;
 mod link;
 mod poll;
 
 use std::{
     collections::{HashMap, HashSet},
-    net::{IpAddr, SocketAddr},
+    net::SocketAddr,
     sync::Arc,
     time::Duration,
 };
@@ -14,16 +15,20 @@ use link::{Link, Status};
 use metrics::{Counter, Gauge, Histogram};
 use rouse_api::{ObjectKey, service::Endpoints};
 
+use rouse_platform::{cluster::Scope, tls::mutual::Mutual};
+
 use crate::{
     Config,
+    ledger::Fleet,
     metrics::{ENDPOINTS, FETCH_DURATION, FETCH_ERRORS, UNREACHABLE},
     state::State,
 };
 
 pub(crate) struct Interceptors {
     admin_port: u16,
-    slices: HashMap<ObjectKey, Vec<IpAddr>>,
-    links: HashMap<IpAddr, Link>,
+    admin_service: ObjectKey,
+    slices: HashMap<ObjectKey, Endpoints>,
+    links: HashMap<(SocketAddr, Fleet), Link>,
     context: Arc<Context>,
     listed: Gauge,
     unreachable: Gauge,
@@ -32,21 +37,26 @@ pub(crate) struct Interceptors {
 /// What all links share.
 struct Context {
     state: Arc<State>,
+    scope: Scope,
+    mutual: Option<Arc<Mutual>>,
     poll_interval: Duration,
     fetch_duration: Histogram,
     fetch_errors: Counter,
 }
 
 impl Interceptors {
-    pub(crate) fn new(config: Config, state: Arc<State>) -> Self {
+    pub(crate) fn new(config: Config, mutual: Option<Arc<Mutual>>, state: Arc<State>) -> Self {
         let context = Context {
             state,
+            scope: config.scope,
+            mutual,
             poll_interval: config.poll_interval,
             fetch_duration: FETCH_DURATION.histogram(&[]),
             fetch_errors: FETCH_ERRORS.counter(&[]),
         };
         Self {
             admin_port: config.admin_port,
+            admin_service: config.admin_service,
             slices: HashMap::new(),
             links: HashMap::new(),
             context: Arc::new(context),
@@ -55,29 +65,37 @@ impl Interceptors {
         }
     }
 
-    /// Pods count in every state: one that is draining still has requests.
     pub(crate) fn set_endpoints(&mut self, slice: ObjectKey, endpoints: Option<Endpoints>) {
         match endpoints {
-            Some(endpoints) => {
-                self.slices.insert(slice, endpoints.pods.into_iter().map(|(ip, _)| ip).collect())
-            }
+            Some(endpoints) => self.slices.insert(slice, endpoints),
             None => self.slices.remove(&slice),
         };
     }
 
     /// Starts and stops links to match the slices.
     pub(crate) fn relink(&mut self) {
-        let mut listed: HashSet<IpAddr> = self.slices.values().flatten().copied().collect();
+        let mut listed: HashSet<_> =
+            self.slices.values().flat_map(|slice| self.interceptors_in(slice)).collect();
         // A dual-stack Service lists each pod twice.
-        if listed.iter().any(IpAddr::is_ipv4) {
-            listed.retain(IpAddr::is_ipv4);
+        if listed.iter().any(|(address, _)| address.is_ipv4()) {
+            listed.retain(|(address, _)| address.is_ipv4());
         }
-        self.links.retain(|ip, _| listed.contains(ip));
-        for ip in listed {
-            let start = || Link::start(SocketAddr::new(ip, self.admin_port), self.context.clone());
-            self.links.entry(ip).or_insert_with(start);
+        self.links.retain(|interceptor, _| listed.contains(interceptor));
+        for (address, fleet) in listed {
+            self.links
+                .entry((address, fleet))
+                .or_insert_with(|| Link::start(address, fleet, self.context.clone()));
         }
         self.update_metrics();
+    }
+
+    /// Pods count in every state: one that is draining still has requests.
+    fn interceptors_in(&self, slice: &Endpoints) -> impl Iterator<Item = (SocketAddr, Fleet)> {
+        let (fleet, port) = match slice.ports.first() {
+            _ if slice.service == self.admin_service => (Fleet::Own, self.admin_port),
+            port => (Fleet::Peer, port.map_or(self.admin_port, |&(_, number)| number)),
+        };
+        slice.pods.iter().map(move |&(ip, _)| (SocketAddr::new(ip, port), fleet))
     }
 
     pub(crate) async fn heard_from_all(&mut self) {

@@ -23,8 +23,18 @@ pub(crate) struct Ledger {
     arrivals: HashMap<ObjectKey, Arrivals>,
 }
 
+/// Whose interceptor a report is from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) enum Fleet {
+    #[default]
+    Own,
+    /// Its demand wakes and scales apps, but says nothing about our own interceptors.
+    Peer,
+}
+
 #[derive(Default)]
 struct Source {
+    fleet: Fleet,
     heard: Duration,
     /// Its counts stand.
     current: bool,
@@ -54,10 +64,10 @@ pub(crate) struct Reading {
 
 impl Ledger {
     /// Each of these returns the routes whose readings may have changed.
-    pub(crate) fn apply(&mut self, report: Report, now: Duration) -> Vec<ObjectKey> {
+    pub(crate) fn apply(&mut self, report: Report, fleet: Fleet, now: Duration) -> Vec<ObjectKey> {
         let first_contact = !self.sources.contains_key(&report.instance);
         let source = self.sources.entry(report.instance).or_default();
-        source.heard = now;
+        (source.fleet, source.heard) = (fleet, now);
         let mut changed = Vec::new();
         if !std::mem::replace(&mut source.current, true) {
             changed.extend(source.routes.keys().cloned());
@@ -94,6 +104,7 @@ impl Ledger {
         &mut self,
         instance: u64,
         counts: Counts,
+        fleet: Fleet,
         catalog: &Catalog,
         now: Duration,
     ) -> Vec<ObjectKey> {
@@ -110,7 +121,7 @@ impl Ledger {
                 ..RouteDemand::default()
             })
         });
-        self.apply(Report { instance, snapshot: true, routes: routes.collect() }, now)
+        self.apply(Report { instance, snapshot: true, routes: routes.collect() }, fleet, now)
     }
 
     pub(crate) fn retire(&mut self, instance: u64) -> Vec<ObjectKey> {
@@ -142,7 +153,7 @@ impl Ledger {
 
     /// Without any, a reading of zero would only mean that we do not know.
     pub(crate) fn has_data(&self) -> bool {
-        self.current().next().is_some()
+        self.own().next().is_some()
     }
 
     pub(crate) fn reading(&self, key: &ObjectKey) -> Reading {
@@ -163,8 +174,12 @@ impl Ledger {
 
     /// Over all routes.
     pub(crate) fn total_concurrency(&self) -> u64 {
-        let samples = self.current().flat_map(|source| source.routes.values());
+        let samples = self.own().flat_map(|source| source.routes.values());
         samples.fold(0, |sum, sample| sum.saturating_add(sample.concurrency))
+    }
+
+    fn own(&self) -> impl Iterator<Item = &Source> {
+        self.current().filter(|source| source.fleet == Fleet::Own)
     }
 
     fn current(&self) -> impl Iterator<Item = &Source> {

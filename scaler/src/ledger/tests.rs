@@ -38,8 +38,8 @@ fn change(instance: u64, route: RouteDemand) -> Report {
 fn a_new_scaler_learns_concurrency_and_history_from_snapshots() {
     let mut ledger = Ledger::default();
     assert!(!ledger.has_data());
-    ledger.apply(snapshot(1, 2, 30, 50), at(0));
-    ledger.apply(snapshot(2, 3, 12, 5), at(0));
+    ledger.apply(snapshot(1, 2, 30, 50), Fleet::Own, at(0));
+    ledger.apply(snapshot(2, 3, 12, 5), Fleet::Own, at(0));
     let expected =
         Reading { concurrency: 5, need: Need::None, last_request: Some(at(0) - Duration::from_secs(5)) };
     assert_eq!(ledger.reading(&key()), expected);
@@ -49,10 +49,10 @@ fn a_new_scaler_learns_concurrency_and_history_from_snapshots() {
 #[test]
 fn reconnecting_counts_no_request_twice() {
     let mut ledger = Ledger::default();
-    ledger.apply(snapshot(1, 0, 10, 0), at(0));
-    ledger.apply(change(1, route(1, 15)), at(1));
+    ledger.apply(snapshot(1, 0, 10, 0), Fleet::Own, at(0));
+    ledger.apply(change(1, route(1, 15)), Fleet::Own, at(1));
     ledger.retire(1);
-    assert_eq!(ledger.apply(snapshot(1, 1, 17, 0), at(2)).last(), Some(&key()));
+    assert_eq!(ledger.apply(snapshot(1, 1, 17, 0), Fleet::Own, at(2)).last(), Some(&key()));
     assert_eq!(ledger.arrivals_within(&key(), MINUTE, at(2)), 17);
     assert_eq!(ledger.reading(&key()).concurrency, 1);
 }
@@ -60,7 +60,7 @@ fn reconnecting_counts_no_request_twice() {
 #[test]
 fn a_departed_interceptor_takes_its_concurrency_and_leaves_its_history() {
     let mut ledger = Ledger::default();
-    ledger.apply(snapshot(1, 4, 10, 0), at(0));
+    ledger.apply(snapshot(1, 4, 10, 0), Fleet::Own, at(0));
     assert_eq!(ledger.retire(1), [key()]);
     assert_eq!(ledger.reading(&key()), Reading { last_request: Some(at(0)), ..Reading::default() });
     assert_eq!(ledger.arrivals_within(&key(), MINUTE, at(59)), 10);
@@ -69,8 +69,8 @@ fn a_departed_interceptor_takes_its_concurrency_and_leaves_its_history() {
 #[test]
 fn a_silent_interceptor_keeps_its_counts_for_a_bounded_time() {
     let (mut ledger, catalog) = (Ledger::default(), Catalog::default());
-    ledger.apply(snapshot(1, 4, 10, 0), at(0));
-    ledger.apply(Report { instance: 1, ..Report::default() }, at(10));
+    ledger.apply(snapshot(1, 4, 10, 0), Fleet::Own, at(0));
+    ledger.apply(Report { instance: 1, ..Report::default() }, Fleet::Own, at(10));
     assert_eq!(ledger.expire(&catalog, at(39)), []);
     assert_eq!(ledger.reading(&key()).concurrency, 4);
     assert_eq!(ledger.expire(&catalog, at(40)), [key()]);
@@ -82,10 +82,16 @@ fn a_silent_interceptor_keeps_its_counts_for_a_bounded_time() {
 #[test]
 fn a_route_that_is_removed_or_left_out_of_a_snapshot_has_no_requests() {
     let mut ledger = Ledger::default();
-    ledger.apply(snapshot(1, 4, 10, 0), at(0));
-    ledger.apply(snapshot(2, 4, 10, 0), at(0));
-    assert_eq!(ledger.apply(change(1, RouteDemand { removed: true, ..route(4, 10) }), at(1)), [key()]);
-    assert_eq!(ledger.apply(Report { instance: 2, snapshot: true, routes: vec![] }, at(1)), [key()]);
+    ledger.apply(snapshot(1, 4, 10, 0), Fleet::Own, at(0));
+    ledger.apply(snapshot(2, 4, 10, 0), Fleet::Own, at(0));
+    assert_eq!(
+        ledger.apply(change(1, RouteDemand { removed: true, ..route(4, 10) }), Fleet::Own, at(1)),
+        [key()]
+    );
+    assert_eq!(
+        ledger.apply(Report { instance: 2, snapshot: true, routes: vec![] }, Fleet::Own, at(1)),
+        [key()]
+    );
     assert_eq!(ledger.total_concurrency(), 0);
 }
 
@@ -94,7 +100,7 @@ fn a_polled_total_shows_requests_only_when_it_moves() {
     let (mut ledger, catalog) = (Ledger::default(), Catalog::default());
     let mut poll = |request_count, now| {
         let counts = [("shop/web".to_owned(), Count { concurrency: 0, request_count })];
-        ledger.apply_counts(1, counts.into(), &catalog, at(now));
+        ledger.apply_counts(1, counts.into(), Fleet::Own, &catalog, at(now));
         ledger.reading(&key()).last_request
     };
     assert_eq!(
@@ -102,4 +108,13 @@ fn a_polled_total_shows_requests_only_when_it_moves() {
         [None, None, Some(at(2)), Some(at(2))]
     );
     assert_eq!(poll(3, 4), Some(at(4)), "a restart");
+}
+
+#[test]
+fn a_peer_adds_to_a_routes_demand_but_is_not_one_of_our_interceptors() {
+    let mut ledger = Ledger::default();
+    ledger.apply(snapshot(1, 2, 2, 0), Fleet::Peer, at(0));
+    assert!(!ledger.has_data());
+    ledger.apply(snapshot(2, 3, 3, 0), Fleet::Own, at(0));
+    assert_eq!([ledger.reading(&key()).concurrency, ledger.total_concurrency()], [5, 3]);
 }

@@ -4,7 +4,7 @@
 use rouse_api::{
     ObjectKey,
     route::{Route, RouteKind},
-    scaled_object::{ScaledObjectSpec, Trigger},
+    scaled_object::{ScaledObjectSpec, ScalerRef, Trigger},
     service::ServiceKind,
 };
 
@@ -65,12 +65,30 @@ pub(super) fn link(objects: &[Object<'_>], manifests: &mut Manifests, problems: 
         match &object.parsed {
             Parsed::Route { route, generated } => {
                 manifests.warnings.extend(dead_end(object, route, manifests));
-                let fields = ["spec.replicas.min", "spec.replicas.max", "spec.scaledownPeriod"];
+                let fields = match route.kind {
+                    RouteKind::HttpScaledObject => [
+                        "spec.replicas.min",
+                        "spec.replicas.max",
+                        "spec.scaledownPeriod",
+                        "spec.scaleTargetRef.name",
+                    ],
+                    RouteKind::InterceptorRoute => [
+                        "spec.workload.minReplicas",
+                        "spec.workload.maxReplicas",
+                        "spec.workload.cooldownPeriod",
+                        "spec.workload.name",
+                    ],
+                };
                 generated.iter().for_each(|spec| check_scaling(object, spec, fields, manifests, problems));
             }
             Parsed::ScaledObject(spec) => {
                 check_triggers(object, spec, manifests, problems);
-                let fields = ["spec.minReplicaCount", "spec.maxReplicaCount", "spec.cooldownPeriod"];
+                let fields = [
+                    "spec.minReplicaCount",
+                    "spec.maxReplicaCount",
+                    "spec.cooldownPeriod",
+                    "spec.scaleTargetRef.name",
+                ];
                 check_scaling(object, spec, fields, manifests, problems);
             }
             _ => {}
@@ -78,14 +96,16 @@ pub(super) fn link(objects: &[Object<'_>], manifests: &mut Manifests, problems: 
     }
 }
 
-/// A ScaledObject that is written out wins over a generated one.
+/// A ScaledObject that is written out wins over a generated one, and an InterceptorRoute's over the other kind's.
 fn declared_scaling<'a>(
     neighbours: impl Iterator<Item = &'a Object<'a>>,
     workload: &str,
 ) -> Option<ScaledObjectSpec> {
     let specs = neighbours.filter_map(|object| match &object.parsed {
         Parsed::ScaledObject(spec) => Some((0, spec)),
-        Parsed::Route { generated, .. } => Some((1, generated.as_ref()?)),
+        Parsed::Route { route, generated } => {
+            Some((1 + u8::from(route.kind == RouteKind::HttpScaledObject), generated.as_ref()?))
+        }
         _ => None,
     });
     let specs = specs.filter(|(_, spec)| spec.scale_target_ref.name == workload);
@@ -93,7 +113,10 @@ fn declared_scaling<'a>(
 }
 
 fn implied_scaling(routes: &[&Route]) -> ScaledObjectSpec {
-    let triggers = routes.iter().map(|route| Trigger::for_route(route.kind, &route.key.name, "")).collect();
+    let triggers = routes
+        .iter()
+        .map(|route| Trigger::for_route(route.kind, &route.key.name, &ScalerRef::default()))
+        .collect();
     ScaledObjectSpec {
         triggers,
         max_replica_count: Some(IMPLIED_MAX_REPLICAS),
@@ -101,11 +124,11 @@ fn implied_scaling(routes: &[&Route]) -> ScaledObjectSpec {
     }
 }
 
-/// `fields` are what the object calls its minimum, maximum and cooldown.
+/// `fields` are what the object calls its minimum, maximum, cooldown and workload.
 fn check_scaling(
     object: &Object<'_>,
     spec: &ScaledObjectSpec,
-    fields: [&str; 3],
+    fields: [&str; 4],
     manifests: &mut Manifests,
     problems: &mut Vec<String>,
 ) {
@@ -121,7 +144,7 @@ fn check_scaling(
         let message = format!(
             "{name:?} is not a Deployment in the manifests, so these bounds and periods apply to nothing"
         );
-        manifests.warnings.push(object.at("spec.scaleTargetRef.name", message));
+        manifests.warnings.push(object.at(fields[3], message));
     }
 }
 

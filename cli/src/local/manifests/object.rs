@@ -13,7 +13,7 @@ use rouse_api::{
     ObjectKey,
     crd::{HTTPScaledObjectSpec, InterceptorRouteSpec},
     route::{Finding, InvalidRoute, RESPONSE_BODY_LABEL, Route, RouteKind, decode_spec},
-    scaled_object::ScaledObjectSpec,
+    scaled_object::{ScaledObjectSpec, ScalerRef},
     service::{Endpoints, Service},
 };
 use serde::de::DeserializeOwned;
@@ -159,12 +159,12 @@ fn route(kind: RouteKind, object: &DynamicObject) -> Result<Parsed, InvalidRoute
             findings.push(Finding::new(field, format!("is not a field of {kind}")));
         }
     };
-    let generated = match kind {
-        RouteKind::HttpScaledObject => decode_spec::<HTTPScaledObjectSpec>(object, unknown)
-            .ok()
-            .map(|spec| ScaledObjectSpec::generate(&object.name_any(), &spec, "")),
-        RouteKind::InterceptorRoute => decode_spec::<InterceptorRouteSpec>(object, unknown).ok().and(None),
-    };
+    // Folding reports a spec that does not decode.
+    match kind {
+        RouteKind::HttpScaledObject => drop(decode_spec::<HTTPScaledObjectSpec>(object, unknown)),
+        RouteKind::InterceptorRoute => drop(decode_spec::<InterceptorRouteSpec>(object, unknown)),
+    }
+    let generated = ScaledObjectSpec::generate(kind, object, &ScalerRef::default());
     match Route::from_object(kind, object) {
         Ok(route) if findings.is_empty() => return Ok(Parsed::Route { route: Arc::new(route), generated }),
         Ok(_) => {}

@@ -101,7 +101,7 @@ impl Exporters {
             let service = tower::service_fn(move |request| {
                 std::future::ready(Ok::<_, Infallible>(scrape(&registry, &request)))
             });
-            let server = endpoint::serve(listener, None, service, stop.clone());
+            let server = endpoint::serve(listener, endpoint::Security::Plain, service, stop.clone());
             tasks.spawn(async {
                 if let Err(error) = server.await {
                     tracing::error!(%error, "cannot serve metrics");

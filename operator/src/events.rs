@@ -1,4 +1,4 @@
-//! Warning Events on routes.
+//! Events on the objects that users write.
 
 use k8s_openapi::{
     api::core::v1::{Event, EventSource, ObjectReference},
@@ -12,19 +12,34 @@ use kube::{
 
 use crate::FIELD_MANAGER;
 
-/// A failure is only logged: the route's status says the same.
-pub(super) async fn warn(client: &Client, route: ObjectReference, reason: &str, message: String) {
-    let events = Api::<Event>::namespaced(client.clone(), route.namespace.as_deref().unwrap_or_default());
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Severity {
+    Normal,
+    Warning,
+}
+
+/// The status has the whole message.
+const MAX_MESSAGE_CHARS: usize = 1_024;
+
+/// A failure is only logged: the object's status says the same.
+pub(crate) async fn record(
+    client: &Client,
+    object: ObjectReference,
+    severity: Severity,
+    reason: &str,
+    message: &str,
+) {
+    let events = Api::<Event>::namespaced(client.clone(), object.namespace.as_deref().unwrap_or_default());
     let now = Some(Time(Timestamp::now()));
     let event = Event {
         metadata: ObjectMeta {
-            generate_name: route.name.as_ref().map(|name| format!("{name}-")),
+            generate_name: object.name.as_ref().map(|name| format!("{name}-")),
             ..ObjectMeta::default()
         },
-        involved_object: route,
-        type_: Some("Warning".into()),
+        involved_object: object,
+        type_: Some(format!("{severity:?}")),
         reason: Some(reason.into()),
-        message: Some(message),
+        message: Some(message.chars().take(MAX_MESSAGE_CHARS).collect()),
         source: Some(EventSource { component: Some(FIELD_MANAGER.into()), host: None }),
         count: Some(1),
         first_timestamp: now.clone(),

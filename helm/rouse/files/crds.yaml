@@ -1,0 +1,1325 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: httpscaledobjects.http.keda.sh
+spec:
+  group: http.keda.sh
+  names:
+    kind: HTTPScaledObject
+    plural: httpscaledobjects
+    shortNames:
+    - httpso
+    singular: httpscaledobject
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.targetWorkload
+      name: TargetWorkload
+      type: string
+    - jsonPath: .status.targetService
+      name: TargetService
+      type: string
+    - jsonPath: .spec.replicas.min
+      name: MinReplicas
+      type: integer
+    - jsonPath: .spec.replicas.max
+      name: MaxReplicas
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Scalable")].status
+      name: Scalable
+      type: string
+    - jsonPath: .status.conditions[?(@.status=="False")].reason
+      name: Problem
+      type: string
+    - jsonPath: .spec.hosts
+      name: Hosts
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: An HTTP route together with the scaling of its workload.
+        properties:
+          spec:
+            description: >-
+              Routes requests to a Service, and scales its workload through a generated
+              ScaledObject.
+            properties:
+              coldStartTimeoutFailoverRef:
+                description: A Service that takes a request when the workload does not start in time.
+                properties:
+                  port:
+                    description: Port of the Service, by number.
+                    format: int32
+                    type: integer
+                  portName:
+                    description: Port of the Service, by name.
+                    type: string
+                  service:
+                    description: Name of the Service, in this namespace.
+                    type: string
+                  timeoutSeconds:
+                    default: 30
+                    description: >-
+                      Seconds to hold a request first. When positive, it replaces
+                      `timeouts.conditionWait`.
+                    format: int32
+                    type: integer
+                required:
+                - service
+                type: object
+                x-kubernetes-validations:
+                - message: set either 'port' or 'portName'
+                  rule: has(self.portName) != has(self.port)
+              headers:
+                description: Header conditions, all of which must hold.
+                items:
+                  description: A condition on one request header.
+                  properties:
+                    name:
+                      description: Name of the header, in any case.
+                      minLength: 1
+                      type: string
+                    value:
+                      description: Must equal one whole header line. Without it, the header only has to be present.
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              hosts:
+                description: "Hosts to match: exact names, `*.suffix` or `*`. Without any, every host matches."
+                items:
+                  type: string
+                type: array
+              ingressService:
+                description: >-
+                  A Service in this namespace that leads to the interceptor, for an Ingress to
+                  name.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Its annotations, such as those that a cloud's load balancer reads.
+                    type: object
+                  name:
+                    description: Name of the Service. It must not exist yet.
+                    maxLength: 63
+                    pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                  type:
+                    description: Its type. `ClusterIP` if unset.
+                    enum:
+                    - ClusterIP
+                    - NodePort
+                    - LoadBalancer
+                    type: string
+                required:
+                - name
+                type: object
+              initialCooldownPeriod:
+                description: Seconds after creation during which the workload does not go to zero.
+                format: int32
+                type: integer
+              pathPrefixes:
+                description: Path prefixes to match, by whole segments. Without any, every path matches.
+                items:
+                  type: string
+                type: array
+              replicas:
+                description: Bounds on the number of replicas.
+                properties:
+                  max:
+                    description: Most replicas. KEDA takes 100 if unset.
+                    format: int32
+                    type: integer
+                  min:
+                    description: Fewest replicas. KEDA takes 0 if unset.
+                    format: int32
+                    type: integer
+                type: object
+              scaleTargetRef:
+                description: The workload to scale and the Service in front of it.
+                properties:
+                  apiVersion:
+                    description: API version of the workload. KEDA takes `apps/v1` if unset.
+                    type: string
+                  kind:
+                    description: Kind of the workload. KEDA takes `Deployment` if unset.
+                    type: string
+                  name:
+                    description: Name of the workload.
+                    type: string
+                  port:
+                    description: Port of the Service, by number.
+                    format: int32
+                    type: integer
+                  portName:
+                    description: Port of the Service, by name.
+                    type: string
+                  service:
+                    description: Name of the Service, in this namespace.
+                    type: string
+                required:
+                - service
+                type: object
+                x-kubernetes-validations:
+                - message: set either 'port' or 'portName'
+                  rule: has(self.portName) != has(self.port)
+              scaledownPeriod:
+                description: >-
+                  Seconds without activity before the workload goes to zero. KEDA takes 300 if
+                  unset.
+                format: int32
+                type: integer
+              scalingMetric:
+                description: What to scale on. Set one metric, not both.
+                properties:
+                  concurrency:
+                    description: Scale on the number of requests that are held or in flight.
+                    properties:
+                      targetValue:
+                        default: 100
+                        description: Concurrent requests per replica.
+                        format: int64
+                        type: integer
+                    type: object
+                  requestRate:
+                    description: Scale on requests per second.
+                    properties:
+                      granularity:
+                        default: 1s
+                        description: The shortest time to average over while the route is younger than its window.
+                        type: string
+                      targetValue:
+                        default: 100
+                        description: Requests per second per replica.
+                        format: int64
+                        type: integer
+                      window:
+                        default: 1m
+                        description: The rate is the mean over this much time.
+                        type: string
+                    type: object
+                type: object
+              targetPendingRequests:
+                description: >-
+                  Concurrent requests per replica, used when `scalingMetric` is empty. 100 if
+                  unset.
+                format: int32
+                type: integer
+              timeouts:
+                description: Overrides of the interceptor's timeouts.
+                properties:
+                  conditionWait:
+                    description: >-
+                      How long to hold a request while no pod is ready. Zero takes the interceptor's
+                      setting.
+                    type: string
+                  responseHeader:
+                    description: How long to wait for response headers. Zero takes the interceptor's setting.
+                    type: string
+                type: object
+            required:
+            - scaleTargetRef
+            type: object
+          status:
+            description: What the operator last observed.
+            properties:
+              conditions:
+                description: |-
+                  `Ready` says that traffic can be routed, `Scalable` that something will wake the workload,
+                  and `Wired` that the `ingressService` is in place.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              targetService:
+                description: The Service, as `name:port`. The port is 0 when it is given by name.
+                type: string
+              targetWorkload:
+                description: The workload, as `apiVersion/kind/name`.
+                type: string
+            type: object
+        required:
+        - spec
+        title: HTTPScaledObject
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: interceptorroutes.http.keda.sh
+spec:
+  group: http.keda.sh
+  names:
+    kind: InterceptorRoute
+    plural: interceptorroutes
+    singular: interceptorroute
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.target.service
+      name: TargetService
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Scalable")].status
+      name: Scalable
+      type: string
+    - jsonPath: .status.conditions[?(@.status=="False")].reason
+      name: Problem
+      type: string
+    - jsonPath: .spec.rules[*].hosts
+      name: Hosts
+      priority: 1
+      type: string
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: An HTTP route whose demand a ScaledObject can scale on.
+        properties:
+          spec:
+            description: Routes requests to a Service and measures them for a ScaledObject.
+            properties:
+              coldStart:
+                description: What happens to requests while no pod is ready.
+                properties:
+                  fallback:
+                    description: Takes a request when no pod turns ready within `timeouts.readiness`.
+                    properties:
+                      service:
+                        description: A Service in this namespace.
+                        properties:
+                          name:
+                            description: Name of the Service.
+                            minLength: 1
+                            type: string
+                          port:
+                            description: Port of the Service, by number.
+                            format: int32
+                            maximum: 65535.0
+                            minimum: 1.0
+                            type: integer
+                          portName:
+                            description: Port of the Service, by name.
+                            minLength: 1
+                            type: string
+                          tls:
+                            description: Whether to speak TLS to it, as for `target.tls`.
+                            type: boolean
+                        required:
+                        - name
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set either 'port' or 'portName'
+                          rule: has(self.port) != has(self.portName)
+                    required:
+                    - service
+                    type: object
+                  maxPendingRequests:
+                    description: Most requests that one interceptor replica holds for this route. 0 is unlimited.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  overflow:
+                    description: |-
+                      What a request gets past that limit. `Reject`, the default, is a 503. With `Placeholder` and
+                      `maxPendingRequests` both set, requests are held up to the limit and only then get the placeholder.
+                    enum:
+                    - Reject
+                    - Placeholder
+                    type: string
+                  placeholder:
+                    description: Answers at once, and wakes the workload, while no pod is ready.
+                    properties:
+                      response:
+                        description: The answer. Its status is 503 if unset.
+                        properties:
+                          body:
+                            description: The body.
+                            maxLength: 32768
+                            type: string
+                          bodyFromConfigMap:
+                            description: "Takes the body from a ConfigMap in this namespace labelled `http.keda.sh/response-body: \"true\"`."
+                            properties:
+                              key:
+                                description: >-
+                                  A key of its `data`. If unset, the request path without its leading slash, or
+                                  `index.html` for `/`.
+                                type: string
+                              name:
+                                description: Name of the ConfigMap.
+                                minLength: 1
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          headers:
+                            additionalProperties:
+                              type: string
+                            description: >-
+                              Response headers. Without `Content-Type`, the ConfigMap key's extension or the
+                              body decides it.
+                            type: object
+                          statusCode:
+                            description: The status code.
+                            format: int32
+                            maximum: 599.0
+                            minimum: 100.0
+                            type: integer
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set 'body' or 'bodyFromConfigMap', not both
+                          rule: "!(has(self.body) && has(self.bodyFromConfigMap))"
+                    required:
+                    - response
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: set 'fallback', 'placeholder' or 'maxPendingRequests'
+                  rule: >-
+                    has(self.fallback) || has(self.placeholder) || has(self.maxPendingRequests) ||
+                    has(self.overflow)
+              ingressService:
+                description: >-
+                  A Service in this namespace that leads to the interceptor, for an Ingress to
+                  name.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Its annotations, such as those that a cloud's load balancer reads.
+                    type: object
+                  name:
+                    description: Name of the Service. It must not exist yet.
+                    maxLength: 63
+                    pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                  type:
+                    description: Its type. `ClusterIP` if unset.
+                    enum:
+                    - ClusterIP
+                    - NodePort
+                    - LoadBalancer
+                    type: string
+                required:
+                - name
+                type: object
+              rules:
+                description: A request matches if any rule does. Without rules, nothing matches.
+                items:
+                  properties:
+                    headers:
+                      description: Header conditions, all of which must hold.
+                      items:
+                        description: A condition on one request header.
+                        properties:
+                          name:
+                            description: Name of the header, in any case.
+                            minLength: 1
+                            type: string
+                          value:
+                            description: Must equal one whole header line. Without it, the header only has to be present.
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      type: array
+                      x-kubernetes-list-map-keys:
+                      - name
+                      x-kubernetes-list-type: map
+                    hosts:
+                      description: "Hosts to match: exact names, `*.suffix` or `*`. Without any, every host matches."
+                      items:
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: set
+                    paths:
+                      description: Path prefixes to match, by whole segments. Without any, every path matches.
+                      items:
+                        properties:
+                          value:
+                            description: The prefix, without percent-encoding.
+                            minLength: 1
+                            type: string
+                        required:
+                        - value
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+              scalingMetric:
+                description: "What to scale on: one metric or both."
+                properties:
+                  concurrency:
+                    description: Scale on the number of requests that are held or in flight.
+                    properties:
+                      targetValue:
+                        description: Concurrent requests per replica.
+                        format: int32
+                        minimum: 1.0
+                        type: integer
+                    required:
+                    - targetValue
+                    type: object
+                  requestRate:
+                    description: Scale on requests per second.
+                    properties:
+                      granularity:
+                        default: 1s
+                        description: The shortest time to average over while the route is younger than its window.
+                        type: string
+                      targetValue:
+                        description: Requests per second per replica.
+                        format: int32
+                        minimum: 1.0
+                        type: integer
+                      window:
+                        default: 1m
+                        description: The rate is the mean over this much time.
+                        type: string
+                    required:
+                    - targetValue
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: set 'concurrency', 'requestRate' or both
+                  rule: has(self.concurrency) || has(self.requestRate)
+              staticRoutes:
+                description: >-
+                  Requests that the interceptor answers itself, without waking the workload. The
+                  first match wins.
+                items:
+                  properties:
+                    response:
+                      description: The answer. Its status is 200 if unset.
+                      properties:
+                        body:
+                          description: The body.
+                          maxLength: 32768
+                          type: string
+                        bodyFromConfigMap:
+                          description: "Takes the body from a ConfigMap in this namespace labelled `http.keda.sh/response-body: \"true\"`."
+                          properties:
+                            key:
+                              description: >-
+                                A key of its `data`. If unset, the request path without its leading slash, or
+                                `index.html` for `/`.
+                              type: string
+                            name:
+                              description: Name of the ConfigMap.
+                              minLength: 1
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        headers:
+                          additionalProperties:
+                            type: string
+                          description: >-
+                            Response headers. Without `Content-Type`, the ConfigMap key's extension or the
+                            body decides it.
+                          type: object
+                        statusCode:
+                          description: The status code.
+                          format: int32
+                          maximum: 599.0
+                          minimum: 100.0
+                          type: integer
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set 'body' or 'bodyFromConfigMap', not both
+                        rule: "!(has(self.body) && has(self.bodyFromConfigMap))"
+                    responseMode:
+                      default: WhenUnavailable
+                      description: "`WhenUnavailable` forwards the request, uncounted, while a pod is ready. `Always` never does."
+                      enum:
+                      - Always
+                      - WhenUnavailable
+                      type: string
+                    rules:
+                      description: Which of the route's requests to answer.
+                      items:
+                        properties:
+                          headers:
+                            description: Header conditions, all of which must hold.
+                            items:
+                              description: A condition on one request header.
+                              properties:
+                                name:
+                                  description: Name of the header, in any case.
+                                  minLength: 1
+                                  type: string
+                                value:
+                                  description: Must equal one whole header line. Without it, the header only has to be present.
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            type: array
+                            x-kubernetes-list-map-keys:
+                            - name
+                            x-kubernetes-list-type: map
+                          hosts:
+                            description: "Hosts to match: exact names, `*.suffix` or `*`. Without any, every host matches."
+                            items:
+                              type: string
+                            type: array
+                            x-kubernetes-list-type: set
+                          paths:
+                            description: Path prefixes to match, by whole segments. Without any, every path matches.
+                            items:
+                              properties:
+                                value:
+                                  description: The prefix, without percent-encoding.
+                                  minLength: 1
+                                  type: string
+                              required:
+                              - value
+                              type: object
+                            type: array
+                            x-kubernetes-list-type: atomic
+                        type: object
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: atomic
+                  required:
+                  - response
+                  - rules
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+              target:
+                description: Where matching requests go.
+                properties:
+                  maxRequestsPerPod:
+                    description: |-
+                      Most requests that one interceptor replica has in flight to one pod. The rest are held in
+                      order of arrival. Unlimited if unset.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  port:
+                    description: Port of the Service, by number.
+                    format: int32
+                    maximum: 65535.0
+                    minimum: 1.0
+                    type: integer
+                  portName:
+                    description: Port of the Service, by name.
+                    minLength: 1
+                    type: string
+                  service:
+                    description: Name of the Service, in this namespace.
+                    minLength: 1
+                    type: string
+                  tls:
+                    description: |-
+                      Whether to speak TLS to the pods. If unset, the port's `appProtocol` decides, and failing
+                      that, whether the request arrived over TLS.
+                    type: boolean
+                required:
+                - service
+                type: object
+                x-kubernetes-validations:
+                - message: set either 'port' or 'portName'
+                  rule: has(self.port) != has(self.portName)
+              timeouts:
+                description: Overrides of the interceptor's timeouts.
+                properties:
+                  readiness:
+                    description: >-
+                      How long to hold a request while no pod is ready. `0s` is unlimited, or 30s
+                      with a fallback.
+                    type: string
+                  request:
+                    description: Limit on the whole exchange, holding and streaming included. `0s` is unlimited.
+                    type: string
+                  responseHeader:
+                    description: >-
+                      How long to wait for response headers once the request is sent. `0s` is
+                      unlimited.
+                    type: string
+                type: object
+              workload:
+                description: The workload to scale. With it, the operator writes the route's ScaledObject.
+                properties:
+                  apiVersion:
+                    description: Its API version. KEDA takes `apps/v1` if unset.
+                    type: string
+                  cooldownPeriod:
+                    description: >-
+                      Seconds without activity before the workload goes to zero. KEDA takes 300 if
+                      unset.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  initialCooldownPeriod:
+                    description: Seconds after creation during which the workload does not go to zero.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  kind:
+                    description: Its kind. KEDA takes `Deployment` if unset.
+                    type: string
+                  maxReplicas:
+                    description: Most replicas. KEDA takes 100 if unset.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  minReplicas:
+                    description: Fewest replicas. KEDA takes 0 if unset.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  name:
+                    description: Name of the workload, in this namespace.
+                    minLength: 1
+                    type: string
+                required:
+                - name
+                type: object
+                x-kubernetes-validations:
+                - message: "'minReplicas' must not exceed 'maxReplicas', which is 100 if unset"
+                  rule: "!has(self.minReplicas) || self.minReplicas <= (has(self.maxReplicas) ? self.maxReplicas : 100)"
+            required:
+            - scalingMetric
+            - target
+            type: object
+          status:
+            description: What the operator last observed.
+            properties:
+              conditions:
+                description: |-
+                  `Ready` says that traffic can be routed, `Scalable` that something will wake the workload,
+                  and `Wired` that the `ingressService` is in place.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+            type: object
+        required:
+        - spec
+        title: InterceptorRoute
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: httpscalingcomponents.http.keda.sh
+spec:
+  group: http.keda.sh
+  names:
+    kind: HTTPScalingComponents
+    plural: httpscalingcomponents
+    shortNames:
+    - httpsc
+    singular: httpscalingcomponents
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.watchNamespace
+      name: Tenant
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.readyReplicas
+      name: Interceptors
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Interceptors and scalers for one tenant's namespace. Create it in the admin
+          namespace.
+        properties:
+          spec:
+            description: |-
+              A fleet: interceptors and scalers that serve one namespace. What is not set here is as in the
+              shared fleet.
+            properties:
+              exclusive:
+                description: Makes the shared fleet stop serving the namespace, once this one has taken over.
+                type: boolean
+              image:
+                description: The image of both components. The operator's own if unset.
+                minLength: 1
+                type: string
+              interceptor:
+                default: {}
+                description: The interceptors. `/scale` sets their replicas.
+                properties:
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: Labels of the nodes to run on, as in a pod.
+                    type: object
+                  replicas:
+                    default: 2
+                    description: How many pods to run.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  resources:
+                    description: Each pod's requests and limits, as in a container.
+                    properties:
+                      claims:
+                        description: |-
+                          Claims lists the names of resources, defined in spec.resourceClaims, that are used by this container.
+
+                          This is an alpha field and requires enabling the DynamicResourceAllocation feature gate.
+
+                          This field is immutable. It can only be set for containers.
+                        items:
+                          description: ResourceClaim references one entry in PodSpec.ResourceClaims.
+                          properties:
+                            name:
+                              description: >-
+                                Name must match the name of one entry in pod.spec.resourceClaims of the Pod
+                                where this field is used. It makes that resource available inside a container.
+                              type: string
+                            request:
+                              description: >-
+                                Request is the name chosen for a request in the referenced claim. If empty,
+                                everything from the claim is made available, otherwise only the result of this
+                                request.
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      limits:
+                        additionalProperties:
+                          description: |-
+                            Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                            The serialization format is:
+
+                            ``` <quantity>        ::= <signedNumber><suffix>
+
+                            	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                            <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                            	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                            <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                            	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                            <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                            No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                            When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                            Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                            - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                            The sign will be omitted unless the number is negative.
+
+                            Examples:
+
+                            - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                            Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                            Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                            This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                          x-kubernetes-int-or-string: true
+                        description: "Limits describes the maximum amount of compute resources allowed. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
+                        type: object
+                      requests:
+                        additionalProperties:
+                          description: |-
+                            Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                            The serialization format is:
+
+                            ``` <quantity>        ::= <signedNumber><suffix>
+
+                            	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                            <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                            	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                            <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                            	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                            <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                            No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                            When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                            Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                            - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                            The sign will be omitted unless the number is negative.
+
+                            Examples:
+
+                            - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                            Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                            Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                            This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                          x-kubernetes-int-or-string: true
+                        description: "Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
+                        type: object
+                    type: object
+                  settings:
+                    additionalProperties:
+                      type: string
+                    description: "Environment variables by name, such as `KEDA_HTTP_REQUEST_TIMEOUT: 30s`."
+                    type: object
+                  tolerations:
+                    description: Taints to tolerate, as in a pod.
+                    items:
+                      description: >-
+                        The pod this Toleration is attached to tolerates any taint that matches the
+                        triple <key,value,effect> using the matching operator <operator>.
+                      properties:
+                        effect:
+                          description: >-
+                            Effect indicates the taint effect to match. Empty means match all taint
+                            effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                          type: string
+                        key:
+                          description: >-
+                            Key is the taint key that the toleration applies to. Empty means match all
+                            taint keys. If the key is empty, operator must be Exists; this combination means to
+                            match all values and all keys.
+                          type: string
+                        operator:
+                          description: >-
+                            Operator represents a key's relationship to the value. Valid operators are
+                            Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so
+                            that a pod can tolerate all taints of a particular category.
+                          type: string
+                        tolerationSeconds:
+                          description: >-
+                            TolerationSeconds represents the period of time the toleration (which must be
+                            of effect NoExecute, otherwise this field is ignored) tolerates the taint. By
+                            default, it is not set, which means tolerate the taint forever (do not evict). Zero
+                            and negative values will be treated as 0 (evict immediately) by the system.
+                          format: int64
+                          type: integer
+                        value:
+                          description: >-
+                            Value is the taint value the toleration matches to. If the operator is Exists,
+                            the value should be empty, otherwise just a regular string.
+                          type: string
+                      type: object
+                    type: array
+                type: object
+              scaler:
+                default: {}
+                description: The scalers.
+                properties:
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: Labels of the nodes to run on, as in a pod.
+                    type: object
+                  replicas:
+                    default: 2
+                    description: How many pods to run.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  resources:
+                    description: Each pod's requests and limits, as in a container.
+                    properties:
+                      claims:
+                        description: |-
+                          Claims lists the names of resources, defined in spec.resourceClaims, that are used by this container.
+
+                          This is an alpha field and requires enabling the DynamicResourceAllocation feature gate.
+
+                          This field is immutable. It can only be set for containers.
+                        items:
+                          description: ResourceClaim references one entry in PodSpec.ResourceClaims.
+                          properties:
+                            name:
+                              description: >-
+                                Name must match the name of one entry in pod.spec.resourceClaims of the Pod
+                                where this field is used. It makes that resource available inside a container.
+                              type: string
+                            request:
+                              description: >-
+                                Request is the name chosen for a request in the referenced claim. If empty,
+                                everything from the claim is made available, otherwise only the result of this
+                                request.
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      limits:
+                        additionalProperties:
+                          description: |-
+                            Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                            The serialization format is:
+
+                            ``` <quantity>        ::= <signedNumber><suffix>
+
+                            	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                            <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                            	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                            <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                            	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                            <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                            No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                            When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                            Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                            - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                            The sign will be omitted unless the number is negative.
+
+                            Examples:
+
+                            - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                            Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                            Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                            This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                          x-kubernetes-int-or-string: true
+                        description: "Limits describes the maximum amount of compute resources allowed. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
+                        type: object
+                      requests:
+                        additionalProperties:
+                          description: |-
+                            Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                            The serialization format is:
+
+                            ``` <quantity>        ::= <signedNumber><suffix>
+
+                            	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                            <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                            	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                            <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                            	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                            <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                            No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                            When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                            Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                            - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                            The sign will be omitted unless the number is negative.
+
+                            Examples:
+
+                            - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                            Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                            Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                            This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                          x-kubernetes-int-or-string: true
+                        description: "Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
+                        type: object
+                    type: object
+                  settings:
+                    additionalProperties:
+                      type: string
+                    description: "Environment variables by name, such as `KEDA_HTTP_REQUEST_TIMEOUT: 30s`."
+                    type: object
+                  tolerations:
+                    description: Taints to tolerate, as in a pod.
+                    items:
+                      description: >-
+                        The pod this Toleration is attached to tolerates any taint that matches the
+                        triple <key,value,effect> using the matching operator <operator>.
+                      properties:
+                        effect:
+                          description: >-
+                            Effect indicates the taint effect to match. Empty means match all taint
+                            effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                          type: string
+                        key:
+                          description: >-
+                            Key is the taint key that the toleration applies to. Empty means match all
+                            taint keys. If the key is empty, operator must be Exists; this combination means to
+                            match all values and all keys.
+                          type: string
+                        operator:
+                          description: >-
+                            Operator represents a key's relationship to the value. Valid operators are
+                            Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so
+                            that a pod can tolerate all taints of a particular category.
+                          type: string
+                        tolerationSeconds:
+                          description: >-
+                            TolerationSeconds represents the period of time the toleration (which must be
+                            of effect NoExecute, otherwise this field is ignored) tolerates the taint. By
+                            default, it is not set, which means tolerate the taint forever (do not evict). Zero
+                            and negative values will be treated as 0 (evict immediately) by the system.
+                          format: int64
+                          type: integer
+                        value:
+                          description: >-
+                            Value is the taint value the toleration matches to. If the operator is Exists,
+                            the value should be empty, otherwise just a regular string.
+                          type: string
+                      type: object
+                    type: array
+                type: object
+              watchNamespace:
+                description: The namespace that the fleet serves. It cannot be changed.
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                type: string
+                x-kubernetes-validations:
+                - message: cannot be changed; create another fleet
+                  rule: self == oldSelf
+            required:
+            - watchNamespace
+            type: object
+          status:
+            description: What the operator last observed.
+            properties:
+              conditions:
+                description: "`Ready` says that the fleet serves its namespace."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              phase:
+                description: How far the hand-over has come. Unset while the fleet is refused.
+                enum:
+                - Starting
+                - Serving
+                - Exclusive
+                - Leaving
+                - Stopping
+                type: string
+              proxyService:
+                description: The Service to send the tenant's traffic to, in this namespace.
+                type: string
+              readyReplicas:
+                description: Interceptor pods that are ready.
+                format: int32
+                type: integer
+              replicas:
+                description: Interceptor pods.
+                format: int32
+                type: integer
+              scalerAddress:
+                description: The `scalerAddress` of the fleet's scalers.
+                type: string
+              selector:
+                description: Selects the interceptor pods.
+                type: string
+            type: object
+        required:
+        - spec
+        title: HTTPScalingComponents
+        type: object
+    served: true
+    storage: true
+    subresources:
+      scale:
+        labelSelectorPath: .status.selector
+        specReplicasPath: .spec.interceptor.replicas
+        statusReplicasPath: .status.replicas
+      status: {}

@@ -1,0 +1,112 @@
+//! What the operator watches.
+
+use std::sync::Arc;
+
+use k8s_openapi::{
+    api::{core::v1 as core, rbac::v1::ClusterRole},
+    apimachinery::pkg::apis::meta::v1::OwnerReference,
+};
+use kube::{
+    Client, Resource,
+    api::{ApiResource, DynamicObject},
+};
+use rouse_api::{
+    ObjectKey,
+    crd::HTTPScalingComponents,
+    ownership::HostOwnership,
+    route::{Route, RouteKind},
+    scaled_object,
+    service::{INGRESS_SERVICE_LABEL, Service},
+};
+use rouse_platform::{
+    cluster::{Scope, Watch},
+    source::Feed,
+};
+
+use super::RouteEntry;
+use crate::{
+    Config,
+    children::{Id, Kind},
+    fleets::FLEET_LABEL,
+    routes::StoredScaledObject,
+};
+
+pub(crate) enum Event {
+    Route(RouteKind, ObjectKey, Option<Box<RouteEntry>>),
+    Service(ObjectKey, Option<Service>),
+    ScaledObject(ObjectKey, Option<Box<StoredScaledObject>>),
+    HostOwnership(Option<HostOwnership>),
+    Fleet(ObjectKey, Option<Box<HTTPScalingComponents>>),
+    /// An object with one of our labels.
+    Child(Id, Option<Box<DynamicObject>>),
+    /// Any object of the admin namespace.
+    Admin(Id, Option<Box<DynamicObject>>),
+    /// The operator's own role in a namespace, or with an empty namespace its ClusterRole.
+    OwnRole(Arc<str>, Option<OwnerReference>),
+}
+
+/// Routes need only the add-on's rights and Services. Without the others, only what needs them fails.
+pub(crate) fn feed(client: &Client, config: &Config) -> Feed<Event> {
+    let (mut feed, scope) = (Feed::default(), &config.scope);
+    let admin = &Scope::namespace(config.tenancy.admin_namespace(client));
+    for kind in RouteKind::ALL {
+        Watch::new(client, kind.resource()).feed(
+            &mut feed,
+            scope,
+            move |key, object: Option<DynamicObject>| {
+                let entry = object.map(lean).map(|object| RouteEntry {
+                    route: Route::from_object(kind, &object).map(Arc::new),
+                    object,
+                });
+                Event::Route(kind, key, entry.map(Box::new))
+            },
+        );
+    }
+    Watch::of::<core::Service>(client)
+        .feed(&mut feed, scope, |key, service| Event::Service(key, service.map(Service::from_object)));
+    Watch::new(client, scaled_object::resource()).feed(&mut feed, scope, |key, object| {
+        Event::ScaledObject(key, object.map(StoredScaledObject::new).map(Box::new))
+    });
+    config.tenancy.watch_host_ownership(&mut feed, client, Event::HostOwnership);
+
+    let mut watch = |kind: Kind, scope, label: Option<&str>| {
+        let watch = Watch::new(client, kind.resource()).optional();
+        let event = if label.is_some() { Event::Child } else { Event::Admin };
+        let watch = label.map_or(watch.clone(), |label| watch.labels(label.into()));
+        watch.feed(&mut feed, scope, move |key, object| event((kind, key), object.map(lean).map(Box::new)));
+    };
+    for kind in [Kind::Service, Kind::EndpointSlice] {
+        watch(kind, admin, None);
+        watch(kind, scope, Some(INGRESS_SERVICE_LABEL));
+    }
+    if config.runs_fleets() {
+        watch(Kind::Deployment, admin, None);
+        for kind in [Kind::ServiceAccount, Kind::Service, Kind::PodDisruptionBudget, Kind::Deployment] {
+            watch(kind, admin, Some(FLEET_LABEL));
+        }
+        for kind in [Kind::Role, Kind::RoleBinding] {
+            watch(kind, scope, Some(FLEET_LABEL));
+        }
+    }
+    if scope.is_cluster_wide() {
+        let fleets = Watch::of::<HTTPScalingComponents>(client).optional();
+        fleets.feed(&mut feed, scope, Event::Fleet);
+    }
+    if let Some(name) = &config.own_role {
+        let resource = if scope.is_cluster_wide() {
+            ApiResource::erase::<ClusterRole>(&())
+        } else {
+            Kind::Role.resource()
+        };
+        let watch = Watch::new(client, resource.clone()).named(name).optional();
+        watch.feed(&mut feed, scope, move |key, role: Option<DynamicObject>| {
+            Event::OwnRole(key.namespace, role.and_then(|role| role.owner_ref(&resource)))
+        });
+    }
+    feed
+}
+
+fn lean(mut object: DynamicObject) -> DynamicObject {
+    object.metadata.managed_fields = None;
+    object
+}

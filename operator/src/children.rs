@@ -1,0 +1,227 @@
+//! Objects that the operator keeps for a parent: applied when they differ, deleted when unwanted.
+
+use std::{
+    collections::BTreeMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::Arc,
+};
+
+use k8s_openapi::api::{apps, core, discovery, policy, rbac};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, Preconditions},
+};
+use rouse_api::{
+    ObjectKey,
+    route::RouteKind,
+    service::{INGRESS_SERVICE_LABEL, SERVICE_NAME_LABEL},
+};
+use serde_json::Value;
+
+use crate::{FIELD_MANAGER, controller::Key, fleets::FLEET_LABEL, status::Verdict};
+
+/// Of what was last applied. Comparing fields alone would miss one that is no longer wanted.
+const DIGEST: &str = "http.keda.sh/digest";
+
+/// In the order of creation: rights come before the pods that need them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Kind {
+    Role,
+    RoleBinding,
+    ServiceAccount,
+    Service,
+    EndpointSlice,
+    PodDisruptionBudget,
+    Deployment,
+}
+
+impl Kind {
+    pub(crate) fn resource(self) -> ApiResource {
+        match self {
+            Self::Role => ApiResource::erase::<rbac::v1::Role>(&()),
+            Self::RoleBinding => ApiResource::erase::<rbac::v1::RoleBinding>(&()),
+            Self::ServiceAccount => ApiResource::erase::<core::v1::ServiceAccount>(&()),
+            Self::Service => ApiResource::erase::<core::v1::Service>(&()),
+            Self::EndpointSlice => ApiResource::erase::<discovery::v1::EndpointSlice>(&()),
+            Self::PodDisruptionBudget => ApiResource::erase::<policy::v1::PodDisruptionBudget>(&()),
+            Self::Deployment => ApiResource::erase::<apps::v1::Deployment>(&()),
+        }
+    }
+}
+
+pub(crate) type Id = (Kind, ObjectKey);
+/// Objects as JSON. A wanted one needs no type, name or namespace of its own.
+pub(crate) type Family = BTreeMap<Id, Value>;
+
+/// Whose child an object is, by its labels and its owner.
+pub(crate) fn parent_of(kind: Kind, object: &DynamicObject, admin_namespace: &str) -> Option<Key> {
+    let (key, labels) = (ObjectKey::of(&object.metadata), object.labels());
+    if !labels.contains_key(INGRESS_SERVICE_LABEL) {
+        return Some(Key::Fleet(ObjectKey::new(admin_namespace, labels.get(FLEET_LABEL)?)));
+    }
+    if kind == Kind::EndpointSlice {
+        return Some(Key::Mirror(key.sibling(labels.get(SERVICE_NAME_LABEL)?)));
+    }
+    object.owner_references().iter().find_map(|owner| {
+        let kind = RouteKind::ALL.into_iter().find(|kind| kind.to_string() == owner.kind)?;
+        Some(Key::Route(kind, key.sibling(&owner.name)))
+    })
+}
+
+pub(crate) fn digest(text: &str) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(text)
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("{:?} {} exists and is not ours", .0.0, .0.1)]
+    Stranger(Id),
+    #[error("cannot write {:?} {}", .0.0, .0.1)]
+    Api(Id, #[source] Box<kube::Error>),
+}
+
+impl Error {
+    /// Only refusals that the user can act on belong in a status.
+    pub(crate) fn explain(&self) -> Option<Verdict> {
+        match self {
+            Self::Stranger((kind, key)) => {
+                let message = format!(
+                    "{kind:?} {key} exists and belongs to something else. Delete it, or choose another name."
+                );
+                Some(Verdict::no("NameConflict", message))
+            }
+            Self::Api((kind, key), error) => match &**error {
+                kube::Error::Api(status) if status.code == 404 => {
+                    let message = format!("Namespace {} does not exist. Create it.", key.namespace);
+                    Some(Verdict::no("NamespaceNotFound", message))
+                }
+                kube::Error::Api(status) if matches!(status.code, 400 | 403 | 422) => Some(Verdict::no(
+                    "CreateError",
+                    format!("{kind:?} {key} was refused: {}", status.message),
+                )),
+                _ => None,
+            },
+        }
+    }
+}
+
+enum Write {
+    /// Unless the name turns out to be taken by what is not this parent's, in this admin namespace.
+    Create(Value, Key, Arc<str>),
+    Update(Value),
+    Delete(Option<String>),
+}
+
+/// What turns a parent's stored children into the wanted ones.
+pub(crate) struct Writes(Vec<(Id, Write)>);
+
+impl Writes {
+    /// Deletions come last, so that a replacement is in place before what it replaces goes.
+    pub(crate) fn new(parent: &Key, admin_namespace: &Arc<str>, wanted: Family, stored: &Family) -> Self {
+        let deletions = Self::delete(stored.iter().filter(|(id, _)| !wanted.contains_key(id)));
+        let applies = wanted.into_iter().filter_map(|(id, mut object)| {
+            drop_nulls(&mut object);
+            object["metadata"]["annotations"][DIGEST] =
+                format!("{:016x}", digest(&object.to_string())).into();
+            match stored.get(&id) {
+                Some(stored) if covers(stored, &object) || is_going(stored) => None,
+                Some(_) => Some((id, Write::Update(object))),
+                None => Some((id, Write::Create(object, parent.clone(), admin_namespace.clone()))),
+            }
+        });
+        Self(applies.chain(deletions.0).collect())
+    }
+
+    pub(crate) fn delete<'a>(children: impl IntoIterator<Item = (&'a Id, &'a Value)>) -> Self {
+        let live = children.into_iter().filter(|(_, object)| !is_going(object));
+        Self(
+            live.map(|(id, object)| {
+                (id.clone(), Write::Delete(object["metadata"]["uid"].as_str().map(String::from)))
+            })
+            .collect(),
+        )
+    }
+
+    pub(crate) async fn carry_out(self, client: &Client) -> Result<(), Error> {
+        for (id, write) in self.0 {
+            let (resource, ObjectKey { namespace, name }) = (id.0.resource(), &id.1);
+            let api = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource);
+            let failed = |error| Error::Api(id.clone(), Box::new(error));
+            if let Write::Create(_, parent, admin_namespace) = &write
+                && let Some(found) = api.get_opt(name).await.map_err(failed)?
+                && parent_of(id.0, &found, admin_namespace).as_ref() != Some(parent)
+            {
+                return Err(Error::Stranger(id));
+            }
+            match write {
+                Write::Create(mut object, ..) | Write::Update(mut object) => {
+                    (object["apiVersion"], object["kind"]) =
+                        (resource.api_version.into(), resource.kind.into());
+                    object["metadata"]["name"] = (**name).into();
+                    let params = PatchParams::apply(FIELD_MANAGER).force();
+                    api.patch(name, &params, &Patch::Apply(object)).await.map_err(failed)?;
+                }
+                Write::Delete(uid) => {
+                    // A Deployment then stays in sight until its last pod has drained.
+                    let params = if id.0 == Kind::Deployment {
+                        DeleteParams::foreground()
+                    } else {
+                        DeleteParams::default()
+                    };
+                    match api
+                        .delete(name, &params.preconditions(Preconditions { uid, resource_version: None }))
+                        .await
+                    {
+                        Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {}
+                        result => drop(result.map_err(failed)?),
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_going(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
+}
+
+/// Applying a null would claim the field.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+/// Whether `stored` has all that `wanted` sets. The API server adds defaults and drops what is empty.
+fn covers(stored: &Value, wanted: &Value) -> bool {
+    match wanted {
+        Value::Object(fields) => fields.iter().all(|(name, field)| covers(&stored[name], field)),
+        Value::Array(items) => {
+            stored.as_array().map_or(0, Vec::len) == items.len()
+                && items.iter().enumerate().all(|(index, item)| covers(&stored[index], item))
+        }
+
+        _ => stored == wanted || stored.is_null() && wanted == "",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn defaults_need_no_write_but_an_edit_or_an_added_item_does() {
+        let wanted = json!({"ports": [{"port": 80}], "env": [], "note": ""});
+        assert!(covers(&json!({"ports": [{"port": 80, "protocol": "TCP"}], "type": "ClusterIP"}), &wanted));
+        assert!(!covers(&json!({"ports": [{"port": 81}]}), &wanted));
+        assert!(!covers(&json!({"ports": [{"port": 80}, {"port": 81}]}), &wanted));
+    }
+}

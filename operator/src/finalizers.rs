@@ -1,0 +1,28 @@
+use kube::{
+    Api, Client,
+    api::{ApiResource, DynamicObject, ObjectMeta, Patch, PatchParams},
+};
+use rouse_api::ObjectKey;
+use serde_json::json;
+
+use crate::{
+    FIELD_MANAGER,
+    controller::{Failure, unless_outdated},
+};
+
+/// Adds or removes one finalizer, unless the object has changed since `metadata` was read.
+pub(crate) async fn set(
+    client: &Client,
+    resource: &ApiResource,
+    metadata: &ObjectMeta,
+    finalizer: &str,
+    present: bool,
+) -> Result<(), Failure> {
+    let key = ObjectKey::of(metadata);
+    let others = metadata.finalizers.iter().flatten().map(String::as_str).filter(|other| *other != finalizer);
+    let finalizers: Vec<_> = others.chain(present.then_some(finalizer)).collect();
+    let patch = json!({"metadata": {"resourceVersion": metadata.resource_version, "finalizers": finalizers}});
+    let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
+    let api = Api::<DynamicObject>::namespaced_with(client.clone(), &key.namespace, resource);
+    unless_outdated("change a finalizer", api.patch(&key.name, &params, &Patch::Merge(patch)).await).map(drop)
+}

@@ -1,0 +1,112 @@
+//! What is kept of any ScaledObject.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry, OwnerReference};
+use kube::api::{DynamicObject, ObjectMeta};
+use rouse_api::{ObjectKey, route::RouteKind, scaled_object::ScaledObjectSpec};
+use serde_json::{Value, json};
+
+use crate::{FIELD_MANAGER, cache::RouteId};
+
+pub(crate) struct StoredScaledObject {
+    pub(super) metadata: ObjectMeta,
+    spec: ScaledObjectSpec,
+    /// The keys of the labels and of the annotations that we applied.
+    applied: [BTreeSet<String>; 2],
+    /// If the add-on's operator made it, the managed fields that give us that operator's share.
+    pub(super) taken_over: Option<Vec<ManagedFieldsEntry>>,
+    /// KEDA's message, if it reports the object as not ready.
+    pub(super) failure: Option<String>,
+    pub(super) hpa: Option<String>,
+}
+
+impl StoredScaledObject {
+    pub(crate) fn new(DynamicObject { mut metadata, mut data, .. }: DynamicObject) -> Self {
+        let managers = metadata.managed_fields.take().unwrap_or_default();
+        let ours = managers.iter().find(|entry| is_ours(entry)).map_or(&Value::Null, fields);
+        let applied = ["f:labels", "f:annotations"].map(|map| {
+            let keys = ours["f:metadata"][map].as_object().into_iter().flat_map(|map| map.keys());
+            keys.filter_map(|key| key.strip_prefix("f:").map(String::from)).collect()
+        });
+        let mut conditions = data["status"]["conditions"].as_array().into_iter().flatten();
+        let failure =
+            conditions.find(|condition| condition["type"] == "Ready" && condition["status"] == "False");
+        let failure =
+            failure.map(|condition| condition["message"].as_str().unwrap_or("not ready").to_owned());
+        let spec = data
+            .get_mut("spec")
+            .and_then(|spec| serde_json::from_value(spec.take()).ok())
+            .unwrap_or_default();
+        let hpa = data["status"]["hpaName"].as_str().map(String::from);
+        Self { taken_over: take_over(&metadata, managers), metadata, spec, applied, failure, hpa }
+    }
+
+    /// The routes that its triggers name. `key` is its own.
+    pub(crate) fn routes(&self, key: &ObjectKey) -> impl Iterator<Item = RouteId> {
+        let named = self.spec.triggers.iter().filter_map(|trigger| trigger.route());
+        named.map(|(kind, name)| (kind, key.sibling(name)))
+    }
+
+    pub(crate) fn calls(&self, scaler: &ObjectKey) -> bool {
+        self.spec.triggers.iter().any(|trigger| trigger.calls(scaler))
+    }
+
+    pub(super) fn owners(&self) -> &[OwnerReference] {
+        self.metadata.owner_references.as_deref().unwrap_or_default()
+    }
+
+    pub(super) fn belongs_to(&self, route: &DynamicObject) -> bool {
+        self.owners().iter().any(|owner| Some(&owner.uid) == route.metadata.uid.as_ref())
+    }
+
+    pub(super) fn matches(&self, metadata: &ObjectMeta, spec: &ScaledObjectSpec) -> bool {
+        type Map = Option<BTreeMap<String, String>>;
+        let same = |wanted: &Map, stored: &Map, applied: &BTreeSet<String>| {
+            let has = |map: &Map, key: &String| map.as_ref().and_then(|map| map.get(key).cloned());
+            wanted.iter().flatten().all(|(key, _)| has(stored, key) == has(wanted, key))
+                && applied.iter().all(|key| has(wanted, key).is_some())
+        };
+        self.spec == *spec
+            && same(&metadata.labels, &self.metadata.labels, &self.applied[0])
+            && same(&metadata.annotations, &self.metadata.annotations, &self.applied[1])
+    }
+}
+
+fn is_ours(entry: &ManagedFieldsEntry) -> bool {
+    entry.manager.as_deref() == Some(FIELD_MANAGER) && entry.operation.as_deref() == Some("Apply")
+}
+
+fn fields(entry: &ManagedFieldsEntry) -> &Value {
+    entry.fields_v1.as_ref().map_or(&Value::Null, |fields| &fields.0)
+}
+
+/// Applying never removes a field that another manager holds. The add-on's manager is named after
+/// its binary, which differs between builds, so it is known by having set the owner reference.
+fn take_over(metadata: &ObjectMeta, managers: Vec<ManagedFieldsEntry>) -> Option<Vec<ManagedFieldsEntry>> {
+    let parent_kind = RouteKind::HttpScaledObject.to_string();
+    let parent = metadata.owner_references.iter().flatten().find(|owner| owner.kind == parent_kind)?;
+    let reference = format!("k:{}", json!({"uid": parent.uid}));
+    let is_creator = |entry: &ManagedFieldsEntry| {
+        entry.operation.as_deref() == Some("Update")
+            && fields(entry)["f:metadata"]["f:ownerReferences"][&reference].is_object()
+    };
+    let mut merged = managers.iter().find(|entry| is_creator(entry))?.clone();
+    let (shares, mut others): (Vec<_>, Vec<_>) =
+        managers.into_iter().partition(|entry| is_creator(entry) || is_ours(entry));
+    let mut all = json!({});
+    shares.iter().for_each(|entry| add_fields(&mut all, fields(entry)));
+    (merged.manager, merged.operation) = (Some(FIELD_MANAGER.into()), Some("Apply".into()));
+    merged.fields_v1 = Some(FieldsV1(all));
+    others.push(merged);
+    Some(others)
+}
+
+fn add_fields(all: &mut Value, more: &Value) {
+    for (name, below) in more.as_object().into_iter().flatten() {
+        if all[name].is_null() {
+            all[name] = json!({});
+        }
+        add_fields(&mut all[name], below);
+    }
+}

@@ -1,0 +1,197 @@
+//! Writes an object's status, and an Event for each condition that turns.
+
+use k8s_openapi::{
+    apimachinery::pkg::apis::meta::v1::{Condition, Time},
+    jiff::Timestamp,
+};
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{ApiResource, DynamicObject, Patch, PatchParams},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    FIELD_MANAGER,
+    controller::{Failure, unless_outdated},
+    events::{self, Severity},
+};
+
+/// The CRDs refuse a longer message.
+const MAX_MESSAGE_CHARS: usize = 32_768;
+
+/// What a condition should say. A message about a problem names the cause and the fix.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Verdict {
+    pub(crate) holds: bool,
+    severity: Severity,
+    reason: &'static str,
+    pub(crate) message: String,
+}
+
+impl Verdict {
+    pub(crate) fn yes(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { holds: true, severity: Severity::Normal, reason, message: message.into() }
+    }
+
+    pub(crate) fn no(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { holds: false, severity: Severity::Warning, reason, message: message.into() }
+    }
+
+    /// False, with nothing wrong.
+    pub(crate) fn in_progress(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { holds: false, ..Self::yes(reason, message) }
+    }
+}
+
+pub(crate) struct Status {
+    /// Beside the conditions. Null removes one.
+    pub(crate) fields: Value,
+    /// By type. `None` removes the condition.
+    pub(crate) verdicts: Vec<(&'static str, Option<Verdict>)>,
+}
+
+impl Status {
+    /// Returns whether it wrote.
+    pub(crate) async fn write(
+        self,
+        client: &Client,
+        resource: &ApiResource,
+        object: &DynamicObject,
+    ) -> Result<bool, Failure> {
+        let Some(status) = self.update(object) else { return Ok(false) };
+        let api = Api::<DynamicObject>::namespaced_with(
+            client.clone(),
+            &object.namespace().unwrap_or_default(),
+            resource,
+        );
+        let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
+        let patch =
+            json!({"metadata": {"resourceVersion": object.metadata.resource_version}, "status": status});
+        let written = api.patch_status(&object.name_any(), &params, &Patch::Merge(patch)).await;
+        if unless_outdated("write the status", written)?.is_none() {
+            return Ok(false);
+        }
+        for Verdict { severity, reason, message, .. } in self.news(object) {
+            events::record(client, object.object_ref(resource), *severity, reason, message).await;
+        }
+        Ok(true)
+    }
+
+    /// The status that `object` should have, or `None` if it has it.
+    fn update(&self, object: &DynamicObject) -> Option<Value> {
+        let stored = &object.data["status"];
+        // Old releases of the add-on left entries of another shape, which are dropped here.
+        let before: Vec<Condition> =
+            stored["conditions"].as_array().into_iter().flatten().filter_map(well_formed).collect();
+        let ours = self.verdicts.iter().filter_map(|(kind, verdict)| {
+            let verdict = verdict.as_ref()?;
+            let status = if verdict.holds { "True" } else { "False" };
+            let unchanged =
+                before.iter().find(|condition| condition.type_ == *kind && condition.status == status);
+            Some(Condition {
+                type_: (*kind).into(),
+                status: status.into(),
+                reason: verdict.reason.into(),
+                message: verdict.message.chars().take(MAX_MESSAGE_CHARS).collect(),
+                observed_generation: object.metadata.generation,
+                last_transition_time: unchanged
+                    .map_or_else(|| Time(Timestamp::now()), |old| old.last_transition_time.clone()),
+            })
+        });
+        let mut conditions: Vec<_> = ours.collect();
+        for other in
+            before.into_iter().filter(|other| self.verdicts.iter().all(|(kind, _)| other.type_ != *kind))
+        {
+            if conditions.iter().all(|condition| condition.type_ != other.type_) {
+                conditions.push(other);
+            }
+        }
+        let mut status = self.fields.clone();
+        status["conditions"] = json!(conditions);
+        let differs = status.as_object()?.iter().any(|(field, value)| stored[field] != *value);
+        differs.then_some(status)
+    }
+
+    /// A new reason, or a problem that an edit has changed and not solved. Starting out well is no news.
+    fn news(&self, object: &DynamicObject) -> Vec<&Verdict> {
+        let mut news: Vec<_> = self
+            .verdicts
+            .iter()
+            .filter_map(|(kind, verdict)| {
+                verdict.as_ref().filter(|verdict| match condition(object, kind) {
+                    None => !verdict.holds,
+                    Some(old) if old["reason"] != verdict.reason => true,
+                    Some(old) => {
+                        verdict.severity == Severity::Warning
+                            && old["message"] != verdict.message
+                            && is_outdated(object)
+                    }
+                })
+            })
+            .collect();
+        news.dedup_by_key(|verdict| verdict.reason);
+        news
+    }
+}
+
+/// Whether no status has been written for this spec yet. A route that was replaced has none at all.
+pub(crate) fn is_outdated(object: &DynamicObject) -> bool {
+    condition(object, "Ready")
+        .is_none_or(|ready| ready["observedGeneration"].as_i64() != object.metadata.generation)
+}
+
+/// Whether the stored `Ready` condition says this already.
+pub(crate) fn mentions(object: &DynamicObject, text: &str) -> bool {
+    condition(object, "Ready")
+        .and_then(|ready| ready["message"].as_str())
+        .is_some_and(|message| message.contains(text))
+}
+
+fn condition<'a>(object: &'a DynamicObject, kind: &str) -> Option<&'a Value> {
+    object.data["status"]["conditions"].as_array()?.iter().find(|condition| condition["type"] == kind)
+}
+
+fn well_formed(condition: &Value) -> Option<Condition> {
+    condition.get("lastTransitionTime")?;
+    serde_json::from_value(condition.clone()).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn next(conditions: Value, ready: bool) -> Option<Value> {
+        let object = json!({"metadata": {"generation": 3}, "status": {"conditions": conditions}});
+        let ready = Verdict { holds: ready, ..Verdict::yes("Reconciled", "") };
+        let verdicts = vec![
+            ("Ready", Some(ready)),
+            ("Scalable", Some(Verdict::no("NoScaledObject", ""))),
+            ("Wired", None),
+        ];
+        let status = Status { fields: json!({}), verdicts }.update(&serde_json::from_value(object).unwrap());
+        status.map(|status| status["conditions"].clone())
+    }
+
+    fn condition(kind: &str) -> Value {
+        json!({"type": kind, "status": "True", "reason": "Old", "message": "", "lastTransitionTime": "2020-01-01T00:00:00Z"})
+    }
+
+    #[test]
+    fn the_transition_time_moves_only_with_the_status_and_a_settled_object_needs_no_write() {
+        let kept = next(json!([condition("Ready")]), true).unwrap();
+        assert_eq!(kept[0]["lastTransitionTime"], "2020-01-01T00:00:00Z");
+        assert_eq!(kept[0]["observedGeneration"], 3);
+        assert_eq!(next(kept.clone(), true), None);
+        assert_ne!(next(kept, false).unwrap()[0]["lastTransitionTime"], "2020-01-01T00:00:00Z");
+    }
+
+    #[test]
+    fn leftovers_go_and_other_controllers_conditions_stay() {
+        let leftover = json!({"type": "Created", "status": "True", "timestamp": "2020-01-01T00:00:00Z"});
+        let conditions =
+            next(json!([leftover, leftover, condition("Wired"), condition("Audited")]), true).unwrap();
+        let kinds: Vec<_> =
+            conditions.as_array().unwrap().iter().map(|condition| &condition["type"]).collect();
+        assert_eq!(kinds, ["Ready", "Scalable", "Audited"]);
+    }
+}

@@ -1,0 +1,140 @@
+//! Mutual TLS between KEDA, the scalers and the interceptors.
+//!
+//! A certificate's DNS name says which of them holds it. Pods are dialled by address, so the names
+//! are fixed and only the authority tells one installation from another.
+
+use std::{io, path::PathBuf, sync::Arc};
+
+use arc_swap::ArcSwap;
+use rustls::{
+    ClientConfig, RootCertStore, ServerConfig,
+    crypto::aws_lc_rs,
+    pki_types::{DnsName, ServerName},
+    server::WebPkiClientVerifier,
+};
+use tokio::net::TcpStream;
+use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Certificates, Error, Files, Material};
+use crate::settings::{Configure, Settings};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Peer {
+    Interceptor,
+    Scaler,
+    Keda,
+}
+
+impl Peer {
+    fn name(self) -> io::Result<ServerName<'static>> {
+        let name = match self {
+            Self::Interceptor => "interceptor.rouse.internal",
+            Self::Scaler => "scaler.rouse.internal",
+            Self::Keda => "keda.rouse.internal",
+        };
+        DnsName::try_from(name).map(ServerName::DnsName).map_err(io::Error::other)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    directory: Option<PathBuf>,
+    permissive: bool,
+}
+
+impl Configure for Config {
+    fn read(settings: &mut Settings) -> Self {
+        let help = "Directory with `tls.crt`, `tls.key` and `ca.crt`. With it, the admin port and the scaler \
+                    answer only probes without mutual TLS.";
+        let directory = settings.variable("KEDA_HTTP_MTLS_CERT_DIR", help).optional();
+        let help = "Still takes and makes calls in the clear, while mutual TLS is being turned on or off.";
+        Self { directory, permissive: settings.variable("KEDA_HTTP_MTLS_PERMISSIVE", help).or("false") }
+    }
+}
+
+impl Config {
+    /// Returns `None` if mutual TLS is off. The files are read again whenever they change.
+    pub fn load(&self) -> Result<Option<Arc<Mutual>>, Error> {
+        let Some(directory) = &self.directory else { return Ok(None) };
+        let files = Files {
+            default_pair: Some((directory.join("tls.crt"), directory.join("tls.key"))),
+            authority_files: vec![directory.join("ca.crt")],
+            ..Files::default()
+        };
+        let (material, mut watcher) = files.load()?;
+        let sides = Arc::new(ArcSwap::from_pointee(Sides::new(material)?));
+        let current = sides.clone();
+        let reload = tokio::spawn(async move {
+            loop {
+                match Sides::new(watcher.changed().await) {
+                    Ok(sides) => current.store(Arc::new(sides)),
+                    Err(error) => {
+                        tracing::warn!(cause = crate::describe(&error), "keeping the old certificates")
+                    }
+                }
+            }
+        });
+        Ok(Some(Arc::new(Mutual {
+            sides,
+            permissive: self.permissive,
+            _reload: AbortOnDropHandle::new(reload),
+        })))
+    }
+}
+
+pub struct Mutual {
+    sides: Arc<ArcSwap<Sides>>,
+    pub permissive: bool,
+    _reload: AbortOnDropHandle<()>,
+}
+
+impl Mutual {
+    pub(crate) async fn accept(
+        &self,
+        stream: TcpStream,
+        from: Peer,
+    ) -> io::Result<server::TlsStream<TcpStream>> {
+        let acceptor = self.sides.load().server.clone();
+        let stream = acceptor.accept(stream).await?;
+        let leaf = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+        let leaf = webpki::EndEntityCert::try_from(leaf.ok_or(io::ErrorKind::PermissionDenied)?);
+        let name = from.name()?;
+        leaf.and_then(|leaf| leaf.verify_is_valid_for_subject_name(&name)).map_err(|_| {
+            io::Error::other(format!("the client's certificate is not for {}", name.to_str()))
+        })?;
+        Ok(stream)
+    }
+
+    pub async fn connect(&self, stream: TcpStream, to: Peer) -> io::Result<client::TlsStream<TcpStream>> {
+        let connector = self.sides.load().client.clone();
+        connector.connect(to.name()?, stream).await
+    }
+}
+
+struct Sides {
+    server: TlsAcceptor,
+    client: TlsConnector,
+}
+
+impl Sides {
+    fn new(material: Material) -> Result<Self, Error> {
+        let (provider, own) = (Arc::new(aws_lc_rs::default_provider()), Arc::new(Certificates::default()));
+        own.replace(material.pairs);
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(material.authorities);
+        let roots = Arc::new(roots);
+        let clients = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone()).build()?;
+        let mut server = ServerConfig::builder_with_provider(provider.clone())
+            .with_safe_default_protocol_versions()?
+            .with_client_cert_verifier(clients)
+            .with_cert_resolver(own.clone());
+        server.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        let mut client = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots)
+            .with_client_cert_resolver(own);
+        client.alpn_protocols = vec![b"h2".into()];
+        Ok(Self { server: Arc::new(server).into(), client: Arc::new(client).into() })
+    }
+}
