@@ -4,6 +4,8 @@
 KUBERNETES_VERSION=1.34.3
 ETCD_VERSION=3.6.5
 PROMETHEUS_VERSION=3.5.0
+HELM_VERSION=4.2.0
+ACTIONLINT_VERSION=1.7.12
 
 cache=${ROUSE_TOOLS_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/rouse}
 # `ip` and `nginx` are often outside a user's PATH.
@@ -23,6 +25,7 @@ package_of() {
   case $1 in
     kube-apiserver | kube-controller-manager) echo "kubernetes-server=${KUBERNETES_VERSION%.*}" ;;
     kubectl) echo "kubernetes-client=${KUBERNETES_VERSION%.*}" ;;
+    helm) echo kubernetes-helm ;;
     *) echo "$1" ;;
   esac
 }
@@ -55,7 +58,7 @@ download() {
 }
 
 from_release() {
-  local program=$1 arch base name sums file=$cache/download
+  local program=$1 arch base name sums member file=$cache/download
   case $(uname -m) in
     x86_64) arch=amd64 ;;
     aarch64) arch=arm64 ;;
@@ -70,15 +73,26 @@ from_release() {
     etcd)
       base=https://github.com/etcd-io/etcd/releases/download/v$ETCD_VERSION
       name=etcd-v$ETCD_VERSION-linux-$arch sums=SHA256SUMS
+      member=$name/etcd
       ;;
     prometheus)
       base=https://github.com/prometheus/prometheus/releases/download/v$PROMETHEUS_VERSION
       name=prometheus-$PROMETHEUS_VERSION.linux-$arch sums=sha256sums.txt
+      member=$name/prometheus
+      ;;
+    helm)
+      base=https://get.helm.sh name=helm-v$HELM_VERSION-linux-$arch
+      sums=$name.tar.gz.sha256sum member=linux-$arch/helm
+      ;;
+    actionlint)
+      base=https://github.com/rhysd/actionlint/releases/download/v$ACTIONLINT_VERSION
+      name=actionlint_${ACTIONLINT_VERSION}_linux_$arch sums=actionlint_${ACTIONLINT_VERSION}_checksums.txt
+      member=actionlint
       ;;
     *) return 1 ;;
   esac
   download "$base/$name.tar.gz" "$base/$sums" "$file" &&
-    tar --extract --gzip --no-same-owner --file "$file" --directory "$cache/bin" --strip-components 1 "$name/$program" &&
+    tar --extract --gzip --no-same-owner --file "$file" --directory "$cache/bin" --transform 's|.*/||' "$member" &&
     rm "$file"
 }
 

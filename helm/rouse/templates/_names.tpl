@@ -1,0 +1,61 @@
+{{/* Templates that are about one component take (list $ "interceptor"), "scaler" or "operator". */}}
+
+{{- define "rouse.prefix" -}}
+{{ .Values.fullnameOverride | default "keda-add-ons-http" }}
+{{- end }}
+
+{{/* Of the component's Deployment and disruption budget, and the start of its roles'. */}}
+{{- define "rouse.name" -}}
+{{- $suffixes := dict "interceptor" "interceptor" "scaler" "external-scaler" "operator" "controller-manager" -}}
+{{ include "rouse.prefix" (first .) }}-{{ get $suffixes (last .) }}
+{{- end }}
+
+{{- define "rouse.account" -}}
+{{ eq (last .) "operator" | ternary (include "rouse.prefix" (first .)) (include "rouse.name" .) }}
+{{- end }}
+
+{{- define "rouse.proxyService" -}}
+{{ include "rouse.prefix" . }}-{{ .Values.interceptor.proxy.service }}
+{{- end }}
+
+{{- define "rouse.adminService" -}}
+{{ include "rouse.prefix" . }}-{{ .Values.interceptor.admin.service }}
+{{- end }}
+
+{{- define "rouse.scalerService" -}}
+{{ include "rouse.prefix" . }}-{{ .Values.scaler.service }}
+{{- end }}
+
+{{- define "rouse.lease" -}}
+{{- $prefix := include "rouse.prefix" . -}}
+{{ eq $prefix "keda-add-ons-http" | ternary "http-add-on.keda.sh" $prefix }}
+{{- end }}
+
+{{/* Empty while host ownership is off. */}}
+{{- define "rouse.hostOwnership" -}}
+{{ if .Values.hostOwnership.enabled }}{{ include "rouse.prefix" . }}-host-ownership{{ end }}
+{{- end }}
+
+{{/* The add-on's. A selector cannot change, and keeping it lets this chart upgrade that one's release. */}}
+{{- define "rouse.selector" -}}
+app.kubernetes.io/name: http-add-on
+app.kubernetes.io/component: {{ last . }}
+app.kubernetes.io/part-of: keda-add-ons-http
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
+{{- end }}
+
+{{- define "rouse.labels" -}}
+{{- $root := first . -}}
+{{- $chart := printf "%s-%s" $root.Chart.Name $root.Chart.Version | replace "+" "_" -}}
+{{- $versions := dict "app.kubernetes.io/version" $root.Chart.AppVersion "helm.sh/chart" $chart -}}
+{{ merge (include "rouse.selector" . | fromYaml) $root.Values.additionalLabels $versions | toYaml }}
+{{- end }}
+
+{{/* Takes (list $ component name). */}}
+{{- define "rouse.metadata" -}}
+name: {{ last . }}
+namespace: {{ (first .).Release.Namespace | quote }}
+labels:
+  {{- include "rouse.labels" (initial .) | nindent 2 }}
+{{- end }}

@@ -1,0 +1,68 @@
+{{/* Settings that follow from more than one value. A switch is "true" or empty. */}}
+
+{{/* The component's namespaces, separated by commas. Empty means all. */}}
+{{- define "rouse.watched" -}}
+{{- $values := (first .).Values -}}
+{{- $given := (get $values (last .)).watchNamespace | default $values.watchNamespace -}}
+{{ join "," $given | nospace | splitList "," | compact | uniq | join "," }}
+{{- end }}
+
+{{- define "rouse.runsFleets" -}}
+{{ if and .Values.fleets.enabled .Values.operator.replicas (not (include "rouse.watched" (list . "operator"))) }}true{{ end }}
+{{- end }}
+
+{{- define "rouse.authenticatesScrapers" -}}
+{{- $auth := .Values.operator.metrics.auth -}}
+{{ if kindIs "bool" $auth | ternary $auth (empty .Values.watchNamespace) }}true{{ end }}
+{{- end }}
+
+{{/* The owner of the external metrics API tells where KEDA is. */}}
+{{- define "rouse.kedaNamespace" -}}
+{{- if .Values.keda.namespace -}}
+{{ .Values.keda.namespace }}
+{{- else -}}
+{{- $api := lookup "apiregistration.k8s.io/v1" "APIService" "" "v1beta1.external.metrics.k8s.io" -}}
+{{ contains "keda" (dig "spec" "service" "name" "" $api) | ternary (dig "spec" "service" "namespace" "" $api) "keda" }}
+{{- end -}}
+{{- end }}
+
+{{/* Empty while the interceptor or scaler serves no metrics. The add-on's users set these as variables. */}}
+{{- define "rouse.metricsPort" -}}
+{{- $values := get (first .).Values (last .) -}}
+{{- $variables := $values.extraEnvs | default dict -}}
+{{- if eq "true" (dig "OTEL_PROM_EXPORTER_ENABLED" $values.metrics.prometheus.enabled $variables | toString) -}}
+{{ dig "OTEL_PROM_EXPORTER_PORT" $values.metrics.prometheus.port $variables | int }}
+{{- end -}}
+{{- end }}
+
+{{- define "rouse.drainTimeout" -}}
+{{- with .Values.interceptor -}}
+{{- $start := now -}}
+{{- $delay := sub (dateModify (toString .shutdownDelay) $start | unixEpoch) (unixEpoch $start) -}}
+{{ .drainTimeout | default (printf "%ds" (sub .terminationGracePeriodSeconds (add $delay 10) | max 1)) }}
+{{- end -}}
+{{- end }}
+
+{{- define "rouse.image" -}}
+{{- $root := first . -}}
+{{- $repository := get $root.Values.images (last .) | default $root.Values.images.repository -}}
+{{- if regexMatch "/http-add-on-(interceptor|scaler|operator)$" $repository -}}
+{{- fail (printf "images.%s names the add-on's image. Remove `images` from your values, and upgrade with --reset-values and -f." (last .)) -}}
+{{- end -}}
+{{ $repository }}:{{ $root.Values.images.tag | default $root.Chart.AppVersion }}
+{{- end }}
+
+{{/* The variables that the interceptor and the scaler have in common. */}}
+{{- define "rouse.dataPathVariables" -}}
+{{- $root := first . -}}
+{{- $values := get $root.Values (last .) -}}
+OTEL_PROM_EXPORTER_ENABLED: {{ $values.metrics.prometheus.enabled }}
+OTEL_PROM_EXPORTER_PORT: {{ $values.metrics.prometheus.port }}
+OTEL_EXPORTER_OTLP_METRICS_ENABLED: {{ $values.metrics.otlp.enabled }}
+OTEL_EXPORTER_OTLP_TRACES_ENABLED: {{ $values.tracing.enabled }}
+OTEL_EXPORTER_OTLP_TRACES_PROTOCOL: {{ $values.tracing.protocol | quote }}
+{{- if $root.Values.mtls.enabled }}
+KEDA_HTTP_MTLS_CERT_DIR: /mtls
+KEDA_HTTP_MTLS_PERMISSIVE: {{ $root.Values.mtls.permissive }}
+{{- end }}
+{{- end }}

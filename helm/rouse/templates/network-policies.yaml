@@ -1,0 +1,65 @@
+{{- /* Takes (list $ component). The pods of this component in every tenant's fleet. */ -}}
+{{- define "rouse.fleetSelector" -}}
+matchLabels: {app.kubernetes.io/component: {{ last . }}}
+matchExpressions:
+  - {key: http.keda.sh/fleet, operator: Exists}
+{{- end }}
+
+{{- define "rouse.interceptor.ingress" }}
+- ports:
+    - port: {{ .Values.interceptor.proxy.port }}
+    {{- if .Values.interceptor.tls.enabled }}
+    - port: {{ .Values.interceptor.tls.port }}
+    {{- end }}
+- ports:
+    - port: {{ .Values.interceptor.admin.port }}
+  from:
+    - podSelector:
+        matchLabels:
+          {{- include "rouse.selector" (list . "scaler") | nindent 10 }}
+    {{- if include "rouse.runsFleets" . }}
+    - podSelector:
+        {{- include "rouse.fleetSelector" (list . "scaler") | nindent 8 }}
+    {{- end }}
+{{- end }}
+
+{{- define "rouse.scaler.ingress" }}
+- ports:
+    - port: {{ .Values.scaler.grpcPort }}
+  from:
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: {{ include "rouse.kedaNamespace" . | quote }}}
+      podSelector:
+        matchLabels: {{ toJson .Values.keda.podLabels }}
+{{- end }}
+
+{{- if .Values.networkPolicy.enabled }}
+{{- range $component := list "interceptor" "scaler" }}
+{{- $self := list $ $component }}
+{{- $name := include "rouse.name" $self }}
+{{- $selectors := dict $name (dict "matchLabels" (include "rouse.selector" $self | fromYaml)) }}
+{{- if include "rouse.runsFleets" $ }}
+{{- $_ := set $selectors (printf "%s-fleets" $name) (include "rouse.fleetSelector" $self | fromYaml) }}
+{{- end }}
+{{- range $name, $selector := $selectors }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "rouse.metadata" (append $self $name) | nindent 2 }}
+spec:
+  podSelector:
+    {{- toYaml $selector | nindent 4 }}
+  policyTypes: [Ingress]
+  ingress:
+    {{- include (printf "rouse.%s.ingress" $component) $ | trim | nindent 4 }}
+    {{- with include "rouse.metricsPort" $self }}
+    - ports:
+        - port: {{ . }}
+    {{- end }}
+    {{- with $.Values.networkPolicy.extraIngress }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+{{- end }}
+{{- end }}
+{{- end }}

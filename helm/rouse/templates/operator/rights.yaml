@@ -1,0 +1,43 @@
+{{- define "rouse.operator.watchedRules" }}
+{{- $self := list . "operator" }}
+{{- $clusterWide := empty (include "rouse.watched" $self) }}
+- {apiGroups: [http.keda.sh], resources: [httpscaledobjects, interceptorroutes], verbs: [list, watch, patch]}
+- {apiGroups: [http.keda.sh], resources: [httpscaledobjects/status, interceptorroutes/status], verbs: [patch]}
+- {apiGroups: [http.keda.sh], resources: [httpscaledobjects/finalizers, interceptorroutes/finalizers], verbs: [update]}
+- {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [patch]}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+{{- $verbs := .Values.ingressServices.enabled | ternary "[get, list, watch, create, patch, delete]" "[list, watch]" }}
+- {apiGroups: [""], resources: [services], verbs: {{ $verbs }}}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: {{ $verbs }}}
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [{{ $clusterWide | ternary "clusterroles" "roles" }}]
+  resourceNames: [{{ include "rouse.name" $self }}]
+  verbs: [list, watch]
+{{- if $clusterWide }}
+- {apiGroups: [http.keda.sh], resources: [httpscalingcomponents], verbs: [get, list, watch, patch]}
+- {apiGroups: [http.keda.sh], resources: [httpscalingcomponents/status], verbs: [patch]}
+{{- end }}
+{{- if include "rouse.runsFleets" . }}
+- {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: [get, list, watch, create, patch, delete]}
+# Only to pass on to a fleet's interceptors: without `escalate`, it can grant no more than it has.
+- {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
+{{- end }}
+{{- end }}
+
+{{- define "rouse.operator.adminRules" }}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ include "rouse.lease" . | quote }}], verbs: [get, update]}
+- {apiGroups: [""], resources: [services], verbs: [list, watch]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+{{- include "rouse.hostOwnershipRule" . }}
+{{- if include "rouse.runsFleets" . }}
+- {apiGroups: [""], resources: [services, serviceaccounts], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch, delete]}
+{{- end }}
+{{- end }}
+
+{{- if .Values.operator.replicas }}
+{{- include "rouse.rights" (list . "operator") }}
+{{- end }}

@@ -1,0 +1,43 @@
+{{- define "rouse.operator.pod" -}}
+{{- $values := .Values.operator -}}
+replicas: {{ $values.replicas }}
+grace: 10
+args:
+  - --leader-elect
+  - --metrics-bind-address=:{{ $values.port }}
+  - --metrics-secure={{ $values.metrics.secure }}
+  - --metrics-auth={{ include "rouse.authenticatesScrapers" . | default false }}
+  {{- with $values.metrics.certDir }}
+  - --metrics-cert-dir={{ . }}
+  {{- end }}
+env:
+  KEDA_HTTP_OPERATOR_NAMESPACE: {{ quote .Release.Namespace }}
+  KEDA_HTTP_OPERATOR_ROLE: {{ include "rouse.name" (list . "operator") }}
+  KEDA_HTTP_OPERATOR_LEADER_ELECTION_LEASE: {{ include "rouse.lease" . | quote }}
+  KEDA_HTTP_OPERATOR_EXTERNAL_SCALER_SERVICE: {{ include "rouse.scalerService" . }}
+  KEDA_HTTP_OPERATOR_EXTERNAL_SCALER_PORT: {{ .Values.scaler.grpcPort }}
+  KEDA_HTTP_OPERATOR_PROXY_SERVICE: {{ include "rouse.proxyService" . }}
+  KEDA_HTTP_OPERATOR_ADMIN_SERVICE: {{ include "rouse.adminService" . }}
+  KEDA_HTTP_OPERATOR_INTERCEPTOR_DEPLOYMENT: {{ include "rouse.name" (list . "interceptor") }}
+  KEDA_HTTP_OPERATOR_SCALER_DEPLOYMENT: {{ include "rouse.name" (list . "scaler") }}
+  KEDA_HTTP_OPERATOR_FLEETS: {{ include "rouse.runsFleets" . | default false }}
+  KEDA_HTTP_HOST_OWNERSHIP_CONFIG_MAP: {{ include "rouse.hostOwnership" . }}
+  {{- if .Values.mtls.enabled }}
+  KEDA_HTTP_OPERATOR_SCALER_AUTHENTICATION: {{ include "rouse.prefix" . }}-mtls
+  {{- end }}
+container:
+  ports:
+    - {name: metrics, containerPort: {{ $values.metrics.secure | ternary 8443 $values.port }}}
+    - {name: probes, containerPort: 8081}
+  readinessProbe:
+    httpGet: {path: /readyz, port: probes}
+    periodSeconds: 2
+    timeoutSeconds: 2
+  livenessProbe:
+    httpGet: {path: /healthz, port: probes}
+    timeoutSeconds: 5
+{{- end }}
+
+{{- if .Values.operator.replicas }}
+{{- include "rouse.workload" (list . "operator") }}
+{{- end }}

@@ -1,0 +1,42 @@
+{{- define "rouse.scaler.pod" -}}
+{{- $self := list . "scaler" -}}
+{{- $port := .Values.scaler.grpcPort -}}
+replicas: {{ .Values.scaler.replicas }}
+grace: 10
+env:
+  KEDA_HTTP_SCALER_PORT: {{ $port }}
+  KEDA_HTTP_SCALER_TARGET_ADMIN_NAMESPACE: {{ quote .Release.Namespace }}
+  KEDA_HTTP_SCALER_TARGET_ADMIN_SERVICE: {{ include "rouse.adminService" . }}
+  KEDA_HTTP_SCALER_TARGET_ADMIN_PORT: {{ .Values.interceptor.admin.port }}
+  {{- include "rouse.dataPathVariables" $self | nindent 2 }}
+secrets:
+  {{- if .Values.mtls.enabled }}
+  /mtls: {{ include "rouse.prefix" . }}-mtls-scaler
+  {{- end }}
+container:
+  ports:
+    - {name: grpc, containerPort: {{ $port }}}
+    {{- with include "rouse.metricsPort" $self }}
+    - {name: metrics, containerPort: {{ . }}}
+    {{- end }}
+  readinessProbe:
+    grpc: {port: {{ $port }}, service: readiness}
+    periodSeconds: 2
+    timeoutSeconds: 2
+  # KEDA sets no deadline on its calls, so only a restart frees it from a frozen scaler.
+  livenessProbe:
+    grpc: {port: {{ $port }}, service: liveness}
+    periodSeconds: 5
+    timeoutSeconds: 5
+{{- end }}
+
+{{- define "rouse.scaler.watchedRules" }}
+- {apiGroups: [http.keda.sh], resources: [httpscaledobjects, interceptorroutes], verbs: [list, watch]}
+{{- end }}
+
+{{- define "rouse.scaler.adminRules" }}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+{{- end }}
+
+{{- include "rouse.workload" (list . "scaler") }}
+{{ include "rouse.rights" (list . "scaler") }}

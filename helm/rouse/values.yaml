@@ -1,0 +1,188 @@
+# The KEDA HTTP add-on's values keep their names and meanings.
+
+# Starts the name of every object. Empty gives the add-on's, `keda-add-ons-http`. Installs that
+# share a namespace each need their own.
+fullnameOverride: ""
+# Namespaces to serve, as a list or separated by commas. The components then get Roles only.
+# Empty serves the cluster.
+watchNamespace: ""
+# For every object and pod.
+additionalLabels: {}
+
+crds:
+  # Installs and upgrades the CRDs, and keeps them on uninstall. True in one release per cluster.
+  install: true
+
+images:
+  # One image holds all three components.
+  repository: rouse
+  # The chart's version if empty.
+  tag: ""
+  # Another repository for one component.
+  interceptor: ""
+  scaler: ""
+  operator: ""
+
+keda:
+  # Where KEDA runs. If empty, Helm looks that up, and takes `keda` where it cannot.
+  namespace: ""
+  # The labels of its operator's pods.
+  podLabels:
+    app: keda-operator
+
+hostOwnership:
+  enabled: false
+  # Hosts that each namespace may claim, such as `shop: [shop.example.com, "*.shop.example.com"]`.
+  namespaces: {}
+  # Whether other namespaces may claim hosts that are not listed.
+  allowUnlistedNamespaces: true
+  # Whether they may have rules that match every host.
+  allowCatchAlls: true
+
+fleets:
+  # Lets the operator run a fleet for each HTTPScalingComponents. Needs a cluster-wide operator.
+  enabled: true
+
+ingressServices:
+  # Lets the operator write the Services and EndpointSlices that routes ask for.
+  enabled: true
+
+networkPolicy:
+  # Only scalers reach the admin port, and only KEDA the scalers.
+  enabled: true
+  # Further ingress rules for both, such as for a mesh's own ports.
+  extraIngress: []
+
+mtls:
+  # The same two limits, by certificate.
+  enabled: false
+  # Also allows calls in the clear. Upgrade through this step to turn mutual TLS on or off.
+  permissive: false
+  # False expects the three Secrets to exist. Use that wherever Helm only renders templates.
+  generateCertificates: true
+
+serviceMonitor:
+  # Needs the Prometheus Operator's CRDs.
+  enabled: false
+  additionalLabels: {}
+  # Prometheus' own if empty.
+  interval: ""
+
+rbac:
+  # Adds routes to Kubernetes' `view`, `edit` and `admin` roles.
+  aggregateToDefaultRoles: false
+
+interceptor:
+  replicas:
+    min: 3
+    max: 50
+    # An older name for `readinessTimeout`.
+    waitTimeout: ""
+  scaledObject:
+    # False runs `replicas.min` pods, and needs no KEDA.
+    enabled: true
+    pollingInterval: 1
+  # Each `service` is the end of a Service's name.
+  proxy: {service: interceptor-proxy, port: 8080, appProtocol: ""}
+  admin: {service: interceptor-admin, port: 9090, appProtocol: ""}
+  # Empty values take the defaults in docs/reference/settings.md.
+  readinessTimeout: ""
+  requestTimeout: ""
+  responseHeaderTimeout: ""
+  tcpConnectTimeout: ""
+  maxIdleConns: 1000
+  maxIdleConnsPerHost: 200
+  directPodRouting: true
+  coldStart:
+    # For each route and pod. 0 is unlimited.
+    maxPendingRequests: 10000
+  shutdownDelay: 5s
+  # If empty, the grace period less the shutdown delay and 10 seconds.
+  drainTimeout: ""
+  # Covers the 10 minutes for which a request may be held. A pod without requests stops at once.
+  terminationGracePeriodSeconds: 630
+  tls:
+    enabled: false
+    port: 8443
+    appProtocol: ""
+    # Mounted at /certs.
+    certSecret: keda-tls-certs
+    certPath: /certs/tls.crt
+    keyPath: /certs/tls.key
+    skipVerify: false
+    minVersion: ""
+    maxVersion: ""
+    cipherSuites: ""
+    curvePreferences: ""
+    caDirs: []
+  metrics:
+    prometheus: {enabled: true, port: 2223}
+    otlp: {enabled: false}
+  tracing: {enabled: false, protocol: console}
+  # Held requests may take half of the memory limit, which here is room for 10,000 of them.
+  resources:
+    requests: {cpu: 250m, memory: 128Mi}
+    limits: {memory: 768Mi}
+  # A positive `minAvailable` wins.
+  pdb: {enabled: true, minAvailable: 0, maxUnavailable: 1}
+  # The scaler and the operator take all of the following too.
+  extraEnvs: {}
+  extraVolumes: []
+  extraVolumeMounts: []
+  pullPolicy: IfNotPresent
+  imagePullSecrets: []
+  podAnnotations: {}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  # If empty, pods spread over zones and nodes where they can.
+  topologySpreadConstraints: []
+
+scaler:
+  replicas: 3
+  service: external-scaler
+  grpcPort: 9090
+  # Requests held or in flight for each interceptor pod, above which they scale out.
+  pendingRequestsInterceptor: 200
+  metrics:
+    prometheus: {enabled: true, port: 2223}
+    otlp: {enabled: false}
+  tracing: {enabled: false, protocol: console}
+  resources:
+    requests: {cpu: 50m, memory: 32Mi}
+    limits: {memory: 256Mi}
+  pdb: {enabled: true, minAvailable: 0, maxUnavailable: 1}
+
+operator:
+  # 0 leaves the operator out.
+  replicas: 1
+  # Wins over the top-level value, for the operator alone.
+  watchNamespace: ""
+  # For metrics. It is 8443 whenever they are secure.
+  port: 8443
+  metrics:
+    secure: true
+    # Checks scrapers' tokens, which takes a ClusterRoleBinding. Null means true unless the
+    # top-level `watchNamespace` is set.
+    auth: null
+    certDir: ""
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {memory: 512Mi}
+  pdb: {enabled: true, minAvailable: 0, maxUnavailable: 1}
+
+logging:
+  interceptor: {level: info, format: console, timeEncoding: rfc3339}
+  scaler: {level: info, format: console, timeEncoding: rfc3339}
+  operator: {level: info, format: console, timeEncoding: rfc3339}
+
+# These meet the `restricted` Pod Security level. In either, a key `interceptor`, `scaler` or
+# `operator` replaces the rest for that component.
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
