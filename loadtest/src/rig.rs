@@ -46,7 +46,7 @@ impl Rig {
         let pin = ["--all-tasks", "--pid", "--cpu-list", OTHER_CORE, "1"];
         rouse_testkit::process::output_of(Command::new("taskset").args(pin)).await?;
         let logs = TempDir::new()?;
-        let (control_plane, cluster) = cluster::start_api_server(logs.path()).await?;
+        let (control_plane, cluster) = cluster::start_api_server(logs.path(), true).await?;
 
         let [backend_address, nginx_address, proxy, admin, scaler_address] =
             [(); 5].map(|()| SocketAddr::new(unused_ip(), unused_port()));

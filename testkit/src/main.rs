@@ -12,6 +12,9 @@ enum Command {
         /// Where to keep the cluster's logs
         #[arg(long)]
         logs: PathBuf,
+        /// Leaves Rouse's CRDs for a chart to install
+        #[arg(long)]
+        without_crds: bool,
         #[arg(required = true, last = true)]
         command: Vec<OsString>,
     },
@@ -19,6 +22,9 @@ enum Command {
     EnterPod {
         #[arg(long)]
         root: PathBuf,
+        /// The only files to show, in place of the machine's
+        #[arg(long)]
+        image: Option<PathBuf>,
         #[arg(long, num_args = 2, value_names = ["SOURCE", "TARGET"])]
         mount: Vec<PathBuf>,
         #[arg(required = true, last = true)]
@@ -31,12 +37,12 @@ enum Command {
 fn main() -> anyhow::Result<ExitCode> {
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
     match Command::parse() {
-        Command::WithCluster { logs, command } => {
+        Command::WithCluster { logs, without_crds, command } => {
             cluster::isolate()?;
-            runtime()?.block_on(cluster::run(&logs, &command))
+            runtime()?.block_on(cluster::run(&logs, !without_crds, &command))
         }
-        Command::EnterPod { root, mount, command } => {
-            cluster::enter_pod(&root, mount.as_chunks().0, &command)
+        Command::EnterPod { root, image, mount, command } => {
+            cluster::enter_pod(&root, image.as_deref(), mount.as_chunks().0, &command)
         }
         Command::App => runtime()?.block_on(app::serve_as_pod()).map(|()| ExitCode::SUCCESS),
     }

@@ -3,10 +3,17 @@ use rouse_testkit::cluster::documents;
 use crate::support::*;
 
 #[tokio::test]
-async fn crds_prints_both_kinds() -> Result<()> {
+async fn crds_prints_every_kind() -> Result<()> {
     let printed = documents(&output_of(&mut command(&["crds"])?).await?)?;
     let names: Vec<_> = printed.iter().map(|definition| &definition["metadata"]["name"]).collect();
-    assert_eq!(names, ["httpscaledobjects.http.keda.sh", "interceptorroutes.http.keda.sh"]);
+    assert_eq!(
+        names,
+        [
+            "httpscaledobjects.http.keda.sh",
+            "interceptorroutes.http.keda.sh",
+            "httpscalingcomponents.http.keda.sh"
+        ]
+    );
     Ok(())
 }
 

@@ -80,15 +80,14 @@ async fn our_schemas_have_every_field_of_the_add_ons_with_the_same_constraints()
     let ours = our_crds().await?;
     assert_eq!(theirs.len(), 2);
     for ((_, theirs), ours) in theirs.iter().zip(&ours) {
-        for field in [
-            "/metadata/name",
-            "/spec/names/kind",
-            "/spec/scope",
-            "/spec/versions/0/name",
-            "/spec/versions/0/additionalPrinterColumns",
-        ] {
+        for field in ["/metadata/name", "/spec/names/kind", "/spec/scope", "/spec/versions/0/name"] {
             assert_eq!(ours.pointer(field), theirs.pointer(field), "{field}");
         }
+        // Ours come after theirs, so that a script that counts columns still finds its own.
+        let columns = |definition: &Value| {
+            definition["spec"]["versions"][0]["additionalPrinterColumns"].as_array().cloned()
+        };
+        assert!(columns(ours).context("no columns")?.starts_with(&columns(theirs).context("no columns")?));
         let schema =
             |definition: &Value| definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"].clone();
         assert_covers(

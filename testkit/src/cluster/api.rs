@@ -44,8 +44,10 @@ impl Cluster {
     /// The API and the name of `object`, of which only the type and the metadata are read.
     pub fn locate<'a>(&self, object: &'a Value) -> Result<(Api<DynamicObject>, &'a str)> {
         let types: TypeMeta = serde_json::from_value(object.clone())?;
-        let (resource, client) =
+        let (mut resource, client) =
             (ApiResource::from_gvk(&GroupVersionKind::try_from(types)?), self.client.clone());
+        // kube guesses the plural, and this kind is one already.
+        resource.plural = resource.plural.replace("componentses", "components");
         let api = match object["metadata"]["namespace"].as_str() {
             Some(namespace) => Api::namespaced_with(client, namespace, &resource),
             None => Api::all_with(client, &resource),

@@ -9,6 +9,7 @@ mod control_plane;
 mod keda;
 mod network;
 mod node;
+mod own;
 mod services;
 
 use std::{
@@ -25,6 +26,7 @@ pub use api::{Cluster, documents};
 pub use control_plane::ControlPlane;
 pub use network::{EXTERNAL_HOST, NODE_IP, unused_ip, unused_ipv6, unused_port};
 pub use node::enter_pod;
+pub use own::in_own_cluster;
 
 use crate::process::{Command, built, output_of};
 
@@ -44,7 +46,7 @@ pub fn logs() -> Result<PathBuf> {
 
 /// A file or folder of other projects' manifests and CRDs, if that collection is beside the checkout.
 pub fn third_party(name: &str) -> Option<PathBuf> {
-    let beside = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data");
+    let beside = || in_checkout("../shared/data");
     Some(env::var_os("ROUSE_TEST_DATA").map_or_else(beside, PathBuf::from).join(name))
         .filter(|path| path.exists())
 }
@@ -86,21 +88,32 @@ pub fn isolate() -> Result<()> {
     Err(again.env(MARKER, "1").arg(env::current_exe()?).args(env::args_os().skip(1)).exec().into())
 }
 
-/// Sets up the network and an API server with Rouse's CRDs. Call [`isolate`] first.
-pub async fn start_api_server(logs: &Path) -> Result<(ControlPlane, Cluster)> {
+/// A file or folder of this checkout.
+pub fn in_checkout(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+/// Sets up the network and an API server, with Rouse's CRDs or without. Call [`isolate`] first.
+pub async fn start_api_server(logs: &Path, crds: bool) -> Result<(ControlPlane, Cluster)> {
     network::set_up(Path::new(STATE)).await?;
     let control_plane = ControlPlane::start(Path::new(STATE), logs).await?;
     let cluster = control_plane.connect().await?;
-    cluster.install_crds(documents(&output_of(Command::new(built("rouse")?).arg("crds")).await?)?).await?;
+    if crds {
+        cluster
+            .install_crds(documents(&output_of(Command::new(built("rouse")?).arg("crds")).await?)?)
+            .await?;
+    }
     Ok((control_plane, cluster))
 }
 
 /// Starts the whole cluster, and runs `command` with `KUBECONFIG` set.
-pub async fn run(logs: &Path, command: &[OsString]) -> Result<ExitCode> {
+pub async fn run(logs: &Path, crds: bool, command: &[OsString]) -> Result<ExitCode> {
     let _ = fs::remove_dir_all(logs);
     fs::create_dir_all(logs)?;
     let (logs, state) = (&logs.canonicalize()?, Path::new(STATE));
-    let (mut control_plane, cluster) = start_api_server(logs).await?;
+    let (mut control_plane, cluster) = start_api_server(logs, crds).await?;
+    let mut build_image = Command::new(in_checkout("scripts/image-root"));
+    output_of(build_image.arg(built("rouse")?).arg(state.join(node::IMAGES).join("rouse"))).await?;
     keda::install_crds(&cluster).await?;
     let real_keda = env::var_os("KEDA_BIN_DIR").filter(|directory| !directory.is_empty()).map(PathBuf::from);
     control_plane.start_controllers(real_keda.is_some()).await?;
@@ -118,6 +131,8 @@ pub async fn run(logs: &Path, command: &[OsString]) -> Result<ExitCode> {
     let (program, arguments) = command.split_first().context("no command")?;
     let mut command = Command::new(program);
     command.args(arguments).env("KUBECONFIG", control_plane.kubeconfig()).env(LOGS_VARIABLE, logs);
+    // Every cluster has the same address, so what clients cache about one is wrong for the next.
+    command.env("KUBECACHEDIR", state.join("client-cache"));
     tokio::select! {
         status = command.status() => Ok(if status?.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE }),
         ended = keda => bail!("KEDA stopped: {ended:?}"),

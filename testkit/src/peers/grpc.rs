@@ -2,7 +2,7 @@ use std::{fmt::Display, net::SocketAddr};
 
 use anyhow::Result;
 use rouse_proto::external_scaler::{ScaledObjectRef, external_scaler_client::ExternalScalerClient};
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 use tonic_health::pb::{
     HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
 };
@@ -16,6 +16,19 @@ pub fn channel(address: impl Display) -> Result<Channel> {
 
 pub fn scaler(address: impl Display) -> Result<ScalerClient> {
     channel(address).map(ScalerClient::new)
+}
+
+/// Takes PEM: the authority to trust, and the client's own certificate and key.
+pub fn secure_channel(
+    address: impl Display,
+    [authority, certificate, key]: &[Vec<u8>; 3],
+    name: Option<&str>,
+) -> Result<Channel> {
+    let tls = ClientTlsConfig::new()
+        .ca_certificate(Certificate::from_pem(authority))
+        .identity(Identity::from_pem(certificate, key));
+    let tls = name.into_iter().fold(tls, ClientTlsConfig::domain_name);
+    Ok(Endpoint::try_from(format!("https://{address}"))?.tls_config(tls)?.connect_lazy())
 }
 
 /// What KEDA sends for a trigger with this metadata.

@@ -3,6 +3,7 @@
 pub mod app;
 pub mod grpc;
 pub mod http;
+pub mod load;
 pub mod nginx;
 pub mod relay;
 pub mod words;

@@ -1,11 +1,13 @@
-//! The one installation of Rouse that serves the whole test cluster.
+//! Releases of the chart, and the one that serves the whole shared cluster.
 
-use std::net::SocketAddr;
+use std::{fs, net::SocketAddr, path::Path};
 
-use rouse_testkit::cluster::documents;
+use rouse_testkit::cluster::{in_checkout, logs};
 use tokio::sync::OnceCell;
 
 use super::*;
+
+pub(crate) const PREFIX: &str = "keda-add-ons-http";
 
 pub(crate) struct Installation {
     /// The traffic port of each interceptor pod.
@@ -13,33 +15,84 @@ pub(crate) struct Installation {
 }
 
 impl Installation {
-    pub(crate) const SCALER_ADDRESS: &str = "scaler.rouse:9090";
+    pub(crate) const SCALER_ADDRESS: &str = "keda-add-ons-http-external-scaler.rouse:9090";
 
     pub(crate) async fn get() -> Result<&'static Self> {
         static INSTALLATION: OnceCell<Installation> = OnceCell::const_new();
         INSTALLATION.get_or_try_init(Self::install).await
     }
 
+    /// Its namespace. A client is made for each caller, because it ends with the runtime that made it.
+    pub(crate) async fn admin() -> Result<Tenant> {
+        Self::get().await?;
+        Ok(Tenant { cluster: Cluster::shared().await?, namespace: "rouse".into() })
+    }
+
     async fn install() -> Result<Self> {
-        let admin = Tenant::new("rouse").await?;
-        for object in documents(include_str!("installation.yaml"))? {
-            admin.cluster.apply(&object).await?;
+        let values = json!({"crds": {"install": false}, "hostOwnership": {"enabled": true}});
+        let release = Release::install("rouse", "rouse", values).await?;
+        Ok(Self { interceptors: release.interceptors().await? })
+    }
+}
+
+pub(crate) struct Release {
+    pub(crate) admin: Tenant,
+    name: String,
+    prefix: String,
+}
+
+impl Release {
+    pub(crate) fn new(admin: Tenant, name: &str, prefix: &str) -> Self {
+        Self { admin, name: name.into(), prefix: prefix.into() }
+    }
+
+    /// Into a namespace that enforces the restricted Pod Security level.
+    pub(crate) async fn install(namespace: &str, name: &str, values: Value) -> Result<Self> {
+        let admin = Tenant::new(namespace).await?;
+        let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+        admin.cluster.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace, "labels": labels}})).await?;
+        let release = Self::new(admin, name, values["fullnameOverride"].as_str().unwrap_or(PREFIX));
+        release.deploy(&["install"], &in_checkout("helm/rouse"), values).await?;
+        Ok(release)
+    }
+
+    pub(crate) async fn upgrade(&self, values: Value) -> Result<()> {
+        self.deploy(&["upgrade"], &in_checkout("helm/rouse"), values).await
+    }
+
+    /// With two interceptors and one scaler, unless `values` say otherwise.
+    pub(crate) async fn deploy(&self, command: &[&str], chart: &Path, values: Value) -> Result<()> {
+        let small = json!({"interceptor": {"replicas": {"min": 2, "max": 2}}, "scaler": {"replicas": 1}});
+        let file = logs()?.join(format!("values.{}.json", self.name));
+        fs::write(&file, merged(small, values).to_string())?;
+        let (chart, file) = (chart.display().to_string(), file.display().to_string());
+        self.helm(&[command, &[&self.name, &chart, "--values", &file]].concat()).await?;
+        self.settled().await
+    }
+
+    pub(crate) async fn helm(&self, arguments: &[&str]) -> Result<String> {
+        output_of(Command::new("helm").args(arguments).args(["--namespace", &self.admin.namespace])).await
+    }
+
+    /// Waits until the pods are all of the present revision, and the last old one has drained.
+    pub(crate) async fn settled(&self) -> Result<()> {
+        for suffix in ["interceptor", "external-scaler", "controller-manager"] {
+            self.admin
+                .until_rolled_out(&self.named(suffix), if suffix == "interceptor" { 2 } else { 1 })
+                .await?;
         }
-        for (name, replicas) in [("interceptor", 2), ("scaler", 1), ("operator", 1)] {
-            admin.until("Deployment", name, "/status/readyReplicas", json!(replicas)).await?;
-        }
-        let pods = admin.cluster.raw("/api/v1/namespaces/rouse/pods?labelSelector=app%3Dinterceptor").await?;
-        let pods: Value = serde_json::from_str(&pods)?;
-        let address = |pod: &Value| {
-            Ok(SocketAddr::new(pod["status"]["podIP"].as_str().context("no address")?.parse()?, 8080))
-        };
-        Ok(Self {
-            interceptors: pods["items"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .map(address)
-                .collect::<Result<_>>()?,
-        })
+        Ok(())
+    }
+
+    pub(crate) fn named(&self, suffix: &str) -> String {
+        format!("{}-{suffix}", self.prefix)
+    }
+
+    pub(crate) async fn proxy(&self) -> Result<SocketAddr> {
+        self.admin.address_of(&self.named("interceptor-proxy")).await
+    }
+
+    pub(crate) async fn interceptors(&self) -> Result<Vec<SocketAddr>> {
+        self.admin.pods_behind(&self.named("interceptor-proxy")).await
     }
 }

@@ -1,22 +1,30 @@
 mod components;
 mod installation;
+mod observing;
 mod tenant;
 
 pub(crate) use anyhow::{Context, Result, ensure};
 pub(crate) use components::{Interceptor, Scaler, command, spawn};
 pub(crate) use http::Request;
-pub(crate) use installation::Installation;
+pub(crate) use installation::{Installation, PREFIX, Release};
+pub(crate) use observing::string;
 pub(crate) use rouse_testkit::{
-    cluster::{Cluster, unused_ip, unused_port},
+    cluster::{Cluster, in_own_cluster, unused_ip, unused_port},
     peers::{
         app::App,
         http::{Connection, Reply, full, raw, read_until, streamed},
+        load::Load,
     },
     process::{Command, Process, Signal, output_of},
     wait::{eventually, soon, until_equal},
 };
 pub(crate) use serde_json::{Value, json};
-pub(crate) use tenant::{Tenant, condition};
+pub(crate) use tenant::{Tenant, condition, merged};
+
+pub(crate) const HSO: &str = "HTTPScaledObject";
+pub(crate) const IR: &str = "InterceptorRoute";
+pub(crate) const READY: [&str; 3] = ["Ready", "True", "Reconciled"];
+pub(crate) const SCALABLE: [&str; 3] = ["Scalable", "True", "Reconciled"];
 
 /// The commonest set-up: a route `web` to one running app.
 pub(crate) async fn warm(

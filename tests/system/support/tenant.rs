@@ -30,11 +30,12 @@ impl Tenant {
     pub(crate) fn object(&self, kind: &str, name: &str, fields: Value) -> Value {
         let api_version = match kind {
             "InterceptorRoute" => "http.keda.sh/v1beta1",
-            "HTTPScaledObject" => "http.keda.sh/v1alpha1",
+            "HTTPScaledObject" | "HTTPScalingComponents" => "http.keda.sh/v1alpha1",
             "ScaledObject" => "keda.sh/v1alpha1",
             "Deployment" => "apps/v1",
             "EndpointSlice" => "discovery.k8s.io/v1",
             "HorizontalPodAutoscaler" => "autoscaling/v2",
+            "PodDisruptionBudget" => "policy/v1",
             "Lease" => "coordination.k8s.io/v1",
             "Role" | "RoleBinding" => "rbac.authorization.k8s.io/v1",
             _ => "v1",
@@ -134,6 +135,20 @@ impl Tenant {
         Ok(app)
     }
 
+    /// A sleeping app, and an InterceptorRoute that has the operator scale it. Returns once KEDA is watching.
+    pub(crate) async fn sleeping_app(&self, name: &str, spec: Value) -> Result<()> {
+        self.deployment(name).await?;
+        self.route(name, merged(json!({"workload": {"name": name, "maxReplicas": 1}}), spec)).await?;
+        self.until("ScaledObject", name, "/status/hpaName", json!(format!("keda-hpa-{name}"))).await
+    }
+
+    /// A ScaledObject for the InterceptorRoute and the Deployment of its name.
+    pub(crate) async fn scale_by_hand(&self, name: &str, scaler_address: &str) -> Result<Value> {
+        let trigger = json!({"type": "external-push", "metadata": {"scalerAddress": scaler_address, "interceptorRoute": name}});
+        let spec = json!({"scaleTargetRef": {"name": name}, "maxReplicaCount": 1, "triggers": [trigger]});
+        self.apply("ScaledObject", name, json!({ "spec": spec })).await
+    }
+
     /// A Deployment of the test app at zero replicas, with its Service.
     pub(crate) async fn deployment(&self, name: &str) -> Result<()> {
         let container = json!({
@@ -170,7 +185,7 @@ pub(crate) async fn condition(
 }
 
 /// As a JSON merge patch does it.
-fn merged(mut base: Value, patch: Value) -> Value {
+pub(crate) fn merged(mut base: Value, patch: Value) -> Value {
     let (Some(fields), Some(changes)) = (base.as_object_mut(), patch.as_object()) else { return patch };
     for (name, change) in changes {
         let value = merged(fields.remove(name).unwrap_or_default(), change.clone());

@@ -2,6 +2,7 @@
 
 mod real;
 mod stand_in;
+mod trigger;
 
 use std::fs;
 
@@ -12,6 +13,8 @@ pub(super) use stand_in::run as run_stand_in;
 
 use super::{Cluster, documents, third_party};
 
+/// Where KEDA runs, and reads the Secrets of ClusterTriggerAuthentications.
+const NAMESPACE: &str = "keda";
 /// What KEDA's operator watches: group, kind and scope.
 const KINDS: [(&str, &str, &str); 6] = [
     ("keda.sh", "ScaledObject", "Namespaced"),
@@ -29,6 +32,7 @@ pub(super) async fn install_crds(cluster: &Cluster) -> Result<()> {
             "test cluster: KEDA's CRDs are not at hand (see CONTRIBUTING.md), so ScaledObjects are not validated"
         );
     }
+    cluster.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})).await?;
     let mut definitions = Vec::new();
     for (group, kind, scope) in KINDS {
         let plural = format!("{}s", kind.to_lowercase());

@@ -5,13 +5,13 @@ use std::{fs, path::Path};
 use anyhow::{Context, Result};
 use serde_json::json;
 
+use super::NAMESPACE;
 use crate::{
     cluster::{Cluster, ControlPlane, NODE_IP},
     pki::Authority,
     process::{Command, Process},
 };
 
-const NAMESPACE: &str = "keda";
 const ADAPTER_PORT: u16 = 6444;
 
 /// Returns only if one of the two ends.
@@ -56,7 +56,6 @@ pub(in crate::cluster) async fn run(
 async fn register_adapter(cluster: &Cluster) -> Result<()> {
     let metadata = json!({"name": "adapter", "namespace": NAMESPACE, "labels": {"kubernetes.io/service-name": "adapter"}});
     let objects = [
-        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}),
         json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"ports": [{"name": "https", "port": 443}]}}),
         json!({
             "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "metadata": metadata, "addressType": "IPv4",

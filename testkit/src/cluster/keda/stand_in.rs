@@ -12,7 +12,7 @@ use kube::{
     api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
     runtime::{WatchStreamExt, watcher},
 };
-use rouse_proto::external_scaler::{GetMetricsRequest, MetricSpec, ScaledObjectRef};
+
 use serde_json::{Value, json};
 use tokio::{
     sync::Mutex,
@@ -20,7 +20,8 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{cluster::Cluster, peers::grpc};
+use super::trigger::Trigger;
+use crate::cluster::Cluster;
 
 const HPA_PERIOD: Duration = Duration::from_secs(1);
 const FIRST_BACKOFF: Duration = Duration::from_secs(2);
@@ -42,8 +43,8 @@ pub(in crate::cluster) async fn run(cluster: &Cluster) -> Result<()> {
                     let mut object = serde_json::to_value(object)?;
                     (object["apiVersion"], object["kind"]) =
                         ("keda.sh/v1alpha1".into(), "ScaledObject".into());
-                    let scaler = Scaler::new(cluster.clone(), object)?;
-                    loops.insert(uid, (generation, AbortOnDropHandle::new(tokio::spawn(scaler.run()))));
+                    let scaler = Scaler::start(cluster.clone(), object);
+                    loops.insert(uid, (generation, AbortOnDropHandle::new(tokio::spawn(scaler))));
                 }
             }
             Ok(watcher::Event::Delete(object)) => drop(loops.remove(&object.uid())),
@@ -61,31 +62,15 @@ struct Scaler {
     last_active: Mutex<Option<Instant>>,
 }
 
-struct Trigger {
-    client: grpc::ScalerClient,
-    reference: ScaledObjectRef,
-    pushes: bool,
-}
-
 impl Scaler {
-    fn new(cluster: Cluster, object: Value) -> Result<Self> {
-        let mut triggers = Vec::new();
-        for trigger in object["spec"]["triggers"].as_array().into_iter().flatten() {
-            let Some(address) = trigger["metadata"]["scalerAddress"].as_str() else { continue };
-            let [name, namespace] = ["name", "namespace"]
-                .map(|field| object["metadata"][field].as_str().unwrap_or_default().into());
-            let reference = ScaledObjectRef {
-                name,
-                namespace,
-                scaler_metadata: serde_json::from_value(trigger["metadata"].clone())?,
-            };
-            triggers.push(Trigger {
-                client: grpc::scaler(address)?,
-                reference,
-                pushes: trigger["type"] == "external-push",
-            });
-        }
-        Ok(Self { cluster, object, triggers, last_active: Mutex::new(None) })
+    async fn start(cluster: Cluster, object: Value) {
+        let triggers = loop {
+            match Trigger::all_of(&cluster, &object).await {
+                Ok(triggers) => break triggers,
+                Err(_) => sleep(HPA_PERIOD).await,
+            }
+        };
+        Self { cluster, object, triggers, last_active: Mutex::new(None) }.run().await;
     }
 
     fn setting(&self, field: &str, default: u64) -> u64 {
@@ -258,27 +243,5 @@ impl Scaler {
         )
         .await?;
         Ok(())
-    }
-}
-
-impl Trigger {
-    async fn specs(&self) -> Result<Vec<MetricSpec>> {
-        Ok(self.client.clone().get_metric_spec(self.reference.clone()).await?.into_inner().metric_specs)
-    }
-
-    /// Every value that comes back counts as the metric that was asked for.
-    async fn value(&self, metric_name: String) -> Result<f64> {
-        let request = GetMetricsRequest { scaled_object_ref: Some(self.reference.clone()), metric_name };
-        let values = self.client.clone().get_metrics(request).await?.into_inner().metric_values;
-        Ok(values
-            .iter()
-            .map(|value| {
-                if value.metric_value_float > 0.0 {
-                    value.metric_value_float
-                } else {
-                    value.metric_value as f64
-                }
-            })
-            .sum())
     }
 }

@@ -18,7 +18,7 @@ pub(super) fn build(
 ) -> Result<(Vec<String>, BTreeMap<String, String>)> {
     let binaries = built("rouse")?.parent().context("a binary has a directory")?.display().to_string();
     let mut variables = BTreeMap::from([
-        ("PATH".to_owned(), format!("{binaries}:{}", env::var("PATH")?)),
+        ("PATH".to_owned(), format!("{binaries}:{}:/usr/local/bin", env::var("PATH")?)),
         ("HOSTNAME".to_owned(), pod.name_any()),
         ("KUBERNETES_SERVICE_HOST".to_owned(), NODE_IP.to_string()),
         ("KUBERNETES_SERVICE_PORT".to_owned(), API_PORT.to_string()),
@@ -37,13 +37,15 @@ pub(super) fn build(
         };
         variables.insert(variable.name.clone(), value);
     }
-    let image = container.image.as_deref().unwrap_or_default();
-    let entry_point =
-        image.rsplit('/').next().and_then(|name| name.split([':', '@']).next()).unwrap_or_default();
-    let words = container.command.clone().unwrap_or(vec![entry_point.to_owned()]);
+    let words = container.command.clone().unwrap_or(vec![image_name(container).to_owned()]);
     let words =
         words.iter().chain(container.args.iter().flatten()).map(|word| expand(word, &variables)).collect();
     Ok((words, variables))
+}
+
+pub(super) fn image_name(container: &Container) -> &str {
+    let image = container.image.as_deref().unwrap_or_default();
+    image.rsplit('/').next().and_then(|name| name.split([':', '@']).next()).unwrap_or_default()
 }
 
 fn expand(text: &str, variables: &BTreeMap<String, String>) -> String {

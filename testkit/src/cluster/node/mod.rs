@@ -2,7 +2,8 @@
 //!
 //! A pod is its first container, run as a process with its own network namespace, environment,
 //! mounts and probes. The program is the container's `command` or else the last part of its image's
-//! name, looked up among the workspace's binaries and on the PATH.
+//! name, looked up among the workspace's binaries and on the PATH. The image `rouse` is run as a
+//! container runtime would: with nothing but its own files, read-only, and not as root.
 
 mod environment;
 mod pod;
@@ -26,6 +27,8 @@ use tokio::sync::watch;
 use super::Cluster;
 
 const NODE: &str = "node";
+/// In the cluster's state, a directory of files for each image that has been built.
+pub(super) const IMAGES: &str = "images";
 
 pub(super) async fn run(cluster: &Cluster, state: &Path, logs: &Path) -> Result<()> {
     cluster.apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": NODE}})).await?;

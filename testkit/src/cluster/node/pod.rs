@@ -17,9 +17,9 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{NODE, environment, probe, volumes};
+use super::{IMAGES, NODE, environment, probe, volumes};
 use crate::{
-    cluster::{Cluster, network::PodNetwork},
+    cluster::{Cluster, STATE, network::PodNetwork},
     process::{Command, Process, Signal, built},
 };
 
@@ -73,6 +73,10 @@ impl Agent<'_> {
             .arg("enter-pod")
             .arg("--root")
             .arg(directory.join("root"));
+        let image = Path::new(STATE).join(IMAGES).join(environment::image_name(container));
+        if image.is_dir() {
+            command.arg("--image").arg(image);
+        }
         for (source, target) in volumes::prepare(self.cluster, &self.pod, container, directory).await? {
             command.arg("--mount").arg(source).arg(target);
         }

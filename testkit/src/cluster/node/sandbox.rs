@@ -1,4 +1,5 @@
-//! Gives a process the machine's files plus a pod's mounts, without making a directory on the machine.
+//! Gives a process an image's files or the machine's, plus a pod's mounts, without making a directory
+//! on the machine.
 
 use std::{
     ffi::OsString,
@@ -9,10 +10,55 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use rustix::mount::{MountFlags, mount, mount_bind_recursive};
+use rustix::mount::{MountFlags, mount, mount_bind_recursive, mount_remount};
+
+/// What a container runtime adds to any image.
+const FROM_THE_NODE: [&str; 5] = ["/dev", "/proc", "/sys", "/etc/hosts", "/etc/resolv.conf"];
 
 /// Becomes `command`. Must run in a mount namespace of its own.
-pub fn enter_pod(root: &Path, mounts: &[[PathBuf; 2]], command: &[OsString]) -> Result<ExitCode> {
+pub fn enter_pod(
+    root: &Path,
+    image: Option<&Path>,
+    mounts: &[[PathBuf; 2]],
+    command: &[OsString],
+) -> Result<ExitCode> {
+    fs::create_dir_all(root)?;
+    mount("tmpfs", root, "tmpfs", MountFlags::empty(), None)?;
+    let mut enter = Command::new("unshare");
+    match image {
+        Some(image) => {
+            fill_from_image(root, image, mounts)?;
+            enter.args(["--map-user=65532", "--map-group=65532"]);
+        }
+        None => fill_from_machine(root, mounts)?,
+    }
+    Err(enter.arg("--root").arg(root).arg("--").args(command).exec()).context("cannot run unshare")
+}
+
+fn fill_from_image(root: &Path, image: &Path, mounts: &[[PathBuf; 2]]) -> Result<()> {
+    let mut directories = vec![image.to_owned()];
+    while let Some(directory) = directories.pop() {
+        for entry in fs::read_dir(directory)? {
+            match entry?.path() {
+                path if path.is_dir() => directories.push(path),
+                path => bind(&path, &root.join(path.strip_prefix(image)?))?,
+            }
+        }
+    }
+    let from_node = FROM_THE_NODE.map(|path| [path.into(), path.into()]);
+    for [source, target] in from_node.iter().chain(mounts).filter(|[source, _]| source.exists()) {
+        bind(source, &root.join(target.strip_prefix("/")?))?;
+    }
+    Ok(mount_remount(root, MountFlags::RDONLY, "")?)
+}
+
+fn bind(source: &Path, target: &Path) -> Result<()> {
+    fs::create_dir_all(target.parent().context("a mount has a parent")?)?;
+    if source.is_dir() { fs::create_dir_all(target) } else { fs::write(target, "") }?;
+    mount_bind_recursive(source, target).with_context(|| format!("cannot bind {}", source.display()))
+}
+
+fn fill_from_machine(root: &Path, mounts: &[[PathBuf; 2]]) -> Result<()> {
     // `/var/run` is usually a link, and is followed here so that nothing below is written through it.
     let resolve = |target: &Path| {
         target.ancestors().find_map(|ancestor| {
@@ -20,18 +66,11 @@ pub fn enter_pod(root: &Path, mounts: &[[PathBuf; 2]], command: &[OsString]) -> 
         })
     };
     let targets: Vec<PathBuf> = mounts.iter().filter_map(|[_, target]| resolve(target)).collect();
-    fs::create_dir_all(root)?;
-    mount("tmpfs", root, "tmpfs", MountFlags::empty(), None)?;
     mirror(Path::new("/"), root, &targets)?;
     for ([source, _], target) in mounts.iter().zip(&targets) {
-        let target = root.join(target.strip_prefix("/")?);
-        fs::create_dir_all(&target)?;
-        mount_bind_recursive(source, target)?;
+        bind(source, &root.join(target.strip_prefix("/")?))?;
     }
-    std::os::unix::fs::chroot(root)?;
-    let (program, arguments) = command.split_first().context("no command")?;
-    Err(Command::new(program).args(arguments).current_dir("/").exec())
-        .context(format!("cannot run {}", program.display()))
+    Ok(())
 }
 
 /// Binds each entry of `from` into `to`. Directories on the way to a target are made anew instead.
@@ -48,9 +87,7 @@ fn mirror(from: &Path, to: &Path, targets: &[PathBuf]) -> Result<()> {
             fs::create_dir(&copy)?;
             mirror(&source, &copy, targets)?;
         } else {
-            if kind.is_dir() { fs::create_dir(&copy) } else { fs::write(&copy, "") }?;
-            mount_bind_recursive(&source, copy)
-                .with_context(|| format!("cannot bind {}", source.display()))?;
+            bind(&source, &copy)?;
         }
     }
     Ok(())

@@ -1,26 +1,11 @@
-use std::{fs, net::SocketAddr};
+//! Routes' status and Events, and the ScaledObjects of HTTPScaledObjects.
 
-use rouse_testkit::{
-    cluster::logs,
-    peers::{
-        http::get,
-        relay::{Mode, Relay},
-    },
-};
+use std::fs;
 
-use crate::{support::*, watches::kubeconfig_via};
+use rouse_testkit::{cluster::logs, peers::http::get};
 
-const HSO: &str = "HTTPScaledObject";
-const IR: &str = "InterceptorRoute";
-const READY: [&str; 3] = ["Ready", "True", "Reconciled"];
-const SCALABLE: [&str; 3] = ["Scalable", "True", "Reconciled"];
-
-async fn tenant(namespace: &str) -> Result<Tenant> {
-    Installation::get().await?;
-    let tenant = Tenant::new(namespace).await?;
-    tenant.deployment("web").await?;
-    Ok(tenant)
-}
+use super::tenant;
+use crate::support::*;
 
 /// An HTTPScaledObject `web` whose ScaledObject KEDA has taken up.
 async fn settled(namespace: &str, spec: Value) -> Result<Tenant> {
@@ -195,6 +180,9 @@ async fn the_add_ons_finalizer_is_removed_and_others_stay() -> Result<()> {
 #[tokio::test]
 async fn reconciling_with_no_change_writes_nothing() -> Result<()> {
     let tenant = settled("at-rest", json!({})).await?;
+    tenant.patch(HSO, "web", json!({"spec": {"ingressService": {"name": "front"}}})).await?;
+    condition(&tenant, HSO, "web", ["Wired", "True", "Reconciled"]).await?;
+    until_equal("endpoints", 2, async || Ok(tenant.pods_behind("front").await?.len())).await?;
     tenant.route("marker", json!({})).await?;
     // Once the marker's status has caught up, so have the reconciliations before it.
     let catch_up = async |port: u16| {
@@ -204,80 +192,54 @@ async fn reconciling_with_no_change_writes_nothing() -> Result<()> {
     let writes = || {
         let log = fs::read_to_string(logs()?.join("audit.log"))?;
         let ours = |line: &&str| {
-            line.contains("serviceaccount:rouse:operator") && line.contains("/namespaces/at-rest/")
+            line.contains("serviceaccount:rouse:keda-add-ons-http\"") && line.contains("/namespaces/at-rest/")
         };
-        anyhow::Ok(log.lines().filter(ours).filter(|line| !line.contains("/marker")).count())
+        anyhow::Ok(
+            log.lines()
+                .filter(ours)
+                .filter(|line| !line.contains("/marker") && !line.contains("/events"))
+                .count(),
+        )
     };
     catch_up(1).await?;
     let before = writes()?;
     assert!(before >= 2, "the audit log shows {before} of our writes");
     for round in 0..3 {
-        tenant.patch("Service", "web", json!({"metadata": {"labels": {"round": round.to_string()}}})).await?;
+        for service in ["web", "front"] {
+            tenant
+                .patch("Service", service, json!({"metadata": {"labels": {"round": round.to_string()}}}))
+                .await?;
+        }
         catch_up(round + 2).await?;
     }
     assert_eq!(writes()?, before);
-    assert_eq!(tenant.get(HSO, "web").await?["status"]["conditions"].as_array().map(Vec::len), Some(2));
-    Ok(())
-}
-
-pub(crate) fn own_operator(tenant: &Tenant, settings: &[(&str, &str)]) -> Result<Process> {
-    let base = [
-        ("KEDAHTTP_OPERATOR_EXTERNAL_SCALER_SERVICE", "scaler"),
-        ("KEDA_HTTP_OPERATOR_NAMESPACE", &tenant.namespace),
-        ("--health-probe-bind-address", "0"),
-        ("--metrics-bind-address", "0"),
-    ];
-    spawn(tenant, command(&["operator"])?, &[&base, settings].concat())
-}
-
-#[tokio::test]
-async fn a_leader_that_is_cut_off_steps_down_and_one_that_stops_frees_the_lease() -> Result<()> {
-    let tenant = Tenant::new("elected").await?;
-    let (relay, kubeconfig): (Relay, _) = kubeconfig_via(None).await?;
-    let timing = [
-        ("--leader-elect", "true"),
-        ("KEDA_HTTP_OPERATOR_LEADER_ELECTION_LEASE_DURATION", "8s"),
-        ("KEDA_HTTP_OPERATOR_LEADER_ELECTION_RENEW_DEADLINE", "4s"),
-        ("KEDA_HTTP_OPERATOR_LEADER_ELECTION_RETRY_PERIOD", "500ms"),
-    ];
-    let first = own_operator(&tenant, &[&timing[..], &[("--kubeconfig", &kubeconfig)]].concat())?;
-    first.line_with("leading=true").await?;
-    let mut second = own_operator(&tenant, &timing)?;
-    relay.set(Mode::Mute);
-    second.line_with("leading=true").await?;
-    assert!(first.output().contains("leading=false"), "both lead: {}", first.output());
-
-    assert!(second.stop().await?.success());
-    assert_eq!(tenant.get("Lease", "http-add-on.keda.sh").await?["spec"]["holderIdentity"], Value::Null);
+    assert_eq!(
+        tenant.items("api/v1", "events?fieldSelector=involvedObject.kind%3DHTTPScaledObject").await?,
+        [Value::Null; 0]
+    );
+    assert_eq!(tenant.get(HSO, "web").await?["status"]["conditions"].as_array().map(Vec::len), Some(3));
     Ok(())
 }
 
 #[tokio::test]
-async fn secure_metrics_need_a_token_that_may_read_them() -> Result<()> {
-    let tenant = Tenant::new("scraped").await?;
-    tenant.apply("ServiceAccount", "nobody", json!({})).await?;
-    let ip = unused_ip();
-    let bind = SocketAddr::new(ip, 1).to_string();
-    let _operator = own_operator(
-        &tenant,
-        &[("--metrics-bind-address", &bind), ("--metrics-secure", "true"), ("--metrics-auth", "true")],
-    )?;
-    let scrape = async |token: &str| {
-        let mut curl = Command::new("curl");
-        output_of(curl.args([
-            "-sk",
-            "-w",
-            "%{http_code}",
-            "--oauth2-bearer",
-            token.trim(),
-            &format!("https://{ip}:8443/metrics"),
-        ]))
-        .await
-    };
-    let metrics = eventually("the metrics port", async || scrape("admin").await).await?;
-    assert!(metrics.contains("controller_runtime_reconcile_total{") && metrics.ends_with("200"), "{metrics}");
-    let nobody =
-        output_of(Command::new("kubectl").args(["create", "token", "nobody", "-n", "scraped"])).await?;
-    assert_eq!([scrape("wrong").await?, scrape(&nobody).await?], ["Unauthorized401", "Forbidden403"]);
+async fn a_problem_gets_one_event_with_its_fix_and_shows_in_the_listing() -> Result<()> {
+    let tenant = tenant("announced").await?;
+    tenant.route("web", json!({"target": {"service": "lost"}, "workload": {"name": "web"}})).await?;
+    let warning = "Warning: Service announced/lost does not exist. Create it, or name another.";
+    until_equal("a warning", [warning], async || tenant.events("ServiceNotFound").await).await?;
+    condition(&tenant, IR, "web", SCALABLE).await?;
+    let listing = tenant.kubectl(&["get", "interceptorroutes", "--output=wide"]).await?;
+    let [head, row] = [0, 1]
+        .map(|line| listing.lines().nth(line).unwrap_or_default().split_whitespace().collect::<Vec<_>>());
+    assert_eq!(head, ["NAME", "TARGETSERVICE", "READY", "AGE", "SCALABLE", "PROBLEM", "HOSTS"]);
+    assert_eq!([row[2], row[4], row[5]], ["False", "True", "ServiceNotFound"]);
+
+    tenant.patch(IR, "web", json!({"spec": {"timeouts": {"request": "1m"}}})).await?;
+    condition(&tenant, IR, "web", ["Ready", "False", "ServiceNotFound"]).await?;
+    tenant.service("lost", None).await?;
+    let repaired = "Normal: Requests go to port 80 of Service lost.".to_owned();
+    until_equal("the good news", true, async || Ok(tenant.events("Reconciled").await?.contains(&repaired)))
+        .await?;
+    assert_eq!(tenant.events("ServiceNotFound").await?, [warning]);
     Ok(())
 }

@@ -1,0 +1,53 @@
+use rouse_testkit::peers::http::get;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn two_single_tenant_installs_share_an_admin_namespace_and_nothing_else() -> Result<()> {
+    in_own_cluster(async || {
+        let mut installs = Vec::new();
+        for (name, owns_crds) in [("red", true), ("blue", false)] {
+            let tenant = Tenant::new(name).await?;
+            let values = json!({
+                "fullnameOverride": name,
+                "watchNamespace": name,
+                "crds": {"install": owns_crds},
+                "hostOwnership": {"enabled": true, "namespaces": {name: [format!("*.{name}.test")]}},
+            });
+            installs.push((Release::install("admin", name, values).await?, tenant));
+        }
+        let [(red_release, red), (blue_release, blue)] = &installs[..] else { unreachable!() };
+        let admin = &red_release.admin;
+        let ours = ["--selector=app.kubernetes.io/name=http-add-on"];
+        assert_eq!(admin.list("clusterroles,clusterrolebindings", &ours).await?, [Value::Null; 0]);
+
+        for (release, own, other) in [(red_release, red, blue), (blue_release, blue, red)] {
+            own.sleeping_app("web", json!({"ingressService": {"name": "front"}})).await?;
+            condition(own, IR, "web", SCALABLE).await?;
+            let trigger = &own.get("ScaledObject", "web").await?["spec"]["triggers"][0];
+            assert_eq!(trigger["metadata"]["scalerAddress"], release.named("external-scaler.admin:9090"));
+            own.wakes_through(own.address_of("front").await?, "web").await?;
+            assert!(admin.get("Lease", &own.namespace).await?["spec"]["holderIdentity"].is_string());
+            for account in
+                [release.named("interceptor"), release.named("external-scaler"), own.namespace.clone()]
+            {
+                assert!(own.may_list(admin, &account, "http.keda.sh", "interceptorroutes").await?);
+                assert!(!other.may_list(admin, &account, "http.keda.sh", "interceptorroutes").await?);
+            }
+        }
+        assert_eq!(get(red_release.proxy().await?, &blue.host("web"), "/").await?.status, 404);
+        for pod in red_release.interceptors().await? {
+            let counts = get((pod.ip(), 9090).into(), "admin", "/queue").await?.json()?;
+            assert_eq!(Vec::from_iter(counts.as_object().context("no counts")?.keys()), ["red/web"]);
+        }
+        red.route("stolen", json!({"rules": [{"hosts": [blue.host("web")]}]})).await?;
+        condition(red, IR, "stolen", ["Ready", "False", "HostNotAllowed"]).await?;
+
+        // Even the one that owns the CRDs can go without the other noticing.
+        red_release.helm(&["uninstall", "red"]).await?;
+        until_equal("no endpoints", 0, async || Ok(red.pods_behind("front").await?.len())).await?;
+        blue.sleeping_app("later", json!({})).await?;
+        blue.wakes_through(blue_release.proxy().await?, "later").await
+    })
+    .await
+}

@@ -1,0 +1,69 @@
+//! Services in a route's namespace that lead to the interceptor. `install` has them through an upgrade.
+
+use rouse_testkit::peers::http::get;
+
+use super::tenant;
+use crate::support::*;
+
+const WIRED: [&str; 3] = ["Wired", "True", "Reconciled"];
+
+#[tokio::test]
+async fn an_ingress_service_leads_to_the_interceptors_is_repaired_and_goes_when_unwanted() -> Result<()> {
+    let (rouse, tenant) = (Installation::get().await?, tenant("wired").await?);
+    let front = json!({"name": "front", "type": "NodePort", "annotations": {"cloud.test/neg": "on"}});
+    tenant.sleeping_app("web", json!({ "ingressService": front })).await?;
+    condition(&tenant, IR, "web", WIRED).await?;
+    let service = tenant.get("Service", "front").await?;
+    assert_eq!(
+        [&service["spec"]["type"], &service["metadata"]["annotations"]["cloud.test/neg"]],
+        ["NodePort", "on"]
+    );
+    tenant.wakes_through(tenant.address_of("front").await?, "web").await?;
+
+    tenant.kubectl(&["delete", "endpointslices", "--selector=kubernetes.io/service-name=front"]).await?;
+    until_equal("the endpoints", rouse.interceptors.clone(), async || tenant.pods_behind("front").await)
+        .await?;
+    tenant.patch(IR, "web", json!({"spec": {"ingressService": {"annotations": null}}})).await?;
+    tenant.until("Service", "front", "/metadata/annotations/cloud.test~1neg", Value::Null).await?;
+
+    tenant.patch(IR, "web", json!({"spec": {"ingressService": null}})).await?;
+    tenant.until_gone("Service", "front").await?;
+    until_equal("no endpoints", 0, async || Ok(tenant.pods_behind("front").await?.len())).await?;
+    tenant.until(IR, "web", "/status/conditions/2", Value::Null).await
+}
+
+#[tokio::test]
+async fn a_name_that_is_taken_is_left_alone_until_it_is_free_and_then_goes_with_the_route() -> Result<()> {
+    let tenant = tenant("wire-taken").await?;
+    let theirs = tenant.service("front", None).await?;
+    tenant.scaled_route("web", json!({"ingressService": {"name": "front"}})).await?;
+    assert!(
+        condition(&tenant, HSO, "web", ["Wired", "False", "NameConflict"])
+            .await?
+            .contains("wire-taken/front")
+    );
+    assert_eq!(tenant.get("Service", "front").await?, theirs);
+    tenant.delete("Service", "front").await?;
+    condition(&tenant, HSO, "web", WIRED).await?;
+    until_equal("endpoints", 2, async || Ok(tenant.pods_behind("front").await?.len())).await?;
+    tenant.delete(HSO, "web").await?;
+    tenant.until_gone("Service", "front").await?;
+    until_equal("no endpoints", 0, async || Ok(tenant.pods_behind("front").await?.len())).await
+}
+
+#[tokio::test]
+async fn a_route_to_its_own_ingress_service_does_not_loop() -> Result<()> {
+    let (rouse, tenant) = (Installation::get().await?, tenant("wire-loop").await?);
+    let spec = json!({"target": {"service": "front", "port": 8080}, "ingressService": {"name": "front"}, "timeouts": {"readiness": "200ms"}});
+    tenant.route("web", spec).await?;
+    condition(&tenant, IR, "web", ["Ready", "False", "ServiceLoop"]).await?;
+    let front = tenant.address_of("front").await?;
+    assert_eq!(get(front, &tenant.host("web"), "/").await?.status, 504);
+    let mut counted = 0;
+    for pod in &rouse.interceptors {
+        let queue = get((pod.ip(), 9090).into(), "admin", "/queue").await?.json()?;
+        counted += queue["wire-loop/web"]["RequestCount"].as_u64().unwrap_or(0);
+    }
+    assert_eq!(counted, 1);
+    Ok(())
+}
