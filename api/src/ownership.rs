@@ -1,11 +1,16 @@
 //! Which namespace may claim which hosts.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
 };
 
-use crate::route::{HostPattern, Route};
+use crate::{
+    route::{HostPattern, Route},
+    table::{RequestTarget, wildcard_suffixes},
+};
+
+type Namespaces = HashSet<Arc<str>>;
 
 /// Keys of the ConfigMap that are not namespaces, which cannot have capitals.
 const CATCH_ALLS: &str = "allowCatchAlls";
@@ -14,8 +19,10 @@ const UNLISTED: &str = "allowUnlistedNamespaces";
 /// An admin's rules. The default allows everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct HostOwnership {
-    owners: BTreeMap<HostPattern, BTreeSet<Arc<str>>>,
-    listed: BTreeSet<Arc<str>>,
+    exact: HashMap<Arc<str>, Namespaces>,
+    suffixes: HashMap<Arc<str>, Namespaces>,
+    catch_all: Namespaces,
+    listed: Namespaces,
     forbid_catch_alls: bool,
     forbid_unlisted: bool,
 }
@@ -49,7 +56,12 @@ impl HostOwnership {
             let namespace = Arc::<str>::from(namespace.as_str());
             let hosts = hosts.split(|c: char| c == ',' || c.is_whitespace()).filter(|host| !host.is_empty());
             for host in hosts {
-                this.owners.entry(HostPattern::new(host)).or_default().insert(namespace.clone());
+                let owners = match HostPattern::new(host) {
+                    HostPattern::Exact(name) => this.exact.entry(name).or_default(),
+                    HostPattern::Suffix(suffix) => this.suffixes.entry(suffix).or_default(),
+                    HostPattern::Any => &mut this.catch_all,
+                };
+                owners.insert(namespace.clone());
             }
             this.listed.insert(namespace);
         }
@@ -62,23 +74,32 @@ impl HostOwnership {
         claims.try_for_each(|claim| self.check_claim(&route.key.namespace, claim))
     }
 
+    /// Whether a route of this namespace may have the request. Its wildcard or its catch-all may be
+    /// allowed, and still cover a host that is another namespace's.
+    pub fn allows(&self, namespace: &str, request: &RequestTarget<'_>) -> bool {
+        self.listed.is_empty() || self.owners(request.host()).is_none_or(|owners| owners.contains(namespace))
+    }
+
     fn check_claim(&self, namespace: &str, claim: &HostPattern) -> Result<(), Refusal> {
-        let owners = claim.and_wider().find_map(|pattern| self.owners.get(&pattern));
+        let owners = match claim {
+            HostPattern::Exact(name) => self.owners(name),
+            HostPattern::Suffix(suffix) => self.suffixes.get(suffix).or_else(|| self.owners(suffix)),
+            HostPattern::Any => Some(&self.catch_all).filter(|owners| !owners.is_empty()),
+        };
         let free_to_claim = !self.forbid_unlisted && !self.listed.contains(namespace);
         match (claim, owners) {
             (_, Some(owners)) if owners.contains(namespace) => Ok(()),
             (HostPattern::Any, None) if free_to_claim && !self.forbid_catch_alls => Ok(()),
             (HostPattern::Any, _) => Err(Refusal::CatchAll),
-            (_, None) if !free_to_claim => Err(Refusal::NotListed(claim.clone())),
-            (_, None) if !self.reaches_into_a_listed_host(claim) => Ok(()),
-            _ => Err(Refusal::Reserved(claim.clone())),
+            (_, Some(_)) => Err(Refusal::Reserved(claim.clone())),
+            (_, None) if free_to_claim => Ok(()),
+            (_, None) => Err(Refusal::NotListed(claim.clone())),
         }
     }
 
-    /// Such a wildcard would get the requests that the host's owner has no rule for.
-    fn reaches_into_a_listed_host(&self, claim: &HostPattern) -> bool {
-        matches!(claim, HostPattern::Suffix(_))
-            && self.owners.keys().any(|listed| listed.and_wider().any(|wider| wider == *claim))
+    /// Those who list the narrowest entry that covers `host`.
+    fn owners(&self, host: &str) -> Option<&Namespaces> {
+        self.exact.get(host).or_else(|| wildcard_suffixes(host).find_map(|suffix| self.suffixes.get(suffix)))
     }
 }
 
@@ -117,7 +138,7 @@ mod tests {
 
     #[test]
     fn other_namespaces_may_claim_what_nobody_owns_unless_that_is_forbidden() {
-        let claims = ["free.test", "*.org", "*", "a.example.com", "*.com", "*.test"];
+        let claims = ["free.test", "*.org", "*", "a.example.com", "*.a.example.com", "both.test"];
         assert_eq!(
             verdicts(&LISTS, "other", &claims),
             ["ok", "ok", "ok", "reserved", "reserved", "reserved"]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use kube::{
     ResourceExt,
-    api::{ApiResource, DynamicObject, GroupVersionKind},
+    api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta},
 };
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +19,16 @@ const ADDRESS_KEY: &str = "scalerAddress";
 
 pub fn resource() -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk("keda.sh", "v1alpha1", "ScaledObject"))
+}
+
+/// The annotation, if any, that keeps KEDA from adding replicas. KEDA takes all but a clear "no" as "yes".
+pub fn paused_by(metadata: &ObjectMeta) -> Option<&'static str> {
+    const REPLICAS: &str = "autoscaling.keda.sh/paused-replicas";
+    const NO: [&str; 6] = ["0", "f", "F", "false", "False", "FALSE"];
+    let annotations = metadata.annotations.as_ref()?;
+    [REPLICAS, "autoscaling.keda.sh/paused", "autoscaling.keda.sh/paused-scale-out"].into_iter().find(
+        |&name| annotations.get(name).is_some_and(|value| name == REPLICAS || !NO.contains(&value.as_str())),
+    )
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -109,6 +119,7 @@ impl Trigger {
     /// The route that this trigger scales on, if it is one of Rouse's.
     pub fn route(&self) -> Option<(RouteKind, &str)> {
         named_route(|key| self.metadata.get(key))
+            .filter(|_| ["external", "external-push"].contains(&&*self.kind))
     }
 }
 

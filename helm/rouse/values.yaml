@@ -159,6 +159,8 @@ operator:
   replicas: 1
   # Wins over the top-level value, for the operator alone.
   watchNamespace: ""
+  # Lets it read pods, to say in a route's status why they cannot start.
+  diagnosePods: true
   # For metrics. It is 8443 whenever they are secure.
   port: 8443
   metrics:

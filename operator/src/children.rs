@@ -18,7 +18,12 @@ use rouse_api::{
 };
 use serde_json::Value;
 
-use crate::{FIELD_MANAGER, controller::Key, fleets::FLEET_LABEL, status::Verdict};
+use crate::{
+    FIELD_MANAGER,
+    controller::Key,
+    fleets::{FLEET_LABEL, TENANT_ROLE_PREFIX},
+    status::Verdict,
+};
 
 /// Of what was last applied. Comparing fields alone would miss one that is no longer wanted.
 const DIGEST: &str = "http.keda.sh/digest";
@@ -57,7 +62,9 @@ pub(crate) type Family = BTreeMap<Id, Value>;
 pub(crate) fn parent_of(kind: Kind, object: &DynamicObject, admin_namespace: &str) -> Option<Key> {
     let (key, labels) = (ObjectKey::of(&object.metadata), object.labels());
     if !labels.contains_key(INGRESS_SERVICE_LABEL) {
-        return Some(Key::Fleet(ObjectKey::new(admin_namespace, labels.get(FLEET_LABEL)?)));
+        let fleet = labels.get(FLEET_LABEL)?;
+        let could_be_ours = *key.namespace == *admin_namespace || key.name.starts_with(TENANT_ROLE_PREFIX);
+        return could_be_ours.then(|| Key::Fleet(ObjectKey::new(admin_namespace, fleet)));
     }
     if kind == Kind::EndpointSlice {
         return Some(Key::Mirror(key.sibling(labels.get(SERVICE_NAME_LABEL)?)));
@@ -182,7 +189,7 @@ impl Writes {
     }
 }
 
-fn is_going(object: &Value) -> bool {
+pub(crate) fn is_going(object: &Value) -> bool {
     !object["metadata"]["deletionTimestamp"].is_null()
 }
 
@@ -201,7 +208,12 @@ fn drop_nulls(value: &mut Value) {
 /// Whether `stored` has all that `wanted` sets. The API server adds defaults and drops what is empty.
 fn covers(stored: &Value, wanted: &Value) -> bool {
     match wanted {
-        Value::Object(fields) => fields.iter().all(|(name, field)| covers(&stored[name], field)),
+        Value::Object(fields) => fields.iter().all(|(name, field)| match (name.as_str(), field) {
+            ("requests" | "limits", Value::Object(amounts)) => {
+                amounts.iter().all(|(resource, amount)| quantity(&stored[name][resource]) == quantity(amount))
+            }
+            _ => covers(&stored[name], field),
+        }),
         Value::Array(items) => {
             stored.as_array().map_or(0, Vec::len) == items.len()
                 && items.iter().enumerate().all(|(index, item)| covers(&stored[index], item))
@@ -209,6 +221,22 @@ fn covers(stored: &Value, wanted: &Value) -> bool {
 
         _ => stored == wanted || stored.is_null() && wanted == "",
     }
+}
+
+/// In thousandths. The API server respells `2048Mi` as `2Gi`, and `0.5` as `500m`.
+fn quantity(amount: &Value) -> Option<i128> {
+    let text = amount.as_str()?;
+    let number = text.trim_end_matches(|unit: char| unit.is_ascii_alphabetic());
+    let power = |letters: &str, unit: &str| letters.find(unit).map(|index| index as i32 + 1);
+    let scale = match &text[number.len()..] {
+        "" => 1.0,
+        "m" => 1e-3,
+        unit => match unit.strip_suffix('i') {
+            Some(unit) => 1024f64.powi(power("KMGTPE", unit)?),
+            None => 1000f64.powi(power("kMGTPE", unit)?),
+        },
+    };
+    Some((number.parse::<f64>().ok()? * scale * 1e3).round() as i128)
 }
 
 #[cfg(test)]

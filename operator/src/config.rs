@@ -20,6 +20,7 @@ pub struct Config {
     scaler_service: String,
     scaler_port: u16,
     pub(crate) own_role: Option<String>,
+    pub(crate) diagnose_pods: bool,
     pub(crate) election: Option<Election>,
     pub(crate) probes: Option<ListenAddress>,
     pub(crate) metrics: Option<MetricsServer>,
@@ -36,6 +37,7 @@ pub(crate) struct Installation {
     pub(crate) scaler_deployment: String,
     pub(crate) host_ownership: Option<String>,
     pub(crate) fleets: bool,
+    pub(crate) ingress_services: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -64,6 +66,10 @@ impl Config {
         installation
     }
 
+    pub(crate) fn runs_ingress_services(&self) -> bool {
+        self.installation.ingress_services
+    }
+
     pub(crate) fn runs_fleets(&self) -> bool {
         self.installation.fleets && self.scope.is_cluster_wide()
     }
@@ -77,9 +83,11 @@ impl Configure for Config {
         let port = settings.variable("KEDA_HTTP_OPERATOR_EXTERNAL_SCALER_PORT", "Port of that Service.");
         let scaler_port = port.alias("KEDAHTTP_OPERATOR_EXTERNAL_SCALER_PORT").or("8091");
         let installation = Installation::read(settings);
-        let help = "The operator's ClusterRole, or its Role in each watched namespace. It owns the endpoints of \
-                    ingress Services, so that they go with an uninstall.";
-        let own_role = settings.variable("KEDA_HTTP_OPERATOR_ROLE", help).optional();
+        let help = "The ClusterRole, or the Role in each watched namespace, that lets it write ingress Services. That \
+                    role owns their endpoints, so that they go when it does.";
+        let own_role = settings.variable("KEDA_HTTP_OPERATOR_INGRESS_ROLE", help).optional();
+        let help = "Watches pods, to say in a route's status why they cannot start.";
+        let diagnose_pods = settings.variable("KEDA_HTTP_OPERATOR_DIAGNOSE_PODS", help).or("true");
         let help = "Address for `/healthz` and `/readyz`. `0` turns them off.";
         let Switchable(probes) = settings.flag("health-probe-bind-address", help).or(":8081");
         Self {
@@ -89,6 +97,7 @@ impl Configure for Config {
             tenancy: Tenancy::read(settings),
             installation,
             own_role,
+            diagnose_pods,
             election: Election::read(settings),
             probes,
             metrics: MetricsServer::read(settings),
@@ -126,6 +135,12 @@ impl Installation {
                 .variable(
                     "KEDA_HTTP_OPERATOR_FLEETS",
                     "Runs a fleet for each HTTPScalingComponents. Only a cluster-wide operator does.",
+                )
+                .or("true"),
+            ingress_services: settings
+                .variable(
+                    "KEDA_HTTP_OPERATOR_INGRESS_SERVICES",
+                    "Keeps a Service for each route that has `ingressService`.",
                 )
                 .or("true"),
             scaler: ScalerRef { authentication, ..ScalerRef::default() },

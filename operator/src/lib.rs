@@ -13,6 +13,7 @@ mod fleets;
 mod leader;
 mod metrics;
 mod mirror;
+mod pods;
 mod routes;
 mod status;
 mod work_queue;

@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderName};
 use super::Findings;
 use crate::{
     crd::HeaderCondition,
-    table::{LONGEST_SUFFIX, is_prefix, normalize_host, trim_slashes},
+    table::{is_prefix, normalize_host, trim_slashes},
 };
 
 /// A rule's hosts and paths multiply, and every pair takes room in a table that all tenants share.
@@ -100,17 +100,6 @@ impl HostPattern {
             host if host.starts_with("*.") => Self::Suffix(host[1..].into()),
             host => Self::Exact(host.into()),
         }
-    }
-
-    /// This pattern, and then the wildcards that cover it, narrowest first.
-    pub(crate) fn and_wider(&self) -> impl Iterator<Item = Self> {
-        let name = match self {
-            Self::Exact(name) | Self::Suffix(name) => name,
-            Self::Any => "",
-        };
-        let dots = name.match_indices('.').map(|(dot, _)| dot);
-        let suffixes = dots.filter(|&dot| dot > 0 && name.len() - dot <= LONGEST_SUFFIX);
-        [self.clone()].into_iter().chain(suffixes.map(|dot| Self::Suffix(name[dot..].into())))
     }
 
     fn matches(&self, host: &str) -> bool {

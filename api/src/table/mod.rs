@@ -18,7 +18,13 @@ use crate::{
 };
 
 /// No DNS name is longer, and the limit bounds the work that a host of many labels can cause.
-pub(crate) const LONGEST_SUFFIX: usize = 253;
+const LONGEST_SUFFIX: usize = 253;
+
+/// What follows the `*` of each wildcard that covers `host`, narrowest first.
+pub(crate) fn wildcard_suffixes(host: &str) -> impl Iterator<Item = &str> {
+    let dots = host.match_indices('.').map(|(dot, _)| dot);
+    dots.filter(|&dot| dot > 0 && host.len() - dot <= LONGEST_SUFFIX).map(|dot| &host[dot..])
+}
 
 /// The path's dot segments lead to different routes depending on how they are read.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -112,10 +118,8 @@ impl<T: AsRef<Route>> Table<T> {
         path: &[u8],
         eligible: impl Fn(&T) -> bool,
     ) -> Option<&Arc<T>> {
-        let host = &*target.host;
-        let dots = host.match_indices('.').map(|(dot, _)| dot);
-        let suffixes = dots.filter(|&dot| dot > 0 && host.len() - dot <= LONGEST_SUFFIX);
-        let wildcards = suffixes.filter_map(|dot| self.suffixes.get(&host[dot..]));
+        let host = target.host();
+        let wildcards = wildcard_suffixes(host).filter_map(|suffix| self.suffixes.get(suffix));
         let mut tiers = self.exact.get(host).into_iter().chain(wildcards).chain([&self.any]);
         tiers.find_map(|paths| paths.find(path, target.headers, &eligible))
     }

@@ -32,6 +32,10 @@ impl<'a> RequestTarget<'a> {
         Self { host: normalize_host(authority), decoded, resolved, headers }
     }
 
+    pub(crate) fn host(&self) -> &str {
+        &self.host
+    }
+
     /// The percent-decoded path without its outer slashes.
     pub fn path(&self) -> &[u8] {
         trim_slashes(&self.decoded)

@@ -39,7 +39,7 @@
 {{- with .Values.interceptor -}}
 {{- $start := now -}}
 {{- $delay := sub (dateModify (toString .shutdownDelay) $start | unixEpoch) (unixEpoch $start) -}}
-{{ .drainTimeout | default (printf "%ds" (sub .terminationGracePeriodSeconds (add $delay 10) | max 1)) }}
+{{ .drainTimeout | toString | default (printf "%ds" (sub .terminationGracePeriodSeconds (add $delay 10) | max 1)) }}
 {{- end -}}
 {{- end }}
 

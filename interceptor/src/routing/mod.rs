@@ -6,6 +6,7 @@ mod withdrawal;
 
 use std::{collections::HashMap, sync::Arc};
 
+use arc_swap::ArcSwap;
 use bytes::Bytes;
 use dashmap::DashMap;
 use parking_lot::RwLock;
@@ -28,6 +29,7 @@ use crate::{Config, demand::Reporter, telemetry::RouteTelemetry};
 #[derive(Default)]
 pub(crate) struct Routes {
     table: RwLock<Table<LiveRoute>>,
+    ownership: ArcSwap<HostOwnership>,
     pub(crate) bodies: DashMap<ObjectKey, HashMap<String, Bytes>>,
 }
 
@@ -38,7 +40,11 @@ impl Routes {
         target: &RequestTarget<'_>,
         epoch: Epoch,
     ) -> Result<Option<Arc<LiveRoute>>, AmbiguousPath> {
-        self.table.read().find(target, |route| route.withdrawal.admits(epoch)).map(Option::<&_>::cloned)
+        let ownership = self.ownership.load();
+        let eligible = |route: &LiveRoute| {
+            route.withdrawal.admits(epoch) && ownership.allows(&route.spec.key.namespace, target)
+        };
+        self.table.read().find(target, eligible).map(Option::<&_>::cloned)
     }
 }
 
@@ -46,7 +52,6 @@ impl Routes {
 pub(crate) struct Router {
     routes: Arc<Routes>,
     catalog: Catalog,
-    ownership: HostOwnership,
     withdrawals: Withdrawals,
     services: Services,
     reporter: Arc<Reporter>,
@@ -59,7 +64,7 @@ impl Router {
         Self {
             routes: Arc::default(),
             catalog: Catalog::default(),
-            ownership: HostOwnership::default(),
+
             withdrawals: Withdrawals::default(),
             services,
             reporter,
@@ -101,10 +106,10 @@ impl Router {
 
     /// Returns the routes that the new rules admit or refuse.
     fn set_ownership(&mut self, rules: HostOwnership) -> Vec<ObjectKey> {
-        let before = std::mem::replace(&mut self.ownership, rules);
+        let rules = Arc::new(rules);
+        let before = self.routes.ownership.swap(rules.clone());
         let routes = self.catalog.keys().filter_map(|key| self.catalog.serving(key));
-        let concerned =
-            routes.filter(|route| before.check(route).is_ok() != self.ownership.check(route).is_ok());
+        let concerned = routes.filter(|route| before.check(route).is_ok() != rules.check(route).is_ok());
         concerned.map(|route| route.key.clone()).collect()
     }
 
@@ -133,7 +138,7 @@ impl Router {
     fn build(&mut self, key: &ObjectKey) -> Option<Arc<LiveRoute>> {
         let spec = self.catalog.serving(key).filter(|route| {
             let report = |refusal: &_| tracing::warn!(route = %key, cause = %refusal, "refusing a route");
-            self.ownership.check(route).inspect_err(report).is_ok()
+            self.routes.ownership.load().check(route).inspect_err(report).is_ok()
         });
         let Some(spec) = spec.cloned() else {
             self.reporter.forget(key);

@@ -32,7 +32,9 @@ use crate::{
     config::Installation,
     controller::Key,
     fleets::Fleet,
+    pods::Trouble,
     routes::StoredScaledObject,
+    status::Verdict,
 };
 
 pub(crate) type RouteId = (RouteKind, ObjectKey);
@@ -42,12 +44,18 @@ pub(crate) struct RouteEntry {
     pub(crate) route: Result<Arc<Route>, InvalidRoute>,
 }
 
+pub(crate) struct ServiceEntry {
+    pub(crate) service: Service,
+    pub(crate) selector: BTreeMap<String, String>,
+}
+
 #[derive(Default)]
 pub(crate) struct Cache {
     pub(crate) installation: Installation,
     pub(crate) routes: HashMap<RouteId, Box<RouteEntry>>,
     pub(crate) routing: Routing,
-    pub(crate) services: HashMap<ObjectKey, Service>,
+    pub(crate) services: BTreeMap<ObjectKey, ServiceEntry>,
+    troubles: BTreeMap<ObjectKey, Box<Trouble>>,
     pub(crate) scaled_objects: BTreeMap<ObjectKey, Box<StoredScaledObject>>,
     pub(crate) fleets: HashMap<ObjectKey, Fleet>,
     pub(crate) children: Families,
@@ -70,6 +78,12 @@ impl Cache {
         id: &RouteId,
     ) -> impl Iterator<Item = (&ObjectKey, &StoredScaledObject)> {
         self.triggers.get(id).filter_map(|key| Some((key, &**self.scaled_objects.get(key)?)))
+    }
+
+    /// Why one of these pods cannot start, if one cannot.
+    pub(crate) fn trouble(&self, namespace: &str, selector: &BTreeMap<String, String>) -> Option<&Verdict> {
+        let mut troubles = in_namespace(&self.troubles, namespace).map(|(_, trouble)| trouble);
+        troubles.find(|trouble| trouble.is_selected_by(selector)).map(|trouble| &trouble.verdict)
     }
 
     /// The fleets of the admin namespace that ask for this namespace.
@@ -117,13 +131,14 @@ impl Cache {
         match event {
             Event::Route(kind, key, entry) => self.set_route((kind, key), entry),
             Event::Service(key, service) => {
-                let users = self.users.get(&key).map(|(kind, key)| Key::Route(*kind, key.clone())).collect();
+                let users = self.users_of(&key).collect();
                 match service {
                     Some(service) => self.services.insert(key, service),
                     None => self.services.remove(&key),
                 };
                 users
             }
+            Event::Pod(key, trouble) => self.set_pod(key, trouble),
             Event::ScaledObject(key, stored) => self.set_scaled_object(key, stored),
             Event::HostOwnership(Some(rules)) => routes_named(self.routing.set_ownership(rules)).collect(),
             Event::Fleet(key, object) => self.set_fleet(key, object),
@@ -154,6 +169,22 @@ impl Cache {
             self.users.insert(service.clone(), id.clone());
         }
         routes_named(self.routing.refresh(key)).collect()
+    }
+
+    fn set_pod(&mut self, key: ObjectKey, trouble: Option<Box<Trouble>>) -> BTreeSet<Key> {
+        let before = self.troubles.remove(&key);
+        let mut concerned = BTreeSet::new();
+        if before != trouble {
+            let services = in_namespace(&self.services, &key.namespace).filter(|(_, entry)| {
+                before.iter().chain(&trouble).any(|pod| pod.is_selected_by(&entry.selector))
+            });
+            concerned.extend(services.flat_map(|(service, _)| self.users_of(service)));
+            concerned.extend(
+                self.fleets.keys().filter(|fleet| fleet.namespace == key.namespace).cloned().map(Key::Fleet),
+            );
+        }
+        self.troubles.extend(trouble.map(|trouble| (key, trouble)));
+        concerned
     }
 
     fn set_scaled_object(
@@ -199,7 +230,7 @@ impl Cache {
         let parents = self.children.set(id, parent.map(|parent| (parent, json!(object))));
         let mut concerned: BTreeSet<_> = parents.chain(self.fleet_keys(&key.namespace)).collect();
         if kind == Kind::Service {
-            concerned.extend(self.users.get(&key).map(|(kind, key)| Key::Route(*kind, key.clone())));
+            concerned.extend(self.users_of(&key));
             concerned.insert(Key::Mirror(key));
         }
         concerned
@@ -224,6 +255,10 @@ impl Cache {
         concerned
     }
 
+    fn users_of(&self, service: &ObjectKey) -> impl Iterator<Item = Key> + use<'_> {
+        self.users.get(service).map(|(kind, key)| Key::Route(*kind, key.clone()))
+    }
+
     fn fleet_keys(&self, tenant: &str) -> impl Iterator<Item = Key> {
         self.fleets_for(tenant).map(|fleet| Key::Fleet(fleet.key.clone()))
     }
@@ -232,6 +267,13 @@ impl Cache {
         let services = self.children.all().filter(|((kind, _), _)| *kind == Kind::Service);
         services.map(|((_, key), _)| Key::Mirror(key.clone()))
     }
+}
+
+pub(crate) fn in_namespace<'a, V>(
+    map: &'a BTreeMap<ObjectKey, V>,
+    namespace: &str,
+) -> impl Iterator<Item = (&'a ObjectKey, &'a V)> {
+    map.range(ObjectKey::new(namespace, "")..).take_while(move |(key, _)| *key.namespace == *namespace)
 }
 
 /// Routes of one name share a counter and a ScaledObject, so what concerns one concerns the other.

@@ -23,17 +23,20 @@ use rouse_platform::{
     source::Feed,
 };
 
-use super::RouteEntry;
+use super::{RouteEntry, ServiceEntry};
 use crate::{
     Config,
     children::{Id, Kind},
     fleets::FLEET_LABEL,
+    pods::Trouble,
     routes::StoredScaledObject,
 };
 
 pub(crate) enum Event {
     Route(RouteKind, ObjectKey, Option<Box<RouteEntry>>),
-    Service(ObjectKey, Option<Service>),
+    Service(ObjectKey, Option<ServiceEntry>),
+    /// `None` for every pod that is well.
+    Pod(ObjectKey, Option<Box<Trouble>>),
     ScaledObject(ObjectKey, Option<Box<StoredScaledObject>>),
     HostOwnership(Option<HostOwnership>),
     Fleet(ObjectKey, Option<Box<HTTPScalingComponents>>),
@@ -62,8 +65,18 @@ pub(crate) fn feed(client: &Client, config: &Config) -> Feed<Event> {
             },
         );
     }
-    Watch::of::<core::Service>(client)
-        .feed(&mut feed, scope, |key, service| Event::Service(key, service.map(Service::from_object)));
+    Watch::of::<core::Service>(client).feed(&mut feed, scope, |key, service: Option<core::Service>| {
+        let entry = service.map(|mut service| ServiceEntry {
+            selector: service.spec.as_mut().and_then(|spec| spec.selector.take()).unwrap_or_default(),
+            service: Service::from_object(service),
+        });
+        Event::Service(key, entry)
+    });
+    if config.diagnose_pods {
+        let pods =
+            Watch::of::<core::Pod>(client).fields("status.phase!=Succeeded,status.phase!=Failed").optional();
+        pods.feed(&mut feed, scope, |key, pod| Event::Pod(key, pod.and_then(Trouble::of).map(Box::new)));
+    }
     Watch::new(client, scaled_object::resource()).feed(&mut feed, scope, |key, object| {
         Event::ScaledObject(key, object.map(StoredScaledObject::new).map(Box::new))
     });
@@ -77,7 +90,9 @@ pub(crate) fn feed(client: &Client, config: &Config) -> Feed<Event> {
     };
     for kind in [Kind::Service, Kind::EndpointSlice] {
         watch(kind, admin, None);
-        watch(kind, scope, Some(INGRESS_SERVICE_LABEL));
+        if config.runs_ingress_services() {
+            watch(kind, scope, Some(INGRESS_SERVICE_LABEL));
+        }
     }
     if config.runs_fleets() {
         watch(Kind::Deployment, admin, None);

@@ -8,6 +8,7 @@ use rouse_api::{ObjectKey, service::PEER_LABEL};
 use serde_json::{Value, json};
 
 use super::{
+    TENANT_ROLE_PREFIX,
     fleet::{Component, Fleet},
     pod,
 };
@@ -65,7 +66,8 @@ impl Builder<'_> {
             }
         }
         let account = self.fleet.name_of(self.component);
-        let tenant_role = ObjectKey::new(self.fleet.tenant(), &format!("rouse-fleet-{}", account.name));
+        let tenant_role =
+            ObjectKey::new(self.fleet.tenant(), &format!("{TENANT_ROLE_PREFIX}{}", account.name));
         for (role, rules) in [(tenant_role, in_tenant), (account.clone(), in_admin)] {
             if !rules.is_empty() {
                 let binding = json!({

@@ -22,8 +22,8 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use crate::{
-    cache::Cache,
-    children::{Family, Kind, Writes},
+    cache::{Cache, in_namespace},
+    children::{Family, Kind, Writes, is_going},
     controller::{Failure, Key},
     finalizers, mirror,
     status::{Status, Verdict},
@@ -31,6 +31,8 @@ use crate::{
 
 /// On every object of a fleet, with its name.
 pub(crate) const FLEET_LABEL: &str = "http.keda.sh/fleet";
+/// Starts the names of its Roles and RoleBindings in the tenant's namespace.
+pub(crate) const TENANT_ROLE_PREFIX: &str = "rouse-fleet-";
 /// Holds a deleted fleet until its namespace has moved back and its pods have drained.
 const FINALIZER: &str = "http.keda.sh/hand-back";
 /// For interceptors and load balancers to follow one step before the next. As long as an
@@ -119,7 +121,14 @@ fn step(cache: &Cache, fleet: &Fleet) -> Step {
     let (held, deleted) = (has_finalizer(fleet), object.metadata.deletion_timestamp.is_some());
     let refusal = refusal(cache, fleet);
     let stopping = refusal.is_some() || deleted && fleet.phase() == Some(FleetPhase::Stopping);
-    if held && stopping && stored.is_empty() || !held && !deleted && !stopping {
+    // No tenant may hold the fleet back, by its label or by a finalizer on a Role.
+    let remain = stored.iter().any(|((kind, key), child)| {
+        let ours = key.namespace == fleet.key.namespace || *key.namespace == *fleet.tenant();
+        ours && (*kind == Kind::Deployment || !is_going(child))
+    });
+    // With fleets turned off, the children are not watched and may well be there.
+    let cleaned_up = !remain && cache.installation.fleets;
+    if held && stopping && cleaned_up || !held && !deleted && !stopping {
         return Step::Finalizer { object, present: !held };
     }
     if let Some(ready) = refusal {
@@ -141,7 +150,9 @@ fn step(cache: &Cache, fleet: &Fleet) -> Step {
         moved_out: users.is_empty(),
     };
     let phase = hand_over::next(fleet.phase().unwrap_or(FleetPhase::Starting), facts);
-    let mut ready = describe(fleet, phase, facts, &users);
+    let own_pods = [(FLEET_LABEL.to_owned(), fleet.key.name.to_string())].into();
+    let trouble = cache.trouble(&fleet.key.namespace, &own_pods).filter(|_| !deleted);
+    let mut ready = trouble.cloned().unwrap_or_else(|| describe(fleet, phase, facts, &users));
     let writes = if stopping {
         // Draining pods still need their rights, and their admin Service for held requests to be heard.
         let draining = stored.keys().any(|(kind, _)| *kind == Kind::Deployment);
@@ -197,8 +208,7 @@ fn is_available(cache: &Cache, fleet: &Fleet, service: &ObjectKey) -> bool {
 /// What in the tenant's namespace would break if the fleet stopped.
 fn users(cache: &Cache, fleet: &Fleet) -> Vec<String> {
     let (scaler, proxy) = (fleet.name_of(Component::Scaler), fleet.proxy_service());
-    let from_tenant = cache.scaled_objects.range(ObjectKey::new(fleet.tenant(), "")..);
-    let in_tenant = from_tenant.take_while(|(key, _)| *key.namespace == *fleet.tenant());
+    let in_tenant = in_namespace(&cache.scaled_objects, fleet.tenant());
     let callers =
         in_tenant.filter(|(_, stored)| stored.calls(&scaler)).map(|(key, _)| format!("ScaledObject {key}"));
     let followers = mirror::followers(cache, fleet.tenant(), &proxy.name);

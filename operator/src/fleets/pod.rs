@@ -89,7 +89,10 @@ pub(super) fn template(
     }
     if let Some(container) = pod.containers.first_mut() {
         container.image = fleet.object.spec.image.clone().or(container.image.take());
-        container.resources = given.resources.or(container.resources.take());
+        let (resources, changes) =
+            (container.resources.get_or_insert_default(), given.resources.unwrap_or_default());
+        resources.requests.get_or_insert_default().extend(changes.requests.unwrap_or_default());
+        resources.limits.get_or_insert_default().extend(changes.limits.unwrap_or_default());
         container.env.get_or_insert_default().retain(|variable| variable.name != "KEDA_HTTP_WATCH_NAMESPACE");
         given.settings.iter().flatten().for_each(|(name, value)| set(container, name, value));
         set(container, "WATCH_NAMESPACE", fleet.tenant());

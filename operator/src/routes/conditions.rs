@@ -3,7 +3,7 @@
 use rouse_api::route::{Destination, InvalidRoute, Route, RouteKind};
 
 use crate::{
-    cache::{Cache, RouteId},
+    cache::{Cache, RouteId, ServiceEntry},
     children::Kind,
     status::Verdict,
 };
@@ -45,7 +45,7 @@ pub(super) fn ready(cache: &Cache, route: Result<&Route, &InvalidRoute>) -> Verd
 }
 
 fn unreachable(cache: &Cache, Destination { service: key, port, .. }: &Destination) -> Option<Verdict> {
-    let Some(service) = cache.services.get(key) else {
+    let Some(ServiceEntry { service, .. }) = cache.services.get(key) else {
         return Some(Verdict::no(
             "ServiceNotFound",
             format!("Service {key} does not exist. Create it, or name another."),
@@ -66,19 +66,21 @@ fn unreachable(cache: &Cache, Destination { service: key, port, .. }: &Destinati
     Some(Verdict::no("PortNotFound", format!("Service {key} has no TCP port {port}. Name one of: {ports}.")))
 }
 
-/// Whether a ScaledObject follows the route's demand.
+/// Whether a ScaledObject follows the route's demand, and the pods that it asks for can start.
 pub(super) fn scalable(cache: &Cache, (kind, key): &RouteId) -> Verdict {
     let ids = RouteKind::ALL.map(|kind| (kind, key.clone()));
     let live = ids.iter().filter(|(kind, key)| cache.routing.catalog.get(*kind, key).is_some());
-    let verdicts =
-        live.flat_map(|id| cache.scaled_objects_for(id)).map(|(key, stored)| match &stored.failure {
-            None => Verdict::yes("Reconciled", format!("ScaledObject {} scales on this route.", key.name)),
-            Some(failure) => Verdict::no(
-                "ScaledObjectNotReady",
-                format!("KEDA says of ScaledObject {}: {failure}", key.name),
-            ),
-        });
-    verdicts.max_by_key(|verdict| verdict.holds).unwrap_or_else(|| missing(*kind, &key.name))
+    let verdicts = live.flat_map(|id| cache.scaled_objects_for(id)).map(|(key, stored)| {
+        let scales =
+            || Verdict::yes("Reconciled", format!("ScaledObject {} scales on this route.", key.name));
+        stored.failure.clone().unwrap_or_else(scales)
+    });
+    let service =
+        cache.routing.catalog.get(*kind, key).and_then(|route| cache.services.get(&route.target.service));
+    let trouble = service.and_then(|service| cache.trouble(&key.namespace, &service.selector)).cloned();
+    trouble
+        .or_else(|| verdicts.max_by_key(|verdict| verdict.holds))
+        .unwrap_or_else(|| missing(*kind, &key.name))
 }
 
 fn missing(kind: RouteKind, name: &str) -> Verdict {

@@ -26,6 +26,11 @@ pub(super) fn plan(
             return (None, Some(Verdict::no("InvalidSpec", format!("spec.ingressService: {error}"))));
         }
     };
+    if !cache.installation.ingress_services {
+        let message =
+            "This installation keeps no ingress Services. Ask an admin to set ingressServices.enabled.";
+        return (None, Some(Verdict::no("Disabled", message)));
+    }
     let (namespace, name) = (&cache.installation.namespace, cache.proxy_for(&key.namespace));
     let Some(proxy) = cache.admin_object(Kind::Service, name) else {
         let message = format!(

@@ -69,7 +69,8 @@ impl Plan {
             wired,
         };
         if entry.route.is_err() {
-            // A ScaledObject that it already has stays as it is.
+            // A ScaledObject that it already has stays as it is, but can still be handed over.
+            plan.scaled_object = scaled_object::orphaning(cache, key, &entry.object);
             plan.scalable = Verdict::no("InvalidSpec", "The route is invalid; see its Ready condition.");
         } else {
             match scaled_object::plan(cache, &id, &entry.object) {

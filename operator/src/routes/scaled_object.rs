@@ -6,6 +6,7 @@ use kube::{
     api::{DeleteParams, DynamicObject, Patch, PatchParams, Preconditions},
 };
 use rouse_api::{
+    ObjectKey,
     route::RouteKind,
     scaled_object::{self, ScaledObjectSpec},
 };
@@ -66,10 +67,7 @@ pub(super) fn plan(
     let owned = stored.filter(|stored| stored.belongs_to(route));
 
     let Some(wanted) = wish(*kind, route) else {
-        return Ok(owned.and_then(|stored| match annotated(route, ORPHAN) {
-            true => Some(disown(stored, route)),
-            false => (!sibling_wants_it).then(|| delete(stored)),
-        }));
+        return Ok(orphaning(cache, key, route).or_else(|| owned.filter(|_| !sibling_wants_it).map(delete)));
     };
     if *kind == RouteKind::HttpScaledObject {
         if sibling_wants_it {
@@ -131,12 +129,17 @@ fn child(kind: RouteKind, route: &DynamicObject, spec: &ScaledObjectSpec) -> Box
     Box::new(child)
 }
 
-fn disown(stored: &StoredScaledObject, route: &DynamicObject) -> Write {
+/// Takes the route off its ScaledObject's owners, if it asks for that.
+pub(super) fn orphaning(cache: &Cache, key: &ObjectKey, route: &DynamicObject) -> Option<Write> {
+    let stored = cache
+        .scaled_objects
+        .get(key)
+        .filter(|stored| annotated(route, ORPHAN) && stored.belongs_to(route))?;
     let others: Vec<_> =
         stored.owners().iter().filter(|owner| Some(&owner.uid) != route.metadata.uid.as_ref()).collect();
-    Write::Patch(
+    Some(Write::Patch(
         json!({"metadata": {"resourceVersion": stored.metadata.resource_version, "ownerReferences": others}}),
-    )
+    ))
 }
 
 fn delete(stored: &StoredScaledObject) -> Write {

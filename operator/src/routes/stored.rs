@@ -4,10 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry, OwnerReference};
 use kube::api::{DynamicObject, ObjectMeta};
-use rouse_api::{ObjectKey, route::RouteKind, scaled_object::ScaledObjectSpec};
+use rouse_api::{
+    ObjectKey,
+    route::RouteKind,
+    scaled_object::{self, ScaledObjectSpec},
+};
 use serde_json::{Value, json};
 
-use crate::{FIELD_MANAGER, cache::RouteId};
+use crate::{FIELD_MANAGER, cache::RouteId, status::Verdict};
 
 pub(crate) struct StoredScaledObject {
     pub(super) metadata: ObjectMeta,
@@ -16,8 +20,8 @@ pub(crate) struct StoredScaledObject {
     applied: [BTreeSet<String>; 2],
     /// If the add-on's operator made it, the managed fields that give us that operator's share.
     pub(super) taken_over: Option<Vec<ManagedFieldsEntry>>,
-    /// KEDA's message, if it reports the object as not ready.
-    pub(super) failure: Option<String>,
+    /// Why it would not scale its workload.
+    pub(super) failure: Option<Verdict>,
     pub(super) hpa: Option<String>,
 }
 
@@ -29,11 +33,7 @@ impl StoredScaledObject {
             let keys = ours["f:metadata"][map].as_object().into_iter().flat_map(|map| map.keys());
             keys.filter_map(|key| key.strip_prefix("f:").map(String::from)).collect()
         });
-        let mut conditions = data["status"]["conditions"].as_array().into_iter().flatten();
-        let failure =
-            conditions.find(|condition| condition["type"] == "Ready" && condition["status"] == "False");
-        let failure =
-            failure.map(|condition| condition["message"].as_str().unwrap_or("not ready").to_owned());
+        let failure = failure(&metadata, &data["status"]);
         let spec = data
             .get_mut("spec")
             .and_then(|spec| serde_json::from_value(spec.take()).ok())
@@ -71,6 +71,36 @@ impl StoredScaledObject {
             && same(&metadata.labels, &self.metadata.labels, &self.applied[0])
             && same(&metadata.annotations, &self.metadata.annotations, &self.applied[1])
     }
+}
+
+fn failure(metadata: &ObjectMeta, status: &Value) -> Option<Verdict> {
+    let name = metadata.name.as_deref().unwrap_or_default();
+    if let Some(annotation) = scaled_object::paused_by(metadata) {
+        return Some(Verdict::no(
+            "Paused",
+            format!("ScaledObject {name} is paused. Remove the annotation {annotation}."),
+        ));
+    }
+    let failed = |kind: &str| {
+        let mut conditions = status["conditions"].as_array().into_iter().flatten();
+        conditions.find(|condition| condition["type"] == kind && condition["status"] == "False")
+    };
+    let (reason, fix, condition) = match failed("Ready") {
+        Some(ready)
+            if ready["message"]
+                .as_str()
+                .is_some_and(|message| message.contains("correct scaleTargetRef")) =>
+        {
+            ("TargetNotFound", "Name a workload that exists and has a /scale subresource. ", ready)
+        }
+        Some(ready) => ("ScaledObjectNotReady", "", ready),
+        None => {
+            let hpa = failed("HPAActive").filter(|hpa| hpa["reason"] == "InvalidSelector")?;
+            ("SelectorMissing", "The workload wakes but cannot grow. Give its /scale a selector. ", hpa)
+        }
+    };
+    let message = condition["message"].as_str().unwrap_or("not ready");
+    Some(Verdict::no(reason, format!("{fix}KEDA says of ScaledObject {name}: {message}")))
 }
 
 fn is_ours(entry: &ManagedFieldsEntry) -> bool {

@@ -89,7 +89,11 @@ impl Watch {
 
     /// Only the object of this name, which is also all that RBAC has to allow.
     pub fn named(self, name: &str) -> Self {
-        Self { fields: Some(format!("metadata.name={name}")), ..self }
+        self.fields(&format!("metadata.name={name}"))
+    }
+
+    pub fn fields(self, selector: &str) -> Self {
+        Self { fields: Some(selector.to_owned()), ..self }
     }
 
     /// An empty list is a failure, and so holds up the feed.

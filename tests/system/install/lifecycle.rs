@@ -56,6 +56,8 @@ async fn upgrades_under_load_turn_mutual_tls_on_and_fail_no_request_and_an_unins
         }
         only_the_right_certificate_gets_in(&release).await?;
 
+        let refused = release.upgrade(json!({"fleets": {"enabled": false}})).await;
+        assert!(format!("{refused:?}").contains("delete HTTPScalingComponents mall"), "{refused:?}");
         admin.delete(FLEET, "mall").await?;
         admin.until_gone(FLEET, "mall").await?;
         release.helm(&["uninstall", "rouse"]).await?;

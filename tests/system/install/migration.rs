@@ -49,7 +49,7 @@ async fn the_guide_leads_from_the_add_on_to_rouse_and_back_and_nothing_is_lost()
         assert_eq!(inventory(&shop).await?, before);
         let interceptor = release.admin.get("Deployment", &release.named("interceptor")).await?;
         let container = interceptor["spec"]["template"]["spec"]["containers"].to_string();
-        assert!(container.contains("\"rouse:") && container.contains("\"42s\""), "{container}");
+        assert!(container.contains("\"own.test/rouse:") && container.contains("\"42s\""), "{container}");
         tokio::try_join!(shop.wakes_through(proxy, "moved"), shop.wakes_through(proxy, "by-hand"))?;
 
         // What the add-on's operator wrote is now ours to remove.
@@ -88,7 +88,14 @@ async fn follow_guide(heading: &str, directory: &Path) -> Result<()> {
         .args(["-euo", "pipefail", "-c", &commands])
         .current_dir(directory)
         .env("CHART", in_checkout("helm/rouse"));
-    output_of(shell.envs([("RELEASE", RELEASE), ("NAMESPACE", "keda"), ("REVISION", "1")])).await.map(drop)
+    output_of(shell.envs([
+        ("RELEASE", RELEASE),
+        ("NAMESPACE", "keda"),
+        ("REVISION", "1"),
+        ("IMAGE", "own.test/rouse"),
+    ]))
+    .await
+    .map(drop)
 }
 
 /// An object that was deleted and made again has another uid.

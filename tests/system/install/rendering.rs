@@ -84,6 +84,10 @@ async fn the_add_ons_values_reach_the_pods() -> Result<()> {
     }
     assert_eq!(variable(container(&objects, "controller-manager"), "WATCH_NAMESPACE"), ["shop"]);
     assert_eq!(variable(interceptor, "WATCH_NAMESPACE"), [""; 0]);
+    let unlimited = render(json!({"interceptor": {"readinessTimeout": 0, "drainTimeout": 0}})).await?;
+    for name in ["KEDA_HTTP_READINESS_TIMEOUT", "KEDA_HTTP_DRAIN_TIMEOUT"] {
+        assert_eq!(variable(container(&unlimited, "interceptor"), name), ["0"]);
+    }
     assert_eq!(container(&objects, "external-scaler")["securityContext"], json!({"runAsUser": 7}));
     assert_eq!(interceptor["securityContext"].get("scaler"), None);
     Ok(())
@@ -95,6 +99,7 @@ async fn values_that_would_not_do_what_they_seem_to_are_refused_by_name() -> Res
         (json!({"interceptor": {"replicas": {"mni": 2}}}), "mni"),
         (json!({"watchNamespaces": "shop"}), "watchNamespaces"),
         (json!({"interceptor": {"requestTimeout": 30}}), "requestTimeout"),
+        (json!({"logging": {"scaler": {"level": "inof"}}}), "level"),
         (json!({"interceptor": {"replicas": {"min": 0}}}), "min"),
         (json!({"interceptor": {"replicas": {"min": 60}}}), "must not exceed"),
         (json!({"hostOwnership": {"allowCatchAlls": false}}), "would not be enforced"),

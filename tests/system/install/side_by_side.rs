@@ -47,7 +47,13 @@ async fn two_single_tenant_installs_share_an_admin_namespace_and_nothing_else() 
         red_release.helm(&["uninstall", "red"]).await?;
         until_equal("no endpoints", 0, async || Ok(red.pods_behind("front").await?.len())).await?;
         blue.sleeping_app("later", json!({})).await?;
-        blue.wakes_through(blue_release.proxy().await?, "later").await
+        blue.wakes_through(blue_release.proxy().await?, "later").await?;
+
+        // Endpoints that nothing would keep current go at once.
+        let values = json!({"fullnameOverride": "blue", "watchNamespace": "blue", "crds": {"install": false}, "ingressServices": {"enabled": false}});
+        blue_release.upgrade(values).await?;
+        condition(blue, IR, "web", ["Wired", "False", "Disabled"]).await?;
+        until_equal("no endpoints", 0, async || Ok(blue.pods_behind("front").await?.len())).await
     })
     .await
 }

@@ -1,3 +1,4 @@
+mod failed_starts;
 mod ingress_services;
 mod process;
 mod routes;

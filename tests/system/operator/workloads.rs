@@ -61,3 +61,19 @@ async fn a_scaled_object_passes_in_place_between_two_routes_of_one_name() -> Res
     assert_eq!(until_owner(HSO).await?, original);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_missing_workload_and_a_pause_are_named_and_an_invalid_route_can_still_let_go() -> Result<()> {
+    let tenant = tenant("unscalable").await?;
+    tenant.route("web", json!({"workload": {"name": "wbe"}})).await?;
+    assert!(condition(&tenant, IR, "web", ["Scalable", "False", "TargetNotFound"]).await?.contains("wbe"));
+    tenant.route("web", json!({"workload": {"name": "web"}})).await?;
+    condition(&tenant, IR, "web", SCALABLE).await?;
+    let annotation = |name: &str, value: &str| json!({"metadata": {"annotations": {name: value}}});
+    tenant.patch("ScaledObject", "web", annotation("autoscaling.keda.sh/paused-replicas", "0")).await?;
+    condition(&tenant, IR, "web", ["Scalable", "False", "Paused"]).await?;
+
+    tenant.patch(IR, "web", json!({"spec": {"timeouts": {"request": "1d"}}})).await?;
+    tenant.patch(IR, "web", annotation("httpscaledobject.keda.sh/orphan-scaledobject", "true")).await?;
+    tenant.until("ScaledObject", "web", "/metadata/ownerReferences/0", Value::Null).await
+}

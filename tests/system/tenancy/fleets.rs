@@ -81,7 +81,10 @@ async fn a_namespace_passes_to_its_own_fleet_and_back_and_loses_no_request() -> 
     assert_eq!(held.await??.status, 200);
     mall.wakes_through(own, "by-own").await?;
 
-    // A ScaledObject that would lose its scaler holds the fleet.
+    // A ScaledObject that would lose its scaler holds the fleet, and a neighbour's look-alike does not.
+    let look_alike =
+        json!({"metadata": {"labels": {"http.keda.sh/fleet": "mall"}, "finalizers": ["a.test/keep"]}});
+    neighbour.apply("Role", "rouse-fleet-mall-interceptor", look_alike).await?;
     mall.scale_by_hand("by-hand", OWN_SCALER).await?;
     admin.delete(FLEET, "mall").await?;
     assert!(
@@ -102,8 +105,7 @@ async fn a_namespace_passes_to_its_own_fleet_and_back_and_loses_no_request() -> 
 #[tokio::test]
 async fn a_fleet_follows_its_spec_and_its_scale_is_repaired_and_then_rests() -> Result<()> {
     let (admin, tenant) = (&Installation::admin().await?, tenant("tuned").await?);
-    let interceptor =
-        json!({"settings": {"KEDA_HTTP_READINESS_TIMEOUT": "100ms"}, "resources": {"limits": {"cpu": 1}}});
+    let interceptor = json!({"settings": {"KEDA_HTTP_READINESS_TIMEOUT": "100ms"}, "resources": {"limits": {"cpu": 1, "memory": "2048Mi"}}});
     admin.apply(FLEET, "tuned", small("tuned", json!({ "interceptor": interceptor }))).await?;
     tenant.route("web", json!({})).await?;
     condition(admin, FLEET, "tuned", SERVING).await?;
@@ -118,6 +120,8 @@ async fn a_fleet_follows_its_spec_and_its_scale_is_repaired_and_then_rests() -> 
         [&container["resources"]["limits"]["cpu"], &container["image"]],
         ["1", concat!("rouse:", env!("CARGO_PKG_VERSION"))]
     );
+
+    assert_eq!(container["resources"]["requests"]["memory"], "128Mi");
 
     admin.kubectl(&["scale", "httpscalingcomponents/tuned", "--replicas=2"]).await?;
     admin.until(FLEET, "tuned", "/status/readyReplicas", json!(2)).await?;
@@ -148,6 +152,14 @@ async fn a_fleet_follows_its_spec_and_its_scale_is_repaired_and_then_rests() -> 
     admin.patch(FLEET, "tuned", set(Value::Null)).await?;
     condition(admin, FLEET, "tuned", SERVING).await?;
     assert!(before > 10 && writes()? == before, "{before} writes, and then {}", writes()?);
+
+    let timeout = json!({"spec": {"interceptor": {"settings": {"KEDA_HTTP_REQUEST_TIMEOUT": "30"}}}});
+    admin.patch(FLEET, "tuned", timeout).await?;
+    assert!(
+        condition(admin, FLEET, "tuned", ["Ready", "False", "CrashLoop"])
+            .await?
+            .starts_with("Pod tuned-interceptor-")
+    );
 
     // Without its finalizer, the Roles in the other namespace are still found by their label.
     assert_eq!(children(&tenant, "tuned").await?, 4);

@@ -64,3 +64,16 @@ async fn an_interceptor_serves_nothing_before_it_has_the_rules_and_keeps_them_wh
     assert_eq!(proxy.get("any", "/ruled").await?.status, 404);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_wildcard_never_gets_the_requests_for_a_host_that_another_namespace_owns() -> Result<()> {
+    let (rouse, site) = (Installation::get().await?, tenant("wide").await?);
+    let lists = json!({"data": {"wide": "*.wide.example", "narrow": "shop.wide.example"}});
+    Installation::admin().await?.patch("ConfigMap", &format!("{PREFIX}-host-ownership"), lists).await?;
+    site.route("web", answering(&site, json!([{"hosts": ["*.wide.example"]}]))).await?;
+    let status = async |host| anyhow::Ok(get(rouse.interceptors[0], host, "/login").await?.status);
+    until_equal("the answers", [200, 404], async || {
+        Ok([status("www.wide.example").await?, status("Shop.wide.example.").await?])
+    })
+    .await
+}

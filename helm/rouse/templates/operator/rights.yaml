@@ -7,13 +7,10 @@
 - {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [patch]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
-{{- $verbs := .Values.ingressServices.enabled | ternary "[get, list, watch, create, patch, delete]" "[list, watch]" }}
-- {apiGroups: [""], resources: [services], verbs: {{ $verbs }}}
-- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: {{ $verbs }}}
-- apiGroups: [rbac.authorization.k8s.io]
-  resources: [{{ $clusterWide | ternary "clusterroles" "roles" }}]
-  resourceNames: [{{ include "rouse.name" $self }}]
-  verbs: [list, watch]
+- {apiGroups: [""], resources: [services], verbs: [list, watch]}
+{{- if .Values.operator.diagnosePods }}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+{{- end }}
 {{- if $clusterWide }}
 - {apiGroups: [http.keda.sh], resources: [httpscalingcomponents], verbs: [get, list, watch, patch]}
 - {apiGroups: [http.keda.sh], resources: [httpscalingcomponents/status], verbs: [patch]}
@@ -22,6 +19,7 @@
 - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: [get, list, watch, create, patch, delete]}
 # Only to pass on to a fleet's interceptors: without `escalate`, it can grant no more than it has.
 - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
 {{- end }}
 {{- end }}
 
@@ -38,6 +36,24 @@
 {{- end }}
 {{- end }}
 
+{{- /* A role of its own, because it owns the endpoints: they go when nothing will keep them current. */}}
+{{- define "rouse.operator.ingressRules" }}
+{{- $self := list . "operator" }}
+- {apiGroups: [""], resources: [services], verbs: [get, create, patch, delete]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, list, watch, create, patch, delete]}
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [{{ include "rouse.watched" $self | empty | ternary "clusterroles" "roles" }}]
+  resourceNames: [{{ include "rouse.name" $self }}-ingress]
+  verbs: [list, watch]
+{{- end }}
+
 {{- if .Values.operator.replicas }}
-{{- include "rouse.rights" (list . "operator") }}
+{{- $self := list . "operator" }}
+{{- include "rouse.rights" $self }}
+{{- if .Values.ingressServices.enabled }}
+{{- $role := dict "for" $self "name" (printf "%s-ingress" (include "rouse.name" $self)) "rules" (include "rouse.operator.ingressRules" . | trim) }}
+{{- range include "rouse.watched" $self | splitList "," }}
+{{ include "rouse.role" (set $role "namespace" .) }}
+{{- end }}
+{{- end }}
 {{- end }}

@@ -12,7 +12,11 @@ args:
   {{- end }}
 env:
   KEDA_HTTP_OPERATOR_NAMESPACE: {{ quote .Release.Namespace }}
-  KEDA_HTTP_OPERATOR_ROLE: {{ include "rouse.name" (list . "operator") }}
+  KEDA_HTTP_OPERATOR_DIAGNOSE_PODS: {{ $values.diagnosePods }}
+  KEDA_HTTP_OPERATOR_INGRESS_SERVICES: {{ .Values.ingressServices.enabled }}
+  {{- if .Values.ingressServices.enabled }}
+  KEDA_HTTP_OPERATOR_INGRESS_ROLE: {{ include "rouse.name" (list . "operator") }}-ingress
+  {{- end }}
   KEDA_HTTP_OPERATOR_LEADER_ELECTION_LEASE: {{ include "rouse.lease" . | quote }}
   KEDA_HTTP_OPERATOR_EXTERNAL_SCALER_SERVICE: {{ include "rouse.scalerService" . }}
   KEDA_HTTP_OPERATOR_EXTERNAL_SCALER_PORT: {{ .Values.scaler.grpcPort }}

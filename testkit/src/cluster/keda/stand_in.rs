@@ -106,7 +106,7 @@ impl Scaler {
 
     /// Checks the target, and writes the HPA with the triggers' present targets.
     async fn reconcile(&self) -> Result<()> {
-        self.replicas().await?;
+        self.replicas().await.context("no correct scaleTargetRef")?;
         let mut metrics = Vec::new();
         for (index, trigger) in self.triggers.iter().enumerate() {
             metrics.extend(trigger.specs().await?.into_iter().map(|spec| {

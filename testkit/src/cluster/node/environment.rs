@@ -16,9 +16,8 @@ pub(super) fn build(
     container: &Container,
     ip: Ipv4Addr,
 ) -> Result<(Vec<String>, BTreeMap<String, String>)> {
-    let binaries = built("rouse")?.parent().context("a binary has a directory")?.display().to_string();
     let mut variables = BTreeMap::from([
-        ("PATH".to_owned(), format!("{binaries}:{}:/usr/local/bin", env::var("PATH")?)),
+        ("PATH".to_owned(), path()?),
         ("HOSTNAME".to_owned(), pod.name_any()),
         ("KUBERNETES_SERVICE_HOST".to_owned(), NODE_IP.to_string()),
         ("KUBERNETES_SERVICE_PORT".to_owned(), API_PORT.to_string()),
@@ -46,6 +45,16 @@ pub(super) fn build(
 pub(super) fn image_name(container: &Container) -> &str {
     let image = container.image.as_deref().unwrap_or_default();
     image.rsplit('/').next().and_then(|name| name.split([':', '@']).next()).unwrap_or_default()
+}
+
+/// An image exists if a program has its name.
+pub(super) fn can_pull(container: &Container) -> Result<bool> {
+    Ok(env::split_paths(&path()?).any(|directory| directory.join(image_name(container)).is_file()))
+}
+
+fn path() -> Result<String> {
+    let binaries = built("rouse")?.parent().context("a binary has a directory")?.display().to_string();
+    Ok(format!("{binaries}:{}:/usr/local/bin", env::var("PATH")?))
 }
 
 fn expand(text: &str, variables: &BTreeMap<String, String>) -> String {

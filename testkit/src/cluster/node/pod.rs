@@ -11,7 +11,7 @@ use kube::{
     Api, ResourceExt,
     api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
@@ -24,6 +24,7 @@ use crate::{
 };
 
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
+const KILLED: i32 = 137;
 
 type Deletion = watch::Receiver<Option<Duration>>;
 
@@ -53,6 +54,10 @@ struct Agent<'a> {
 impl Agent<'_> {
     async fn run(&self, deletion: &mut Deletion, directory: &Path, log: &Path) -> Result<()> {
         let (name, spec) = (self.pod.name_any(), self.pod.spec.as_ref().context("no spec")?);
+        if spec.node_selector.iter().flatten().any(|(label, _)| label != "kubernetes.io/os") {
+            let refusal = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "The node lacks a label."});
+            return self.write_status(json!({"conditions": [refusal]})).await;
+        }
         if spec.node_name.is_none() {
             let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": {"name": name}, "target": {"name": NODE}});
             self.pods
@@ -65,6 +70,12 @@ impl Agent<'_> {
                 .await?;
         }
         let container = spec.containers.first().context("no container")?;
+        if !environment::can_pull(container)? {
+            let waiting = json!({"state": {"waiting": {"reason": "ImagePullBackOff"}}});
+            return self
+                .write_status(json!({"containerStatuses": [container_status(container, false, waiting)]}))
+                .await;
+        }
         let network = PodNetwork::create().await?;
         let mut command = network.command();
         command
@@ -83,35 +94,53 @@ impl Agent<'_> {
         let (words, variables) = environment::build(&self.pod, container, network.ip)?;
         command.arg("--").args(words).env_clear().envs(variables);
 
-        while deletion.borrow().is_none() {
-            self.run_container(&mut command, container, &network, deletion, log).await?;
+        let mut history = json!({"restartCount": 0});
+        for restarts in 1.. {
+            if deletion.borrow().is_some() {
+                break;
+            }
+            let exit_code =
+                self.run_container(&mut command, container, &network, &history, deletion, log).await?;
+            history = json!({"restartCount": restarts, "lastState": {"terminated": {"exitCode": exit_code}}});
+            let state = if restarts > 1 {
+                json!({"waiting": {"reason": "CrashLoopBackOff"}})
+            } else {
+                history["lastState"].clone()
+            };
+            // A pod that was deleted by force has no status left to write.
+            let _ = self.report(container, &network, false, &history, json!({ "state": state })).await;
             let _ = timeout(RESTART_PAUSE, deletion.wait_for(Option::is_some)).await;
         }
         network.remove().await
     }
 
-    /// Returns when the process has ended.
+    /// Returns the exit code.
     async fn run_container(
         &self,
         command: &mut Command,
         container: &Container,
         network: &PodNetwork,
+        history: &Value,
         deletion: &mut Deletion,
         log: &Path,
-    ) -> Result<()> {
+    ) -> Result<i32> {
         let mut process = Process::spawn(command, log.into())?;
+        let running = json!({"containerID": format!("process://{}", process.id()), "state": {"running": {"startedAt": now()}}});
+        let mut exit_code = None;
         let report_readiness = async {
             let mut reported = None;
             loop {
                 let ready = probe::is_ready(container, network.ip).await;
-                if reported != Some(ready) && self.report(network, ready).await.is_ok() {
+                if reported != Some(ready)
+                    && self.report(container, network, ready, history, running.clone()).await.is_ok()
+                {
                     reported = Some(ready);
                 }
                 sleep(Duration::from_millis(if ready { 500 } else { 50 })).await;
             }
         };
         let grace = tokio::select! {
-            _ = process.ended() => None,
+            status = process.ended() => { exit_code = status?.code(); None }
             () = probe::until_dead(container, network.ip) => None,
             grace = deletion.wait_for(Option::is_some) => *grace?,
             never = report_readiness => never,
@@ -120,30 +149,43 @@ impl Agent<'_> {
             process.signal(Signal::TERM)?;
             let _ = timeout(grace, process.ended()).await;
         }
-        drop(process);
-        // A pod that was deleted by force has no status left to write.
-        let _ = self.report(network, false).await;
-        Ok(())
+        Ok(exit_code.unwrap_or(KILLED))
     }
 
-    async fn report(&self, network: &PodNetwork, ready: bool) -> Result<()> {
-        let (now, status) = (format!("{:.0}", Timestamp::now()), if ready { "True" } else { "False" });
+    async fn report(
+        &self,
+        container: &Container,
+        network: &PodNetwork,
+        ready: bool,
+        history: &Value,
+        mut state: Value,
+    ) -> Result<()> {
+        let status = if ready { "True" } else { "False" };
         let conditions = ["ContainersReady", "Ready"]
-            .map(|kind| json!({"type": kind, "status": status, "lastTransitionTime": now}));
-        let mut status = json!({"phase": "Running", "podIP": network.ip, "podIPs": [{"ip": network.ip}], "startTime": now, "conditions": conditions});
-        let container =
-            self.pod.spec.iter().flat_map(|spec| &spec.containers).next().context("no container")?;
-        status["containerStatuses"] = json!([{
-            "name": container.name, "image": container.image, "imageID": "", "restartCount": 0,
-            "ready": ready, "state": {"running": {"startedAt": now}},
-        }]);
-        self.pods
-            .patch_status(
-                &self.pod.name_any(),
-                &PatchParams::default(),
-                &Patch::Merge(json!({ "status": status })),
-            )
-            .await?;
+            .map(|kind| json!({"type": kind, "status": status, "lastTransitionTime": now()}));
+        for field in ["restartCount", "lastState"] {
+            state[field] = history[field].clone();
+        }
+        self.write_status(json!({
+            "phase": "Running", "podIP": network.ip, "podIPs": [{"ip": network.ip}], "startTime": now(),
+            "conditions": conditions, "containerStatuses": [container_status(container, ready, state)],
+        }))
+        .await
+    }
+
+    async fn write_status(&self, status: Value) -> Result<()> {
+        let patch = Patch::Merge(json!({ "status": status }));
+        self.pods.patch_status(&self.pod.name_any(), &PatchParams::default(), &patch).await?;
         Ok(())
     }
+}
+
+fn container_status(container: &Container, ready: bool, mut fields: Value) -> Value {
+    (fields["name"], fields["image"], fields["ready"]) =
+        (json!(container.name), json!(container.image), ready.into());
+    fields
+}
+
+fn now() -> String {
+    format!("{:.0}", Timestamp::now())
 }

@@ -1,0 +1,114 @@
+//! Why a pod cannot start.
+//!
+//! A kubelet goes back and forth between trying and backing off. The messages here hold still through
+//! that, so that a status is written once.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
+use kube::api::ObjectMeta;
+use serde::Deserialize;
+
+use crate::status::Verdict;
+
+/// A container that is not ready after this many restarts is in a loop, even while it runs.
+const RESTARTS_OF_A_LOOP: i32 = 3;
+
+/// Without the spec, which is most of a pod.
+#[derive(Deserialize)]
+pub(crate) struct Pod {
+    metadata: ObjectMeta,
+    status: Option<PodStatus>,
+}
+
+/// All that is kept of a pod, and only of one that cannot start.
+#[derive(PartialEq)]
+pub(crate) struct Trouble {
+    labels: BTreeMap<String, String>,
+    pub(crate) verdict: Verdict,
+}
+
+impl Trouble {
+    pub(crate) fn of(Pod { metadata, status }: Pod) -> Option<Self> {
+        let status = status.filter(|_| metadata.deletion_timestamp.is_none())?;
+        let mut containers =
+            status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+        let (reason, cause) = unschedulable(&status).or_else(|| containers.find_map(failing))?;
+        let verdict = Verdict::no(reason, format!("Pod {} cannot start. {cause}", metadata.name?));
+        Some(Self { labels: metadata.labels.unwrap_or_default(), verdict })
+    }
+
+    /// As for a Service, an empty selector selects nothing.
+    pub(crate) fn is_selected_by(&self, selector: &BTreeMap<String, String>) -> bool {
+        !selector.is_empty() && selector.iter().all(|(name, value)| self.labels.get(name) == Some(value))
+    }
+}
+
+fn unschedulable(status: &PodStatus) -> Option<(&'static str, String)> {
+    let mut conditions = status.conditions.iter().flatten();
+    let refused =
+        conditions.find(|it| it.type_ == "PodScheduled" && it.reason.as_deref() == Some("Unschedulable"))?;
+    let why = refused.message.as_deref().unwrap_or_default();
+    Some((
+        "Unschedulable",
+        format!("No node takes it; lower its requests, loosen its placement or add nodes. {why}"),
+    ))
+}
+
+fn failing(container: &ContainerStatus) -> Option<(&'static str, String)> {
+    let (name, state) = (&container.name, container.state.as_ref().filter(|_| !container.ready)?);
+    let waiting = state.waiting.clone().unwrap_or_default();
+    Some(match waiting.reason.as_deref() {
+        Some("ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull") => (
+            "ImagePullFailed",
+            format!("Image {} cannot be pulled. Check its name and the pull secrets.", container.image),
+        ),
+        Some("CreateContainerConfigError") => (
+            "ContainerConfigError",
+            format!("Correct container {name}: {}", waiting.message.unwrap_or_default()),
+        ),
+        reason if reason == Some("CrashLoopBackOff") || container.restart_count >= RESTARTS_OF_A_LOOP => {
+            let last = state.terminated.as_ref().or(container.last_state.as_ref()?.terminated.as_ref())?;
+            let how = match last.reason.as_deref() {
+                Some("OOMKilled") => "for lack of memory. Raise its limit".to_owned(),
+                _ => format!("with exit code {}. See its logs", last.exit_code),
+            };
+            ("CrashLoop", format!("Container {name} keeps ending {how}."))
+        }
+        _ => return None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn message(ready: bool, restarts: i32, state: Value) -> Option<String> {
+        let container = json!({
+            "name": "app", "image": "shop:7", "imageID": "", "ready": ready, "restartCount": restarts,
+            "state": state, "lastState": {"terminated": {"exitCode": 2}},
+        });
+        let pod = json!({"metadata": {"name": "web-1"}, "status": {"containerStatuses": [container]}});
+        Trouble::of(serde_json::from_value(pod).unwrap()).map(|trouble| trouble.verdict.message)
+    }
+
+    #[test]
+    fn the_message_holds_still_while_a_kubelet_tries_again() {
+        let waiting = |reason| json!({"waiting": {"reason": reason, "message": reason}});
+        let looping = message(false, 1, waiting("CrashLoopBackOff"));
+        assert!(looping.as_ref().unwrap().contains("exit code 2"));
+        assert_eq!(message(false, 4, json!({"running": {}})), looping);
+        assert_eq!(message(false, 4, json!({"terminated": {"exitCode": 2}})), looping);
+        let pulling = message(false, 0, waiting("ErrImagePull"));
+        assert!(pulling.as_ref().unwrap().contains("shop:7"));
+        assert_eq!(message(false, 0, waiting("ImagePullBackOff")), pulling);
+    }
+
+    #[test]
+    fn a_pod_that_is_starting_or_has_recovered_is_no_trouble() {
+        assert_eq!(message(false, 0, json!({"waiting": {"reason": "ContainerCreating"}})), None);
+        assert_eq!(message(true, 9, json!({"running": {}})), None);
+    }
+}
