@@ -3,13 +3,22 @@
 mod commands;
 mod local;
 
-use std::process::ExitCode;
+use std::{process::ExitCode, thread, time::Duration};
 
 /// A request makes a few dozen small allocations, which cost noticeably more with glibc's allocator.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+const RELEASE_INTERVAL: Duration = Duration::from_secs(5);
+
 fn main() -> ExitCode {
+    // The allocator gives memory back only while it is in use, so an idle process would keep its peak.
+    thread::spawn(|| {
+        loop {
+            thread::sleep(RELEASE_INTERVAL);
+            mimalloc::collect(true);
+        }
+    });
     match commands::dispatch() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -17,7 +17,9 @@ const TARGET_RATIO: f64 = 1.5;
 pub(crate) async fn compare(rig: &Rig, rounds: u32, seconds: u32) -> Result<bool> {
     println!("CPU per request in µs: median of {rounds} interleaved rounds of {seconds} s, 64 connections");
     println!("{:>8} {:>8} {:>8} {:>6}  target {TARGET_RATIO}", "reply", "nginx", "rouse", "ratio");
-    let proxies = [(&rig.nginx.0.process, rig.nginx.1), (&rig.interceptor.0, rig.interceptor.1)];
+    let interceptor = rig.start_interceptor(None).await?;
+    let _scaler = rig.start_scaler(&interceptor).await?;
+    let proxies = [(&rig.nginx.0.process, rig.nginx.1), (&interceptor.process, interceptor.address)];
     let mut all_met = true;
     for (path, size) in REPLIES {
         let mut samples = [Vec::new(), Vec::new()];

@@ -1,17 +1,21 @@
 //! Benchmarks of the `rouse` binary beside nginx. `docs/performance.md` has the method.
 
 mod cpu;
+mod holding;
+mod memory_limit;
 mod rig;
 mod wake;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 use rig::Rig;
 
 /// Exits with 1 if a figure misses its target.
 #[derive(Parser)]
 struct Arguments {
+    /// Which to run. All of them if none is named
+    benchmarks: Vec<Benchmark>,
     /// Rounds of load for each proxy and reply size
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=100))]
     rounds: u32,
@@ -20,13 +24,31 @@ struct Arguments {
     seconds: u32,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Benchmark {
+    Cpu,
+    Wake,
+    Memory,
+    Overload,
+}
+
 fn main() -> anyhow::Result<ExitCode> {
-    let Arguments { rounds, seconds } = Arguments::parse();
+    let Arguments { mut benchmarks, rounds, seconds } = Arguments::parse();
+    if benchmarks.is_empty() {
+        benchmarks = Benchmark::value_variants().into();
+    }
     rouse_testkit::cluster::isolate()?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let rig = Rig::start(wake::SAMPLES).await?;
-        let met = [cpu::compare(&rig, rounds, seconds).await?, wake::measure(&rig).await?];
-        Ok(if met == [true; 2] { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        let (rig, mut all_met) = (Rig::start().await?, true);
+        for benchmark in benchmarks {
+            all_met &= match benchmark {
+                Benchmark::Cpu => cpu::compare(&rig, rounds, seconds).await?,
+                Benchmark::Wake => wake::measure(&rig).await?,
+                Benchmark::Memory => holding::memory(&rig).await?,
+                Benchmark::Overload => holding::overload(&rig).await?,
+            };
+        }
+        Ok(if all_met { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     })
 }
 

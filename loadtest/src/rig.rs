@@ -12,6 +12,8 @@ use rouse_testkit::{
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::memory_limit::MemoryLimit;
+
 pub(crate) const NAMESPACE: &str = "default";
 pub(crate) const WARM_HOST: &str = "warm.test";
 /// Each reply's path and size.
@@ -22,10 +24,17 @@ const PROXY_CORE: &str = "1";
 const OTHER_CORE: &str = "0";
 
 pub(crate) struct Rig {
-    pub(crate) interceptor: (Process, SocketAddr),
     pub(crate) nginx: (Nginx, SocketAddr),
-    pub(crate) scaler: (Process, SocketAddr),
-    _others: (Nginx, ControlPlane, TempDir),
+    cluster: Cluster,
+    control_plane: ControlPlane,
+    logs: TempDir,
+    _backend: Nginx,
+}
+
+pub(crate) struct Interceptor {
+    pub(crate) process: Process,
+    pub(crate) address: SocketAddr,
+    pub(crate) admin: SocketAddr,
 }
 
 pub(crate) fn beside_the_proxy(program: impl AsRef<std::ffi::OsStr>) -> Command {
@@ -39,8 +48,8 @@ fn on_core(core: &str, program: impl AsRef<std::ffi::OsStr>) -> Command {
 }
 
 impl Rig {
-    /// Besides the warm route there are `sleeping` without pods, named `cold-N` on the hosts `cold-N.test`.
-    pub(crate) async fn start(sleeping: usize) -> Result<Self> {
+    /// With one route, `warm`, to an nginx.
+    pub(crate) async fn start() -> Result<Self> {
         ensure!(std::thread::available_parallelism()?.get() >= 2, "the benchmarks need two cores");
         // Children inherit this, so the control plane stays off the proxy's core too.
         let pin = ["--all-tasks", "--pid", "--cpu-list", OTHER_CORE, "1"];
@@ -48,8 +57,7 @@ impl Rig {
         let logs = TempDir::new()?;
         let (control_plane, cluster) = cluster::start_api_server(logs.path(), true).await?;
 
-        let [backend_address, nginx_address, proxy, admin, scaler_address] =
-            [(); 5].map(|()| SocketAddr::new(unused_ip(), unused_port()));
+        let [backend_address, nginx_address] = unused_addresses();
         let server = format!(
             "keepalive_requests 100000000; open_file_cache max=8; server {{ listen {backend_address}; }}"
         );
@@ -65,38 +73,66 @@ impl Rig {
         )
         .await?;
 
-        apply_routes(&cluster, backend_address, admin, sleeping).await?;
-        let start = |mut command: Command, name: &str, flags: &[String]| {
-            command.arg(name).args(flags).env("KUBECONFIG", control_plane.kubeconfig());
-            command.env("OTEL_PROM_EXPORTER_PORT", unused_port().to_string());
-            Process::spawn(&mut command, logs.path().join(name))
-        };
-        let flags = [format!("--proxy-port={}", proxy.port()), format!("--admin-port={}", admin.port())];
-        let mut interceptor = start(on_core(PROXY_CORE, built("rouse")?), "interceptor", &flags)?;
-        interceptor
-            .while_running(until_equal("the interceptor", 200, async || {
-                Ok(get(proxy, WARM_HOST, "/small").await?.status)
-            }))
-            .await?;
+        let rig = Self { nginx: (nginx, nginx_address), cluster, control_plane, logs, _backend: backend };
+        // The API server makes its default namespace and address range in the background.
+        eventually("a route", async || rig.add_route("warm", Some(backend_address)).await).await?;
+        Ok(rig)
+    }
+
+    /// A route for the host `NAME.test`, with its Service and its one pod, if it has one.
+    pub(crate) async fn add_route(&self, name: &str, pod: Option<SocketAddr>) -> Result<()> {
+        let spec = json!({
+            "target": {"service": name, "port": 80},
+            "rules": [{"hosts": [format!("{name}.test")]}],
+            "scalingMetric": {"concurrency": {"targetValue": 100}, "requestRate": {"targetValue": 100}},
+        });
+        let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata(name), "spec": {"ports": [{"port": 80}]}});
+        let route = json!({"apiVersion": "http.keda.sh/v1beta1", "kind": "InterceptorRoute", "metadata": metadata(name), "spec": spec});
+        for object in [service, route].into_iter().chain(pod.map(|pod| slice(name, pod))) {
+            self.cluster.apply(&object).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn start_interceptor(&self, limit: Option<&MemoryLimit>) -> Result<Interceptor> {
+        let [address, admin] = unused_addresses();
+        let mut command = limit.map_or_else(|| Command::new("env"), MemoryLimit::command);
+        command.args(["taskset", "--cpu-list", PROXY_CORE]).arg(built("rouse")?);
+        let flags = [format!("--proxy-port={}", address.port()), format!("--admin-port={}", admin.port())];
+        let mut process = self.spawn(command, "interceptor", &flags)?;
+        let serving =
+            until_equal("the interceptor", 200, async || Ok(get(address, WARM_HOST, "/small").await?.status));
+        process.while_running(serving).await?;
+        Ok(Interceptor { process, address, admin })
+    }
+
+    pub(crate) async fn start_scaler(&self, interceptor: &Interceptor) -> Result<(Process, SocketAddr)> {
+        let [address] = unused_addresses();
+        self.cluster.apply(&slice("admin", interceptor.admin)).await?;
         let flags = [
-            format!("--scaler-port={}", scaler_address.port()),
+            format!("--scaler-port={}", address.port()),
             format!("--scaler-target-admin-namespace={NAMESPACE}"),
             "--scaler-target-admin-service=admin".into(),
-            format!("--scaler-target-admin-port={}", admin.port()),
+            format!("--scaler-target-admin-port={}", interceptor.admin.port()),
         ];
-        let mut scaler = start(beside_the_proxy(built("rouse")?), "scaler", &flags)?;
-        scaler
+        let mut process = self.spawn(beside_the_proxy(built("rouse")?), "scaler", &flags)?;
+        process
             .while_running(until_equal("the scaler", true, async || {
-                grpc::is_serving(scaler_address, "readiness").await
+                grpc::is_serving(address, "readiness").await
             }))
             .await?;
-        Ok(Self {
-            interceptor: (interceptor, proxy),
-            nginx: (nginx, nginx_address),
-            scaler: (scaler, scaler_address),
-            _others: (backend, control_plane, logs),
-        })
+        Ok((process, address))
     }
+
+    fn spawn(&self, mut command: Command, name: &str, flags: &[String]) -> Result<Process> {
+        command.arg(name).args(flags).env("KUBECONFIG", self.control_plane.kubeconfig());
+        command.env("OTEL_PROM_EXPORTER_PORT", unused_port().to_string());
+        Process::spawn(&mut command, self.logs.path().join(name))
+    }
+}
+
+fn unused_addresses<const N: usize>() -> [SocketAddr; N] {
+    [(); N].map(|()| SocketAddr::new(unused_ip(), unused_port()))
 }
 
 /// Does the same job as the interceptor, tuned as an ingress would be: connections are kept, and
@@ -123,35 +159,13 @@ fn nginx_proxy(address: SocketAddr, backend: SocketAddr) -> String {
     )
 }
 
-async fn apply_routes(
-    cluster: &Cluster,
-    backend: SocketAddr,
-    admin: SocketAddr,
-    sleeping: usize,
-) -> Result<()> {
-    let metadata = |name: &str| json!({"name": name, "namespace": NAMESPACE, "labels": {"kubernetes.io/service-name": name}});
-    let slice = |name, address: SocketAddr| {
-        json!({
-            "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "metadata": metadata(name), "addressType": "IPv4",
-            "ports": [{"name": "", "port": address.port()}], "endpoints": [{"addresses": [address.ip()]}],
-        })
-    };
-    let route = |name: String| {
-        let spec = json!({
-            "target": {"service": name, "port": 80},
-            "rules": [{"hosts": [format!("{name}.test")]}],
-            "scalingMetric": {"concurrency": {"targetValue": 100}, "requestRate": {"targetValue": 100}},
-        });
-        json!({"apiVersion": "http.keda.sh/v1beta1", "kind": "InterceptorRoute", "metadata": metadata(&name), "spec": spec})
-    };
-    let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata("warm"), "spec": {"ports": [{"port": 80}]}});
-    // The API server makes its default namespace and address range in the background.
-    eventually("a Service", async || cluster.apply(&service).await).await?;
-    let names = (0..sleeping).map(|number| format!("cold-{number}")).chain(["warm".into()]);
-    let objects: Vec<Value> =
-        [slice("warm", backend), slice("admin", admin)].into_iter().chain(names.map(route)).collect();
-    for object in &objects {
-        cluster.apply(object).await?;
-    }
-    Ok(())
+fn metadata(name: &str) -> Value {
+    json!({"name": name, "namespace": NAMESPACE, "labels": {"kubernetes.io/service-name": name}})
+}
+
+fn slice(service: &str, pod: SocketAddr) -> Value {
+    json!({
+        "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "metadata": metadata(service), "addressType": "IPv4",
+        "ports": [{"name": "", "port": pod.port()}], "endpoints": [{"addresses": [pod.ip()]}],
+    })
 }

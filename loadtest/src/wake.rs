@@ -13,23 +13,29 @@ use crate::{
 };
 
 /// Each on a route of its own, since only a route's first request is a wake.
-pub(crate) const SAMPLES: usize = 101;
+const SAMPLES: usize = 101;
 const TARGET_MILLIS: f64 = 5.0;
 /// Lets every thread on the way go to sleep again, as it would have before a real wake.
 const QUIET: Duration = Duration::from_millis(70);
 
 /// Returns whether the target was met.
 pub(crate) async fn measure(rig: &Rig) -> Result<bool> {
-    let mut scaler = grpc::scaler(rig.scaler.1)?;
+    let names: Vec<_> = (0..SAMPLES).map(|number| format!("cold-{number}")).collect();
+    for name in &names {
+        rig.add_route(name, None).await?;
+    }
+    let interceptor = rig.start_interceptor(None).await?;
+    let (_process, address) = rig.start_scaler(&interceptor).await?;
+    let mut scaler = grpc::scaler(address)?;
     let mut samples = Vec::new();
-    for name in (0..SAMPLES).map(|number| format!("cold-{number}")) {
+    for name in names {
         let trigger = grpc::trigger(NAMESPACE, &[("interceptorRoute", &name)]);
         let mut pushes = scaler.stream_is_active(trigger.clone()).await?.into_inner();
         ensure!(!scaler.is_active(trigger).await?.into_inner().result, "{name} is active already");
         tokio::time::sleep(QUIET).await;
 
         let started = Instant::now();
-        let mut client = TcpStream::connect(rig.interceptor.1).await?;
+        let mut client = TcpStream::connect(interceptor.address).await?;
         client.write_all(format!("GET / HTTP/1.1\r\nHost: {name}.test\r\n\r\n").as_bytes()).await?;
         ensure!(
             soon("a push", pushes.message()).await??.is_some_and(|push| push.result),

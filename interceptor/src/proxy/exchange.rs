@@ -106,7 +106,7 @@ impl Exchange {
     }
 
     pub(super) fn respond(self, outcome: Outcome) -> Response<ResponseBody> {
-        let Self { mut record, deadline, tunnel, version, grpc, head_only, .. } = self;
+        let Self { mut record, wait, deadline, tunnel, version, grpc, head_only, .. } = self;
         let mut response = match outcome {
             Ok(response) => {
                 record.status = response.status();
@@ -132,7 +132,8 @@ impl Exchange {
         if version == Version::HTTP_2 && !grpc {
             record.arrival.watch_reading();
         }
-        if version < Version::HTTP_2 && record.arrival.client.is_closing() {
+        // A flood's refused connections would otherwise stay open, in the room that warm traffic needs.
+        if version < Version::HTTP_2 && (wait.found_no_room() || record.arrival.client.is_closing()) {
             response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
         response.map(|payload| ResponseBody::new(payload, Some(record), deadline))

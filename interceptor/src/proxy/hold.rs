@@ -15,8 +15,11 @@ use crate::{
     upstream::SendError,
 };
 
-/// What a held request takes besides its head and body: hyper's buffers, our state and the task.
-const BASE_COST: usize = 32 * 1024;
+/// What a held request takes besides its head and body: 16 KiB for hyper's buffers, our state and
+/// the task, and 8 KiB for its socket, which the kernel charges to us too.
+const BASE_COST: usize = 24 * 1024;
+/// The session and its buffers, where the request has the connection to itself.
+const TLS_COST: usize = 12 * 1024;
 /// An HTTP/1 client's hang-up shows only once its body has been read, so small ones are read ahead.
 const MAX_READ_AHEAD: usize = 256 * 1024;
 const MAX_READ_AHEAD_UNKNOWN_LENGTH: usize = 64 * 1024;
@@ -38,6 +41,7 @@ pub(super) enum Held {
 pub(super) struct Wait {
     first_held: Option<(Place, Instant)>,
     cold: bool,
+    found_no_room: bool,
     refused_since: Option<Instant>,
     last_refusal: Option<Box<SendError>>,
     cut_handshakes: u8,
@@ -47,6 +51,14 @@ impl Wait {
     /// Whether the request waited for a pod to come, not only for its turn.
     pub(super) fn was_cold(&self) -> bool {
         self.cold
+    }
+
+    pub(super) fn found_no_room(&self) -> bool {
+        self.found_no_room
+    }
+
+    pub(super) fn turn_away(&mut self) {
+        self.found_no_room = true;
     }
 
     /// Notes a failed attempt to connect. Fails when they have gone on for too long.
@@ -78,8 +90,11 @@ pub(super) async fn wait(
 ) -> Result<Held, Error> {
     let (cost, read_ahead) = cost(exchange);
     let Some(_seat) = route.demand.hold(route.policy.max_pending) else { return Ok(Held::Full) };
-    let Some(_charge) = proxy.budget.charge(cost) else { return Ok(Held::Full) };
+    let Some(mut charge) = proxy.budget.charge(&route.spec.key.namespace, cost) else {
+        return Ok(Held::Full);
+    };
 
+    exchange.client().shrink();
     let Exchange { wait, outbound, record, .. } = exchange;
     let backend = fallback.unwrap_or(&route.backend);
     let (place, since) = *wait.first_held.get_or_insert_with(|| (Place::next(), Instant::now()));
@@ -110,6 +125,7 @@ pub(super) async fn wait(
             biased;
             Err(fault) = outbound.body.read_ahead(read_ahead) => return Err(fault.into()),
             lease = &mut turn => return Ok(Held::Released(lease?)),
+            () = charge.revoked() => return Ok(Held::Full),
             () = route.replaced.cancelled() => return Ok(Held::RouteReplaced),
             () = proxy.lifecycle.out_of_time.cancelled() => return Err(Error::ShuttingDown),
             () = sleep_until(next_check) => {}
@@ -132,5 +148,6 @@ fn cost(exchange: &Exchange) -> (Cost, usize) {
         Some(_) => (0, 0),
         None => (MAX_READ_AHEAD_UNKNOWN_LENGTH, MAX_READ_AHEAD_UNKNOWN_LENGTH),
     };
-    (Cost { bytes: BASE_COST + head + body, descriptors: usize::from(http1) }, read_ahead)
+    let tls = if http1 && exchange.client().tls { TLS_COST } else { 0 };
+    (Cost { bytes: BASE_COST + tls + head + body, descriptors: usize::from(http1) }, read_ahead)
 }

@@ -162,6 +162,7 @@ impl Proxy {
                         }
                         Held::Full => {
                             route.telemetry.rejected();
+                            exchange.wait.turn_away();
                             let placeholder = placeholder.filter(|_| cold_start.placeholder_on_overflow);
                             let placeholder = placeholder.ok_or(Error::HoldFull)?;
                             return canned::respond(placeholder, exchange.outbound.path(), &self.routes)
@@ -170,7 +171,8 @@ impl Proxy {
                     }
                 }
             };
-            if let Some(mut response) = self.forward(exchange, route, lease).await? {
+            // Boxed, as the wait is, so that a held request does not carry room for it.
+            if let Some(mut response) = Box::pin(self.forward(exchange, route, lease)).await? {
                 if fallback.is_none() && self.config.clients.cold_start_header {
                     headers::mark_cold_start(response.headers_mut(), exchange.wait.was_cold());
                 }

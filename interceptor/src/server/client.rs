@@ -5,7 +5,7 @@ use std::{
     sync::{
         Arc,
         atomic::{
-            AtomicU8, AtomicUsize,
+            AtomicBool, AtomicU8, AtomicUsize,
             Ordering::{Acquire, Relaxed, Release},
         },
     },
@@ -35,6 +35,7 @@ pub(crate) struct Client {
     /// Watched responses that wait for the client to read, and how often any has moved.
     pub(super) unread: AtomicUsize,
     pub(super) progress: AtomicUsize,
+    switched: AtomicBool,
     order: AtomicU8,
     waker: AtomicWaker,
 }
@@ -61,6 +62,7 @@ impl Client {
             in_progress: AtomicUsize::new(0),
             unread: AtomicUsize::new(0),
             progress: AtomicUsize::new(0),
+            switched: AtomicBool::new(false),
             order: AtomicU8::new(0),
             waker: AtomicWaker::new(),
         }
@@ -75,7 +77,17 @@ impl Client {
 
     /// From here on the client's bytes are not HTTP/1.
     pub(crate) fn switch_protocols(&self) {
+        self.switched.store(true, Relaxed);
         self.tape.lock().stop();
+    }
+
+    pub(super) fn awaits_http1_response(&self) -> bool {
+        self.in_progress.load(Relaxed) > 0 && !self.switched.load(Relaxed)
+    }
+
+    /// Frees what is kept only to make the next request cheaper.
+    pub(crate) fn shrink(&self) {
+        self.tape.lock().shrink();
     }
 
     /// Has the client open a new connection for its next request.

@@ -39,6 +39,8 @@ impl Protocols {
         http1
             .preserve_header_case(true)
             .title_case_headers(true)
+            // The socket watches for a hang-up. hyper would take a second 8 KiB buffer to do that.
+            .half_close(true)
             .allow_multiple_spaces_in_request_line_delimiters(true)
             .max_headers(limits::MAX_HEADERS)
             .max_header_size(limits::MAX_HEAD_BYTES)

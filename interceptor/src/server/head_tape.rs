@@ -113,6 +113,10 @@ impl HeadTape {
         !self.bytes.trim_ascii_start().is_empty()
     }
 
+    pub(super) fn shrink(&mut self) {
+        self.bytes.shrink_to_fit();
+    }
+
     pub(super) fn stop(&mut self) {
         *self = Self { bytes: Vec::new(), position: Position::Off };
     }

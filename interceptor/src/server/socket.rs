@@ -17,6 +17,8 @@ const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const FIRST_READ: usize = 1024;
 /// How long to keep reading from a client that we have finished with.
 const LINGER: Duration = Duration::from_secs(2);
+/// The same while connections are running out.
+const SHORT_LINGER: Duration = Duration::from_millis(100);
 
 pub(super) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -27,14 +29,16 @@ pub(super) struct Socket {
     io: Box<dyn Io>,
     /// Taken on drop.
     seat: Option<Seat>,
-    /// Read to tell the HTTP version, and still to be given to hyper.
+    /// Read to tell the HTTP version or to see a hang-up, and still to be given to hyper.
     unread: Bytes,
     client_closed: bool,
+    /// hyper is waiting to read, and so will see a hang-up itself.
+    reading: bool,
 }
 
 impl Socket {
     pub(super) fn new(io: Box<dyn Io>, seat: Seat) -> Self {
-        Self { io, seat: Some(seat), unread: Bytes::new(), client_closed: false }
+        Self { io, seat: Some(seat), unread: Bytes::new(), client_closed: false, reading: false }
     }
 
     /// Reads as much as it takes to tell. Call it once, before anything else reads.
@@ -49,6 +53,24 @@ impl Socket {
         self.unread = start.into();
         Ok(http2)
     }
+
+    /// Fails if the client has left while it waits for an HTTP/1 response.
+    fn check_for_hang_up(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
+        let waiting = || self.seat.as_ref().is_some_and(|seat| seat.client.awaits_http1_response());
+        if self.reading || !self.unread.is_empty() || !waiting() {
+            return Ok(());
+        }
+        let mut byte = [0];
+        let mut buffer = ReadBuf::new(&mut byte);
+        let read = Pin::new(&mut *self).poll_read(cx, &mut buffer)?;
+        self.reading = false;
+        match (read, buffer.filled()) {
+            (Poll::Pending, _) => {}
+            (_, []) => return Err(io::ErrorKind::ConnectionAborted.into()),
+            (_, early) => self.unread = Bytes::copy_from_slice(early),
+        }
+        Ok(())
+    }
 }
 
 impl Drop for Socket {
@@ -59,12 +81,13 @@ impl Drop for Socket {
         if !self.client_closed {
             let (mut io, seat) =
                 (std::mem::replace(&mut self.io, Box::new(tokio::io::empty())), self.seat.take());
+            let linger = if seat.as_ref().is_some_and(Seat::is_scarce) { SHORT_LINGER } else { LINGER };
             runtime.spawn(async move {
                 let discard = async {
                     io.shutdown().await?;
                     tokio::io::copy(&mut io, &mut tokio::io::sink()).await
                 };
-                let _ = tokio::time::timeout(LINGER, discard).await;
+                let _ = tokio::time::timeout(linger, discard).await;
                 drop(seat);
             });
         }
@@ -84,7 +107,9 @@ impl AsyncRead for Socket {
             return Poll::Ready(Ok(()));
         }
         let before = buffer.filled().len();
+        self.reading = true;
         let result = ready!(Pin::new(&mut self.io).poll_read(cx, buffer));
+        self.reading = false;
         match (&buffer.filled()[before..], &self.seat) {
             ([], _) | (_, None) => self.client_closed = true,
             (data, Some(seat)) => seat.client.tape.lock().record(data),
@@ -110,8 +135,10 @@ impl AsyncWrite for Socket {
         self.io.is_write_vectored()
     }
 
+    /// hyper flushes each time that it is polled, so this is where to look up from a request.
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_flush(cx)
+        ready!(Pin::new(&mut self.io).poll_flush(cx))?;
+        Poll::Ready(self.check_for_hang_up(cx))
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

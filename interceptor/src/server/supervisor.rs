@@ -165,6 +165,12 @@ pub(super) struct Seat {
     pub(super) client: Arc<Client>,
 }
 
+impl Seat {
+    pub(super) fn is_scarce(&self) -> bool {
+        self.supervisor.open() > self.supervisor.max_open / 8 * 7
+    }
+}
+
 impl Drop for Seat {
     fn drop(&mut self) {
         self.supervisor.connections.remove(&id(&self.client));

@@ -1,0 +1,68 @@
+//! A memory limit for one process.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Result;
+use rouse_testkit::process::Command;
+
+pub(crate) struct MemoryLimit {
+    bytes: usize,
+    /// A cgroup below our own, where we may make one.
+    group: Option<PathBuf>,
+}
+
+impl MemoryLimit {
+    pub(crate) fn new(bytes: usize) -> Result<Self> {
+        let own = fs::read_to_string("/proc/self/cgroup")?;
+        let versions = [
+            (":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes"),
+            ("0::", "/sys/fs/cgroup", "memory.max"),
+        ];
+        let group = versions.into_iter().find_map(|(marker, root, file)| {
+            let path = own.lines().find_map(|line| Some(line.split_once(marker)?.1))?;
+            let parent = PathBuf::from(format!("{root}{path}"));
+            parent.join(file).exists().then_some(())?;
+            let group = tempfile::Builder::new().prefix("rouse-bench-").tempdir_in(parent).ok()?.keep();
+            if fs::write(group.join(file), bytes.to_string()).is_err() {
+                let _ = fs::remove_dir(&group);
+                return None;
+            }
+            Some(group)
+        });
+        Ok(Self { bytes, group })
+    }
+
+    pub(crate) fn kind(&self) -> &'static str {
+        if self.group.is_some() {
+            "a cgroup's"
+        } else {
+            "shown to the process but not enforced, for lack of a cgroup"
+        }
+    }
+
+    /// Runs, under the limit, the command that the caller appends.
+    pub(crate) fn command(&self) -> Command {
+        let (script, argument) = match &self.group {
+            Some(group) => (r#"echo 0 >"$0/cgroup.procs""#, Path::display(group).to_string()),
+            None => (
+                r#"mount -t tmpfs tmpfs /sys/fs/cgroup; echo "$0" >/sys/fs/cgroup/memory.max"#,
+                self.bytes.to_string(),
+            ),
+        };
+        let mut command = Command::new("unshare");
+        command.args(["--mount", "sh", "-ec", &format!(r#"{script}; exec "$@""#), &argument]);
+        command
+    }
+}
+
+impl Drop for MemoryLimit {
+    /// The process must have ended.
+    fn drop(&mut self) {
+        if let Some(Err(error)) = self.group.as_ref().map(fs::remove_dir) {
+            eprintln!("cannot remove the benchmark's cgroup: {error}");
+        }
+    }
+}
