@@ -7,7 +7,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         let mut compiler = protox::Compiler::new(["proto"])?;
         compiler.include_source_info(true).open_file(format!("{name}.proto"))?;
         fs::write(out.join(format!("{name}.descriptor")), compiler.encode_file_descriptor_set())?;
-        tonic_prost_build::configure().compile_fds(compiler.file_descriptor_set())?;
+        tonic_prost_build::configure()
+            .boxed(".rouse.demand.v1.RouteDemand.wake")
+            .compile_fds(compiler.file_descriptor_set())?;
     }
     Ok(())
 }

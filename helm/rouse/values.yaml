@@ -145,6 +145,8 @@ scaler:
   grpcPort: 9090
   # Requests held or in flight for each interceptor pod, above which they scale out.
   pendingRequestsInterceptor: 200
+  # Lets it write the /scale of workloads whose routes have `burst`.
+  bursts: true
   metrics:
     prometheus: {enabled: true, port: 2223}
     otlp: {enabled: false}

@@ -1,9 +1,11 @@
-//! The admin port: probes, `/queue` and the demand stream.
+//! The admin port: probes, `/queue`, `/wakes` and the demand stream.
 
 use std::{convert::Infallible, sync::Arc};
 
+use bytes::Bytes;
 use futures::{StreamExt, stream::BoxStream};
 use http::{HeaderValue, Request, Response, StatusCode};
+use http_body_util::Full;
 use hyper::body::Incoming;
 use rouse_platform::endpoint;
 use rouse_proto::{
@@ -13,6 +15,7 @@ use rouse_proto::{
     },
     queue::INSTANCE_HEADER,
 };
+use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 use tonic::{Status, body::Body};
 use tower::{ServiceExt, util::BoxCloneService};
@@ -34,6 +37,7 @@ pub(crate) fn service(
                 "/livez" => endpoint::text(StatusCode::OK, ""),
                 "/readyz" => endpoint::readiness(lifecycle.is_ready()),
                 "/queue" => queue(&reporter),
+                "/wakes" => json(&reporter.wakes()),
                 path if path.starts_with("/rouse.demand.") => return stream.oneshot(request).await,
                 _ => endpoint::phrase(StatusCode::NOT_FOUND),
             };
@@ -42,11 +46,15 @@ pub(crate) fn service(
     }))
 }
 
-fn queue(reporter: &Reporter) -> Response<http_body_util::Full<bytes::Bytes>> {
-    let Ok(json) = serde_json::to_vec(&reporter.counts()) else {
-        return endpoint::phrase(StatusCode::INTERNAL_SERVER_ERROR);
-    };
-    let mut response = endpoint::reply(StatusCode::OK, "application/json", json);
+fn json(value: &impl Serialize) -> Response<Full<Bytes>> {
+    match serde_json::to_vec(value) {
+        Ok(json) => endpoint::reply(StatusCode::OK, "application/json", json),
+        Err(_) => endpoint::phrase(StatusCode::INTERNAL_SERVER_ERROR),
+    }
+}
+
+fn queue(reporter: &Reporter) -> Response<Full<Bytes>> {
+    let mut response = json(&reporter.counts());
     response.headers_mut().insert(INSTANCE_HEADER, HeaderValue::from(reporter.instance));
     response
 }

@@ -4,7 +4,7 @@ use kube::Client;
 use rouse_api::scaled_object::ScalerRef;
 
 use rouse_platform::{
-    cluster::{Scope, Tenancy},
+    cluster::{Scope, Tenancy, leader::Election},
     net::ListenAddress,
     settings::{Configure, Settings, Value},
 };
@@ -38,14 +38,6 @@ pub(crate) struct Installation {
     pub(crate) host_ownership: Option<String>,
     pub(crate) fleets: bool,
     pub(crate) ingress_services: bool,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Election {
-    pub(crate) lease: String,
-    pub(crate) lease_duration: Duration,
-    pub(crate) renew_deadline: Duration,
-    pub(crate) retry_period: Duration,
 }
 
 #[derive(Clone, Debug)]
@@ -98,7 +90,7 @@ impl Configure for Config {
             installation,
             own_role,
             diagnose_pods,
-            election: Election::read(settings),
+            election: read_election(settings),
             probes,
             metrics: MetricsServer::read(settings),
         }
@@ -149,31 +141,29 @@ impl Installation {
     }
 }
 
-impl Election {
-    fn read(settings: &mut Settings) -> Option<Self> {
-        let enabled: bool =
-            settings.flag("leader-elect", "Lets only the replica that holds the Lease write.").or("false");
-        let help = "Name of that Lease. The default is the add-on's, so that its operator and this one never both write.";
-        let lease =
-            settings.variable("KEDA_HTTP_OPERATOR_LEADER_ELECTION_LEASE", help).or("http-add-on.keda.sh");
-        let help = "How long other replicas wait for a Lease that is not renewed.";
-        let lease_duration =
-            settings.variable("KEDA_HTTP_OPERATOR_LEADER_ELECTION_LEASE_DURATION", help).or("15s");
-        let help = "How long the leader goes on without a renewal.";
-        let renew_deadline =
-            settings.variable("KEDA_HTTP_OPERATOR_LEADER_ELECTION_RENEW_DEADLINE", help).or("10s");
-        let help = "Time between attempts to take or renew the Lease.";
-        let retry_period =
-            settings.variable("KEDA_HTTP_OPERATOR_LEADER_ELECTION_RETRY_PERIOD", help).or("2s");
-        if enabled
-            && !(Duration::ZERO < retry_period
-                && retry_period < renew_deadline
-                && renew_deadline < lease_duration)
-        {
-            settings.problem("KEDA_HTTP_OPERATOR_LEADER_ELECTION_*: need 0 < RETRY_PERIOD < RENEW_DEADLINE < LEASE_DURATION");
-        }
-        enabled.then_some(Self { lease, lease_duration, renew_deadline, retry_period })
+fn read_election(settings: &mut Settings) -> Option<Election> {
+    let enabled: bool =
+        settings.flag("leader-elect", "Lets only the replica that holds the Lease write.").or("false");
+    let help = "Name of that Lease. The default is the add-on's, so that its operator and this one never both write.";
+    let lease = settings.variable("KEDA_HTTP_OPERATOR_LEADER_ELECTION_LEASE", help).or("http-add-on.keda.sh");
+    let help = "How long other replicas wait for a Lease that is not renewed.";
+    let lease_duration =
+        settings.variable("KEDA_HTTP_OPERATOR_LEADER_ELECTION_LEASE_DURATION", help).or("15s");
+    let help = "How long the leader goes on without a renewal.";
+    let renew_deadline =
+        settings.variable("KEDA_HTTP_OPERATOR_LEADER_ELECTION_RENEW_DEADLINE", help).or("10s");
+    let help = "Time between attempts to take or renew the Lease.";
+    let retry_period = settings.variable("KEDA_HTTP_OPERATOR_LEADER_ELECTION_RETRY_PERIOD", help).or("2s");
+    if enabled
+        && !(Duration::ZERO < retry_period
+            && retry_period < renew_deadline
+            && renew_deadline < lease_duration)
+    {
+        settings.problem(
+            "KEDA_HTTP_OPERATOR_LEADER_ELECTION_*: need 0 < RETRY_PERIOD < RENEW_DEADLINE < LEASE_DURATION",
+        );
     }
+    enabled.then_some(Election { lease, lease_duration, renew_deadline, retry_period })
 }
 
 impl MetricsServer {

@@ -7,10 +7,10 @@ mod children;
 mod config;
 mod controller;
 mod endpoints;
-mod events;
+
 mod finalizers;
 mod fleets;
-mod leader;
+
 mod metrics;
 mod mirror;
 mod pods;
@@ -24,11 +24,11 @@ pub use config::Config;
 use futures::future::OptionFuture;
 use kube::Client;
 pub use metrics::METRICS;
-use rouse_platform::{net::ListenError, telemetry::metrics::Registry, tls};
+use rouse_platform::{cluster::leader::Elector, net::ListenError, telemetry::metrics::Registry, tls};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::{controller::Controller, leader::Elector};
+use crate::controller::Controller;
 
 /// Owns the fields that the operator applies.
 const FIELD_MANAGER: &str = "rouse-operator";

@@ -1,4 +1,7 @@
-use rouse_platform::telemetry::metrics::{Kind, Metric};
+use rouse_platform::{
+    cluster::leader::LEADER,
+    telemetry::metrics::{Kind, Metric},
+};
 
 /// Every metric that the operator records. The names are controller-runtime's, which dashboards
 /// for the add-on use.
@@ -26,12 +29,4 @@ pub(crate) const RECONCILE_TIME: Metric = Metric {
     kind: Kind::Histogram(&[0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0]),
     labels: &["controller"],
     help: "Time that a reconciliation takes.",
-};
-
-pub(crate) const LEADER: Metric = Metric {
-    name: "leader_election_master_status",
-    otel_name: "",
-    kind: Kind::Gauge,
-    labels: &["name"],
-    help: "1 while this replica holds the Lease.",
 };

@@ -8,12 +8,12 @@ use kube::{
     Api, Client, Resource, ResourceExt,
     api::{ApiResource, DynamicObject, Patch, PatchParams},
 };
+use rouse_platform::cluster::events::{self, Severity};
 use serde_json::{Value, json};
 
 use crate::{
     FIELD_MANAGER,
     controller::{Failure, unless_outdated},
-    events::{self, Severity},
 };
 
 /// The CRDs refuse a longer message.
@@ -72,7 +72,8 @@ impl Status {
             return Ok(false);
         }
         for Verdict { severity, reason, message, .. } in self.news(object) {
-            events::record(client, object.object_ref(resource), *severity, reason, message).await;
+            events::record(client, FIELD_MANAGER, object.object_ref(resource), *severity, reason, message)
+                .await;
         }
         Ok(true)
     }

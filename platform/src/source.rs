@@ -8,7 +8,7 @@ use bytes::Bytes;
 use rouse_api::{
     ObjectKey,
     ownership::HostOwnership,
-    route::{Route, RouteKind},
+    route::{Observed, Route, RouteKind},
     service::{Endpoints, Service},
 };
 use tokio::{sync::mpsc, task::JoinSet};
@@ -19,7 +19,7 @@ const CAPACITY: usize = 256;
 /// The new state of one object. `None` means that it is gone or cannot be used.
 #[derive(Clone, Debug)]
 pub enum Change {
-    Route(RouteKind, ObjectKey, Option<Arc<Route>>),
+    Route(RouteKind, ObjectKey, Option<Arc<Route>>, Observed),
     Service(ObjectKey, Option<Service>),
     /// Keyed by the EndpointSlice.
     Endpoints(ObjectKey, Option<Endpoints>),

@@ -16,6 +16,8 @@ pub struct Config {
     pub peers: Vec<String>,
     pub scope: Scope,
     pub(crate) mutual_tls: mutual::Config,
+    pub(crate) writes: bool,
+    pub(crate) bursts: bool,
     pub(crate) admin_port: u16,
     pub(crate) poll_interval: Duration,
 }
@@ -33,6 +35,11 @@ impl Configure for Config {
         let help =
             "Admin Services of other fleets in that namespace whose demand counts too, separated by commas.";
         let peers = settings.variable("KEDA_HTTP_SCALER_PEER_ADMIN_SERVICES", help).or("");
+        let help = "Competes for a Lease, whose holder records wakes and carries out bursts.";
+        let writes = settings.variable("KEDA_HTTP_SCALER_WRITES", help).or("true");
+        let bursts = settings
+            .variable("KEDA_HTTP_SCALER_BURSTS", "Carries out bursts for routes that ask for them.")
+            .or("true");
         let help = "Accepted and unused, as in the add-on.";
         settings.variable("KEDA_HTTP_SCALER_TARGET_ADMIN_DEPLOYMENT", help).optional::<String>();
         let help = "How often to poll an interceptor that has no demand stream, such as the add-on's.";
@@ -48,6 +55,8 @@ impl Configure for Config {
             peers,
             scope: Scope::read(settings, None),
             mutual_tls: mutual::Config::read(settings),
+            writes,
+            bursts,
             admin_port,
             poll_interval,
         }

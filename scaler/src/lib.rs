@@ -1,6 +1,6 @@
 //! Sums demand over all interceptors and serves it to KEDA.
 //!
-//! Replicas share nothing: each one hears every interceptor.
+//! Each replica hears every interceptor, and needs no other to answer KEDA.
 
 mod config;
 mod interceptors;
@@ -9,11 +9,13 @@ mod ledger;
 mod metrics;
 mod spans;
 mod state;
+mod writer;
 
 use std::{io, sync::Arc, time::Duration};
 
 pub use config::Config;
-use futures::FutureExt;
+use futures::{FutureExt, future::OptionFuture};
+use kube::Client;
 pub use metrics::METRICS;
 use rouse_platform::{
     endpoint::{self, Security},
@@ -45,10 +47,12 @@ pub enum Error {
 }
 
 /// Serves until `shutdown`. `feed` carries the routes and the admin Services' endpoints.
+/// Without a `client`, nothing is written.
 pub async fn run(
     config: Config,
     listener: Listener,
     feed: Feed<Change>,
+    client: Option<Client>,
     tracer: Option<Tracer>,
     shutdown: CancellationToken,
 ) -> Result<(), Error> {
@@ -80,8 +84,13 @@ pub async fn run(
         set_readiness(&health, ServingStatus::NotServing).await;
         std::future::pending().await
     };
+    let write = client
+        .filter(|_| config.writes)
+        .map(|client| writer::run(client, config.clone(), state.clone(), shutdown.clone()));
+    let serve =
+        endpoint::serve(listener, Security::mutual(mutual.clone(), Peer::Keda), service, shutdown.clone());
     tokio::select! {
-        result = endpoint::serve(listener, Security::mutual(mutual.clone(), Peer::Keda), service, shutdown.clone()) => Ok(result?),
+        result = async { tokio::try_join!(serve, OptionFuture::from(write).map(Ok)) } => Ok(result.map(drop)?),
         never = follow(feed, Interceptors::new(config, mutual, state.clone()), &state) => never,
         never = report_health => never,
     }
@@ -102,7 +111,7 @@ async fn follow(mut feed: Feed<Change>, mut interceptors: Interceptors, state: &
         tokio::select! {
             changes = feed.next() => apply(changes, &mut interceptors, state),
             () = interceptors.heard_from_all(), if feed.is_synced() => state.warm.cancel(),
-            Some(()) = futures::future::OptionFuture::from(warm_up_end.map(tokio::time::sleep_until)) => {
+            Some(()) = OptionFuture::from(warm_up_end.map(tokio::time::sleep_until)) => {
                 state.warm.cancel();
             }
         }
@@ -124,7 +133,7 @@ async fn follow(mut feed: Feed<Change>, mut interceptors: Interceptors, state: &
 fn apply(changes: Vec<Change>, interceptors: &mut Interceptors, state: &State) {
     for change in changes {
         match change {
-            Change::Route(kind, key, route) => state.set_route(kind, &key, route),
+            Change::Route(kind, key, route, observed) => state.set_route(kind, &key, route, observed),
             Change::Endpoints(slice, endpoints) => interceptors.set_endpoints(slice, endpoints),
             Change::Service(..)
             | Change::Bodies(..)

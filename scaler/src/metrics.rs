@@ -1,7 +1,10 @@
-use rouse_platform::telemetry::metrics::{Kind, Metric};
+use rouse_platform::{
+    cluster::leader::LEADER,
+    telemetry::metrics::{Kind, Metric},
+};
 
 /// Every metric that the scaler records.
-pub const METRICS: &[Metric] = &[FETCH_DURATION, FETCH_ERRORS, UNREACHABLE, ENDPOINTS];
+pub const METRICS: &[Metric] = &[FETCH_DURATION, FETCH_ERRORS, UNREACHABLE, ENDPOINTS, LEADER];
 
 pub(crate) const FETCH_DURATION: Metric = Metric {
     name: "scaler_pinger_fetch_duration_seconds",

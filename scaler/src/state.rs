@@ -2,37 +2,58 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use rouse_api::{
     ObjectKey,
-    route::{Catalog, Route, RouteKind},
+    route::{Catalog, Observed, Route, RouteKind},
 };
-use rouse_proto::{demand::Report, queue::Counts};
-use tokio::{sync::watch, time::Instant};
+use rouse_proto::{
+    demand::{Report, Wake},
+    queue::Counts,
+};
+use tokio::{
+    sync::{broadcast, watch},
+    time::Instant,
+};
 use tokio_util::sync::CancellationToken;
 
-use crate::ledger::{Fleet, Ledger};
+use crate::{
+    keda::burst_demand,
+    ledger::{Fleet, Ledger},
+};
 
 /// The clock's reading at start. It leaves room to date arrivals that came before.
 const CLOCK_START: Duration = Duration::from_nanos(u64::MAX);
+
+const WAKE_BACKLOG: usize = 1_024;
 
 pub(crate) struct State {
     started: Instant,
     inner: Mutex<Inner>,
     /// Cancelled once routes have loaded and interceptors have had their time to report.
     pub(crate) warm: CancellationToken,
+    /// Those that have ended, each with its route and the time of its report.
+    pub(crate) wakes: broadcast::Sender<(ObjectKey, Wake, Timestamp)>,
 }
 
 #[derive(Default)]
 struct Inner {
     catalog: Catalog,
     ledger: Ledger,
+    /// The routes that have `burst`.
+    bursting: HashMap<ObjectKey, Observed>,
     subscribers: HashMap<ObjectKey, watch::Sender<()>>,
 }
 
 impl State {
     pub(crate) fn new() -> Self {
-        Self { started: Instant::now(), inner: Mutex::default(), warm: CancellationToken::new() }
+        Self {
+            started: Instant::now(),
+            inner: Mutex::default(),
+            warm: CancellationToken::new(),
+            wakes: broadcast::Sender::new(WAKE_BACKLOG),
+        }
     }
 
     pub(crate) fn now(&self) -> Duration {
@@ -44,8 +65,31 @@ impl State {
         read(&inner.catalog, &inner.ledger)
     }
 
-    pub(crate) fn set_route(&self, kind: RouteKind, key: &ObjectKey, route: Option<Arc<Route>>) {
-        self.edit(|Inner { catalog, ledger, .. }| {
+    pub(crate) fn observed(&self, key: &ObjectKey) -> Observed {
+        self.inner.lock().bursting.get(key).cloned().unwrap_or_default()
+    }
+
+    /// In replicas, for each route that has `burst`.
+    pub(crate) fn burst_demands(&self) -> Vec<(ObjectKey, f64)> {
+        let Inner { catalog, ledger, bursting, .. } = &*self.inner.lock();
+        let routes = bursting.keys().filter_map(|key| catalog.serving(key));
+        routes.map(|route| (route.key.clone(), burst_demand(route, ledger, self.now()))).collect()
+    }
+
+    pub(crate) fn set_route(
+        &self,
+        kind: RouteKind,
+        key: &ObjectKey,
+        route: Option<Arc<Route>>,
+        observed: Observed,
+    ) {
+        self.edit(|Inner { catalog, ledger, bursting, .. }| {
+            if kind == RouteKind::InterceptorRoute {
+                bursting.remove(key);
+                bursting.extend(
+                    route.iter().filter(|route| route.burst).map(|_| (key.clone(), observed.clone())),
+                );
+            }
             let changed = catalog.set(kind, key, route);
             if changed && catalog.serving(key).is_none() {
                 ledger.forget(key);
@@ -54,7 +98,14 @@ impl State {
         });
     }
 
-    pub(crate) fn report(&self, report: Report, fleet: Fleet) {
+    pub(crate) fn report(&self, mut report: Report, fleet: Fleet) {
+        for route in &mut report.routes {
+            if let Some(wake) = route.wake.take() {
+                // Only the replica that writes is listening.
+                let _ =
+                    self.wakes.send((ObjectKey::new(&route.namespace, &route.name), *wake, Timestamp::now()));
+            }
+        }
         self.edit(|inner| inner.ledger.apply(report, fleet, self.now()));
     }
 

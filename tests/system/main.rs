@@ -1,11 +1,13 @@
 //! Tests of the `rouse` binary against the test cluster. `scripts/test` runs them.
 //!
 //! Each test has a namespace of its own. Most also start components of their own that watch only
-//! that namespace; others share one release of the chart, and those in `install` that need another
+//! that namespace; others share one release of the chart, and those that need another or break it
 //! get a cluster of their own.
 
+mod cold_start;
 mod command_line;
 mod end_to_end;
+mod faults;
 mod install;
 mod local_mode;
 mod operator;

@@ -3,7 +3,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{HeaderCondition, IngressService, shared::conditions_schema};
+use super::{HeaderCondition, IngressService, Wake, shared::conditions_schema};
 
 /// Routes requests to a Service, and scales its workload through a generated ScaledObject.
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -139,7 +139,7 @@ pub struct HttpTimeouts {
     pub response_header: Option<String>,
 }
 
-/// What the operator last observed.
+/// What was last observed.
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct HTTPScaledObjectStatus {
@@ -152,4 +152,7 @@ pub struct HTTPScaledObjectStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "conditions_schema")]
     pub conditions: Vec<Condition>,
+    /// The last five wakes, newest first.
+    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
+    pub recent_wakes: Option<Vec<Wake>>,
 }

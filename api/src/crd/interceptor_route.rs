@@ -5,7 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{HeaderCondition, IngressService, shared::conditions_schema};
+use super::{Burst, HeaderCondition, IngressService, Wake, shared::conditions_schema};
 
 /// Routes requests to a Service and measures them for a ScaledObject.
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -43,6 +43,11 @@ pub struct InterceptorRouteSpec {
     pub workload: Option<Workload>,
     /// A Service in this namespace that leads to the interceptor, for an Ingress to name.
     pub ingress_service: Option<IngressService>,
+    /// Routes of this namespace that wake whenever this one does, along with those that they name.
+    #[schemars(length(max = 32), extend("x-kubernetes-list-type" = "set"))]
+    pub wake_with: Option<Vec<String>>,
+    /// Raises the running workload as soon as demand outruns it, without waiting for the HPA.
+    pub burst: Option<bool>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -165,8 +170,8 @@ pub struct RouteTimeouts {
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "has(self.fallback) || has(self.placeholder) || has(self.maxPendingRequests) || has(self.overflow)",
-    "message": "set 'fallback', 'placeholder' or 'maxPendingRequests'"
+    "rule": "has(self.fallback) || has(self.placeholder) || has(self.maxPendingRequests) || has(self.overflow) || has(self.waitingPage)",
+    "message": "set 'fallback', 'placeholder', 'waitingPage' or 'maxPendingRequests'"
 }]))]
 pub struct ColdStart {
     /// Takes a request when no pod turns ready within `timeouts.readiness`.
@@ -179,6 +184,21 @@ pub struct ColdStart {
     /// What a request gets past that limit. `Reject`, the default, is a 503. With `Placeholder` and
     /// `maxPendingRequests` both set, requests are held up to the limit and only then get the placeholder.
     pub overflow: Option<Overflow>,
+    /// Gives browsers a page that reloads itself until a pod is ready. Other requests are held as usual.
+    pub waiting_page: Option<WaitingPageSpec>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct WaitingPageSpec {
+    /// How long to hold a browser's request first, so that a quick start shows no page.
+    #[schemars(extend("default" = "2s"))]
+    pub after: Option<String>,
+    /// The heading, as plain text.
+    #[schemars(length(max = 200))]
+    pub title: Option<String>,
+    /// The text below it.
+    #[schemars(length(max = 2000))]
+    pub message: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -264,12 +284,18 @@ pub struct ConfigMapRef {
     pub key: Option<String>,
 }
 
-/// What the operator last observed.
+/// What was last observed.
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct InterceptorRouteStatus {
     /// `Ready` says that traffic can be routed, `Scalable` that something will wake the workload,
     /// and `Wired` that the `ingressService` is in place.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "conditions_schema")]
     pub conditions: Vec<Condition>,
+    /// The last five wakes, newest first.
+    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
+    pub recent_wakes: Option<Vec<Wake>>,
+    /// The last time that `burst` raised the workload.
+    pub last_burst: Option<Burst>,
 }

@@ -8,6 +8,7 @@ mod http_scaled_object;
 mod http_scaling_components;
 mod interceptor_route;
 mod shared;
+mod wake;
 
 pub use http_scaled_object::*;
 pub use http_scaling_components::*;
@@ -17,6 +18,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use kube::CustomResourceExt;
 pub use shared::*;
+pub use wake::*;
 
 /// Every CRD that Rouse serves.
 pub fn definitions() -> Vec<CustomResourceDefinition> {

@@ -42,6 +42,8 @@ pub(super) fn fold(
         timeouts: timeouts(&spec, findings),
         cold_start: ColdStart { fallback, ..ColdStart::default() },
         static_routes: Vec::new(),
+        wake_with: Vec::new(),
+        burst: false,
         warnings: Vec::new(),
         key,
     }

@@ -1,12 +1,17 @@
-use std::{num::NonZeroUsize, time::SystemTime};
+use std::{
+    num::NonZeroUsize,
+    time::{Duration, SystemTime},
+};
 
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 
 use super::{
     Canned, CannedBody, ColdStart, Destination, Findings, Metrics, Route, RouteKind, Rule, StaticRoute,
-    Timeouts,
+    Timeouts, WaitingPage,
 };
 use crate::{ObjectKey, crd};
+
+const DEFAULT_PAGE_AFTER: Duration = Duration::from_secs(2);
 
 /// The server sets these itself. A route that did could desynchronise a connection that an ingress
 /// shares between tenants.
@@ -50,6 +55,8 @@ pub(super) fn fold(
         metrics: metrics(&spec.scaling_metric, findings),
         timeouts,
         cold_start: spec.cold_start.map(|given| cold_start(&key, given, findings)).unwrap_or_default(),
+        wake_with: spec.wake_with.iter().flatten().map(|name| key.sibling(name)).collect(),
+        burst: spec.burst == Some(true),
         warnings: Vec::new(),
         key,
     }
@@ -106,7 +113,19 @@ fn cold_start(key: &ObjectKey, given: crd::ColdStart, findings: &mut Findings) -
     if on_overflow && placeholder.is_none() {
         findings.warn("spec.coldStart.overflow", "there is no placeholder to serve; overflow is rejected");
     }
+    let waiting_page = given.waiting_page.and_then(|page| {
+        findings.optional("the waiting page", |findings| {
+            Box::new(WaitingPage {
+                after: findings
+                    .duration("spec.coldStart.waitingPage.after", page.after.as_deref())
+                    .unwrap_or(DEFAULT_PAGE_AFTER),
+                title: page.title,
+                message: page.message,
+            })
+        })
+    });
     ColdStart {
+        waiting_page,
         fallback,
         placeholder,
         placeholder_on_overflow: on_overflow && max_pending.is_some(),

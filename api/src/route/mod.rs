@@ -4,6 +4,7 @@ mod catalog;
 mod findings;
 mod fold_http_scaled_object;
 mod fold_interceptor_route;
+mod observed;
 mod rule;
 
 use std::{
@@ -18,6 +19,7 @@ use findings::Findings;
 pub use findings::{Finding, InvalidRoute, decode_spec};
 use http::{HeaderMap, StatusCode};
 use kube::api::{ApiResource, DynamicObject};
+pub use observed::{Observed, typical_start};
 pub use rule::{HeaderMatch, HostPattern, Rule};
 
 use crate::{ObjectKey, crd, service::PortRef};
@@ -71,6 +73,8 @@ pub struct Route {
     pub timeouts: Timeouts,
     pub cold_start: ColdStart,
     pub static_routes: Vec<StaticRoute>,
+    pub wake_with: Vec<ObjectKey>,
+    pub burst: bool,
     /// Parts of the object that are ignored or replaced by a default. The rest of it works.
     pub warnings: Vec<Finding>,
 }
@@ -133,6 +137,14 @@ pub struct ColdStart {
     pub placeholder_on_overflow: bool,
     /// `None` takes the interceptor's setting, and zero switches the limit off.
     pub max_pending: Option<usize>,
+    pub waiting_page: Option<Box<WaitingPage>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct WaitingPage {
+    pub after: Duration,
+    pub title: Option<String>,
+    pub message: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

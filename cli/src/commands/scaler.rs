@@ -48,6 +48,8 @@ pub(super) async fn run(flags: Flags<Settings>) -> anyhow::Result<()> {
     let mut feed = Feed::default();
     cluster::watch_routes(&mut feed, &client, scope);
     cluster::watch_endpoints_of(&mut feed, &client, admin, peers);
-    let work = async |tracer| Ok(rouse_scaler::run(config, listener, feed, tracer, shutdown.clone()).await?);
+    let work = async |tracer| {
+        Ok(rouse_scaler::run(config, listener, feed, Some(client), tracer, shutdown.clone()).await?)
+    };
     exports.around("keda-http-external-scaler", registry, shutdown.clone(), work).await
 }

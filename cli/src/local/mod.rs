@@ -61,7 +61,7 @@ pub(crate) async fn run(
 
     let listeners = Listeners { proxy, proxy_tls: None, admin };
     let interceptor = rouse_interceptor::run(interceptor_config, listeners, interceptor_feed, None, shutdown);
-    let scaler = rouse_scaler::run(scaler_config, grpc, scaler_feed, None, CancellationToken::new());
+    let scaler = rouse_scaler::run(scaler_config, grpc, scaler_feed, None, None, CancellationToken::new());
     let follow = async {
         let mut loaded = Some(manifests);
         loop {

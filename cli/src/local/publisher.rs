@@ -40,7 +40,7 @@ impl Publisher {
         let before = std::mem::replace(&mut self.manifests, manifests);
         let routes = differences(&before.routes, &self.manifests.routes);
         let mut changes: Vec<_> =
-            routes.map(|((kind, key), route)| Change::Route(kind, key, route)).collect();
+            routes.map(|((kind, key), route)| Change::Route(kind, key, route, Default::default())).collect();
 
         let key = ObjectKey::new("local", "interceptor");
         let admin = Endpoints {

@@ -233,7 +233,7 @@ spec:
             - scaleTargetRef
             type: object
           status:
-            description: What the operator last observed.
+            description: What was last observed.
             properties:
               conditions:
                 description: |-
@@ -288,6 +288,43 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              recentWakes:
+                description: The last five wakes, newest first.
+                items:
+                  description: A request that found no pod.
+                  properties:
+                    method:
+                      description: Its method.
+                      type: string
+                    path:
+                      description: Its path, without the query.
+                      type: string
+                    source:
+                      description: "The client's address: the first in `X-Forwarded-For` if the peer is trusted, or else the peer's."
+                      type: string
+                    startMilliseconds:
+                      description: Time until a pod was ready. Unset if none came.
+                      format: int64
+                      type: integer
+                    time:
+                      description: When it came.
+                      format: date-time
+                      type: string
+                    userAgent:
+                      description: Its `User-Agent`.
+                      type: string
+                    via:
+                      description: The route that the request was for, if this one woke with it.
+                      type: string
+                  required:
+                  - method
+                  - path
+                  - source
+                  - time
+                  - userAgent
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               targetService:
                 description: The Service, as `name:port`. The port is 0 when it is given by name.
                 type: string
@@ -344,6 +381,11 @@ spec:
           spec:
             description: Routes requests to a Service and measures them for a ScaledObject.
             properties:
+              burst:
+                description: >-
+                  Raises the running workload as soon as demand outruns it, without waiting for
+                  the HPA.
+                type: boolean
               coldStart:
                 description: What happens to requests while no pod is ready.
                 properties:
@@ -437,12 +479,30 @@ spec:
                     required:
                     - response
                     type: object
+                  waitingPage:
+                    description: >-
+                      Gives browsers a page that reloads itself until a pod is ready. Other requests
+                      are held as usual.
+                    properties:
+                      after:
+                        default: 2s
+                        description: How long to hold a browser's request first, so that a quick start shows no page.
+                        type: string
+                      message:
+                        description: The text below it.
+                        maxLength: 2000
+                        type: string
+                      title:
+                        description: The heading, as plain text.
+                        maxLength: 200
+                        type: string
+                    type: object
                 type: object
                 x-kubernetes-validations:
-                - message: set 'fallback', 'placeholder' or 'maxPendingRequests'
+                - message: set 'fallback', 'placeholder', 'waitingPage' or 'maxPendingRequests'
                   rule: >-
                     has(self.fallback) || has(self.placeholder) || has(self.maxPendingRequests) ||
-                    has(self.overflow)
+                    has(self.overflow) || has(self.waitingPage)
               ingressService:
                 description: >-
                   A Service in this namespace that leads to the interceptor, for an Ingress to
@@ -706,6 +766,15 @@ spec:
                       unlimited.
                     type: string
                 type: object
+              wakeWith:
+                description: >-
+                  Routes of this namespace that wake whenever this one does, along with those
+                  that they name.
+                items:
+                  type: string
+                maxItems: 32
+                type: array
+                x-kubernetes-list-type: set
               workload:
                 description: The workload to scale. With it, the operator writes the route's ScaledObject.
                 properties:
@@ -752,7 +821,7 @@ spec:
             - target
             type: object
           status:
-            description: What the operator last observed.
+            description: What was last observed.
             properties:
               conditions:
                 description: |-
@@ -807,6 +876,58 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              lastBurst:
+                description: The last time that `burst` raised the workload.
+                properties:
+                  replicas:
+                    description: To how many replicas. For a minute, the route's metrics ask for no fewer.
+                    format: int32
+                    type: integer
+                  time:
+                    description: When the workload was raised.
+                    format: date-time
+                    type: string
+                required:
+                - replicas
+                - time
+                type: object
+              recentWakes:
+                description: The last five wakes, newest first.
+                items:
+                  description: A request that found no pod.
+                  properties:
+                    method:
+                      description: Its method.
+                      type: string
+                    path:
+                      description: Its path, without the query.
+                      type: string
+                    source:
+                      description: "The client's address: the first in `X-Forwarded-For` if the peer is trusted, or else the peer's."
+                      type: string
+                    startMilliseconds:
+                      description: Time until a pod was ready. Unset if none came.
+                      format: int64
+                      type: integer
+                    time:
+                      description: When it came.
+                      format: date-time
+                      type: string
+                    userAgent:
+                      description: Its `User-Agent`.
+                      type: string
+                    via:
+                      description: The route that the request was for, if this one woke with it.
+                      type: string
+                  required:
+                  - method
+                  - path
+                  - source
+                  - time
+                  - userAgent
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
             type: object
         required:
         - spec

@@ -20,6 +20,8 @@ use rouse_api::{
     service::{AppProtocol, PortRef},
 };
 
+use tokio::time::Instant;
+
 pub(crate) struct Backend {
     pub(crate) destination: Destination,
     view: ArcSwap<View>,
@@ -36,6 +38,8 @@ pub(crate) struct View {
     /// Most requests in flight to each.
     pub(crate) cap: usize,
     pub(crate) starting: bool,
+    /// When it last went from no listed pod to some.
+    pub(crate) turned_ready: Option<Instant>,
     pub(crate) protocol: AppProtocol,
     pub(crate) problem: Option<Problem>,
 }
@@ -78,7 +82,10 @@ impl Backend {
         self.view.load()
     }
 
-    pub(crate) fn update(self: &Arc<Self>, view: View) {
+    pub(crate) fn update(self: &Arc<Self>, mut view: View) {
+        let before = self.view.load_full();
+        let turns_ready = before.pods.is_empty() && !view.pods.is_empty();
+        view.turned_ready = turns_ready.then(Instant::now).or(before.turned_ready);
         self.view.store(Arc::new(view));
         self.release_queued();
     }

@@ -113,7 +113,10 @@ fn step() -> impl Strategy<Value = Step> {
 
 async fn counts_return_to_zero(steps: Vec<Step>) {
     let (backend, reporter, key) = (backend(), Reporter::new(), ObjectKey::new("shop", "web"));
-    let demand = reporter.track(&key, backend.clone(), Duration::ZERO);
+    let demand = reporter.track(
+        &key,
+        crate::demand::Subject { backend: backend.clone(), window: Duration::ZERO, wake_with: Vec::new() },
+    );
     let (mut requests, mut pods) = (Vec::<BoxFuture<'_, ()>>::new(), Vec::new());
     for step in steps {
         let count = requests.len().max(1);

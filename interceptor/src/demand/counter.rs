@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use rouse_api::ObjectKey;
 use tokio::sync::Notify;
 
+use super::wakes::Wakes;
 use crate::telemetry::metrics::CONCURRENCY;
 
 /// One route's counts. They outlive edits of the route.
@@ -23,6 +24,7 @@ pub(crate) struct Demand {
     pub(super) busy: AtomicBool,
     /// The reporter knows that requests find no pod.
     pub(super) starved: AtomicBool,
+    pub(crate) wakes: Wakes,
     gauge: metrics::Gauge,
     news: Arc<News>,
 }
@@ -45,6 +47,7 @@ impl Demand {
             misses: AtomicU64::new(0),
             busy: AtomicBool::new(false),
             starved: AtomicBool::new(false),
+            wakes: Wakes::default(),
             news,
         }
     }

@@ -2,9 +2,14 @@
 
 mod counter;
 mod reporter;
+mod table;
+mod tracked;
+mod wakes;
 
 pub(crate) use counter::{Counted, Demand};
 pub(crate) use reporter::Reporter;
+pub(crate) use tracked::Subject;
+pub(crate) use wakes::Outlook;
 
 #[cfg(test)]
 mod tests;

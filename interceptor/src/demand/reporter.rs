@@ -2,7 +2,7 @@
 //! sampled.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::BTreeMap,
     convert::Infallible,
     sync::{Arc, atomic::Ordering::SeqCst},
     time::Duration,
@@ -10,9 +10,9 @@ use std::{
 
 use futures::{Stream, stream};
 use parking_lot::Mutex;
-use rouse_api::{ObjectKey, rate::History};
+use rouse_api::ObjectKey;
 use rouse_proto::{
-    demand::{Arrivals, HEARTBEAT, Need, Report, RouteDemand},
+    demand::{HEARTBEAT, Report, RouteDemand},
     queue,
 };
 use tokio::{
@@ -21,43 +21,24 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::counter::{Demand, News};
-use crate::backend::{Backend, Presence};
+use super::{
+    counter::{Demand, News},
+    table::Table,
+    tracked::{Subject, Tracked},
+    wakes::Log,
+};
 
 pub(super) const BATCH_INTERVAL: Duration = Duration::from_millis(200);
-/// A request that got a placeholder or hung up still wants a pod for this long, which covers the
-/// scaler's repeated pushes.
-pub(super) const MISS_MEMORY: Duration = Duration::from_secs(12);
 /// A subscriber that falls further behind gets a new snapshot instead.
 const BACKLOG: usize = 256;
 
 pub(crate) struct Reporter {
     pub(crate) instance: u64,
     epoch: Instant,
-    state: Mutex<State>,
+    state: Mutex<Table>,
     news: Arc<News>,
     /// Sent to under the `state` lock, so that a snapshot and a subscription line up.
     reports: broadcast::Sender<Arc<Report>>,
-}
-
-#[derive(Default)]
-struct State {
-    routes: HashMap<ObjectKey, Tracked>,
-    sampled: HashSet<ObjectKey>,
-}
-
-/// A route as scalers know it. Times count from the reporter's epoch.
-struct Tracked {
-    demand: Arc<Demand>,
-    backend: Arc<Backend>,
-    window: Duration,
-    concurrency: u64,
-    total: u64,
-    need: Need,
-    misses: u64,
-    last_request: Duration,
-    last_miss: Option<Duration>,
-    history: History,
 }
 
 impl Reporter {
@@ -72,27 +53,21 @@ impl Reporter {
     }
 
     /// Starts reporting a route, or takes note of its new settings.
-    pub(crate) fn track(&self, key: &ObjectKey, backend: Arc<Backend>, window: Duration) -> Arc<Demand> {
-        let mut state = self.state.lock();
-        let tracked = state.routes.entry(key.clone()).or_insert_with(|| Tracked {
-            demand: Arc::new(Demand::new(key.clone(), self.news.clone())),
-            backend: backend.clone(),
-            window,
-            concurrency: 0,
-            total: 0,
-            need: Need::None,
-            misses: 0,
-            last_request: Duration::ZERO,
-            last_miss: None,
-            history: History::default(),
-        });
-        (tracked.backend, tracked.window) = (backend, window);
-        tracked.demand.clone()
+    pub(crate) fn track(&self, key: &ObjectKey, subject: Subject) -> Arc<Demand> {
+        let routes = &mut self.state.lock().routes;
+        let tracked = match routes.remove(key) {
+            Some(mut tracked) => {
+                tracked.subject = subject;
+                tracked
+            }
+            None => Tracked::new(Demand::new(key.clone(), self.news.clone()), subject),
+        };
+        routes.entry(key.clone()).or_insert(tracked).demand.clone()
     }
 
     pub(crate) fn forget(&self, key: &ObjectKey) {
         let mut state = self.state.lock();
-        if let Some(tracked) = state.routes.remove(key).filter(|tracked| tracked.total > 0) {
+        if let Some(tracked) = state.routes.remove(key).filter(Tracked::has_been_reported) {
             self.publish(vec![RouteDemand { removed: true, ..tracked.report(key, Duration::ZERO) }]);
         }
     }
@@ -103,6 +78,16 @@ impl Reporter {
             request_count: demand.total.load(SeqCst) as i64,
         };
         self.state.lock().routes.iter().map(|(key, tracked)| (key.to_string(), count(tracked))).collect()
+    }
+
+    /// Of the routes that have had demand.
+    pub(crate) fn wakes(&self) -> BTreeMap<String, Log> {
+        let state = self.state.lock();
+        let used = state
+            .routes
+            .iter()
+            .filter(|(_, tracked)| tracked.has_been_reported() || tracked.demand.wakes.has_any());
+        used.map(|(key, tracked)| (key.to_string(), tracked.demand.wakes.log())).collect()
     }
 
     pub(crate) async fn run(&self) -> Infallible {
@@ -123,28 +108,14 @@ impl Reporter {
 
     fn report_news(&self) {
         let keys = std::mem::take(&mut *self.news.routes.lock());
-        let (mut state, now) = (self.state.lock(), self.epoch.elapsed());
-        let changed = keys.iter().filter_map(|key| state.routes.get_mut(key)?.sample(key, now)).collect();
-        state.sampled.extend(keys);
-        self.publish(changed);
+        let mut state = self.state.lock();
+        self.publish(state.sample_these(keys, self.epoch.elapsed()));
     }
 
     /// Reports every change since the last batch.
     pub(crate) fn flush(&self) {
-        let (State { routes, sampled }, now) = (&mut *self.state.lock(), self.epoch.elapsed());
-        let mut changed = Vec::new();
-        sampled.retain(|key| {
-            let Some(tracked) = routes.get_mut(key) else { return false };
-            if now - tracked.last_request >= BATCH_INTERVAL
-                && tracked.demand.total.load(SeqCst) == tracked.total
-            {
-                // Cleared before sampling: a request either shows in the sample or sees the flag down.
-                tracked.demand.busy.store(false, SeqCst);
-            }
-            changed.extend(tracked.sample(key, now));
-            tracked.demand.busy.load(SeqCst) || tracked.concurrency > 0 || tracked.need != Need::None
-        });
-        self.publish(changed);
+        let mut state = self.state.lock();
+        self.publish(state.sample_all(self.epoch.elapsed()));
     }
 
     fn publish(&self, routes: Vec<RouteDemand>) {
@@ -160,11 +131,9 @@ impl Reporter {
 
     fn snapshot(&self) -> (Report, broadcast::Receiver<Arc<Report>>) {
         let (state, now) = (self.state.lock(), self.epoch.elapsed());
-        let routes = state.routes.iter().filter(|(_, tracked)| tracked.total > 0).map(|(key, tracked)| {
-            let history = tracked.history.within(now, tracked.window);
-            let history = history.map(|(age, count)| Arrivals { age_ms: millis(age), count }).collect();
-            RouteDemand { history, ..tracked.report(key, now) }
-        });
+        let routes = state.routes.iter().filter(|(_, tracked)| tracked.has_been_reported());
+        let routes = routes
+            .map(|(key, tracked)| RouteDemand { history: tracked.history(now), ..tracked.report(key, now) });
         (self.report(true, routes.collect()), self.reports.subscribe())
     }
 
@@ -190,57 +159,4 @@ impl Reporter {
             }
         })
     }
-}
-
-impl Tracked {
-    /// Catches up with the counts, and returns a report if scalers need one.
-    fn sample(&mut self, key: &ObjectKey, now: Duration) -> Option<RouteDemand> {
-        let before = (self.concurrency, self.total, self.need);
-        // The total first: `begin` raises it last, so a request that it includes is in the other count too.
-        let total = self.demand.total.load(SeqCst);
-        self.concurrency = self.demand.concurrency.load(SeqCst);
-        if total != self.total {
-            self.history.record(now, total - self.total, self.window);
-            (self.total, self.last_request) = (total, now);
-        }
-        self.need = self.sample_need(now);
-        (before != (self.concurrency, self.total, self.need)).then(|| self.report(key, now))
-    }
-
-    fn sample_need(&mut self, now: Duration) -> Need {
-        // As with `busy`: a miss either shows below or sees the flag down.
-        self.demand.starved.store(false, SeqCst);
-        let misses = self.demand.misses.load(SeqCst);
-        if std::mem::replace(&mut self.misses, misses) != misses {
-            self.last_miss = Some(now);
-        }
-        let presence = self.backend.presence();
-        self.last_miss.take_if(|at| presence == Presence::Usable || now - *at >= MISS_MEMORY);
-        let wanted = self.last_miss.is_some() || self.demand.held.load(SeqCst) > 0;
-        let need = match presence {
-            Presence::Refusing | Presence::Starting if wanted => Need::Starting,
-            Presence::Absent if wanted => Need::Pod,
-            _ => return Need::None,
-        };
-        self.demand.starved.store(true, SeqCst);
-        need
-    }
-
-    fn report(&self, key: &ObjectKey, now: Duration) -> RouteDemand {
-        RouteDemand {
-            namespace: key.namespace.to_string(),
-            name: key.name.to_string(),
-            removed: false,
-            concurrency: self.concurrency,
-            total: self.total,
-            need: self.need.into(),
-            idle_ms: millis(now.saturating_sub(self.last_request)),
-            window_ms: millis(self.window),
-            history: Vec::new(),
-        }
-    }
-}
-
-fn millis(duration: Duration) -> u64 {
-    duration.as_millis() as u64
 }

@@ -6,10 +6,7 @@ use rouse_proto::demand::{HEARTBEAT, Need, Report, RouteDemand};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    reporter::{BATCH_INTERVAL, MISS_MEMORY},
-    *,
-};
+use super::{reporter::BATCH_INTERVAL, tracked::MISS_MEMORY, *};
 use crate::backend::{
     Backend, View,
     tests::{backend, view},
@@ -25,7 +22,10 @@ struct Fixture {
 impl Fixture {
     async fn new() -> Self {
         let (reporter, backend) = (Arc::new(Reporter::new()), backend());
-        let demand = reporter.track(&ObjectKey::new("shop", "web"), backend.clone(), Duration::from_secs(60));
+        let demand = reporter.track(
+            &ObjectKey::new("shop", "web"),
+            Subject { backend: backend.clone(), window: Duration::from_secs(60), wake_with: Vec::new() },
+        );
         let running = reporter.clone();
         tokio::spawn(async move { running.run().await });
         let mut reports = reporter.clone().subscribe(CancellationToken::new()).boxed();

@@ -8,12 +8,17 @@ use rouse_api::{ObjectKey, table::AmbiguousPath};
 use super::{BodyFault, Payload};
 use crate::{
     backend::Problem,
+    demand::Outlook,
     limits::{CONNECT_PATIENCE, MAX_HEADERS},
     telemetry::client_closed_request,
     upstream::{ConnectError, SendError},
 };
 
-const RETRY_AFTER_SECONDS: HeaderValue = HeaderValue::from_static("5");
+const DEFAULT_RETRY_SECONDS: u64 = 5;
+
+pub(super) fn retry_after(outlook: Outlook) -> HeaderValue {
+    outlook.remaining().unwrap_or(DEFAULT_RETRY_SECONDS).into()
+}
 
 /// The messages are for logs. Clients learn only the status.
 #[derive(Debug, thiserror::Error)]
@@ -33,7 +38,7 @@ pub(crate) enum Error {
     #[error("ConfigMap {0} does not exist, lacks the response-body label, or has no key {1:?}")]
     NoBody(ObjectKey, String),
     #[error("the route's or the process's limit on held requests is reached")]
-    HoldFull,
+    HoldFull(Outlook),
     #[error("no pod could take the request within {0:?}")]
     NoPodReady(Duration),
     #[error("no pod took a connection within {CONNECT_PATIENCE:?}")]
@@ -60,7 +65,7 @@ impl Error {
             Self::Destination(Problem::NoSuchPort(..)) | Self::NoBody(..) => {
                 StatusCode::INTERNAL_SERVER_ERROR
             }
-            Self::HoldFull | Self::ShuttingDown => StatusCode::SERVICE_UNAVAILABLE,
+            Self::HoldFull(_) | Self::ShuttingDown => StatusCode::SERVICE_UNAVAILABLE,
             Self::NoPodReady(_) | Self::Unreachable(_) | Self::RequestTimeout => StatusCode::GATEWAY_TIMEOUT,
             Self::Loop => StatusCode::LOOP_DETECTED,
             Self::Destination(Problem::ExternalNamesOff(_)) | Self::BadResponse(_) => StatusCode::BAD_GATEWAY,
@@ -84,7 +89,7 @@ impl Error {
     pub(super) fn to_response(&self, grpc: bool) -> Response<Payload> {
         let status = self.status();
         let phrase = match self {
-            Self::HoldFull => "too many pending requests",
+            Self::HoldFull(_) => "too many pending requests",
             _ => status.canonical_reason().unwrap_or("Client Closed Request"),
         };
         let body = if grpc { String::new() } else { format!("{phrase}\n") };
@@ -103,7 +108,8 @@ impl Error {
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
         headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
         if status == StatusCode::SERVICE_UNAVAILABLE {
-            headers.insert(header::RETRY_AFTER, RETRY_AFTER_SECONDS);
+            let outlook = if let Self::HoldFull(outlook) = self { *outlook } else { Outlook::default() };
+            headers.insert(header::RETRY_AFTER, retry_after(outlook));
         }
         if matches!(self, Self::Malformed(_) | Self::Unsupported(_) | Self::Send(SendError::Body(_))) {
             // What follows on this connection may not start where we think.

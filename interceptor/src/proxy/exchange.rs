@@ -5,7 +5,7 @@ use hyper::{body::Incoming, upgrade::OnUpgrade};
 use tokio::time::Instant;
 
 use super::{
-    Error, Outbound, Outcome, Payload, ResponseBody, error, headers,
+    Error, Outbound, Outcome, Payload, ResponseBody, caller, error, headers,
     hold::Wait,
     response_body::Relayed,
     upgrade::{self, Tunnel},
@@ -66,6 +66,7 @@ impl Exchange {
     /// Counts the request as demand until its response has ended.
     pub(super) fn count(&mut self, route: &LiveRoute) {
         self.record.count(&route.demand);
+        route.demand.wakes.note_request(|| caller::describe(self));
     }
 
     pub(super) fn prepare_for(&mut self, lease: &Lease) -> Result<(), Error> {

@@ -32,6 +32,7 @@ pub(super) enum Held {
     Released(Lease),
     /// No pod came within this time.
     Expired(Duration),
+
     Full,
     RouteReplaced,
 }
@@ -81,12 +82,14 @@ impl Wait {
     }
 }
 
-/// Waits for the route's backend or, once that has expired, for its `fallback`.
+/// Waits for the route's backend or, once that has expired, for its `fallback`. A browser waits `at_most`
+/// until it gets the waiting page.
 pub(super) async fn wait(
     proxy: &Proxy,
     exchange: &mut Exchange,
     route: &LiveRoute,
     fallback: Option<&Arc<Backend>>,
+    at_most: Option<Duration>,
 ) -> Result<Held, Error> {
     let (cost, read_ahead) = cost(exchange);
     let Some(_seat) = route.demand.hold(route.policy.max_pending) else { return Ok(Held::Full) };
@@ -103,9 +106,14 @@ pub(super) async fn wait(
         record.held(since);
     }
     let deadline = route.policy.hold_timeout.map(|limit| since + limit);
+    let give_way = at_most.map(|limit| since + limit);
     let mut turn = pin!(backend.wait(place));
     loop {
         let now = Instant::now();
+        if give_way.is_some_and(|at| now >= at) {
+            record.hold_ended(HoldOutcome::WaitingPage);
+            return Ok(Held::Expired(now - since));
+        }
         // A fallback is expected to be up, so its absence is a failure to connect.
         let next_check = if fallback.is_some() || backend.presence() == Presence::Refusing {
             // The pods are ready, so the readiness timeout does not apply unless they go.
@@ -128,7 +136,7 @@ pub(super) async fn wait(
             () = charge.revoked() => return Ok(Held::Full),
             () = route.replaced.cancelled() => return Ok(Held::RouteReplaced),
             () = proxy.lifecycle.out_of_time.cancelled() => return Err(Error::ShuttingDown),
-            () = sleep_until(next_check) => {}
+            () = sleep_until(give_way.map_or(next_check, |at| at.min(next_check))) => {}
         }
     }
 }

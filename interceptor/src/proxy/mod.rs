@@ -1,7 +1,9 @@
 //! The life of a request: match, static route, count, hold, pick a pod, forward.
 
 mod admission;
+mod caller;
 mod canned;
+mod cold;
 mod error;
 mod exchange;
 mod headers;
@@ -10,13 +12,14 @@ mod outbound;
 mod request_body;
 mod response_body;
 mod upgrade;
+mod waiting_page;
 
 use std::{sync::Arc, time::Duration};
 
+use cold::Next;
 pub(crate) use error::Error;
 use exchange::Exchange;
 pub(crate) use headers::EXTERNAL_HOP;
-use hold::Held;
 use http::{Request, Response};
 use hyper::body::Incoming;
 pub(crate) use outbound::Outbound;
@@ -29,7 +32,7 @@ use tokio::time::{sleep, timeout_at};
 
 use crate::{
     Config,
-    backend::{Lease, Presence},
+    backend::Lease,
     budget::Budget,
     routing::{LiveRoute, Routes},
     server::{Arrival, Lifecycle},
@@ -134,42 +137,19 @@ impl Proxy {
             return Err(problem.clone().into());
         }
         exchange.count(route);
-        let cold_start = &route.spec.cold_start;
         let mut fallback = None;
         loop {
-            let backend = fallback.unwrap_or(&route.backend);
-            let lease = match backend.try_lease() {
+            let lease = match fallback.unwrap_or(&route.backend).try_lease() {
                 Some(lease) => lease,
-                None => {
-                    let presence = route.backend.presence();
-                    if presence != Presence::Usable {
-                        route.demand.miss();
+                None => match Box::pin(cold::without_a_pod(self, exchange, route, fallback)).await? {
+                    Next::Forward(lease) => lease,
+                    Next::Answer(response) => return Ok(Some(*response)),
+                    Next::MatchAgain => return Ok(None),
+                    Next::FallBack => {
+                        fallback = route.fallback.as_ref();
+                        continue;
                     }
-                    let placeholder = cold_start.placeholder.as_deref();
-                    let unready = matches!(presence, Presence::Absent | Presence::Starting);
-                    if let Some(placeholder) =
-                        placeholder.filter(|_| unready && !cold_start.placeholder_on_overflow)
-                    {
-                        return canned::respond(placeholder, exchange.outbound.path(), &self.routes)
-                            .map(Some);
-                    }
-                    match Box::pin(hold::wait(self, exchange, route, fallback)).await? {
-                        Held::Released(lease) => lease,
-                        Held::RouteReplaced => return Ok(None),
-                        Held::Expired(limit) => {
-                            fallback = Some(route.fallback.as_ref().ok_or(Error::NoPodReady(limit))?);
-                            continue;
-                        }
-                        Held::Full => {
-                            route.telemetry.rejected();
-                            exchange.wait.turn_away();
-                            let placeholder = placeholder.filter(|_| cold_start.placeholder_on_overflow);
-                            let placeholder = placeholder.ok_or(Error::HoldFull)?;
-                            return canned::respond(placeholder, exchange.outbound.path(), &self.routes)
-                                .map(Some);
-                        }
-                    }
-                }
+                },
             };
             // Boxed, as the wait is, so that a held request does not carry room for it.
             if let Some(mut response) = Box::pin(self.forward(exchange, route, lease)).await? {

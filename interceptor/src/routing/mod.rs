@@ -23,7 +23,11 @@ use services::Services;
 pub(crate) use withdrawal::Epoch;
 use withdrawal::Withdrawals;
 
-use crate::{Config, demand::Reporter, telemetry::RouteTelemetry};
+use crate::{
+    Config,
+    demand::{Reporter, Subject},
+    telemetry::RouteTelemetry,
+};
 
 /// The request path's view.
 #[derive(Default)]
@@ -77,10 +81,11 @@ impl Router {
     }
 
     pub(crate) fn apply(&mut self, changes: Vec<Change>) {
-        let mut edited = Vec::new();
+        let (mut edited, mut estimates) = (Vec::new(), Vec::new());
         for change in changes {
             match change {
-                Change::Route(kind, key, route) => {
+                Change::Route(kind, key, route, observed) => {
+                    estimates.push((kind, key.clone(), observed.typical_start));
                     if self.catalog.set(kind, &key, route) {
                         edited.push(key);
                     }
@@ -102,6 +107,11 @@ impl Router {
         }
         self.services.refresh();
         self.swap_routes(edited);
+        for (kind, key, estimate) in estimates {
+            let table = self.routes.table.read();
+            let route = table.get(&key).filter(|route| route.spec.kind == kind);
+            route.inspect(|route| route.demand.wakes.set_shared_estimate(estimate));
+        }
     }
 
     /// Returns the routes that the new rules admit or refuse.
@@ -145,10 +155,15 @@ impl Router {
             return None;
         };
         let backend = self.services.acquire(&spec.target);
+        let subject = Subject {
+            backend: backend.clone(),
+            window: self.catalog.rate_window(key),
+            wake_with: spec.wake_with.clone(),
+        };
         let telemetry = self.routes.table.read().get(key).map(|old| old.telemetry.clone());
         let route = LiveRoute {
             policy: Policy::new(&spec, &self.defaults),
-            demand: self.reporter.track(key, backend.clone(), self.catalog.rate_window(key)),
+            demand: self.reporter.track(key, subject),
             backend,
             fallback: spec.cold_start.fallback.as_ref().map(|fallback| self.services.acquire(fallback)),
             telemetry: telemetry.unwrap_or_else(|| Arc::new(RouteTelemetry::new(key.clone()))),

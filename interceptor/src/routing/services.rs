@@ -152,7 +152,7 @@ impl Entry {
             cap,
             starting: slices().flat_map(|slice| &slice.pods).any(|(_, state)| *state == PodState::Starting),
             protocol: port.protocol,
-            problem: None,
+            ..View::default()
         }
     }
 }

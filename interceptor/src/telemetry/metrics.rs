@@ -40,7 +40,7 @@ pub(super) const COLD_START: Metric = Metric {
     otel_name: "interceptor.cold_start.duration",
     kind: Kind::Histogram(&[0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 300.0, 600.0]),
     labels: &["outcome", "route_name", "route_namespace"],
-    help: "Time that requests waited for a pod. The outcome is ready, timeout or cancelled.",
+    help: "Time that requests waited for a pod. The outcome is ready, timeout, cancelled or waiting_page.",
 };
 
 pub(super) const DROPPED_LOG_LINES: Metric = Metric {

@@ -21,13 +21,14 @@ pub(crate) enum HoldOutcome {
     Ready,
     Timeout,
     Cancelled,
+    WaitingPage,
 }
 
 pub(crate) struct RouteTelemetry {
     pub(super) key: ObjectKey,
     requests: RwLock<Vec<Series>>,
     rejections: OnceLock<Counter>,
-    holds: [OnceLock<Histogram>; 3],
+    holds: [OnceLock<Histogram>; 4],
     failures: Mutex<Failures>,
 }
 
@@ -86,6 +87,7 @@ impl RouteTelemetry {
             HoldOutcome::Ready => "ready",
             HoldOutcome::Timeout => "timeout",
             HoldOutcome::Cancelled => "cancelled",
+            HoldOutcome::WaitingPage => "waiting_page",
         };
         let register = || COLD_START.histogram(&[label, &self.key.name, &self.key.namespace]);
         self.holds[outcome as usize].get_or_init(register).record(duration);

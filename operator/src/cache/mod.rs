@@ -62,7 +62,7 @@ pub(crate) struct Cache {
     /// The admin namespace's Services, EndpointSlices and Deployments.
     admin: Family,
     own_roles: HashMap<Arc<str>, OwnerReference>,
-    /// The routes that lead to each Service.
+    /// The routes that name each Service, or each route to wake with.
     users: Index<ObjectKey, RouteId>,
     /// The ScaledObjects that have a trigger for each route.
     triggers: Index<RouteId, ObjectKey>,
@@ -164,11 +164,11 @@ impl Cache {
         if !self.routing.catalog.set(*kind, key, route.clone()) {
             return routes_named([key.clone()]).collect();
         }
-        before.iter().flat_map(|route| services(route)).for_each(|service| self.users.remove(service, &id));
-        for service in route.iter().flat_map(|route| services(route)) {
+        before.iter().flat_map(|route| named_by(route)).for_each(|service| self.users.remove(service, &id));
+        for service in route.iter().flat_map(|route| named_by(route)) {
             self.users.insert(service.clone(), id.clone());
         }
-        routes_named(self.routing.refresh(key)).collect()
+        routes_named(self.routing.refresh(key)).chain(self.users_of(key)).collect()
     }
 
     fn set_pod(&mut self, key: ObjectKey, trouble: Option<Box<Trouble>>) -> BTreeSet<Key> {
@@ -281,6 +281,10 @@ fn routes_named(keys: impl IntoIterator<Item = ObjectKey>) -> impl Iterator<Item
     keys.into_iter().flat_map(|key| RouteKind::ALL.map(|kind| Key::Route(kind, key.clone())))
 }
 
-fn services(route: &Route) -> impl Iterator<Item = &ObjectKey> {
-    [&route.target].into_iter().chain(&route.cold_start.fallback).map(|destination| &destination.service)
+fn named_by(route: &Route) -> impl Iterator<Item = &ObjectKey> {
+    [&route.target]
+        .into_iter()
+        .chain(&route.cold_start.fallback)
+        .map(|destination| &destination.service)
+        .chain(&route.wake_with)
 }

@@ -14,7 +14,7 @@ use super::{
 use crate::{FIELD_MANAGER, cache::Cache, children::Kind};
 
 /// The fleet's Services and its isolation depend on these.
-const RESERVED: [&str; 15] = [
+const RESERVED: [&str; 16] = [
     "WATCH_NAMESPACE",
     "KEDA_HTTP_WATCH_NAMESPACE",
     "KEDA_HTTP_ADMIN_NAMESPACE",
@@ -29,6 +29,7 @@ const RESERVED: [&str; 15] = [
     "KEDA_HTTP_SCALER_TARGET_ADMIN_NAMESPACE",
     "KEDA_HTTP_SCALER_TARGET_ADMIN_SERVICE",
     "KEDA_HTTP_SCALER_TARGET_ADMIN_PORT",
+    "KEDA_HTTP_SCALER_WRITES",
     "OTEL_PROM_EXPORTER_PORT",
 ];
 
@@ -102,6 +103,8 @@ pub(super) fn template(
             }
             (Component::Interceptor, None) => {}
             (Component::Scaler, _) => {
+                // The shared scalers hear this fleet too, and do the writing.
+                set(container, "KEDA_HTTP_SCALER_WRITES", "false");
                 set(container, "KEDA_HTTP_SCALER_TARGET_ADMIN_NAMESPACE", &installation.namespace);
                 set(container, "KEDA_HTTP_SCALER_TARGET_ADMIN_SERVICE", &fleet.admin_service().name);
                 set(container, "KEDA_HTTP_SCALER_PEER_ADMIN_SERVICES", &installation.admin_service);

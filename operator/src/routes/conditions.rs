@@ -40,6 +40,11 @@ pub(super) fn ready(cache: &Cache, route: Result<&Route, &InvalidRoute>) -> Verd
         bad_fallback.map(|problem| format!("Warning: the fallback cannot be used. {}", problem.message)),
     );
     notes.extend(cache.routing.shared_host_warning(route).map(|warning| format!("Warning: {warning}")));
+    let strangers = route.wake_with.iter().filter(|member| cache.routing.catalog.serving(member).is_none());
+    notes.extend(
+        strangers
+            .map(|member| format!("Warning: spec.wakeWith names {}, which is no valid route.", member.name)),
+    );
     notes.extend(route.warnings.iter().map(|warning| format!("Warning: {warning}.")));
     Verdict::yes("Reconciled", notes.join(" "))
 }
@@ -70,13 +75,15 @@ fn unreachable(cache: &Cache, Destination { service: key, port, .. }: &Destinati
 pub(super) fn scalable(cache: &Cache, (kind, key): &RouteId) -> Verdict {
     let ids = RouteKind::ALL.map(|kind| (kind, key.clone()));
     let live = ids.iter().filter(|(kind, key)| cache.routing.catalog.get(*kind, key).is_some());
+    let route = cache.routing.catalog.get(*kind, key);
     let verdicts = live.flat_map(|id| cache.scaled_objects_for(id)).map(|(key, stored)| {
-        let scales =
-            || Verdict::yes("Reconciled", format!("ScaledObject {} scales on this route.", key.name));
-        stored.failure.clone().unwrap_or_else(scales)
+        let obstacle = stored.burst_obstacle.filter(|_| route.is_some_and(|route| route.burst));
+        let warning = obstacle
+            .map_or(String::new(), |obstacle| format!(" Warning: there are no bursts, because {obstacle}."));
+        let message = format!("ScaledObject {} scales on this route.{warning}", key.name);
+        stored.failure.clone().unwrap_or(Verdict::yes("Reconciled", message))
     });
-    let service =
-        cache.routing.catalog.get(*kind, key).and_then(|route| cache.services.get(&route.target.service));
+    let service = route.and_then(|route| cache.services.get(&route.target.service));
     let trouble = service.and_then(|service| cache.trouble(&key.namespace, &service.selector)).cloned();
     trouble
         .or_else(|| verdicts.max_by_key(|verdict| verdict.holds))

@@ -15,6 +15,7 @@ use rouse_api::{
     crd::HTTPScaledObjectSpec,
     route::{RouteKind, decode_spec},
 };
+use rouse_platform::cluster::events::{self, Severity};
 use serde_json::{Value, json};
 pub(crate) use stored::StoredScaledObject;
 
@@ -23,7 +24,6 @@ use crate::{
     cache::Cache,
     children::Writes,
     controller::{Failure, unless_outdated},
-    events::{self, Severity},
     finalizers,
     status::{self, Status, Verdict},
 };
@@ -135,6 +135,7 @@ impl Plan {
         {
             events::record(
                 client,
+                FIELD_MANAGER,
                 self.object.object_ref(&resource),
                 Severity::Warning,
                 "SharedHost",

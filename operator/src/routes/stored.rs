@@ -6,6 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntr
 use kube::api::{DynamicObject, ObjectMeta};
 use rouse_api::{
     ObjectKey,
+    burst::{Leeway, Obstacle},
     route::RouteKind,
     scaled_object::{self, ScaledObjectSpec},
 };
@@ -23,10 +24,13 @@ pub(crate) struct StoredScaledObject {
     /// Why it would not scale its workload.
     pub(super) failure: Option<Verdict>,
     pub(super) hpa: Option<String>,
+    pub(super) burst_obstacle: Option<Obstacle>,
 }
 
 impl StoredScaledObject {
-    pub(crate) fn new(DynamicObject { mut metadata, mut data, .. }: DynamicObject) -> Self {
+    pub(crate) fn new(object: DynamicObject) -> Self {
+        let burst_obstacle = Leeway::of(&object).err().filter(|obstacle| *obstacle != Obstacle::NotInUse);
+        let DynamicObject { mut metadata, mut data, .. } = object;
         let managers = metadata.managed_fields.take().unwrap_or_default();
         let ours = managers.iter().find(|entry| is_ours(entry)).map_or(&Value::Null, fields);
         let applied = ["f:labels", "f:annotations"].map(|map| {
@@ -39,7 +43,15 @@ impl StoredScaledObject {
             .and_then(|spec| serde_json::from_value(spec.take()).ok())
             .unwrap_or_default();
         let hpa = data["status"]["hpaName"].as_str().map(String::from);
-        Self { taken_over: take_over(&metadata, managers), metadata, spec, applied, failure, hpa }
+        Self {
+            taken_over: take_over(&metadata, managers),
+            metadata,
+            spec,
+            applied,
+            failure,
+            hpa,
+            burst_obstacle,
+        }
     }
 
     /// The routes that its triggers name. `key` is its own.

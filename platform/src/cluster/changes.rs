@@ -6,7 +6,7 @@ use k8s_openapi::api::{core::v1 as core, discovery::v1::EndpointSlice};
 use kube::{Client, api::DynamicObject};
 use rouse_api::{
     ObjectKey,
-    route::{RESPONSE_BODY_LABEL, Route, RouteKind},
+    route::{Observed, RESPONSE_BODY_LABEL, Route, RouteKind},
     service::{Endpoints, INGRESS_SERVICE_LABEL, PEER_LABEL, SERVICE_NAME_LABEL, Service},
 };
 
@@ -16,13 +16,14 @@ use crate::source::{Change, Feed};
 pub fn watch_routes(feed: &mut Feed<Change>, client: &Client, scope: &Scope) {
     for kind in RouteKind::ALL {
         Watch::new(client, kind.resource()).feed(feed, scope, move |key, object: Option<DynamicObject>| {
-            let route = object.and_then(|object| {
+            let observed = object.as_ref().map(Observed::from_object).unwrap_or_default();
+ let route = object.and_then(|object| {
                 let report = |error: rouse_api::route::InvalidRoute| {
                     tracing::warn!(%kind, route = %key, cause = error.to_string(), "ignoring an invalid route");
                 };
                 Route::from_object(kind, &object).map_err(report).ok()
             });
-            Change::Route(kind, key, route.map(Arc::new))
+            Change::Route(kind, key, route.map(Arc::new), observed)
         });
     }
 }

@@ -1,6 +1,8 @@
 //! The Kubernetes API as a source of changes.
 
 mod changes;
+pub mod events;
+pub mod leader;
 mod scope;
 mod tenancy;
 mod watch;

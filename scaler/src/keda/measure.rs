@@ -11,6 +11,7 @@ use rouse_proto::external_scaler::{GetMetricSpecResponse, MetricSpec, MetricValu
 use crate::ledger::{Ledger, Reading};
 
 const SHORTEST_RATE_SPAN: Duration = Duration::from_secs(1);
+const BURST_SPAN: Duration = Duration::from_millis(1_500);
 
 pub(super) fn namespaced_name(key: &ObjectKey) -> String {
     format!("http-{}_002F{}", key.namespace, key.name)
@@ -39,11 +40,20 @@ pub(super) fn specs(route: &Route) -> GetMetricSpecResponse {
 }
 
 /// KEDA relabels every value as the metric that it asked for, so only that one may be returned.
-pub(super) fn values(route: &Route, wanted: &str, ledger: &Ledger, now: Duration) -> Vec<MetricValue> {
-    let concurrency = || value(name(route, "concurrency"), ledger.reading(&route.key).concurrency as f64);
-    let rate = |metric| value(name(route, "rate"), rate(route, metric, ledger, now));
-    let all =
-        route.metrics.concurrency.map(|_| concurrency()).into_iter().chain(route.metrics.rate.map(rate));
+/// Each asks for at least `floor` replicas.
+pub(super) fn values(
+    route: &Route,
+    wanted: &str,
+    floor: i32,
+    ledger: &Ledger,
+    now: Duration,
+) -> Vec<MetricValue> {
+    let floored = |metric, target: i64, reading: f64| {
+        value(name(route, metric), reading.max(f64::from(floor) * target as f64))
+    };
+    let concurrency = |target| floored("concurrency", target, ledger.reading(&route.key).concurrency as f64);
+    let rate = |metric: RateMetric| floored("rate", metric.target, rate(route, metric, ledger, now));
+    let all = route.metrics.concurrency.map(concurrency).into_iter().chain(route.metrics.rate.map(rate));
     let has_only_one = route.kind == RouteKind::HttpScaledObject;
     all.filter(|value| has_only_one || wanted.is_empty() || value.metric_name == wanted).collect()
 }
@@ -60,9 +70,22 @@ fn rate(route: &Route, metric: RateMetric, ledger: &Ledger, now: Duration) -> f6
     }
 }
 
+/// The replicas that the last few seconds call for. A rate over its whole window would lag a burst.
+pub(crate) fn burst_demand(route: &Route, ledger: &Ledger, now: Duration) -> f64 {
+    let concurrency =
+        route.metrics.concurrency.map(|target| ledger.reading(&route.key).concurrency as f64 / target as f64);
+    let rate = route.metrics.rate.map(|metric| {
+        let span = BURST_SPAN.max(metric.window / 50).min(metric.window);
+        // The oldest step of the history may have begun before the span did.
+        let seconds = (span + metric.window / 100).as_secs_f64();
+        ledger.arrivals_within(&route.key, span, now) as f64 / seconds / metric.target as f64
+    });
+    concurrency.into_iter().chain(rate).fold(0.0, f64::max)
+}
+
 /// When the route turns inactive if nothing more happens.
 pub(super) fn active_until(reading: &Reading, route: Option<&Route>, linger: Duration) -> Duration {
-    if reading.concurrency > 0 {
+    if reading.concurrency > 0 || reading.summoned {
         return Duration::MAX;
     }
     let window = route.and_then(|route| route.metrics.rate).map_or(Duration::ZERO, |rate| rate.window);

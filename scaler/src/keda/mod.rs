@@ -4,7 +4,10 @@ mod activation;
 mod measure;
 mod trigger;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use activation::Activation;
 use futures::{
@@ -12,6 +15,7 @@ use futures::{
     future::OptionFuture,
     stream::{self, BoxStream},
 };
+pub(crate) use measure::burst_demand;
 use rouse_api::route::Route;
 use rouse_proto::external_scaler::{
     GetMetricSpecResponse, GetMetricsRequest, GetMetricsResponse, IsActiveResponse, ScaledObjectRef,
@@ -177,7 +181,14 @@ impl ExternalScaler for Service {
             }
             Trigger::Route(trigger) => {
                 let route = self.measurable(&trigger).await?;
-                self.state.read(|_, ledger| measure::values(&route, &metric_name, ledger, self.state.now()))
+                let floor = self
+                    .state
+                    .observed(&route.key)
+                    .floor(SystemTime::now())
+                    .filter(|_| route.burst)
+                    .unwrap_or(0);
+                self.state
+                    .read(|_, ledger| measure::values(&route, &metric_name, floor, ledger, self.state.now()))
             }
         };
         Ok(Response::new(GetMetricsResponse { metric_values }))

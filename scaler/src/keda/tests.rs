@@ -20,7 +20,7 @@ async fn ask(warm_at: Duration, route_at: Duration) -> (Result<i64, Code>, Durat
     });
     tokio::spawn(async move {
         sleep(route_at).await;
-        state.set_route(route.kind, &route.key.clone(), Some(Arc::new(route)));
+        state.set_route(route.kind, &route.key.clone(), Some(Arc::new(route)), Default::default());
     });
     let scaler_metadata = [("httpScaledObject".into(), "web".into())].into();
     let trigger = ScaledObjectRef { name: "web".into(), namespace: "shop".into(), scaler_metadata };

@@ -46,6 +46,7 @@ struct Sample {
     concurrency: u64,
     total: u64,
     need: Need,
+    summoned: bool,
 }
 
 #[derive(Default)]
@@ -59,6 +60,8 @@ struct Arrivals {
 pub(crate) struct Reading {
     pub(crate) concurrency: u64,
     pub(crate) need: Need,
+    /// A route that it wakes with is waking.
+    pub(crate) summoned: bool,
     pub(crate) last_request: Option<Duration>,
 }
 
@@ -77,7 +80,12 @@ impl Ledger {
         for route in report.routes {
             let key = ObjectKey::new(&route.namespace, &route.name);
             let before = unmentioned.remove(&key).or_else(|| source.routes.remove(&key)).unwrap_or_default();
-            let sample = Sample { concurrency: route.concurrency, total: route.total, need: route.need() };
+            let sample = Sample {
+                concurrency: route.concurrency,
+                total: route.total,
+                need: route.need(),
+                summoned: route.summoned,
+            };
             if sample != before || route.removed {
                 changed.push(key.clone());
             }
@@ -92,6 +100,10 @@ impl Ledger {
                     (!first_contact).then_some(arrived),
                     now,
                 );
+            }
+            if before.summoned && !sample.summoned {
+                // From here it lingers, as after a request.
+                self.arrivals.entry(key.clone()).or_default().latest = now;
             }
             source.routes.insert(key, sample);
         }
@@ -162,6 +174,7 @@ impl Ledger {
         samples.fold(Reading { last_request, ..Reading::default() }, |sum, sample| Reading {
             concurrency: sum.concurrency.saturating_add(sample.concurrency),
             need: sum.need.max(sample.need),
+            summoned: sum.summoned || sample.summoned,
             last_request,
         })
     }

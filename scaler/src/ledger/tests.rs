@@ -40,8 +40,12 @@ fn a_new_scaler_learns_concurrency_and_history_from_snapshots() {
     assert!(!ledger.has_data());
     ledger.apply(snapshot(1, 2, 30, 50), Fleet::Own, at(0));
     ledger.apply(snapshot(2, 3, 12, 5), Fleet::Own, at(0));
-    let expected =
-        Reading { concurrency: 5, need: Need::None, last_request: Some(at(0) - Duration::from_secs(5)) };
+    let expected = Reading {
+        summoned: false,
+        concurrency: 5,
+        need: Need::None,
+        last_request: Some(at(0) - Duration::from_secs(5)),
+    };
     assert_eq!(ledger.reading(&key()), expected);
     assert_eq!([0, 10, 55].map(|now| ledger.arrivals_within(&key(), MINUTE, at(now))), [42, 12, 0]);
 }

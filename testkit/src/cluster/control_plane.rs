@@ -20,6 +20,8 @@ use crate::{
 };
 
 pub(super) const API_PORT: u16 = 6443;
+/// A file in the state directory.
+pub(super) const API_SERVER_PID: &str = "kube-apiserver.pid";
 const ADMIN_TOKEN: &str = "admin";
 
 pub struct ControlPlane {
@@ -106,7 +108,9 @@ impl ControlPlane {
     fn spawn(&mut self, program: &str, flags: &str, more: &[&str]) -> Result<()> {
         let mut command = Command::new(program);
         command.args(flags.split_whitespace()).args(more).current_dir(&self.state);
-        self.processes.push(Process::spawn(&mut command, self.logs.join(format!("{program}.log")))?);
+        let process = Process::spawn(&mut command, self.logs.join(format!("{program}.log")))?;
+        fs::write(self.state.join(format!("{program}.pid")), process.id().to_string())?;
+        self.processes.push(process);
         Ok(())
     }
 

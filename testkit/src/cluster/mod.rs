@@ -6,6 +6,7 @@
 
 mod api;
 mod control_plane;
+pub mod faults;
 mod keda;
 mod network;
 mod node;

@@ -70,6 +70,12 @@ pub(super) async fn set_up(state: &Path) -> Result<()> {
     ip(&format!("route add local {SERVICE_RANGE} dev lo")).await
 }
 
+pub(super) async fn set_link(pod: Ipv4Addr, up: bool) -> Result<()> {
+    // On the bridge's side, so that the pod itself notices nothing.
+    let number = pod.to_bits() as u16;
+    ip(&format!("link set pod{number} {}", if up { "master pods" } else { "nomaster" })).await
+}
+
 /// One pod's network namespace.
 pub(super) struct PodNetwork {
     pub(super) ip: Ipv4Addr,

@@ -12,10 +12,14 @@ const MARKER: &str = "ROUSE_TEST_OWN_CLUSTER";
 /// Each is a control plane's worth of work.
 static AT_ONCE: Semaphore = Semaphore::const_new(2);
 
+pub(super) fn is_own_cluster() -> bool {
+    env::var_os(MARKER).is_some()
+}
+
 /// Runs the calling test again beside a new cluster that has KEDA and nothing of Rouse, and there
 /// runs `body`. That must be a closure written in the test function, whose name it carries.
 pub async fn in_own_cluster(body: impl AsyncFnOnce() -> Result<()>) -> Result<()> {
-    if env::var_os(MARKER).is_some() {
+    if is_own_cluster() {
         return body().await;
     }
     let (_crate, path) = type_name_of_val(&body).split_once("::").context("the closure has no path")?;

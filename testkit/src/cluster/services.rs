@@ -1,30 +1,43 @@
 //! Stands in for cluster DNS and kube-proxy: a line in the hosts file and a TCP relay for each Service.
+//!
+//! Like them, it goes by what it last saw while the API server is away.
 
-use std::{collections::HashMap, fs::File, io::Write, net::SocketAddr, pin::pin};
+use std::{
+    collections::HashMap,
+    fs::File,
+    io::Write,
+    net::{IpAddr, SocketAddr},
+    pin::pin,
+};
 
 use anyhow::{Context, Result};
 use futures::StreamExt;
 use k8s_openapi::api::{core::v1::Service, discovery::v1::EndpointSlice};
 use kube::{
     Api, ResourceExt,
-    api::ListParams,
-    runtime::{WatchStreamExt, watcher},
+    runtime::{WatchStreamExt, reflector, reflector::Store, watcher},
 };
-use tokio::net::{TcpListener, TcpStream};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::watch,
+    task::JoinSet,
+};
 
 use super::Cluster;
 
 pub(super) async fn run(cluster: &Cluster) -> Result<()> {
-    let mut relays = HashMap::new();
+    let (slices, writer) = reflector::store();
+    let (mut backends, mut tasks) = (HashMap::<SocketAddr, watch::Sender<Backend>>::new(), JoinSet::new());
+    let watch = watcher(Api::<EndpointSlice>::all(cluster.client.clone()), watcher::Config::default());
+    tasks.spawn(watch.default_backoff().reflect(writer).for_each(async |_| ()));
     let services = watcher(Api::<Service>::all(cluster.client.clone()), watcher::Config::default());
     let mut services = pin!(services.default_backoff().applied_objects());
     while let Some(service) = services.next().await {
         let Ok(service) = service else { continue };
         let (name, namespace) = (service.name_any(), service.namespace().unwrap_or_default());
         let spec = service.spec.unwrap_or_default();
-        let Some(ip) = spec.cluster_ip.and_then(|ip| ip.parse().ok()) else { continue };
-        if !relays.keys().any(|address: &SocketAddr| address.ip() == ip) {
+        let Some(ip) = spec.cluster_ip.and_then(|ip| ip.parse::<IpAddr>().ok()) else { continue };
+        if backends.keys().all(|address| address.ip() != ip) {
             // Appending never shows a reader half a file. A name keeps its first address.
             let host = format!("{name}.{namespace}");
             let line = format!("{ip} {host} {host}.svc {host}.svc.cluster.local\n");
@@ -32,38 +45,36 @@ pub(super) async fn run(cluster: &Cluster) -> Result<()> {
         }
         for port in spec.ports.into_iter().flatten() {
             let address = SocketAddr::new(ip, port.port.try_into()?);
-            // A relay that an earlier Service left on this address is replaced.
-            if let Some(earlier) = relays.remove(&address) {
-                AbortOnDropHandle::abort(&earlier);
-                let _ = earlier.await;
-            }
             let backend = Backend {
-                slices: Api::namespaced(cluster.client.clone(), &namespace),
+                namespace: namespace.clone(),
                 service: name.clone(),
-                port: port.name,
+                port: port.name.unwrap_or_default(),
             };
-            relays.insert(
-                address,
-                AbortOnDropHandle::new(tokio::spawn(relay(TcpListener::bind(address).await?, backend))),
-            );
+            // A listener stays open through edits, and for the next Service that gets its address.
+            if let Some(known) = backends.get(&address) {
+                known.send_replace(backend);
+                continue;
+            }
+            let (sender, receiver) = watch::channel(backend);
+            backends.insert(address, sender);
+            tasks.spawn(relay(TcpListener::bind(address).await?, receiver, slices.clone()));
         }
     }
     Ok(())
 }
 
-#[derive(Clone)]
 struct Backend {
-    slices: Api<EndpointSlice>,
+    namespace: String,
     service: String,
-    port: Option<String>,
+    port: String,
 }
 
-async fn relay(listener: TcpListener, backend: Backend) {
+async fn relay(listener: TcpListener, backend: watch::Receiver<Backend>, slices: Store<EndpointSlice>) {
     for turn in 0.. {
         let Ok((mut client, _)) = listener.accept().await else { continue };
-        let backend = backend.clone();
+        let chosen = backend.borrow().choose(&slices, turn);
         tokio::spawn(async move {
-            let mut pod = TcpStream::connect(backend.choose(turn).await?).await?;
+            let mut pod = TcpStream::connect(chosen?).await?;
             client.set_nodelay(true)?;
             pod.set_nodelay(true)?;
             anyhow::Ok(tokio::io::copy_bidirectional(&mut client, &mut pod).await?)
@@ -72,18 +83,23 @@ async fn relay(listener: TcpListener, backend: Backend) {
 }
 
 impl Backend {
-    async fn choose(&self, turn: usize) -> Result<SocketAddr> {
-        let labels = ListParams::default().labels(&format!("kubernetes.io/service-name={}", self.service));
+    fn choose(&self, slices: &Store<EndpointSlice>, turn: usize) -> Result<SocketAddr> {
         let mut ready = Vec::new();
-        for slice in self.slices.list(&labels).await? {
-            let mut ports = slice.ports.into_iter().flatten();
-            let port = ports.find(|port| {
-                port.name.as_deref().unwrap_or_default() == self.port.as_deref().unwrap_or_default()
-            });
+        for slice in slices.state() {
+            if slice.metadata.namespace.as_ref() != Some(&self.namespace)
+                || slice.labels().get("kubernetes.io/service-name") != Some(&self.service)
+            {
+                continue;
+            }
+            let port = slice
+                .ports
+                .iter()
+                .flatten()
+                .find(|port| port.name.as_deref().unwrap_or_default() == self.port);
             let Some(port) = port.and_then(|port| u16::try_from(port.port?).ok()) else { continue };
             let pods = slice
                 .endpoints
-                .into_iter()
+                .iter()
                 .filter(|pod| pod.conditions.as_ref().and_then(|state| state.ready) != Some(false));
             ready.extend(
                 pods.filter_map(|pod| Some(SocketAddr::new(pod.addresses.first()?.parse().ok()?, port))),

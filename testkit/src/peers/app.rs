@@ -19,7 +19,7 @@ use std::{
 };
 
 use anyhow::Result;
-use http::{Request, Response};
+use http::{Method, Request, Response};
 use http_body_util::BodyExt;
 use hyper::{
     body::{Frame, Incoming},
@@ -43,6 +43,8 @@ use super::http::{Body, MAX_HEAD_BYTES, MAX_HEADERS, full, streamed};
 use crate::{cluster::unused_ip, wait::until_equal};
 
 pub const PORT: u16 = 8080;
+/// Set in a pod.
+const NAME_VARIABLE: &str = "APP_NAME";
 
 /// Dropping it closes its listener and its connections.
 pub struct App {
@@ -98,10 +100,10 @@ impl App {
     }
 }
 
-/// The app as a pod's process. After SIGTERM it serves on until it has left the endpoints.
+/// The app as a pod's process, which logs the body of each POST. After SIGTERM it serves on until it has left the endpoints.
 pub async fn serve_as_pod() -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
-    let _app = App::start_at(&std::env::var("APP_NAME")?, ([0, 0, 0, 0], PORT).into(), None).await?;
+    let _app = App::start_at(&std::env::var(NAME_VARIABLE)?, ([0, 0, 0, 0], PORT).into(), None).await?;
     terminate.recv().await;
     tokio::time::sleep(Duration::from_secs(5)).await;
     Ok(())
@@ -171,10 +173,16 @@ async fn answer(
             return Ok(Response::new(body));
         }
         "/gate" => state.gate.cancelled().await,
-        "/slow" => tokio::time::sleep(Duration::from_millis(500)).await,
+
         _ => {}
     }
     let body = body.collect().await?.to_bytes();
+    if head.method == Method::POST && std::env::var_os(NAME_VARIABLE).is_some() {
+        println!("POST {}", body.escape_ascii());
+    }
+    if head.uri.path() == "/slow" {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
     let mut headers = BTreeMap::<_, Vec<_>>::new();
     for (name, value) in &head.headers {
         headers.entry(name.as_str()).or_default().push(String::from_utf8_lossy(value.as_bytes()));

@@ -1,4 +1,4 @@
-//! Steady traffic in which every request has to succeed.
+//! Steady traffic in which every request is accounted for.
 
 use std::{
     net::SocketAddr,
@@ -6,16 +6,16 @@ use std::{
         Arc,
         atomic::{AtomicUsize, Ordering::SeqCst},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use http::Request;
 use tokio::{task::JoinSet, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::http::{Connection, full};
-use crate::wait::eventually;
+use crate::wait::until_equal;
 
 const PAUSE: Duration = Duration::from_millis(50);
 /// For each client, so that a test that hangs does not send for ever.
@@ -24,55 +24,71 @@ const MAX_REQUESTS: usize = 20_000;
 /// Clients that POST to the test app and never try again. Some keep their connection for as long as
 /// the server lets them, some open one for each request, and one always has a slow request open.
 pub struct Load {
-    clients: JoinSet<Result<()>>,
-    answered: Arc<AtomicUsize>,
+    clients: JoinSet<Vec<Sent>>,
+    ended: Arc<AtomicUsize>,
     stop: CancellationToken,
+}
+
+#[derive(Debug)]
+pub struct Sent {
+    /// No other request has it.
+    pub body: String,
+    pub began: Instant,
+    pub failure: Option<String>,
 }
 
 impl Load {
     /// Returns once requests are flowing.
     pub async fn start(address: SocketAddr, host: &str) -> Result<Self> {
+        static NEXT: AtomicUsize = AtomicUsize::new(0);
         let mut load =
-            Self { clients: JoinSet::new(), answered: Arc::default(), stop: CancellationToken::new() };
+            Self { clients: JoinSet::new(), ended: Arc::default(), stop: CancellationToken::new() };
         for (path, keep_alive) in [("/", true), ("/", true), ("/", false), ("/slow", false)] {
-            let (host, answered, stop) = (host.to_owned(), load.answered.clone(), load.stop.clone());
+            let (host, ended, stop) = (host.to_owned(), load.ended.clone(), load.stop.clone());
             load.clients.spawn(async move {
-                let mut open = None;
-                for number in (0..MAX_REQUESTS).take_while(|_| !stop.is_cancelled()) {
-                    let sent = post(&mut open, address, &host, path, &number.to_string()).await;
-                    sent.with_context(|| {
-                        format!("request {number} to {host}{path} at {address}, keep-alive {keep_alive}")
-                    })?;
+                let (mut open, mut sent) = (None, Vec::new());
+                while sent.len() < MAX_REQUESTS && !stop.is_cancelled() {
+                    let (body, began) = (format!("request-{}", NEXT.fetch_add(1, SeqCst)), Instant::now());
+                    let failure = post(&mut open, address, &host, path, &body).await.err();
+                    let failure = failure.map(|error| {
+                        format!("{host}{path} at {address}, keep-alive {keep_alive}: {error:#}")
+                    });
+                    sent.push(Sent { body, began, failure });
                     open.take_if(|_| !keep_alive);
-                    answered.fetch_add(1, SeqCst);
+                    ended.fetch_add(1, SeqCst);
                     sleep(PAUSE).await;
                 }
-                Ok(())
+                sent
             });
         }
-        load.goes_on().await?;
+        load.goes_on(30).await?;
         Ok(load)
     }
 
-    /// Waits for some more answers, and fails if a request has.
-    pub async fn goes_on(&mut self) -> Result<()> {
-        let goal = self.answered.load(SeqCst) + 30;
-        let reached = eventually("more answers", async || {
-            (self.answered.load(SeqCst) >= goal).then_some(()).context("too few")
-        });
-        tokio::select! {
-            biased;
-            Some(ended) = self.clients.join_next() => ended?.and(Err(anyhow::anyhow!("a client has used up its requests"))),
-            reached = reached => reached,
-        }
+    /// Waits for this many more requests to end. At most 62 do in a second.
+    pub async fn goes_on(&self, requests: usize) -> Result<()> {
+        let goal = self.ended.load(SeqCst) + requests;
+        until_equal("more requests", true, async || Ok(self.ended.load(SeqCst) >= goal)).await
     }
 
-    /// Returns how many requests were answered, which is all that were sent.
-    pub async fn finish(mut self) -> Result<usize> {
-        self.goes_on().await?;
+    pub async fn stop(self) -> Result<Vec<Sent>> {
+        self.goes_on(30).await?;
         self.stop.cancel();
-        self.clients.join_all().await.into_iter().collect::<Result<()>>()?;
-        Ok(self.answered.load(SeqCst))
+        Ok(self.clients.join_all().await.into_iter().flatten().collect())
+    }
+
+    /// Fails unless every request was answered, and returns how many there were.
+    pub async fn finish(self) -> Result<usize> {
+        let sent = self.stop().await?;
+        let failures: Vec<_> = sent.iter().filter_map(|sent| sent.failure.as_ref()).collect();
+        ensure!(
+            failures.is_empty(),
+            "{} of {} requests failed, such as {}",
+            failures.len(),
+            sent.len(),
+            failures[0]
+        );
+        Ok(sent.len())
     }
 }
 

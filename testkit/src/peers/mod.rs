@@ -1,6 +1,7 @@
 //! Clients and servers for the other end of Rouse's sockets.
 
 pub mod app;
+pub mod browser;
 pub mod grpc;
 pub mod http;
 pub mod load;

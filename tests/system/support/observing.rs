@@ -4,6 +4,8 @@ use std::net::SocketAddr;
 
 use rouse_testkit::peers::http::get;
 
+use tokio::{io::AsyncWriteExt, net::TcpStream};
+
 use super::*;
 
 impl Tenant {
@@ -93,6 +95,24 @@ impl Tenant {
         });
         let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "metadata": {"name": ""}, "spec": spec});
         Ok(self.cluster.create(&review).await?["status"]["allowed"] == true)
+    }
+
+    /// Requests to the app `name` that stay open until their connections are dropped.
+    pub(crate) async fn open_requests(
+        &self,
+        proxy: SocketAddr,
+        name: &str,
+        count: usize,
+    ) -> Result<Vec<TcpStream>> {
+        let mut open = Vec::new();
+        for _ in 0..count {
+            let mut client = TcpStream::connect(proxy).await?;
+            client
+                .write_all(format!("GET /gate HTTP/1.1\r\nHost: {}\r\n\r\n", self.host(name)).as_bytes())
+                .await?;
+            open.push(client);
+        }
+        Ok(open)
     }
 
     /// Sends one request to the sleeping app `name`, and checks that it was held and then answered by that app.

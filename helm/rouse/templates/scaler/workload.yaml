@@ -4,6 +4,7 @@
 replicas: {{ .Values.scaler.replicas }}
 grace: 10
 env:
+  KEDA_HTTP_SCALER_BURSTS: {{ .Values.scaler.bursts }}
   KEDA_HTTP_SCALER_PORT: {{ $port }}
   KEDA_HTTP_SCALER_TARGET_ADMIN_NAMESPACE: {{ quote .Release.Namespace }}
   KEDA_HTTP_SCALER_TARGET_ADMIN_SERVICE: {{ include "rouse.adminService" . }}
@@ -32,10 +33,18 @@ container:
 
 {{- define "rouse.scaler.watchedRules" }}
 - {apiGroups: [http.keda.sh], resources: [httpscaledobjects, interceptorroutes], verbs: [list, watch]}
+- {apiGroups: [http.keda.sh], resources: [httpscaledobjects/status, interceptorroutes/status], verbs: [get, patch]}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+{{- if .Values.scaler.bursts }}
+- {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [list, watch]}
+- {apiGroups: ["*"], resources: ["*/scale"], verbs: [get, patch]}
+{{- end }}
 {{- end }}
 
 {{- define "rouse.scaler.adminRules" }}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ include "rouse.adminService" . }}-scalers], verbs: [get, update]}
 {{- end }}
 
 {{- include "rouse.workload" (list . "scaler") }}

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, future::join_all};
 use kube::{
     Api, ResourceExt,
-    api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
+    api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, TypeMeta},
     runtime::{WatchStreamExt, watcher},
 };
 
@@ -24,6 +24,8 @@ use super::trigger::Trigger;
 use crate::cluster::Cluster;
 
 const HPA_PERIOD: Duration = Duration::from_secs(1);
+/// In this time an HPA by default doubles a workload, or adds four pods.
+const GROWTH_PERIOD: Duration = Duration::from_secs(15);
 const FIRST_BACKOFF: Duration = Duration::from_secs(2);
 const LAST_BACKOFF: Duration = Duration::from_secs(60);
 
@@ -90,9 +92,10 @@ impl Scaler {
             }
         };
         let hpa = async {
+            let mut growth = None;
             loop {
                 sleep(HPA_PERIOD).await;
-                let _ = self.sync_hpa().await;
+                let _ = self.sync_hpa(&mut growth).await;
             }
         };
         tokio::join!(
@@ -132,7 +135,14 @@ impl Scaler {
     async fn report(&self, ready: bool, message: &str) -> Result<()> {
         let conditions =
             [json!({"type": "Ready", "status": if ready { "True" } else { "False" }, "message": message})];
-        let status = json!({"conditions": conditions, "hpaName": self.hpa()["metadata"]["name"]});
+        let target = self.target();
+        let ApiResource { group, version, kind, plural, .. } =
+            ApiResource::from_gvk(&GroupVersionKind::try_from(serde_json::from_value::<TypeMeta>(target)?)?);
+        let status = json!({
+            "conditions": conditions,
+            "hpaName": self.hpa()["metadata"]["name"],
+            "scaleTargetGVKR": {"group": group, "version": version, "kind": kind, "resource": plural},
+        });
         self.cluster.patch_status(&self.object, status).await.map(drop)
     }
 
@@ -187,7 +197,8 @@ impl Scaler {
     }
 
     /// The HPA controller's part: from one replica up.
-    async fn sync_hpa(&self) -> Result<()> {
+    /// `growth` is when the present period of growing began, and from how many.
+    async fn sync_hpa(&self, growth: &mut Option<(Instant, u64)>) -> Result<()> {
         let hpa = self.cluster.get(&self.hpa()).await?;
         if hpa["metadata"]["annotations"].is_object() {
             self.cluster.patch(&hpa, json!({"metadata": {"annotations": null}})).await?;
@@ -209,6 +220,10 @@ impl Scaler {
             wanted = wanted.max((trigger.value(name.into()).await? / target).ceil() as u64);
         }
         let wanted = wanted.min(self.setting("maxReplicaCount", 100));
+        growth.take_if(|(since, _)| since.elapsed() >= GROWTH_PERIOD);
+        let base =
+            if wanted > replicas { growth.get_or_insert((Instant::now(), replicas)).1 } else { replicas };
+        let wanted = wanted.min((base * 2).max(base + 4).max(replicas));
         if wanted == replicas { Ok(()) } else { self.scale(wanted).await }
     }
 

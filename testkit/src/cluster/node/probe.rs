@@ -18,7 +18,7 @@ use tokio::{
 use crate::peers::{grpc, http};
 
 /// Longer than a kubelet's, since the whole cluster shares a few cores.
-const TIMEOUT: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) async fn is_ready(container: &Container, ip: Ipv4Addr) -> bool {
     match &container.readiness_probe {

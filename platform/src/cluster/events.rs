@@ -10,10 +10,8 @@ use kube::{
     api::{ObjectMeta, PostParams},
 };
 
-use crate::FIELD_MANAGER;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Severity {
+pub enum Severity {
     Normal,
     Warning,
 }
@@ -22,8 +20,9 @@ pub(crate) enum Severity {
 const MAX_MESSAGE_CHARS: usize = 1_024;
 
 /// A failure is only logged: the object's status says the same.
-pub(crate) async fn record(
+pub async fn record(
     client: &Client,
+    component: &str,
     object: ObjectReference,
     severity: Severity,
     reason: &str,
@@ -40,13 +39,13 @@ pub(crate) async fn record(
         type_: Some(format!("{severity:?}")),
         reason: Some(reason.into()),
         message: Some(message.chars().take(MAX_MESSAGE_CHARS).collect()),
-        source: Some(EventSource { component: Some(FIELD_MANAGER.into()), host: None }),
+        source: Some(EventSource { component: Some(component.into()), host: None }),
         count: Some(1),
         first_timestamp: now.clone(),
         last_timestamp: now,
         ..Event::default()
     };
     if let Err(error) = events.create(&PostParams::default(), &event).await {
-        tracing::warn!(reason, cause = rouse_platform::describe(&error), "cannot record an Event");
+        tracing::warn!(reason, cause = crate::describe(&error), "cannot record an Event");
     }
 }

@@ -19,11 +19,27 @@ use tokio::{
     time::{Instant, sleep_until, timeout, timeout_at},
 };
 
-use crate::{config::Election, metrics::LEADER};
+use crate::telemetry::metrics::{Kind, Metric};
+
+pub const LEADER: Metric = Metric {
+    name: "leader_election_master_status",
+    otel_name: "",
+    kind: Kind::Gauge,
+    labels: &["name"],
+    help: "1 while this replica holds the Lease.",
+};
 
 const STEP_DOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(crate) struct Elector {
+#[derive(Clone, Debug)]
+pub struct Election {
+    pub lease: String,
+    pub lease_duration: Duration,
+    pub renew_deadline: Duration,
+    pub retry_period: Duration,
+}
+
+pub struct Elector {
     leases: Api<Lease>,
     identity: String,
     election: Election,
@@ -32,7 +48,7 @@ pub(crate) struct Elector {
 }
 
 impl Elector {
-    pub(crate) fn new(client: &Client, namespace: &str, election: &Election) -> Self {
+    pub fn new(client: &Client, namespace: &str, election: &Election) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "rouse".to_owned());
         Self {
             leases: Api::namespaced(client.clone(), namespace),
@@ -43,24 +59,30 @@ impl Elector {
         }
     }
 
-    pub(crate) fn leading(&self) -> watch::Receiver<bool> {
+    pub fn leading(&self) -> watch::Receiver<bool> {
         self.leading.subscribe()
     }
 
-    pub(crate) async fn run(&self) -> Infallible {
-        let mut observed = None;
+    pub async fn run(&self) -> Infallible {
+        let (mut observed, mut reported) = (None, None);
         // Counted from before the write, so that it ends before anyone else sees the Lease expire.
         let mut term_end: Option<Instant> = None;
         loop {
             let started = Instant::now();
             let new_term_end = started + self.election.renew_deadline;
-            match timeout_at(term_end.unwrap_or(new_term_end), self.claim(&mut observed)).await {
-                Ok(Ok(held)) => term_end = held.then_some(new_term_end),
-                Ok(Err(error)) => {
-                    tracing::warn!(cause = rouse_platform::describe(&error), "cannot claim the Lease")
+            let failure = match timeout_at(term_end.unwrap_or(new_term_end), self.claim(&mut observed)).await
+            {
+                Ok(Ok(held)) => {
+                    term_end = held.then_some(new_term_end);
+                    None
                 }
-                Err(_) => tracing::warn!("no answer about the Lease in time"),
+                Ok(Err(error)) => Some(crate::describe(&error)),
+                Err(_) => Some("no answer in time".to_owned()),
+            };
+            if let Some(cause) = failure.as_ref().filter(|_| failure != reported) {
+                tracing::warn!(lease = self.election.lease, cause, "cannot claim the Lease");
             }
+            reported = failure;
             term_end.take_if(|end| *end <= Instant::now());
             self.set_leading(term_end.is_some());
             let next = started + self.election.retry_period;
@@ -107,7 +129,7 @@ impl Elector {
     }
 
     /// Gives up the Lease, so that the next leader need not wait for it to expire.
-    pub(crate) async fn step_down(&self) {
+    pub async fn step_down(&self) {
         self.set_leading(false);
         let release = async {
             let Some(mut lease) = self.leases.get_opt(&self.election.lease).await? else { return Ok(()) };

@@ -1,0 +1,71 @@
+//! What scalers have recorded in a route's status. It changes without the route being edited.
+
+use std::time::{Duration, SystemTime};
+
+use kube::api::DynamicObject;
+use serde::Deserialize;
+
+use crate::crd::{Burst, Wake};
+
+/// Several of the HPA's syncs, and the default window in which a rate catches up.
+const BURST_FLOOR: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Observed {
+    pub typical_start: Option<Duration>,
+    burst: Option<Burst>,
+}
+
+impl Observed {
+    pub fn from_object(object: &DynamicObject) -> Self {
+        let status = &object.data["status"];
+        let wakes = Vec::<Wake>::deserialize(&status["recentWakes"]).unwrap_or_default();
+        Self { typical_start: typical_start(&wakes), burst: Burst::deserialize(&status["lastBurst"]).ok() }
+    }
+
+    /// The replicas that the route's metrics must support at this time.
+    pub fn floor(&self, now: SystemTime) -> Option<i32> {
+        let burst = self.burst.as_ref()?;
+        // The writer's clock may be a little ahead of ours.
+        let distance = now.duration_since(burst.time.0.into()).unwrap_or_else(|ahead| ahead.duration());
+        (distance < BURST_FLOOR).then_some(burst.replicas)
+    }
+}
+
+/// The median, which one start with a slow image pull does not move.
+pub fn typical_start<'a>(wakes: impl IntoIterator<Item = &'a Wake>) -> Option<Duration> {
+    let mut starts: Vec<u64> =
+        wakes.into_iter().filter_map(|wake| wake.start_milliseconds?.try_into().ok()).collect();
+    starts.sort_unstable();
+    starts.get(starts.len().checked_sub(1)? / 2).copied().map(Duration::from_millis)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    const START: &str = "1970-01-01T00:10:00Z";
+
+    fn observed(status: Value) -> Observed {
+        Observed::from_object(&serde_json::from_value(json!({"metadata": {}, "status": status})).unwrap())
+    }
+
+    #[test]
+    fn the_estimate_ignores_an_outlier_and_a_start_that_failed() {
+        let wakes = [Some(9_000), None, Some(200_000), Some(8_000)].map(|millis| {
+            json!({"time": START, "method": "GET", "path": "/", "userAgent": "", "source": "", "startMilliseconds": millis})
+        });
+        assert_eq!(observed(json!({ "recentWakes": wakes })).typical_start, Some(Duration::from_secs(9)));
+        assert_eq!(observed(json!({"recentWakes": [wakes[1]]})).typical_start, None);
+    }
+
+    #[test]
+    fn a_burst_is_a_floor_for_a_minute() {
+        let observed = observed(json!({"lastBurst": {"time": START, "replicas": 7}}));
+        let floors = [0, 598, 659, 660]
+            .map(|second| observed.floor(SystemTime::UNIX_EPOCH + Duration::from_secs(second)));
+        assert_eq!(floors, [None, Some(7), Some(7), None]);
+    }
+}

@@ -1,0 +1,173 @@
+//! One route as scalers know it. Times count from the reporter's epoch.
+
+use std::{
+    sync::{Arc, atomic::Ordering::SeqCst},
+    time::Duration,
+};
+
+use rouse_api::{ObjectKey, rate::History};
+use rouse_proto::demand::{self, Arrivals, Need, RouteDemand};
+
+use super::{Demand, reporter::BATCH_INTERVAL};
+use crate::backend::{Backend, Presence};
+
+/// A request that got a placeholder or hung up still wants a pod for this long, which covers the
+/// scaler's repeated pushes.
+pub(super) const MISS_MEMORY: Duration = Duration::from_secs(12);
+/// A wake has failed once nobody has asked for this long and no pod is on its way.
+const WAKE_ABANDONED: Duration = Duration::from_secs(60);
+/// Or after this long in any case, so that a start that never ends is recorded too.
+const LONGEST_WAKE: Duration = Duration::from_secs(15 * 60);
+
+/// What follows from the route's spec.
+pub(crate) struct Subject {
+    pub(crate) backend: Arc<Backend>,
+    pub(crate) window: Duration,
+    pub(crate) wake_with: Vec<ObjectKey>,
+}
+
+pub(super) struct Tracked {
+    pub(super) demand: Arc<Demand>,
+    pub(super) subject: Subject,
+    /// A route that names this one is waking.
+    pub(super) summoned: bool,
+    /// Its own requests want a pod.
+    pub(super) starved: bool,
+    reported: Reported,
+    misses: u64,
+    last_request: Duration,
+    last_miss: Option<Duration>,
+    last_need: Duration,
+    history: History,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Reported {
+    concurrency: u64,
+    total: u64,
+    need: Need,
+    summoned: bool,
+}
+
+impl Tracked {
+    pub(super) fn new(demand: Demand, subject: Subject) -> Self {
+        Self {
+            demand: Arc::new(demand),
+            subject,
+            summoned: false,
+            starved: false,
+            reported: Reported::default(),
+            misses: 0,
+            last_request: Duration::ZERO,
+            last_miss: None,
+            last_need: Duration::ZERO,
+            history: History::default(),
+        }
+    }
+
+    pub(super) fn has_been_reported(&self) -> bool {
+        self.reported != Reported::default()
+    }
+
+    /// Lets the next request be announced at once, if there has been none for a while. Call it before
+    /// sampling: a request then either shows in the sample or sees the flag down.
+    pub(super) fn rest_if_quiet(&self, now: Duration) {
+        if now - self.last_request >= BATCH_INTERVAL && self.demand.total.load(SeqCst) == self.reported.total
+        {
+            self.demand.busy.store(false, SeqCst);
+        }
+    }
+
+    /// Whether it can change without a request announcing that.
+    pub(super) fn needs_sampling(&self) -> bool {
+        self.demand.busy.load(SeqCst)
+            || self.reported.concurrency > 0
+            || self.reported.need != Need::None
+            || self.summoned
+            || self.demand.wakes.since().is_some()
+    }
+
+    /// Catches up with the counts, and returns a report if scalers need one.
+    pub(super) fn sample(&mut self, key: &ObjectKey, now: Duration) -> Option<RouteDemand> {
+        // The total first: `begin` raises it last, so a request that it includes is in the other count too.
+        let total = self.demand.total.load(SeqCst);
+        let concurrency = self.demand.concurrency.load(SeqCst);
+        if total != self.reported.total {
+            self.history.record(now, total - self.reported.total, self.subject.window);
+            self.last_request = now;
+            self.demand.wakes.sample_next_request();
+        }
+        let (need, presence) = self.sample_need(now);
+        let sample = Reported { concurrency, total, need, summoned: self.summoned };
+        let (before, wake) = (std::mem::replace(&mut self.reported, sample), self.ended_wake(presence, now));
+        (before != sample || wake.is_some()).then(|| RouteDemand { wake, ..self.report(key, now) })
+    }
+
+    fn sample_need(&mut self, now: Duration) -> (Need, Presence) {
+        // As with `busy`: a miss either shows below or sees the flag down.
+        self.demand.starved.store(false, SeqCst);
+        let misses = self.demand.misses.load(SeqCst);
+        if std::mem::replace(&mut self.misses, misses) != misses {
+            self.last_miss = Some(now);
+        }
+        let presence = self.subject.backend.presence();
+        self.last_miss.take_if(|at| presence == Presence::Usable || now - *at >= MISS_MEMORY);
+        let wanted = self.last_miss.is_some() || self.demand.held.load(SeqCst) > 0;
+        self.starved = wanted && presence != Presence::Usable;
+        if self.starved {
+            self.demand.starved.store(true, SeqCst);
+        }
+        let need = match presence {
+            Presence::Refusing | Presence::Starting if wanted || self.summoned => Need::Starting,
+            Presence::Absent if wanted || self.summoned => Need::Pod,
+            _ => return (Need::None, presence),
+        };
+        self.last_need = now;
+        (need, presence)
+    }
+
+    fn ended_wake(&self, presence: Presence, now: Duration) -> Option<Box<demand::Wake>> {
+        let since = self.demand.wakes.since()?;
+        let (age, view) = (since.elapsed(), self.subject.backend.view());
+        let abandoned = presence == Presence::Absent && (now - self.last_need).min(age) >= WAKE_ABANDONED;
+        // The pod may have come and gone again since the last sample.
+        let ready = view.turned_ready.filter(|at| *at >= since || !view.pods.is_empty());
+        if ready.is_none() && !abandoned && age < LONGEST_WAKE {
+            return None;
+        }
+        let wake = self.demand.wakes.end(ready)?;
+        Some(Box::new(demand::Wake {
+            age_ms: millis(age),
+            start_ms: wake.start_milliseconds.map(i64::unsigned_abs),
+            method: wake.method,
+            path: wake.path,
+            user_agent: wake.user_agent,
+            source: wake.source,
+            via: wake.via,
+        }))
+    }
+
+    pub(super) fn report(&self, key: &ObjectKey, now: Duration) -> RouteDemand {
+        let Reported { concurrency, total, need, summoned } = self.reported;
+        RouteDemand {
+            namespace: key.namespace.to_string(),
+            name: key.name.to_string(),
+            concurrency,
+            total,
+            need: need.into(),
+            summoned,
+            idle_ms: millis(now.saturating_sub(self.last_request)),
+            window_ms: millis(self.subject.window),
+            ..RouteDemand::default()
+        }
+    }
+
+    pub(super) fn history(&self, now: Duration) -> Vec<Arrivals> {
+        let steps = self.history.within(now, self.subject.window);
+        steps.map(|(age, count)| Arrivals { age_ms: millis(age), count }).collect()
+    }
+}
+
+fn millis(duration: Duration) -> u64 {
+    duration.as_millis() as u64
+}

@@ -1,0 +1,72 @@
+//! What one scaler replica writes to the cluster for all of them: wakes and bursts.
+//!
+//! KEDA's calls depend on none of this, so a replica without the Lease or the rights answers the same.
+
+mod bursts;
+mod wakes;
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::OptionFuture;
+use kube::{
+    Api, Client,
+    api::{DynamicObject, Patch, PatchParams},
+};
+use rouse_api::{ObjectKey, route::RouteKind};
+use rouse_platform::cluster::leader::{Election, Elector};
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+
+use crate::{Config, state::State};
+
+/// Owns the status fields, and is the source of the Events.
+const MANAGER: &str = "rouse-scaler";
+const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error(transparent)]
+    Api(#[from] kube::Error),
+    #[error("the API server did not answer in time")]
+    Timeout(#[from] tokio::time::error::Elapsed),
+}
+
+/// Returns after `shutdown`, once the Lease has been given up.
+pub(crate) async fn run(client: Client, config: Config, state: Arc<State>, shutdown: CancellationToken) {
+    let election = Election {
+        lease: format!("{}-scalers", config.admin_service.name),
+        lease_duration: Duration::from_secs(15),
+        renew_deadline: Duration::from_secs(10),
+        retry_period: Duration::from_secs(2),
+    };
+    let elector = Elector::new(&client, &config.admin_service.namespace, &election);
+    let mut leading = elector.leading();
+    let write_while_leading = async {
+        while leading.wait_for(|leading| *leading).await.is_ok() {
+            let bursts = config.bursts.then(|| bursts::run(&client, &config.scope, &state));
+            tokio::select! {
+                _ = leading.wait_for(|leading| !leading) => {}
+                never = wakes::run(&client, &state) => never,
+                Some(never) = OptionFuture::from(bursts) => match never {},
+            }
+        }
+    };
+    tokio::select! {
+        never = elector.run() => match never {},
+        () = write_while_leading => {}
+        () = shutdown.cancelled() => {}
+    }
+    elector.step_down().await;
+}
+
+fn routes(client: &Client, kind: RouteKind, key: &ObjectKey) -> Api<DynamicObject> {
+    Api::namespaced_with(client.clone(), &key.namespace, &kind.resource())
+}
+
+fn params() -> PatchParams {
+    PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() }
+}
+
+async fn patch_status(routes: &Api<DynamicObject>, name: &str, status: Value) -> kube::Result<DynamicObject> {
+    routes.patch_status(name, &params(), &Patch::Merge(json!({ "status": status }))).await
+}

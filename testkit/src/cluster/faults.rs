@@ -1,0 +1,60 @@
+//! Ways to break the cluster. Process ids are those of its own PID namespace.
+
+use std::{fs, net::Ipv4Addr, path::Path};
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, kill_process, test_kill_process};
+use serde_json::Value;
+
+use super::{STATE, control_plane::API_SERVER_PID, logs, network, own};
+use crate::{
+    process::{Command, Process, Signal},
+    wait::until_equal,
+};
+
+/// Returns, for a kill, once the process is gone.
+pub async fn signal_pod(pod: &Value, signal: Signal) -> Result<()> {
+    let id = pod["status"]["containerStatuses"][0]["containerID"]
+        .as_str()
+        .and_then(|id| id.strip_prefix("process://"));
+    send(id.context("the pod is not running")?, signal).await
+}
+
+/// While its link is down, packets to and from the pod vanish.
+pub async fn set_link(pod: &Value, up: bool) -> Result<()> {
+    network::set_link(
+        pod["status"]["podIP"].as_str().context("the pod has no address")?.parse::<Ipv4Addr>()?,
+        up,
+    )
+    .await
+}
+
+/// Kills the API server, and returns what starts it again.
+pub async fn kill_api_server() -> Result<impl FnOnce() -> Result<Process>> {
+    ensure!(own::is_own_cluster(), "other tests need this API server");
+    let id = fs::read_to_string(Path::new(STATE).join(API_SERVER_PID))?;
+    let words = fs::read_to_string(format!("/proc/{id}/cmdline"))?;
+    send(&id, Signal::KILL).await?;
+    Ok(move || {
+        let mut command = Command::new("env");
+        Process::spawn(
+            command.args(words.split_terminator('\0')).current_dir(STATE),
+            logs()?.join("kube-apiserver.log"),
+        )
+    })
+}
+
+async fn send(id: &str, signal: Signal) -> Result<()> {
+    let pid = Pid::from_raw(id.parse()?).context("not a process id")?;
+    kill_process(pid, signal)?;
+    if signal == Signal::KILL {
+        // One that nobody has waited for has closed its sockets all the same.
+        let is_zombie = || {
+            fs::read_dir(format!("/proc/{id}/task")).is_ok_and(|threads| threads.count() == 1)
+                && fs::read_to_string(format!("/proc/{id}/stat")).is_ok_and(|stat| stat.contains(") Z "))
+        };
+        until_equal("the process to end", true, async || Ok(test_kill_process(pid).is_err() || is_zombie()))
+            .await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,129 @@
+//! With `KEDA_BIN_DIR`, these run against the real HPA controller.
+
+use std::{fs, net::SocketAddr, time::Instant};
+
+use rouse_proto::external_scaler::GetMetricsRequest;
+use rouse_testkit::{cluster::logs, peers::grpc};
+
+use crate::{operator::tenant, support::*};
+
+/// A burst route to `web` that asks for one replica for each open request.
+fn route(workload: Value) -> Value {
+    json!({"burst": true, "scalingMetric": {"concurrency": {"targetValue": 1}}, "workload": workload})
+}
+
+/// The scalers' writes to the namespace's workloads.
+fn raises(tenant: &Tenant) -> Result<Vec<String>> {
+    let log = fs::read_to_string(logs()?.join("audit.log"))?;
+    let scale = format!("/namespaces/{}/deployments/web/scale", tenant.namespace);
+    let entries = log.lines().filter(|line| line.contains(&scale) && line.contains("external-scaler"));
+    Ok(entries.map(String::from).collect())
+}
+
+async fn metric(scaler: SocketAddr, tenant: &Tenant) -> Result<f64> {
+    let scaled_object_ref = Some(grpc::trigger(&tenant.namespace, &[("interceptorRoute", "web")]));
+    let request = GetMetricsRequest { scaled_object_ref, metric_name: String::new() };
+    Ok(grpc::scaler(scaler)?.get_metrics(request).await?.into_inner().metric_values[0].metric_value_float)
+}
+
+#[tokio::test]
+async fn one_scaler_raises_the_workload_and_the_hpa_leaves_it_there_after_the_demand_has_gone() -> Result<()>
+{
+    in_own_cluster(async || {
+        let release = Release::install("rouse", "rouse", json!({})).await?;
+        let (admin, scalers, shop) =
+            (&release.admin, release.named("external-scaler"), Tenant::new("shop").await?);
+        admin.patch("Deployment", &scalers, json!({"spec": {"replicas": 2}})).await?;
+        shop.sleeping_app("web", route(json!({"minReplicas": 1, "maxReplicas": 10}))).await?;
+        shop.until_rolled_out("web", 1).await?;
+        admin.until_rolled_out(&scalers, 2).await?;
+
+        // By itself, the HPA would go no further than five in its first 15 s.
+        let proxy = release.proxy().await?;
+        let open = shop.open_requests(proxy, "web", 14).await?;
+        let asked = Instant::now();
+        shop.until("Deployment", "web", "/spec/replicas", json!(10)).await?;
+        println!("from 1 to 10 replicas in {:.2?}", asked.elapsed());
+        drop(open);
+        assert!(!raises(&shop)?.is_empty());
+        let raised = shop.get("Deployment", "web").await?["metadata"]["generation"].take();
+
+        // A replica that starts now has seen none of the demand.
+        admin.patch("Deployment", &scalers, json!({"spec": {"replicas": 3}})).await?;
+        admin.until_rolled_out(&scalers, 3).await?;
+        // At least 15 s: several syncs of the HPA, and three times its window for scaling down.
+        let load = Load::start(proxy, &shop.host("web")).await?;
+        load.goes_on(930).await?;
+        load.finish().await?;
+        for pod in admin.pods_behind(&scalers).await? {
+            assert_eq!(metric((pod.ip(), 9090).into(), &shop).await?, 10.0);
+        }
+        assert_eq!(shop.get("Deployment", "web").await?["metadata"]["generation"], raised);
+        assert_eq!(shop.events("Burst").await?.len(), 1);
+        let mut writers = 0;
+        for pod in admin.list("pods", &["--selector=app.kubernetes.io/component=scaler"]).await? {
+            let log = fs::read_to_string(
+                logs()?.join(format!("pod.rouse.{}.log", string(&pod["metadata"]["name"]))),
+            )?;
+            writers += usize::from(log.contains("raised the workload"));
+        }
+        assert_eq!(writers, 1);
+
+        // Once the minute is over, the HPA has the workload again.
+        shop.until("Deployment", "web", "/spec/replicas", json!(1)).await
+    })
+    .await
+}
+
+#[tokio::test]
+async fn nothing_is_raised_from_zero_while_paused_under_a_policy_or_without_asking() -> Result<()> {
+    let proxy = Installation::get().await?.interceptors[0];
+    let paused = json!({"metadata": {"annotations": {"autoscaling.keda.sh/paused": "true"}}});
+    let policy = json!({"spec": {"advanced": {"horizontalPodAutoscalerConfig": {"behavior": {"scaleUp": {"selectPolicy": "Disabled"}}}}}});
+    // KEDA hears no push and does not poll again, and so leaves the workload at zero.
+    let deaf = json!({"spec": {"triggers": [{"type": "external", "metadata": {"scalerAddress": Installation::SCALER_ADDRESS, "interceptorRoute": "web"}}], "pollingInterval": 3_600}});
+    let cases = [
+        ("burst-paused", true, 1, paused),
+        ("burst-policy", true, 1, policy),
+        ("burst-zero", true, 0, deaf),
+        ("burst-unasked", false, 1, json!({})),
+    ];
+    let mut pressed = Vec::new();
+    for (namespace, burst, min, patch) in cases {
+        let tenant = tenant(namespace).await?;
+        tenant.route("web", merged(route(Value::Null), json!({ "burst": burst }))).await?;
+        let trigger = json!({"type": "external-push", "metadata": {"scalerAddress": Installation::SCALER_ADDRESS, "interceptorRoute": "web"}});
+        let spec = json!({"scaleTargetRef": {"name": "web"}, "minReplicaCount": min, "maxReplicaCount": 6, "triggers": [trigger]});
+        let (first, later) = if min == 0 { (patch, json!({})) } else { (json!({}), patch) };
+        tenant.apply("ScaledObject", "web", merged(json!({ "spec": spec }), first)).await?;
+        tenant.until("ScaledObject", "web", "/status/hpaName", json!("keda-hpa-web")).await?;
+        tenant.until("ScaledObject", "web", "/status/conditions/0/status", json!("True")).await?;
+        tenant.until("Deployment", "web", "/spec/replicas", json!(min)).await?;
+        tenant.patch("ScaledObject", "web", later).await?;
+        pressed.push(tenant);
+    }
+    condition(&pressed[0], IR, "web", ["Scalable", "False", "Paused"]).await?;
+    let warned = async || {
+        Ok(condition(&pressed[1], IR, "web", SCALABLE)
+            .await?
+            .contains("no bursts, because it has a scale-up policy"))
+    };
+    until_equal("a warning", true, warned).await?;
+    let mut open = Vec::new();
+    for tenant in &pressed {
+        open.push(tenant.open_requests(proxy, "web", 6).await?);
+    }
+
+    // Demand that came later has been acted on, so theirs has been weighed too.
+    let control = tenant("burst-control").await?;
+    control.sleeping_app("web", route(json!({"minReplicas": 1, "maxReplicas": 6}))).await?;
+    control.until_rolled_out("web", 1).await?;
+    open.push(control.open_requests(proxy, "web", 6).await?);
+    control.until(IR, "web", "/status/lastBurst/replicas", json!(6)).await?;
+    control.until("Deployment", "web", "/spec/replicas", json!(6)).await?;
+    for tenant in &pressed {
+        assert_eq!(raises(tenant)?, [""; 0], "{}", tenant.namespace);
+        assert_eq!(tenant.get(IR, "web").await?["status"]["lastBurst"], Value::Null, "{}", tenant.namespace);
+    }
+    Ok(())
+}

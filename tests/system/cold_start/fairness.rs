@@ -1,0 +1,65 @@
+use futures::{StreamExt, stream::FuturesUnordered};
+use rouse_testkit::peers::http::get;
+
+use crate::support::*;
+
+/// Room for twenty small requests.
+const BUDGET: (&str, &str) = ("KEDA_HTTP_HOLD_BUDGET_BYTES", "500000");
+
+#[tokio::test]
+async fn a_flood_takes_the_idle_budget_and_gives_half_back_to_a_tenant_that_needs_it() -> Result<()> {
+    let (loud, quiet) = (Tenant::new("loud").await?, Tenant::new("quiet").await?);
+    let warm = App::start("warm").await?;
+    quiet.routed("warm", json!({}), &[warm.address]).await?;
+    // More routes give a namespace no more room.
+    for (tenant, name) in [(&loud, "one"), (&loud, "two"), (&quiet, "web")] {
+        tenant.routed(name, json!({}), &[]).await?;
+    }
+    let proxy = Interceptor::start(&loud, &[BUDGET, ("WATCH_NAMESPACE", "loud,quiet")]).await?;
+    let send = |tenant: &Tenant, name: &str| {
+        let (address, host) = (proxy.address, tenant.host(name));
+        tokio::spawn(async move { get(address, &host, "/").await })
+    };
+    let mut flood: FuturesUnordered<_> =
+        (0..200).map(|number| send(&loud, ["one", "two"][number % 2])).collect();
+    let refused = async |flood: &mut FuturesUnordered<_>, count| {
+        for _ in 0..count {
+            let reply: Reply = soon("a refusal", flood.next()).await?.context("all were refused")???;
+            assert_eq!(
+                (reply.status, reply.header("retry-after"), reply.header("connection")),
+                (503, Some("5"), Some("close"))
+            );
+        }
+        anyhow::Ok(())
+    };
+    refused(&mut flood, 180).await?;
+
+    let held: Vec<_> = (0..9).map(|_| send(&quiet, "web")).collect();
+    refused(&mut flood, 9).await?;
+    flood.extend((0..100).map(|_| send(&loud, "one")));
+    refused(&mut flood, 100).await?;
+    assert_eq!(get(proxy.address, &quiet.host("warm"), "/").await?.status, 200);
+
+    let _apps = [quiet.wake("web").await?, loud.wake("one").await?, loud.wake("two").await?];
+    assert_eq!(flood.len(), 11);
+    for reply in held.into_iter().chain(flood) {
+        assert_eq!(reply.await??.status, 200);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_flood_that_would_take_every_descriptor_leaves_warm_traffic_alone() -> Result<()> {
+    let (tenant, app) = (Tenant::new("swamped").await?, App::start("warm").await?);
+    tenant.routed("warm", json!({}), &[app.address]).await?;
+    tenant.routed("asleep", json!({}), &[]).await?;
+    let mut limited = Command::new("prlimit");
+    limited.arg("--nofile=400").arg(rouse_testkit::process::built("rouse")?).arg("interceptor");
+    let proxy = Interceptor::launch(&tenant, limited, &[])?.ready().await?;
+    let load = Load::start(proxy.address, &tenant.host("warm")).await?;
+    let flood: FuturesUnordered<_> = (0..1_000).map(|_| proxy.begin("GET", "asleep", "/", "")).collect();
+    for refusal in soon("refusals", flood.take(800).collect::<Vec<_>>()).await? {
+        assert_eq!(refusal??.status, 503);
+    }
+    load.finish().await.map(drop)
+}

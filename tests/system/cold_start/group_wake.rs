@@ -1,0 +1,35 @@
+use crate::{operator::tenant, support::*};
+
+#[tokio::test]
+async fn a_chain_starts_while_its_first_link_is_still_waiting_and_goes_back_to_sleep() -> Result<()> {
+    let (rouse, tenant) = (Installation::get().await?, tenant("chained").await?);
+    tenant.sleeping_app("bystander", json!({})).await?;
+    // The chain closes on itself, which must not keep it awake.
+    for (name, next) in [("api", "store"), ("store", "api")] {
+        tenant.deployment(name).await?;
+        tenant.route(name, json!({"wakeWith": [next]})).await?;
+        let metadata =
+            json!({"scalerAddress": Installation::SCALER_ADDRESS, "interceptorRoute": name, "linger": "1s"});
+        let triggers = [json!({"type": "external-push", "metadata": metadata})];
+        let spec = json!({"scaleTargetRef": {"name": name}, "pollingInterval": 1, "cooldownPeriod": 1, "triggers": triggers});
+        tenant.apply("ScaledObject", name, json!({ "spec": spec })).await?;
+    }
+    tenant.routed("front", json!({"wakeWith": ["api", "apj"]}), &[]).await?;
+    assert!(condition(&tenant, IR, "front", READY).await?.contains("wakeWith names apj, which"));
+
+    let (proxy, host) = (rouse.interceptors[0], tenant.host("front"));
+    let held = tokio::spawn(async move { rouse_testkit::peers::http::get(proxy, &host, "/start").await });
+    for name in ["api", "store"] {
+        tenant.until(IR, name, "/status/recentWakes/0/via", json!("front")).await?;
+        assert_eq!(tenant.get("Deployment", name).await?["status"]["readyReplicas"], 1);
+    }
+    assert!(!held.is_finished());
+    let _front = tenant.wake("front").await?;
+    assert_eq!(held.await??.status, 200);
+    for name in ["api", "store"] {
+        tenant.until("Deployment", name, "/spec/replicas", json!(0)).await?;
+        assert_eq!(tenant.get("Deployment", name).await?["metadata"]["generation"], 3);
+    }
+    assert_eq!(tenant.get("Deployment", "bystander").await?["metadata"]["generation"], 1);
+    Ok(())
+}

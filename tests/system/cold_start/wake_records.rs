@@ -1,0 +1,87 @@
+use rouse_testkit::peers::http::{get, send};
+
+use crate::{operator::tenant, support::*};
+
+#[tokio::test]
+async fn a_wake_that_two_interceptors_see_is_recorded_once_with_its_first_request() -> Result<()> {
+    let (rouse, tenant) = (Installation::get().await?, tenant("recorded").await?);
+    tenant.routed("slow", json!({}), &[]).await?;
+    let mut held = Vec::new();
+    for (&pod, agent) in rouse.interceptors.iter().zip(["first\tcrawler \u{202e}", "second"]) {
+        let request = Request::post("/feed?token=secret")
+            .header("host", tenant.host("slow"))
+            .header("user-agent", agent.as_bytes());
+        let holding = async || {
+            Ok(get((pod.ip(), 9090).into(), "admin", "/queue").await?.json()?["recorded/slow"]["Concurrency"]
+                .take())
+        };
+        until_equal("the route", 0, holding).await?;
+        held.push(tokio::spawn(send(
+            pod,
+            request.header("x-forwarded-for", "192.0.2.7, 10.0.0.1").body(full(""))?,
+        )));
+        until_equal("a held request", 1, holding).await?;
+    }
+    let _app = tenant.wake("slow").await?;
+    futures::future::try_join_all(held).await?;
+
+    let events = eventually("an Event", async || {
+        Some(tenant.events("Woken").await?).filter(|all| !all.is_empty()).context("none")
+    })
+    .await?;
+    let expected =
+        r#"Normal: Woken by POST "/feed" from 192.0.2.7 ("first?crawler ???"). A pod was ready after "#;
+    assert!(events.len() == 1 && events[0].starts_with(expected), "{events:?}");
+    let status = &tenant.get(IR, "slow").await?["status"];
+    let [wake] = &status["recentWakes"].as_array().context("no wakes")?[..] else { panic!("{status}") };
+    assert!(
+        wake["path"] == "/feed" && wake["time"].is_string() && wake["startMilliseconds"].as_u64() > Some(0),
+        "{wake}"
+    );
+    condition(&tenant, IR, "slow", READY).await.map(drop)
+}
+
+#[tokio::test]
+async fn an_interceptor_remembers_five_wakes_in_bounded_text_and_who_keeps_the_route_awake() -> Result<()> {
+    let (tenant, proxy) =
+        cold("remembered", json!({}), &[("KEDA_HTTP_TRUSTED_PROXIES", "192.0.2.0/24")]).await?;
+    let log =
+        async || anyhow::Ok(get(proxy.admin, "admin", "/wakes").await?.json()?["remembered/web"].take());
+    let mut app = None;
+    for number in 0..7 {
+        tenant.endpoints("web", &[]).await?;
+        // A later change on the same watch shows that the interceptor has seen that one.
+        tenant.routed("marker", json!({}), &[]).await?;
+        let marker = App::start(&number.to_string()).await?;
+        tenant.endpoints("marker", &[marker.address]).await?;
+        until_equal("the marker", number.to_string(), async || {
+            Ok(proxy.get("marker", "/").await?.json()?["app"].take())
+        })
+        .await?;
+
+        let request = proxy
+            .request("GET", "web", &format!("/{number}{}", "p".repeat(5_000)))
+            .header("x-forwarded-for", "192.0.2.7");
+        let wake = async {
+            until_equal("a wake", true, async || Ok(log().await?["waking"].is_object())).await?;
+            tenant.wake("web").await
+        };
+        app = Some(tokio::try_join!(proxy.send(request), wake)?.1);
+        until_equal("its end", Value::Null, async || Ok(log().await?["waking"].take())).await?;
+    }
+    let remembered: Value = log().await?;
+    let paths = remembered["recentWakes"].as_array().into_iter().flatten().map(|wake| string(&wake["path"]));
+    assert_eq!(
+        Vec::from_iter(paths.map(|path| (&path[..2], path.len()))),
+        ["/6", "/5", "/4", "/3", "/2"].map(|start| (start, 160))
+    );
+    assert_eq!(remembered["recentWakes"][0]["source"], "127.0.0.1");
+
+    until_equal("the last request", "uptime-check", async || {
+        proxy.send(proxy.request("GET", "web", "/").header("user-agent", "uptime-check")).await?;
+        Ok(log().await?["lastRequest"]["userAgent"].take())
+    })
+    .await?;
+    drop(app);
+    Ok(())
+}
