@@ -10,6 +10,7 @@ mod end_to_end;
 mod faults;
 mod install;
 mod local_mode;
+mod manual;
 mod operator;
 mod proxy;
 mod scaler;

@@ -59,10 +59,41 @@ async fn a_saturated_pod_is_not_given_more_at_once() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_slow_pod_does_not_starve_the_queue() {
-    let (most_in_flight, last_release) = release(8_000, |_| Duration::from_secs(60)).await;
-    assert_eq!(most_in_flight, 8_000);
-    assert!(last_release < Duration::from_secs(1), "{last_release:?}");
+async fn a_silent_pod_gets_little_at_first_and_does_not_starve_the_queue() {
+    let backend = backend();
+    let waiters: Vec<_> = (0..8_000).map(|_| waiter(&backend, Place::next())).collect();
+    backend.update(view(1, UNCAPPED));
+    let mut released = Vec::new();
+    for millis in [50, 700, 4_000] {
+        sleep(Duration::from_millis(millis)).await;
+        released.push(waiters.iter().filter(|waiter| waiter.is_finished()).count());
+    }
+    assert_eq!(released, [32, 256, 8_000]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fast_pod_is_not_kept_waiting_and_a_later_one_gets_its_share() {
+    let (_, last_release) = release(8_000, |_| Duration::from_millis(1)).await;
+    assert!(last_release < Duration::from_millis(250), "{last_release:?}");
+
+    let backend = backend();
+    let requests = (0..8_000).map(|_| waiter(&backend, Place::next())).map(|waiter| {
+        tokio::spawn(async move {
+            let mut lease = waiter.await.unwrap();
+            sleep(Duration::from_micros(500) * lease.pod.load() as u32).await;
+            lease.answered();
+            lease.pod.clone()
+        })
+    });
+    let requests: Vec<_> = requests.collect();
+    backend.update(view(1, UNCAPPED));
+    sleep(Duration::from_secs(1)).await;
+    let (first, mut both) = (backend.view().pods[0].clone(), view(2, UNCAPPED));
+    both.pods[0] = first.clone();
+    backend.update(both);
+    let served_by = futures::future::try_join_all(requests).await.unwrap();
+    let later = served_by.iter().filter(|pod| !Arc::ptr_eq(pod, &first)).count();
+    assert!((2_500..3_500).contains(&later), "{later}");
 }
 
 #[tokio::test(start_paused = true)]

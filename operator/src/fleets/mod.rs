@@ -237,7 +237,7 @@ fn describe(fleet: &Fleet, phase: FleetPhase, facts: Facts, users: &[String]) ->
             );
             Verdict::no("Unavailable", message)
         }
-        FleetPhase::Leaving if facts.settled && !users.is_empty() => {
+        FleetPhase::Leaving if fleet.phase() == Some(phase) && facts.settled && !users.is_empty() => {
             let message = format!(
                 "The fleet stays while these use it: {}. Point them at the shared fleet.",
                 users.join(", ")

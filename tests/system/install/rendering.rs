@@ -220,3 +220,14 @@ async fn a_packaged_chart_runs_the_image_that_it_was_published_with() -> Result<
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn the_default_drain_outlasts_the_default_hold_and_ends_within_the_grace_period() -> Result<()> {
+    let objects = render(json!({})).await?;
+    let seconds =
+        |name| variable(container(&objects, "interceptor"), name)[0].trim_end_matches('s').parse::<u64>();
+    let (delay, drain) = (seconds("KEDA_HTTP_SHUTDOWN_DELAY")?, seconds("KEDA_HTTP_DRAIN_TIMEOUT")?);
+    let grace = &find(&objects, "Deployment", "interceptor")["spec"]["template"]["spec"]["terminationGracePeriodSeconds"];
+    assert!(drain > 600 && grace.as_u64() > Some(delay + drain), "{delay} + {drain} in {grace}");
+    Ok(())
+}
