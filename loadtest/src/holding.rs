@@ -2,11 +2,14 @@
 
 use std::{
     fs,
+    io::{Read, Write},
     net::SocketAddr,
+    sync::mpsc,
+    thread,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use rouse_testkit::{
     cluster::{unused_ip, unused_port},
@@ -15,7 +18,7 @@ use rouse_testkit::{
         nginx::Nginx,
     },
     process::{Process, Signal},
-    wait::until_equal,
+    wait::{PATIENCE, until_equal},
 };
 use tokio::{io::AsyncWriteExt, net::TcpStream, time::sleep};
 
@@ -94,13 +97,15 @@ pub(crate) async fn overload(rig: &Rig) -> Result<bool> {
     let (budget, address) = (concurrency(&proxy, "flooded").await?, proxy.address);
 
     let refusals = stream::iter(held.len()..budget * 10).map(async |_| {
-        let started = Instant::now();
         let response = read_to_close(&mut send(address, "flooded").await?).await?;
-        anyhow::ensure!(response.starts_with("HTTP/1.1 503 "), "{response}");
-        Ok(started.elapsed().as_secs_f64() * 1e3)
+        ensure!(response.starts_with("HTTP/1.1 503 "), "{response}");
+        Ok(())
     });
-    let mut millis: Vec<f64> =
-        proxy.process.while_running(refusals.buffer_unordered(FLOOD_CLIENTS).try_collect()).await?;
+    let (flooding, flooded) = mpsc::channel::<()>();
+    let probe = thread::spawn(move || time_refusals(address, &flooded));
+    proxy.process.while_running(refusals.buffer_unordered(FLOOD_CLIENTS).try_collect::<()>()).await?;
+    drop(flooding);
+    let mut millis = probe.join().ok().context("the probe panicked")??;
     let (slow, peak) = (quantile(&mut millis, 0.99), kibibytes(&proxy.process, "VmHWM")? / 1024.0);
     let warm = get(address, WARM_HOST, "/small").await?.status;
 
@@ -109,23 +114,48 @@ pub(crate) async fn overload(rig: &Rig) -> Result<bool> {
 
     let met = slow <= TARGET_REFUSAL_MILLIS && peak < (MEMORY_LIMIT >> 20) as f64 && warm == 200;
     println!("\nTen times the budget, under a limit of {} MiB ({})", MEMORY_LIMIT >> 20, limit.kind());
-    println!("  {budget} held, {} refused with 503, 99% of those within {slow:.0} ms", budget * 9);
+    println!("  {budget} held and {} refused with 503", budget * 9);
+    println!(
+        "  {} more were timed meanwhile: 99% within {slow:.1} ms  target {TARGET_REFUSAL_MILLIS}",
+        millis.len()
+    );
     println!("  peak {peak:.1} MiB, and a warm route answers {warm}: {}", verdict(met));
     Ok(met)
 }
 
-/// A request as an ingress would pass it on, with a head of about 500 bytes.
-async fn send(proxy: SocketAddr, route: &str) -> Result<TcpStream> {
-    let request = format!(
+/// Milliseconds for one request after another, until `flooded` ends. It has a thread of its own, or it
+/// would measure its turn among the flood's clients.
+fn time_refusals(proxy: SocketAddr, flooded: &mpsc::Receiver<()>) -> Result<Vec<f64>> {
+    let mut millis = Vec::new();
+    loop {
+        let (started, mut response) = (Instant::now(), String::new());
+        let mut client = std::net::TcpStream::connect(proxy)?;
+        client.set_read_timeout(Some(PATIENCE))?;
+        client.write_all(request("flooded").as_bytes())?;
+        client.read_to_string(&mut response)?;
+        ensure!(response.starts_with("HTTP/1.1 503 "), "{response}");
+        millis.push(started.elapsed().as_secs_f64() * 1e3);
+        if flooded.recv_timeout(Duration::from_millis(2)) != Err(mpsc::RecvTimeoutError::Timeout) {
+            return Ok(millis);
+        }
+    }
+}
+
+/// As an ingress would pass it on, with a head of about 500 bytes.
+fn request(route: &str) -> String {
+    format!(
         "GET /catalogue/items?page=2 HTTP/1.1\r\nHost: {route}.test\r\nUser-Agent: {}\r\nAccept: */*\r\n\
          Accept-Encoding: gzip, br\r\nAccept-Language: en\r\nCookie: {}\r\nX-Forwarded-For: 192.0.2.1\r\n\
          X-Forwarded-Proto: https\r\nX-Request-Id: {:032}\r\nConnection: close\r\n\r\n",
         "u".repeat(110),
         "c".repeat(130),
         0,
-    );
+    )
+}
+
+async fn send(proxy: SocketAddr, route: &str) -> Result<TcpStream> {
     let mut client = TcpStream::connect(proxy).await?;
-    client.write_all(request.as_bytes()).await?;
+    client.write_all(request(route).as_bytes()).await?;
     Ok(client)
 }
 

@@ -61,7 +61,7 @@ async fn a_saturated_pod_is_not_given_more_at_once() {
 #[tokio::test(start_paused = true)]
 async fn a_silent_pod_gets_little_at_first_and_does_not_starve_the_queue() {
     let backend = backend();
-    let waiters: Vec<_> = (0..8_000).map(|_| waiter(&backend, Place::next())).collect();
+    let waiters: Vec<_> = (0..8_000).map(|_| tokio::spawn(waiter(&backend, Place::next()))).collect();
     backend.update(view(1, UNCAPPED));
     let mut released = Vec::new();
     for millis in [50, 700, 4_000] {

@@ -55,11 +55,17 @@ pub(crate) struct Proxy {
 type Outcome = Result<Response<Payload>, Error>;
 
 /// Never fails: every error becomes a response.
-pub(crate) async fn handle(arrival: Arrival, request: Request<Incoming>) -> Response<ResponseBody> {
+pub(crate) fn handle(
+    arrival: Arrival,
+    request: Request<Incoming>,
+) -> impl Future<Output = Response<ResponseBody>> {
     let client = arrival.client.clone();
+    // Outside the future, which would otherwise keep room for its arguments too.
     let mut exchange = Exchange::new(arrival, request);
-    let outcome = client.proxy.serve(&mut exchange).await;
-    exchange.respond(outcome)
+    async move {
+        let outcome = client.proxy.serve(&mut exchange).await;
+        exchange.respond(outcome)
+    }
 }
 
 impl Proxy {
