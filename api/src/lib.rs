@@ -9,6 +9,7 @@ pub mod duration;
 mod key;
 pub mod ownership;
 pub mod rate;
+pub mod registration;
 pub mod route;
 pub mod scaled_object;
 pub mod service;

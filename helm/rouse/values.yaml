@@ -14,7 +14,7 @@ crds:
   install: true
 
 images:
-  # One image holds all three components.
+  # One image holds every component.
   repository: rouse
   # The chart's version if empty.
   tag: ""
@@ -47,18 +47,30 @@ ingressServices:
   # Lets the operator write the Services and EndpointSlices that routes ask for.
   enabled: true
 
+registrations:
+  # Runs the webhook and the relay. True in one release per cluster. Null means true for a
+  # cluster-wide release that installs the CRDs.
+  enabled: null
+  # Names that cannot be registered, for trigger types of a KEDA that is newer than this chart.
+  moreBuiltInTriggers: []
+  # The API server has to reach this port of the operator's pods.
+  webhookPort: 9443
+  certManager:
+    # Such as `{kind: ClusterIssuer, name: internal}`. If empty, the operator makes the webhook's certificate.
+    issuerRef: {}
+
 networkPolicy:
-  # Only scalers reach the admin port, and only KEDA the scalers.
+  # Only scalers reach the admin port, and only KEDA the scalers and the relay.
   enabled: true
-  # Further ingress rules for both, such as for a mesh's own ports.
+  # Further ingress rules for all three, such as for a mesh's own ports.
   extraIngress: []
 
 mtls:
-  # The same two limits, by certificate.
+  # The same limits by certificate, for the admin port and the scalers. The relay always has them.
   enabled: false
   # Also allows calls in the clear. Upgrade through this step to turn mutual TLS on or off.
   permissive: false
-  # False expects the three Secrets to exist. Use that wherever Helm only renders templates.
+  # False expects the Secrets to exist. Use that wherever Helm only renders templates.
   generateCertificates: true
 
 serviceMonitor:
@@ -69,7 +81,7 @@ serviceMonitor:
   interval: ""
 
 rbac:
-  # Adds routes to Kubernetes' `view`, `edit` and `admin` roles.
+  # Adds routes and registrations to Kubernetes' `view`, `edit` and `admin` roles.
   aggregateToDefaultRoles: false
 
 interceptor:
@@ -125,7 +137,7 @@ interceptor:
     limits: {memory: 768Mi}
   # A positive `minAvailable` wins.
   pdb: {enabled: true, minAvailable: 0, maxUnavailable: 1}
-  # The scaler and the operator take all of the following too.
+  # The other components take all of the following too.
   extraEnvs: {}
   extraVolumes: []
   extraVolumeMounts: []
@@ -176,13 +188,24 @@ operator:
     limits: {memory: 512Mi}
   pdb: {enabled: true, minAvailable: 0, maxUnavailable: 1}
 
+relay:
+  replicas: 2
+  grpcPort: 9090
+  metrics:
+    prometheus: {enabled: true, port: 2223}
+  resources:
+    requests: {cpu: 20m, memory: 32Mi}
+    limits: {memory: 256Mi}
+  pdb: {enabled: true, minAvailable: 0, maxUnavailable: 1}
+
 logging:
+  relay: {level: info, format: console, timeEncoding: rfc3339}
   interceptor: {level: info, format: console, timeEncoding: rfc3339}
   scaler: {level: info, format: console, timeEncoding: rfc3339}
   operator: {level: info, format: console, timeEncoding: rfc3339}
 
-# These meet the `restricted` Pod Security level. In either, a key `interceptor`, `scaler` or
-# `operator` replaces the rest for that component.
+# These meet the `restricted` Pod Security level. In either, a key that names a component,
+# such as `scaler`, replaces the rest for it.
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true

@@ -18,11 +18,12 @@ use rouse_api::{
 };
 use serde_json::Value;
 
+use rouse_platform::cluster::status::Verdict;
+
 use crate::{
     FIELD_MANAGER,
     controller::Key,
     fleets::{FLEET_LABEL, TENANT_ROLE_PREFIX},
-    status::Verdict,
 };
 
 /// Of what was last applied. Comparing fields alone would miss one that is no longer wanted.
@@ -206,7 +207,7 @@ fn drop_nulls(value: &mut Value) {
 }
 
 /// Whether `stored` has all that `wanted` sets. The API server adds defaults and drops what is empty.
-fn covers(stored: &Value, wanted: &Value) -> bool {
+pub(crate) fn covers(stored: &Value, wanted: &Value) -> bool {
     match wanted {
         Value::Object(fields) => fields.iter().all(|(name, field)| match (name.as_str(), field) {
             ("requests" | "limits", Value::Object(amounts)) => {

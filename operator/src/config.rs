@@ -9,6 +9,8 @@ use rouse_platform::{
     settings::{Configure, Settings, Value},
 };
 
+use crate::registrations;
+
 const SECURE_METRICS_PORT: u16 = 8443;
 
 #[derive(Clone, Debug)]
@@ -38,6 +40,9 @@ pub(crate) struct Installation {
     pub(crate) host_ownership: Option<String>,
     pub(crate) fleets: bool,
     pub(crate) ingress_services: bool,
+    pub(crate) registrations: registrations::Config,
+    /// Those that it serves. Empty means all.
+    pub(crate) scope: Scope,
 }
 
 #[derive(Clone, Debug)]
@@ -52,7 +57,7 @@ impl Config {
     pub(crate) fn installation(&self, client: &Client) -> Installation {
         let namespace = self.tenancy.admin_namespace(client);
         let mut installation = self.installation.clone();
-        installation.namespace = namespace.into();
+        (installation.namespace, installation.scope) = (namespace.into(), self.scope.clone());
         installation.scaler.address = format!("{}.{namespace}:{}", self.scaler_service, self.scaler_port);
         installation.host_ownership = self.tenancy.host_ownership.clone();
         installation
@@ -60,6 +65,10 @@ impl Config {
 
     pub(crate) fn runs_ingress_services(&self) -> bool {
         self.installation.ingress_services
+    }
+
+    pub(crate) fn registrations(&self) -> &registrations::Config {
+        &self.installation.registrations
     }
 
     pub(crate) fn runs_fleets(&self) -> bool {
@@ -135,6 +144,7 @@ impl Installation {
                     "Keeps a Service for each route that has `ingressService`.",
                 )
                 .or("true"),
+            registrations: registrations::Config::read(settings),
             scaler: ScalerRef { authentication, ..ScalerRef::default() },
             ..Self::default()
         }

@@ -21,17 +21,24 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Config,
-    cache::{self, Cache},
+    cache::{self, Cache, Event},
     children, fleets,
     metrics::{RECONCILE_ERRORS, RECONCILE_TIME, RECONCILES},
-    mirror, routes,
+    mirror, registrations, routes,
     work_queue::WorkQueue,
 };
 
 const CONCURRENCY: usize = 8;
 const RECONCILE_TIMEOUT: Duration = Duration::from_secs(30);
-const CONTROLLERS: [&str; 4] =
-    ["httpscaledobject", "interceptorroute", "endpointslice", "httpscalingcomponents"];
+const CONTROLLERS: [&str; 7] = [
+    "httpscaledobject",
+    "interceptorroute",
+    "endpointslice",
+    "httpscalingcomponents",
+    "externalscalerregistration",
+    "trigger",
+    "webhook",
+];
 
 /// Something to reconcile.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -40,22 +47,31 @@ pub(crate) enum Key {
     /// The EndpointSlices of this ingress Service.
     Mirror(ObjectKey),
     Fleet(ObjectKey),
+    Registration(ObjectKey),
+    /// An object of this kind with a trigger that the webhook has not seen.
+    Repair(&'static str, ObjectKey),
+    Webhook,
 }
 
 impl Key {
-    fn parts(&self) -> (&'static str, &ObjectKey) {
+    fn parts(&self) -> (&'static str, Option<&ObjectKey>) {
         match self {
-            Self::Route(kind, key) => (CONTROLLERS[*kind as usize], key),
-            Self::Mirror(key) => (CONTROLLERS[2], key),
-            Self::Fleet(key) => (CONTROLLERS[3], key),
+            Self::Route(kind, key) => (CONTROLLERS[*kind as usize], Some(key)),
+            Self::Mirror(key) => (CONTROLLERS[2], Some(key)),
+            Self::Fleet(key) => (CONTROLLERS[3], Some(key)),
+            Self::Registration(key) => (CONTROLLERS[4], Some(key)),
+            Self::Repair(_, key) => (CONTROLLERS[5], Some(key)),
+            Self::Webhook => (CONTROLLERS[6], None),
         }
     }
 }
 
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (controller, key) = self.parts();
-        write!(f, "{controller} {key}")
+        match self.parts() {
+            (controller, Some(key)) => write!(f, "{controller} {key}"),
+            (controller, None) => f.write_str(controller),
+        }
     }
 }
 
@@ -67,6 +83,16 @@ pub(crate) enum Failure {
     Child(#[from] children::Error),
     #[error("the API server did not answer in time")]
     Timeout,
+    #[error("the API server has not begun to call the webhook for its type")]
+    NotRewritten,
+    #[error("cannot make the webhook's certificate")]
+    Certificate(#[from] rcgen::Error),
+}
+
+impl Failure {
+    pub(crate) fn status(error: kube::Error) -> Self {
+        Self::Api("write the status", error)
+    }
 }
 
 /// A write that lost to a newer version or to a deletion needs no retry: that change has an event.
@@ -83,6 +109,7 @@ pub(crate) fn unless_outdated<T>(
 pub(crate) struct Controller {
     client: Client,
     config: Config,
+    webhook: registrations::Webhook,
     metrics: HashMap<&'static str, Metrics>,
 }
 
@@ -95,7 +122,7 @@ struct Metrics {
 type Work<'a> = LocalBoxFuture<'a, Result<(), Failure>>;
 
 impl Controller {
-    pub(crate) fn new(client: Client, config: Config) -> Self {
+    pub(crate) fn new(client: Client, config: Config, webhook: registrations::Webhook) -> Self {
         let metrics = CONTROLLERS.map(|name| {
             let metrics = Metrics {
                 successes: RECONCILES.counter(&[name, "success"]),
@@ -104,7 +131,7 @@ impl Controller {
             };
             (name, metrics)
         });
-        Self { client, config, metrics: metrics.into() }
+        Self { client, config, webhook, metrics: metrics.into() }
     }
 
     /// Keeps the cache current at all times, and writes only while `leading`, if that is given.
@@ -127,7 +154,11 @@ impl Controller {
                 Some(_) = OptionFuture::from(leading.as_mut().map(watch::Receiver::changed)) => {}
                 Some((key, succeeded)) = running.next() => queue.finish(key, succeeded),
                 events = feed.next() => {
+                    let concerns_webhook = events.iter().any(|event| matches!(event, Event::Registration(_) | Event::Admin(..)));
                     events.into_iter().flat_map(|event| cache.apply(event)).for_each(|key| queue.add(key));
+                    if concerns_webhook {
+                        self.webhook.update(&cache);
+                    }
                     if feed.is_synced() {
                         synced.cancel();
                     }
@@ -146,6 +177,15 @@ impl Controller {
                 routes::Plan::new(cache, *kind, route)?.carry_out(client).boxed_local()
             }
             Key::Mirror(service) => mirror::plan(cache, service).carry_out(client).err_into().boxed_local(),
+            Key::Registration(registration) => {
+                registrations::report(cache, registration, client)?.boxed_local()
+            }
+            Key::Repair(kind, user) => registrations::repair(cache, kind, user, client)?.boxed_local(),
+            Key::Webhook => {
+                let plan = registrations::WebhookPlan::new(cache)?;
+                queue.add_at(key.clone(), plan.recheck_at);
+                plan.carry_out(client).boxed_local()
+            }
             Key::Fleet(fleet) => {
                 let plan = fleets::Plan::new(cache, fleet);
                 plan.recheck_at.into_iter().for_each(|due| queue.add_at(key.clone(), due));

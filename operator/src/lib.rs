@@ -1,6 +1,7 @@
-//! Reconciles routes with their ScaledObjects and ingress Services, and tenants' fleets.
+//! Reconciles routes with their ScaledObjects and ingress Services, tenants' fleets, and registrations.
 //!
-//! Start reading at [`controller`]. The reconcilers are [`routes`], [`mirror`] and [`fleets`].
+//! Start reading at [`controller`]. The reconcilers are [`routes`], [`mirror`], [`fleets`] and
+//! [`registrations`].
 
 mod cache;
 mod children;
@@ -14,8 +15,9 @@ mod fleets;
 mod metrics;
 mod mirror;
 mod pods;
+mod registrations;
 mod routes;
-mod status;
+
 mod work_queue;
 
 use std::io;
@@ -60,7 +62,11 @@ pub async fn run(
         .as_ref()
         .map(|election| Elector::new(&client, config.tenancy.admin_namespace(&client), election));
     let leading = elector.as_ref().map(Elector::leading);
-    let controller = Controller::new(client, config);
+    let webhook = registrations::Webhook::default();
+    if let Some(settings) = &config.registrations().webhook {
+        servers.spawn(webhook.serve(settings)?);
+    }
+    let controller = Controller::new(client, config, webhook);
     let result = tokio::select! {
         never = controller.run(leading, synced) => never,
         Some(never) = OptionFuture::from(elector.as_ref().map(Elector::run)) => match never {},

@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 use kube::api::ObjectMeta;
 use serde::Deserialize;
 
-use crate::status::Verdict;
+use rouse_platform::cluster::status::Verdict;
 
 /// A container that is not ready after this many restarts is in a loop, even while it runs.
 const RESTARTS_OF_A_LOOP: i32 = 3;

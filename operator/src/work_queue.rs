@@ -20,6 +20,7 @@ pub(crate) struct WorkQueue<K> {
     dirty: HashSet<K>,
     running: HashSet<K>,
     retries: BTreeSet<(Instant, K)>,
+    appointments: HashMap<K, Instant>,
     /// The last pause of each failing key, and when it ends.
     backoff: HashMap<K, (Duration, Instant)>,
 }
@@ -31,6 +32,7 @@ impl<K: Clone + Hash + Ord> WorkQueue<K> {
             dirty: HashSet::new(),
             running: HashSet::new(),
             retries: BTreeSet::new(),
+            appointments: HashMap::new(),
             backoff: HashMap::new(),
         }
     }
@@ -41,8 +43,11 @@ impl<K: Clone + Hash + Ord> WorkQueue<K> {
         }
     }
 
-    /// Asking again for the same time adds nothing.
+    /// Replaces any earlier such request for the key.
     pub(crate) fn add_at(&mut self, key: K, due: Instant) {
+        if let Some(before) = self.appointments.insert(key.clone(), due) {
+            self.retries.remove(&(before, key.clone()));
+        }
         self.retries.insert((due, key));
     }
 
@@ -50,7 +55,11 @@ impl<K: Clone + Hash + Ord> WorkQueue<K> {
     pub(crate) async fn next(&mut self) -> K {
         loop {
             while self.retries.first().is_some_and(|(due, _)| *due <= Instant::now()) {
-                self.retries.pop_first().into_iter().for_each(|(_, key)| self.add(key));
+                let Some((due, key)) = self.retries.pop_first() else { break };
+                if self.appointments.get(&key) == Some(&due) {
+                    self.appointments.remove(&key);
+                }
+                self.add(key);
             }
             if let Some(key) = self.order.pop_front() {
                 self.dirty.remove(&key);

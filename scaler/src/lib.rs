@@ -7,6 +7,7 @@ mod interceptors;
 mod keda;
 mod ledger;
 mod metrics;
+pub mod relay;
 mod spans;
 mod state;
 mod writer;

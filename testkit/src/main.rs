@@ -3,7 +3,10 @@
 use std::{ffi::OsString, path::PathBuf, process::ExitCode};
 
 use clap::Parser;
-use rouse_testkit::{cluster, peers::app};
+use rouse_testkit::{
+    cluster,
+    peers::{app, scaler},
+};
 
 #[derive(Parser)]
 enum Command {
@@ -32,6 +35,8 @@ enum Command {
     },
     /// Serves HTTP on port 8080
     App,
+    /// Serves KEDA's external scaler protocol on port 8080
+    Scaler,
 }
 
 fn main() -> anyhow::Result<ExitCode> {
@@ -44,6 +49,7 @@ fn main() -> anyhow::Result<ExitCode> {
         Command::EnterPod { root, image, mount, command } => {
             cluster::enter_pod(&root, image.as_deref(), mount.as_chunks().0, &command)
         }
+        Command::Scaler => runtime()?.block_on(scaler::serve_as_pod()).map(|()| ExitCode::SUCCESS),
         Command::App => runtime()?.block_on(app::serve_as_pod()).map(|()| ExitCode::SUCCESS),
     }
 }

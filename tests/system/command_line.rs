@@ -11,7 +11,9 @@ async fn crds_prints_every_kind() -> Result<()> {
         [
             "httpscaledobjects.http.keda.sh",
             "interceptorroutes.http.keda.sh",
-            "httpscalingcomponents.http.keda.sh"
+            "httpscalingcomponents.http.keda.sh",
+            "externalscalerregistrations.scalers.keda.sh",
+            "clusterexternalscalerregistrations.scalers.keda.sh"
         ]
     );
     Ok(())

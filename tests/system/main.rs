@@ -13,6 +13,7 @@ mod local_mode;
 mod manual;
 mod operator;
 mod proxy;
+mod registration;
 mod scaler;
 mod stored_objects;
 mod support;

@@ -7,6 +7,7 @@
 mod http_scaled_object;
 mod http_scaling_components;
 mod interceptor_route;
+mod registration;
 mod shared;
 mod wake;
 
@@ -17,13 +18,19 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray,
 };
 use kube::CustomResourceExt;
+pub use registration::*;
 pub use shared::*;
 pub use wake::*;
 
 /// Every CRD that Rouse serves.
 pub fn definitions() -> Vec<CustomResourceDefinition> {
-    let mut definitions =
-        vec![HTTPScaledObject::crd(), InterceptorRoute::crd(), HTTPScalingComponents::crd()];
+    let mut definitions = vec![
+        HTTPScaledObject::crd(),
+        InterceptorRoute::crd(),
+        HTTPScalingComponents::crd(),
+        ExternalScalerRegistration::crd(),
+        ClusterExternalScalerRegistration::crd(),
+    ];
     let versions = definitions.iter_mut().flat_map(|definition| &mut definition.spec.versions);
     versions.filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut()).for_each(prune_nulls);
     definitions

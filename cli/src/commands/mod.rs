@@ -5,6 +5,7 @@ mod crds;
 mod interceptor;
 mod operator;
 mod reference;
+mod relay;
 mod run;
 mod scaler;
 
@@ -36,6 +37,8 @@ enum Command {
     Scaler(Flags<scaler::Settings>),
     /// Keeps routes' status and ScaledObjects up to date
     Operator(Flags<operator::Settings>),
+    /// Passes KEDA's calls on to scalers that are registered by name
+    Relay(Flags<relay::Settings>),
     /// Prints the CustomResourceDefinitions as YAML
     Crds,
     /// Prints one of the generated pages of the manual
@@ -58,6 +61,7 @@ pub(crate) fn dispatch() -> anyhow::Result<()> {
         Command::Interceptor(flags) => block_on(interceptor::run(flags)),
         Command::Scaler(flags) => block_on(scaler::run(flags)),
         Command::Operator(flags) => block_on(operator::run(flags)),
+        Command::Relay(flags) => block_on(relay::run(flags)),
         Command::Crds => print(&crds::yaml()?),
         Command::Reference { page } => print(&reference::render(page)),
         Command::ExampleApp => block_on(local::example::serve()),

@@ -5,7 +5,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use rouse_platform::settings;
 
-use super::{component::Component, interceptor, operator, scaler};
+use super::{component::Component, interceptor, operator, relay, scaler};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(super) enum Page {
@@ -22,7 +22,7 @@ pub(super) fn render(page: Page) -> String {
                 .to_owned(),
             settings_of::<interceptor::Settings>("interceptor"),
             settings_of::<scaler::Settings>("scaler"),
-            settings_of::<operator::Settings>("operator"),
+            settings_of::<operator::Settings>("operator"), settings_of::<relay::Settings>("relay"),
         ]
         .concat(),
         Page::Metrics => [
@@ -32,7 +32,7 @@ pub(super) fn render(page: Page) -> String {
                 .to_owned(),
             metrics_of::<interceptor::Settings>("Interceptor"),
             metrics_of::<scaler::Settings>("Scaler"),
-            metrics_of::<operator::Settings>("Operator"),
+            metrics_of::<operator::Settings>("Operator"), metrics_of::<relay::Settings>("Relay"),
         ]
         .concat(),
         Page::Fields => fields(),
@@ -80,7 +80,7 @@ fn metrics_of<C: Component>(title: &str) -> String {
 
 fn fields() -> String {
     let mut page =
-        "# Fields\n\n[Routes](../routes.md) and [tenants](../tenants.md) explain how they work together. A field \
+        "# Fields\n\n[Routes](../routes.md), [tenants](../tenants.md) and [registered scalers](../registration.md) explain how they work together. A field \
                     marked required is so wherever its parent is set.\n"
             .to_owned();
     for definition in rouse_api::crd::definitions() {
@@ -120,7 +120,7 @@ fn describe_fields(parent: &JSONSchemaProps, prefix: &str, rows: &mut Vec<Vec<St
             schema.description.clone().unwrap_or_default(),
         ]);
         // These have Kubernetes' standard fields.
-        if !["conditions", "resources", "tolerations"].contains(&name.as_str()) {
+        if !["conditions", "resources", "tolerations", "namespaceSelector"].contains(&name.as_str()) {
             describe_fields(item, &format!("{path}."), rows);
         }
     }

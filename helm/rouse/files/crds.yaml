@@ -1444,3 +1444,302 @@ spec:
         specReplicasPath: .spec.interceptor.replicas
         statusReplicasPath: .status.replicas
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: externalscalerregistrations.scalers.keda.sh
+spec:
+  group: scalers.keda.sh
+  names:
+    kind: ExternalScalerRegistration
+    plural: externalscalerregistrations
+    shortNames:
+    - esr
+    singular: externalscalerregistration
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.metadata.scalerAddress
+      name: Address
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Reachable")].status
+      name: Reachable
+      type: string
+    - jsonPath: .status.users
+      name: Users
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: An external scaler that triggers can name like a built-in one.
+        properties:
+          spec:
+            description: |-
+              The object's name becomes a trigger type in its namespace. From the admin namespace, it becomes
+              one everywhere.
+            properties:
+              authenticationRef:
+                description: |-
+                  The name of a TriggerAuthentication, or `{name, kind}`. Its `secretTargetRef` gives `caCert`,
+                  `tlsClientCert` and `tlsClientKey`.
+                x-kubernetes-preserve-unknown-fields: true
+              locked:
+                description: Keys of `metadata` that triggers cannot change.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: set
+              metadata:
+                description: |-
+                  `scalerAddress`, which is required; `enableTLS` and `unsafeSsl`; for an admin, the paths `caCert`,
+                  `tlsClientCert` and `tlsClientKey`. Any other key is a default for triggers.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+            required:
+            - metadata
+            type: object
+          status:
+            description: What was last observed.
+            properties:
+              conditions:
+                description: "`Ready` says that triggers can name it, and `Reachable` that the scaler answers the relay."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              users:
+                description: ScaledObjects and ScaledJobs that use it.
+                format: int32
+                type: integer
+            type: object
+        required:
+        - spec
+        title: ExternalScalerRegistration
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: clusterexternalscalerregistrations.scalers.keda.sh
+spec:
+  group: scalers.keda.sh
+  names:
+    kind: ClusterExternalScalerRegistration
+    plural: clusterexternalscalerregistrations
+    shortNames:
+    - cesr
+    singular: clusterexternalscalerregistration
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.metadata.scalerAddress
+      name: Address
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Reachable")].status
+      name: Reachable
+      type: string
+    - jsonPath: .status.users
+      name: Users
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          An external scaler that triggers in many namespaces can name like a built-in
+          one.
+        properties:
+          spec:
+            description: The object's name becomes a trigger type in the namespaces that it selects.
+            properties:
+              authenticationRef:
+                description: |-
+                  The name of a TriggerAuthentication, or `{name, kind}`. Its `secretTargetRef` gives `caCert`,
+                  `tlsClientCert` and `tlsClientKey`.
+                x-kubernetes-preserve-unknown-fields: true
+              locked:
+                description: Keys of `metadata` that triggers cannot change.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: set
+              metadata:
+                description: |-
+                  `scalerAddress`, which is required; `enableTLS` and `unsafeSsl`; for an admin, the paths `caCert`,
+                  `tlsClientCert` and `tlsClientKey`. Any other key is a default for triggers.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              namespaceSelector:
+                description: A label selector for the namespaces that may use it. All of them if unset.
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
+            required:
+            - metadata
+            type: object
+          status:
+            description: What was last observed.
+            properties:
+              conditions:
+                description: "`Ready` says that triggers can name it, and `Reachable` that the scaler answers the relay."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              users:
+                description: ScaledObjects and ScaledJobs that use it.
+                format: int32
+                type: integer
+            type: object
+        required:
+        - spec
+        title: ClusterExternalScalerRegistration
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,4 +1,4 @@
-{{/* Templates that are about one component take (list $ "interceptor"), "scaler" or "operator". */}}
+{{/* Templates that are about one component take (list $ "interceptor"), "scaler", "operator" or "relay". */}}
 
 {{- define "rouse.prefix" -}}
 {{ .Values.fullnameOverride | default "keda-add-ons-http" }}
@@ -6,7 +6,7 @@
 
 {{/* Of the component's Deployment and disruption budget, and the start of its roles'. */}}
 {{- define "rouse.name" -}}
-{{- $suffixes := dict "interceptor" "interceptor" "scaler" "external-scaler" "operator" "controller-manager" -}}
+{{- $suffixes := dict "interceptor" "interceptor" "scaler" "external-scaler" "operator" "controller-manager" "relay" "relay" -}}
 {{ include "rouse.prefix" (first .) }}-{{ get $suffixes (last .) }}
 {{- end }}
 

@@ -41,3 +41,9 @@ subjects:
 - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ . }}], verbs: [list, watch]}
 {{- end }}
 {{- end }}
+
+{{- define "rouse.clusterRegistrationRules" }}
+- {apiGroups: [scalers.keda.sh], resources: [clusterexternalscalerregistrations], verbs: [list, watch]}
+- {apiGroups: [scalers.keda.sh], resources: [clusterexternalscalerregistrations/status], verbs: [patch]}
+- {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+{{- end }}

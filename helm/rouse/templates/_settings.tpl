@@ -16,6 +16,12 @@
 {{ if kindIs "bool" $auth | ternary $auth (empty .Values.watchNamespace) }}true{{ end }}
 {{- end }}
 
+{{- define "rouse.registers" -}}
+{{- $given := .Values.registrations.enabled -}}
+{{- $usual := and .Values.crds.install (not (include "rouse.watched" (list . "operator"))) -}}
+{{ if and (kindIs "bool" $given | ternary $given $usual) .Values.operator.replicas }}true{{ end }}
+{{- end }}
+
 {{/* The owner of the external metrics API tells where KEDA is. */}}
 {{- define "rouse.kedaNamespace" -}}
 {{- if .Values.keda.namespace -}}

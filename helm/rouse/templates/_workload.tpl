@@ -115,7 +115,7 @@ spec:
 {{/* Takes (list context component). */}}
 {{- define "rouse.securityContext" -}}
 {{- $all := first . | default dict -}}
-{{ get $all (last .) | default (omit $all "interceptor" "scaler" "operator") | toJson }}
+{{ get $all (last .) | default (omit $all "interceptor" "scaler" "operator" "relay") | toJson }}
 {{- end }}
 
 {{- define "rouse.spread" -}}

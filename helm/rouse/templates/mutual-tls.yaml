@@ -1,4 +1,4 @@
-{{- if .Values.mtls.enabled -}}
+{{- if or .Values.mtls.enabled (include "rouse.registers" .) -}}
 {{- $prefix := include "rouse.prefix" . -}}
 apiVersion: keda.sh/v1alpha1
 kind: ClusterTriggerAuthentication
@@ -13,11 +13,14 @@ spec:
     - {parameter: tlsClientKey, name: {{ $prefix }}-mtls-keda, key: tls.key}
 {{- if .Values.mtls.generateCertificates }}
 {{- $namespace := .Release.Namespace }}
-{{- $namespaces := dict "interceptor" $namespace "scaler" $namespace "keda" (include "rouse.kedaNamespace" .) }}
+{{- $namespaces := dict "interceptor" $namespace "scaler" $namespace "relay" $namespace "keda" (include "rouse.kedaNamespace" .) }}
 {{- $scaler := printf "%s.%s" (include "rouse.scalerService" .) $namespace }}
 {{- /* KEDA checks the name that it dials. The wildcards are for tenants' fleets. */}}
-{{- $dialled := list $scaler (printf "*.%s.svc" $namespace) (printf "*.%s.svc.cluster.local" $namespace) }}
-{{- /* The authority's key is not kept, so the three are reused or replaced together. */}}
+{{- $relay := printf "%s.%s" (include "rouse.name" (list . "relay")) $namespace }}
+{{- $dialled := dict
+  "scaler" (list $scaler (printf "*.%s.svc" $namespace) (printf "*.%s.svc.cluster.local" $namespace))
+  "relay" (list $relay (printf "%s.svc" $relay) (printf "%s.svc.cluster.local" $relay)) }}
+{{- /* The authority's key is not kept, so all are reused or replaced together. */}}
 {{- $stored := dict }}
 {{- range $holder, $in := $namespaces }}
 {{- $secret := lookup "v1" "Secret" $in (printf "%s-mtls-%s" $prefix $holder) }}
@@ -26,7 +29,7 @@ spec:
 {{- end }}
 {{- end }}
 {{- $authority := "" }}
-{{- if lt (len $stored) 3 }}
+{{- if lt (len $stored) (len $namespaces) }}
 {{- $authority = genCA $prefix 3650 }}
 {{- end }}
 {{- range $holder, $in := $namespaces }}
@@ -44,7 +47,7 @@ type: kubernetes.io/tls
 data:
   {{- if $authority }}
   {{- $name := printf "%s.rouse.internal" $holder }}
-  {{- $pair := genSignedCert $name nil (prepend (eq $holder "scaler" | ternary $dialled list) $name) 3650 $authority }}
+  {{- $pair := genSignedCert $name nil (prepend (dig $holder list $dialled) $name) 3650 $authority }}
   ca.crt: {{ b64enc $authority.Cert }}
   tls.crt: {{ b64enc $pair.Cert }}
   tls.key: {{ b64enc $pair.Key }}

@@ -23,22 +23,15 @@ matchExpressions:
     {{- end }}
 {{- end }}
 
-{{- define "rouse.scaler.ingress" }}
-- ports:
-    - port: {{ .Values.scaler.grpcPort }}
-  from:
-    - namespaceSelector:
-        matchLabels: {kubernetes.io/metadata.name: {{ include "rouse.kedaNamespace" . | quote }}}
-      podSelector:
-        matchLabels: {{ toJson .Values.keda.podLabels }}
-{{- end }}
+{{- define "rouse.scaler.ingress" }}{{ include "rouse.fromKeda" (list . "scaler") }}{{ end }}
+{{- define "rouse.relay.ingress" }}{{ include "rouse.fromKeda" (list . "relay") }}{{ end }}
 
 {{- if .Values.networkPolicy.enabled }}
-{{- range $component := list "interceptor" "scaler" }}
+{{- range $component := list "interceptor" "scaler" (include "rouse.registers" . | empty | ternary "" "relay") | compact }}
 {{- $self := list $ $component }}
 {{- $name := include "rouse.name" $self }}
 {{- $selectors := dict $name (dict "matchLabels" (include "rouse.selector" $self | fromYaml)) }}
-{{- if include "rouse.runsFleets" $ }}
+{{- if and (include "rouse.runsFleets" $) (ne $component "relay") }}
 {{- $_ := set $selectors (printf "%s-fleets" $name) (include "rouse.fleetSelector" $self | fromYaml) }}
 {{- end }}
 {{- range $name, $selector := $selectors }}

@@ -1,8 +1,8 @@
 {{- if .Values.serviceMonitor.enabled }}
-{{- range $component := list "interceptor" "scaler" (.Values.operator.replicas | empty | ternary "" "operator") | compact }}
+{{- range $component := list "interceptor" "scaler" (.Values.operator.replicas | empty | ternary "" "operator") (include "rouse.registers" . | empty | ternary "" "relay") | compact }}
 {{- $self := list $ $component }}
 {{- $selectors := dict (include "rouse.name" $self) (dict "matchLabels" (include "rouse.selector" $self | fromYaml)) }}
-{{- if and (include "rouse.runsFleets" $) (ne $component "operator") }}
+{{- if and (include "rouse.runsFleets" $) (has $component (list "interceptor" "scaler")) }}
 {{- $_ := set $selectors (printf "%s-fleets" (include "rouse.name" $self)) (include "rouse.fleetSelector" $self | fromYaml) }}
 {{- end }}
 {{- range $name, $selector := $selectors }}

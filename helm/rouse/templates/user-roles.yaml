@@ -11,5 +11,6 @@ metadata:
     {{- include "rouse.labels" (list $ "operator") | nindent 4 }}
 rules:
   - {apiGroups: [http.keda.sh], resources: [httpscaledobjects, interceptorroutes], verbs: [{{ $verbs }}]}
+  - {apiGroups: [scalers.keda.sh], resources: [externalscalerregistrations], verbs: [{{ $verbs }}]}
 {{- end }}
 {{- end }}

@@ -121,7 +121,7 @@ impl Backend {
         {
             let mut queue = self.queue.lock();
             let waiting = queue.waiting.len();
-            queue.ramp.step(waiting);
+            queue.ramp.step(waiting, self.view().pods.len());
             queue.step_scheduled = false;
         }
         self.release_queued();

@@ -1,3 +1,4 @@
+use std::sync::atomic::AtomicUsize;
 use std::{future::poll_fn, net::SocketAddr, task::Poll, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
@@ -69,6 +70,17 @@ async fn a_silent_pod_gets_little_at_first_and_does_not_starve_the_queue() {
         released.push(waiters.iter().filter(|waiter| waiter.is_finished()).count());
     }
     assert_eq!(released, [32, 256, 8_000]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn nor_does_one_that_turns_slow_after_some_fast_answers() {
+    static RELEASED: AtomicUsize = AtomicUsize::new(0);
+    let latency = |_| match RELEASED.fetch_add(1, SeqCst) {
+        ..500 => Duration::from_millis(1),
+        number => Duration::from_millis(200 + number as u64 * 7_919 % 1_800),
+    };
+    let (_, last_release) = release(2_500, latency).await;
+    assert!(last_release < Duration::from_secs(5), "{last_release:?}");
 }
 
 #[tokio::test(start_paused = true)]

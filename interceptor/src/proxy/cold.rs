@@ -43,9 +43,10 @@ pub(super) async fn without_a_pod(
         Some(canned::respond(placeholder, exchange.outbound.path(), &proxy.routes).map(answer))
     };
 
-    let page = cold_start.waiting_page.as_deref().filter(|_| {
-        fallback.is_none() && presence != Presence::Usable && waiting_page::is_wanted(&exchange.outbound)
-    });
+    let page = cold_start
+        .waiting_page
+        .as_deref()
+        .filter(|_| fallback.is_none() && unready && waiting_page::is_wanted(&exchange.outbound));
     if page.is_some() {
         // A browser's wait is spread over many requests, so the time of the whole wake counts.
         let overdue = route.policy.hold_timeout.is_some_and(|limit| wakes.outlook().elapsed >= limit);

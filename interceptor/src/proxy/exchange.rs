@@ -130,6 +130,10 @@ impl Exchange {
             tokio::spawn(tunnel.run(record, deadline));
             return response.map(|payload| ResponseBody::new(payload, None, None));
         }
+        // As below for HTTP/1, unless the connection has other work.
+        if version == Version::HTTP_2 && wait.found_no_room() && record.arrival.is_alone() {
+            record.arrival.client.dismiss();
+        }
         if version == Version::HTTP_2 && !grpc {
             record.arrival.watch_reading();
         }

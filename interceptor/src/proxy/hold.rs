@@ -2,6 +2,7 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
+use futures::future::OptionFuture;
 use http::Version;
 use tokio::time::{Instant, sleep_until};
 
@@ -11,6 +12,7 @@ use crate::{
     budget::Cost,
     limits::{CONNECT_PATIENCE, STREAM_WINDOW},
     routing::LiveRoute,
+    server::Client,
     telemetry::HoldOutcome,
     upstream::SendError,
 };
@@ -98,6 +100,9 @@ pub(super) async fn wait(
     };
 
     exchange.client().shrink();
+    let shared_connection =
+        (exchange.version == Version::HTTP_2).then(|| exchange.record.arrival.client.clone());
+    let mut unpaid = shared_connection.map(|client| Box::pin(pay_for(client, &route.spec.key.namespace)));
     let Exchange { wait, outbound, record, .. } = exchange;
     let backend = fallback.unwrap_or(&route.backend);
     let (place, since) = *wait.first_held.get_or_insert_with(|| (Place::next(), Instant::now()));
@@ -134,10 +139,20 @@ pub(super) async fn wait(
             Err(fault) = outbound.body.read_ahead(read_ahead) => return Err(fault.into()),
             lease = &mut turn => return Ok(Held::Released(lease?)),
             () = charge.revoked() => return Ok(Held::Full),
+            Some(()) = OptionFuture::from(unpaid.as_mut()) => return Ok(Held::Full),
             () = route.replaced.cancelled() => return Ok(Held::RouteReplaced),
             () = proxy.lifecycle.out_of_time.cancelled() => return Err(Error::ShuttingDown),
             () = sleep_until(give_way.map_or(next_check, |at| at.min(next_check))) => {}
         }
+    }
+}
+
+/// An HTTP/2 connection's held requests pay for its descriptor one after another. Returns when it is
+/// this one's turn and there is no room.
+async fn pay_for(client: Arc<Client>, namespace: &Arc<str>) {
+    let _turn = client.payer.lock().await;
+    if let Some(mut charge) = client.proxy.budget.charge(namespace, Cost { bytes: 0, descriptors: 1 }) {
+        charge.revoked().await;
     }
 }
 

@@ -35,6 +35,8 @@ pub(crate) struct Client {
     /// Watched responses that wait for the client to read, and how often any has moved.
     pub(super) unread: AtomicUsize,
     pub(super) progress: AtomicUsize,
+    /// Locked by the held HTTP/2 request that pays for the connection.
+    pub(crate) payer: tokio::sync::Mutex<()>,
     switched: AtomicBool,
     order: AtomicU8,
     waker: AtomicWaker,
@@ -62,6 +64,7 @@ impl Client {
             in_progress: AtomicUsize::new(0),
             unread: AtomicUsize::new(0),
             progress: AtomicUsize::new(0),
+            payer: Default::default(),
             switched: AtomicBool::new(false),
             order: AtomicU8::new(0),
             waker: AtomicWaker::new(),
@@ -126,6 +129,10 @@ pub(crate) struct Arrival {
 }
 
 impl Arrival {
+    pub(crate) fn is_alone(&self) -> bool {
+        self.client.in_progress.load(Relaxed) == 1
+    }
+
     /// For HTTP/2, whose flow control hides a client that does not read from TCP's own timeout.
     pub(crate) fn watch_reading(&mut self) {
         self.unread = Some(false);

@@ -18,14 +18,16 @@ use kube::api::DynamicObject;
 use rouse_api::{
     ObjectKey,
     crd::HTTPScalingComponents,
+    registration::Directory,
     route::{InvalidRoute, Route, RouteKind},
     scaled_object::ScalerRef,
     service::{SERVICE_NAME_LABEL, Service},
 };
 use routing::Routing;
 use serde_json::{Value, json};
-use watches::Event;
-pub(crate) use watches::feed;
+pub(crate) use watches::{Event, feed};
+
+use rouse_platform::cluster::status::Verdict;
 
 use crate::{
     children::{self, Family, Id, Kind, Writes},
@@ -33,9 +35,14 @@ use crate::{
     controller::Key,
     fleets::Fleet,
     pods::Trouble,
+    registrations,
     routes::StoredScaledObject,
-    status::Verdict,
 };
+
+/// On a scaler's Service, the namespaces that it serves and its ClusterTriggerAuthentication. By these,
+/// the one install that has the webhook knows the others.
+const SERVES: &str = "http.keda.sh/serves";
+const AUTHENTICATION: &str = "http.keda.sh/authentication";
 
 pub(crate) type RouteId = (RouteKind, ObjectKey);
 
@@ -59,6 +66,7 @@ pub(crate) struct Cache {
     pub(crate) scaled_objects: BTreeMap<ObjectKey, Box<StoredScaledObject>>,
     pub(crate) fleets: HashMap<ObjectKey, Fleet>,
     pub(crate) children: Families,
+    pub(crate) registrations: registrations::Store,
     /// The admin namespace's Services, EndpointSlices and Deployments.
     admin: Family,
     own_roles: HashMap<Arc<str>, OwnerReference>,
@@ -70,7 +78,8 @@ pub(crate) struct Cache {
 
 impl Cache {
     pub(crate) fn new(installation: Installation) -> Self {
-        Self { installation, ..Self::default() }
+        let directory = Directory::new(&installation.namespace, &installation.registrations.more_built_ins);
+        Self { registrations: registrations::Store::new(directory), installation, ..Self::default() }
     }
 
     pub(crate) fn scaled_objects_for(
@@ -98,6 +107,29 @@ impl Cache {
         let shared = &self.installation.scaler;
         let own = self.fleets_for(namespace).find_map(|fleet| fleet.serving()?.scaler_address.clone());
         ScalerRef { address: own.unwrap_or_else(|| shared.address.clone()), ..shared.clone() }
+    }
+
+    /// The scalers for triggers that users write, by namespace or under an empty name for all. Never a
+    /// tenant fleet's: the shared ones hear that too, and outlast it.
+    pub(crate) fn own_scalers(&self) -> BTreeMap<String, ScalerRef> {
+        let mut scalers = BTreeMap::new();
+        for ((_, key), service) in self.admin.iter().filter(|((kind, _), _)| *kind == Kind::Service) {
+            let annotation = |name| service["metadata"]["annotations"][name].as_str();
+            let scaler = ScalerRef {
+                address: format!("{}.{}:{}", key.name, key.namespace, service["spec"]["ports"][0]["port"]),
+                authentication: annotation(AUTHENTICATION).map(String::from),
+            };
+            scalers.extend(
+                annotation(SERVES)
+                    .into_iter()
+                    .flat_map(|list| list.split(','))
+                    .map(|namespace| (namespace.into(), scaler.clone())),
+            );
+        }
+        let Installation { scope, scaler, .. } = &self.installation;
+        let served = scope.namespaces().iter().cloned().chain(scope.is_cluster_wide().then(String::new));
+        scalers.extend(served.map(|namespace| (namespace, scaler.clone())));
+        scalers
     }
 
     /// The Service that a namespace's ingress Services are to follow.
@@ -141,6 +173,7 @@ impl Cache {
             Event::Pod(key, trouble) => self.set_pod(key, trouble),
             Event::ScaledObject(key, stored) => self.set_scaled_object(key, stored),
             Event::HostOwnership(Some(rules)) => routes_named(self.routing.set_ownership(rules)).collect(),
+            Event::Registration(event) => self.registrations.apply(event),
             Event::Fleet(key, object) => self.set_fleet(key, object),
             Event::Child(id, object) => self.set_child(id, object),
             Event::Admin(id, object) => self.set_admin_object(id, object),

@@ -29,6 +29,7 @@ use crate::{
     children::{Id, Kind},
     fleets::FLEET_LABEL,
     pods::Trouble,
+    registrations,
     routes::StoredScaledObject,
 };
 
@@ -39,6 +40,7 @@ pub(crate) enum Event {
     Pod(ObjectKey, Option<Box<Trouble>>),
     ScaledObject(ObjectKey, Option<Box<StoredScaledObject>>),
     HostOwnership(Option<HostOwnership>),
+    Registration(registrations::Event),
     Fleet(ObjectKey, Option<Box<HTTPScalingComponents>>),
     /// An object with one of our labels.
     Child(Id, Option<Box<DynamicObject>>),
@@ -81,6 +83,10 @@ pub(crate) fn feed(client: &Client, config: &Config) -> Feed<Event> {
         Event::ScaledObject(key, object.map(StoredScaledObject::new).map(Box::new))
     });
     config.tenancy.watch_host_ownership(&mut feed, client, Event::HostOwnership);
+
+    if config.registrations().enabled {
+        registrations::watch(&mut feed, client, config);
+    }
 
     let mut watch = |kind: Kind, scope, label: Option<&str>| {
         let watch = Watch::new(client, kind.resource()).optional();

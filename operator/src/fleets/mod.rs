@@ -21,12 +21,14 @@ use rouse_api::{
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+use rouse_platform::cluster::status::{Status, Verdict};
+
 use crate::{
+    FIELD_MANAGER,
     cache::{Cache, in_namespace},
     children::{Family, Kind, Writes, is_going},
     controller::{Failure, Key},
     finalizers, mirror,
-    status::{Status, Verdict},
 };
 
 /// On every object of a fleet, with its name.
@@ -101,9 +103,10 @@ impl Plan {
                     ready = error.explain().unwrap_or(ready);
                     outcome = Err(error.into());
                 }
-                Status { fields, verdicts: vec![("Ready", Some(ready))] }
+                Status { manager: FIELD_MANAGER, fields, verdicts: vec![("Ready", Some(ready))] }
                     .write(client, &resource, &object)
-                    .await?;
+                    .await
+                    .map_err(Failure::status)?;
                 outcome
             }
         }

@@ -2,10 +2,11 @@
 
 use rouse_api::route::{Destination, InvalidRoute, Route, RouteKind};
 
+use rouse_platform::cluster::status::Verdict;
+
 use crate::{
     cache::{Cache, RouteId, ServiceEntry},
     children::Kind,
-    status::Verdict,
 };
 
 /// Whether traffic can be routed. A sleeping app is ready.

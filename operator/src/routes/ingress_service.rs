@@ -5,11 +5,12 @@ use rouse_api::{crd::IngressService, service::INGRESS_SERVICE_LABEL};
 use serde::Deserialize;
 use serde_json::json;
 
+use rouse_platform::cluster::status::Verdict;
+
 use crate::{
     cache::{Cache, RouteId},
     children::{Family, Kind, Writes},
     controller::Key,
-    status::Verdict,
 };
 
 /// Returns the writes, and what `Wired` says if they succeed.

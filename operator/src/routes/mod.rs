@@ -19,13 +19,14 @@ use rouse_platform::cluster::events::{self, Severity};
 use serde_json::{Value, json};
 pub(crate) use stored::StoredScaledObject;
 
+use rouse_platform::cluster::status::{self, Status, Verdict};
+
 use crate::{
     FIELD_MANAGER,
     cache::Cache,
     children::Writes,
     controller::{Failure, unless_outdated},
     finalizers,
-    status::{self, Status, Verdict},
 };
 
 /// The add-on put this on every HTTPScaledObject. It guards nothing, and would block deletion.
@@ -123,6 +124,7 @@ impl Plan {
         // Before the status, which is the record that this has been done.
         self.touch_hpas(client).await?;
         let status = Status {
+            manager: FIELD_MANAGER,
             fields: self.targets(),
             verdicts: vec![
                 ("Ready", Some(self.ready)),
@@ -130,7 +132,7 @@ impl Plan {
                 ("Wired", self.wired),
             ],
         };
-        if status.write(client, &resource, &self.object).await?
+        if status.write(client, &resource, &self.object).await.map_err(Failure::status)?
             && let Some(warning) = self.shared_host
         {
             events::record(

@@ -13,10 +13,11 @@ use rouse_api::{
 use serde_json::{Value, json};
 
 use super::StoredScaledObject;
+use rouse_platform::cluster::status::Verdict;
+
 use crate::{
     FIELD_MANAGER,
     cache::{Cache, RouteId},
-    status::Verdict,
 };
 
 const SKIP: &str = "httpscaledobject.keda.sh/skip-scaledobject-creation";

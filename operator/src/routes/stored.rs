@@ -12,7 +12,9 @@ use rouse_api::{
 };
 use serde_json::{Value, json};
 
-use crate::{FIELD_MANAGER, cache::RouteId, status::Verdict};
+use rouse_platform::cluster::status::Verdict;
+
+use crate::{FIELD_MANAGER, cache::RouteId};
 
 pub(crate) struct StoredScaledObject {
     pub(super) metadata: ObjectMeta,

@@ -28,7 +28,7 @@ pub async fn record(
     reason: &str,
     message: &str,
 ) {
-    let events = Api::<Event>::namespaced(client.clone(), object.namespace.as_deref().unwrap_or_default());
+    let events = Api::<Event>::namespaced(client.clone(), object.namespace.as_deref().unwrap_or("default"));
     let now = Some(Time(Timestamp::now()));
     let event = Event {
         metadata: ObjectMeta {

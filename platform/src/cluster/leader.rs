@@ -19,6 +19,8 @@ use tokio::{
     time::{Instant, sleep_until, timeout, timeout_at},
 };
 
+use tokio_util::sync::CancellationToken;
+
 use crate::telemetry::metrics::{Kind, Metric};
 
 pub const LEADER: Metric = Metric {
@@ -37,6 +39,14 @@ pub struct Election {
     pub lease_duration: Duration,
     pub renew_deadline: Duration,
     pub retry_period: Duration,
+}
+
+impl Election {
+    /// With the timing that is usual in Kubernetes.
+    pub fn standard(lease: String) -> Self {
+        let [lease_duration, renew_deadline, retry_period] = [15, 10, 2].map(Duration::from_secs);
+        Self { lease, lease_duration, renew_deadline, retry_period }
+    }
 }
 
 pub struct Elector {
@@ -61,6 +71,29 @@ impl Elector {
 
     pub fn leading(&self) -> watch::Receiver<bool> {
         self.leading.subscribe()
+    }
+
+    /// Starts `work` for each term and drops it when that ends. Returns after `shutdown`, once the Lease is given up.
+    pub async fn while_leading<F: Future<Output = Infallible>>(
+        &self,
+        shutdown: &CancellationToken,
+        work: impl Fn() -> F,
+    ) {
+        let mut leading = self.leading();
+        let terms = async {
+            while leading.wait_for(|leading| *leading).await.is_ok() {
+                tokio::select! {
+                    _ = leading.wait_for(|leading| !leading) => {}
+                    never = work() => match never {},
+                }
+            }
+        };
+        tokio::select! {
+            never = self.run() => match never {},
+            () = terms => {}
+            () = shutdown.cancelled() => {}
+        }
+        self.step_down().await;
     }
 
     pub async fn run(&self) -> Infallible {

@@ -3,7 +3,9 @@
 mod changes;
 pub mod events;
 pub mod leader;
+pub mod registrations;
 mod scope;
+pub mod status;
 mod tenancy;
 mod watch;
 

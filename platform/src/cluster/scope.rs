@@ -21,6 +21,11 @@ impl Scope {
         scope.or("")
     }
 
+    pub(super) fn with(&self, namespace: &str) -> Self {
+        let is_missing = !self.is_cluster_wide() && self.0.iter().all(|name| name != namespace);
+        Self(self.0.iter().cloned().chain(is_missing.then(|| namespace.to_owned())).collect())
+    }
+
     pub fn is_cluster_wide(&self) -> bool {
         self.0.is_empty()
     }

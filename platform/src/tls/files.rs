@@ -53,6 +53,24 @@ pub struct Material {
     pub authorities: Vec<CertificateDer<'static>>,
 }
 
+impl Material {
+    /// From a certificate with its key, and authorities. Each comes with a name for errors.
+    pub fn from_pem(
+        pair: Option<[(&str, Vec<u8>); 2]>,
+        authorities: Option<(&str, Vec<u8>)>,
+    ) -> Result<Self, Error> {
+        let file = |(name, bytes): (&str, Vec<u8>)| File { path: name.into(), bytes };
+        let pairs = pair.map(|pair| pair.map(file).into()).into_iter().collect();
+        let contents = Contents { pairs, authorities: authorities.map(file).into_iter().collect() };
+        match (contents.parse()?, contents.authorities.first()) {
+            (material, Some(file)) if material.authorities.is_empty() => {
+                Err(file.invalid(pem::Error::NoItemsFound))
+            }
+            (material, _) => Ok(material),
+        }
+    }
+}
+
 #[derive(PartialEq, Eq)]
 struct File {
     path: PathBuf,

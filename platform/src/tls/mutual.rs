@@ -39,8 +39,8 @@ impl Peer {
 
 #[derive(Clone, Debug)]
 pub struct Config {
-    directory: Option<PathBuf>,
-    permissive: bool,
+    pub directory: Option<PathBuf>,
+    pub permissive: bool,
 }
 
 impl Configure for Config {

@@ -18,6 +18,7 @@ pub struct Verifier {
     /// `None` trusts anyone.
     trusted: Option<Trusted>,
     algorithms: WebPkiSupportedAlgorithms,
+    aliases: Vec<ServerName<'static>>,
 }
 
 #[derive(Debug)]
@@ -37,8 +38,17 @@ impl Verifier {
         Self { trusted: Some(Trusted { roots, supplied }), ..Self::trusting_anyone() }
     }
 
+    /// Further names under which the server may be certified.
+    pub fn also_named(self, aliases: Vec<ServerName<'static>>) -> Self {
+        Self { aliases, ..self }
+    }
+
     pub fn trusting_anyone() -> Self {
-        Self { trusted: None, algorithms: aws_lc_rs::default_provider().signature_verification_algorithms }
+        Self {
+            trusted: None,
+            aliases: Vec::new(),
+            algorithms: aws_lc_rs::default_provider().signature_verification_algorithms,
+        }
     }
 }
 
@@ -69,7 +79,9 @@ impl ServerCertVerifier for Verifier {
                 if supplied.contains(leaf) && is_about_the_chain(&error) => {}
             result => result?,
         }
-        verify_server_name(&parsed, name)?;
+        if self.aliases.iter().all(|alias| verify_server_name(&parsed, alias).is_err()) {
+            verify_server_name(&parsed, name)?;
+        }
         Ok(ServerCertVerified::assertion())
     }
 

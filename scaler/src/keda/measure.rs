@@ -76,9 +76,12 @@ pub(crate) fn burst_demand(route: &Route, ledger: &Ledger, now: Duration) -> f64
         route.metrics.concurrency.map(|target| ledger.reading(&route.key).concurrency as f64 / target as f64);
     let rate = route.metrics.rate.map(|metric| {
         let span = BURST_SPAN.max(metric.window / 50).min(metric.window);
-        // The oldest step of the history may have begun before the span did.
-        let seconds = (span + metric.window / 100).as_secs_f64();
-        ledger.arrivals_within(&route.key, span, now) as f64 / seconds / metric.target as f64
+        // Without its busiest step, so that one spike is no rate. That also makes up for the oldest
+        // step having begun before the span did.
+        let steps = || ledger.steps_within(&route.key, span, now);
+        (steps().fold(0, u64::saturating_add) - steps().max().unwrap_or(0)) as f64
+            / span.as_secs_f64()
+            / metric.target as f64
     });
     concurrency.into_iter().chain(rate).fold(0.0, f64::max)
 }

@@ -131,7 +131,10 @@ impl ExternalScaler for Service {
             Trigger::Route(trigger) => {
                 let route = self.measurable(&trigger).await?;
                 let reading = self.state.read(|_, ledger| ledger.reading(&trigger.key));
-                self.state.now() < measure::active_until(&reading, Some(&route), trigger.linger)
+                // At zero, the floor would multiply the next wake.
+                let is_floored =
+                    route.burst && self.state.observed(&route.key).floor(SystemTime::now()).is_some();
+                is_floored || self.state.now() < measure::active_until(&reading, Some(&route), trigger.linger)
             }
         };
         Ok(Response::new(IsActiveResponse { result }))

@@ -66,6 +66,18 @@ fn a_burst_goes_by_the_last_moments_and_its_floor_raises_both_metrics() {
     }
     let demand = burst_demand(&route, &ledger, now);
     assert!((7.0..=10.0).contains(&demand), "{demand}");
+    let mut spiked = Ledger::default();
+    for total in [0, 5_000] {
+        let demand = RouteDemand {
+            namespace: "shop".into(),
+            name: "web".into(),
+            total,
+            window_ms: 60_000,
+            ..Default::default()
+        };
+        spiked.apply(Report { instance: 1, snapshot: false, routes: vec![demand] }, Fleet::Own, now);
+    }
+    assert_eq!(burst_demand(&route, &spiked, now), 0.0);
     let values = |floor| {
         Vec::from_iter(
             measure::values(&route, "", floor, &ledger, now).iter().map(|value| value.metric_value),

@@ -180,9 +180,19 @@ impl Ledger {
     }
 
     pub(crate) fn arrivals_within(&self, key: &ObjectKey, window: Duration, now: Duration) -> u64 {
+        self.steps_within(key, window, now).fold(0, u64::saturating_add)
+    }
+
+    /// The arrivals in each step of the history.
+    pub(crate) fn steps_within(
+        &self,
+        key: &ObjectKey,
+        span: Duration,
+        now: Duration,
+    ) -> impl Iterator<Item = u64> {
         let steps =
-            self.arrivals.get(key).into_iter().flat_map(|arrivals| arrivals.history.within(now, window));
-        steps.fold(0, |sum, (_, count)| sum.saturating_add(count))
+            self.arrivals.get(key).into_iter().flat_map(move |arrivals| arrivals.history.within(now, span));
+        steps.map(|(_, count)| count)
     }
 
     /// Over all routes.

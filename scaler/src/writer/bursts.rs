@@ -6,7 +6,7 @@
 use std::{
     collections::{HashMap, HashSet},
     convert::Infallible,
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
 use futures::{StreamExt, stream::FuturesUnordered};
@@ -83,7 +83,7 @@ pub(super) async fn run(client: &Client, scope: &Scope, state: &State) -> Infall
                     if raising.len() < CONCURRENCY && busy.insert(key.clone()) {
                         let (key, route, leeway) = (key.clone(), route.clone(), leeway.clone());
                         raising.push(async move {
-                            let settled = attempt(client, state, &route, &leeway, demand).await;
+                            let settled = attempt(client, &route, &leeway, demand).await;
                             ((key, route), settled)
                         });
                     }
@@ -116,8 +116,8 @@ fn look(
 }
 
 /// Returns the demand that needs no other attempt for a while.
-async fn attempt(client: &Client, state: &State, route: &ObjectKey, leeway: &Leeway, demand: f64) -> f64 {
-    match timeout(WRITE_TIMEOUT, raise(client, state, route, leeway, demand))
+async fn attempt(client: &Client, route: &ObjectKey, leeway: &Leeway, demand: f64) -> f64 {
+    match timeout(WRITE_TIMEOUT, raise(client, route, leeway, demand))
         .await
         .unwrap_or_else(|late| Err(late.into()))
     {
@@ -135,13 +135,7 @@ async fn attempt(client: &Client, state: &State, route: &ObjectKey, leeway: &Lee
 }
 
 /// Returns the workload's replicas.
-async fn raise(
-    client: &Client,
-    state: &State,
-    route: &ObjectKey,
-    leeway: &Leeway,
-    demand: f64,
-) -> Result<i32, Error> {
+async fn raise(client: &Client, route: &ObjectKey, leeway: &Leeway, demand: f64) -> Result<i32, Error> {
     let workloads = Api::<DynamicObject>::namespaced_with(client.clone(), &route.namespace, &leeway.resource);
     let scale = workloads.get_scale(&leeway.name).await?;
     let (before, version) =
@@ -150,29 +144,21 @@ async fn raise(
     if before == 0 || replicas <= before || demand <= f64::from(before) * TOLERANCE {
         return Ok(before);
     }
-    let is_new = state.observed(route).floor(SystemTime::now()).is_none();
+    // With the version that was read, this can neither lower the workload nor start it from zero.
+    let patch =
+        Patch::Merge(json!({"metadata": {"resourceVersion": version}, "spec": {"replicas": replicas}}));
+    // A raise that would be refused leaves no record.
+    workloads.patch_scale(&leeway.name, &params().dry_run(), &patch).await?;
     let burst = Burst { time: Time(Timestamp::now()), replicas };
     let stored =
         patch_status(&routes(client, KIND, route), &route.name, json!({ "lastBurst": burst })).await?;
-    // With the version that was read, this can neither lower the workload nor start it from zero.
-    let patch = json!({"metadata": {"resourceVersion": version}, "spec": {"replicas": replicas}});
-    let raised = workloads.patch_scale(&leeway.name, &params(), &Patch::Merge(patch)).await;
-    if is_new {
-        let message = format!(
-            "Demand outran {} {}. Raising it from {before} to {replicas} replicas.",
-            leeway.resource.kind, leeway.name
-        );
-        events::record(
-            client,
-            MANAGER,
-            stored.object_ref(&KIND.resource()),
-            Severity::Normal,
-            "Burst",
-            &message,
-        )
+    workloads.patch_scale(&leeway.name, &params(), &patch).await?;
+    let message = format!(
+        "Demand outran {} {}, which went from {before} to {replicas} replicas.",
+        leeway.resource.kind, leeway.name
+    );
+    events::record(client, MANAGER, stored.object_ref(&KIND.resource()), Severity::Normal, "Burst", &message)
         .await;
-    }
-    raised?;
     tracing::info!(%route, before, replicas, "raised the workload");
     Ok(replicas)
 }

@@ -33,30 +33,15 @@ enum Error {
 
 /// Returns after `shutdown`, once the Lease has been given up.
 pub(crate) async fn run(client: Client, config: Config, state: Arc<State>, shutdown: CancellationToken) {
-    let election = Election {
-        lease: format!("{}-scalers", config.admin_service.name),
-        lease_duration: Duration::from_secs(15),
-        renew_deadline: Duration::from_secs(10),
-        retry_period: Duration::from_secs(2),
-    };
-    let elector = Elector::new(&client, &config.admin_service.namespace, &election);
-    let mut leading = elector.leading();
-    let write_while_leading = async {
-        while leading.wait_for(|leading| *leading).await.is_ok() {
-            let bursts = config.bursts.then(|| bursts::run(&client, &config.scope, &state));
-            tokio::select! {
-                _ = leading.wait_for(|leading| !leading) => {}
-                never = wakes::run(&client, &state) => never,
-                Some(never) = OptionFuture::from(bursts) => match never {},
-            }
+    let election = Election::standard(format!("{}-scalers", config.admin_service.name));
+    let write = async || {
+        let bursts = config.bursts.then(|| bursts::run(&client, &config.scope, &state));
+        tokio::select! {
+            never = wakes::run(&client, &state) => never,
+            Some(never) = OptionFuture::from(bursts) => never,
         }
     };
-    tokio::select! {
-        never = elector.run() => match never {},
-        () = write_while_leading => {}
-        () = shutdown.cancelled() => {}
-    }
-    elector.step_down().await;
+    Elector::new(&client, &config.admin_service.namespace, &election).while_leading(&shutdown, write).await;
 }
 
 fn routes(client: &Client, kind: RouteKind, key: &ObjectKey) -> Api<DynamicObject> {

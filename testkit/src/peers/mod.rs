@@ -7,4 +7,5 @@ pub mod http;
 pub mod load;
 pub mod nginx;
 pub mod relay;
+pub mod scaler;
 pub mod words;

@@ -59,7 +59,7 @@ async fn one_scaler_raises_the_workload_and_the_hpa_leaves_it_there_after_the_de
             assert_eq!(metric((pod.ip(), 9090).into(), &shop).await?, 10.0);
         }
         assert_eq!(shop.get("Deployment", "web").await?["metadata"]["generation"], raised);
-        assert_eq!(shop.events("Burst").await?.len(), 1);
+        assert!(shop.events("Burst").await?.iter().any(|event| event.ends_with(" to 10 replicas.")));
         let mut writers = 0;
         for pod in admin.list("pods", &["--selector=app.kubernetes.io/component=scaler"]).await? {
             let log = fs::read_to_string(

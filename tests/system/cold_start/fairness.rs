@@ -61,5 +61,20 @@ async fn a_flood_that_would_take_every_descriptor_leaves_warm_traffic_alone() ->
     for refusal in soon("refusals", flood.take(800).collect::<Vec<_>>()).await? {
         assert_eq!(refusal??.status, 503);
     }
+    load.finish().await?;
+    let _app = tenant.wake("asleep").await?;
+    proxy.until_concurrency("asleep", 0).await?;
+
+    // The same with one request on each of many HTTP/2 connections.
+    tenant.routed("also-asleep", json!({}), &[]).await?;
+    proxy.until_concurrency("also-asleep", 0).await?;
+    let (load, flood) = (Load::start(proxy.address, &tenant.host("warm")).await?, FuturesUnordered::new());
+    for _ in 0..1_000 {
+        let (address, request) = (proxy.address, proxy.request("GET", "also-asleep", "/").body(full(""))?);
+        flood.push(tokio::spawn(async move { Connection::open(address, true).await?.send(request).await }));
+    }
+    for refusal in soon("refusals", flood.take(800).collect::<Vec<_>>()).await? {
+        assert_eq!(refusal??.status, 503);
+    }
     load.finish().await.map(drop)
 }

@@ -68,6 +68,21 @@ async fn a_rolling_restart_fails_no_request_and_a_kill_only_those_of_its_own_pod
         }
         until_counted("stuck", 0).await?;
         println!("kill: {} requests to the other pod, all answered", load.finish().await?);
+
+        let load = Load::start(proxy, &shop.host("web")).await?;
+        release.upgrade(json!({"interceptor": {"drainTimeout": "2s"}})).await?;
+        shop.routed("never", json!({}), &[]).await?;
+        until_counted("never", 0).await?;
+        let held: Vec<_> =
+            release.interceptors().await?.iter().cycle().take(20).map(|&pod| hold(pod, "never")).collect();
+        until_counted("never", 20).await?;
+        admin.kubectl(&["rollout", "restart", "deployment", &release.named("interceptor")]).await?;
+        for reply in held {
+            let reply = reply.await??;
+            assert_eq!((reply.status, reply.header("retry-after")), (503, Some("5")));
+        }
+        release.settled().await?;
+        println!("short drain: {} requests, all answered", load.finish().await?);
         Ok(())
     })
     .await

@@ -25,8 +25,8 @@ async fn upgrades_under_load_turn_mutual_tls_on_and_fail_no_request_and_an_unins
         admin.apply(FLEET, "mall", json!({"spec": {"watchNamespace": "mall", "exclusive": true, "interceptor": one, "scaler": one}})).await?;
         for tenant in [&shop, &mall] {
             tenant.sleeping_app("web", json!({"ingressService": {"name": "front"}})).await?;
-            tenant.sleeping_app("later", json!({})).await?;
-        }
+            }
+        shop.sleeping_app("later", json!({})).await?;
         shop.wakes_through(proxy, "web").await?;
         condition(admin, FLEET, "mall", ["Ready", "True", "Exclusive"]).await?;
         let (shop_front, mall_front) = (shop.address_of("front").await?, mall.address_of("front").await?);
@@ -50,6 +50,12 @@ async fn upgrades_under_load_turn_mutual_tls_on_and_fail_no_request_and_an_unins
             certificates.push(credentials(admin, "scaler").await?);
         }
         assert!(certificates[0] == certificates[1], "an upgrade replaced the certificates");
+        // The registered type works under mutual TLS and in a fleet, and does not hold that fleet back later.
+        mall.deployment("later").await?;
+        mall.route("later", json!({})).await?;
+        let triggers = [json!({"type": "keda-http", "metadata": {"interceptorRoute": "later"}})];
+        mall.apply("ScaledObject", "later", json!({"spec": {"scaleTargetRef": {"name": "later"}, "triggers": triggers}})).await?;
+        condition(&mall, IR, "later", SCALABLE).await?;
         tokio::try_join!(shop.wakes_through(proxy, "later"), mall.wakes_through(mall_front, "later"))?;
         for load in loads {
             println!("{} requests, all answered", load.finish().await?);

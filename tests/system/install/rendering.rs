@@ -149,6 +149,11 @@ async fn network_policies_open_the_admin_port_to_scalers_and_the_scaler_to_keda(
         |suffix| find(&objects, "Deployment", suffix)["spec"]["template"]["metadata"]["labels"].clone();
     let tenants = |component| json!({"http.keda.sh/fleet": "mall", "app.kubernetes.io/component": component});
     let (scalers, keda) = ([shared("external-scaler"), tenants("scaler")], json!({"app": "keda-operator"}));
+    let to_relay = |client| reaches(&objects, client, &shared("relay"), 9090);
+    assert_eq!(
+        [("autoscaling", &keda), ("shop", &keda), ("admin", &scalers[0])].map(to_relay),
+        [true, false, false]
+    );
     for (interceptor, scaler) in [shared("interceptor"), tenants("interceptor")].iter().zip(&scalers) {
         let open_to = |client| {
             let ports = [(interceptor, 8080), (interceptor, 2223), (interceptor, 9090), (scaler, 9090)];

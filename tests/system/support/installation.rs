@@ -29,7 +29,7 @@ impl Installation {
     }
 
     async fn install() -> Result<Self> {
-        let values = json!({"crds": {"install": false}, "hostOwnership": {"enabled": true}});
+        let values = json!({"crds": {"install": false}, "hostOwnership": {"enabled": true}, "registrations": {"enabled": true}});
         let release = Release::install("rouse", "rouse", values).await?;
         Ok(Self { interceptors: release.interceptors().await? })
     }
@@ -60,9 +60,9 @@ impl Release {
         self.deploy(&["upgrade"], &in_checkout("helm/rouse"), values).await
     }
 
-    /// With two interceptors and one scaler, unless `values` say otherwise.
+    /// With two interceptors and one of everything else, unless `values` say otherwise.
     pub(crate) async fn deploy(&self, command: &[&str], chart: &Path, values: Value) -> Result<()> {
-        let small = json!({"interceptor": {"replicas": {"min": 2, "max": 2}}, "scaler": {"replicas": 1}});
+        let small = json!({"interceptor": {"replicas": {"min": 2, "max": 2}}, "scaler": {"replicas": 1}, "relay": {"replicas": 1}});
         let file = logs()?.join(format!("values.{}.json", self.name));
         fs::write(&file, merged(small, values).to_string())?;
         let (chart, file) = (chart.display().to_string(), file.display().to_string());

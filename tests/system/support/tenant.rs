@@ -31,7 +31,8 @@ impl Tenant {
         let api_version = match kind {
             "InterceptorRoute" => "http.keda.sh/v1beta1",
             "HTTPScaledObject" | "HTTPScalingComponents" => "http.keda.sh/v1alpha1",
-            "ScaledObject" => "keda.sh/v1alpha1",
+            "ScaledObject" | "ScaledJob" | "TriggerAuthentication" => "keda.sh/v1alpha1",
+            "ExternalScalerRegistration" => "scalers.keda.sh/v1alpha1",
             "Deployment" => "apps/v1",
             "EndpointSlice" => "discovery.k8s.io/v1",
             "HorizontalPodAutoscaler" => "autoscaling/v2",

@@ -11,6 +11,12 @@
 {{- if .Values.operator.diagnosePods }}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 {{- end }}
+{{- if include "rouse.registers" . }}
+- {apiGroups: [scalers.keda.sh], resources: [externalscalerregistrations], verbs: [list, watch]}
+- {apiGroups: [scalers.keda.sh], resources: [externalscalerregistrations/status], verbs: [patch]}
+- {apiGroups: [keda.sh], resources: [scaledjobs], verbs: [list, watch, patch]}
+{{- if $clusterWide }}{{ include "rouse.clusterRegistrationRules" . }}{{ end }}
+{{- end }}
 {{- if $clusterWide }}
 - {apiGroups: [http.keda.sh], resources: [httpscalingcomponents], verbs: [get, list, watch, patch]}
 - {apiGroups: [http.keda.sh], resources: [httpscalingcomponents/status], verbs: [patch]}
@@ -29,6 +35,12 @@
 - {apiGroups: [""], resources: [services], verbs: [list, watch]}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
 {{- include "rouse.hostOwnershipRule" . }}
+{{- if include "rouse.registers" . }}
+- {apiGroups: [scalers.keda.sh], resources: [externalscalerregistrations], verbs: [list, watch]}
+- {apiGroups: [scalers.keda.sh], resources: [externalscalerregistrations/status], verbs: [patch]}
+- {apiGroups: [""], resources: [secrets], resourceNames: [{{ include "rouse.prefix" . }}-webhook], verbs: [list, watch, update]}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+{{- end }}
 {{- if include "rouse.runsFleets" . }}
 - {apiGroups: [""], resources: [services, serviceaccounts], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch, delete]}

@@ -29,8 +29,19 @@ env:
   {{- if .Values.mtls.enabled }}
   KEDA_HTTP_OPERATOR_SCALER_AUTHENTICATION: {{ include "rouse.prefix" . }}-mtls
   {{- end }}
+  KEDA_HTTP_OPERATOR_REGISTRATIONS: {{ include "rouse.registers" . | default false }}
+  {{- if include "rouse.registers" . }}
+  KEDA_HTTP_OPERATOR_WEBHOOK: {{ include "rouse.prefix" . }}-webhook
+  KEDA_HTTP_OPERATOR_WEBHOOK_PORT: {{ .Values.registrations.webhookPort }}
+  KEDA_HTTP_OPERATOR_RELAY_ADDRESS: {{ include "rouse.name" (list . "relay") }}.{{ .Release.Namespace }}:{{ .Values.relay.grpcPort }}
+  KEDA_HTTP_OPERATOR_RELAY_AUTHENTICATION: {{ include "rouse.prefix" . }}-mtls
+  KEDA_HTTP_BUILTIN_TRIGGERS: {{ join "," .Values.registrations.moreBuiltInTriggers | quote }}
+  {{- end }}
 container:
   ports:
+    {{- if include "rouse.registers" . }}
+    - {name: webhook, containerPort: {{ .Values.registrations.webhookPort }}}
+    {{- end }}
     - {name: metrics, containerPort: {{ $values.metrics.secure | ternary 8443 $values.port }}}
     - {name: probes, containerPort: 8081}
   readinessProbe:

@@ -15,20 +15,7 @@ secrets:
   /mtls: {{ include "rouse.prefix" . }}-mtls-scaler
   {{- end }}
 container:
-  ports:
-    - {name: grpc, containerPort: {{ $port }}}
-    {{- with include "rouse.metricsPort" $self }}
-    - {name: metrics, containerPort: {{ . }}}
-    {{- end }}
-  readinessProbe:
-    grpc: {port: {{ $port }}, service: readiness}
-    periodSeconds: 2
-    timeoutSeconds: 2
-  # KEDA sets no deadline on its calls, so only a restart frees it from a frozen scaler.
-  livenessProbe:
-    grpc: {port: {{ $port }}, service: liveness}
-    periodSeconds: 5
-    timeoutSeconds: 5
+  {{- include "rouse.grpcContainer" $self | nindent 2 }}
 {{- end }}
 
 {{- define "rouse.scaler.watchedRules" }}

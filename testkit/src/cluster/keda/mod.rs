@@ -1,5 +1,6 @@
 //! KEDA, or a stand-in that makes the same calls.
 
+mod jobs;
 mod real;
 mod stand_in;
 mod trigger;

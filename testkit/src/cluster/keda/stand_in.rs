@@ -20,7 +20,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::trigger::Trigger;
+use super::{jobs, trigger::Trigger};
 use crate::cluster::Cluster;
 
 const HPA_PERIOD: Duration = Duration::from_secs(1);
@@ -30,7 +30,19 @@ const FIRST_BACKOFF: Duration = Duration::from_secs(2);
 const LAST_BACKOFF: Duration = Duration::from_secs(60);
 
 pub(in crate::cluster) async fn run(cluster: &Cluster) -> Result<()> {
-    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("keda.sh", "v1alpha1", "ScaledObject"));
+    tokio::try_join!(
+        follow(cluster, "ScaledObject", Scaler::start),
+        follow(cluster, "ScaledJob", jobs::scale)
+    )
+    .map(drop)
+}
+
+/// Runs `scale` for each generation of each object.
+async fn follow<F>(cluster: &Cluster, kind: &str, scale: fn(Cluster, Value) -> F) -> Result<()>
+where
+    F: Future<Output = ()> + Send + 'static,
+{
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("keda.sh", "v1alpha1", kind));
     let events = watcher(
         Api::<DynamicObject>::all_with(cluster.client.clone(), &resource),
         watcher::Config::default(),
@@ -43,9 +55,8 @@ pub(in crate::cluster) async fn run(cluster: &Cluster) -> Result<()> {
                 if loops.get(&object.uid()).is_none_or(|(running, _)| *running != generation) {
                     let uid = object.uid();
                     let mut object = serde_json::to_value(object)?;
-                    (object["apiVersion"], object["kind"]) =
-                        ("keda.sh/v1alpha1".into(), "ScaledObject".into());
-                    let scaler = Scaler::start(cluster.clone(), object);
+                    (object["apiVersion"], object["kind"]) = ("keda.sh/v1alpha1".into(), kind.into());
+                    let scaler = scale(cluster.clone(), object);
                     loops.insert(uid, (generation, AbortOnDropHandle::new(tokio::spawn(scaler))));
                 }
             }

@@ -8,71 +8,73 @@ use kube::{
     Api, Client, Resource, ResourceExt,
     api::{ApiResource, DynamicObject, Patch, PatchParams},
 };
-use rouse_platform::cluster::events::{self, Severity};
 use serde_json::{Value, json};
 
-use crate::{
-    FIELD_MANAGER,
-    controller::{Failure, unless_outdated},
-};
+use super::events::{self, Severity};
 
 /// The CRDs refuse a longer message.
 const MAX_MESSAGE_CHARS: usize = 32_768;
 
+const LEADING: [&str; 4] = ["Ready", "Scalable", "Wired", "Reachable"];
+
 /// What a condition should say. A message about a problem names the cause and the fix.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Verdict {
-    pub(crate) holds: bool,
+pub struct Verdict {
+    pub holds: bool,
     severity: Severity,
     reason: &'static str,
-    pub(crate) message: String,
+    pub message: String,
 }
 
 impl Verdict {
-    pub(crate) fn yes(reason: &'static str, message: impl Into<String>) -> Self {
+    pub fn yes(reason: &'static str, message: impl Into<String>) -> Self {
         Self { holds: true, severity: Severity::Normal, reason, message: message.into() }
     }
 
-    pub(crate) fn no(reason: &'static str, message: impl Into<String>) -> Self {
+    pub fn no(reason: &'static str, message: impl Into<String>) -> Self {
         Self { holds: false, severity: Severity::Warning, reason, message: message.into() }
     }
 
     /// False, with nothing wrong.
-    pub(crate) fn in_progress(reason: &'static str, message: impl Into<String>) -> Self {
+    pub fn in_progress(reason: &'static str, message: impl Into<String>) -> Self {
         Self { holds: false, ..Self::yes(reason, message) }
     }
 }
 
-pub(crate) struct Status {
+pub struct Status {
+    pub manager: &'static str,
     /// Beside the conditions. Null removes one.
-    pub(crate) fields: Value,
+    pub fields: Value,
     /// By type. `None` removes the condition.
-    pub(crate) verdicts: Vec<(&'static str, Option<Verdict>)>,
+    pub verdicts: Vec<(&'static str, Option<Verdict>)>,
 }
 
 impl Status {
-    /// Returns whether it wrote.
-    pub(crate) async fn write(
+    pub fn differs(&self, object: &DynamicObject) -> bool {
+        self.update(object).is_some()
+    }
+
+    /// Returns whether it wrote. It does not if `object` has changed since it was read.
+    pub async fn write(
         self,
         client: &Client,
         resource: &ApiResource,
         object: &DynamicObject,
-    ) -> Result<bool, Failure> {
+    ) -> kube::Result<bool> {
         let Some(status) = self.update(object) else { return Ok(false) };
-        let api = Api::<DynamicObject>::namespaced_with(
-            client.clone(),
-            &object.namespace().unwrap_or_default(),
-            resource,
-        );
-        let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
+        let api: Api<DynamicObject> = match &object.metadata.namespace {
+            Some(namespace) => Api::namespaced_with(client.clone(), namespace, resource),
+            None => Api::all_with(client.clone(), resource),
+        };
+        let params = PatchParams { field_manager: Some(self.manager.into()), ..PatchParams::default() };
         let patch =
             json!({"metadata": {"resourceVersion": object.metadata.resource_version}, "status": status});
-        let written = api.patch_status(&object.name_any(), &params, &Patch::Merge(patch)).await;
-        if unless_outdated("write the status", written)?.is_none() {
-            return Ok(false);
-        }
+        match api.patch_status(&object.name_any(), &params, &Patch::Merge(patch)).await {
+            Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => return Ok(false),
+            written => written?,
+        };
         for Verdict { severity, reason, message, .. } in self.news(object) {
-            events::record(client, FIELD_MANAGER, object.object_ref(resource), *severity, reason, message)
+            events::record(client, self.manager, object.object_ref(resource), *severity, reason, message)
                 .await;
         }
         Ok(true)
@@ -107,6 +109,10 @@ impl Status {
                 conditions.push(other);
             }
         }
+        // Two writers must agree on the order, or each would see a change to make.
+        conditions.sort_by_key(|condition| {
+            LEADING.iter().position(|kind| *kind == condition.type_).unwrap_or(LEADING.len())
+        });
         let mut status = self.fields.clone();
         status["conditions"] = json!(conditions);
         let differs = status.as_object()?.iter().any(|(field, value)| stored[field] != *value);
@@ -136,13 +142,13 @@ impl Status {
 }
 
 /// Whether no status has been written for this spec yet. A route that was replaced has none at all.
-pub(crate) fn is_outdated(object: &DynamicObject) -> bool {
+pub fn is_outdated(object: &DynamicObject) -> bool {
     condition(object, "Ready")
         .is_none_or(|ready| ready["observedGeneration"].as_i64() != object.metadata.generation)
 }
 
 /// Whether the stored `Ready` condition says this already.
-pub(crate) fn mentions(object: &DynamicObject, text: &str) -> bool {
+pub fn mentions(object: &DynamicObject, text: &str) -> bool {
     condition(object, "Ready")
         .and_then(|ready| ready["message"].as_str())
         .is_some_and(|message| message.contains(text))
@@ -169,7 +175,8 @@ mod tests {
             ("Scalable", Some(Verdict::no("NoScaledObject", ""))),
             ("Wired", None),
         ];
-        let status = Status { fields: json!({}), verdicts }.update(&serde_json::from_value(object).unwrap());
+        let status = Status { manager: "", fields: json!({}), verdicts }
+            .update(&serde_json::from_value(object).unwrap());
         status.map(|status| status["conditions"].clone())
     }
 

@@ -1,0 +1,103 @@
+//! Which registration a name means in each namespace.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use kube::{
+    api::DynamicObject,
+    core::{Selector, SelectorExt},
+};
+
+use super::{OWN_SCALER, Registration, builtin::is_built_in};
+use crate::{ObjectKey, crd::ClusterRegistrationSpec, route::decode_spec};
+
+pub enum Change {
+    Registration(ObjectKey, Option<Box<DynamicObject>>),
+    /// With its labels.
+    Namespace(Arc<str>, Option<BTreeMap<String, String>>),
+}
+
+#[derive(Clone)]
+pub struct Entry {
+    pub key: ObjectKey,
+    pub object: Arc<DynamicObject>,
+    /// The same `Arc` for as long as only the status changes.
+    pub registration: Result<Arc<Registration>, String>,
+    /// `None` selects nothing.
+    selector: Option<Selector>,
+}
+
+#[derive(Clone, Default)]
+pub struct Directory {
+    admin_namespace: String,
+    more_built_ins: Vec<String>,
+    entries: BTreeMap<ObjectKey, Entry>,
+    namespaces: BTreeMap<Arc<str>, BTreeMap<String, String>>,
+}
+
+impl Directory {
+    pub fn new(admin_namespace: &str, more_built_ins: &[String]) -> Self {
+        Self {
+            admin_namespace: admin_namespace.into(),
+            more_built_ins: more_built_ins.into(),
+            ..Self::default()
+        }
+    }
+
+    pub fn apply(&mut self, change: Change) {
+        match change {
+            Change::Namespace(name, Some(labels)) => drop(self.namespaces.insert(name, labels)),
+            Change::Namespace(name, None) => drop(self.namespaces.remove(&name)),
+            Change::Registration(key, None) => drop(self.entries.remove(&key)),
+            Change::Registration(key, Some(object)) => {
+                drop(self.entries.insert(key.clone(), self.entry(key, *object)))
+            }
+        }
+    }
+
+    fn entry(&self, key: ObjectKey, object: DynamicObject) -> Entry {
+        let selector = decode_spec::<ClusterRegistrationSpec>(&object, drop)
+            .ok()
+            .and_then(|spec| spec.namespace_selector);
+        let selector = Selector::try_from(selector.unwrap_or_default());
+        let registration = match &selector {
+            _ if self.is_reserved(&key.name) => Err(format!(
+                "metadata.name: {} is a built-in trigger type. Choose a name with a dot, which none will ever have",
+                key.name
+            )),
+            Err(error) => Err(format!("spec.namespaceSelector: {error}")),
+            Ok(_) => Registration::parse(&object, &self.admin_namespace),
+        };
+        let known = self.entries.get(&key).and_then(|entry| entry.registration.clone().ok());
+        let registration =
+            registration.map(|new| known.filter(|known| **known == new).unwrap_or_else(|| Arc::new(new)));
+        Entry { key, object: Arc::new(object), registration, selector: selector.ok() }
+    }
+
+    pub fn is_reserved(&self, name: &str) -> bool {
+        is_built_in(name) || name == OWN_SCALER || self.more_built_ins.iter().any(|more| more == name)
+    }
+
+    pub fn is_tenants(&self, key: &ObjectKey) -> bool {
+        !key.namespace.is_empty() && *key.namespace != *self.admin_namespace
+    }
+
+    pub fn get(&self, key: &ObjectKey) -> Option<&Entry> {
+        self.entries.get(key)
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.values()
+    }
+
+    /// The nearest, even if it is invalid: a fault must not send a trigger to some other scaler.
+    pub fn resolve(&self, namespace: &str, name: &str) -> Option<&Entry> {
+        let labels = self.namespaces.get(namespace);
+        let selects = |entry: &&Entry| {
+            entry.selector.as_ref().is_some_and(|selector| {
+                selector.selects_all() || labels.is_some_and(|labels| selector.matches(labels))
+            })
+        };
+        let homes = [namespace, &self.admin_namespace, ""];
+        homes.into_iter().filter_map(|home| self.entries.get(&ObjectKey::new(home, name))).find(selects)
+    }
+}

@@ -1,0 +1,210 @@
+//! External scalers that are registered by name.
+
+mod builtin;
+mod directory;
+
+use std::{collections::BTreeMap, fmt, net::IpAddr, path::PathBuf};
+
+pub use directory::{Change, Directory, Entry};
+use kube::api::{ApiResource, DynamicObject};
+use serde_json::Value;
+
+use crate::{ObjectKey, crd, route::decode_spec};
+
+/// In a rewritten trigger's metadata, the name of its registration.
+pub const NAME_KEY: &str = "registration";
+/// The type that stands for Rouse's own scaler.
+pub const OWN_SCALER: &str = "keda-http";
+/// The parameters of a connection, as KEDA names them: the authority, the certificate and its key.
+pub const CREDENTIALS: [&str; 3] = ["caCert", "tlsClientCert", "tlsClientKey"];
+/// Keys that say how to reach a scaler, and so are never a trigger's to set.
+pub const CONNECTION_KEYS: [&str; 8] = [
+    "scalerAddress",
+    "enableTLS",
+    "unsafeSsl",
+    "tlsCertFile",
+    CREDENTIALS[0],
+    CREDENTIALS[1],
+    CREDENTIALS[2],
+    NAME_KEY,
+];
+
+/// A cluster-scoped registration's key has an empty namespace.
+pub fn resource_of(key: &ObjectKey) -> ApiResource {
+    match &*key.namespace {
+        "" => ApiResource::erase::<crd::ClusterExternalScalerRegistration>(&()),
+        _ => ApiResource::erase::<crd::ExternalScalerRegistration>(&()),
+    }
+}
+
+/// A number or a boolean as KEDA would have it.
+pub fn scalar_text(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
+        _ => None,
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Registration {
+    /// Where a short address and a TriggerAuthentication are looked for.
+    pub home: String,
+    pub address: Address,
+    pub tls: bool,
+    pub skip_verify: bool,
+    /// In the order of [`CREDENTIALS`].
+    pub files: [Option<PathBuf>; 3],
+    pub authentication: Option<Authentication>,
+    defaults: BTreeMap<String, String>,
+    locked: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Address {
+    pub host: String,
+    pub port: u16,
+    /// The Service that `host` names, if it has such a form.
+    pub service: Option<ObjectKey>,
+    /// It is a tenant's, and may lead only to pods of the Service's namespace.
+    pub confined: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Authentication {
+    Namespaced(String),
+    Cluster(String),
+}
+
+impl Registration {
+    /// An error names the field and the fix.
+    fn parse(object: &DynamicObject, admin_namespace: &str) -> Result<Self, String> {
+        let spec: crd::RegistrationSpec = decode_spec(object, drop).map_err(|finding| finding.to_string())?;
+        let home = object.metadata.namespace.as_deref().unwrap_or(admin_namespace);
+        let confined = home != admin_namespace;
+        let mut defaults = BTreeMap::new();
+        for (key, value) in &spec.metadata {
+            let text = scalar_text(value)
+                .ok_or(format!("spec.metadata.{key}: must be a string, a number or a boolean"))?;
+            defaults.insert(key.clone(), text);
+        }
+        let [address, tls, skip_verify, old_authority, authority, certificate, key, _] =
+            CONNECTION_KEYS.map(|key| defaults.remove(key).filter(|value| !value.is_empty()));
+        let warnings = old_authority
+            .iter()
+            .map(|_| "spec.metadata.tlsCertFile is deprecated, and is read as caCert".to_owned())
+            .collect();
+        let files = [authority.or(old_authority), certificate, key].map(|path| path.map(PathBuf::from));
+        if confined && files.iter().any(Option::is_some) {
+            return Err(
+                "spec.metadata: only an admin's registration may name files. Use authenticationRef".into()
+            );
+        }
+        let authentication = spec.authentication_ref.as_ref().map(authentication).transpose()?;
+        if confined && matches!(authentication, Some(Authentication::Cluster(_))) {
+            return Err(
+                "spec.authenticationRef: only an admin's registration may use a ClusterTriggerAuthentication"
+                    .into(),
+            );
+        }
+        let locked = spec.locked.unwrap_or_default();
+        let address = address.ok_or("spec.metadata.scalerAddress: is required")?;
+        Ok(Self {
+            address: Address::parse(&address, home, confined)
+                .map_err(|fault| format!("spec.metadata.scalerAddress: {fault}"))?,
+            home: home.to_owned(),
+            tls: switch("enableTLS", tls)?,
+            skip_verify: switch("unsafeSsl", skip_verify)?,
+            files,
+            authentication,
+            defaults,
+            locked,
+            warnings,
+        })
+    }
+
+    /// What the scaler is sent for a trigger with this metadata. A locked key without a default is left out.
+    pub fn metadata_for(
+        &self,
+        trigger: impl IntoIterator<Item = (String, String)>,
+    ) -> BTreeMap<String, String> {
+        let mut metadata = self.defaults.clone();
+        metadata.extend(
+            trigger
+                .into_iter()
+                .filter(|(key, _)| !CONNECTION_KEYS.contains(&key.as_str()) && !self.locks(key)),
+        );
+        metadata
+    }
+
+    /// Whether a trigger that says this would not get its way.
+    pub fn overrules(&self, key: &str, value: &str) -> bool {
+        self.locks(key) && self.defaults.get(key).is_none_or(|fixed| fixed != value)
+    }
+
+    /// Scalers take `keyFromEnv` in place of `key`.
+    fn locks(&self, key: &str) -> bool {
+        self.locked.iter().any(|locked| locked == key || Some(locked.as_str()) == key.strip_suffix("FromEnv"))
+    }
+}
+
+fn switch(key: &str, value: Option<String>) -> Result<bool, String> {
+    let value = value.map_or(Ok(false), |text| text.to_lowercase().parse());
+    value.map_err(|_| format!("spec.metadata.{key}: must be true or false"))
+}
+
+fn authentication(given: &Value) -> Result<Authentication, String> {
+    match (given.as_str().or(given["name"].as_str()).map(String::from), given["kind"].as_str()) {
+        (Some(name), None | Some("TriggerAuthentication")) if is_dns_name(&name) => {
+            Ok(Authentication::Namespaced(name))
+        }
+        (Some(name), Some("ClusterTriggerAuthentication")) if is_dns_name(&name) => {
+            Ok(Authentication::Cluster(name))
+        }
+        _ => Err("spec.authenticationRef: give a name, or a name and the kind TriggerAuthentication or \
+                  ClusterTriggerAuthentication"
+            .into()),
+    }
+}
+
+/// Such a name is safe in a path of the API.
+pub fn is_dns_name(name: &str) -> bool {
+    let is_label = |label: &str| {
+        !label.is_empty() && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+    };
+    name.len() <= 253 && name.split('.').all(is_label)
+}
+
+impl Address {
+    fn parse(text: &str, home: &str, confined: bool) -> Result<Self, String> {
+        let malformed = || format!("{text:?} is not a host and a port");
+        let (host, port) = text.trim_start_matches("dns:///").rsplit_once(':').ok_or_else(malformed)?;
+        let (host, port) =
+            (host.trim_matches(['[', ']']).to_lowercase(), port.parse().map_err(|_| malformed())?);
+        let service = match host.split('.').collect::<Vec<_>>()[..] {
+            _ if host.parse::<IpAddr>().is_ok() => None,
+            _ if !is_dns_name(&host) => return Err(malformed()),
+            [name] => Some(ObjectKey::new(home, name)),
+            [name, namespace] | [name, namespace, "svc", ..] => Some(ObjectKey::new(namespace, name)),
+            _ => None,
+        };
+        if confined && service.as_ref().is_none_or(|service| *service.namespace != *home) {
+            return Err(format!(
+                "only an admin's registration may lead outside its namespace. Name a Service in {home}"
+            ));
+        }
+        let host = if host.contains(['.', ':']) { host } else { format!("{host}.{home}") };
+        Ok(Self { host, port, service, confined })
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port, .. } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
+
+#[cfg(test)]
+mod tests;
