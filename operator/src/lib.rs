@@ -8,16 +8,14 @@ mod children;
 mod config;
 mod controller;
 mod endpoints;
-
 mod finalizers;
 mod fleets;
-
+mod hpas;
 mod metrics;
 mod mirror;
 mod pods;
 mod registrations;
 mod routes;
-
 mod work_queue;
 
 use std::io;

@@ -66,7 +66,10 @@ pub struct ClusterRegistrationSpec {
 
 /// What was last observed.
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct RegistrationStatus {
+    /// The generation that its users' HPAs have been told of.
+    pub observed_generation: Option<i64>,
     /// ScaledObjects and ScaledJobs that use it.
     pub users: Option<i32>,
     /// `Ready` says that triggers can name it, and `Reachable` that the scaler answers the relay.

@@ -91,11 +91,20 @@ impl Registration {
         }
         let [address, tls, skip_verify, old_authority, authority, certificate, key, _] =
             CONNECTION_KEYS.map(|key| defaults.remove(key).filter(|value| !value.is_empty()));
-        let warnings = old_authority
+        let mut warnings: Vec<_> = old_authority
             .iter()
             .map(|_| "spec.metadata.tlsCertFile is deprecated, and is read as caCert".to_owned())
             .collect();
-        let files = [authority.or(old_authority), certificate, key].map(|path| path.map(PathBuf::from));
+        let files = [authority.or(old_authority), certificate, key];
+        // KEDA takes the content under these names. A path is quoted in errors, and a key must not be.
+        if files.iter().flatten().any(|path| !path.starts_with('/') || path.contains('\n')) {
+            return Err(
+                "spec.metadata: a certificate or a key is given by an absolute path. For its content, use \
+                        authenticationRef"
+                    .into(),
+            );
+        }
+        let files = files.map(|path| path.map(PathBuf::from));
         if confined && files.iter().any(Option::is_some) {
             return Err(
                 "spec.metadata: only an admin's registration may name files. Use authenticationRef".into()
@@ -109,6 +118,9 @@ impl Registration {
             );
         }
         let locked = spec.locked.unwrap_or_default();
+        let unset = locked.iter().filter(|key| !spec.metadata.contains_key(*key));
+        warnings
+            .extend(unset.map(|key| format!("spec.locked has {key:?}, which spec.metadata does not set")));
         let address = address.ok_or("spec.metadata.scalerAddress: is required")?;
         Ok(Self {
             address: Address::parse(&address, home, confined)
@@ -155,6 +167,10 @@ fn switch(key: &str, value: Option<String>) -> Result<bool, String> {
 }
 
 fn authentication(given: &Value) -> Result<Authentication, String> {
+    let mut fields = given.as_object().into_iter().flat_map(|fields| fields.keys());
+    if let Some(unknown) = fields.find(|field| !["name", "kind"].contains(&field.as_str())) {
+        return Err(format!("spec.authenticationRef.{unknown}: is neither name nor kind"));
+    }
     match (given.as_str().or(given["name"].as_str()).map(String::from), given["kind"].as_str()) {
         (Some(name), None | Some("TriggerAuthentication")) if is_dns_name(&name) => {
             Ok(Authentication::Namespaced(name))

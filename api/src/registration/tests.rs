@@ -109,3 +109,15 @@ fn a_built_in_name_is_refused() {
     }
     assert!(add(&mut directory, "keda", "kafka.example.com", at("a:1")).is_ok());
 }
+
+#[test]
+fn slips_are_named_and_a_pasted_key_is_not_repeated() {
+    let pasted = json!({"metadata": {"scalerAddress": "a:1", "tlsClientKey": "-----BEGIN KEY-----\nhush"}});
+    let fault = parse("keda", pasted).unwrap_err();
+    assert!(fault.contains("absolute path") && !fault.contains("hush"), "{fault}");
+    let misspelt =
+        json!({"metadata": {"scalerAddress": "a:1"}, "authenticationRef": {"name": "a", "knid": ""}});
+    assert!(parse("keda", misspelt).unwrap_err().contains("authenticationRef.knid"));
+    let unset = json!({"metadata": {"scalerAddress": "a:1", "region": "eu"}, "locked": ["regoin"]});
+    assert!(parse("keda", unset).unwrap().warnings[0].contains("regoin"));
+}

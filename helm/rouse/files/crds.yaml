@@ -1559,6 +1559,10 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              observedGeneration:
+                description: The generation that its users' HPAs have been told of.
+                format: int64
+                type: integer
               users:
                 description: ScaledObjects and ScaledJobs that use it.
                 format: int32
@@ -1730,6 +1734,10 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              observedGeneration:
+                description: The generation that its users' HPAs have been told of.
+                format: int64
+                type: integer
               users:
                 description: ScaledObjects and ScaledJobs that use it.
                 format: int32

@@ -3,26 +3,25 @@
 mod certificate;
 mod config;
 mod configuration;
+mod repair;
 mod rewrite;
 mod store;
 mod webhook;
 
 pub(crate) use config::Config;
 pub(crate) use configuration::Plan as WebhookPlan;
-use kube::{
-    Api, Client,
-    api::{DynamicObject, Patch, PatchParams},
-};
+use kube::Client;
+pub(crate) use repair::repair;
 use rouse_api::{
     ObjectKey,
-    registration::{Entry, OWN_SCALER, resource_of},
+    registration::{Entry, resource_of},
 };
-use rouse_platform::cluster::status::{Status, Verdict};
+use rouse_platform::cluster::status::{self, Status, Verdict};
 use serde_json::json;
 pub(crate) use store::{Event, Store, watch};
 pub(crate) use webhook::Handle as Webhook;
 
-use crate::{FIELD_MANAGER, cache::Cache, controller::Failure};
+use crate::{FIELD_MANAGER, cache::Cache, controller::Failure, hpas};
 
 /// Writes a registration's `Ready` and its count of users. The relay writes `Reachable`.
 pub(crate) fn report<'a>(
@@ -36,13 +35,24 @@ pub(crate) fn report<'a>(
         uses.iter().any(|it| it.name == *key.name)
             && store.directory.resolve(&user.namespace, &key.name).is_some_and(|nearest| nearest.key == *key)
     });
-    let status = Status {
+    let mut status = Status {
         manager: FIELD_MANAGER,
-        fields: json!({"users": users.count()}),
+        fields: json!({"users": users.clone().count()}),
         verdicts: vec![("Ready", Some(ready(cache, entry)))],
     };
+    // New defaults can mean new targets, but KEDA would get the old ones from a relay that is behind.
     let (resource, object) = (resource_of(key), entry.object.clone());
-    Some(async move { status.write(client, &resource, &object).await.map(drop).map_err(Failure::status) })
+    let (generation, mut stale_hpas) = (json!(object.metadata.generation), Vec::new());
+    let relay_knows =
+        status::condition(&object, "Reachable").is_some_and(|it| it["observedGeneration"] == generation);
+    if relay_knows && object.data["status"]["observedGeneration"] != generation {
+        stale_hpas.extend(users.filter_map(|((_, user), _)| cache.scaled_objects.get(user)?.hpa.clone()));
+        status.fields["observedGeneration"] = generation;
+    }
+    Some(async move {
+        hpas::touch(client, &stale_hpas, &object.metadata).await?;
+        status.write(client, &resource, &object).await.map(drop).map_err(Failure::status)
+    })
 }
 
 fn ready(cache: &Cache, entry: &Entry) -> Verdict {
@@ -54,7 +64,15 @@ fn ready(cache: &Cache, entry: &Entry) -> Verdict {
         }
         Err(fault) => return Verdict::no("InvalidSpec", format!("{fault}.")),
     };
-    let mut message = if cache.installation.registrations.webhook.is_none() {
+    let webhook = cache.installation.registrations.webhook.as_ref();
+    if let Some(webhook) = webhook.filter(|_| store.secret.is_none()) {
+        let message = format!(
+            "The webhook's Secret {}/{} does not exist. Upgrade the release to restore it, or check cert-manager's issuer.",
+            cache.installation.namespace, webhook.name
+        );
+        return Verdict::no("NoCertificate", message);
+    }
+    let mut message = if webhook.is_none() {
         format!("There is no webhook, so triggers have to name the relay, with `registration: {}`.", key.name)
     } else if configuration::is_listed(store, key) {
         format!("Triggers can have `type: {}`.", key.name)
@@ -68,44 +86,4 @@ fn ready(cache: &Cache, entry: &Entry) -> Verdict {
     };
     registration.warnings.iter().for_each(|warning| message += &format!(" Warning: {warning}."));
     Verdict::yes("Registered", message)
-}
-
-/// Has the API server show the webhook an object that was stored before its type was registered.
-/// The patch is empty, so every field stays its author's.
-pub(crate) fn repair<'a>(
-    cache: &Cache,
-    kind: &'static str,
-    key: &ObjectKey,
-    client: &'a Client,
-) -> Option<impl Future<Output = Result<(), Failure>> + use<'a>> {
-    let store = &cache.registrations;
-    let name = &store
-        .users
-        .get(&(kind, key.clone()))?
-        .iter()
-        .filter(|it| !it.rewritten)
-        .find(|it| {
-            let nearest = store.directory.resolve(&key.namespace, &it.name).map(|entry| entry.key.clone());
-            let own = (it.name == OWN_SCALER).then(|| ObjectKey::new("", OWN_SCALER));
-            own.or(nearest).is_some_and(|registration| configuration::is_listed(store, &registration))
-        })?
-        .name;
-    let api =
-        Api::<DynamicObject>::namespaced_with(client.clone(), &key.namespace, &store::user_resource(kind));
-    let (key, name) = (key.clone(), name.clone());
-    Some(async move {
-        let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
-        match api.patch(&key.name, &params, &Patch::Merge(json!({}))).await {
-            Ok(object) if store::uses(&object).iter().any(|it| !it.rewritten && it.name == name) => {
-                Err(Failure::NotRewritten)
-            }
-            Ok(_) => Ok(()),
-            // Its author has to correct it, and gets the same message on trying to.
-            Err(kube::Error::Api(status)) if matches!(status.code, 400 | 404 | 422) => {
-                tracing::warn!(kind, object = %key, cause = status.message, "cannot rewrite a trigger");
-                Ok(())
-            }
-            Err(error) => Err(Failure::Api("repair a trigger", error)),
-        }
-    })
 }

@@ -9,15 +9,26 @@ use rouse_api::{
 };
 use serde_json::{Value, json};
 
+use crate::cache::Cache;
+
 #[derive(Clone, Default)]
 pub(crate) struct Rewriter {
-    pub(super) directory: Arc<Directory>,
-    pub(super) relay: ScalerRef,
+    directory: Arc<Directory>,
+    relay: ScalerRef,
     /// Rouse's own scalers by the namespace that they serve, or under an empty name for all.
-    pub(super) own_scalers: BTreeMap<String, ScalerRef>,
+    own_scalers: BTreeMap<String, ScalerRef>,
 }
 
 impl Rewriter {
+    /// Returns `None` if there is no webhook.
+    pub(super) fn new(cache: &Cache) -> Option<Self> {
+        Some(Self {
+            relay: cache.installation.registrations.webhook.as_ref()?.relay.clone(),
+            directory: cache.registrations.directory.clone(),
+            own_scalers: cache.own_scalers(),
+        })
+    }
+
     /// Returns each changed trigger with its index. An error is for the user.
     pub(super) fn rewrite(
         &self,

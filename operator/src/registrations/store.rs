@@ -106,14 +106,15 @@ impl Store {
                 let changed = before.iter().chain(&uses).filter(|_| before != uses);
                 let names = changed.map(|it| it.name.clone()).collect();
                 concerned = BTreeSet::from_iter(
-                    uses.iter().any(|it| !it.rewritten).then(|| Key::Repair(user.0, user.1.clone())),
+                    (before != uses && uses.iter().any(|it| !it.rewritten))
+                        .then(|| Key::Repair(user.0, user.1.clone())),
                 );
                 self.users.extend((!uses.is_empty()).then_some((user, uses)));
                 Some(names)
             }
             Event::Secret(secret) => {
                 self.secret = secret;
-                return concerned;
+                None
             }
             Event::Configuration(configuration) => {
                 self.configuration = configuration;

@@ -47,14 +47,9 @@ pub(crate) struct Handle(Arc<ArcSwap<Knowledge>>);
 
 impl Handle {
     pub(crate) fn update(&self, cache: &Cache) {
-        let Some(webhook) = &cache.installation.registrations.webhook else { return };
-        let store = &cache.registrations;
-        let rewriter = Rewriter {
-            directory: store.directory.clone(),
-            relay: webhook.relay.clone(),
-            own_scalers: cache.own_scalers(),
-        };
-        let secret = store.secret.as_ref().and_then(|secret| secret.data.clone()).unwrap_or_default();
+        let Some(rewriter) = Rewriter::new(cache) else { return };
+        let secret =
+            cache.registrations.secret.as_ref().and_then(|secret| secret.data.clone()).unwrap_or_default();
         self.0.store(Arc::new(Knowledge { rewriter, secret }));
     }
 
@@ -105,6 +100,10 @@ fn answer(rewriter: &Rewriter, request: &Value) -> Value {
             let replace = |(index, trigger)| json!({"op": "replace", "path": format!("/spec/triggers/{index}"), "value": trigger});
             let patch = Value::from_iter(changed.into_iter().map(replace));
             json!({"allowed": true, "patchType": "JSONPatch", "patch": ByteString(patch.to_string().into())})
+        }
+        // The fault is stored already, and must not stand in the way of other writes.
+        Err(fault) if request["oldObject"]["spec"]["triggers"] == request["object"]["spec"]["triggers"] => {
+            json!({"allowed": true, "warnings": [fault]})
         }
         Err(fault) => json!({"allowed": false, "status": {"code": 400, "message": fault}}),
     };

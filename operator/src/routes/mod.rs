@@ -5,10 +5,9 @@ mod ingress_service;
 mod scaled_object;
 mod stored;
 
-use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{ApiResource, DynamicObject, Patch, PatchParams},
+    api::{ApiResource, DynamicObject},
 };
 use rouse_api::{
     ObjectKey,
@@ -21,20 +20,10 @@ pub(crate) use stored::StoredScaledObject;
 
 use rouse_platform::cluster::status::{self, Status, Verdict};
 
-use crate::{
-    FIELD_MANAGER,
-    cache::Cache,
-    children::Writes,
-    controller::{Failure, unless_outdated},
-    finalizers,
-};
+use crate::{FIELD_MANAGER, cache::Cache, children::Writes, controller::Failure, finalizers, hpas};
 
 /// The add-on put this on every HTTPScaledObject. It guards nothing, and would block deletion.
 const OLD_FINALIZER: &str = "httpscaledobject.http.keda.sh";
-
-/// KEDA 2.20 asks for a route's targets only when its ScaledObject's spec or its HPA changes. An
-/// annotation on the HPA makes it ask again, and leaves the user's objects alone.
-const ROUTE_VERSION: &str = "http.keda.sh/route-version";
 
 pub(crate) struct Plan {
     kind: RouteKind,
@@ -43,7 +32,7 @@ pub(crate) struct Plan {
     scaled_object: Option<scaled_object::Write>,
     ingress_service: Option<Writes>,
     /// The HPAs that may still have the route's old targets.
-    stale_hpas: Vec<String>,
+    stale_hpas: Vec<ObjectKey>,
     /// A warning that is about to enter the status, and so gets one Event.
     shared_host: Option<String>,
     ready: Verdict,
@@ -122,7 +111,7 @@ impl Plan {
             }
         }
         // Before the status, which is the record that this has been done.
-        self.touch_hpas(client).await?;
+        hpas::touch(client, &self.stale_hpas, &self.object.metadata).await?;
         let status = Status {
             manager: FIELD_MANAGER,
             fields: self.targets(),
@@ -146,22 +135,6 @@ impl Plan {
             .await;
         }
         outcome
-    }
-
-    async fn touch_hpas(&self, client: &Client) -> Result<(), Failure> {
-        let api = self.api(client, &ApiResource::erase::<HorizontalPodAutoscaler>(&()));
-        let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
-        let touch =
-            json!({"metadata": {"annotations": {ROUTE_VERSION: self.object.metadata.resource_version}}});
-        for name in &self.stale_hpas {
-            match api.patch_metadata(name, &params, &Patch::Merge(&touch)).await {
-                Err(kube::Error::Api(status)) if status.is_forbidden() => {
-                    tracing::warn!(hpa = name, route = %self.key, "may not patch the HPA, so it keeps its old targets");
-                }
-                result => drop(unless_outdated("touch the HPA", result)?),
-            }
-        }
-        Ok(())
     }
 
     /// The fields that an HTTPScaledObject's status has beside its conditions.

@@ -25,7 +25,7 @@ pub(crate) struct StoredScaledObject {
     pub(super) taken_over: Option<Vec<ManagedFieldsEntry>>,
     /// Why it would not scale its workload.
     pub(super) failure: Option<Verdict>,
-    pub(super) hpa: Option<String>,
+    pub(crate) hpa: Option<ObjectKey>,
     pub(super) burst_obstacle: Option<Obstacle>,
 }
 
@@ -44,7 +44,7 @@ impl StoredScaledObject {
             .get_mut("spec")
             .and_then(|spec| serde_json::from_value(spec.take()).ok())
             .unwrap_or_default();
-        let hpa = data["status"]["hpaName"].as_str().map(String::from);
+        let hpa = data["status"]["hpaName"].as_str().map(|name| ObjectKey::of(&metadata).sibling(name));
         Self {
             taken_over: take_over(&metadata, managers),
             metadata,

@@ -154,7 +154,7 @@ pub fn mentions(object: &DynamicObject, text: &str) -> bool {
         .is_some_and(|message| message.contains(text))
 }
 
-fn condition<'a>(object: &'a DynamicObject, kind: &str) -> Option<&'a Value> {
+pub fn condition<'a>(object: &'a DynamicObject, kind: &str) -> Option<&'a Value> {
     object.data["status"]["conditions"].as_array()?.iter().find(|condition| condition["type"] == kind)
 }
 

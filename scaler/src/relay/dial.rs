@@ -1,6 +1,11 @@
 //! Opens connections to a registered scaler.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
 
 use hyper_util::rt::TokioIo;
 use k8s_openapi::api::{core::v1 as core, discovery::v1::EndpointSlice};
@@ -27,6 +32,8 @@ use super::credentials::Credentials;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// For noticing a peer that has vanished. gRPC servers hang up on clients that send frequent pings.
 const TCP_PATIENCE: Duration = Duration::from_secs(15);
+
+const PODS_PER_PAGE: u32 = 20;
 
 pub(super) struct Dialler {
     client: Client,
@@ -92,8 +99,10 @@ fn tls(
         .map_err(|error| describe(&error))?;
     let own = Arc::new(Certificates::default());
     own.replace(std::mem::take(&mut material.pairs));
-    // A Service's certificate may have any of its names.
-    let names = registration.address.service.iter().flat_map(|ObjectKey { namespace, name }| {
+    // A Service's certificate may have any of its names. Elsewhere, `a.b` may be no Service at all.
+    let at_home =
+        registration.address.service.iter().filter(|service| *service.namespace == *registration.home);
+    let names = at_home.flat_map(|ObjectKey { namespace, name }| {
         [
             name.to_string(),
             format!("{name}.{namespace}"),
@@ -132,14 +141,29 @@ async fn own_pod(client: &Client, key: &ObjectKey, port: u16) -> io::Result<Sock
     let ready: Vec<_> = slices.iter().flat_map(|slice| slice.ready(&port)).collect();
     let address = fastrand::choice(ready).ok_or_else(|| fault("has no ready endpoint"))?;
 
-    let running = ListParams::default().fields("status.phase=Running,spec.hostNetwork=false");
-    let pods = Api::<core::Pod>::namespaced(client.clone(), &key.namespace)
-        .list(&running)
-        .await
-        .map_err(io::Error::other)?;
-    let mut addresses = pods.into_iter().filter_map(|pod| pod.status?.pod_ips).flatten();
-    match addresses.any(|pod| pod.ip.parse() == Ok(address.ip())) {
+    match is_pod_of(client, &key.namespace, address.ip()).await.map_err(io::Error::other)? {
         true => Ok(address),
         false => Err(fault(&format!("leads to {}, which is not a pod of that namespace", address.ip()))),
     }
+}
+
+async fn is_pod_of(client: &Client, namespace: &str, ip: IpAddr) -> kube::Result<bool> {
+    const RUNNING: &str = "status.phase=Running,spec.hostNetwork=false";
+    let pods = Api::<core::Pod>::namespaced(client.clone(), namespace);
+    // The selector knows only a pod's first address, and a pod may have two.
+    for selector in [&format!("{RUNNING},status.podIP={ip}"), RUNNING] {
+        let mut params = ListParams::default().fields(selector).limit(PODS_PER_PAGE);
+        loop {
+            let page = pods.list(&params).await?;
+            let mut addresses = page.items.into_iter().filter_map(|pod| pod.status?.pod_ips).flatten();
+            if addresses.any(|address| address.ip.parse() == Ok(ip)) {
+                return Ok(true);
+            }
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                break;
+            }
+        }
+    }
+    Ok(false)
 }

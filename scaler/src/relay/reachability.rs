@@ -11,7 +11,7 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use kube::Client;
 use rouse_api::{
     ObjectKey,
-    registration::{Registration, resource_of},
+    registration::{Entry, Registration, resource_of},
 };
 use rouse_platform::cluster::{
     leader::{Election, Elector},
@@ -29,6 +29,9 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(15);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 const CONCURRENCY: usize = 64;
 
+/// The generation that each was last tried at, and when.
+type Tried = HashMap<ObjectKey, (Option<i64>, Instant)>;
+
 /// Returns after shutdown.
 pub(super) async fn run(relay: &Relay, client: &Client, namespace: &str) {
     let elector = Elector::new(client, namespace, &Election::standard(relay.config.lease.clone()));
@@ -36,32 +39,35 @@ pub(super) async fn run(relay: &Relay, client: &Client, namespace: &str) {
 }
 
 async fn probe_all(relay: &Relay, client: &Client) -> Infallible {
-    // The generation that each was last tried at, and when.
-    let mut tried = HashMap::<ObjectKey, (Option<i64>, Instant)>::new();
-    let (mut probes, mut busy, mut looks) =
-        (FuturesUnordered::new(), HashSet::new(), interval(LOOK_INTERVAL));
+    let (mut tried, mut busy) = (Tried::new(), HashSet::new());
+    let (mut probes, mut looks) = (FuturesUnordered::new(), interval(LOOK_INTERVAL));
     loop {
-        tokio::select! {
-                   Some(ended) = probes.next() => {
-        let (key, settled): (_, bool) = ended;
-                       busy.remove(&key);
-                       if !settled {
-                           tried.remove(&key);
-                       }
-                   }
-                   _ = looks.tick() => {
-                       let directory = relay.directory.read();
-                       tried.retain(|key, (generation, at)| {
-                           at.elapsed() < PROBE_INTERVAL && directory.get(key).is_some_and(|entry| entry.object.metadata.generation == *generation)
-                       });
-                       for entry in directory.entries() {
-                           if probes.len() < CONCURRENCY && !tried.contains_key(&entry.key) && busy.insert(entry.key.clone()) {
-                               tried.insert(entry.key.clone(), (entry.object.metadata.generation, Instant::now()));
-                               probes.push(report(relay, client, entry.key.clone(), entry.registration.clone().ok()));
-                           }
-                       }
-                   }
-               }
+        let ended: Option<(ObjectKey, bool)> = tokio::select! {
+            Some(ended) = probes.next() => Some(ended),
+            _ = looks.tick() => None,
+        };
+        if let Some((key, settled)) = ended {
+            busy.remove(&key);
+            if !settled {
+                tried.remove(&key);
+            }
+            continue;
+        }
+        let directory = relay.directory.read();
+        tried.retain(|key, (generation, _)| {
+            directory.get(key).is_some_and(|entry| entry.object.metadata.generation == *generation)
+        });
+        let last = |entry: &Entry| tried.get(&entry.key).map(|(_, at)| *at);
+        let is_due = |entry: &&Entry| last(entry).is_none_or(|at| at.elapsed() >= PROBE_INTERVAL);
+        let mut due: Vec<_> =
+            directory.entries().filter(is_due).filter(|it| !busy.contains(&it.key)).collect();
+        // So that scalers that hang cannot keep the others from their turn.
+        due.sort_by_key(|entry| last(entry));
+        for Entry { key, object, registration, .. } in due.into_iter().take(CONCURRENCY - probes.len()) {
+            busy.insert(key.clone());
+            tried.insert(key.clone(), (object.metadata.generation, Instant::now()));
+            probes.push(report(relay, client, key.clone(), registration.clone().ok()));
+        }
     }
 }
 
@@ -96,7 +102,7 @@ async fn report(
     (key, true)
 }
 
-/// Any answer will do, even that it has no health service. Only a failure to get one has a source.
+/// Any answer in gRPC will do, even that it has no health service.
 async fn probe(relay: &Relay, key: &ObjectKey, registration: &Arc<Registration>) -> Verdict {
     let upstream = match relay.upstreams.get(key, registration).await {
         Ok(upstream) => upstream,
@@ -105,9 +111,14 @@ async fn probe(relay: &Relay, key: &ObjectKey, registration: &Arc<Registration>)
     let (address, mut health) = (&registration.address, HealthClient::new(upstream.calls.clone()));
     match timeout(relay.config.timeout, health.check(HealthCheckRequest::default())).await {
         Err(_) => Verdict::no("Unreachable", format!("{address} does not answer in time.")),
-        Ok(Err(status)) if std::error::Error::source(&status).is_some() => {
-            Verdict::no("Unreachable", format!("Cannot call {address}: {}.", explain(&status)))
+        Ok(Err(status)) if !is_grpc(&status) => {
+            let fix = "Check the port, and that both sides agree on TLS and the client certificate";
+            Verdict::no("Unreachable", format!("Cannot call {address}: {}. {fix}.", explain(&status)))
         }
         Ok(_) => Verdict::yes("Answered", format!("{address} answers.")),
     }
+}
+
+fn is_grpc(status: &tonic::Status) -> bool {
+    status.metadata().get("content-type").is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
 }

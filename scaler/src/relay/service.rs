@@ -19,6 +19,9 @@ use super::{Relay, upstream::Upstream};
 /// How often a stream checks that its registration still means the same scaler.
 const STREAM_RECHECK: Duration = Duration::from_secs(2);
 
+/// A scaler's replies are a few numbers, and all registrations share the relay's memory.
+const MAX_REPLY_BYTES: usize = 32 * 1024;
+
 type Client = ExternalScalerClient<Channel>;
 type Items<T> = BoxStream<'static, Result<T, Status>>;
 
@@ -84,6 +87,10 @@ pub(super) fn explain(status: &Status) -> String {
     causes.last().map_or_else(|| status.message().to_owned(), ToString::to_string)
 }
 
+fn client(channel: &Channel) -> Client {
+    Client::new(channel.clone()).max_decoding_message_size(MAX_REPLY_BYTES)
+}
+
 fn completed(upstream: &Upstream, object: ScaledObjectRef) -> ScaledObjectRef {
     let scaler_metadata = upstream.registration.metadata_for(object.scaler_metadata).into_iter().collect();
     ScaledObjectRef { scaler_metadata, ..object }
@@ -104,8 +111,7 @@ impl Service {
             .room
             .try_acquire()
             .map_err(|_| named.error(Code::ResourceExhausted, "too many calls are waiting for it"))?;
-        let reply =
-            timeout(limit, call(Client::new(upstream.calls.clone()), completed(&upstream, object))).await;
+        let reply = timeout(limit, call(client(&upstream.calls), completed(&upstream, object))).await;
         let reply = reply.map_err(|_| {
             named.error(Code::DeadlineExceeded, format!("the scaler did not answer within {limit:?}"))
         })?;
@@ -126,7 +132,7 @@ impl Service {
         let named = Arc::new(Named::new(&self.0, &object)?);
         let upstream = named.upstream().await?;
         // Not awaited here: a scaler may send no headers until it has something to say.
-        let opened = stream::once(open(Client::new(upstream.streams.clone()), completed(&upstream, object)));
+        let opened = stream::once(open(client(&upstream.streams), completed(&upstream, object)));
         let superseded = named.clone().superseded(upstream);
         let items =
             opened.map_ok(Response::into_inner).try_flatten().map_err(move |status| named.passed_on(&status));

@@ -1,9 +1,10 @@
 //! Steady traffic in which every request is accounted for.
 
 use std::{
+    io,
     net::SocketAddr,
     sync::{
-        Arc,
+        Arc, LazyLock,
         atomic::{AtomicUsize, Ordering::SeqCst},
     },
     time::{Duration, Instant},
@@ -11,7 +12,11 @@ use std::{
 
 use anyhow::{Result, ensure};
 use http::Request;
-use tokio::{task::JoinSet, time::sleep};
+use tokio::{
+    runtime::{Builder, Runtime},
+    task::JoinSet,
+    time::sleep,
+};
 use tokio_util::sync::CancellationToken;
 
 use super::http::{Connection, full};
@@ -41,11 +46,15 @@ impl Load {
     /// Returns once requests are flowing.
     pub async fn start(address: SocketAddr, host: &str) -> Result<Self> {
         static NEXT: AtomicUsize = AtomicUsize::new(0);
+        // A test's own runtime can be busy for so long that the load would not be steady.
+        static RUNTIME: LazyLock<io::Result<Runtime>> =
+            LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_all().build());
+        let runtime = RUNTIME.as_ref()?;
         let mut load =
             Self { clients: JoinSet::new(), ended: Arc::default(), stop: CancellationToken::new() };
         for (path, keep_alive) in [("/", true), ("/", true), ("/", false), ("/slow", false)] {
             let (host, ended, stop) = (host.to_owned(), load.ended.clone(), load.stop.clone());
-            load.clients.spawn(async move {
+            let client = async move {
                 let (mut open, mut sent) = (None, Vec::new());
                 while sent.len() < MAX_REQUESTS && !stop.is_cancelled() {
                     let (body, began) = (format!("request-{}", NEXT.fetch_add(1, SeqCst)), Instant::now());
@@ -59,7 +68,8 @@ impl Load {
                     sleep(PAUSE).await;
                 }
                 sent
-            });
+            };
+            load.clients.spawn_on(client, runtime.handle());
         }
         load.goes_on(30).await?;
         Ok(load)

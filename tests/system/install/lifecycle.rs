@@ -120,5 +120,16 @@ async fn only_the_right_certificate_gets_in(release: &Release) -> Result<()> {
         ]);
     }
     assert_eq!(admitted, [[false, false], [false, false], [true, false], [false, true]]);
+
+    let (relay, mut looked_up) = (release.admin.pods_behind(&release.named("relay")).await?[0], Vec::new());
+    for client in [&forged, &scaler, &keda] {
+        let channel =
+            grpc::secure_channel(SocketAddr::new(relay.ip(), 9090), client, Some("relay.rouse.internal"))?;
+        let reply = grpc::ScalerClient::new(channel)
+            .is_active(grpc::trigger("shop", &[("registration", "none")]))
+            .await;
+        looked_up.push(reply.is_err_and(|status| status.code() == tonic::Code::NotFound));
+    }
+    assert_eq!(looked_up, [false, false, true]);
     Ok(())
 }

@@ -154,6 +154,8 @@ async fn credentials_come_from_secrets_or_files_and_are_rotated_in_place() -> Re
     let files = json!({"tlsCertFile": directory.join("ca.pem"), "tlsClientCert": directory.join("client.crt"), "tlsClientKey": directory.join("client.key")});
     register(admin, "by-file", "queue:80", json!({ "metadata": files })).await?;
     relay.until_served_by("shop", "by-file", "secure").await?;
+    fs::write(directory.join("ca.pem"), old.pem())?;
+    relay.until_refused("shop", "by-file", "certificate").await?;
 
     let sources = admin.get("TriggerAuthentication", "client").await?["spec"].take();
     admin.cluster.apply(&json!({"apiVersion": "keda.sh/v1alpha1", "kind": "ClusterTriggerAuthentication", "metadata": {"name": "rotating"}, "spec": sources})).await?;

@@ -60,7 +60,8 @@ async fn a_scaled_object_and_a_scaled_job_use_a_scaler_over_mutual_tls_by_name_a
     assert_eq!(kubectl_apply(&tenant, &object, &[]).await?["spec"]["triggers"], expected);
     tenant.until("Deployment", "web", "/spec/replicas", json!(2)).await?;
 
-    let pod = json!({"containers": [{"name": "work", "image": "rouse-testkit", "args": ["app"], "env": [{"name": "APP_NAME", "value": "job"}]}]});
+    // KEDA's own update would add the empty `resources`, and a client-side apply take it away again.
+    let pod = json!({"containers": [{"name": "work", "image": "rouse-testkit", "args": ["app"], "resources": {}, "env": [{"name": "APP_NAME", "value": "job"}]}]});
     let triggers = [json!({"type": "my-awesome-scaler", "metadata": {"value": "10"}})];
     let spec = json!({"jobTargetRef": {"template": {"spec": pod}}, "pollingInterval": 1, "maxReplicaCount": 1, "triggers": triggers});
     let job = tenant.object("ScaledJob", "batch", json!({ "spec": spec }));
@@ -75,7 +76,7 @@ async fn a_scaled_object_and_a_scaled_job_use_a_scaler_over_mutual_tls_by_name_a
     admin.until(ESR, "my-awesome-scaler", "/status/users", json!(2)).await?;
 
     // After KEDA's own updates, either way of applying again changes nothing and meets no conflict.
-    for (manifest, flags) in [(&object, &[][..]), (&job, &["--server-side"])] {
+    for (manifest, flags) in [(&object, &[][..]), (&job, &["--server-side"]), (&job, &[])] {
         let before = tenant.cluster.get(manifest).await?;
         let after = kubectl_apply(&tenant, manifest, flags).await?;
         assert_eq!(
@@ -84,11 +85,18 @@ async fn a_scaled_object_and_a_scaled_job_use_a_scaler_over_mutual_tls_by_name_a
         );
     }
 
+    let changed = json!({"spec": {"metadata": {"threshold": 5}}});
+    admin.patch(ESR, "my-awesome-scaler", changed).await?;
+    let target = "/spec/metrics/0/external/target/averageValue";
+    tenant.until("HorizontalPodAutoscaler", "keda-hpa-web", target, json!("5")).await?;
+
     let relay = admin.pods_behind(&format!("{PREFIX}-relay")).await?[0];
     let anonymous = grpc::scaler(SocketAddr::new(relay.ip(), 9090))?
         .is_active(grpc::trigger("by-name", &[("registration", "my-awesome-scaler")]))
         .await;
     assert!(anonymous.is_err(), "{anonymous:?}");
+    admin.delete("Secret", "my-ta").await?;
+    condition(&admin, ESR, "my-awesome-scaler", ["Reachable", "False", "BadCredentials"]).await?;
     register(&admin, "my-awesome-scaler", "external-scaler-service:81", json!({})).await?;
     condition(&admin, ESR, "my-awesome-scaler", ["Reachable", "False", "Unreachable"]).await.map(drop)
 }
@@ -168,6 +176,34 @@ async fn a_cluster_registration_follows_labels_and_a_trigger_cannot_override_it(
 }
 
 #[tokio::test]
+async fn an_earlier_user_that_cannot_be_repaired_is_told_why_and_can_still_be_edited() -> Result<()> {
+    let tenant = tenant("beyond-repair").await?;
+    let with =
+        |region| scaled_object(&tenant, "web", json!({"type": "regional", "metadata": {"region": region}}));
+    tenant.cluster.apply(&with("us")).await?;
+    register(&tenant, "regional", "web:80", json!({"metadata": {"region": "eu"}, "locked": ["region"]}))
+        .await?;
+    assert!(tenant.until_event("web", "InvalidTrigger").await?.contains("metadata.region: is locked"));
+    tenant.patch("ScaledObject", "web", json!({"spec": {"maxReplicaCount": 9}})).await?;
+    tenant.kubectl(&["annotate", "scaledobject", "web", "note=kept"]).await?;
+
+    // Nor is a web server a scaler.
+    tenant.patch("Deployment", "web", json!({"spec": {"replicas": 1}})).await?;
+    eventually("the web server's answer", async || {
+        let message = condition(&tenant, ESR, "regional", ["Reachable", "False", "Unreachable"]).await?;
+        ensure!(message.contains("protocol error"), "{message}");
+        Ok(())
+    })
+    .await?;
+    let corrected = json!({"spec": {"triggers": with("eu")["spec"]["triggers"]}});
+    assert_eq!(
+        tenant.patch("ScaledObject", "web", corrected).await?["spec"]["triggers"][0]["type"],
+        "external-push"
+    );
+    Ok(())
+}
+
+#[tokio::test]
 async fn our_own_scaler_is_a_type_too_and_needs_no_relay() -> Result<()> {
     let (rouse, tenant) = (Installation::get().await?, tenant("own-type").await?);
     tenant.route("web", json!({})).await?;
@@ -223,6 +259,10 @@ async fn the_webhook_rotates_its_certificate_takes_a_supplied_one_and_blocks_not
         let trusted = async || Ok(admin.cluster.get(&configuration).await?["webhooks"][0]["clientConfig"]["caBundle"].take());
         until_equal("the supplied authority", files().await?["ca.crt"].take(), trusted).await?;
         until_rewritten(&red, "keda-http").await?;
+
+        register(&red, "queue", "queue:80", json!({})).await?;
+        admin.delete("Secret", "red-webhook").await?;
+        condition(&red, ESR, "queue", ["Ready", "False", "NoCertificate"]).await?;
 
         admin.patch("Deployment", "red-controller-manager", json!({"spec": {"replicas": 0}})).await?;
         until_equal("no webhook", 0, async || Ok(admin.pods_behind("red-webhook").await?.len())).await?;

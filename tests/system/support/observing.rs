@@ -35,6 +35,16 @@ impl Tenant {
             .collect())
     }
 
+    /// Waits for an Event on an object of this name, and returns its message.
+    pub(crate) async fn until_event(&self, name: &str, reason: &str) -> Result<String> {
+        let query = format!("events?fieldSelector=reason%3D{reason},involvedObject.name%3D{name}");
+        eventually(&format!("a {reason} Event on {name}"), async || {
+            let events = self.items("api/v1", &query).await?;
+            Ok(string(&events.first().context("there is none")?["message"]).to_owned())
+        })
+        .await
+    }
+
     /// The Service's address and first port, once it takes connections.
     pub(crate) async fn address_of(&self, service: &str) -> Result<SocketAddr> {
         eventually(&format!("Service {service}"), async || {

@@ -51,6 +51,13 @@ async fn a_namespace_passes_to_its_own_fleet_and_back_and_loses_no_request() -> 
     // Each fleet's demand reaches the other's scaler.
     tokio::try_join!(mall.wakes_through(shared, "by-shared"), mall.wakes_through(own, "by-hand"))?;
 
+    mall.deployment("by-type").await?;
+    mall.route("by-type", json!({})).await?;
+    let triggers = [json!({"type": "keda-http", "metadata": {"interceptorRoute": "by-type"}})];
+    let spec = json!({"scaleTargetRef": {"name": "by-type"}, "maxReplicaCount": 1, "triggers": triggers});
+    mall.apply("ScaledObject", "by-type", json!({ "spec": spec })).await?;
+    mall.wakes_through(own, "by-type").await?;
+
     assert_eq!(get(own, &neighbour.host("web"), "/").await?.status, 404);
     until_scaler(&neighbour, "web", Installation::SCALER_ADDRESS).await?;
     for account in ["mall-interceptor", "mall-external-scaler"] {
