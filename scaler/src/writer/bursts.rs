@@ -43,6 +43,7 @@ const TOLERANCE: f64 = 1.1;
 /// A workload that was found large enough is not read again for this long, unless demand grows.
 const RECHECK: Duration = Duration::from_secs(5);
 const CONCURRENCY: usize = 16;
+const TRIES: usize = 4;
 
 /// What is known of one route that has demand for more than one replica.
 struct Pressure {
@@ -117,10 +118,17 @@ fn look(
 
 /// Returns the demand that needs no other attempt for a while.
 async fn attempt(client: &Client, route: &ObjectKey, leeway: &Leeway, demand: f64) -> f64 {
-    match timeout(WRITE_TIMEOUT, raise(client, route, leeway, demand))
-        .await
-        .unwrap_or_else(|late| Err(late.into()))
-    {
+    // A workload that has just been raised changes with every pod that starts.
+    let persisting = async {
+        for _ in 1..TRIES {
+            match raise(client, route, leeway, demand).await {
+                Err(Error::Api(kube::Error::Api(status))) if status.is_conflict() => {}
+                result => return result,
+            }
+        }
+        raise(client, route, leeway, demand).await
+    };
+    match timeout(WRITE_TIMEOUT, persisting).await.unwrap_or_else(|late| Err(late.into())) {
         // KEDA is about to start it.
         Ok(0) => 0.0,
         Ok(replicas) if replicas >= leeway.max_replicas => f64::MAX,

@@ -34,14 +34,22 @@ async fn one_scaler_raises_the_workload_and_the_hpa_leaves_it_there_after_the_de
         let (admin, scalers, shop) =
             (&release.admin, release.named("external-scaler"), Tenant::new("shop").await?);
         admin.patch("Deployment", &scalers, json!({"spec": {"replicas": 2}})).await?;
-        shop.sleeping_app("web", route(json!({"minReplicas": 1, "maxReplicas": 10}))).await?;
+        let target = |value| json!({"scalingMetric": {"concurrency": {"targetValue": value}}});
+        shop.sleeping_app("web", merged(route(json!({"minReplicas": 1, "maxReplicas": 10})), target(100)))
+            .await?;
         shop.until_rolled_out("web", 1).await?;
         admin.until_rolled_out(&scalers, 2).await?;
 
-        // By itself, the HPA would go no further than five in its first 15 s.
+        // All of the demand comes at once, by a lower target. Of requests that arrive one by one, a burst
+        // can take the first five and the HPA then the rest.
         let proxy = release.proxy().await?;
         let open = shop.open_requests(proxy, "web", 14).await?;
+        for pod in admin.pods_behind(&scalers).await? {
+            until_equal("the demand", 14.0, async || metric((pod.ip(), 9090).into(), &shop).await).await?;
+        }
         let asked = Instant::now();
+        shop.patch(IR, "web", json!({ "spec": target(1) })).await?;
+        // By itself, the HPA would go no further than five in its first 15 s.
         shop.until("Deployment", "web", "/spec/replicas", json!(10)).await?;
         println!("from 1 to 10 replicas in {:.2?}", asked.elapsed());
         drop(open);

@@ -70,8 +70,10 @@ async fn a_flood_that_would_take_every_descriptor_leaves_warm_traffic_alone() ->
     proxy.until_concurrency("also-asleep", 0).await?;
     let (load, flood) = (Load::start(proxy.address, &tenant.host("warm")).await?, FuturesUnordered::new());
     for _ in 0..1_000 {
-        let (address, request) = (proxy.address, proxy.request("GET", "also-asleep", "/").body(full(""))?);
-        flood.push(tokio::spawn(async move { Connection::open(address, true).await?.send(request).await }));
+        // One by one: a full server closes a connection whose first request is a second late.
+        let mut connection = Connection::open(proxy.address, true).await?;
+        let request = proxy.request("GET", "also-asleep", "/").body(full(""))?;
+        flood.push(tokio::spawn(async move { connection.send(request).await }));
     }
     for refusal in soon("refusals", flood.take(800).collect::<Vec<_>>()).await? {
         assert_eq!(refusal??.status, 503);
