@@ -57,24 +57,45 @@ pub(super) async fn run(cluster: &Cluster) -> Result<()> {
             }
             let (sender, receiver) = watch::channel(backend);
             backends.insert(address, sender);
-            tasks.spawn(relay(TcpListener::bind(address).await?, receiver, slices.clone()));
+            tasks.spawn(relay(
+                TcpListener::bind(address).await?,
+                receiver,
+                slices.clone(),
+                cluster.client.clone(),
+            ));
         }
     }
     Ok(())
 }
 
+#[derive(Clone)]
 struct Backend {
     namespace: String,
     service: String,
     port: String,
 }
 
-async fn relay(listener: TcpListener, backend: watch::Receiver<Backend>, slices: Store<EndpointSlice>) {
+async fn relay(
+    listener: TcpListener,
+    backend: watch::Receiver<Backend>,
+    slices: Store<EndpointSlice>,
+    api: kube::Client,
+) {
     for turn in 0.. {
         let Ok((mut client, _)) = listener.accept().await else { continue };
-        let chosen = backend.borrow().choose(&slices, turn);
+        let (backend, api) = (backend.borrow().clone(), api.clone());
+        let chosen = backend.choose(slices.state().iter().map(|slice| &**slice), turn);
         tokio::spawn(async move {
-            let mut pod = TcpStream::connect(chosen?).await?;
+            // Where kube-proxy would refuse, this has accepted already. So it must not be behind its client.
+            let chosen = match chosen {
+                Ok(chosen) => chosen,
+                Err(_) => {
+                    let current =
+                        kube::Api::namespaced(api, &backend.namespace).list(&Default::default()).await?;
+                    backend.choose(&current.items, turn)?
+                }
+            };
+            let mut pod = TcpStream::connect(chosen).await?;
             client.set_nodelay(true)?;
             pod.set_nodelay(true)?;
             anyhow::Ok(tokio::io::copy_bidirectional(&mut client, &mut pod).await?)
@@ -83,9 +104,13 @@ async fn relay(listener: TcpListener, backend: watch::Receiver<Backend>, slices:
 }
 
 impl Backend {
-    fn choose(&self, slices: &Store<EndpointSlice>, turn: usize) -> Result<SocketAddr> {
+    fn choose<'a>(
+        &self,
+        slices: impl IntoIterator<Item = &'a EndpointSlice>,
+        turn: usize,
+    ) -> Result<SocketAddr> {
         let mut ready = Vec::new();
-        for slice in slices.state() {
+        for slice in slices {
             if slice.metadata.namespace.as_ref() != Some(&self.namespace)
                 || slice.labels().get("kubernetes.io/service-name") != Some(&self.service)
             {
