@@ -5,6 +5,7 @@
 
 pub mod burst;
 pub mod crd;
+pub mod duck;
 pub mod duration;
 mod key;
 pub mod ownership;

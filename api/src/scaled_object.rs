@@ -21,6 +21,11 @@ pub fn resource() -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk("keda.sh", "v1alpha1", "ScaledObject"))
 }
 
+/// Empty for the core group.
+pub fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
 /// The annotation, if any, that keeps KEDA from adding replicas. KEDA takes all but a clear "no" as "yes".
 pub fn paused_by(metadata: &ObjectMeta) -> Option<&'static str> {
     const REPLICAS: &str = "autoscaling.keda.sh/paused-replicas";

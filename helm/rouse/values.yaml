@@ -29,6 +29,8 @@ keda:
   # The labels of its operator's pods.
   podLabels:
     app: keda-operator
+  # Its ServiceAccount. A route says so if that may not scale its workload.
+  serviceAccount: keda-operator
 
 hostOwnership:
   enabled: false
@@ -46,6 +48,10 @@ fleets:
 ingressServices:
   # Lets the operator write the Services and EndpointSlices that routes ask for.
   enabled: true
+
+# The operator's rights to the kinds that ScalableKinds list, by the same names: `read`, or `write`
+# for one that ScaleAdapters scale, such as `kafkaconnectors.kafka.strimzi.io: write`.
+scalableKinds: {}
 
 registrations:
   # Runs the webhook and the relay. True in one release per cluster. Null means true for a
@@ -175,6 +181,8 @@ operator:
   watchNamespace: ""
   # Lets it read pods, to say in a route's status why they cannot start.
   diagnosePods: true
+  # Lets it read any `/scale`, CRDs and HPAs, to say there why a workload would not scale.
+  diagnoseWorkloads: true
   # For metrics. It is 8443 whenever they are secure.
   port: 8443
   metrics:

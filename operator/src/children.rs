@@ -9,11 +9,13 @@ use std::{
 use k8s_openapi::api::{apps, core, discovery, policy, rbac};
 use kube::{
     Api, Client, ResourceExt,
-    api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, Preconditions},
+    api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams, Preconditions},
 };
 use rouse_api::{
     ObjectKey,
+    crd::ScaleAdapter,
     route::RouteKind,
+    scaled_object,
     service::{INGRESS_SERVICE_LABEL, SERVICE_NAME_LABEL},
 };
 use serde_json::Value;
@@ -23,6 +25,7 @@ use rouse_platform::cluster::status::Verdict;
 use crate::{
     FIELD_MANAGER,
     controller::Key,
+    duck::projection,
     fleets::{FLEET_LABEL, TENANT_ROLE_PREFIX},
 };
 
@@ -39,9 +42,16 @@ pub(crate) enum Kind {
     EndpointSlice,
     PodDisruptionBudget,
     Deployment,
+    ScaleAdapter,
+    InterceptorRoute,
+    ScaledObject,
+    ScaledJob,
 }
 
 impl Kind {
+    pub(crate) const PROJECTED: [Self; 4] =
+        [Self::ScaleAdapter, Self::InterceptorRoute, Self::ScaledObject, Self::ScaledJob];
+
     pub(crate) fn resource(self) -> ApiResource {
         match self {
             Self::Role => ApiResource::erase::<rbac::v1::Role>(&()),
@@ -51,6 +61,12 @@ impl Kind {
             Self::EndpointSlice => ApiResource::erase::<discovery::v1::EndpointSlice>(&()),
             Self::PodDisruptionBudget => ApiResource::erase::<policy::v1::PodDisruptionBudget>(&()),
             Self::Deployment => ApiResource::erase::<apps::v1::Deployment>(&()),
+            Self::ScaleAdapter => ApiResource::erase::<ScaleAdapter>(&()),
+            Self::InterceptorRoute => RouteKind::InterceptorRoute.resource(),
+            Self::ScaledObject => scaled_object::resource(),
+            Self::ScaledJob => {
+                ApiResource::from_gvk(&GroupVersionKind::gvk("keda.sh", "v1alpha1", "ScaledJob"))
+            }
         }
     }
 }
@@ -61,6 +77,9 @@ pub(crate) type Family = BTreeMap<Id, Value>;
 
 /// Whose child an object is, by its labels and its owner.
 pub(crate) fn parent_of(kind: Kind, object: &DynamicObject, admin_namespace: &str) -> Option<Key> {
+    if Kind::PROJECTED.contains(&kind) {
+        return projection::parent_of(object);
+    }
     let (key, labels) = (ObjectKey::of(&object.metadata), object.labels());
     if !labels.contains_key(INGRESS_SERVICE_LABEL) {
         let fleet = labels.get(FLEET_LABEL)?;
@@ -99,14 +118,22 @@ impl Error {
                 Some(Verdict::no("NameConflict", message))
             }
             Self::Api((kind, key), error) => match &**error {
+                kube::Error::Api(status) if status.code == 404 && Kind::PROJECTED.contains(kind) => Some(
+                    Verdict::no("CreateError", format!("The CRD of {kind:?} is not installed. Install it.")),
+                ),
                 kube::Error::Api(status) if status.code == 404 => {
                     let message = format!("Namespace {} does not exist. Create it.", key.namespace);
                     Some(Verdict::no("NamespaceNotFound", message))
                 }
-                kube::Error::Api(status) if matches!(status.code, 400 | 403 | 422) => Some(Verdict::no(
-                    "CreateError",
-                    format!("{kind:?} {key} was refused: {}", status.message),
-                )),
+                // An apply that does not fit the schema gets 500.
+                kube::Error::Api(status)
+                    if matches!(status.code, 400 | 403 | 422) || status.message.contains("typed patch") =>
+                {
+                    Some(Verdict::no(
+                        "CreateError",
+                        format!("{kind:?} {key} was refused: {}", status.message),
+                    ))
+                }
                 _ => None,
             },
         }
@@ -150,43 +177,59 @@ impl Writes {
         )
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(crate) async fn carry_out(self, client: &Client) -> Result<(), Error> {
-        for (id, write) in self.0 {
-            let (resource, ObjectKey { namespace, name }) = (id.0.resource(), &id.1);
-            let api = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource);
-            let failed = |error| Error::Api(id.clone(), Box::new(error));
-            if let Write::Create(_, parent, admin_namespace) = &write
-                && let Some(found) = api.get_opt(name).await.map_err(failed)?
-                && parent_of(id.0, &found, admin_namespace).as_ref() != Some(parent)
-            {
-                return Err(Error::Stranger(id));
+        for (id, write) in &self.0 {
+            write.send(client, id, false).await?;
+        }
+        Ok(())
+    }
+
+    /// Writes nothing unless the API server would take it all.
+    pub(crate) async fn carry_out_all_or_none(self, client: &Client) -> Result<(), Error> {
+        for (id, write) in &self.0 {
+            write.send(client, id, true).await?;
+        }
+        self.carry_out(client).await
+    }
+}
+
+impl Write {
+    async fn send(&self, client: &Client, id: &Id, dry_run: bool) -> Result<(), Error> {
+        let (resource, ObjectKey { namespace, name }) = (id.0.resource(), &id.1);
+        let api = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource);
+        let failed = |error| Error::Api(id.clone(), Box::new(error));
+        if let Self::Create(_, parent, admin_namespace) = self
+            && let Some(found) = api.get_opt(name).await.map_err(failed)?
+            && parent_of(id.0, &found, admin_namespace).as_ref() != Some(parent)
+        {
+            return Err(Error::Stranger(id.clone()));
+        }
+        match self {
+            Self::Create(object, ..) | Self::Update(object) => {
+                let mut object = object.clone();
+                (object["apiVersion"], object["kind"]) = (resource.api_version.into(), resource.kind.into());
+                object["metadata"]["name"] = (**name).into();
+                let params = PatchParams { dry_run, ..PatchParams::apply(FIELD_MANAGER).force() };
+                api.patch(name, &params, &Patch::Apply(object)).await.map(drop).map_err(failed)
             }
-            match write {
-                Write::Create(mut object, ..) | Write::Update(mut object) => {
-                    (object["apiVersion"], object["kind"]) =
-                        (resource.api_version.into(), resource.kind.into());
-                    object["metadata"]["name"] = (**name).into();
-                    let params = PatchParams::apply(FIELD_MANAGER).force();
-                    api.patch(name, &params, &Patch::Apply(object)).await.map_err(failed)?;
-                }
-                Write::Delete(uid) => {
-                    // A Deployment then stays in sight until its last pod has drained.
-                    let params = if id.0 == Kind::Deployment {
-                        DeleteParams::foreground()
-                    } else {
-                        DeleteParams::default()
-                    };
-                    match api
-                        .delete(name, &params.preconditions(Preconditions { uid, resource_version: None }))
-                        .await
-                    {
-                        Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {}
-                        result => drop(result.map_err(failed)?),
-                    }
+            Self::Delete(uid) => {
+                // A Deployment then stays in sight until its last pod has drained.
+                let params = if id.0 == Kind::Deployment {
+                    DeleteParams::foreground()
+                } else {
+                    DeleteParams::default()
+                };
+                let preconditions = Some(Preconditions { uid: uid.clone(), resource_version: None });
+                match api.delete(name, &DeleteParams { dry_run, preconditions, ..params }).await {
+                    Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
+                    result => result.map(drop).map_err(failed),
                 }
             }
         }
-        Ok(())
     }
 }
 
@@ -209,6 +252,8 @@ fn drop_nulls(value: &mut Value) {
 /// Whether `stored` has all that `wanted` sets. The API server adds defaults and drops what is empty.
 pub(crate) fn covers(stored: &Value, wanted: &Value) -> bool {
     match wanted {
+        // Our webhook has rewritten this trigger. The digest shows a change to it.
+        _ if wanted["type"].is_string() && wanted["type"] != stored["type"] && is_rewritten(stored) => true,
         Value::Object(fields) => fields.iter().all(|(name, field)| match (name.as_str(), field) {
             ("requests" | "limits", Value::Object(amounts)) => {
                 amounts.iter().all(|(resource, amount)| quantity(&stored[name][resource]) == quantity(amount))
@@ -222,6 +267,10 @@ pub(crate) fn covers(stored: &Value, wanted: &Value) -> bool {
 
         _ => stored == wanted || stored.is_null() && wanted == "",
     }
+}
+
+fn is_rewritten(trigger: &Value) -> bool {
+    trigger["metadata"]["scalerAddress"].is_string()
 }
 
 /// In thousandths. The API server respells `2048Mi` as `2Gi`, and `0.5` as `500m`.

@@ -1,8 +1,7 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use kube::Client;
-use rouse_api::scaled_object::ScalerRef;
-
+use rouse_api::{ObjectKey, scaled_object::ScalerRef};
 use rouse_platform::{
     cluster::{Scope, Tenancy, leader::Election},
     net::ListenAddress,
@@ -40,6 +39,9 @@ pub(crate) struct Installation {
     pub(crate) host_ownership: Option<String>,
     pub(crate) fleets: bool,
     pub(crate) ingress_services: bool,
+    pub(crate) duck_typing: bool,
+    pub(crate) diagnose_workloads: bool,
+    pub(crate) keda_account: Option<ObjectKey>,
     pub(crate) registrations: registrations::Config,
     /// Those that it serves. Empty means all.
     pub(crate) scope: Scope,
@@ -69,6 +71,14 @@ impl Config {
 
     pub(crate) fn registrations(&self) -> &registrations::Config {
         &self.installation.registrations
+    }
+
+    pub(crate) fn runs_duck_typing(&self) -> bool {
+        self.installation.duck_typing
+    }
+
+    pub(crate) fn diagnoses_workloads(&self) -> bool {
+        self.installation.diagnose_workloads
     }
 
     pub(crate) fn runs_fleets(&self) -> bool {
@@ -110,6 +120,18 @@ impl Installation {
     fn read(settings: &mut Settings) -> Self {
         let help = "The ClusterTriggerAuthentication with which KEDA calls the scaler under mutual TLS.";
         let authentication = settings.variable("KEDA_HTTP_OPERATOR_SCALER_AUTHENTICATION", help).optional();
+        let help = "Scales the kinds that ScalableKinds list, and serves ScaleAdapters.";
+        let duck_typing = settings.variable("KEDA_HTTP_OPERATOR_DUCK_TYPING", help).or("true");
+        let help =
+            "Reads workloads' `/scale` and CRDs, and watches HPAs, to say why a workload would not scale.";
+        let diagnose_workloads = settings.variable("KEDA_HTTP_OPERATOR_DIAGNOSE_WORKLOADS", help).or("true");
+        let help =
+            "The ServiceAccount of KEDA's operator as `NAMESPACE/NAME`, whose rights are then checked too.";
+        let account: Option<String> = settings.variable("KEDA_HTTP_OPERATOR_KEDA_ACCOUNT", help).optional();
+        let keda_account = account.as_deref().and_then(ObjectKey::parse);
+        if account.is_some() && keda_account.is_none() {
+            settings.problem("KEDA_HTTP_OPERATOR_KEDA_ACCOUNT must be NAMESPACE/NAME");
+        }
         let mut name = |variable, help, default| settings.variable(variable, help).or(default);
         Self {
             proxy_service: name(
@@ -144,6 +166,9 @@ impl Installation {
                     "Keeps a Service for each route that has `ingressService`.",
                 )
                 .or("true"),
+            duck_typing,
+            diagnose_workloads,
+            keda_account,
             registrations: registrations::Config::read(settings),
             scaler: ScalerRef { authentication, ..ScalerRef::default() },
             ..Self::default()

@@ -3,7 +3,7 @@
 //! Each reconciliation decides what to write from the cache alone, and then writes it. When there
 //! is nothing to write, the API server hears nothing.
 
-use std::{collections::HashMap, fmt, time::Duration};
+use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 
 use futures::{
     FutureExt, StreamExt, TryFutureExt,
@@ -22,15 +22,18 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Config,
     cache::{self, Cache, Event},
-    children, fleets,
+    children,
+    duck::{self, ObjectWatches},
+    fleets,
     metrics::{RECONCILE_ERRORS, RECONCILE_TIME, RECONCILES},
     mirror, registrations, routes,
+    targets::{self, Discovery},
     work_queue::WorkQueue,
 };
 
 const CONCURRENCY: usize = 8;
 const RECONCILE_TIMEOUT: Duration = Duration::from_secs(30);
-const CONTROLLERS: [&str; 7] = [
+const CONTROLLERS: [&str; 11] = [
     "httpscaledobject",
     "interceptorroute",
     "endpointslice",
@@ -38,6 +41,10 @@ const CONTROLLERS: [&str; 7] = [
     "externalscalerregistration",
     "trigger",
     "webhook",
+    "workload",
+    "scalablekind",
+    "scaleadapter",
+    "projection",
 ];
 
 /// Something to reconcile.
@@ -51,6 +58,12 @@ pub(crate) enum Key {
     /// An object of this kind with a trigger that the webhook has not seen.
     Repair(&'static str, ObjectKey),
     Webhook,
+    /// The workload of this ScaledObject.
+    Workload(ObjectKey),
+    ScalableKind(Arc<str>),
+    Adapter(ObjectKey),
+    /// The children of an object of this ScalableKind.
+    Projection(Arc<str>, ObjectKey),
 }
 
 impl Key {
@@ -62,6 +75,10 @@ impl Key {
             Self::Registration(key) => (CONTROLLERS[4], Some(key)),
             Self::Repair(_, key) => (CONTROLLERS[5], Some(key)),
             Self::Webhook => (CONTROLLERS[6], None),
+            Self::Workload(key) => (CONTROLLERS[7], Some(key)),
+            Self::ScalableKind(_) => (CONTROLLERS[8], None),
+            Self::Adapter(key) => (CONTROLLERS[9], Some(key)),
+            Self::Projection(_, key) => (CONTROLLERS[10], Some(key)),
         }
     }
 }
@@ -110,6 +127,7 @@ pub(crate) struct Controller {
     client: Client,
     config: Config,
     webhook: registrations::Webhook,
+    discovery: Discovery,
     metrics: HashMap<&'static str, Metrics>,
 }
 
@@ -119,7 +137,19 @@ struct Metrics {
     time: Histogram,
 }
 
-type Work<'a> = LocalBoxFuture<'a, Result<(), Failure>>;
+/// What a reconciliation leaves behind, other than its writes.
+#[derive(Default)]
+pub(crate) struct Outcome {
+    /// For the cache, which no watch would tell.
+    pub(crate) learned: Option<Event>,
+    pub(crate) again_in: Option<Duration>,
+}
+
+type Work<'a> = LocalBoxFuture<'a, Result<Outcome, Failure>>;
+
+fn writing<'a>(work: impl Future<Output = Result<(), Failure>> + 'a) -> Work<'a> {
+    work.map_ok(|()| Outcome::default()).boxed_local()
+}
 
 impl Controller {
     pub(crate) fn new(client: Client, config: Config, webhook: registrations::Webhook) -> Self {
@@ -131,7 +161,7 @@ impl Controller {
             };
             (name, metrics)
         });
-        Self { client, config, webhook, metrics: metrics.into() }
+        Self { client, config, webhook, discovery: Discovery::default(), metrics: metrics.into() }
     }
 
     /// Keeps the cache current at all times, and writes only while `leading`, if that is given.
@@ -141,6 +171,7 @@ impl Controller {
         synced: CancellationToken,
     ) -> ! {
         let mut feed = cache::feed(&self.client, &self.config);
+        let mut listed_kinds = ObjectWatches::default();
         let mut cache = Cache::new(self.config.installation(&self.client));
         let (mut queue, mut running) = (WorkQueue::new(), FuturesUnordered::new());
         loop {
@@ -152,17 +183,22 @@ impl Controller {
             tokio::select! {
                 biased;
                 Some(_) = OptionFuture::from(leading.as_mut().map(watch::Receiver::changed)) => {}
-                Some((key, succeeded)) = running.next() => queue.finish(key, succeeded),
+                Some((key, outcome)) = running.next() => conclude(&mut cache, &mut queue, key, outcome),
                 events = feed.next() => {
                     let concerns_webhook = events.iter().any(|event| matches!(event, Event::Registration(_) | Event::Admin(..)));
+                    let concerns_kinds = events.iter().any(|event| matches!(event, Event::Duck(duck::Event::Kind(..))));
                     events.into_iter().flat_map(|event| cache.apply(event)).for_each(|key| queue.add(key));
                     if concerns_webhook {
                         self.webhook.update(&cache);
+                    }
+                    if concerns_kinds {
+                        listed_kinds.follow(&cache.duck, &self.client, &self.config.scope);
                     }
                     if feed.is_synced() {
                         synced.cancel();
                     }
                 }
+                event = listed_kinds.next() => cache.apply(Event::Duck(event)).into_iter().for_each(|key| queue.add(key)),
                 key = queue.next(), if may_write && running.len() < CONCURRENCY => {
                     running.push(self.carry_out(self.plan(&cache, &key, &mut queue), key));
                 }
@@ -173,39 +209,55 @@ impl Controller {
     fn plan(&self, cache: &Cache, key: &Key, queue: &mut WorkQueue<Key>) -> Option<Work<'_>> {
         let client = &self.client;
         Some(match key {
-            Key::Route(kind, route) => {
-                routes::Plan::new(cache, *kind, route)?.carry_out(client).boxed_local()
-            }
-            Key::Mirror(service) => mirror::plan(cache, service).carry_out(client).err_into().boxed_local(),
-            Key::Registration(registration) => {
-                registrations::report(cache, registration, client)?.boxed_local()
-            }
-            Key::Repair(kind, user) => registrations::repair(cache, kind, user, client)?.boxed_local(),
+            Key::Route(kind, route) => writing(routes::Plan::new(cache, *kind, route)?.carry_out(client)),
+            Key::Mirror(service) => writing(mirror::plan(cache, service).carry_out(client).err_into()),
+            Key::Registration(registration) => writing(registrations::report(cache, registration, client)?),
+            Key::Repair(kind, user) => writing(registrations::repair(cache, kind, user, client)?),
             Key::Webhook => {
                 let plan = registrations::WebhookPlan::new(cache)?;
                 queue.add_at(key.clone(), plan.recheck_at);
-                plan.carry_out(client).boxed_local()
+                writing(plan.carry_out(client))
             }
             Key::Fleet(fleet) => {
                 let plan = fleets::Plan::new(cache, fleet);
                 plan.recheck_at.into_iter().for_each(|due| queue.add_at(key.clone(), due));
-                plan.carry_out(client).boxed_local()
+                writing(plan.carry_out(client))
+            }
+            Key::Workload(object) => targets::examine(cache, object, client, &self.discovery)?.boxed_local(),
+            Key::ScalableKind(name) => {
+                duck::kind::report(cache, name, client, &self.discovery)?.boxed_local()
+            }
+            Key::Adapter(adapter) => {
+                writing(duck::adapter::Plan::new(&cache.duck, adapter)?.carry_out(client))
+            }
+            Key::Projection(kind, parent) => {
+                duck::projection::Plan::new(cache, kind, parent)?.carry_out(client).boxed_local()
             }
         })
     }
 
-    async fn carry_out(&self, work: Option<Work<'_>>, key: Key) -> (Key, bool) {
-        let Some(work) = work else { return (key, true) };
+    /// A failure has no outcome.
+    async fn carry_out(&self, work: Option<Work<'_>>, key: Key) -> (Key, Option<Outcome>) {
+        let Some(work) = work else { return (key, Some(Outcome::default())) };
         let (metrics, started) = (&self.metrics[key.parts().0], Instant::now());
         let result = timeout(RECONCILE_TIMEOUT, work).await.unwrap_or(Err(Failure::Timeout));
         metrics.time.record(started.elapsed());
         match &result {
-            Ok(()) => metrics.successes.increment(1),
+            Ok(_) => metrics.successes.increment(1),
             Err(error) => {
                 metrics.failures.iter().for_each(|counter| counter.increment(1));
                 tracing::warn!(object = %key, cause = rouse_platform::describe(error), "cannot reconcile; will retry");
             }
         }
-        (key, result.is_ok())
+        (key, result.ok())
+    }
+}
+
+fn conclude(cache: &mut Cache, queue: &mut WorkQueue<Key>, key: Key, outcome: Option<Outcome>) {
+    queue.finish(key.clone(), outcome.is_some());
+    let Outcome { learned, again_in } = outcome.unwrap_or_default();
+    learned.into_iter().flat_map(|event| cache.apply(event)).for_each(|key| queue.add(key));
+    if let Some(pause) = again_in {
+        queue.add_at(key, Instant::now() + pause);
     }
 }

@@ -1,12 +1,13 @@
-//! Reconciles routes with their ScaledObjects and ingress Services, tenants' fleets, and registrations.
+//! Reconciles routes, tenants' fleets, registrations and duck-typed objects.
 //!
-//! Start reading at [`controller`]. The reconcilers are [`routes`], [`mirror`], [`fleets`] and
-//! [`registrations`].
+//! Start reading at [`controller`]. The reconcilers are [`routes`], [`mirror`], [`targets`], [`fleets`],
+//! [`registrations`] and [`duck`].
 
 mod cache;
 mod children;
 mod config;
 mod controller;
+mod duck;
 mod endpoints;
 mod finalizers;
 mod fleets;
@@ -16,6 +17,7 @@ mod mirror;
 mod pods;
 mod registrations;
 mod routes;
+mod targets;
 mod work_queue;
 
 use std::io;

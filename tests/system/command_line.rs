@@ -13,7 +13,9 @@ async fn crds_prints_every_kind() -> Result<()> {
             "interceptorroutes.http.keda.sh",
             "httpscalingcomponents.http.keda.sh",
             "externalscalerregistrations.scalers.keda.sh",
-            "clusterexternalscalerregistrations.scalers.keda.sh"
+            "clusterexternalscalerregistrations.scalers.keda.sh",
+            "scalablekinds.duck.keda.sh",
+            "scaleadapters.duck.keda.sh"
         ]
     );
     Ok(())

@@ -4,6 +4,7 @@
 //! that namespace; others share one release of the chart, and those that need another or break it
 //! get a cluster of their own.
 
+mod any_kind;
 mod cold_start;
 mod command_line;
 mod end_to_end;

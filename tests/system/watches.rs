@@ -161,6 +161,7 @@ async fn missing_crds_block_nothing_and_are_picked_up_when_they_come() -> Result
     let _operator = own_operator(&tenant, &settings)?;
 
     tenant.cluster.install_crds(our_crds().await?).await?;
+    tenant.deployment("web").await?;
     tenant.service("web", None).await?;
     let _app = tenant.wake("web").await?;
     tenant.scaled_route("web", json!({})).await?;

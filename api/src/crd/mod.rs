@@ -4,6 +4,7 @@
 //! Durations stay strings, so that a bad one is reported with its field and not as a decoding
 //! failure of the whole object.
 
+mod duck;
 mod http_scaled_object;
 mod http_scaling_components;
 mod interceptor_route;
@@ -11,6 +12,7 @@ mod registration;
 mod shared;
 mod wake;
 
+pub use duck::*;
 pub use http_scaled_object::*;
 pub use http_scaling_components::*;
 pub use interceptor_route::*;
@@ -30,6 +32,8 @@ pub fn definitions() -> Vec<CustomResourceDefinition> {
         HTTPScalingComponents::crd(),
         ExternalScalerRegistration::crd(),
         ClusterExternalScalerRegistration::crd(),
+        ScalableKind::crd(),
+        ScaleAdapter::crd(),
     ];
     let versions = definitions.iter_mut().flat_map(|definition| &mut definition.spec.versions);
     versions.filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut()).for_each(prune_nulls);

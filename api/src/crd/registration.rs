@@ -6,7 +6,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::shared::conditions_schema;
+use super::shared::{anything, conditions_schema};
 
 /// The object's name becomes a trigger type in its namespace. From the admin namespace, it becomes
 /// one everywhere.
@@ -76,11 +76,6 @@ pub struct RegistrationStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "conditions_schema")]
     pub conditions: Vec<Condition>,
-}
-
-/// A schema cannot say "a string, a number or a boolean", nor "a string or an object".
-fn anything(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"x-kubernetes-preserve-unknown-fields": true})
 }
 
 fn scalars(_: &mut SchemaGenerator) -> Schema {

@@ -41,3 +41,8 @@ pub(super) fn conditions_schema(generator: &mut SchemaGenerator) -> Schema {
         "x-kubernetes-list-map-keys": ["type"],
     })
 }
+
+/// A schema cannot say "a string, a number or a boolean", nor "a string or an object".
+pub(super) fn anything(_: &mut SchemaGenerator) -> Schema {
+    schemars::json_schema!({"x-kubernetes-preserve-unknown-fields": true})
+}

@@ -1751,3 +1751,406 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: scalablekinds.duck.keda.sh
+spec:
+  group: duck.keda.sh
+  names:
+    kind: ScalableKind
+    plural: scalablekinds
+    singular: scalablekind
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.kind
+      name: Kind
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.labelled
+      name: Labelled
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A kind whose objects may be scaled from a block of their own, or through a
+          ScaleAdapter.
+        properties:
+          spec:
+            description: Name it as its CRD is named, such as `kafkabridges.kafka.strimzi.io`.
+            properties:
+              adapter:
+                description: >-
+                  For a kind without a usable `/scale`. Labelled objects then get a ScaleAdapter,
+                  and any adapter may use these fields.
+                properties:
+                  replicasPath:
+                    description: The field that takes the count, such as `.spec.tasksMax`.
+                    type: string
+                  selector:
+                    description: |-
+                      A label selector for the object's pods, in which `{name}` stands for its name. The default selects
+                      none, which is enough for `AverageValue` targets.
+                    maxLength: 1024
+                    minLength: 1
+                    type: string
+                  statusPath:
+                    description: >-
+                      The field that has the count in effect. If unset or absent, that is the count
+                      last written.
+                    type: string
+                  zero:
+                    description: What to write in place of a count of zero.
+                    properties:
+                      otherwise:
+                        description: >-
+                          The value that undoes it. If this is set, any third value is left alone; if
+                          not, the field is removed.
+                        x-kubernetes-preserve-unknown-fields: true
+                      path:
+                        description: The field to write, such as `.spec.state`. `replicasPath` if unset.
+                        type: string
+                      value:
+                        description: The string, number or boolean that means zero.
+                        x-kubernetes-preserve-unknown-fields: true
+                    required:
+                    - value
+                    type: object
+                required:
+                - replicasPath
+                type: object
+              allowJobs:
+                description: >-
+                  Whether a block may have a `jobTargetRef`. Whoever can write the block can then
+                  run any pod in its namespace.
+                type: boolean
+              apiVersion:
+                description: The group and version to read and write it in.
+                minLength: 1
+                type: string
+              block:
+                description: Where a labelled object has its scaling block. `.status.kedaSpec` if unset.
+                properties:
+                  annotation:
+                    description: >-
+                      An annotation that holds the block as YAML or JSON, for a schema that would
+                      prune the field.
+                    minLength: 1
+                    type: string
+                  path:
+                    description: A field, such as `.spec.scaling`.
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: set either 'path' or 'annotation'
+                  rule: has(self.path) != has(self.annotation)
+              kind:
+                description: The kind, which must be namespaced.
+                minLength: 1
+                type: string
+              namespaces:
+                description: The namespaces in which this applies. All of them if unset.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: set
+              readableFields:
+                description: Further fields that adapters may read.
+                items:
+                  type: string
+                maxItems: 32
+                type: array
+                x-kubernetes-list-type: set
+              service:
+                description: The Service of a block whose `http` has no `target`.
+                properties:
+                  name:
+                    description: Its name, in which `{name}` stands for the object's.
+                    minLength: 1
+                    type: string
+                  port:
+                    description: Its port.
+                    format: int32
+                    maximum: 65535.0
+                    minimum: 1.0
+                    type: integer
+                required:
+                - name
+                - port
+                type: object
+              writableFields:
+                description: Further fields that adapters may read and write, all under `.spec`.
+                items:
+                  type: string
+                maxItems: 32
+                type: array
+                x-kubernetes-list-type: set
+            required:
+            - apiVersion
+            - kind
+            type: object
+          status:
+            description: What the operator last observed.
+            properties:
+              conditions:
+                description: "`Ready` says that the operator is watching the kind."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              labelled:
+                description: "Objects that have the label `duck.keda.sh/scalable: \"true\"`."
+                format: int32
+                type: integer
+            type: object
+        required:
+        - spec
+        title: ScalableKind
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: scaleadapters.duck.keda.sh
+spec:
+  group: duck.keda.sh
+  names:
+    kind: ScaleAdapter
+    plural: scaleadapters
+    singular: scaleadapter
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.targetRef.kind
+      name: Kind
+      type: string
+    - jsonPath: .spec.targetRef.name
+      name: Target
+      type: string
+    - jsonPath: .spec.replicas
+      name: Desired
+      type: integer
+    - jsonPath: .status.replicas
+      name: Current
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A complete /scale for an object that has none, or none that an autoscaler can
+          use.
+        properties:
+          spec:
+            description: The target's kind must be listed in a ScalableKind.
+            properties:
+              fields:
+                description: >-
+                  The target's fields, of those that its ScalableKind lists. That kind's
+                  `adapter` if unset.
+                properties:
+                  replicasPath:
+                    description: The field that takes the count, such as `.spec.tasksMax`.
+                    type: string
+                  selector:
+                    description: |-
+                      A label selector for the object's pods, in which `{name}` stands for its name. The default selects
+                      none, which is enough for `AverageValue` targets.
+                    maxLength: 1024
+                    minLength: 1
+                    type: string
+                  statusPath:
+                    description: >-
+                      The field that has the count in effect. If unset or absent, that is the count
+                      last written.
+                    type: string
+                  zero:
+                    description: What to write in place of a count of zero.
+                    properties:
+                      otherwise:
+                        description: >-
+                          The value that undoes it. If this is set, any third value is left alone; if
+                          not, the field is removed.
+                        x-kubernetes-preserve-unknown-fields: true
+                      path:
+                        description: The field to write, such as `.spec.state`. `replicasPath` if unset.
+                        type: string
+                      value:
+                        description: The string, number or boolean that means zero.
+                        x-kubernetes-preserve-unknown-fields: true
+                    required:
+                    - value
+                    type: object
+                required:
+                - replicasPath
+                type: object
+              replicas:
+                description: The count. If unset, the operator fills in the target's present one.
+                format: int32
+                minimum: 0.0
+                type: integer
+              targetRef:
+                description: The object to scale, in this namespace.
+                properties:
+                  apiVersion:
+                    description: Its API version, of which only the group counts.
+                    minLength: 1
+                    type: string
+                  kind:
+                    description: Its kind.
+                    minLength: 1
+                    type: string
+                  name:
+                    description: Its name.
+                    minLength: 1
+                    type: string
+                required:
+                - apiVersion
+                - kind
+                - name
+                type: object
+            required:
+            - targetRef
+            type: object
+          status:
+            description: What the operator last observed.
+            properties:
+              conditions:
+                description: "`Ready` says that the target follows the count."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              replicas:
+                description: The target's count.
+                format: int32
+                type: integer
+              selector:
+                description: The selector that `/scale` gives.
+                type: string
+            type: object
+        required:
+        - spec
+        title: ScaleAdapter
+        type: object
+    served: true
+    storage: true
+    subresources:
+      scale:
+        labelSelectorPath: .status.selector
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+      status: {}

@@ -72,3 +72,8 @@ KEDA_HTTP_MTLS_CERT_DIR: /mtls
 KEDA_HTTP_MTLS_PERMISSIVE: {{ $root.Values.mtls.permissive }}
 {{- end }}
 {{- end }}
+
+{{/* ScalableKinds are cluster-scoped, so a release with Roles alone reads them only if asked to. */}}
+{{- define "rouse.typesDucks" -}}
+{{- if or .Values.scalableKinds (not (include "rouse.watched" (list . "operator"))) }}true{{ end -}}
+{{- end }}

@@ -12,5 +12,6 @@ metadata:
 rules:
   - {apiGroups: [http.keda.sh], resources: [httpscaledobjects, interceptorroutes], verbs: [{{ $verbs }}]}
   - {apiGroups: [scalers.keda.sh], resources: [externalscalerregistrations], verbs: [{{ $verbs }}]}
+  - {apiGroups: [duck.keda.sh], resources: [scaleadapters, scaleadapters/scale], verbs: [{{ $verbs }}]}
 {{- end }}
 {{- end }}

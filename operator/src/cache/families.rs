@@ -29,6 +29,14 @@ impl Families {
         self.by_parent.values().flatten()
     }
 
+    pub(super) fn parent_of(&self, id: &Id) -> Option<&Key> {
+        self.parents.get(id)
+    }
+
+    pub(super) fn parents(&self) -> impl Iterator<Item = &Key> {
+        self.by_parent.keys()
+    }
+
     /// Returns the parent that the child had, and the one that it has now.
     pub(super) fn set(&mut self, id: Id, child: Option<(Key, Value)>) -> impl Iterator<Item = Key> + use<> {
         let before = self.parents.remove(&id);

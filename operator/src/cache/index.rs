@@ -4,7 +4,7 @@ use std::{
 };
 
 /// A map to sets that keeps no empty ones.
-pub(super) struct Index<K, V>(HashMap<K, BTreeSet<V>>);
+pub(crate) struct Index<K, V>(HashMap<K, BTreeSet<V>>);
 
 impl<K, V> Default for Index<K, V> {
     fn default() -> Self {
@@ -13,15 +13,15 @@ impl<K, V> Default for Index<K, V> {
 }
 
 impl<K: Hash + Eq, V: Ord> Index<K, V> {
-    pub(super) fn get(&self, key: &K) -> impl Iterator<Item = &V> + use<'_, K, V> {
+    pub(crate) fn get(&self, key: &K) -> impl Iterator<Item = &V> + use<'_, K, V> {
         self.0.get(key).into_iter().flatten()
     }
 
-    pub(super) fn insert(&mut self, key: K, value: V) {
+    pub(crate) fn insert(&mut self, key: K, value: V) {
         self.0.entry(key).or_default().insert(value);
     }
 
-    pub(super) fn remove(&mut self, key: &K, value: &V) {
+    pub(crate) fn remove(&mut self, key: &K, value: &V) {
         if self.0.get_mut(key).is_some_and(|values| values.remove(value) && values.is_empty()) {
             self.0.remove(key);
         }

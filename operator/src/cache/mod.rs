@@ -1,5 +1,6 @@
 //! The objects that reconcilers read, and what each change to them concerns.
 
+mod autoscalers;
 mod families;
 mod index;
 mod routing;
@@ -11,8 +12,9 @@ use std::{
     sync::Arc,
 };
 
+use autoscalers::Autoscalers;
 use families::Families;
-use index::Index;
+pub(crate) use index::Index;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::DynamicObject;
 use rouse_api::{
@@ -33,6 +35,7 @@ use crate::{
     children::{self, Family, Id, Kind, Writes},
     config::Installation,
     controller::Key,
+    duck,
     fleets::Fleet,
     pods::Trouble,
     registrations,
@@ -64,6 +67,8 @@ pub(crate) struct Cache {
     pub(crate) services: BTreeMap<ObjectKey, ServiceEntry>,
     troubles: BTreeMap<ObjectKey, Box<Trouble>>,
     pub(crate) scaled_objects: BTreeMap<ObjectKey, Box<StoredScaledObject>>,
+    pub(crate) autoscalers: Autoscalers,
+    pub(crate) duck: duck::Store,
     pub(crate) fleets: HashMap<ObjectKey, Fleet>,
     pub(crate) children: Families,
     pub(crate) registrations: registrations::Store,
@@ -85,7 +90,7 @@ impl Cache {
     pub(crate) fn scaled_objects_for(
         &self,
         id: &RouteId,
-    ) -> impl Iterator<Item = (&ObjectKey, &StoredScaledObject)> {
+    ) -> impl Iterator<Item = (&ObjectKey, &StoredScaledObject)> + use<'_> {
         self.triggers.get(id).filter_map(|key| Some((key, &**self.scaled_objects.get(key)?)))
     }
 
@@ -172,6 +177,9 @@ impl Cache {
             }
             Event::Pod(key, trouble) => self.set_pod(key, trouble),
             Event::ScaledObject(key, stored) => self.set_scaled_object(key, stored),
+            Event::Hpa(key, hpa) => self.set_hpa(key, hpa),
+            Event::Examined(key, examination) => self.set_examination(key, examination),
+            Event::Duck(event) => self.apply_duck(event),
             Event::HostOwnership(Some(rules)) => routes_named(self.routing.set_ownership(rules)).collect(),
             Event::Registration(event) => self.registrations.apply(event),
             Event::Fleet(key, object) => self.set_fleet(key, object),
@@ -220,18 +228,18 @@ impl Cache {
         concerned
     }
 
-    fn set_scaled_object(
-        &mut self,
-        key: ObjectKey,
-        stored: Option<Box<StoredScaledObject>>,
-    ) -> BTreeSet<Key> {
-        let before = Vec::from_iter(self.scaled_objects.remove(&key).iter().flat_map(|old| old.routes(&key)));
-        let after = Vec::from_iter(stored.iter().flat_map(|stored| stored.routes(&key)));
-        before.iter().for_each(|id| self.triggers.remove(id, &key));
-        after.iter().for_each(|id| self.triggers.insert(id.clone(), key.clone()));
-        self.scaled_objects.extend(stored.map(|stored| (key.clone(), stored)));
-        let routes = before.into_iter().chain(after).map(|(_, key)| key).chain([key.clone()]);
-        routes_named(routes).chain(self.fleet_keys(&key.namespace)).collect()
+    fn apply_duck(&mut self, event: duck::Event) -> BTreeSet<Key> {
+        let unlisted = matches!(event, duck::Event::Kind(_, None));
+        let (mut concerned, adapted) = self.duck.apply(event);
+        concerned.extend(adapted.iter().flat_map(|target| self.told_of(target)));
+        if unlisted {
+            concerned.extend(self.projections().cloned());
+        }
+        concerned
+    }
+
+    fn projections(&self) -> impl Iterator<Item = &Key> {
+        self.children.parents().filter(|parent| matches!(parent, Key::Projection(..)))
     }
 
     fn set_fleet(&mut self, key: ObjectKey, object: Option<Box<HTTPScalingComponents>>) -> BTreeSet<Key> {
@@ -250,6 +258,7 @@ impl Cache {
             if moved {
                 let routes = self.routing.catalog.keys().filter(|key| *key.namespace == **tenant);
                 concerned.extend(routes_named(routes.cloned()).chain(self.mirrors()));
+                concerned.extend(self.projections().cloned());
             }
         }
         concerned

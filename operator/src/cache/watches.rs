@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use k8s_openapi::{
-    api::{core::v1 as core, rbac::v1::ClusterRole},
+    api::{autoscaling::v2::HorizontalPodAutoscaler, core::v1 as core, rbac::v1::ClusterRole},
     apimachinery::pkg::apis::meta::v1::OwnerReference,
 };
 use kube::{
@@ -27,10 +27,12 @@ use super::{RouteEntry, ServiceEntry};
 use crate::{
     Config,
     children::{Id, Kind},
+    duck::{self, projection::PROJECTED},
     fleets::FLEET_LABEL,
     pods::Trouble,
     registrations,
     routes::StoredScaledObject,
+    targets::{Examination, Hpa},
 };
 
 pub(crate) enum Event {
@@ -39,6 +41,10 @@ pub(crate) enum Event {
     /// `None` for every pod that is well.
     Pod(ObjectKey, Option<Box<Trouble>>),
     ScaledObject(ObjectKey, Option<Box<StoredScaledObject>>),
+    Hpa(ObjectKey, Option<Hpa>),
+    /// The workload of this ScaledObject.
+    Examined(ObjectKey, Box<Examination>),
+    Duck(duck::Event),
     HostOwnership(Option<HostOwnership>),
     Registration(registrations::Event),
     Fleet(ObjectKey, Option<Box<HTTPScalingComponents>>),
@@ -82,6 +88,15 @@ pub(crate) fn feed(client: &Client, config: &Config) -> Feed<Event> {
     Watch::new(client, scaled_object::resource()).feed(&mut feed, scope, |key, object| {
         Event::ScaledObject(key, object.map(StoredScaledObject::new).map(Box::new))
     });
+    if config.diagnoses_workloads() {
+        Watch::of::<HorizontalPodAutoscaler>(client).optional().feed(&mut feed, scope, |key, object| {
+            let hpa = object.map(|object| Hpa::new(&key, &object));
+            Event::Hpa(key, hpa)
+        });
+    }
+    if config.runs_duck_typing() {
+        duck::watch(&mut feed, client, scope);
+    }
     config.tenancy.watch_host_ownership(&mut feed, client, Event::HostOwnership);
 
     if config.registrations().enabled {
@@ -99,6 +114,9 @@ pub(crate) fn feed(client: &Client, config: &Config) -> Feed<Event> {
         if config.runs_ingress_services() {
             watch(kind, scope, Some(INGRESS_SERVICE_LABEL));
         }
+    }
+    if config.runs_duck_typing() {
+        Kind::PROJECTED.into_iter().for_each(|kind| watch(kind, scope, Some(PROJECTED)));
     }
     if config.runs_fleets() {
         watch(Kind::Deployment, admin, None);

@@ -1,12 +1,16 @@
 //! What a route's `Ready` and `Scalable` conditions should say.
 
-use rouse_api::route::{Destination, InvalidRoute, Route, RouteKind};
-
+use rouse_api::{
+    ObjectKey,
+    route::{Destination, InvalidRoute, Route, RouteKind},
+};
 use rouse_platform::cluster::status::Verdict;
 
+use super::StoredScaledObject;
 use crate::{
     cache::{Cache, RouteId, ServiceEntry},
     children::Kind,
+    targets::{self, Diagnosis},
 };
 
 /// Whether traffic can be routed. A sleeping app is ready.
@@ -72,17 +76,28 @@ fn unreachable(cache: &Cache, Destination { service: key, port, .. }: &Destinati
     Some(Verdict::no("PortNotFound", format!("Service {key} has no TCP port {port}. Name one of: {ports}.")))
 }
 
+/// The ScaledObjects that scale on either route of this name.
+fn scaled_objects<'a>(cache: &'a Cache, key: &ObjectKey) -> Vec<(&'a ObjectKey, &'a StoredScaledObject)> {
+    let live = RouteKind::ALL.into_iter().filter(|kind| cache.routing.catalog.get(*kind, key).is_some());
+    live.flat_map(|kind| cache.scaled_objects_for(&(kind, key.clone()))).collect()
+}
+
+pub(super) fn awaits_diagnosis(cache: &Cache, key: &ObjectKey) -> bool {
+    scaled_objects(cache, key).iter().any(|(key, _)| targets::is_pending(cache, key))
+}
+
 /// Whether a ScaledObject follows the route's demand, and the pods that it asks for can start.
 pub(super) fn scalable(cache: &Cache, (kind, key): &RouteId) -> Verdict {
-    let ids = RouteKind::ALL.map(|kind| (kind, key.clone()));
-    let live = ids.iter().filter(|(kind, key)| cache.routing.catalog.get(*kind, key).is_some());
     let route = cache.routing.catalog.get(*kind, key);
-    let verdicts = live.flat_map(|id| cache.scaled_objects_for(id)).map(|(key, stored)| {
-        let obstacle = stored.burst_obstacle.filter(|_| route.is_some_and(|route| route.burst));
-        let warning = obstacle
-            .map_or(String::new(), |obstacle| format!(" Warning: there are no bursts, because {obstacle}."));
-        let message = format!("ScaledObject {} scales on this route.{warning}", key.name);
-        stored.failure.clone().unwrap_or(Verdict::yes("Reconciled", message))
+    let verdicts = scaled_objects(cache, key).into_iter().map(|(key, stored)| {
+        let mut message = format!("ScaledObject {} scales on this route.", key.name);
+        if let Some(obstacle) = stored.burst_obstacle.filter(|_| route.is_some_and(|route| route.burst)) {
+            message += &format!(" Warning: there are no bursts, because {obstacle}.");
+        }
+        if let Some(Diagnosis::Unknown(cause)) = targets::diagnosis(cache, key) {
+            message += &format!(" Warning: the operator cannot examine its workload: {cause}.");
+        }
+        targets::fault(cache, key).unwrap_or(Verdict::yes("Reconciled", message))
     });
     let service = route.and_then(|route| cache.services.get(&route.target.service));
     let trouble = service.and_then(|service| cache.trouble(&key.namespace, &service.selector)).cloned();

@@ -37,6 +37,8 @@ pub(crate) struct Plan {
     shared_host: Option<String>,
     ready: Verdict,
     scalable: Verdict,
+    /// Then the stored `Scalable` stands, so that a restart does not make it flap.
+    awaits_diagnosis: bool,
     wired: Option<Verdict>,
 }
 
@@ -56,6 +58,7 @@ impl Plan {
             shared_host: entry.route.as_ref().ok().and_then(|route| cache.routing.shared_host_warning(route)),
             ready: conditions::ready(cache, entry.route.as_deref()),
             scalable: conditions::scalable(cache, &id),
+            awaits_diagnosis: entry.route.is_ok() && conditions::awaits_diagnosis(cache, key),
             wired,
         };
         if entry.route.is_err() {
@@ -112,7 +115,7 @@ impl Plan {
         }
         // Before the status, which is the record that this has been done.
         hpas::touch(client, &self.stale_hpas, &self.object.metadata).await?;
-        let status = Status {
+        let mut status = Status {
             manager: FIELD_MANAGER,
             fields: self.targets(),
             verdicts: vec![
@@ -121,6 +124,7 @@ impl Plan {
                 ("Wired", self.wired),
             ],
         };
+        status.verdicts.retain(|(kind, _)| *kind != "Scalable" || !self.awaits_diagnosis);
         if status.write(client, &resource, &self.object).await.map_err(Failure::status)?
             && let Some(warning) = self.shared_host
         {

@@ -12,7 +12,6 @@ use rouse_api::{
 };
 use serde_json::{Value, json};
 
-use super::StoredScaledObject;
 use rouse_platform::cluster::status::Verdict;
 
 use crate::{
@@ -68,7 +67,8 @@ pub(super) fn plan(
     let owned = stored.filter(|stored| stored.belongs_to(route));
 
     let Some(wanted) = wish(*kind, route) else {
-        return Ok(orphaning(cache, key, route).or_else(|| owned.filter(|_| !sibling_wants_it).map(delete)));
+        return Ok(orphaning(cache, key, route)
+            .or_else(|| owned.filter(|_| !sibling_wants_it).map(|it| Write::Delete(it.preconditions()))));
     };
     if *kind == RouteKind::HttpScaledObject {
         if sibling_wants_it {
@@ -141,11 +141,6 @@ pub(super) fn orphaning(cache: &Cache, key: &ObjectKey, route: &DynamicObject) -
     Some(Write::Patch(
         json!({"metadata": {"resourceVersion": stored.metadata.resource_version, "ownerReferences": others}}),
     ))
-}
-
-fn delete(stored: &StoredScaledObject) -> Write {
-    let (uid, resource_version) = (stored.metadata.uid.clone(), stored.metadata.resource_version.clone());
-    Write::Delete(Preconditions { uid, resource_version })
 }
 
 /// Only refusals that the user can act on belong in the status.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry, OwnerReference};
-use kube::api::{DynamicObject, ObjectMeta};
+use kube::api::{DynamicObject, ObjectMeta, Preconditions};
 use rouse_api::{
     ObjectKey,
     burst::{Leeway, Obstacle},
@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use rouse_platform::cluster::status::Verdict;
 
-use crate::{FIELD_MANAGER, cache::RouteId};
+use crate::{FIELD_MANAGER, cache::RouteId, duck::projection::PROJECTED, targets::Subject};
 
 pub(crate) struct StoredScaledObject {
     pub(super) metadata: ObjectMeta,
@@ -23,8 +23,10 @@ pub(crate) struct StoredScaledObject {
     applied: [BTreeSet<String>; 2],
     /// If the add-on's operator made it, the managed fields that give us that operator's share.
     pub(super) taken_over: Option<Vec<ManagedFieldsEntry>>,
-    /// Why it would not scale its workload.
-    pub(super) failure: Option<Verdict>,
+    pub(crate) subject: Subject,
+    pub(crate) pause: Option<Verdict>,
+    /// What KEDA says keeps it from scaling.
+    pub(crate) failure: Option<Verdict>,
     pub(crate) hpa: Option<ObjectKey>,
     pub(super) burst_obstacle: Option<Obstacle>,
 }
@@ -39,7 +41,8 @@ impl StoredScaledObject {
             let keys = ours["f:metadata"][map].as_object().into_iter().flat_map(|map| map.keys());
             keys.filter_map(|key| key.strip_prefix("f:").map(String::from)).collect()
         });
-        let failure = failure(&metadata, &data["status"]);
+        let (pause, failure) = (pause(&metadata), failure(&metadata, &data["status"]));
+        let subject = Subject::of(&ObjectKey::of(&metadata), &data["spec"]);
         let spec = data
             .get_mut("spec")
             .and_then(|spec| serde_json::from_value(spec.take()).ok())
@@ -50,6 +53,8 @@ impl StoredScaledObject {
             metadata,
             spec,
             applied,
+            subject,
+            pause,
             failure,
             hpa,
             burst_obstacle,
@@ -64,6 +69,21 @@ impl StoredScaledObject {
 
     pub(crate) fn calls(&self, scaler: &ObjectKey) -> bool {
         self.spec.triggers.iter().any(|trigger| trigger.calls(scaler))
+    }
+
+    /// Whether the operator would write it again if it were gone.
+    pub(crate) fn is_generated(&self) -> bool {
+        let is_route =
+            |owner: &OwnerReference| RouteKind::ALL.iter().any(|kind| kind.to_string() == owner.kind);
+        let is_projected = self.metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(PROJECTED));
+        self.owners().iter().any(|owner| owner.controller == Some(true) && (is_projected || is_route(owner)))
+    }
+
+    pub(crate) fn preconditions(&self) -> Preconditions {
+        Preconditions {
+            uid: self.metadata.uid.clone(),
+            resource_version: self.metadata.resource_version.clone(),
+        }
     }
 
     pub(super) fn owners(&self) -> &[OwnerReference] {
@@ -87,26 +107,18 @@ impl StoredScaledObject {
     }
 }
 
+fn pause(metadata: &ObjectMeta) -> Option<Verdict> {
+    let (name, annotation) = (metadata.name.as_deref()?, scaled_object::paused_by(metadata)?);
+    Some(Verdict::no("Paused", format!("ScaledObject {name} is paused. Remove the annotation {annotation}.")))
+}
+
 fn failure(metadata: &ObjectMeta, status: &Value) -> Option<Verdict> {
     let name = metadata.name.as_deref().unwrap_or_default();
-    if let Some(annotation) = scaled_object::paused_by(metadata) {
-        return Some(Verdict::no(
-            "Paused",
-            format!("ScaledObject {name} is paused. Remove the annotation {annotation}."),
-        ));
-    }
     let failed = |kind: &str| {
         let mut conditions = status["conditions"].as_array().into_iter().flatten();
         conditions.find(|condition| condition["type"] == kind && condition["status"] == "False")
     };
     let (reason, fix, condition) = match failed("Ready") {
-        Some(ready)
-            if ready["message"]
-                .as_str()
-                .is_some_and(|message| message.contains("correct scaleTargetRef")) =>
-        {
-            ("TargetNotFound", "Name a workload that exists and has a /scale subresource. ", ready)
-        }
         Some(ready) => ("ScaledObjectNotReady", "", ready),
         None => {
             let hpa = failed("HPAActive").filter(|hpa| hpa["reason"] == "InvalidSelector")?;

@@ -21,8 +21,8 @@ const LEADING: [&str; 4] = ["Ready", "Scalable", "Wired", "Reachable"];
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Verdict {
     pub holds: bool,
-    severity: Severity,
-    reason: &'static str,
+    pub severity: Severity,
+    pub reason: &'static str,
     pub message: String,
 }
 

@@ -135,7 +135,9 @@ impl ControlPlane {
         write("tokens", format!("{ADMIN_TOKEN},admin,admin,system:masters\n"))?;
         // Only what workloads write, so that a test can tell that one wrote nothing.
         let rule = json!({"level": "Metadata", "userGroups": ["system:serviceaccounts"], "verbs": ["create", "update", "patch", "delete"]});
-        let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["ResponseComplete"], "rules": [rule]});
+        // A review is a question, although it is sent as a creation.
+        let reviews = json!({"level": "None", "resources": [{"group": "authorization.k8s.io"}]});
+        let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["ResponseComplete"], "rules": [reviews, rule]});
         write("audit.json", policy.to_string())?;
         let server = json!({
             "server": format!("https://{}", self.address),

@@ -16,7 +16,7 @@ const ESR: &str = "ExternalScalerRegistration";
 const REGISTERED: [&str; 3] = ["Ready", "True", "Registered"];
 const REACHABLE: [&str; 3] = ["Reachable", "True", "Answered"];
 
-fn plain_scaler(name: &str) -> Result<TestScaler> {
+pub(crate) fn plain_scaler(name: &str) -> Result<TestScaler> {
     TestScaler::start(name, SocketAddr::new(unused_ip(), PORT), None)
 }
 
@@ -44,7 +44,12 @@ async fn authentication(tenant: &Tenant, name: &str, authority: &Authority) -> R
     tenant.apply("TriggerAuthentication", name, json!({"spec": {"secretTargetRef": sources}})).await.map(drop)
 }
 
-async fn register(tenant: &Tenant, name: &str, address: impl ToString, spec: Value) -> Result<Value> {
+pub(crate) async fn register(
+    tenant: &Tenant,
+    name: &str,
+    address: impl ToString,
+    spec: Value,
+) -> Result<Value> {
     tenant
         .apply(
             ESR,

@@ -29,7 +29,16 @@ impl Installation {
     }
 
     async fn install() -> Result<Self> {
-        let values = json!({"crds": {"install": false}, "hostOwnership": {"enabled": true}, "registrations": {"enabled": true}});
+        let kinds = json!({
+            "kafkabridges.kafka.strimzi.io": "read",
+            "kafkaconnectors.kafka.strimzi.io": "write",
+            "adaptedwidgets.example.com": "write",
+            "batchwidgets.example.com": "read",
+            "blockwidgets.example.com": "write",
+            "guardedwidgets.example.com": "write",
+            "readwidgets.example.com": "read",
+        });
+        let values = json!({"crds": {"install": false}, "hostOwnership": {"enabled": true}, "registrations": {"enabled": true}, "scalableKinds": kinds});
         let release = Release::install("rouse", "rouse", values).await?;
         Ok(Self { interceptors: release.interceptors().await? })
     }

@@ -11,6 +11,24 @@
 {{- if .Values.operator.diagnosePods }}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 {{- end }}
+{{- if .Values.operator.diagnoseWorkloads }}
+- {apiGroups: ["*"], resources: ["*/scale"], verbs: [get]}
+- {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
+- {apiGroups: [authorization.k8s.io], resources: [localsubjectaccessreviews], verbs: [create]}
+{{- if $clusterWide }}
+- {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get]}
+{{- end }}
+{{- end }}
+{{- if include "rouse.typesDucks" . }}
+- {apiGroups: [duck.keda.sh], resources: [scaleadapters], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [duck.keda.sh], resources: [scaleadapters/status], verbs: [patch]}
+- {apiGroups: [http.keda.sh], resources: [interceptorroutes], verbs: [get, create, delete]}
+- {apiGroups: [keda.sh], resources: [scaledjobs], verbs: [get, list, watch, create, patch, delete]}
+{{- range $name, $access := .Values.scalableKinds }}
+{{- $parts := splitn "." 2 $name }}
+- {apiGroups: [{{ $parts._1 | default "" | quote }}], resources: [{{ quote $parts._0 }}], verbs: [list, watch{{ if eq $access "write" }}, patch{{ end }}]}
+{{- end }}
+{{- end }}
 {{- if include "rouse.registers" . }}
 - {apiGroups: [scalers.keda.sh], resources: [externalscalerregistrations], verbs: [list, watch]}
 - {apiGroups: [scalers.keda.sh], resources: [externalscalerregistrations/status], verbs: [patch]}
@@ -59,9 +77,20 @@
   verbs: [list, watch]
 {{- end }}
 
+{{- define "rouse.operator.kindRules" }}
+- {apiGroups: [duck.keda.sh], resources: [scalablekinds], verbs: [get, list, watch]}
+{{- if not (include "rouse.watched" (list . "operator")) }}
+- {apiGroups: [duck.keda.sh], resources: [scalablekinds/status], verbs: [patch]}
+{{- end }}
+{{- end }}
+
 {{- if .Values.operator.replicas }}
 {{- $self := list . "operator" }}
 {{- include "rouse.rights" $self }}
+{{- if include "rouse.typesDucks" . }}
+{{- $name := printf "%s-%s-kinds" .Release.Namespace (include "rouse.name" $self) }}
+{{ include "rouse.role" (dict "for" $self "name" $name "namespace" "" "rules" (include "rouse.operator.kindRules" . | trim)) }}
+{{- end }}
 {{- if .Values.ingressServices.enabled }}
 {{- $role := dict "for" $self "name" (printf "%s-ingress" (include "rouse.name" $self)) "rules" (include "rouse.operator.ingressRules" . | trim) }}
 {{- range include "rouse.watched" $self | splitList "," }}

@@ -13,6 +13,9 @@ args:
 env:
   KEDA_HTTP_OPERATOR_NAMESPACE: {{ quote .Release.Namespace }}
   KEDA_HTTP_OPERATOR_DIAGNOSE_PODS: {{ $values.diagnosePods }}
+  KEDA_HTTP_OPERATOR_DIAGNOSE_WORKLOADS: {{ $values.diagnoseWorkloads }}
+  KEDA_HTTP_OPERATOR_KEDA_ACCOUNT: {{ include "rouse.kedaNamespace" . }}/{{ .Values.keda.serviceAccount }}
+  KEDA_HTTP_OPERATOR_DUCK_TYPING: {{ include "rouse.typesDucks" . | default false }}
   KEDA_HTTP_OPERATOR_INGRESS_SERVICES: {{ .Values.ingressServices.enabled }}
   {{- if .Values.ingressServices.enabled }}
   KEDA_HTTP_OPERATOR_INGRESS_ROLE: {{ include "rouse.name" (list . "operator") }}-ingress

@@ -7,6 +7,7 @@ use std::{collections::HashMap, pin::pin, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, future::join_all};
+use k8s_openapi::api::autoscaling::v1::Scale;
 use kube::{
     Api, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, TypeMeta},
@@ -216,8 +217,9 @@ impl Scaler {
             return self.reconcile().await;
         }
         let _deciding = self.last_active.lock().await;
-        let replicas = self.replicas().await?;
-        if replicas == 0 {
+        let (replicas, selector) =
+            (self.replicas().await?, self.read_scale().await?.status.and_then(|it| it.selector));
+        if replicas == 0 || selector.is_none_or(|selector| selector.is_empty()) {
             return Ok(());
         }
         let mut wanted = self.setting("minReplicaCount", 0).max(1);
@@ -253,10 +255,14 @@ impl Scaler {
         })
     }
 
-    async fn replicas(&self) -> Result<u64> {
+    async fn read_scale(&self) -> Result<Scale> {
         let target = self.target();
         let (api, name) = self.cluster.locate(&target)?;
-        Ok(api.get_scale(name).await?.spec.and_then(|spec| spec.replicas).unwrap_or(0).try_into()?)
+        Ok(api.get_scale(name).await?)
+    }
+
+    async fn replicas(&self) -> Result<u64> {
+        Ok(self.read_scale().await?.spec.and_then(|spec| spec.replicas).unwrap_or(0).try_into()?)
     }
 
     async fn scale(&self, replicas: u64) -> Result<()> {

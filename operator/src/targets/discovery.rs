@@ -1,0 +1,108 @@
+//! What the API server says of a kind.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, JSONSchemaProps,
+};
+use kube::{Api, Client, api::ApiResource, core::GroupVersion};
+use rouse_api::{duck::FieldPath, registration::is_dns_name};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, timeout},
+};
+
+/// Long enough for thousands of workloads of one kind to share a lookup.
+const TRUSTED: Duration = Duration::from_secs(3);
+/// An aggregated API that hangs must not hold up the other reconcilers.
+const TIMEOUT: Duration = Duration::from_secs(2);
+
+pub(crate) struct Kind {
+    pub(crate) resource: ApiResource,
+    pub(crate) namespaced: bool,
+    pub(super) has_scale: bool,
+    /// Only for a CRD that the operator may read.
+    pub(super) schema: Option<ScaleSchema>,
+}
+
+pub(super) struct ScaleSchema {
+    pub(super) replicas_path: String,
+    pub(super) minimum: f64,
+    pub(super) selector_path: Option<String>,
+}
+
+/// `Ok(None)` if there is no such kind.
+type Found = Result<Option<Arc<Kind>>, String>;
+type Slot = Arc<Mutex<Option<Found>>>;
+
+#[derive(Default)]
+pub(crate) struct Discovery(Mutex<HashMap<[String; 2], (Instant, Slot)>>);
+
+impl Discovery {
+    pub(crate) async fn kind(&self, client: &Client, api_version: &str, kind: &str) -> Found {
+        let slot = {
+            let mut slots = self.0.lock().await;
+            slots.retain(|_, (asked, _)| asked.elapsed() < TRUSTED);
+            let entry = slots.entry([api_version.into(), kind.into()]);
+            entry.or_insert_with(|| (Instant::now(), Slot::default())).1.clone()
+        };
+        let mut known = slot.lock().await;
+        if let Some(found) = &*known {
+            return found.clone();
+        }
+        let found = match timeout(TIMEOUT, look_up(client, api_version, kind)).await {
+            Ok(found) => found.map_err(|error| rouse_platform::describe(&error)),
+            Err(_) => Err(format!("{api_version} does not answer in time")),
+        };
+        known.insert(found).clone()
+    }
+}
+
+async fn look_up(client: &Client, api_version: &str, kind: &str) -> kube::Result<Option<Arc<Kind>>> {
+    // A user's text, which is about to be part of a path.
+    let version = api_version.parse::<GroupVersion>().ok();
+    let Some(version) = version.filter(|_| api_version.splitn(2, '/').all(is_dns_name)) else {
+        return Ok(None);
+    };
+    let listed = match version.group.as_str() {
+        "" => client.list_core_api_resources(api_version).await,
+        _ => client.list_api_group_resources(api_version).await,
+    };
+    let resources = match listed {
+        Err(kube::Error::Api(status)) if status.code == 404 => return Ok(None),
+        listed => listed?.resources,
+    };
+    let Some(found) = resources.iter().find(|it| it.kind == kind && !it.name.contains('/')) else {
+        return Ok(None);
+    };
+    let resource = ApiResource::from_gvk_with_plural(&version.with_kind(kind), &found.name);
+    let has_scale = resources.iter().any(|it| it.name == format!("{}/scale", found.name));
+    // A CRD's group always has a dot.
+    let schema =
+        if has_scale && resource.group.contains('.') { scale_schema(client, &resource).await? } else { None };
+    Ok(Some(Arc::new(Kind { resource, namespaced: found.namespaced, has_scale, schema })))
+}
+
+async fn scale_schema(client: &Client, resource: &ApiResource) -> kube::Result<Option<ScaleSchema>> {
+    let name = format!("{}.{}", resource.plural, resource.group);
+    let definition = match Api::<CustomResourceDefinition>::all(client.clone()).get(&name).await {
+        Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => return Ok(None),
+        definition => definition?,
+    };
+    let version = definition.spec.versions.into_iter().find(|version| version.name == resource.version);
+    Ok(version.and_then(|version| {
+        let scale = version.subresources?.scale?;
+        let root = version.schema.and_then(|schema| schema.open_api_v3_schema);
+        Some(ScaleSchema {
+            minimum: root.and_then(|root| minimum(&root, &scale.spec_replicas_path)).unwrap_or(0.0),
+            replicas_path: scale.spec_replicas_path,
+            selector_path: scale.label_selector_path,
+        })
+    }))
+}
+
+fn minimum(root: &JSONSchemaProps, path: &str) -> Option<f64> {
+    let path = FieldPath::parse("", path).ok()?;
+    let field = path.names().try_fold(root, |parent, name| parent.properties.as_ref()?.get(name))?;
+    Some(field.minimum? + f64::from(field.exclusive_minimum == Some(true)))
+}

@@ -1,0 +1,198 @@
+//! Why a ScaledObject would not scale its workload, of whatever kind that is.
+//!
+//! Workloads are not watched, which would take rights to every kind. Each is examined when its
+//! ScaledObject or its HPA changes, and again after a pause.
+
+mod discovery;
+mod probe;
+
+use std::{fmt, time::Duration};
+
+pub(crate) use discovery::Discovery;
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DeleteParams, DynamicObject, Preconditions},
+};
+use probe::Probe;
+use rouse_api::{ObjectKey, scaled_object};
+use rouse_platform::cluster::status::Verdict;
+use serde_json::Value;
+
+use crate::{
+    cache::{Cache, Event},
+    controller::{Failure, Outcome, unless_outdated},
+};
+
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LAST_PAUSE: Duration = Duration::from_secs(15);
+const PAUSE_WHEN_SOUND: Duration = Duration::from_secs(3_600);
+
+/// An object that something scales, in whichever version.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Target {
+    pub(crate) group: String,
+    pub(crate) kind: String,
+    pub(crate) key: ObjectKey,
+}
+
+impl Target {
+    /// From a reference in `holder`, with KEDA's defaults.
+    pub(crate) fn named_by(holder: &ObjectKey, reference: &Value) -> Self {
+        let kind = reference["kind"].as_str().filter(|kind| !kind.is_empty()).unwrap_or("Deployment");
+        let key = holder.sibling(reference["name"].as_str().unwrap_or_default());
+        Self { group: scaled_object::group_of(api_version(reference)).into(), kind: kind.into(), key }
+    }
+}
+
+fn api_version(reference: &Value) -> &str {
+    reference["apiVersion"].as_str().filter(|version| !version.is_empty()).unwrap_or("apps/v1")
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind, self.key.name)
+    }
+}
+
+/// What a ScaledObject asks of its workload.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Subject {
+    pub(crate) target: Target,
+    api_version: String,
+    fewest: i32,
+    /// The HPA has a range to move it in.
+    grows: bool,
+}
+
+impl Subject {
+    pub(crate) fn of(key: &ObjectKey, spec: &Value) -> Self {
+        let count = |field: &str| spec[field].as_i64().and_then(|count| i32::try_from(count).ok());
+        let (reference, min) = (&spec["scaleTargetRef"], count("minReplicaCount").unwrap_or(0));
+        Self {
+            target: Target::named_by(key, reference),
+            api_version: api_version(reference).into(),
+            fewest: count("idleReplicaCount").unwrap_or(min),
+            grows: count("maxReplicaCount").is_none_or(|max| max > min.max(1)),
+        }
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum Diagnosis {
+    Sound,
+    TooEarly,
+    /// With the reason that the workload could not be examined.
+    Unknown(String),
+    Fault(Verdict),
+}
+
+pub(crate) struct Examination {
+    pub(crate) subject: Subject,
+    pub(crate) diagnosis: Diagnosis,
+    /// Until the next one, while all is not well.
+    pause: Duration,
+}
+
+#[derive(PartialEq)]
+pub(crate) struct Hpa {
+    pub(crate) target: Target,
+    is_kedas: bool,
+    /// Why it cannot scale. A change is a reason to look at the workload again.
+    complaints: Vec<Value>,
+}
+
+impl Hpa {
+    pub(crate) fn new(key: &ObjectKey, object: &DynamicObject) -> Self {
+        let conditions = object.data["status"]["conditions"].as_array().into_iter().flatten();
+        let complaints = conditions.map(|condition| condition["reason"].clone());
+        Self {
+            target: Target::named_by(key, &object.data["spec"]["scaleTargetRef"]),
+            is_kedas: object.owner_references().iter().any(|owner| owner.kind == "ScaledObject"),
+            complaints: complaints.filter(|it| *it == "FailedGetScale" || *it == "InvalidSelector").collect(),
+        }
+    }
+}
+
+/// Whether the ScaledObject still awaits its first diagnosis. Until then, what was reported stands.
+pub(crate) fn is_pending(cache: &Cache, key: &ObjectKey) -> bool {
+    cache.installation.diagnose_workloads && diagnosis(cache, key).is_none()
+}
+
+pub(crate) fn diagnosis<'a>(cache: &'a Cache, key: &ObjectKey) -> Option<&'a Diagnosis> {
+    let (examination, stored) = (cache.autoscalers.examinations.get(key)?, cache.scaled_objects.get(key)?);
+    (examination.subject == stored.subject).then_some(&examination.diagnosis)
+}
+
+/// Our own findings come before KEDA's, which seldom name the cause.
+pub(crate) fn fault(cache: &Cache, key: &ObjectKey) -> Option<Verdict> {
+    let stored = cache.scaled_objects.get(key)?;
+    let found = match diagnosis(cache, key) {
+        Some(Diagnosis::Fault(verdict)) => Some(verdict.clone()),
+        _ => None,
+    };
+    let rival = || rival(cache, key, &stored.subject.target);
+    stored.pause.clone().or(found).or_else(rival).or_else(|| stored.failure.clone())
+}
+
+fn rival(cache: &Cache, key: &ObjectKey, target: &Target) -> Option<Verdict> {
+    let autoscalers = &cache.autoscalers;
+    let objects =
+        autoscalers.scaled_objects_on(target).filter(|other| *other != key).map(|it| ("ScaledObject", it));
+    let hpas = autoscalers
+        .hpas_on(target)
+        .filter(|(_, hpa)| !hpa.is_kedas)
+        .map(|(it, _)| ("HorizontalPodAutoscaler", it));
+    let adapters = cache.duck.adapters_on(target).map(|(it, _)| ("ScaleAdapter", it));
+    let (kind, other) = objects.chain(hpas).chain(adapters).next()?;
+    let message = format!(
+        "{kind} {} and ScaledObject {} both scale {target}, and undo each other's work. Keep only one.",
+        other.name, key.name
+    );
+    Some(Verdict::no("AutoscalerConflict", message))
+}
+
+/// Returns `None` for a ScaledObject that Rouse has nothing to do with.
+pub(crate) fn examine<'a>(
+    cache: &Cache,
+    key: &ObjectKey,
+    client: &'a Client,
+    discovery: &'a Discovery,
+) -> Option<impl Future<Output = Result<Outcome, Failure>> + use<'a>> {
+    let stored = cache.scaled_objects.get(key).filter(|_| cache.installation.diagnose_workloads)?;
+    let generated = stored.is_generated();
+    if !generated && stored.routes(key).next().is_none() {
+        return None;
+    }
+    let before = cache.autoscalers.examinations.get(key).filter(|it| it.subject == stored.subject);
+    let had_fault = before.is_some_and(|it| matches!(it.diagnosis, Diagnosis::Fault(_)));
+    let pause = before.map_or(FIRST_PAUSE, |it| it.pause);
+    // KEDA backs off for up to 17 minutes from one that it has never accepted, and takes a new one at once.
+    let stuck = (generated && had_fault && stored.hpa.is_none()).then(|| stored.preconditions());
+    let keda_account = cache.installation.keda_account.clone();
+    let (key, probe) =
+        (key.clone(), Probe { client, discovery, keda_account, subject: stored.subject.clone() });
+    Some(async move {
+        let diagnosis = probe.run().await;
+        if let Some(preconditions) =
+            stuck.filter(|_| matches!(diagnosis, Diagnosis::Sound | Diagnosis::TooEarly))
+        {
+            discard(client, &key, preconditions).await?;
+        }
+        let (again_in, pause) = match diagnosis {
+            Diagnosis::Sound => (PAUSE_WHEN_SOUND.mul_f32(0.5 + fastrand::f32()), FIRST_PAUSE),
+            Diagnosis::TooEarly => (FIRST_PAUSE, FIRST_PAUSE),
+            Diagnosis::Unknown(_) => (pause, PAUSE_WHEN_SOUND.min(pause * 2)),
+            Diagnosis::Fault(_) => (LAST_PAUSE.min(pause), LAST_PAUSE.min(pause * 2)),
+        };
+        let examination = Box::new(Examination { subject: probe.subject, diagnosis, pause });
+        Ok(Outcome { learned: Some(Event::Examined(key, examination)), again_in: Some(again_in) })
+    })
+}
+
+/// Its parent then writes it again.
+async fn discard(client: &Client, key: &ObjectKey, preconditions: Preconditions) -> Result<(), Failure> {
+    let api =
+        Api::<DynamicObject>::namespaced_with(client.clone(), &key.namespace, &scaled_object::resource());
+    let deleted = api.delete(&key.name, &DeleteParams::default().preconditions(preconditions)).await;
+    unless_outdated("replace the ScaledObject", deleted).map(drop)
+}
