@@ -73,6 +73,10 @@ impl Block {
         }
         let mut spec = Value::Object(fields);
         check_bounds(&spec)?;
+        // KEDA would take over any HPA of that name.
+        if !spec["advanced"]["horizontalPodAutoscalerConfig"]["name"].is_null() {
+            return Err("advanced.horizontalPodAutoscalerConfig.name: cannot be set in a block".into());
+        }
         let route = http.map(|http| route(http, parent, listing)).transpose()?;
         let mut triggers = triggers(spec["triggers"].take())?;
         triggers.extend(

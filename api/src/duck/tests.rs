@@ -97,6 +97,7 @@ fn a_malformed_block_is_refused_with_its_cause() {
         ("maxReplicas: 3", "maxReplicas: is not one of minReplicaCount, maxReplicaCount"),
         ("scaleTargetRef: {name: other}", "scaleTargetRef: is not one of"),
         ("jobTargetRef: {}", "allowJobs"),
+        ("advanced: {horizontalPodAutoscalerConfig: {name: other}}", "name: cannot be set"),
         ("{minReplicaCount: 3, maxReplicaCount: 2}", "above maxReplicaCount"),
         ("cooldownPeriod: 5m", "cooldownPeriod: must be a whole number"),
         ("triggers: [cron]", "triggers[0].type"),

@@ -8,6 +8,7 @@ use super::{Cache, Index, routes_named};
 use crate::{
     children::Kind,
     controller::Key,
+    duck::adapter,
     routes::StoredScaledObject,
     targets::{Examination, Hpa, Target},
 };
@@ -96,10 +97,11 @@ impl Cache {
         concerned
     }
 
-    /// Those who report on this workload.
+    /// Those who report on this workload, or on an adapter before it.
     pub(super) fn told_of(&self, target: &Target) -> BTreeSet<Key> {
         let mut concerned = BTreeSet::new();
-        for key in self.autoscalers.scaled_objects_on(target) {
+        let adapters = self.duck.adapters_on(target).map(|(key, _)| adapter::as_target(key));
+        for key in adapters.chain([target.clone()]).flat_map(|it| self.autoscalers.scaled_objects_on(&it)) {
             let routes = self.scaled_objects.get(key).into_iter().flat_map(|stored| stored.routes(key));
             concerned.extend(routes_named(routes.map(|(_, route)| route)));
             concerned.extend(self.children.parent_of(&(Kind::ScaledObject, key.clone())).cloned());

@@ -7,13 +7,16 @@ use kube::{
 use rouse_api::{
     ObjectKey,
     crd::{ScaleAdapter, ScaleAdapterSpec},
-    duck::Mapping,
+    duck::{Listing, Mapping},
     route::decode_spec,
 };
 use rouse_platform::cluster::status::{self, Status, Verdict};
 use serde_json::{Value, json};
 
-use super::{Store, store::target_of};
+use super::{
+    Store,
+    store::{Listed, target_of},
+};
 use crate::{
     FIELD_MANAGER,
     controller::{Failure, unless_outdated},
@@ -90,12 +93,15 @@ impl Plan {
     }
 }
 
-/// Every check on a tenant's adapter is here.
-fn link(store: &Store, adapter: &DynamicObject, target: &Target) -> Result<Option<Link>, Verdict> {
+/// Every limit on a tenant's adapter is here.
+fn permit<'a>(
+    store: &'a Store,
+    adapter: &DynamicObject,
+) -> Result<(&'a Listed, &'a Listing, Mapping), Verdict> {
     let spec: ScaleAdapterSpec =
         decode_spec(adapter, drop).map_err(|it| Verdict::no("InvalidSpec", format!("{it}.")))?;
-    let Target { group, kind, key } = target;
-    let listed = store.listed(group, kind).filter(|(_, listing)| listing.applies_in(&key.namespace));
+    let Target { group, kind, key } = target_of(adapter);
+    let listed = store.listed(&group, &kind).filter(|(_, listing)| listing.applies_in(&key.namespace));
     let (listed, listing) = listed.ok_or_else(|| {
         let message = format!(
             "No valid ScalableKind lists {kind} of {group:?} for this namespace. Ask an admin for one."
@@ -103,8 +109,35 @@ fn link(store: &Store, adapter: &DynamicObject, target: &Target) -> Result<Optio
         Verdict::no("KindNotListed", message)
     })?;
     let mapping = listing.mapping_for(spec.fields.as_ref());
-    let mapping = mapping.map_err(|fault| Verdict::no("FieldNotAllowed", format!("{fault}.")))?;
-    let oldest = store.adapters_on(target).min_by_key(|(key, it)| (it.creation_timestamp(), *key));
+    Ok((listed, listing, mapping.map_err(|fault| Verdict::no("FieldNotAllowed", format!("{fault}.")))?))
+}
+
+/// The adapters that may write this object.
+pub(crate) fn writers<'a>(
+    store: &'a Store,
+    target: &Target,
+) -> impl Iterator<Item = (&'a ObjectKey, &'a DynamicObject)> + use<'a> {
+    store.adapters_on(target).filter(|(_, adapter)| permit(store, adapter).is_ok())
+}
+
+/// If this workload is an adapter: the object behind it, and why that does not follow it.
+pub(crate) fn behind(store: &Store, workload: &Target) -> Option<(Target, Option<Verdict>)> {
+    let adapter = store.adapters.get(&workload.key).filter(|_| *workload == as_target(&workload.key))?;
+    let fault = status::condition(adapter, "Ready").filter(|ready| ready["status"] == "False").map(|ready| {
+        let cause = ready["message"].as_str().unwrap_or_default();
+        Verdict::no("AdapterNotReady", format!("{workload} is not ready: {cause}"))
+    });
+    Some((target_of(adapter), fault))
+}
+
+pub(crate) fn as_target(adapter: &ObjectKey) -> Target {
+    let ApiResource { group, kind, .. } = ApiResource::erase::<ScaleAdapter>(&());
+    Target { group, kind, key: adapter.clone() }
+}
+
+fn link(store: &Store, adapter: &DynamicObject, target: &Target) -> Result<Option<Link>, Verdict> {
+    let ((listed, listing, mapping), Target { kind, key, .. }) = (permit(store, adapter)?, target);
+    let oldest = writers(store, target).min_by_key(|(key, it)| (it.creation_timestamp(), *key));
     if let Some((other, _)) = oldest.filter(|(_, other)| other.uid() != adapter.uid()) {
         let message = format!("ScaleAdapter {} scales {target} already. Keep only one.", other.name);
         return Err(Verdict::no("AdapterConflict", message));
@@ -124,7 +157,7 @@ fn link(store: &Store, adapter: &DynamicObject, target: &Target) -> Result<Optio
             resource: listing.resource.clone(),
             object: (**object).clone(),
             mapping,
-            replicas: spec.replicas,
+            replicas: adapter.data["spec"]["replicas"].as_i64().and_then(|count| count.try_into().ok()),
         })),
     }
 }

@@ -19,6 +19,8 @@ use crate::{
 };
 
 const RECHECK: Duration = Duration::from_secs(5);
+/// Its CRD or the operator's rights can go at any time.
+const RECHECK_WHEN_READY: Duration = Duration::from_secs(30);
 
 /// Only a cluster-wide operator reports, since several others may each see a part.
 pub(crate) fn report<'a>(
@@ -31,12 +33,12 @@ pub(crate) fn report<'a>(
     let labelled = listed.objects.values().filter(|object| is_labelled(object)).count();
     let (object, listing, synced) = (listed.object.clone(), listed.listing.clone(), listed.synced);
     Some(async move {
-        let (ready, is_final) = match listing {
-            Err(fault) => (Some(Verdict::no("InvalidSpec", format!("{fault}."))), true),
+        let (ready, again_in) = match listing {
+            Err(fault) => (Some(Verdict::no("InvalidSpec", format!("{fault}."))), None),
             Ok(listing) => {
                 let ready = readiness(client, discovery, &listing.resource, synced).await;
                 let holds = ready.as_ref().is_some_and(|ready| ready.holds);
-                (ready, holds)
+                (ready, Some(if holds { RECHECK_WHEN_READY } else { RECHECK }))
             }
         };
         if ready.is_some() {
@@ -47,7 +49,7 @@ pub(crate) fn report<'a>(
                 .await
                 .map_err(Failure::status)?;
         }
-        Ok(Outcome { learned: None, again_in: (!is_final).then_some(RECHECK) })
+        Ok(Outcome { learned: None, again_in })
     })
 }
 

@@ -68,13 +68,14 @@ impl Store {
             .find(|(_, listing)| listing.resource.group == group && listing.resource.kind == kind)
     }
 
-    /// Returns what may now need a write, and the objects whose adapters have changed.
+    /// Returns what may now need a write, and the workloads that a change to an adapter concerns.
     pub(crate) fn apply(&mut self, event: Event) -> (BTreeSet<Key>, Vec<Target>) {
         match event {
             Event::Kind(name, object) => (self.set_kind(name, object), Vec::new()),
             Event::Objects(name, objects, synced) => (self.set_objects(name, objects, synced), Vec::new()),
             Event::Adapter(key, object) => {
-                let targets = self.set_adapter(key, object);
+                let mut targets = vec![super::adapter::as_target(&key)];
+                targets.extend(self.set_adapter(key, object));
                 (targets.iter().flat_map(|target| self.adapter_keys(target)).collect(), targets)
             }
             Event::Reported(key, verdict) => {

@@ -23,6 +23,8 @@ pub(crate) struct StoredScaledObject {
     applied: [BTreeSet<String>; 2],
     /// If the add-on's operator made it, the managed fields that give us that operator's share.
     pub(super) taken_over: Option<Vec<ManagedFieldsEntry>>,
+    /// Somebody other than KEDA has added to it, as with a pause.
+    pub(crate) is_edited: bool,
     pub(crate) subject: Subject,
     pub(crate) pause: Option<Verdict>,
     /// What KEDA says keeps it from scaling.
@@ -41,6 +43,12 @@ impl StoredScaledObject {
             let keys = ours["f:metadata"][map].as_object().into_iter().flat_map(|map| map.keys());
             keys.filter_map(|key| key.strip_prefix("f:").map(String::from)).collect()
         });
+        // KEDA's manager is named after its binary, so it is known by its finalizer.
+        let is_edited = managers.iter().any(|entry| {
+            entry.manager.as_deref() != Some(FIELD_MANAGER)
+                && entry.subresource.is_none()
+                && fields(entry)["f:metadata"]["f:finalizers"].is_null()
+        });
         let (pause, failure) = (pause(&metadata), failure(&metadata, &data["status"]));
         let subject = Subject::of(&ObjectKey::of(&metadata), &data["spec"]);
         let spec = data
@@ -53,6 +61,7 @@ impl StoredScaledObject {
             metadata,
             spec,
             applied,
+            is_edited,
             subject,
             pause,
             failure,

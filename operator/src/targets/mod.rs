@@ -21,6 +21,7 @@ use serde_json::Value;
 use crate::{
     cache::{Cache, Event},
     controller::{Failure, Outcome, unless_outdated},
+    duck::adapter,
 };
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -130,11 +131,20 @@ pub(crate) fn fault(cache: &Cache, key: &ObjectKey) -> Option<Verdict> {
         Some(Diagnosis::Fault(verdict)) => Some(verdict.clone()),
         _ => None,
     };
-    let rival = || rival(cache, key, &stored.subject.target);
-    stored.pause.clone().or(found).or_else(rival).or_else(|| stored.failure.clone())
+    let target = &stored.subject.target;
+    let (adapted, adapter_fault) = adapter::behind(&cache.duck, target).unzip();
+    let rival = || [target].into_iter().chain(&adapted).find_map(|it| rival(cache, key, it, target));
+    stored
+        .pause
+        .clone()
+        .or(adapter_fault.flatten())
+        .or(found)
+        .or_else(rival)
+        .or_else(|| stored.failure.clone())
 }
 
-fn rival(cache: &Cache, key: &ObjectKey, target: &Target) -> Option<Verdict> {
+/// Another that scales `target`, which the ScaledObject `key` does by way of `workload`.
+fn rival(cache: &Cache, key: &ObjectKey, target: &Target, workload: &Target) -> Option<Verdict> {
     let autoscalers = &cache.autoscalers;
     let objects =
         autoscalers.scaled_objects_on(target).filter(|other| *other != key).map(|it| ("ScaledObject", it));
@@ -142,7 +152,10 @@ fn rival(cache: &Cache, key: &ObjectKey, target: &Target) -> Option<Verdict> {
         .hpas_on(target)
         .filter(|(_, hpa)| !hpa.is_kedas)
         .map(|(it, _)| ("HorizontalPodAutoscaler", it));
-    let adapters = cache.duck.adapters_on(target).map(|(it, _)| ("ScaleAdapter", it));
+    // Of two adapters on one object, the younger stands back and says so.
+    let adapters = adapter::writers(&cache.duck, target)
+        .filter(|_| target == workload)
+        .map(|(it, _)| ("ScaleAdapter", it));
     let (kind, other) = objects.chain(hpas).chain(adapters).next()?;
     let message = format!(
         "{kind} {} and ScaledObject {} both scale {target}, and undo each other's work. Keep only one.",
@@ -167,7 +180,8 @@ pub(crate) fn examine<'a>(
     let had_fault = before.is_some_and(|it| matches!(it.diagnosis, Diagnosis::Fault(_)));
     let pause = before.map_or(FIRST_PAUSE, |it| it.pause);
     // KEDA backs off for up to 17 minutes from one that it has never accepted, and takes a new one at once.
-    let stuck = (generated && had_fault && stored.hpa.is_none()).then(|| stored.preconditions());
+    let stuck =
+        (generated && had_fault && stored.hpa.is_none() && !stored.is_edited).then(|| stored.preconditions());
     let keda_account = cache.installation.keda_account.clone();
     let (key, probe) =
         (key.clone(), Probe { client, discovery, keda_account, subject: stored.subject.clone() });

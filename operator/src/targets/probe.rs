@@ -80,9 +80,12 @@ impl Probe<'_> {
         };
         let minimum = kind.schema.as_ref().map_or(0.0, |schema| schema.minimum);
         if minimum > f64::from(self.subject.fewest) {
+            let can_grow = kind.schema.as_ref().is_some_and(|schema| schema.selector_path.is_some());
+            let fix =
+                if can_grow { "Raise the minimum replicas, or" } else { "It has no selector either, so" };
             let message = format!(
                 "The schema of {kind_name} keeps {field} at {minimum} or more, so it cannot go to {}. \
-                 Raise the minimum replicas, or {ADAPT} that has another value for zero.",
+                 {fix} {ADAPT} that has another value for zero.",
                 self.subject.fewest
             );
             return fault("SchemaMinimum", message);

@@ -1,5 +1,7 @@
 //! ScaleAdapters, and the limits that a ScalableKind sets them.
 
+use rouse_testkit::peers::http::get;
+
 use super::*;
 
 async fn adapt(tenant: &Tenant, name: &str, kind: &str, spec: Value) -> Result<Value> {
@@ -49,6 +51,53 @@ async fn kubectl_scales_an_object_through_its_adapter() -> Result<()> {
     refused(&tenant, "web-2", "AdapterConflict", "ScaleAdapter web").await?;
     tenant.delete(ADAPTER, "web").await?;
     tenant.until(KIND, "web", "/spec/size", json!(1)).await
+}
+
+#[tokio::test]
+async fn a_route_wakes_an_object_through_its_adapter_and_sees_what_is_wrong_behind_it() -> Result<()> {
+    const KIND: &str = "RoutedWidget";
+    let (proxy, tenant) = (Installation::get().await?.interceptors[0], tenant("routed-adapter").await?);
+    let unscalable = async |reason, cause| {
+        eventually(cause, async || {
+            let message = condition(&tenant, IR, "web", ["Scalable", "False", reason]).await?;
+            ensure!(message.contains(cause), "{message}");
+            Ok(())
+        })
+        .await
+    };
+    define(&tenant, KIND, usual_scale()).await?;
+    let fields = json!({"replicasPath": ".spec.replicas", "selector": "app={name}"});
+    let listing = tenant.cluster.apply(&listing(KIND, json!({ "adapter": fields }))).await?;
+    // This one may write nothing, and so is in nobody's way.
+    adapt(&tenant, "a-refused", KIND, json!({"fields": {"replicasPath": ".spec.size"}})).await?;
+    adapt(&tenant, "web", KIND, json!({"replicas": 0})).await?;
+    let workload = json!({"apiVersion": "duck.keda.sh/v1alpha1", "kind": ADAPTER, "name": "web"});
+    tenant.route("web", json!({ "workload": workload })).await?;
+    unscalable("AdapterNotReady", "RoutedWidget web does not exist").await?;
+    tenant.apply(KIND, "web", json!({"spec": {"replicas": 0}})).await?;
+    let _operator = operate(&tenant, KIND, "web");
+    condition(&tenant, IR, "web", SCALABLE).await?;
+    assert_eq!(tenant.get(ADAPTER, "web").await?["status"]["selector"], "app=web");
+    assert_eq!(get(proxy, &tenant.host("web"), "/").await?.json()?["app"], "routed-adapter/web");
+
+    let itself = json!({"apiVersion": "example.com/v1", "kind": KIND, "name": "web"});
+    tenant
+        .apply(
+            "HorizontalPodAutoscaler",
+            "direct",
+            json!({"spec": {"scaleTargetRef": itself, "maxReplicas": 2}}),
+        )
+        .await?;
+    unscalable("AutoscalerConflict", "HorizontalPodAutoscaler direct").await?;
+    tenant.delete("HorizontalPodAutoscaler", "direct").await?;
+    tenant.route("web", json!({ "workload": itself })).await?;
+    unscalable("AutoscalerConflict", "ScaleAdapter web").await?;
+    tenant.delete(ADAPTER, "web").await?;
+    condition(&tenant, IR, "web", SCALABLE).await?;
+
+    until_listing_is(&tenant, &listing, "Watching").await?;
+    tenant.kubectl(&["delete", "crd", "routedwidgets.example.com", "--wait=false"]).await?;
+    until_listing_is(&tenant, &listing, "KindNotFound").await.map(drop)
 }
 
 #[tokio::test]

@@ -171,3 +171,24 @@ async fn a_block_can_run_jobs_but_takes_over_no_object_and_counts_for_no_heir() 
     tenant.patch(KIND, "web", json!({"metadata": {"labels": {LABEL: null}}})).await?;
     tenant.until("ScaledJob", "heir-batchwidget", "/spec/maxReplicaCount", json!(1)).await
 }
+
+#[tokio::test]
+async fn a_single_tenant_install_projects_a_block_from_the_spec() -> Result<()> {
+    in_own_cluster(async || {
+        const KIND: &str = "SpecWidget";
+        let tenant = Tenant::new("shop").await?;
+        let values = json!({"watchNamespace": "shop", "scalableKinds": {"specwidgets.example.com": "write"}});
+        let release = Release::install("rouse", "rouse", values).await?;
+        let properties = json!({"replicas": {"type": "integer"}, "scaling": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        tenant.cluster.install_crds(vec![definition(&tenant, KIND, properties, Value::Null)]).await?;
+        let listed = json!({"block": {"path": ".spec.scaling"}, "adapter": {"replicasPath": ".spec.replicas"}});
+        tenant.cluster.apply(&listing(KIND, listed)).await?;
+        tenant.deployment("web").await?;
+        let spec = json!({"replicas": 0, "scaling": {"http": http(&tenant)}});
+        tenant.apply(KIND, "web", json!({"metadata": {"labels": {LABEL: "true"}}, "spec": spec})).await?;
+        let _operator = operate(&tenant, KIND, "web");
+        tenant.until_event("web", "Projected").await?;
+        tenant.wakes_through(release.proxy().await?, "web").await
+    })
+    .await
+}

@@ -102,6 +102,43 @@ async fn a_workload_that_comes_after_its_route_is_taken_up() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_scaled_object_that_is_paused_or_written_by_hand_is_diagnosed_and_never_replaced() -> Result<()> {
+    let tenant = tenant("kept").await?;
+    tenant.route("by-hand", json!({})).await?;
+    tenant.scale_by_hand("by-hand", Installation::SCALER_ADDRESS).await?;
+    tenant.route("web", json!({"workload": {"name": "later"}})).await?;
+    for name in ["by-hand", "web"] {
+        condition(&tenant, IR, name, ["Scalable", "False", "TargetNotFound"]).await?;
+    }
+    tenant
+        .patch(
+            "ScaledObject",
+            "web",
+            json!({"metadata": {"annotations": {"autoscaling.keda.sh/paused": "true"}}}),
+        )
+        .await?;
+    let uids = async || {
+        let stored = tenant.list("scaledobjects", &[]).await?;
+        anyhow::Ok(Vec::from_iter(stored.iter().map(|it| it["metadata"]["uid"].clone())))
+    };
+    let before = uids().await?;
+    tenant.deployment("later").await?;
+    tenant.deployment("by-hand").await?;
+    condition(&tenant, IR, "by-hand", SCALABLE).await?;
+    condition(&tenant, IR, "web", ["Scalable", "False", "Paused"]).await?;
+    tenant
+        .patch(
+            "ScaledObject",
+            "web",
+            json!({"metadata": {"annotations": {"autoscaling.keda.sh/paused": "false"}}}),
+        )
+        .await?;
+    condition(&tenant, IR, "web", SCALABLE).await?;
+    assert_eq!(uids().await?, before);
+    Ok(())
+}
+
+#[tokio::test]
 async fn another_autoscaler_on_the_workload_is_named() -> Result<()> {
     let tenant = tenant("rivals").await?;
     tenant.route("web", json!({"workload": {"name": "web"}})).await?;

@@ -37,6 +37,7 @@ impl Installation {
             "blockwidgets.example.com": "write",
             "guardedwidgets.example.com": "write",
             "readwidgets.example.com": "read",
+            "routedwidgets.example.com": "write",
         });
         let values = json!({"crds": {"install": false}, "hostOwnership": {"enabled": true}, "registrations": {"enabled": true}, "scalableKinds": kinds});
         let release = Release::install("rouse", "rouse", values).await?;
