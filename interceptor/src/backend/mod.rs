@@ -19,8 +19,7 @@ use rouse_api::{
     route::Destination,
     service::{AppProtocol, PortRef},
 };
-
-use tokio::time::Instant;
+use tokio::{sync::Notify, time::Instant};
 
 pub(crate) struct Backend {
     pub(crate) destination: Destination,
@@ -28,6 +27,7 @@ pub(crate) struct Backend {
     queue: Mutex<Queue>,
     /// Whether `queue` has anyone in it, so that warm traffic need not lock it.
     queued: AtomicBool,
+    emptied: Notify,
 }
 
 /// What is known of a destination at one moment.
@@ -69,6 +69,7 @@ impl Backend {
             view: ArcSwap::default(),
             queue: Mutex::default(),
             queued: AtomicBool::new(false),
+            emptied: Notify::new(),
         }
     }
 
@@ -86,8 +87,20 @@ impl Backend {
         let before = self.view.load_full();
         let turns_ready = before.pods.is_empty() && !view.pods.is_empty();
         view.turned_ready = turns_ready.then(Instant::now).or(before.turned_ready);
+        let turns_empty = !before.pods.is_empty() && view.pods.is_empty();
         self.view.store(Arc::new(view));
+        if turns_empty {
+            self.emptied.notify_waiters();
+        }
         self.release_queued();
+    }
+
+    /// Returns once no pod is listed.
+    pub(crate) async fn pods_gone(&self) {
+        let emptied = self.emptied.notified();
+        if !self.view().pods.is_empty() {
+            emptied.await;
+        }
     }
 
     pub(crate) fn presence(&self) -> Presence {

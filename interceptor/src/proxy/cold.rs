@@ -6,7 +6,7 @@ use http::Response;
 
 use super::{
     Error, Exchange, Payload, Proxy, caller, canned,
-    hold::{self, Held},
+    hold::{self, Cut, Held},
     waiting_page,
 };
 use crate::{
@@ -60,14 +60,19 @@ pub(super) async fn without_a_pod(
         return answered;
     }
 
-    let held = hold::wait(proxy, exchange, route, fallback, page.map(|page| page.after)).await?;
+    let cut = match page {
+        Some(page) => Cut::After(page.after),
+        None if !unready && fallback.is_none() => Cut::WhenPodsGo,
+        None => Cut::Never,
+    };
+    let held = hold::wait(proxy, exchange, route, fallback, cut).await?;
     if matches!(held, Held::Full) {
         route.telemetry.rejected();
         exchange.wait.turn_away();
     }
     match (held, page) {
         (Held::Released(lease), _) => Ok(Next::Forward(lease)),
-        (Held::RouteReplaced, _) => Ok(Next::MatchAgain),
+        (Held::Outdated, _) => Ok(Next::MatchAgain),
         (Held::Expired(waited), _)
             if route.fallback.is_some() && route.policy.hold_timeout.is_some_and(|limit| waited >= limit) =>
         {

@@ -34,9 +34,19 @@ pub(super) enum Held {
     Released(Lease),
     /// No pod came within this time.
     Expired(Duration),
-
     Full,
-    RouteReplaced,
+    /// What the request gets has to be decided afresh.
+    Outdated,
+}
+
+/// What ends a hold early.
+#[derive(Clone, Copy)]
+pub(super) enum Cut {
+    /// A browser gets the waiting page after this long.
+    After(Duration),
+    /// Waiting for a listed pod then turns into a cold start.
+    WhenPodsGo,
+    Never,
 }
 
 /// A request's waiting so far. It may be held more than once.
@@ -84,14 +94,13 @@ impl Wait {
     }
 }
 
-/// Waits for the route's backend or, once that has expired, for its `fallback`. A browser waits `at_most`
-/// until it gets the waiting page.
+/// Waits for the route's backend or, once that has expired, for its `fallback`.
 pub(super) async fn wait(
     proxy: &Proxy,
     exchange: &mut Exchange,
     route: &LiveRoute,
     fallback: Option<&Arc<Backend>>,
-    at_most: Option<Duration>,
+    cut: Cut,
 ) -> Result<Held, Error> {
     let (cost, read_ahead) = cost(exchange);
     let Some(_seat) = route.demand.hold(route.policy.max_pending) else { return Ok(Held::Full) };
@@ -111,7 +120,7 @@ pub(super) async fn wait(
         record.held(since);
     }
     let deadline = route.policy.hold_timeout.map(|limit| since + limit);
-    let give_way = at_most.map(|limit| since + limit);
+    let give_way = if let Cut::After(limit) = cut { Some(since + limit) } else { None };
     let mut turn = pin!(backend.wait(place));
     loop {
         let now = Instant::now();
@@ -140,7 +149,8 @@ pub(super) async fn wait(
             lease = &mut turn => return Ok(Held::Released(lease?)),
             () = charge.revoked() => return Ok(Held::Full),
             Some(()) = OptionFuture::from(unpaid.as_mut()) => return Ok(Held::Full),
-            () = route.replaced.cancelled() => return Ok(Held::RouteReplaced),
+            () = route.replaced.cancelled() => return Ok(Held::Outdated),
+            () = backend.pods_gone(), if matches!(cut, Cut::WhenPodsGo) => return Ok(Held::Outdated),
             () = proxy.lifecycle.out_of_time.cancelled() => return Err(Error::ShuttingDown),
             () = sleep_until(give_way.map_or(next_check, |at| at.min(next_check))) => {}
         }

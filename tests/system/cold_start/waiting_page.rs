@@ -89,6 +89,20 @@ async fn the_estimate_is_learned_from_a_start_and_from_the_routes_status() -> Re
 }
 
 #[tokio::test]
+async fn a_browser_that_came_while_the_last_pod_was_still_listed_gets_the_page_once_it_is_not() -> Result<()>
+{
+    let (tenant, app, proxy) = warm("overtaken", page(json!({})), &[]).await?;
+    app.stop().await;
+    let unlist = async {
+        proxy.until_concurrency("web", 1).await?;
+        tenant.endpoints("web", &[]).await
+    };
+    let (reply, ()) = soon("the page", async { tokio::try_join!(navigate(&proxy), unlist) }).await??;
+    assert!(reply.status == 503 && reply.text().contains("Waking up"), "{reply:?}");
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_browser_gets_the_fallback_once_the_wake_has_taken_too_long() -> Result<()> {
     let fallback = json!({"coldStart": {"fallback": {"service": {"name": "spare", "port": 80}}}, "timeouts": {"readiness": "3s"}});
     let (tenant, proxy) = cold("outwaited", merged(page(json!({})), fallback), &[]).await?;
