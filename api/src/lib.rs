@@ -7,6 +7,8 @@ pub mod burst;
 pub mod crd;
 pub mod duck;
 pub mod duration;
+pub mod hpa;
+pub mod json_query;
 mod key;
 pub mod ownership;
 pub mod rate;

@@ -18,6 +18,16 @@ pub const INGRESS_SERVICE_LABEL: &str = "http.keda.sh/ingress-service";
 /// On a tenant fleet's admin Service, names the shared fleet's, whose scalers then hear both.
 pub const PEER_LABEL: &str = "http.keda.sh/peer-of";
 
+/// The Service that a pod in namespace `home` would mean by this host, if it has such a form.
+pub fn named_by_host(host: &str, home: &str) -> Option<ObjectKey> {
+    match host.split('.').collect::<Vec<_>>()[..] {
+        _ if !crate::registration::is_dns_name(host) => None,
+        [name] => Some(ObjectKey::new(home, name)),
+        [name, namespace] | [name, namespace, "svc", ..] => Some(ObjectKey::new(namespace, name)),
+        _ => None,
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum PortRef {
     Number(u16),

@@ -24,6 +24,8 @@ images:
   operator: ""
 
 keda:
+  # False for a cluster without KEDA. Plain HPAs can then scale on `metricsApi`, but nothing wakes an app.
+  enabled: true
   # Where KEDA runs. If empty, Helm looks that up, and takes `keda` where it cannot.
   namespace: ""
   # The labels of its operator's pods.
@@ -66,9 +68,9 @@ registrations:
     issuerRef: {}
 
 networkPolicy:
-  # Only scalers reach the admin port, and only KEDA the scalers and the relay.
+  # Only scalers and the metrics API reach the admin port, and only KEDA the gRPC ports.
   enabled: true
-  # Further ingress rules for all three, such as for a mesh's own ports.
+  # Further ingress rules for each policy, such as for a mesh's own ports.
   extraIngress: []
 
 mtls:
@@ -206,7 +208,52 @@ relay:
     limits: {memory: 256Mi}
   pdb: {enabled: true, minAvailable: 0, maxUnavailable: 1}
 
+# Metrics for plain HPAs. It runs if `external`, `custom` or `triggers` is enabled; see docs/hpa-metrics.md.
+metricsApi:
+  external:
+    # Serves external.metrics.k8s.io. Helm refuses while that has another owner, such as KEDA.
+    enabled: false
+    keda:
+      # Passes KEDA's queries on to its adapter. Needs `keda.namespace`.
+      enabled: false
+      # If empty, the Service of KEDA's chart.
+      url: ""
+      # In this release's namespace. Only its `ca.crt` is mounted.
+      caSecret: kedaorg-certs
+  custom:
+    # Serves custom.metrics.k8s.io, on the same condition.
+    enabled: false
+  triggers:
+    # Serves the collectors to ScaledObjects.
+    enabled: false
+  prometheus:
+    # Where queries go. Every namespace can ask it anything, unless it enforces `namespaceParameter`.
+    url: ""
+    # Other servers' URLs, by the name that `prometheus-server-alias` gives.
+    aliases: {}
+    # A Secret whose `token` is sent to `url`, and to no other server.
+    tokenSecret: ""
+    # A query parameter that tells these servers which namespace asks.
+    namespaceParameter: ""
+  # Host names, `*.suffix` and CIDR ranges that tenants' URLs may lead to, besides their own pods.
+  allowedDestinations: []
+  # A Secret whose `ca.crt` is trusted for sources, besides the system's authorities.
+  caSecret: ""
+  # With `mtls.generateCertificates: false`: the authority in base64, or annotations that have it injected.
+  apiService: {caBundle: "", annotations: {}}
+  replicas: 2
+  # The API server has to reach this port.
+  port: 6443
+  grpcPort: 9090
+  metrics:
+    prometheus: {enabled: true, port: 2223}
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {memory: 512Mi}
+  pdb: {enabled: true, minAvailable: 0, maxUnavailable: 1}
+
 logging:
+  metricsApi: {level: info, format: console, timeEncoding: rfc3339}
   relay: {level: info, format: console, timeEncoding: rfc3339}
   interceptor: {level: info, format: console, timeEncoding: rfc3339}
   scaler: {level: info, format: console, timeEncoding: rfc3339}

@@ -13,6 +13,7 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto,
 };
+use rustls::pki_types::CertificateDer;
 use tokio::{net::TcpStream, task::JoinSet, time::timeout};
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_util::{either::Either, sync::CancellationToken};
@@ -65,6 +66,10 @@ impl Security {
         })
     }
 }
+
+/// Among a request's extensions: the chain that its client showed, checked as its TLS settings say.
+#[derive(Clone)]
+pub struct PeerCertificates(pub Arc<[CertificateDer<'static>]>);
 
 type Stream = Either<TcpStream, TlsStream<TcpStream>>;
 
@@ -125,7 +130,16 @@ where
     S: Clone + Send + 'static,
     B: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
 {
-    let service = service_fn(move |request| answer(service.clone(), trusted, request));
+    let peer = match &io {
+        Either::Right(tls) => tls.get_ref().1.peer_certificates().map(|chain| PeerCertificates(chain.into())),
+        Either::Left(_) => None,
+    };
+    let service = service_fn(move |mut request: Request<Incoming>| {
+        if let Some(peer) = &peer {
+            request.extensions_mut().insert(peer.clone());
+        }
+        answer(service.clone(), trusted, request)
+    });
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder.http1().timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
     builder

@@ -1,12 +1,15 @@
-//! Sums demand over all interceptors and serves it to KEDA.
+//! Sums demand over all interceptors and serves it to KEDA, and through [`metrics_api`] to plain HPAs.
 //!
 //! Each replica hears every interceptor, and needs no other to answer KEDA.
 
+mod collectors;
 mod config;
 mod interceptors;
 mod keda;
 mod ledger;
 mod metrics;
+pub mod metrics_api;
+mod own_pods;
 pub mod relay;
 mod spans;
 mod state;
@@ -16,11 +19,12 @@ use std::{io, sync::Arc, time::Duration};
 
 pub use config::Config;
 use futures::{FutureExt, future::OptionFuture};
+pub use interceptors::Config as InterceptorsConfig;
 use kube::Client;
 pub use metrics::METRICS;
 use rouse_platform::{
     endpoint::{self, Security},
-    net::Listener,
+    net::{ListenError, Listener},
     source::{Change, Feed},
     telemetry::traces::Tracer,
     tls::{self, mutual::Peer},
@@ -41,6 +45,8 @@ const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 pub enum Error {
     #[error("cannot serve")]
     Io(#[from] io::Error),
+    #[error(transparent)]
+    Listen(#[from] ListenError),
     #[error("cannot load certificates")]
     Tls(#[from] tls::Error),
     #[error("cannot set up gRPC reflection")]
@@ -57,7 +63,7 @@ pub async fn run(
     tracer: Option<Tracer>,
     shutdown: CancellationToken,
 ) -> Result<(), Error> {
-    let (state, mutual) = (Arc::new(State::new()), config.mutual_tls.load()?);
+    let (state, mutual) = (Arc::new(State::new()), config.interceptors.mutual_tls.load()?);
     let (health, health_service) = tonic_health::server::health_reporter();
     health.set_service_status("liveness", ServingStatus::Serving).await;
     set_readiness(&health, ServingStatus::NotServing).await;
@@ -92,7 +98,7 @@ pub async fn run(
         endpoint::serve(listener, Security::mutual(mutual.clone(), Peer::Keda), service, shutdown.clone());
     tokio::select! {
         result = async { tokio::try_join!(serve, OptionFuture::from(write).map(Ok)) } => Ok(result.map(drop)?),
-        never = follow(feed, Interceptors::new(config, mutual, state.clone()), &state) => never,
+        never = follow(feed, Interceptors::new(config.interceptors, mutual, state.clone()), &state) => never,
         never = report_health => never,
     }
 }

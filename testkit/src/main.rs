@@ -18,6 +18,8 @@ enum Command {
         /// Leaves Rouse's CRDs for a chart to install
         #[arg(long)]
         without_crds: bool,
+        #[arg(long, default_value = "RealOrStandIn")]
+        keda: cluster::Keda,
         #[arg(required = true, last = true)]
         command: Vec<OsString>,
     },
@@ -42,9 +44,9 @@ enum Command {
 fn main() -> anyhow::Result<ExitCode> {
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
     match Command::parse() {
-        Command::WithCluster { logs, without_crds, command } => {
+        Command::WithCluster { logs, without_crds, keda, command } => {
             cluster::isolate()?;
-            runtime()?.block_on(cluster::run(&logs, !without_crds, &command))
+            runtime()?.block_on(cluster::run(&logs, !without_crds, keda, &command))
         }
         Command::EnterPod { root, image, mount, command } => {
             cluster::enter_pod(&root, image.as_deref(), mount.as_chunks().0, &command)

@@ -12,6 +12,7 @@ mod faults;
 mod install;
 mod local_mode;
 mod manual;
+mod metrics_api;
 mod operator;
 mod proxy;
 mod registration;

@@ -9,7 +9,7 @@ pub use directory::{Change, Directory, Entry};
 use kube::api::{ApiResource, DynamicObject};
 use serde_json::Value;
 
-use crate::{ObjectKey, crd, route::decode_spec};
+use crate::{ObjectKey, crd, route::decode_spec, service::named_by_host};
 
 /// In a rewritten trigger's metadata, the name of its registration.
 pub const NAME_KEY: &str = "registration";
@@ -198,13 +198,10 @@ impl Address {
         let (host, port) = text.trim_start_matches("dns:///").rsplit_once(':').ok_or_else(malformed)?;
         let (host, port) =
             (host.trim_matches(['[', ']']).to_lowercase(), port.parse().map_err(|_| malformed())?);
-        let service = match host.split('.').collect::<Vec<_>>()[..] {
-            _ if host.parse::<IpAddr>().is_ok() => None,
-            _ if !is_dns_name(&host) => return Err(malformed()),
-            [name] => Some(ObjectKey::new(home, name)),
-            [name, namespace] | [name, namespace, "svc", ..] => Some(ObjectKey::new(namespace, name)),
-            _ => None,
-        };
+        if host.parse::<IpAddr>().is_err() && !is_dns_name(&host) {
+            return Err(malformed());
+        }
+        let service = named_by_host(&host, home);
         if confined && service.as_ref().is_none_or(|service| *service.namespace != *home) {
             return Err(format!(
                 "only an admin's registration may lead outside its namespace. Name a Service in {home}"

@@ -37,9 +37,12 @@ impl Catalog {
         self.routes.keys()
     }
 
-    /// How far back the routes of this name look at request arrivals.
+    /// How far back the routes of this name look at request arrivals. HPAs can ask about any route.
     pub fn rate_window(&self, key: &ObjectKey) -> Duration {
         let routes = self.routes.get(key).into_iter().flatten().flatten();
-        routes.filter_map(|route| Some(route.metrics.rate?.window)).max().unwrap_or_default()
+        routes
+            .filter_map(|route| Some(route.metrics.rate?.window))
+            .max()
+            .unwrap_or(super::DEFAULT_RATE_WINDOW)
     }
 }

@@ -8,7 +8,6 @@ use serde::de::DeserializeOwned;
 use super::RateMetric;
 use crate::{duration, service::PortRef};
 
-const DEFAULT_RATE_WINDOW: Duration = Duration::from_secs(60);
 const DEFAULT_RATE_GRANULARITY: Duration = Duration::from_secs(1);
 
 /// Something wrong with one field.
@@ -146,7 +145,7 @@ impl Findings {
         let granularity = self.duration("spec.scalingMetric.requestRate.granularity", granularity);
         RateMetric {
             target,
-            window: window.and_then(duration::positive).unwrap_or(DEFAULT_RATE_WINDOW),
+            window: window.and_then(duration::positive).unwrap_or(super::DEFAULT_RATE_WINDOW),
             granularity: granularity.and_then(duration::positive).unwrap_or(DEFAULT_RATE_GRANULARITY),
         }
     }

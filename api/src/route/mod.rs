@@ -8,6 +8,7 @@ mod observed;
 mod rule;
 
 use std::{
+    collections::BTreeSet,
     fmt,
     num::NonZeroUsize,
     sync::Arc,
@@ -26,6 +27,10 @@ use crate::{ObjectKey, crd, service::PortRef};
 
 /// Marks the ConfigMaps that may supply response bodies, with the value `true`.
 pub const RESPONSE_BODY_LABEL: &str = "http.keda.sh/response-body";
+
+/// Requests are also counted by host for a route that has no more than this many.
+pub const MAX_COUNTED_HOSTS: usize = 64;
+const DEFAULT_RATE_WINDOW: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum RouteKind {
@@ -80,6 +85,10 @@ pub struct Route {
 }
 
 impl Route {
+    pub fn hosts(&self) -> BTreeSet<&HostPattern> {
+        self.rules.iter().flat_map(|rule| &rule.hosts).collect()
+    }
+
     /// Validates an object of either kind and folds it into the model.
     pub fn from_object(kind: RouteKind, object: &DynamicObject) -> Result<Self, InvalidRoute> {
         let key = ObjectKey::of(&object.metadata);

@@ -32,7 +32,7 @@ impl<'a> RequestTarget<'a> {
         Self { host: normalize_host(authority), decoded, resolved, headers }
     }
 
-    pub(crate) fn host(&self) -> &str {
+    pub fn host(&self) -> &str {
         &self.host
     }
 

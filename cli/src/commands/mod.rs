@@ -3,6 +3,7 @@
 mod component;
 mod crds;
 mod interceptor;
+mod metrics_api;
 mod operator;
 mod reference;
 mod relay;
@@ -39,6 +40,8 @@ enum Command {
     Operator(Flags<operator::Settings>),
     /// Passes KEDA's calls on to scalers that are registered by name
     Relay(Flags<relay::Settings>),
+    /// Serves routes' figures and collectors to plain HPAs, as the external and custom metrics APIs
+    MetricsApi(Flags<metrics_api::Settings>),
     /// Prints the CustomResourceDefinitions as YAML
     Crds,
     /// Prints one of the generated pages of the manual
@@ -62,6 +65,7 @@ pub(crate) fn dispatch() -> anyhow::Result<()> {
         Command::Scaler(flags) => block_on(scaler::run(flags)),
         Command::Operator(flags) => block_on(operator::run(flags)),
         Command::Relay(flags) => block_on(relay::run(flags)),
+        Command::MetricsApi(flags) => block_on(metrics_api::run(flags)),
         Command::Crds => print(&crds::yaml()?),
         Command::Reference { page } => print(&reference::render(page)),
         Command::ExampleApp => block_on(local::example::serve()),

@@ -5,7 +5,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use rouse_platform::settings;
 
-use super::{component::Component, interceptor, operator, relay, scaler};
+use super::{component::Component, interceptor, metrics_api, operator, relay, scaler};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(super) enum Page {
@@ -22,7 +22,9 @@ pub(super) fn render(page: Page) -> String {
                 .to_owned(),
             settings_of::<interceptor::Settings>("interceptor"),
             settings_of::<scaler::Settings>("scaler"),
-            settings_of::<operator::Settings>("operator"), settings_of::<relay::Settings>("relay"),
+            settings_of::<operator::Settings>("operator"),
+            settings_of::<relay::Settings>("relay"),
+            settings_of::<metrics_api::Settings>("metrics-api"),
         ]
         .concat(),
         Page::Metrics => [
@@ -32,7 +34,9 @@ pub(super) fn render(page: Page) -> String {
                 .to_owned(),
             metrics_of::<interceptor::Settings>("Interceptor"),
             metrics_of::<scaler::Settings>("Scaler"),
-            metrics_of::<operator::Settings>("Operator"), metrics_of::<relay::Settings>("Relay"),
+            metrics_of::<operator::Settings>("Operator"),
+            metrics_of::<relay::Settings>("Relay"),
+            metrics_of::<metrics_api::Settings>("Metrics API"),
         ]
         .concat(),
         Page::Fields => fields(),
@@ -80,7 +84,8 @@ fn metrics_of<C: Component>(title: &str) -> String {
 
 fn fields() -> String {
     let mut page =
-        "# Fields\n\n[Routes](../routes.md), [tenants](../tenants.md) and [registered scalers](../registration.md) explain how they work together. A field \
+        "# Fields\n\n[Routes](../routes.md), [tenants](../tenants.md), [registered scalers](../registration.md) and \
+                    [scaling any kind](../any-kind.md) explain how they work together. A field \
                     marked required is so wherever its parent is set.\n"
             .to_owned();
     for definition in rouse_api::crd::definitions() {

@@ -1,9 +1,8 @@
 use rouse_platform::{
-    cluster::{self, Access},
+    cluster::Access,
     net::Listener,
     settings::{self, Configure},
     shutdown,
-    source::Feed,
     telemetry::{logging, metrics::Metric},
 };
 use rouse_scaler::Config;
@@ -12,7 +11,6 @@ use super::component::{Component, Exports, Flags};
 
 pub(super) struct Settings {
     config: Config,
-
     access: Access,
     exports: Exports,
     logging: logging::Config,
@@ -22,7 +20,6 @@ impl Configure for Settings {
     fn read(settings: &mut settings::Settings) -> Self {
         Self {
             config: Config::read(settings),
-
             access: Access::read(settings),
             exports: Exports::read(settings),
             logging: logging::Config::read(settings, "false"),
@@ -43,11 +40,7 @@ pub(super) async fn run(flags: Flags<Settings>) -> anyhow::Result<()> {
     let shutdown = shutdown::on_signal()?;
     let client = access.connect().await?;
     let listener = Listener::bind("KEDA", config.port)?;
-    let Config { scope, admin_service: admin, peers, .. } = &config;
-    tracing::info!(namespaces = %scope, interceptors = %admin, "watching");
-    let mut feed = Feed::default();
-    cluster::watch_routes(&mut feed, &client, scope);
-    cluster::watch_endpoints_of(&mut feed, &client, admin, peers);
+    let feed = config.interceptors.watch(&client);
     let work = async |tracer| {
         Ok(rouse_scaler::run(config, listener, feed, Some(client), tracer, shutdown.clone()).await?)
     };

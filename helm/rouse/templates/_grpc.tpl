@@ -1,9 +1,12 @@
-{{/* What the scaler and the relay, which KEDA calls, have in common. */}}
+{{/* What the components that KEDA calls have in common. */}}
 
 {{- define "rouse.grpcContainer" -}}
 {{- $port := (get (first .).Values (last .)).grpcPort -}}
 ports:
   - {name: grpc, containerPort: {{ $port }}}
+  {{- if eq (last .) "metricsApi" }}
+  - {name: https, containerPort: {{ (first .).Values.metricsApi.port }}}
+  {{- end }}
   {{- with include "rouse.metricsPort" . }}
   - {name: metrics, containerPort: {{ . }}}
   {{- end }}

@@ -1,4 +1,4 @@
-{{/* Templates that are about one component take (list $ "interceptor"), "scaler", "operator" or "relay". */}}
+{{/* Templates that are about one component take (list $ "interceptor"), "scaler", "operator", "relay" or "metricsApi". */}}
 
 {{- define "rouse.prefix" -}}
 {{ .Values.fullnameOverride | default "keda-add-ons-http" }}
@@ -6,7 +6,7 @@
 
 {{/* Of the component's Deployment and disruption budget, and the start of its roles'. */}}
 {{- define "rouse.name" -}}
-{{- $suffixes := dict "interceptor" "interceptor" "scaler" "external-scaler" "operator" "controller-manager" "relay" "relay" -}}
+{{- $suffixes := dict "interceptor" "interceptor" "scaler" "external-scaler" "operator" "controller-manager" "relay" "relay" "metricsApi" "metrics-api" -}}
 {{ include "rouse.prefix" (first .) }}-{{ get $suffixes (last .) }}
 {{- end }}
 
@@ -39,7 +39,7 @@
 {{/* The add-on's. A selector cannot change, and keeping it lets this chart upgrade that one's release. */}}
 {{- define "rouse.selector" -}}
 app.kubernetes.io/name: http-add-on
-app.kubernetes.io/component: {{ last . }}
+app.kubernetes.io/component: {{ last . | kebabcase }}
 app.kubernetes.io/part-of: keda-add-ons-http
 app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
 app.kubernetes.io/managed-by: {{ (first .).Release.Service }}

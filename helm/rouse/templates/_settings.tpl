@@ -18,8 +18,28 @@
 
 {{- define "rouse.registers" -}}
 {{- $given := .Values.registrations.enabled -}}
-{{- $usual := and .Values.crds.install (not (include "rouse.watched" (list . "operator"))) -}}
+{{- $usual := and .Values.keda.enabled .Values.crds.install (not (include "rouse.watched" (list . "operator"))) -}}
 {{ if and (kindIs "bool" $given | ternary $given $usual) .Values.operator.replicas }}true{{ end }}
+{{- end }}
+
+{{- define "rouse.scalesInterceptors" -}}
+{{ if and .Values.keda.enabled .Values.interceptor.scaledObject.enabled }}true{{ end }}
+{{- end }}
+
+{{- define "rouse.servesApis" -}}
+{{ if or .Values.metricsApi.external.enabled .Values.metricsApi.custom.enabled }}true{{ end }}
+{{- end }}
+
+{{- define "rouse.collects" -}}
+{{ if or (include "rouse.servesApis" .) .Values.metricsApi.triggers.enabled }}true{{ end }}
+{{- end }}
+
+{{/* The components that run, separated by commas. */}}
+{{- define "rouse.components" -}}
+interceptor,scaler
+{{- if .Values.operator.replicas }},operator{{ end }}
+{{- if include "rouse.registers" . }},relay{{ end }}
+{{- if include "rouse.collects" . }},metricsApi{{ end }}
 {{- end }}
 
 {{/* The owner of the external metrics API tells where KEDA is. */}}
@@ -28,7 +48,8 @@
 {{ .Values.keda.namespace }}
 {{- else -}}
 {{- $api := lookup "apiregistration.k8s.io/v1" "APIService" "" "v1beta1.external.metrics.k8s.io" -}}
-{{ contains "keda" (dig "spec" "service" "name" "" $api) | ternary (dig "spec" "service" "namespace" "" $api) "keda" }}
+{{- $owner := dig "spec" "service" "name" "" $api -}}
+{{ and (contains "keda" $owner) (not (hasSuffix "-metrics-api" $owner)) | ternary (dig "spec" "service" "namespace" "" $api) "keda" }}
 {{- end -}}
 {{- end }}
 

@@ -1,6 +1,6 @@
 {{/*
 A component's Deployment, account and disruption budget. The component defines "rouse.<component>.pod",
-as YAML with the keys replicas, grace, args, env (a map), secrets (names by mount path) and container.
+as YAML with the keys replicas, grace, args, env (a map), secrets (NAME or NAME/KEY by mount path) and container.
 */}}
 {{- define "rouse.workload" -}}
 {{- $root := first . -}}
@@ -14,7 +14,9 @@ as YAML with the keys replicas, grace, args, env (a map), secrets (names by moun
 {{- $volumes := $values.extraVolumes | default list -}}
 {{- $mounts := $values.extraVolumeMounts | default list -}}
 {{- range $path, $secret := $own.secrets -}}
-{{- $volumes = append $volumes (dict "name" (base $path) "secret" (dict "secretName" $secret)) -}}
+{{- $source := dict "secretName" (splitList "/" $secret | first) -}}
+{{- if contains "/" $secret }}{{ $_ := set $source "items" (list (dict "key" (base $secret) "path" (base $secret))) }}{{ end -}}
+{{- $volumes = append $volumes (dict "name" (base $path) "secret" $source) -}}
 {{- $mounts = append $mounts (dict "name" (base $path) "mountPath" $path "readOnly" true) -}}
 {{- end -}}
 apiVersion: v1
@@ -65,11 +67,11 @@ spec:
         {{- toYaml . | nindent 8 }}
       {{- end }}
       containers:
-        - name: {{ $component }}
+        - name: {{ kebabcase $component }}
           image: {{ include "rouse.image" . | quote }}
           imagePullPolicy: {{ $values.pullPolicy | default "IfNotPresent" }}
           args:
-            - {{ $component }}
+            - {{ kebabcase $component }}
             - --zap-log-level={{ $logging.level }}
             - --zap-encoder={{ $logging.format }}
             - --zap-time-encoding={{ $logging.timeEncoding }}
@@ -115,7 +117,7 @@ spec:
 {{/* Takes (list context component). */}}
 {{- define "rouse.securityContext" -}}
 {{- $all := first . | default dict -}}
-{{ get $all (last .) | default (omit $all "interceptor" "scaler" "operator" "relay") | toJson }}
+{{ get $all (last .) | default (omit $all "interceptor" "scaler" "operator" "relay" "metricsApi") | toJson }}
 {{- end }}
 
 {{- define "rouse.spread" -}}

@@ -1,5 +1,7 @@
-{{- if or .Values.mtls.enabled (include "rouse.registers" .) -}}
+{{- if or .Values.mtls.enabled (include "rouse.registers" .) (include "rouse.collects" .) -}}
 {{- $prefix := include "rouse.prefix" . -}}
+{{- $caBundle := .Values.metricsApi.apiService.caBundle -}}
+{{- if .Values.keda.enabled -}}
 apiVersion: keda.sh/v1alpha1
 kind: ClusterTriggerAuthentication
 metadata:
@@ -11,11 +13,12 @@ spec:
     - {parameter: caCert, name: {{ $prefix }}-mtls-keda, key: ca.crt}
     - {parameter: tlsClientCert, name: {{ $prefix }}-mtls-keda, key: tls.crt}
     - {parameter: tlsClientKey, name: {{ $prefix }}-mtls-keda, key: tls.key}
+{{- end }}
 {{- if .Values.mtls.generateCertificates }}
 {{- $namespace := .Release.Namespace }}
-{{- $namespaces := dict "interceptor" $namespace "scaler" $namespace "relay" $namespace "keda" (include "rouse.kedaNamespace" .) }}
+{{- $namespaces := dict "interceptor" $namespace "scaler" $namespace "relay" $namespace "keda" (ternary (include "rouse.kedaNamespace" .) $namespace .Values.keda.enabled) }}
 {{- $scaler := printf "%s.%s" (include "rouse.scalerService" .) $namespace }}
-{{- /* KEDA checks the name that it dials. The wildcards are for tenants' fleets. */}}
+{{- /* KEDA checks the name that it dials. The wildcards are for tenants' fleets and the metrics API. */}}
 {{- $relay := printf "%s.%s" (include "rouse.name" (list . "relay")) $namespace }}
 {{- $dialled := dict
   "scaler" (list $scaler (printf "*.%s.svc" $namespace) (printf "*.%s.svc.cluster.local" $namespace))
@@ -31,6 +34,9 @@ spec:
 {{- $authority := "" }}
 {{- if lt (len $stored) (len $namespaces) }}
 {{- $authority = genCA $prefix 3650 }}
+{{- $caBundle = b64enc $authority.Cert }}
+{{- else }}
+{{- $caBundle = get $stored.scaler "ca.crt" }}
 {{- end }}
 {{- range $holder, $in := $namespaces }}
 ---
@@ -56,4 +62,5 @@ data:
   {{- end }}
 {{- end }}
 {{- end }}
+{{- include "rouse.apiServices" (list . $caBundle) }}
 {{- end }}

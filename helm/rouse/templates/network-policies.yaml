@@ -17,6 +17,11 @@ matchExpressions:
     - podSelector:
         matchLabels:
           {{- include "rouse.selector" (list . "scaler") | nindent 10 }}
+    {{- if include "rouse.collects" . }}
+    - podSelector:
+        matchLabels:
+          {{- include "rouse.selector" (list . "metricsApi") | nindent 10 }}
+    {{- end }}
     {{- if include "rouse.runsFleets" . }}
     - podSelector:
         {{- include "rouse.fleetSelector" (list . "scaler") | nindent 8 }}
@@ -26,12 +31,19 @@ matchExpressions:
 {{- define "rouse.scaler.ingress" }}{{ include "rouse.fromKeda" (list . "scaler") }}{{ end }}
 {{- define "rouse.relay.ingress" }}{{ include "rouse.fromKeda" (list . "relay") }}{{ end }}
 
+{{- define "rouse.metricsApi.ingress" }}
+{{- include "rouse.fromKeda" (list . "metricsApi") }}
+{{- /* No selector matches the API server. It proves itself by certificate. */}}
+- ports:
+    - port: {{ .Values.metricsApi.port }}
+{{- end }}
+
 {{- if .Values.networkPolicy.enabled }}
-{{- range $component := list "interceptor" "scaler" (include "rouse.registers" . | empty | ternary "" "relay") | compact }}
+{{- range $component := without (include "rouse.components" . | splitList ",") "operator" }}
 {{- $self := list $ $component }}
 {{- $name := include "rouse.name" $self }}
 {{- $selectors := dict $name (dict "matchLabels" (include "rouse.selector" $self | fromYaml)) }}
-{{- if and (include "rouse.runsFleets" $) (ne $component "relay") }}
+{{- if and (include "rouse.runsFleets" $) (has $component (list "interceptor" "scaler")) }}
 {{- $_ := set $selectors (printf "%s-fleets" $name) (include "rouse.fleetSelector" $self | fromYaml) }}
 {{- end }}
 {{- range $name, $selector := $selectors }}

@@ -1,5 +1,5 @@
 {{- if .Values.serviceMonitor.enabled }}
-{{- range $component := list "interceptor" "scaler" (.Values.operator.replicas | empty | ternary "" "operator") (include "rouse.registers" . | empty | ternary "" "relay") | compact }}
+{{- range $component := include "rouse.components" . | splitList "," }}
 {{- $self := list $ $component }}
 {{- $selectors := dict (include "rouse.name" $self) (dict "matchLabels" (include "rouse.selector" $self | fromYaml)) }}
 {{- if and (include "rouse.runsFleets" $) (has $component (list "interceptor" "scaler")) }}

@@ -158,7 +158,12 @@ async fn counts_return_to_zero(steps: Vec<Step>) {
     let (backend, reporter, key) = (backend(), Reporter::new(), ObjectKey::new("shop", "web"));
     let demand = reporter.track(
         &key,
-        crate::demand::Subject { backend: backend.clone(), window: Duration::ZERO, wake_with: Vec::new() },
+        crate::demand::Subject {
+            backend: backend.clone(),
+            window: Duration::ZERO,
+            wake_with: Vec::new(),
+            hosts: Default::default(),
+        },
     );
     let (mut requests, mut pods) = (Vec::<BoxFuture<'_, ()>>::new(), Vec::new());
     for step in steps {

@@ -132,8 +132,7 @@ impl Reporter {
     fn snapshot(&self) -> (Report, broadcast::Receiver<Arc<Report>>) {
         let (state, now) = (self.state.lock(), self.epoch.elapsed());
         let routes = state.routes.iter().filter(|(_, tracked)| tracked.has_been_reported());
-        let routes = routes
-            .map(|(key, tracked)| RouteDemand { history: tracked.history(now), ..tracked.report(key, now) });
+        let routes = routes.map(|(key, tracked)| tracked.snapshot(key, now));
         (self.report(true, routes.collect()), self.reports.subscribe())
     }
 

@@ -24,7 +24,12 @@ impl Fixture {
         let (reporter, backend) = (Arc::new(Reporter::new()), backend());
         let demand = reporter.track(
             &ObjectKey::new("shop", "web"),
-            Subject { backend: backend.clone(), window: Duration::from_secs(60), wake_with: Vec::new() },
+            Subject {
+                backend: backend.clone(),
+                window: Duration::from_secs(60),
+                wake_with: Vec::new(),
+                hosts: Default::default(),
+            },
         );
         let running = reporter.clone();
         tokio::spawn(async move { running.run().await });

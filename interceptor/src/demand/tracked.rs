@@ -1,14 +1,15 @@
 //! One route as scalers know it. Times count from the reporter's epoch.
 
 use std::{
+    collections::BTreeMap,
     sync::{Arc, atomic::Ordering::SeqCst},
     time::Duration,
 };
 
 use rouse_api::{ObjectKey, rate::History};
-use rouse_proto::demand::{self, Arrivals, Need, RouteDemand};
+use rouse_proto::demand::{self, Arrivals, HostDemand, Need, RouteDemand};
 
-use super::{Demand, reporter::BATCH_INTERVAL};
+use super::{Demand, HostCounts, reporter::BATCH_INTERVAL};
 use crate::backend::{Backend, Presence};
 
 /// A request that got a placeholder or hung up still wants a pod for this long, which covers the
@@ -24,6 +25,7 @@ pub(crate) struct Subject {
     pub(crate) backend: Arc<Backend>,
     pub(crate) window: Duration,
     pub(crate) wake_with: Vec<ObjectKey>,
+    pub(crate) hosts: Arc<HostCounts>,
 }
 
 pub(super) struct Tracked {
@@ -39,11 +41,14 @@ pub(super) struct Tracked {
     last_miss: Option<Duration>,
     last_need: Duration,
     history: History,
+    /// Each with its total at the last sample.
+    hosts: BTreeMap<Arc<str>, (u64, History)>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Reported {
     concurrency: u64,
+    held: u64,
     total: u64,
     need: Need,
     summoned: bool,
@@ -62,6 +67,7 @@ impl Tracked {
             last_miss: None,
             last_need: Duration::ZERO,
             history: History::default(),
+            hosts: BTreeMap::new(),
         }
     }
 
@@ -94,13 +100,26 @@ impl Tracked {
         let concurrency = self.demand.concurrency.load(SeqCst);
         if total != self.reported.total {
             self.history.record(now, total - self.reported.total, self.subject.window);
+            self.sample_hosts(now);
             self.last_request = now;
             self.demand.wakes.sample_next_request();
         }
         let (need, presence) = self.sample_need(now);
-        let sample = Reported { concurrency, total, need, summoned: self.summoned };
+        let held = self.demand.held.load(SeqCst) as u64;
+        let sample = Reported { concurrency, held, total, need, summoned: self.summoned };
         let (before, wake) = (std::mem::replace(&mut self.reported, sample), self.ended_wake(presence, now));
         (before != sample || wake.is_some()).then(|| RouteDemand { wake, ..self.report(key, now) })
+    }
+
+    fn sample_hosts(&mut self, now: Duration) {
+        let mut before = std::mem::take(&mut self.hosts);
+        for (name, total) in self.subject.hosts.totals().filter(|(_, total)| *total > 0) {
+            let (seen, mut history) = before.remove(name).unwrap_or_default();
+            if total != seen {
+                history.record(now, total.checked_sub(seen).unwrap_or(total), self.subject.window);
+            }
+            self.hosts.insert(name.clone(), (total, history));
+        }
     }
 
     fn sample_need(&mut self, now: Duration) -> (Need, Presence) {
@@ -148,11 +167,18 @@ impl Tracked {
     }
 
     pub(super) fn report(&self, key: &ObjectKey, now: Duration) -> RouteDemand {
-        let Reported { concurrency, total, need, summoned } = self.reported;
+        let Reported { concurrency, held, total, need, summoned } = self.reported;
+        let hosts = self.hosts.iter().map(|(name, (total, _))| HostDemand {
+            name: name.to_string(),
+            total: *total,
+            history: Vec::new(),
+        });
         RouteDemand {
             namespace: key.namespace.to_string(),
             name: key.name.to_string(),
             concurrency,
+            held,
+            hosts: hosts.collect(),
             total,
             need: need.into(),
             summoned,
@@ -162,9 +188,19 @@ impl Tracked {
         }
     }
 
-    pub(super) fn history(&self, now: Duration) -> Vec<Arrivals> {
-        let steps = self.history.within(now, self.subject.window);
-        steps.map(|(age, count)| Arrivals { age_ms: millis(age), count }).collect()
+    /// A report with the histories.
+    pub(super) fn snapshot(&self, key: &ObjectKey, now: Duration) -> RouteDemand {
+        let steps = |history: &History| {
+            let steps = history.within(now, self.subject.window);
+            steps.map(|(age, count)| Arrivals { age_ms: millis(age), count }).collect()
+        };
+        let mut report = RouteDemand { history: steps(&self.history), ..self.report(key, now) };
+        report
+            .hosts
+            .iter_mut()
+            .zip(self.hosts.values())
+            .for_each(|(host, (_, history))| host.history = steps(history));
+        report
     }
 }
 

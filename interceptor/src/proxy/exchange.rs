@@ -63,6 +63,10 @@ impl Exchange {
         }
     }
 
+    pub(super) fn is_counted_for(&self, route: &LiveRoute) -> bool {
+        self.record.is_counted_for(&route.demand)
+    }
+
     /// Counts the request as demand until its response has ended.
     pub(super) fn count(&mut self, route: &LiveRoute) {
         self.record.count(&route.demand);

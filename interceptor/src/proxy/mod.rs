@@ -87,13 +87,16 @@ impl Proxy {
         if self.config.clients.health_path.as_deref() == Some(exchange.outbound.path()) {
             return Ok(canned::health(self.lifecycle.is_ready()));
         }
-        // Repeats only when the route is edited while the request is held.
+        // Repeats only when the route is edited, or loses its last pod, while the request is held.
         loop {
             let outbound = &exchange.outbound;
             let target = RequestTarget::new(outbound.host(), outbound.path(), outbound.headers());
             let route = self.routes.find(&target, exchange.client().accepted)?.ok_or(Error::NoRoute)?;
             let mut statics = route.spec.static_routes.iter();
             let matched = statics.find(|fixed| fixed.rules.iter().any(|rule| target.satisfies(rule)));
+            if matched.is_none() && !exchange.is_counted_for(&route) {
+                route.hosts.count(target.host());
+            }
             exchange.routed(&route);
             if let Some(response) = canned::last_hop(&mut exchange.outbound) {
                 return Ok(response);

@@ -25,7 +25,7 @@ use withdrawal::Withdrawals;
 
 use crate::{
     Config,
-    demand::{Reporter, Subject},
+    demand::{HostCounts, Reporter, Subject},
     telemetry::RouteTelemetry,
 };
 
@@ -155,15 +155,19 @@ impl Router {
             return None;
         };
         let backend = self.services.acquire(&spec.target);
+        let before = self.routes.table.read().get(key).cloned();
+        let hosts = Arc::new(HostCounts::new(&spec, before.as_ref().map(|old| &*old.hosts)));
         let subject = Subject {
+            hosts: hosts.clone(),
             backend: backend.clone(),
             window: self.catalog.rate_window(key),
             wake_with: spec.wake_with.clone(),
         };
-        let telemetry = self.routes.table.read().get(key).map(|old| old.telemetry.clone());
+        let telemetry = before.map(|old| old.telemetry.clone());
         let route = LiveRoute {
             policy: Policy::new(&spec, &self.defaults),
             demand: self.reporter.track(key, subject),
+            hosts,
             backend,
             fallback: spec.cold_start.fallback.as_ref().map(|fallback| self.services.acquire(fallback)),
             telemetry: telemetry.unwrap_or_else(|| Arc::new(RouteTelemetry::new(key.clone()))),

@@ -4,7 +4,12 @@ use rouse_api::{duration::positive, route::Route};
 use tokio_util::sync::CancellationToken;
 
 use super::withdrawal::Withdrawal;
-use crate::{Config, backend::Backend, demand::Demand, telemetry::RouteTelemetry};
+use crate::{
+    Config,
+    backend::Backend,
+    demand::{Demand, HostCounts},
+    telemetry::RouteTelemetry,
+};
 
 const DEFAULT_HOLD: Duration = Duration::from_secs(600);
 /// A fallback that waited for the default, or for ever, would be no use.
@@ -17,6 +22,7 @@ pub(crate) struct LiveRoute {
     pub(crate) backend: Arc<Backend>,
     pub(crate) fallback: Option<Arc<Backend>>,
     pub(crate) demand: Arc<Demand>,
+    pub(crate) hosts: Arc<HostCounts>,
     pub(crate) telemetry: Arc<RouteTelemetry>,
     /// Cancelled when the route is edited or deleted, so that its held requests are matched again.
     pub(crate) replaced: CancellationToken,

@@ -60,9 +60,13 @@ impl Record {
 
     /// A request that is matched to the same route again is still one request.
     pub(crate) fn count(&mut self, demand: &Arc<Demand>) {
-        if !self.counted.as_ref().is_some_and(|counted| counted.is_for(demand)) {
+        if !self.is_counted_for(demand) {
             self.counted = Some(demand.begin());
         }
+    }
+
+    pub(crate) fn is_counted_for(&self, demand: &Arc<Demand>) -> bool {
+        self.counted.as_ref().is_some_and(|counted| counted.is_for(demand))
     }
 
     pub(crate) fn held(&mut self, since: Instant) {

@@ -28,13 +28,54 @@ pub async fn record(
     reason: &str,
     message: &str,
 ) {
+    let generate_name = object.name.as_ref().map(|name| format!("{name}-"));
+    create(
+        client,
+        component,
+        ObjectMeta { generate_name, ..ObjectMeta::default() },
+        object,
+        severity,
+        reason,
+        message,
+    )
+    .await;
+}
+
+/// Does nothing while an Event with this `id` is stored.
+pub async fn warn_once(
+    client: &Client,
+    component: &str,
+    object: ObjectReference,
+    id: u64,
+    reason: &str,
+    message: &str,
+) {
+    let name = Some(format!("{component}-{id:016x}"));
+    create(
+        client,
+        component,
+        ObjectMeta { name, ..ObjectMeta::default() },
+        object,
+        Severity::Warning,
+        reason,
+        message,
+    )
+    .await;
+}
+
+async fn create(
+    client: &Client,
+    component: &str,
+    metadata: ObjectMeta,
+    object: ObjectReference,
+    severity: Severity,
+    reason: &str,
+    message: &str,
+) {
     let events = Api::<Event>::namespaced(client.clone(), object.namespace.as_deref().unwrap_or("default"));
     let now = Some(Time(Timestamp::now()));
     let event = Event {
-        metadata: ObjectMeta {
-            generate_name: object.name.as_ref().map(|name| format!("{name}-")),
-            ..ObjectMeta::default()
-        },
+        metadata,
         involved_object: object,
         type_: Some(format!("{severity:?}")),
         reason: Some(reason.into()),
@@ -45,7 +86,9 @@ pub async fn record(
         last_timestamp: now,
         ..Event::default()
     };
-    if let Err(error) = events.create(&PostParams::default(), &event).await {
-        tracing::warn!(reason, cause = crate::describe(&error), "cannot record an Event");
+    match events.create(&PostParams::default(), &event).await {
+        Err(kube::Error::Api(status)) if status.code == 409 => {}
+        Err(error) => tracing::warn!(reason, cause = crate::describe(&error), "cannot record an Event"),
+        Ok(_) => {}
     }
 }

@@ -22,12 +22,16 @@ impl Scope {
     }
 
     pub(super) fn with(&self, namespace: &str) -> Self {
-        let is_missing = !self.is_cluster_wide() && self.0.iter().all(|name| name != namespace);
+        let is_missing = !self.includes(namespace);
         Self(self.0.iter().cloned().chain(is_missing.then(|| namespace.to_owned())).collect())
     }
 
     pub fn is_cluster_wide(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub fn includes(&self, namespace: &str) -> bool {
+        self.is_cluster_wide() || self.0.iter().any(|name| name == namespace)
     }
 
     pub fn namespaces(&self) -> &[String] {

@@ -1,5 +1,6 @@
 //! Keeps a link to every interceptor behind the admin Service, and behind its peers.
 
+mod config;
 mod dial;
 mod link;
 mod poll;
@@ -11,6 +12,7 @@ use std::{
     time::Duration,
 };
 
+pub use config::Config;
 use link::{Link, Status};
 use metrics::{Counter, Gauge, Histogram};
 use rouse_api::{ObjectKey, service::Endpoints};
@@ -18,7 +20,6 @@ use rouse_api::{ObjectKey, service::Endpoints};
 use rouse_platform::{cluster::Scope, tls::mutual::Mutual};
 
 use crate::{
-    Config,
     ledger::Fleet,
     metrics::{ENDPOINTS, FETCH_DURATION, FETCH_ERRORS, UNREACHABLE},
     state::State,

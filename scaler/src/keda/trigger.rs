@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use rouse_api::{
     ObjectKey, duration,
+    hpa::COLLECTOR_KEY,
     route::{Route, RouteKind},
     scaled_object::named_route,
 };
@@ -47,6 +48,11 @@ impl Trigger {
                 key: ObjectKey::new(&object.namespace, name),
                 linger,
             }));
+        }
+        if metadata.contains_key(COLLECTOR_KEY) {
+            return Err(Status::unknown(
+                "collectors are served by the Service metrics-api. Name that in scalerAddress",
+            ));
         }
         let Some(target) = metadata.get(INTERCEPTORS_KEY) else {
             return Err(Status::unknown(

@@ -7,7 +7,7 @@ use std::{collections::HashMap, time::Duration};
 
 use rouse_api::{ObjectKey, rate::History, route::Catalog};
 use rouse_proto::{
-    demand::{Need, Report, RouteDemand},
+    demand::{self, Need, Report, RouteDemand},
     queue::Counts,
 };
 
@@ -41,9 +41,12 @@ struct Source {
     routes: HashMap<ObjectKey, Sample>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 struct Sample {
     concurrency: u64,
+    held: u64,
+    /// Totals.
+    hosts: Vec<(String, u64)>,
     total: u64,
     need: Need,
     summoned: bool,
@@ -52,6 +55,7 @@ struct Sample {
 #[derive(Default)]
 struct Arrivals {
     history: History,
+    by_host: HashMap<String, History>,
     latest: Duration,
 }
 
@@ -59,6 +63,7 @@ struct Arrivals {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Reading {
     pub(crate) concurrency: u64,
+    pub(crate) held: u64,
     pub(crate) need: Need,
     /// A route that it wakes with is waking.
     pub(crate) summoned: bool,
@@ -82,6 +87,8 @@ impl Ledger {
             let before = unmentioned.remove(&key).or_else(|| source.routes.remove(&key)).unwrap_or_default();
             let sample = Sample {
                 concurrency: route.concurrency,
+                held: route.held,
+                hosts: route.hosts.iter().map(|host| (host.name.clone(), host.total)).collect(),
                 total: route.total,
                 need: route.need(),
                 summoned: route.summoned,
@@ -92,12 +99,10 @@ impl Ledger {
             if route.removed {
                 continue;
             }
-            // A total that fell has started again from zero.
-            let arrived = route.total.checked_sub(before.total).unwrap_or(route.total);
-            if arrived > 0 {
+            if growth(before.total, route.total) > 0 {
                 self.arrivals.entry(key.clone()).or_default().add(
                     &route,
-                    (!first_contact).then_some(arrived),
+                    Some(&before).filter(|_| !first_contact),
                     now,
                 );
             }
@@ -173,6 +178,7 @@ impl Ledger {
         let samples = self.current().filter_map(|source| source.routes.get(key));
         samples.fold(Reading { last_request, ..Reading::default() }, |sum, sample| Reading {
             concurrency: sum.concurrency.saturating_add(sample.concurrency),
+            held: sum.held.saturating_add(sample.held),
             need: sum.need.max(sample.need),
             summoned: sum.summoned || sample.summoned,
             last_request,
@@ -181,6 +187,20 @@ impl Ledger {
 
     pub(crate) fn arrivals_within(&self, key: &ObjectKey, window: Duration, now: Duration) -> u64 {
         self.steps_within(key, window, now).fold(0, u64::saturating_add)
+    }
+
+    pub(crate) fn arrivals_for_host(
+        &self,
+        key: &ObjectKey,
+        host: &str,
+        window: Duration,
+        now: Duration,
+    ) -> u64 {
+        let history = self.arrivals.get(key).and_then(|arrivals| arrivals.by_host.get(host));
+        history
+            .into_iter()
+            .flat_map(|it| it.within(now, window))
+            .fold(0, |sum, (_, count)| sum.saturating_add(count))
     }
 
     /// The arrivals in each step of the history.
@@ -218,19 +238,31 @@ impl Source {
 }
 
 impl Arrivals {
-    /// Adds `arrived` new requests or, from a source that is new to us, its whole history.
-    fn add(&mut self, route: &RouteDemand, arrived: Option<u64>, now: Duration) {
+    /// Adds the requests since `before` or, from a source that is new to us, its whole history.
+    fn add(&mut self, route: &RouteDemand, before: Option<&Sample>, now: Duration) {
         let ago = |millis| now.saturating_sub(Duration::from_millis(millis));
         let window = Duration::from_millis(route.window_ms);
         self.latest = self.latest.max(ago(route.idle_ms));
-        match arrived {
-            Some(count) => self.history.record(ago(route.idle_ms), count, window),
-            None => route
-                .history
-                .iter()
-                .for_each(|step| self.history.record(ago(step.age_ms), step.count, window)),
+        let record = |history: &mut History, arrived: Option<u64>, steps: &[demand::Arrivals]| match arrived {
+            Some(0) => {}
+            Some(count) => history.record(ago(route.idle_ms), count, window),
+            None => steps.iter().for_each(|step| history.record(ago(step.age_ms), step.count, window)),
+        };
+        record(&mut self.history, before.map(|before| growth(before.total, route.total)), &route.history);
+        for host in &route.hosts {
+            let seen = |before: &Sample| {
+                before.hosts.iter().find(|(name, _)| *name == host.name).map_or(0, |it| it.1)
+            };
+            let arrived = before.map(|before| growth(seen(before), host.total));
+            record(self.by_host.entry(host.name.clone()).or_default(), arrived, &host.history);
         }
+        self.by_host.retain(|_, history| history.within(now, window).next().is_some());
     }
+}
+
+/// A total that fell has started again from zero.
+fn growth(before: u64, after: u64) -> u64 {
+    after.checked_sub(before).unwrap_or(after)
 }
 
 #[cfg(test)]

@@ -43,11 +43,27 @@ fn a_new_scaler_learns_concurrency_and_history_from_snapshots() {
     let expected = Reading {
         summoned: false,
         concurrency: 5,
+        held: 0,
         need: Need::None,
         last_request: Some(at(0) - Duration::from_secs(5)),
     };
     assert_eq!(ledger.reading(&key()), expected);
     assert_eq!([0, 10, 55].map(|now| ledger.arrivals_within(&key(), MINUTE, at(now))), [42, 12, 0]);
+}
+
+#[test]
+fn a_hosts_requests_come_from_a_snapshot_and_then_from_its_total() {
+    let host = |total, history| demand::HostDemand { name: "a.test".into(), total, history };
+    let (mut ledger, mut first) = (Ledger::default(), snapshot(1, 0, 30, 50));
+    first.routes[0].hosts = vec![host(10, vec![Step { age_ms: 50_000, count: 10 }])];
+    ledger.apply(first, Fleet::Own, at(0));
+    ledger.apply(
+        change(1, RouteDemand { hosts: vec![host(14, Vec::new())], ..route(0, 40) }),
+        Fleet::Own,
+        at(1),
+    );
+    let within = |host, now| ledger.arrivals_for_host(&key(), host, MINUTE, at(now));
+    assert_eq!([within("a.test", 1), within("a.test", 20), within("b.test", 1)], [14, 4, 0]);
 }
 
 #[test]

@@ -1,19 +1,12 @@
 //! Opens connections to a registered scaler.
 
-use std::{
-    io,
-    net::{IpAddr, SocketAddr},
-    sync::Arc,
-    time::Duration,
-};
+use std::{io, sync::Arc, time::Duration};
 
 use hyper_util::rt::TokioIo;
-use k8s_openapi::api::{core::v1 as core, discovery::v1::EndpointSlice};
-use kube::{Api, Client, api::ListParams};
+use kube::Client;
 use rouse_api::{
     ObjectKey,
     registration::{Address, CREDENTIALS, Registration},
-    service::{Endpoints, PortRef, SERVICE_NAME_LABEL, Service, ServiceKind},
 };
 use rouse_platform::tls::{Certificates, Material, Policy, Verifier};
 use rustls::pki_types::ServerName;
@@ -28,12 +21,11 @@ use tokio_util::either::Either;
 use tonic::transport::{Channel, Endpoint};
 
 use super::credentials::Credentials;
+use crate::own_pods;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// For noticing a peer that has vanished. gRPC servers hang up on clients that send frequent pings.
 const TCP_PATIENCE: Duration = Duration::from_secs(15);
-
-const PODS_PER_PAGE: u32 = 20;
 
 pub(super) struct Dialler {
     client: Client,
@@ -70,7 +62,7 @@ impl Dialler {
             Address { confined: false, host, port, .. } => TcpStream::connect((host.as_str(), *port)).await?,
             Address { service, port, .. } => {
                 let service = service.as_ref().ok_or(io::ErrorKind::InvalidInput)?;
-                TcpStream::connect(own_pod(&self.client, service, *port).await?).await?
+                TcpStream::connect(own_pods::behind(&self.client, service, *port).await?).await?
             }
         };
         stream.set_nodelay(true)?;
@@ -121,49 +113,4 @@ fn tls(
     config.alpn_protocols = vec![b"h2".into()];
     let name = ServerName::try_from(registration.address.host.clone()).map_err(|error| describe(&error))?;
     Ok((Arc::new(config).into(), name))
-}
-
-/// A tenant writes its own Services and EndpointSlices, and those can lead anywhere. So DNS is not
-/// asked, and an endpoint counts only if it is, at this moment, a pod of the same namespace.
-async fn own_pod(client: &Client, key: &ObjectKey, port: u16) -> io::Result<SocketAddr> {
-    let fault = |text: &str| io::Error::other(format!("Service {key} {text}"));
-    let service = Api::<core::Service>::namespaced(client.clone(), &key.namespace).get_opt(&key.name).await;
-    let service =
-        Service::from_object(service.map_err(io::Error::other)?.ok_or_else(|| fault("does not exist"))?);
-    if matches!(service.kind, ServiceKind::ExternalName(_)) {
-        return Err(fault("is an ExternalName, which only an admin's registration may use"));
-    }
-    let port = service.port(&PortRef::Number(port)).ok_or_else(|| fault(&format!("has no port {port}")))?;
-    let of_service = ListParams::default().labels(&format!("{SERVICE_NAME_LABEL}={}", key.name)).limit(10);
-    let slices = Api::<EndpointSlice>::namespaced(client.clone(), &key.namespace).list(&of_service).await;
-    let slices: Vec<_> =
-        slices.map_err(io::Error::other)?.into_iter().filter_map(Endpoints::from_object).collect();
-    let ready: Vec<_> = slices.iter().flat_map(|slice| slice.ready(&port)).collect();
-    let address = fastrand::choice(ready).ok_or_else(|| fault("has no ready endpoint"))?;
-
-    match is_pod_of(client, &key.namespace, address.ip()).await.map_err(io::Error::other)? {
-        true => Ok(address),
-        false => Err(fault(&format!("leads to {}, which is not a pod of that namespace", address.ip()))),
-    }
-}
-
-async fn is_pod_of(client: &Client, namespace: &str, ip: IpAddr) -> kube::Result<bool> {
-    const RUNNING: &str = "status.phase=Running,spec.hostNetwork=false";
-    let pods = Api::<core::Pod>::namespaced(client.clone(), namespace);
-    // The selector knows only a pod's first address, and a pod may have two.
-    for selector in [&format!("{RUNNING},status.podIP={ip}"), RUNNING] {
-        let mut params = ListParams::default().fields(selector).limit(PODS_PER_PAGE);
-        loop {
-            let page = pods.list(&params).await?;
-            let mut addresses = page.items.into_iter().filter_map(|pod| pod.status?.pod_ips).flatten();
-            if addresses.any(|address| address.ip.parse() == Ok(ip)) {
-                return Ok(true);
-            }
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                break;
-            }
-        }
-    }
-    Ok(false)
 }

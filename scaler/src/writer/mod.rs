@@ -33,15 +33,17 @@ enum Error {
 
 /// Returns after `shutdown`, once the Lease has been given up.
 pub(crate) async fn run(client: Client, config: Config, state: Arc<State>, shutdown: CancellationToken) {
-    let election = Election::standard(format!("{}-scalers", config.admin_service.name));
+    let election = Election::standard(format!("{}-scalers", config.interceptors.admin_service.name));
     let write = async || {
-        let bursts = config.bursts.then(|| bursts::run(&client, &config.scope, &state));
+        let bursts = config.bursts.then(|| bursts::run(&client, &config.interceptors.scope, &state));
         tokio::select! {
             never = wakes::run(&client, &state) => never,
             Some(never) = OptionFuture::from(bursts) => never,
         }
     };
-    Elector::new(&client, &config.admin_service.namespace, &election).while_leading(&shutdown, write).await;
+    Elector::new(&client, &config.interceptors.admin_service.namespace, &election)
+        .while_leading(&shutdown, write)
+        .await;
 }
 
 fn routes(client: &Client, kind: RouteKind, key: &ObjectKey) -> Api<DynamicObject> {

@@ -15,6 +15,8 @@ use crate::wait::eventually;
 #[derive(Clone)]
 pub struct Cluster {
     pub client: Client,
+    /// Does not hide a 503 by retrying.
+    plain: Client,
 }
 
 /// The objects in a YAML text.
@@ -28,7 +30,9 @@ impl Cluster {
         let config =
             kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(kubeconfig)?, &Default::default())
                 .await?;
-        Ok(Self { client: config.try_into()? })
+        let mut plain = config.clone();
+        plain.default_retry = false;
+        Ok(Self { client: config.try_into()?, plain: plain.try_into()? })
     }
 
     /// The cluster that this command was started beside. Never the one that a user's `KUBECONFIG` names.
@@ -39,6 +43,10 @@ impl Cluster {
 
     pub async fn raw(&self, path: &str) -> Result<String> {
         Ok(self.client.request_text(http::Request::get(path).body(Vec::new())?).await?)
+    }
+
+    pub async fn raw_once(&self, path: &str) -> Result<String> {
+        Ok(self.plain.request_text(http::Request::get(path).body(Vec::new())?).await?)
     }
 
     /// The API and the name of `object`, of which only the type and the metadata are read.

@@ -24,6 +24,12 @@ pub(super) const API_PORT: u16 = 6443;
 pub(super) const API_SERVER_PID: &str = "kube-apiserver.pid";
 const ADMIN_TOKEN: &str = "admin";
 
+/// A certificate and its key, less the extension: the API server's `server`, its front proxy's `front`,
+/// or `front-other`, which has the same authority and a name that is not allowed.
+pub fn credential(name: &str) -> PathBuf {
+    Path::new(super::STATE).join(name)
+}
+
 pub struct ControlPlane {
     pub address: SocketAddr,
     state: PathBuf,
@@ -128,7 +134,9 @@ impl ControlPlane {
         write("ca.crt", authority.pem())?;
         write("front-ca.crt", front.pem())?;
         authority.issue(&["kubernetes", &self.address.ip().to_string()])?.write(&self.state, "server")?;
-        front.issue(&["front"])?.write(&self.state, "front")?;
+        for name in ["front", "front-other"] {
+            front.issue(&[name])?.write(&self.state, name)?;
+        }
         let accounts = rcgen::KeyPair::generate()?;
         write("accounts.key", accounts.serialize_pem())?;
         write("accounts.pub", accounts.public_key_pem())?;

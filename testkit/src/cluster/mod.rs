@@ -24,10 +24,12 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 pub use api::{Cluster, documents};
-pub use control_plane::ControlPlane;
+pub use control_plane::{ControlPlane, credential};
+use futures::{FutureExt, future::pending};
+pub use keda::{Keda, has_real_keda, keda_api_service};
 pub use network::{EXTERNAL_HOST, NODE_IP, unused_ip, unused_ipv6, unused_port};
 pub use node::enter_pod;
-pub use own::in_own_cluster;
+pub use own::{in_own_cluster, in_own_cluster_with};
 
 use crate::process::{Command, built, output_of};
 
@@ -108,26 +110,31 @@ pub async fn start_api_server(logs: &Path, crds: bool) -> Result<(ControlPlane, 
 }
 
 /// Starts the whole cluster, and runs `command` with `KUBECONFIG` set.
-pub async fn run(logs: &Path, crds: bool, command: &[OsString]) -> Result<ExitCode> {
+pub async fn run(logs: &Path, crds: bool, keda: Keda, command: &[OsString]) -> Result<ExitCode> {
     let _ = fs::remove_dir_all(logs);
     fs::create_dir_all(logs)?;
     let (logs, state) = (&logs.canonicalize()?, Path::new(STATE));
     let (mut control_plane, cluster) = start_api_server(logs, crds).await?;
     let mut build_image = Command::new(in_checkout("scripts/image-root"));
     output_of(build_image.arg(built("rouse")?).arg(state.join(node::IMAGES).join("rouse"))).await?;
-    keda::install_crds(&cluster).await?;
-    let real_keda = env::var_os("KEDA_BIN_DIR").filter(|directory| !directory.is_empty()).map(PathBuf::from);
-    control_plane.start_controllers(real_keda.is_some()).await?;
+    if keda != Keda::Absent {
+        keda::install_crds(&cluster).await?;
+    }
+    control_plane.start_controllers(keda != Keda::RealOrStandIn || has_real_keda()).await?;
 
-    let keda = async {
-        match &real_keda {
-            Some(directory) => keda::run_real(directory, &cluster, &control_plane, logs).await,
-            None => keda::run_stand_in(&cluster).await,
+    let (kind, keda) = match (keda, keda::binaries()) {
+        (Keda::Absent, _) => ("no KEDA".into(), pending().boxed_local()),
+        (_, Some(directory)) => (
+            format!("real KEDA from {}", directory.display()),
+            keda::run_real(directory, &cluster, &control_plane, logs).boxed_local(),
+        ),
+        (Keda::RealOrEcho, None) => {
+            ("an echo for KEDA's adapter".into(), keda::run_echo(&cluster).boxed_local())
+        }
+        (Keda::RealOrStandIn, None) => {
+            ("the KEDA stand-in".into(), keda::run_stand_in(&cluster).boxed_local())
         }
     };
-    let kind = real_keda
-        .as_ref()
-        .map_or("the KEDA stand-in".into(), |directory| format!("real KEDA from {}", directory.display()));
     eprintln!("test cluster: up, with {kind}; logs are in {}", logs.display());
     let (program, arguments) = command.split_first().context("no command")?;
     let mut command = Command::new(program);

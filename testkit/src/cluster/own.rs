@@ -5,7 +5,7 @@ use std::{any::type_name_of_val, env};
 use anyhow::{Context, Result, ensure};
 use tokio::sync::Semaphore;
 
-use super::logs;
+use super::{Keda, logs};
 use crate::process::{Command, Process, built};
 
 const MARKER: &str = "ROUSE_TEST_OWN_CLUSTER";
@@ -19,6 +19,10 @@ pub(super) fn is_own_cluster() -> bool {
 /// Runs the calling test again beside a new cluster that has KEDA and nothing of Rouse, and there
 /// runs `body`. That must be a closure written in the test function, whose name it carries.
 pub async fn in_own_cluster(body: impl AsyncFnOnce() -> Result<()>) -> Result<()> {
+    in_own_cluster_with(Keda::RealOrStandIn, body).await
+}
+
+pub async fn in_own_cluster_with(keda: Keda, body: impl AsyncFnOnce() -> Result<()>) -> Result<()> {
     if is_own_cluster() {
         return body().await;
     }
@@ -28,7 +32,11 @@ pub async fn in_own_cluster(body: impl AsyncFnOnce() -> Result<()>) -> Result<()
     let _turn = AT_ONCE.acquire().await?;
     let mut command = Command::new(built("rouse-testkit")?);
     command.args(["with-cluster", "--without-crds", "--logs"]).arg(logs()?.join(&name)).env(MARKER, "1");
-    command.arg("--").arg(env::current_exe()?).args(["--exact", test, "--nocapture"]);
+    command.arg(format!("--keda={keda:?}")).arg("--").arg(env::current_exe()?).args([
+        "--exact",
+        test,
+        "--nocapture",
+    ]);
     let mut process = Process::spawn(&mut command, logs()?.join(format!("{name}.log")))?;
     // Every wait inside has its own deadline.
     let status = process.ended().await?;

@@ -6,6 +6,7 @@
 //! | `/gate` | As any other path, once the test opens the gate |
 //! | `/gate-body` | Headers and `first`, then `last` once the gate is open |
 //! | `/slow` | As any other path, after half a second |
+//! | `/stats` | The body of the last PUT to it |
 //! | any other | The request, described in JSON |
 
 use std::{
@@ -19,6 +20,7 @@ use std::{
 };
 
 use anyhow::Result;
+use bytes::Bytes;
 use http::{Method, Request, Response};
 use http_body_util::BodyExt;
 use hyper::{
@@ -34,6 +36,7 @@ use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpListener,
     signal::unix::{SignalKind, signal},
+    sync::Mutex,
     task::JoinSet,
 };
 use tokio_rustls::TlsAcceptor;
@@ -59,6 +62,7 @@ struct State {
     connections: AtomicUsize,
     requests: AtomicUsize,
     gate: CancellationToken,
+    stats: Mutex<Bytes>,
 }
 
 impl App {
@@ -173,7 +177,13 @@ async fn answer(
             return Ok(Response::new(body));
         }
         "/gate" => state.gate.cancelled().await,
-
+        "/stats" => {
+            if head.method == Method::PUT {
+                *state.stats.lock().await = body.collect().await?.to_bytes();
+            }
+            let stats = state.stats.lock().await.clone();
+            return Ok(Response::builder().header("content-type", "text/plain").body(full(stats))?);
+        }
         _ => {}
     }
     let body = body.collect().await?.to_bytes();

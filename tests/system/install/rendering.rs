@@ -102,6 +102,14 @@ async fn values_that_would_not_do_what_they_seem_to_are_refused_by_name() -> Res
         (json!({"logging": {"scaler": {"level": "inof"}}}), "level"),
         (json!({"interceptor": {"replicas": {"min": 0}}}), "min"),
         (json!({"interceptor": {"replicas": {"min": 60}}}), "must not exceed"),
+        (
+            json!({"metricsApi": {"external": {"keda": {"enabled": true}}}}),
+            "needs metricsApi.external.enabled",
+        ),
+        (
+            json!({"metricsApi": {"custom": {"enabled": true}}, "mtls": {"generateCertificates": false}}),
+            "caBundle",
+        ),
         (json!({"hostOwnership": {"allowCatchAlls": false}}), "would not be enforced"),
         (
             json!({"images": {"scaler": "mirror.test/http-add-on-scaler"}}),

@@ -1,4 +1,4 @@
-use std::{convert::Infallible, fs, net::SocketAddr};
+use std::{convert::Infallible, net::SocketAddr};
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
@@ -13,29 +13,10 @@ use opentelemetry_proto::tonic::{
     trace::v1::span::SpanKind,
 };
 use prost::Message;
-use rouse_testkit::peers::http::get;
+use rouse_testkit::peers::{http::get, prometheus::Prometheus};
 use tokio::{net::TcpListener, sync::mpsc};
 
 use crate::support::*;
-
-/// Has a real Prometheus scrape `targets`, and waits until `query` has a result.
-async fn prometheus_finds(targets: &[SocketAddr], query: &str) -> Result<()> {
-    let (directory, address) = (tempfile::TempDir::new()?, SocketAddr::from(([127, 0, 0, 1], unused_port())));
-    let job = json!({"job_name": "rouse", "scrape_interval": "2s", "static_configs": [{"targets": targets}]});
-    fs::write(directory.path().join("config"), json!({"scrape_configs": [job]}).to_string())?;
-    let mut command = Command::new("prometheus");
-    command.args([
-        "--config.file=config",
-        "--storage.tsdb.path=data",
-        &format!("--web.listen-address={address}"),
-    ]);
-    let mut prometheus = Process::spawn(command.current_dir(&directory), directory.path().join("log"))?;
-    let path = format!("/api/v1/query?query={}", query.replace(' ', "+"));
-    let results = async || {
-        Ok(get(address, "prometheus", &path).await?.json()?["data"]["result"].as_array().map(Vec::len))
-    };
-    prometheus.while_running(until_equal(query, Some(1), results)).await
-}
 
 #[tokio::test]
 async fn metrics_have_the_add_ons_names_and_prometheus_reads_them() -> Result<()> {
@@ -71,7 +52,7 @@ async fn metrics_have_the_add_ons_names_and_prometheus_reads_them() -> Result<()
         );
     }
     let query = "sum(interceptor_request_duration_seconds_count) == 2 and sum(scaler_pinger_endpoints) == 1";
-    prometheus_finds(&[proxy.metrics, scaler.metrics], query).await
+    Prometheus::start(&[proxy.metrics, scaler.metrics], "/metrics")?.finds(query).await
 }
 
 #[tokio::test]

@@ -39,7 +39,7 @@ impl Installation {
             "readwidgets.example.com": "read",
             "routedwidgets.example.com": "write",
         });
-        let values = json!({"crds": {"install": false}, "hostOwnership": {"enabled": true}, "registrations": {"enabled": true}, "scalableKinds": kinds});
+        let values = json!({"crds": {"install": false}, "hostOwnership": {"enabled": true}, "registrations": {"enabled": true}, "scalableKinds": kinds, "metricsApi": {"triggers": {"enabled": true}}});
         let release = Release::install("rouse", "rouse", values).await?;
         Ok(Self { interceptors: release.interceptors().await? })
     }
@@ -72,7 +72,7 @@ impl Release {
 
     /// With two interceptors and one of everything else, unless `values` say otherwise.
     pub(crate) async fn deploy(&self, command: &[&str], chart: &Path, values: Value) -> Result<()> {
-        let small = json!({"interceptor": {"replicas": {"min": 2, "max": 2}}, "scaler": {"replicas": 1}, "relay": {"replicas": 1}});
+        let small = json!({"interceptor": {"replicas": {"min": 2, "max": 2}}, "scaler": {"replicas": 1}, "relay": {"replicas": 1}, "metricsApi": {"replicas": 1}});
         let file = logs()?.join(format!("values.{}.json", self.name));
         fs::write(&file, merged(small, values).to_string())?;
         let (chart, file) = (chart.display().to_string(), file.display().to_string());

@@ -1,5 +1,6 @@
 mod components;
 mod installation;
+pub(crate) mod manual;
 mod observing;
 mod tenant;
 

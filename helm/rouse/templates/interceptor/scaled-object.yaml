@@ -1,6 +1,6 @@
 {{- $self := list . "interceptor" -}}
 {{- $values := .Values.interceptor -}}
-{{- if $values.scaledObject.enabled -}}
+{{- if include "rouse.scalesInterceptors" . -}}
 {{- if gt (int $values.replicas.min) (int $values.replicas.max) -}}
 {{- fail "interceptor.replicas.min must not exceed interceptor.replicas.max" -}}
 {{- end -}}

@@ -2,7 +2,7 @@
 {{- $self := list . "interceptor" -}}
 {{- $values := .Values.interceptor -}}
 {{- $tls := $values.tls -}}
-{{- if not $values.scaledObject.enabled }}
+{{- if not (include "rouse.scalesInterceptors" .) }}
 replicas: {{ $values.replicas.min }}
 {{- end }}
 grace: {{ $values.terminationGracePeriodSeconds }}

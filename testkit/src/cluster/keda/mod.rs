@@ -1,12 +1,15 @@
 //! KEDA, or a stand-in that makes the same calls.
 
+mod adapter;
 mod jobs;
 mod real;
 mod stand_in;
 mod trigger;
 
-use std::fs;
+use std::{env, fs, path::PathBuf};
 
+pub use adapter::keda_api_service;
+pub(super) use adapter::run_echo;
 use anyhow::Result;
 pub(super) use real::run as run_real;
 use serde_json::{Value, json};
@@ -25,6 +28,24 @@ const KINDS: [(&str, &str, &str); 6] = [
     ("eventing.keda.sh", "CloudEventSource", "Namespaced"),
     ("eventing.keda.sh", "ClusterCloudEventSource", "Cluster"),
 ];
+
+/// What a cluster has of KEDA. Without the stand-in, it has the real HPA controller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[value(rename_all = "verbatim")]
+pub enum Keda {
+    RealOrStandIn,
+    /// The echo takes only the metrics adapter's place.
+    RealOrEcho,
+    Absent,
+}
+
+pub(super) fn binaries() -> Option<PathBuf> {
+    env::var_os("KEDA_BIN_DIR").filter(|directory| !directory.is_empty()).map(PathBuf::from)
+}
+
+pub fn has_real_keda() -> bool {
+    binaries().is_some()
+}
 
 /// Installs KEDA's own CRDs where they are at hand, and otherwise ones without a schema.
 pub(super) async fn install_crds(cluster: &Cluster) -> Result<()> {

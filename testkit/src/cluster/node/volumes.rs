@@ -48,7 +48,16 @@ async fn files(cluster: &Cluster, pod: &Pod, volume: &Volume) -> Result<BTreeMap
             let object = Api::<Secret>::namespaced(client, &namespace)
                 .get(source.secret_name.as_deref().unwrap_or_default())
                 .await?;
-            object.data.into_iter().flatten().map(|(name, bytes)| (name, bytes.0)).collect()
+            let is_listed = |name: &String| {
+                source.items.as_ref().is_none_or(|items| items.iter().any(|it| it.key == *name))
+            };
+            object
+                .data
+                .into_iter()
+                .flatten()
+                .filter(|(name, _)| is_listed(name))
+                .map(|(name, bytes)| (name, bytes.0))
+                .collect()
         }
         // The volume that the API server adds for the ServiceAccount.
         Volume { projected: Some(_), name, .. } if name.starts_with("kube-api-access") => {

@@ -1,0 +1,117 @@
+//! One GET to an address that has been checked. It follows no redirect, and its caller sets the deadline.
+
+use std::{net::SocketAddr, path::Path, sync::Arc, time::Duration};
+
+use arc_swap::ArcSwap;
+use bytes::Bytes;
+use http::{Request, StatusCode, Uri, header};
+use http_body_util::{BodyExt, Empty};
+use hyper_util::rt::TokioIo;
+use rouse_platform::{
+    describe,
+    tls::{self, Files, Material, Policy, Verifier},
+};
+use rustls::{ClientConfig, pki_types::ServerName};
+use tokio::{
+    net::TcpStream,
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::timeout,
+};
+use tokio_rustls::TlsConnector;
+use tokio_util::{either::Either, task::AbortOnDropHandle};
+
+use super::{Config, destinations::host_and_port};
+
+const MAX_BODY_BYTES: usize = 1 << 20;
+const MAX_HEAD_BYTES: usize = 16 * 1024;
+
+pub(super) struct Fetcher {
+    tls: Arc<ArcSwap<ClientConfig>>,
+    _reload: AbortOnDropHandle<()>,
+}
+
+pub(super) struct Call<'a> {
+    pub(super) url: &'a Uri,
+    pub(super) addresses: Vec<SocketAddr>,
+    pub(super) token_file: Option<&'a Path>,
+    pub(super) connect_timeout: Duration,
+    /// Bytes that the caller's namespace may have in memory.
+    pub(super) room: &'a Arc<Semaphore>,
+}
+
+pub(crate) struct Reply {
+    pub(crate) status: StatusCode,
+    pub(crate) body: Vec<u8>,
+    _room: OwnedSemaphorePermit,
+}
+
+impl Fetcher {
+    pub(super) fn new(config: &Config) -> Result<Self, tls::Error> {
+        let files = Files { authority_directories: config.authority_directories.clone(), ..Files::default() };
+        let (material, mut watcher) = files.load()?;
+        let tls = Arc::new(ArcSwap::from_pointee(trusting(&material)?));
+        let current = tls.clone();
+        let reload = tokio::spawn(async move {
+            loop {
+                trusting(&watcher.changed().await)
+                    .into_iter()
+                    .for_each(|config| current.store(Arc::new(config)));
+            }
+        });
+        Ok(Self { tls, _reload: AbortOnDropHandle::new(reload) })
+    }
+
+    pub(super) async fn get(&self, call: Call<'_>) -> Result<Reply, String> {
+        let (host, port) = host_and_port(call.url);
+        self.exchange(&call, &host)
+            .await
+            .map_err(|error| format!("cannot get from {host}:{port}: {}", describe(&*error)))
+    }
+
+    async fn exchange(&self, call: &Call<'_>, host: &str) -> Result<Reply, tower::BoxError> {
+        let mut request = Request::get(call.url.path_and_query().map_or("/", |it| it.as_str()))
+            .header(header::HOST, call.url.authority().map_or(host, |it| it.as_str()))
+            .header(header::ACCEPT, "application/json");
+        if let Some(path) = call.token_file {
+            request = request.header(
+                header::AUTHORIZATION,
+                format!("Bearer {}", tokio::fs::read_to_string(path).await?.trim()),
+            );
+        }
+        let connect = timeout(call.connect_timeout, TcpStream::connect(&call.addresses[..]));
+        let stream = connect.await.map_err(|_| "no connection in time")??;
+        let stream = match call.url.scheme_str() {
+            Some("https") => {
+                let name = ServerName::try_from(host.to_owned())?;
+                Either::Right(TlsConnector::from(self.tls.load_full()).connect(name, stream).await?)
+            }
+            _ => Either::Left(stream),
+        };
+        let mut builder = hyper::client::conn::http1::Builder::new();
+        let (mut sender, connection) =
+            builder.max_buf_size(MAX_HEAD_BYTES).handshake(TokioIo::new(stream)).await?;
+        let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
+        let (head, mut frames) =
+            sender.send_request(request.body(Empty::<Bytes>::new())?).await?.into_parts();
+
+        let take = |bytes: usize| {
+            let taken = call.room.clone().try_acquire_many_owned(bytes as u32);
+            taken.map_err(|_| "this namespace's sources send too much at once")
+        };
+        let (mut body, mut room) = (Vec::new(), take(0)?);
+        while let Some(frame) = frames.frame().await {
+            let data = frame?.into_data().unwrap_or_default();
+            if body.len() + data.len() > MAX_BODY_BYTES {
+                return Err(format!("the reply is larger than {} MiB", MAX_BODY_BYTES >> 20).into());
+            }
+            room.merge(take(data.len())?);
+            body.extend_from_slice(&data);
+        }
+        Ok(Reply { status: head.status, body, _room: room })
+    }
+}
+
+fn trusting(material: &Material) -> Result<ClientConfig, tls::Error> {
+    let builder = Policy::default().client()?.dangerous();
+    Ok(builder.with_custom_certificate_verifier(Arc::new(Verifier::new(material))).with_no_client_auth())
+}

@@ -1,0 +1,46 @@
+//! A real Prometheus.
+
+use std::{fs, net::SocketAddr};
+
+use anyhow::Result;
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::http::get;
+use crate::{
+    cluster::unused_ip,
+    process::{Command, Process},
+    wait::until_equal,
+};
+
+pub struct Prometheus {
+    pub address: SocketAddr,
+    process: Process,
+    _directory: TempDir,
+}
+
+impl Prometheus {
+    pub fn start(targets: &[SocketAddr], path: &str) -> Result<Self> {
+        let (directory, address) = (TempDir::new()?, SocketAddr::new(unused_ip(), 9090));
+        let job = json!({"job_name": "rouse", "scrape_interval": "2s", "metrics_path": path, "static_configs": [{"targets": targets}]});
+        fs::write(directory.path().join("config"), json!({"scrape_configs": [job]}).to_string())?;
+        let mut command = Command::new("prometheus");
+        command.args([
+            "--config.file=config",
+            "--storage.tsdb.path=data",
+            &format!("--web.listen-address={address}"),
+        ]);
+        let process = Process::spawn(command.current_dir(&directory), directory.path().join("log"))?;
+        Ok(Self { address, process, _directory: directory })
+    }
+
+    /// Waits until `query` has one result.
+    pub async fn finds(&mut self, query: &str) -> Result<()> {
+        let encoded: String = query.bytes().map(|byte| format!("%{byte:02x}")).collect();
+        let (address, path) = (self.address, format!("/api/v1/query?query={encoded}"));
+        let results = async || {
+            Ok(get(address, "prometheus", &path).await?.json()?["data"]["result"].as_array().map(Vec::len))
+        };
+        self.process.while_running(until_equal(query, Some(1), results)).await
+    }
+}
