@@ -1,63 +1,93 @@
-//! Benchmarks of the `rouse` binary beside nginx. `docs/performance.md` has the method.
+//! Benchmarks of the `rouse` binary beside its peers. `docs/performance.md` has the method.
 
-mod cpu;
-mod holding;
-mod memory_limit;
+mod benchmarks;
+mod load;
+mod progress;
+mod remote;
+mod report;
 mod rig;
-mod wake;
 
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode, time::Duration};
 
-use clap::{Parser, ValueEnum};
+use anyhow::{Context, Result};
+use benchmarks::{Benchmark, Rounds};
+use clap::{Parser, ValueEnum, value_parser};
+use progress::Progress;
+use report::Report;
 use rig::Rig;
 
-/// Exits with 1 if a figure misses its target.
+/// Measures Rouse beside each of nginx, HAProxy and Traefik that is on the PATH, and beside the KEDA
+/// HTTP add-on if ADD_ON_INTERCEPTOR names its binary. KEDA_BIN_DIR adds wakes through real KEDA.
+///
+/// Exits with 1 if a request fails or a figure misses its target.
 #[derive(Parser)]
+#[command(bin_name = "scripts/bench")]
 struct Arguments {
     /// Which to run. All of them if none is named
+    #[arg(conflicts_with = "url")]
     benchmarks: Vec<Benchmark>,
-    /// Rounds of load for each proxy and reply size
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=100))]
+    /// Rounds of load for each proxy and figure
+    #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..=100))]
     rounds: u32,
     /// Length of each round
-    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u32).range(1..=600))]
-    seconds: u32,
+    #[arg(long, default_value_t = 4, value_parser = value_parser!(u64).range(1..=100))]
+    seconds: u64,
+    /// Requests a second, for `latency` and --url
+    #[arg(long, value_parser = value_parser!(u32).range(1..=100_000), default_value = "5000", default_value_if("url", clap::builder::ArgPredicate::IsPresent, "100"))]
+    rate: u32,
+    /// Sends GET requests to a cluster of your own, and starts nothing
+    #[arg(long, value_parser = load::open::url)]
+    url: Option<http::Uri>,
+    /// The Host header for --url
+    #[arg(long, requires = "url")]
+    host: Option<http::HeaderValue>,
+    /// Also writes the figures to this file
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Also draws them as SVG files in this directory
+    #[arg(long, value_name = "DIRECTORY")]
+    charts: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Benchmark {
-    Cpu,
-    Wake,
-    Memory,
-    Overload,
-}
-
-fn main() -> anyhow::Result<ExitCode> {
-    let Arguments { mut benchmarks, rounds, seconds } = Arguments::parse();
-    if benchmarks.is_empty() {
-        benchmarks = Benchmark::value_variants().into();
+fn main() -> Result<ExitCode> {
+    let arguments = Arguments::parse();
+    if arguments.url.is_none() {
+        rouse_testkit::cluster::isolate()?;
     }
-    rouse_testkit::cluster::isolate()?;
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let (rig, mut all_met) = (Rig::start().await?, true);
-        for benchmark in benchmarks {
-            all_met &= match benchmark {
-                Benchmark::Cpu => cpu::compare(&rig, rounds, seconds).await?,
-                Benchmark::Wake => wake::measure(&rig).await?,
-                Benchmark::Memory => holding::memory(&rig).await?,
-                Benchmark::Overload => holding::overload(&rig).await?,
-            };
-        }
-        Ok(if all_met { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-    })
+    let (mut report, runtime) =
+        (Report::new()?, tokio::runtime::Builder::new_current_thread().enable_all().build()?);
+    runtime.block_on(measure(&arguments, &mut report))?;
+    if let Some(file) = &arguments.json {
+        std::fs::write(file, serde_json::to_string_pretty(&report)? + "\n")
+            .context("cannot write the JSON")?;
+    }
+    if let Some(directory) = &arguments.charts {
+        report.draw(directory).context("cannot write the charts")?;
+    }
+    Ok(if report.all_met() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// The value that `fraction` of the samples are at or below.
-fn quantile(samples: &mut [f64], fraction: f64) -> f64 {
-    samples.sort_by(f64::total_cmp);
-    samples[((samples.len() - 1) as f64 * fraction).round() as usize]
-}
-
-fn verdict(met: bool) -> &'static str {
-    if met { "met" } else { "MISSED" }
+async fn measure(arguments: &Arguments, report: &mut Report) -> Result<()> {
+    let progress = Progress::new();
+    let rounds = Rounds {
+        count: arguments.rounds,
+        length: Duration::from_secs(arguments.seconds),
+        progress: &progress,
+    };
+    let mut add = |table| {
+        progress.print(&table);
+        report.tables.push(table);
+    };
+    if let Some(url) = &arguments.url {
+        add(remote::measure(url, arguments.host.clone(), arguments.rate, &rounds).await?);
+        return Ok(());
+    }
+    progress.begin("Starting the API server", 1);
+    let rig = Rig::start().await?;
+    let is_chosen =
+        |benchmark: &&Benchmark| arguments.benchmarks.is_empty() || arguments.benchmarks.contains(benchmark);
+    for benchmark in Benchmark::value_variants().iter().filter(is_chosen) {
+        add(benchmark.run(&rig, &rounds, arguments.rate).await?);
+    }
+    Ok(())
 }

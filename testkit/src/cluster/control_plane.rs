@@ -6,11 +6,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::{
-    Cluster,
+    Cluster, keda,
     network::{NODE_IP, SERVICE_RANGE, unused_ip},
 };
 use crate::{
@@ -97,6 +97,12 @@ impl ControlPlane {
         let account =
             async || cluster.raw("/api/v1/namespaces/default/serviceaccounts/default").await.map(drop);
         self.wait_for("the controllers", account).await
+    }
+
+    /// Installs KEDA's CRDs. The future then runs the real KEDA, for as long as it is polled.
+    pub async fn start_keda(&self, cluster: &Cluster) -> Result<impl Future<Output = Result<()>>> {
+        keda::install_crds(cluster).await?;
+        Ok(keda::run_real(keda::binaries().context("KEDA_BIN_DIR is not set")?, cluster, self, &self.logs))
     }
 
     pub fn kubeconfig(&self) -> PathBuf {

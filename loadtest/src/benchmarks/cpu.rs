@@ -1,0 +1,49 @@
+//! CPU time per request.
+
+use anyhow::Result;
+
+use super::Rounds;
+use crate::{
+    load::closed::Traffic,
+    report::{Figure, Reading, Table},
+    rig::{HAPROXY, NGINX, Proxy, Rig, usage::cpu_seconds},
+};
+
+/// With the most that each may cost against the better of nginx and HAProxy.
+const ROWS: [(&str, Traffic, f64); 6] = [
+    ("128 B reply", Traffic::Small, 1.0),
+    ("64 KiB reply", Traffic::Large, 1.0),
+    ("TLS in", Traffic::Tls, 1.1),
+    ("HTTP/2 in", Traffic::Http2, 1.1),
+    ("gRPC", Traffic::Grpc, 1.1),
+    ("A new connection each", Traffic::NewConnections, 1.1),
+];
+
+pub(super) async fn compare(rig: &Rig, rounds: &Rounds<'_>) -> Result<Table> {
+    let namespace = rig.namespace("cpu").await?;
+    let (interceptor, peers) =
+        (rig.start_interceptor(&namespace, None).await?, rig.start_peers(&namespace).await?);
+    let _scaler = rig.start_scaler(&namespace, &interceptor).await?;
+    let mut figures = Vec::new();
+    for (name, traffic, limit) in ROWS {
+        let proxies: Vec<_> =
+            [&interceptor.proxy].into_iter().chain(&peers).filter(|it| traffic.suits(it)).collect();
+        figures.push(per_request(name, traffic, &proxies, rounds).await?.within(limit, &[NGINX, HAPROXY]));
+    }
+    Ok(Table::new("cpu", "CPU time per request", figures))
+}
+
+pub(super) async fn per_request(
+    name: &str,
+    traffic: Traffic,
+    proxies: &[&Proxy],
+    rounds: &Rounds<'_>,
+) -> Result<Figure> {
+    let micros = rounds.interleave(name, proxies, async |proxy, length| {
+        let (before, requests) = (cpu_seconds(&proxy.process)?, traffic.send(proxy, length).await?);
+        Ok([(cpu_seconds(&proxy.process)? - before) * 1e6 / requests as f64])
+    });
+    let readings =
+        proxies.iter().zip(micros.await?).map(|(proxy, [value])| Reading { subject: proxy.name, value });
+    Ok(Figure::new(name, "µs", readings.collect()))
+}

@@ -1,0 +1,43 @@
+//! What a proxy adds to a request's time.
+
+use anyhow::Result;
+use http::HeaderValue;
+
+use super::{Rounds, quantile};
+use crate::{
+    load::open::OpenLoop,
+    report::{Figure, Reading, Table},
+    rig::{NGINX, Rig, WARM_HOST},
+};
+
+pub(super) async fn compare(rig: &Rig, rounds: &Rounds<'_>, rate: u32) -> Result<Table> {
+    let namespace = rig.namespace("latency").await?;
+    let (interceptor, peers) =
+        (rig.start_interceptor(&namespace, None).await?, rig.start_peers(&namespace).await?);
+    let _scaler = rig.start_scaler(&namespace, &interceptor).await?;
+    let proxies: Vec<_> = [&interceptor.proxy].into_iter().chain(&peers).collect();
+    let load = |address| {
+        OpenLoop::new(format!("http://{address}/small").parse()?, Some(HeaderValue::from_static(WARM_HOST)))
+    };
+    let addresses = [rig.backend].into_iter().chain(proxies.iter().map(|proxy| proxy.plain));
+    let (loads, title) = (
+        addresses.map(load).collect::<Result<Vec<_>>>()?,
+        format!("Added latency at {rate} requests a second"),
+    );
+    let micros = rounds.interleave(&title, &loads, async |load, length| {
+        let mut millis = load.run(rate, length).await?;
+        Ok([0.5, 0.99].map(|fraction| quantile(&mut millis, fraction) * 1e3))
+    });
+    let micros = micros.await?;
+    let added = |name, at: usize| {
+        let readings = proxies.iter().zip(&micros[1..]);
+        let readings =
+            readings.map(|(proxy, own)| Reading { subject: proxy.name, value: own[at] - micros[0][at] });
+        Figure::new(name, "µs", readings.collect())
+    };
+    Ok(Table::new(
+        "latency",
+        title,
+        vec![added("Median", 0), added("99th percentile", 1).within(1.0, &[NGINX])],
+    ))
+}

@@ -1,0 +1,81 @@
+//! Each gives one table.
+
+mod cpu;
+mod holding;
+mod latency;
+mod routes;
+mod wake;
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::{progress::Progress, report::Table, rig::Rig};
+
+/// In the order in which they run. The last leaves the API server busy.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub(crate) enum Benchmark {
+    /// CPU time per request
+    Cpu,
+    /// Added latency at a fixed rate
+    Latency,
+    /// From a request to KEDA
+    Wake,
+    /// At rest, and for held requests
+    Memory,
+    /// Ten times the requests that can be held
+    Overload,
+    /// Up to 10,000 routes
+    Routes,
+}
+
+impl Benchmark {
+    pub(crate) async fn run(self, rig: &Rig, rounds: &Rounds<'_>, rate: u32) -> Result<Table> {
+        match self {
+            Self::Cpu => cpu::compare(rig, rounds).await,
+            Self::Latency => latency::compare(rig, rounds, rate).await,
+            Self::Wake => wake::measure(rig, rounds.progress).await,
+            Self::Memory => holding::memory(rig, rounds.progress).await,
+            Self::Overload => holding::overload(rig, rounds.progress).await,
+            Self::Routes => routes::measure(rig, rounds).await,
+        }
+    }
+}
+
+pub(crate) struct Rounds<'a> {
+    pub(crate) count: u32,
+    pub(crate) length: Duration,
+    pub(crate) progress: &'a Progress,
+}
+
+impl Rounds<'_> {
+    /// Takes the subjects in turn, so that a machine's moods fall on all alike. Returns each one's medians.
+    async fn interleave<S, const N: usize>(
+        &self,
+        stage: &str,
+        subjects: &[S],
+        measure: impl AsyncFn(&S, Duration) -> Result<[f64; N]>,
+    ) -> Result<Vec<[f64; N]>> {
+        self.progress.begin(stage, (self.count as usize + 1) * subjects.len());
+        let mut samples = vec![Vec::new(); subjects.len()];
+        for round in 0..=self.count {
+            for (subject, samples) in subjects.iter().zip(&mut samples) {
+                // The first round fills the pools, and does not count.
+                let sample =
+                    measure(subject, if round == 0 { Duration::from_secs(1) } else { self.length }).await?;
+                samples.extend((round > 0).then_some(sample));
+                self.progress.step();
+            }
+        }
+        let median = |samples: &Vec<[f64; N]>, at: usize| {
+            quantile(&mut Vec::from_iter(samples.iter().map(|it| it[at])), 0.5)
+        };
+        Ok(samples.iter().map(|samples| std::array::from_fn(|at| median(samples, at))).collect())
+    }
+}
+
+/// The value that `fraction` of the samples are at or below.
+pub(crate) fn quantile(samples: &mut [f64], fraction: f64) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[((samples.len() - 1) as f64 * fraction).round() as usize]
+}

@@ -1,0 +1,129 @@
+//! The time from a request for a sleeping app until KEDA hears of it, and until KEDA has acted.
+
+use std::{
+    net::SocketAddr,
+    pin::pin,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use futures::TryStreamExt;
+use kube::api::{WatchEvent, WatchParams};
+use rouse_testkit::{
+    cluster::has_real_keda,
+    peers::grpc,
+    wait::{soon, until_equal},
+};
+use serde_json::{Value, json};
+use tokio::{io::AsyncWriteExt, net::TcpStream, time::sleep};
+
+use super::quantile;
+use crate::{
+    progress::Progress,
+    report::{Figure, Table},
+    rig::{Namespace, Rig},
+};
+
+/// Each on a route of its own, since only a route's first request is a wake.
+const PUSHES: usize = 101;
+const SCALINGS: usize = 21;
+/// Lets every thread on the way go to sleep again, as it would have before a real wake.
+const QUIET: Duration = Duration::from_millis(70);
+/// The same for KEDA, which has several writes to make after each wake.
+const KEDA_QUIET: Duration = Duration::from_secs(1);
+
+pub(super) async fn measure(rig: &Rig, progress: &Progress) -> Result<Table> {
+    progress.begin("Waking", PUSHES);
+    let namespace = rig.namespace("wake").await?;
+    for number in 0..PUSHES + SCALINGS {
+        namespace.add_route(&format!("cold-{number}"), None).await?;
+    }
+    let interceptor = rig.start_interceptor(&namespace, None).await?;
+    let ((_process, scaler), proxy) =
+        (rig.start_scaler(&namespace, &interceptor).await?, interceptor.proxy.plain);
+    let mut millis = until_pushed(&namespace, proxy, scaler, progress).await?;
+    let mut figures = vec![
+        Figure::of("To the pushed `true`, median", "ms", quantile(&mut millis, 0.5)).at_most(2.0),
+        Figure::of("To the pushed `true`, 99th percentile", "ms", quantile(&mut millis, 0.99)),
+    ];
+    if has_real_keda() {
+        let keda = rig.control_plane.start_keda(&rig.cluster).await?;
+        let mut millis = tokio::select! {
+            millis = until_scaled(rig, &namespace, proxy, scaler, progress) => millis?,
+            ended = keda => anyhow::bail!("KEDA stopped: {ended:?}"),
+        };
+        figures.push(
+            Figure::of("To `/scale` written by KEDA, median", "ms", quantile(&mut millis, 0.5)).at_most(20.0),
+        );
+    }
+    Ok(Table::new("wake", "From a request to a sleeping app", figures))
+}
+
+async fn time(proxy: SocketAddr, route: &str, effect: impl Future<Output = Result<()>>) -> Result<f64> {
+    let (started, mut client) = (Instant::now(), TcpStream::connect(proxy).await?);
+    client.write_all(format!("GET / HTTP/1.1\r\nHost: {route}.test\r\n\r\n").as_bytes()).await?;
+    soon(&format!("{route} to wake"), effect).await??;
+    Ok(started.elapsed().as_secs_f64() * 1e3)
+}
+
+async fn until_pushed(
+    namespace: &Namespace,
+    proxy: SocketAddr,
+    scaler: SocketAddr,
+    progress: &Progress,
+) -> Result<Vec<f64>> {
+    let (mut scaler, mut millis) = (grpc::scaler(scaler)?, Vec::new());
+    for name in (SCALINGS..SCALINGS + PUSHES).map(|number| format!("cold-{number}")) {
+        let trigger = grpc::trigger(namespace.name, &[("interceptorRoute", &name)]);
+        let mut pushes = scaler.stream_is_active(trigger.clone()).await?.into_inner();
+        ensure!(!scaler.is_active(trigger).await?.into_inner().result, "{name} is active already");
+        sleep(QUIET).await;
+        let pushed =
+            async { pushes.message().await?.filter(|push| push.result).map(drop).context("no `true`") };
+        millis.push(time(proxy, &name, pushed).await?);
+        progress.step();
+    }
+    Ok(millis)
+}
+
+async fn until_scaled(
+    rig: &Rig,
+    namespace: &Namespace,
+    proxy: SocketAddr,
+    scaler: SocketAddr,
+    progress: &Progress,
+) -> Result<Vec<f64>> {
+    progress.begin("Waking through KEDA", SCALINGS);
+    let mut millis = Vec::new();
+    for name in (0..SCALINGS).map(|number| format!("cold-{number}")) {
+        let deployment = sleeping_app(rig, namespace, &name, scaler).await?;
+        let params = WatchParams::default().fields(&format!("metadata.name={name}"));
+        let mut events = pin!(rig.cluster.locate(&deployment)?.0.watch(&params, "0").await?);
+        sleep(KEDA_QUIET).await;
+        let scaled = async {
+            loop {
+                let event = events.try_next().await?.context("the watch ended")?;
+                if matches!(event, WatchEvent::Modified(object) if object.data["spec"]["replicas"] == 1) {
+                    return Ok(());
+                }
+            }
+        };
+        millis.push(time(proxy, &name, scaled).await?);
+        progress.step();
+    }
+    Ok(millis)
+}
+
+/// Returns its Deployment once KEDA is watching.
+async fn sleeping_app(rig: &Rig, namespace: &Namespace, name: &str, scaler: SocketAddr) -> Result<Value> {
+    let template = json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [{"name": "app", "image": "app"}]}});
+    let spec = json!({"replicas": 0, "selector": {"matchLabels": {"app": name}}, "template": template});
+    let deployment = namespace.apply(["apps/v1", "Deployment"], name, json!({ "spec": spec })).await?;
+    let trigger =
+        json!({"type": "external-push", "metadata": {"scalerAddress": scaler, "interceptorRoute": name}});
+    let spec = json!({"scaleTargetRef": {"name": name}, "triggers": [trigger]});
+    let object = namespace.apply(["keda.sh/v1alpha1", "ScaledObject"], name, json!({ "spec": spec })).await?;
+    until_equal("KEDA", true, async || Ok(rig.cluster.get(&object).await?["status"]["hpaName"].is_string()))
+        .await?;
+    Ok(deployment)
+}

@@ -1,0 +1,141 @@
+//! The figures of one run.
+
+mod chart;
+mod markdown;
+
+use std::{fs, io, path::Path};
+
+use serde::Serialize;
+
+pub(crate) const ROUSE: &str = "Rouse";
+
+#[derive(Serialize)]
+pub(crate) struct Report {
+    processor: String,
+    cores: usize,
+    pub(crate) tables: Vec<Table>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Table {
+    id: &'static str,
+    title: String,
+    figures: Vec<Figure>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Figure {
+    name: String,
+    unit: &'static str,
+    readings: Vec<Reading>,
+    target: Option<Target>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub(crate) struct Reading {
+    pub(crate) subject: &'static str,
+    pub(crate) value: f64,
+}
+
+#[derive(Serialize)]
+struct Target {
+    /// Whether it is about the first reading's ratio to another.
+    relative: bool,
+    value: f64,
+    limit: f64,
+    met: bool,
+}
+
+impl Report {
+    pub(crate) fn new() -> io::Result<Self> {
+        let cpus = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+        let model = cpus.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+        let processor = model.map_or("unknown", |(_, name)| name).into();
+        Ok(Self { processor, cores: std::thread::available_parallelism()?.get(), tables: Vec::new() })
+    }
+
+    pub(crate) fn all_met(&self) -> bool {
+        self.tables
+            .iter()
+            .flat_map(|table| &table.figures)
+            .flat_map(|figure| &figure.target)
+            .all(|target| target.met)
+    }
+
+    /// One chart for each table that compares.
+    pub(crate) fn draw(&self, directory: &Path) -> io::Result<()> {
+        fs::create_dir_all(directory)?;
+        let mut comparing = self.tables.iter().filter(|table| table.subjects().len() > 1);
+        comparing
+            .try_for_each(|table| fs::write(directory.join(format!("{}.svg", table.id)), chart::draw(table)))
+    }
+}
+
+impl Table {
+    pub(crate) fn new(id: &'static str, title: impl Into<String>, figures: Vec<Figure>) -> Self {
+        Self { id, title: title.into(), figures }
+    }
+
+    fn subjects(&self) -> Vec<&'static str> {
+        let mut subjects = Vec::new();
+        for reading in self.figures.iter().flat_map(|figure| &figure.readings) {
+            subjects.extend(Some(reading.subject).filter(|subject| !subjects.contains(subject)));
+        }
+        subjects
+    }
+}
+
+impl Figure {
+    /// Ours comes first.
+    pub(crate) fn new(name: impl Into<String>, unit: &'static str, readings: Vec<Reading>) -> Self {
+        Self { name: name.into(), unit, readings, target: None }
+    }
+
+    pub(crate) fn of(name: impl Into<String>, unit: &'static str, value: f64) -> Self {
+        Self::new(name, unit, vec![Reading { subject: ROUSE, value }])
+    }
+
+    pub(crate) fn at_most(self, limit: f64) -> Self {
+        let value = self.readings[0].value;
+        Self { target: Some(Target { relative: false, value, limit, met: value <= limit }), ..self }
+    }
+
+    /// Against the best of `rivals` that ran.
+    pub(crate) fn within(self, limit: f64, rivals: &[&str]) -> Self {
+        let ran = self.readings.iter().filter(|reading| rivals.contains(&reading.subject));
+        let (own, best) = (self.readings[0].value, ran.map(|reading| reading.value).reduce(f64::min));
+        let target =
+            best.map(|best| Target { relative: true, value: own / best, limit, met: own <= best * limit });
+        Self { target, ..self }
+    }
+
+    fn text(&self, value: f64) -> String {
+        let decimals = match value.abs() {
+            _ if self.unit.is_empty() => 0,
+            ..1.0 => 2,
+            ..100.0 => 1,
+            _ => 0,
+        };
+        format!("{value:.decimals$} {}", self.unit).trim_end().into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ratio_is_to_the_best_rival_and_a_miss_shows_in_the_table() {
+        let readings = [(ROUSE, 22.0), ("slow", 40.0), ("fast", 20.0), ("other", 1.0)];
+        let readings = readings.map(|(subject, value)| Reading { subject, value }).to_vec();
+        let figures = vec![
+            Figure::new("a < b", "µs", readings).within(1.0, &["slow", "fast"]),
+            Figure::of("Idle", "MiB", 9.0).at_most(15.0),
+        ];
+        let report = Report { tables: vec![Table::new("cost", "Cost", figures)], ..Report::new().unwrap() };
+        let text = report.tables[0].to_string().split_whitespace().collect::<Vec<_>>().join(" ");
+        assert!(text.contains("| 1.0 µs | 1.10×, at most 1.00× | MISSED |"), "{text}");
+        assert!(text.contains("| Idle | 9.0 MiB | | | | At most 15.0 MiB | Met |"), "{text}");
+        assert!(!report.all_met() && chart::draw(&report.tables[0]).contains("a &lt; b"));
+    }
+}

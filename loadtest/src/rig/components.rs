@@ -1,0 +1,86 @@
+//! The interceptor and the scaler, with their default settings.
+
+use std::{ffi::OsString, net::SocketAddr};
+
+use anyhow::Result;
+use rouse_testkit::{
+    cluster::unused_port,
+    peers::grpc,
+    process::{Command, Process, built},
+    wait::until_equal,
+};
+
+use super::{MemoryLimit, Namespace, PROXY_CORE, Proxy, Rig, beside_the_proxy, on_core, unused_addresses};
+use crate::report::ROUSE;
+
+pub(crate) struct Interceptor {
+    pub(crate) proxy: Proxy,
+    pub(crate) admin: SocketAddr,
+}
+
+impl Rig {
+    pub(crate) async fn start_interceptor(
+        &self,
+        namespace: &Namespace,
+        limit: Option<&MemoryLimit>,
+    ) -> Result<Interceptor> {
+        let ([tls], mut command) =
+            (unused_addresses(), limit.map_or_else(|| Command::new("env"), MemoryLimit::command));
+        command.args(["taskset", "--cpu-list", PROXY_CORE]).arg(built("rouse")?).arg("interceptor");
+        command.envs([
+            ("KEDA_HTTP_PROXY_TLS_ENABLED", "true"),
+            ("KEDA_HTTP_PROXY_TLS_PORT", &tls.port().to_string()),
+            ("KEDA_HTTP_PROXY_TLS_CERT_PATH", "tls.crt"),
+            ("KEDA_HTTP_PROXY_TLS_KEY_PATH", "tls.key"),
+        ]);
+        self.launch(ROUSE, command, namespace, Some(tls)).await
+    }
+
+    /// It is not measured with TLS, which it would also speak to the backend.
+    pub(super) async fn start_add_on(&self, binary: OsString, namespace: &Namespace) -> Result<Proxy> {
+        let mut command = on_core(PROXY_CORE, std::path::absolute(binary)?);
+        command.env("KEDA_HTTP_DIRECT_POD_ROUTING", "true");
+        Ok(self.launch("Add-on", command, namespace, None).await?.proxy)
+    }
+
+    async fn launch(
+        &self,
+        name: &'static str,
+        mut command: Command,
+        namespace: &Namespace,
+        tls: Option<SocketAddr>,
+    ) -> Result<Interceptor> {
+        let [plain, admin, metrics] = unused_addresses();
+        let ports = [
+            ("KEDA_HTTP_PROXY_PORT", plain),
+            ("KEDA_HTTP_ADMIN_PORT", admin),
+            ("OTEL_PROM_EXPORTER_PORT", metrics),
+        ];
+        command.envs(ports.map(|(name, address)| (name, address.port().to_string())));
+        let process = self.spawn(command.env("KEDA_HTTP_WATCH_NAMESPACE", namespace.name))?;
+        let proxy = Proxy { name, process, plain, http2: plain, tls }.until_serving().await?;
+        Ok(Interceptor { proxy, admin })
+    }
+
+    pub(crate) async fn start_scaler(
+        &self,
+        namespace: &Namespace,
+        interceptor: &Interceptor,
+    ) -> Result<(Process, SocketAddr)> {
+        let ([address], mut command) = (unused_addresses(), beside_the_proxy(built("rouse")?));
+        namespace.set_pods("admin", interceptor.admin, 0).await?;
+        command.arg("scaler").args([
+            format!("--scaler-port={}", address.port()),
+            format!("--scaler-target-admin-namespace={}", namespace.name),
+            "--scaler-target-admin-service=admin".into(),
+            format!("--scaler-target-admin-port={}", interceptor.admin.port()),
+        ]);
+        command
+            .env("WATCH_NAMESPACE", namespace.name)
+            .env("OTEL_PROM_EXPORTER_PORT", unused_port().to_string());
+        let mut process = self.spawn(&mut command)?;
+        let ready = until_equal("the scaler", true, async || grpc::is_serving(address, "readiness").await);
+        process.while_running(ready).await?;
+        Ok((process, address))
+    }
+}
