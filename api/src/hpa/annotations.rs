@@ -14,6 +14,8 @@ pub(super) struct Group {
     /// `None` until a metric's collector has been read from it.
     pub(super) read: Option<BTreeSet<String>>,
     pub(super) is_claimed: bool,
+    /// The collector that its metric's label or name chose instead.
+    pub(super) overruled_by: Option<String>,
 }
 
 pub(super) fn prefix(kind: &str, metric: &str, collector: &str) -> String {
@@ -34,7 +36,7 @@ pub(super) fn group(annotations: &BTreeMap<String, String>) -> (Vec<Group>, Vec<
     }
     let groups = groups.into_iter().map(|(parts, values)| {
         let [kind, metric, collector] = parts.map(String::from);
-        Group { kind, metric, collector, values, read: None, is_claimed: false }
+        Group { kind, metric, collector, values, read: None, is_claimed: false, overruled_by: None }
     });
     (groups.collect(), faults)
 }
@@ -69,6 +71,12 @@ impl Group {
             .map(|key| {
                 format!("{}{key}: has no effect here. Remove it, or use one of {known}", self.prefix())
             })
+            .chain(self.overruled_by.iter().map(|used| {
+                format!(
+                    "{}*: the metric's label or name chooses {used}, which is used. Write that here too",
+                    self.prefix()
+                )
+            }))
             .collect()
     }
 }

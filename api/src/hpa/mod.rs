@@ -63,8 +63,8 @@ pub struct Metric {
     pub labels: Labels,
     /// An error names the annotation and the fix.
     pub collector: Result<Collector, String>,
-    /// Divide by the workload's replicas.
-    pub per_replica: bool,
+    /// The workload whose replicas to divide by.
+    pub per_replica: Option<WorkloadRef>,
     /// What its annotations start with, if it has any. One without may be meant for another adapter.
     pub annotations: Option<String>,
 }
@@ -137,7 +137,7 @@ impl Metric {
             name: metric.name.clone(),
             labels,
             collector: Err(String::new()),
-            per_replica: false,
+            per_replica: None,
             annotations,
         };
         metric.collector = match &mut own[..] {
@@ -177,9 +177,12 @@ impl Metric {
             };
             place + &unknown_collector(&name, is_object || is_pods)
         })??;
-        self.per_replica = is_object && keys.get("per-replica").is_some();
+        self.per_replica = (is_object && keys.get("per-replica").is_some()).then(|| workload.clone());
         if let Some(group) = group {
             group.read.get_or_insert_default().extend(keys.read());
+            // kube-metrics-adapter long documented `json` here.
+            group.overruled_by =
+                Some(name).filter(|name| *name != group.collector && group.collector != "json");
         }
         Ok(collector)
     }

@@ -61,7 +61,7 @@ fn both_grammars_and_a_dotted_name_give_a_collector() {
     assert!(
         matches!(&collectors[4], Ok(Collector::Polled { source, .. }) if matches!(**source, Source::Endpoint { .. }))
     );
-    assert!(found.metrics[3].per_replica && !found.metrics[0].per_replica);
+    assert!(found.metrics[3].per_replica.is_some() && found.metrics[0].per_replica.is_none());
 }
 
 #[test]

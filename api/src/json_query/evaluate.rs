@@ -46,11 +46,25 @@ impl<'a> Run<'a> {
                 combine(*operator, &left, &right)?
             }
             Expression::Call(function, argument) => {
+                if let (Function::Length, Expression::Path { from_root, steps }) = (function, &**argument) {
+                    self.require_collection(if *from_root { self.root } else { item }, steps)?;
+                }
                 let nodes = self.evaluate(argument, item)?;
                 finite(self.call(*function, &nodes)?)?
             }
         };
         Ok(vec![Cow::Owned(value)])
+    }
+
+    /// A filter may count nothing, but what it looks through has to be there.
+    fn require_collection(&mut self, start: &'a Value, steps: &'a [Step]) -> Result<(), String> {
+        let mut definite = steps.iter().take_while(|step| matches!(step, Step::Name(_) | Step::Index(_)));
+        let is_whole = definite.clone().count() == steps.len();
+        match &definite.try_fold(vec![Cow::Borrowed(start)], |nodes, step| self.follow(step, nodes))?[..] {
+            [] => Err("matches nothing".into()),
+            [node] if node.is_array() || node.is_object() && !is_whole => Ok(()),
+            _ => Err("takes the length of something that is not a list".into()),
+        }
     }
 
     fn follow(&mut self, step: &'a Step, nodes: Nodes<'a>) -> Result<Nodes<'a>, String> {
@@ -63,12 +77,14 @@ impl<'a> Run<'a> {
                 (Step::Name(name), Value::Array(items)) if name == "length" => {
                     found.push(Cow::Owned(items.len().into()))
                 }
+                (Step::Name(name), Value::Array(items)) => found
+                    .extend(name.parse().ok().and_then(|index: usize| items.get(index)).map(Cow::Borrowed)),
                 (Step::Name(name), _) => found.extend(node.get(name).map(Cow::Borrowed)),
                 (Step::Index(index), Value::Array(items)) => {
                     let index = usize::try_from(if *index < 0 { index + items.len() as i64 } else { *index });
                     found.extend(index.ok().and_then(|index| items.get(index)).map(Cow::Borrowed));
                 }
-                (Step::Index(_), _) => {}
+                (Step::Index(index), _) => found.extend(node.get(index.to_string()).map(Cow::Borrowed)),
                 (Step::Children, _) => found.extend(children(node).map(Cow::Borrowed)),
                 (Step::Descendants, _) => {
                     let mut unseen = vec![node];
@@ -95,6 +111,12 @@ impl<'a> Run<'a> {
             Function::Floor => single(nodes)?.floor(),
             Function::Round => single(nodes)?.round(),
             Function::Sqrt => single(nodes)?.sqrt(),
+            Function::Exp => single(nodes)?.exp(),
+            Function::Log => single(nodes)?.ln(),
+            Function::Log2 => single(nodes)?.log2(),
+            Function::Log10 => single(nodes)?.log10(),
+            Function::First => numeric(self.items(nodes)?.first().ok_or("matches nothing")?)?,
+            Function::Last => numeric(self.items(nodes)?.last().ok_or("matches nothing")?)?,
             Function::Length => self.items(nodes)?.len() as f64,
             Function::Of(aggregator) => self.aggregate(aggregator, nodes)?,
         })

@@ -59,6 +59,12 @@ enum Function {
     Floor,
     Round,
     Sqrt,
+    Exp,
+    Log,
+    Log2,
+    Log10,
+    First,
+    Last,
     Length,
     Of(Aggregator),
 }
@@ -79,7 +85,7 @@ impl Aggregator {
 }
 
 impl Query {
-    /// A path alone, in which names may have hyphens.
+    /// A path alone, in which names may have hyphens and spaces.
     pub fn path(text: &str) -> Result<Self, String> {
         parse::path(text).map(Self)
     }

@@ -93,13 +93,19 @@ impl<'a> Parser<'a> {
             "floor" => Function::Floor,
             "round" => Function::Round,
             "sqrt" => Function::Sqrt,
+            "exp" => Function::Exp,
+            "log" => Function::Log,
+            "log2" => Function::Log2,
+            "log10" => Function::Log10,
+            "first" => Function::First,
+            "last" => Function::Last,
             "length" => Function::Length,
             "" => return Err(self.wanted("a path, a number or a function")),
             _ => match (Aggregator::named(word), serde_json::from_str::<Value>(word)) {
                 (Some(aggregator), _) => Function::Of(aggregator),
                 (_, Ok(literal)) => return Ok(Expression::Literal(literal)),
                 _ => {
-                    let known = "abs, ceil, floor, round, sqrt, length, avg, min, max and sum";
+                    let known = "abs, ceil, floor, round, sqrt, exp, log, log2, log10, first, last, length, avg, min, max and sum";
                     return Err(format!("{word:?} is neither a number nor one of the functions {known}"));
                 }
             },
@@ -118,15 +124,19 @@ impl<'a> Parser<'a> {
         loop {
             let descends = self.eat("..");
             steps.extend(descends.then_some(Step::Descendants));
+            let dotted = descends || self.eat(".");
             steps.push(if self.eat("[") {
                 let step = self.bracketed()?;
                 self.expect("]").map(|()| step)?
-            } else if !descends && !self.eat(".") {
+            } else if !dotted {
                 return Ok(steps);
             } else if self.eat("*") {
                 Step::Children
             } else {
-                match self.take(|it| it.is_alphanumeric() || it == '_' || hyphens && "-:/".contains(it)) {
+                match self
+                    .take(|it| it.is_alphanumeric() || it == '_' || hyphens && "-:/ ".contains(it))
+                    .trim_end()
+                {
                     "" => return Err(self.wanted("a name")),
                     name => Step::Name(name.into()),
                 }

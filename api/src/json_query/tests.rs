@@ -4,7 +4,7 @@ use super::*;
 
 fn document() -> Value {
     let queues = json!([{"name": "a", "depth": 2}, {"name": "b", "depth": 10}, {"name": "c"}]);
-    json!({"some-metric": {"value": 1.5}, "active processes": 3, "total": 8, "loads": [1, 2, 6], "queues": queues, "none": []})
+    json!({"some-metric": {"value": 1.5}, "active processes": 3, "total": 8, "loads": [1, 2, 6], "queues": queues, "none": [], "codes": {"200": 4}})
 }
 
 #[test]
@@ -14,6 +14,10 @@ fn a_path_finds_one_number_or_aggregates_several() {
         ("$['active processes']", "", 3.0),
         ("$.loads[-1]", "", 6.0),
         ("$.loads.length", "", 3.0),
+        ("$.loads.1", "", 2.0),
+        ("$.codes[200]", "", 4.0),
+        ("$.active processes", "", 3.0),
+        ("$.queues.[*].depth", "max", 10.0),
         ("$.loads", "avg", 3.0),
         ("$.total", "max", 8.0),
         ("$.queues[*].depth", "min", 2.0),
@@ -34,6 +38,7 @@ fn an_expression_follows_the_usual_precedence() {
     for (text, expected) in [
         ("ceil($['active processes'] / $['total'] * 100)", 38.0),
         ("$.total-2 - 1", 5.0),
+        ("last($.loads) - log2($.total) + length($.queues[?(@.depth > 99)])", 3.0),
         ("-2 ** 2 + 2 ** 3 ** 2 % 10", -2.0),
         ("(1 + 2) * -max($.loads)", -18.0),
         ("length($.none) + length($.queues[?(@.depth)])", 2.0),
@@ -47,6 +52,9 @@ fn what_is_missing_is_an_error_and_never_zero() {
     for (text, fault) in [
         ("$.absent", "matches nothing"),
         ("sum($.none)", "matches nothing"),
+        ("length($.absent)", "matches nothing"),
+        ("length($.absent[*])", "matches nothing"),
+        ("length($.total)", "not a list"),
         ("$.absent + 1", "matches nothing"),
         ("$.loads[-9223372036854775808]", "matches nothing"),
         ("$.loads", "Give an aggregator"),

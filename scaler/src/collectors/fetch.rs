@@ -23,6 +23,8 @@ use tokio_util::{either::Either, task::AbortOnDropHandle};
 use super::{Config, destinations::host_and_port};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
+/// A larger reply waits for a turn.
+const SMALL_BODY_BYTES: usize = 16 * 1024;
 const MAX_HEAD_BYTES: usize = 16 * 1024;
 
 pub(super) struct Fetcher {
@@ -35,14 +37,14 @@ pub(super) struct Call<'a> {
     pub(super) addresses: Vec<SocketAddr>,
     pub(super) token_file: Option<&'a Path>,
     pub(super) connect_timeout: Duration,
-    /// Bytes that the caller's namespace may have in memory.
+    /// Turns for the large replies of the caller's namespace.
     pub(super) room: &'a Arc<Semaphore>,
 }
 
 pub(crate) struct Reply {
     pub(crate) status: StatusCode,
     pub(crate) body: Vec<u8>,
-    _room: OwnedSemaphorePermit,
+    _room: Option<OwnedSemaphorePermit>,
 }
 
 impl Fetcher {
@@ -94,17 +96,15 @@ impl Fetcher {
         let (head, mut frames) =
             sender.send_request(request.body(Empty::<Bytes>::new())?).await?.into_parts();
 
-        let take = |bytes: usize| {
-            let taken = call.room.clone().try_acquire_many_owned(bytes as u32);
-            taken.map_err(|_| "this namespace's sources send too much at once")
-        };
-        let (mut body, mut room) = (Vec::new(), take(0)?);
+        let (mut body, mut room) = (Vec::new(), None);
         while let Some(frame) = frames.frame().await {
             let data = frame?.into_data().unwrap_or_default();
             if body.len() + data.len() > MAX_BODY_BYTES {
                 return Err(format!("the reply is larger than {} MiB", MAX_BODY_BYTES >> 20).into());
             }
-            room.merge(take(data.len())?);
+            if body.len() + data.len() > SMALL_BODY_BYTES && room.is_none() {
+                room = Some(call.room.clone().acquire_owned().await?);
+            }
             body.extend_from_slice(&data);
         }
         Ok(Reply { status: head.status, body, _room: room })

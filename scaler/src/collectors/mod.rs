@@ -20,12 +20,13 @@ use parking_lot::Mutex;
 use rouse_api::{
     ObjectKey,
     hpa::{LONGEST_TIMEOUT, Labels, Source},
+    scaled_object::WorkloadRef,
 };
 use rouse_platform::tls;
 use sources::{Context, Tenant};
 use tokio::{
     sync::watch,
-    time::{Instant, MissedTickBehavior, timeout_at},
+    time::{Instant, sleep_until, timeout_at},
 };
 use tokio_util::task::AbortOnDropHandle;
 
@@ -33,6 +34,8 @@ const MAX_POLLS_PER_NAMESPACE: usize = 256;
 const STALE_AFTER_INTERVALS: u32 = 3;
 /// From the start of a poll, and not for each question.
 const FIRST_SAMPLE_WAIT: Duration = Duration::from_secs(2);
+const FIRST_RETRY: Duration = Duration::from_secs(2);
+const SCALE_TIMEOUT: Duration = Duration::from_secs(5);
 const UNASKED_LIMIT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, PartialEq)]
@@ -126,6 +129,16 @@ impl Collectors {
         sources::within(LONGEST_TIMEOUT, get).await
     }
 
+    /// Read for each question, since an HPA multiplies by the replicas that it sees itself.
+    pub(crate) async fn replicas(&self, namespace: &str, workload: &WorkloadRef) -> Result<f64, String> {
+        match sources::within(SCALE_TIMEOUT, pods::scale_of(&self.context.client, namespace, workload)).await
+        {
+            Ok(scale) if scale.replicas > 0 => Ok(scale.replicas.into()),
+            Ok(_) => Err("there are no replicas to divide by".into()),
+            Err(cause) => Err(format!("cannot count the replicas of {}: {cause}", workload.name)),
+        }
+    }
+
     pub(crate) fn forget(&self, hpa: &ObjectKey) {
         if let Some(namespace) = self.namespaces.lock().get_mut(&hpa.namespace) {
             namespace.polls.retain(|poll| !matches!(&poll.owner, Owner::Hpa(key) if key == hpa));
@@ -178,13 +191,21 @@ impl Poll {
     fn start(tenant: Arc<Tenant>, owner: &Owner, source: &Source, interval: Duration) -> Self {
         let ((sender, latest), polled, now) = (watch::channel(None), source.clone(), Instant::now());
         let task = tokio::spawn(async move {
-            let mut ticks = tokio::time::interval(interval);
-            ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            let mut retry = FIRST_RETRY;
             loop {
-                ticks.tick().await;
-                let outcome = tenant.collect(&polled).await;
-                let outcome = outcome.map(|values| Arc::new(Sample { time: Timestamp::now(), values }));
-                sender.send_replace(Some((Instant::now(), outcome)));
+                let (started, time) = (Instant::now(), Timestamp::now());
+                let outcome = tenant.collect(&polled, interval).await;
+                let is_empty =
+                    |values: &Values| matches!(values, Values::Pods { pods, .. } if pods.is_empty());
+                // An app and its HPA often come together, and the first poll is then too early.
+                let failed = outcome.as_ref().map_or(true, is_empty);
+                let pause = if failed { retry.min(interval) } else { interval };
+                retry = if failed { pause * 2 } else { FIRST_RETRY };
+                sender.send_replace(Some((
+                    Instant::now(),
+                    outcome.map(|values| Arc::new(Sample { time, values })),
+                )));
+                sleep_until(started + pause).await;
             }
         });
         let (owner, source, _task) = (owner.clone(), source.clone(), AbortOnDropHandle::new(task));

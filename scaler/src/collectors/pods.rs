@@ -2,7 +2,10 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
+use k8s_openapi::{
+    api::{autoscaling::v1::ScaleStatus, core::v1::Pod},
+    jiff::Timestamp,
+};
 use kube::{
     Api, Client,
     api::{DynamicObject, ListParams},
@@ -56,8 +59,17 @@ pub(super) async fn ready(
     }
 }
 
-/// From `/scale`, as the HPA does, so any kind will do.
 async fn selector_of(client: &Client, namespace: &str, workload: &WorkloadRef) -> Result<String, String> {
+    let selector = scale_of(client, namespace, workload).await?.selector;
+    selector.filter(|selector| !selector.is_empty()).ok_or("its /scale has no selector".into())
+}
+
+/// From `/scale`, as the HPA does, so any kind will do.
+pub(super) async fn scale_of(
+    client: &Client,
+    namespace: &str,
+    workload: &WorkloadRef,
+) -> Result<ScaleStatus, String> {
     let api_version = workload.api_version.as_deref().filter(|it| !it.is_empty()).unwrap_or("apps/v1");
     // Both are about to be part of a path.
     let is_valid = api_version.splitn(2, '/').all(is_dns_name) && is_dns_name(&workload.name);
@@ -70,8 +82,7 @@ async fn selector_of(client: &Client, namespace: &str, workload: &WorkloadRef) -
             .get_scale(&workload.name)
             .await
     };
-    let selector = scale.await.map_err(|error| describe(&error))?.status.and_then(|status| status.selector);
-    selector.filter(|selector| !selector.is_empty()).ok_or("its /scale has no selector".into())
+    Ok(scale.await.map_err(|error| describe(&error))?.status.unwrap_or_default())
 }
 
 impl Ready {

@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio::{
     sync::{Mutex, Semaphore},
     task::spawn_blocking,
-    time::timeout,
+    time::{Instant, timeout},
 };
 
 use super::{
@@ -19,7 +19,7 @@ use super::{
     pods,
 };
 
-const BYTES_PER_NAMESPACE: usize = 8 << 20;
+const LARGE_REPLIES_AT_ONCE: usize = 8;
 const PODS_AT_ONCE: usize = 16;
 const MAX_QUOTED_CHARS: usize = 300;
 
@@ -58,12 +58,12 @@ impl Tenant {
         Self {
             context,
             namespace,
-            room: Arc::new(Semaphore::new(BYTES_PER_NAMESPACE)),
+            room: Arc::new(Semaphore::new(LARGE_REPLIES_AT_ONCE)),
             parsing: Arc::default(),
         }
     }
 
-    pub(super) async fn collect(&self, source: &Source) -> Result<Values, String> {
+    pub(super) async fn collect(&self, source: &Source, interval: Duration) -> Result<Values, String> {
         match source {
             Source::Prometheus { query, server } => {
                 within(LONGEST_TIMEOUT, self.query(query, server)).await.map(Values::One)
@@ -75,12 +75,15 @@ impl Tenant {
             Source::Pods { pods, https, port, path, min_ready_age, json } => {
                 let ready = pods::ready(&self.context.client, &self.namespace, pods, *min_ready_age);
                 let (selector, ready) = within(LONGEST_TIMEOUT, ready).await?;
+                // A pod that hangs must not make the others' values stale.
+                let (started, patience) = (Instant::now(), json.request_timeout.min(interval));
                 let scheme = if *https { "https" } else { "http" };
                 let reads = stream::iter(ready).map(|pod| async move {
                     let address = SocketAddr::new(pod.ip, *port);
                     let url =
                         format!("{scheme}://{address}{path}").parse().map_err(|_| "the path is not valid")?;
-                    match within(json.request_timeout, self.extract(&url, vec![address], json)).await {
+                    let patience = patience.min((interval * 2).saturating_sub(started.elapsed()));
+                    match within(patience, self.extract(&url, vec![address], json)).await {
                         Ok(value) => Ok(PodValue { name: pod.name, labels: pod.labels, value }),
                         Err(fault) => Err(format!("pod {}: {fault}", pod.name)),
                     }
@@ -169,7 +172,7 @@ pub(super) async fn within<T>(
     limit: Duration,
     work: impl Future<Output = Result<T, String>>,
 ) -> Result<T, String> {
-    timeout(limit, work).await.unwrap_or_else(|_| Err(format!("there was no answer within {limit:?}")))
+    timeout(limit, work).await.unwrap_or_else(|_| Err(format!("there was no answer within {limit:.0?}")))
 }
 
 fn unsuccessful(status: StatusCode) -> String {

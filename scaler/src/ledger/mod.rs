@@ -38,6 +38,8 @@ struct Source {
     heard: Duration,
     /// Its counts stand.
     current: bool,
+    /// When they last stopped standing, it was still listed.
+    silent: bool,
     routes: HashMap<ObjectKey, Sample>,
 }
 
@@ -142,7 +144,7 @@ impl Ledger {
     }
 
     pub(crate) fn retire(&mut self, instance: u64) -> Vec<ObjectKey> {
-        self.sources.get_mut(&instance).map(Source::retire).unwrap_or_default()
+        self.sources.get_mut(&instance).map(|source| source.retire(false)).unwrap_or_default()
     }
 
     pub(crate) fn expire(&mut self, catalog: &Catalog, now: Duration) -> Vec<ObjectKey> {
@@ -161,7 +163,7 @@ impl Ledger {
         }
         let silent =
             self.sources.values_mut().filter(|source| source.current && now - source.heard >= SILENCE_LIMIT);
-        silent.flat_map(Source::retire).collect()
+        silent.flat_map(|source| source.retire(true)).collect()
     }
 
     pub(crate) fn forget(&mut self, key: &ObjectKey) {
@@ -171,6 +173,13 @@ impl Ledger {
     /// Without any, a reading of zero would only mean that we do not know.
     pub(crate) fn has_data(&self) -> bool {
         self.own().next().is_some()
+    }
+
+    /// The same for one route, whose only interceptors may be a fleet's that has gone silent.
+    pub(crate) fn knows(&self, key: &ObjectKey) -> bool {
+        let reported = |source: &Source| source.routes.contains_key(key);
+        let is_lost = self.sources.values().any(|source| source.silent && reported(source));
+        self.has_data() && (!is_lost || self.current().any(reported))
     }
 
     pub(crate) fn reading(&self, key: &ObjectKey) -> Reading {
@@ -231,8 +240,8 @@ impl Ledger {
 }
 
 impl Source {
-    fn retire(&mut self) -> Vec<ObjectKey> {
-        self.current = false;
+    fn retire(&mut self, silent: bool) -> Vec<ObjectKey> {
+        (self.current, self.silent) = (false, silent);
         self.routes.keys().cloned().collect()
     }
 }

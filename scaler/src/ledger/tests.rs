@@ -100,6 +100,17 @@ fn a_silent_interceptor_keeps_its_counts_for_a_bounded_time() {
 }
 
 #[test]
+fn a_route_is_unknown_while_its_only_interceptor_is_silent_and_known_once_that_has_gone() {
+    let mut ledger = Ledger::default();
+    ledger.apply(snapshot(1, 4, 10, 0), Fleet::Peer, at(0));
+    ledger.apply(Report { instance: 2, snapshot: true, routes: Vec::new() }, Fleet::Own, at(20));
+    ledger.expire(&Catalog::default(), at(30));
+    assert!(!ledger.knows(&key()) && ledger.knows(&ObjectKey::new("blog", "web")));
+    ledger.retire(1);
+    assert!(ledger.knows(&key()));
+}
+
+#[test]
 fn a_route_that_is_removed_or_left_out_of_a_snapshot_has_no_requests() {
     let mut ledger = Ledger::default();
     ledger.apply(snapshot(1, 4, 10, 0), Fleet::Own, at(0));

@@ -90,8 +90,7 @@ impl Server {
         let first = &wanted[0];
         let metric = first.metric();
         let differs = |other: &&Wanted| {
-            other.metric().collector != metric.collector
-                || (metric.per_replica || other.metric().per_replica) && other.hpa.key != first.hpa.key
+            other.metric().collector != metric.collector || other.metric().per_replica != metric.per_replica
         };
         if let Some(other) = wanted.iter().find(differs) {
             let (one, other) = (&first.hpa.key.name, &other.hpa.key.name);
@@ -109,10 +108,9 @@ impl Server {
             .total(&Owner::Hpa(first.hpa.key.clone()), collector)
             .await
             .map_err(|fault| self.failure(&wanted, &fault))?;
-        if metric.per_replica {
-            let replicas = Some(first.hpa.replicas).filter(|replicas| *replicas > 0);
-            value /=
-                f64::from(replicas.ok_or(Failure::Unavailable("there are no replicas to divide by".into()))?);
+        if let Some(workload) = &metric.per_replica {
+            let replicas = self.collectors.replicas(&question.namespace, workload).await;
+            value /= replicas.map_err(|fault| self.failure(&wanted, &fault))?;
         }
         let object = match &metric.subject {
             Subject::Object { api_version, kind, name } => {
@@ -201,7 +199,7 @@ impl Server {
     /// Tells the HPAs' owners as well as the caller.
     fn failure(&self, wanted: &[Wanted], fault: &str) -> Failure {
         for it in wanted {
-            self.warnings.send(&it.hpa.reference, "MetricUnavailable", [format!("{}: {fault}.", it.place())]);
+            self.warnings.unavailable(&it.hpa.reference, &it.place(), fault);
         }
         Failure::Unavailable(fault.into())
     }

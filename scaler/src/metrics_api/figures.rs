@@ -41,7 +41,7 @@ pub(super) fn of_route(
                 )));
             }
         };
-        if ledger.has_data() { Ok(value) } else { Err(Failure::Unavailable(UNKNOWN.into())) }
+        if ledger.knows(key) { Ok(value) } else { Err(Failure::Unavailable(UNKNOWN.into())) }
     })
 }
 
@@ -52,6 +52,9 @@ pub(super) fn of_hosts(state: &State, namespace: &str, hostnames: &[String]) -> 
         for host in hostnames {
             for route in naming(catalog, namespace, host)? {
                 let (key, window) = (&route.key, catalog.rate_window(&route.key));
+                if !ledger.knows(key) {
+                    return Err(UNKNOWN.into());
+                }
                 let arrivals = match route.hosts().len() {
                     1 => ledger.arrivals_within(key, window, state.now()),
                     ..=MAX_COUNTED_HOSTS => ledger.arrivals_for_host(key, host, window, state.now()),
@@ -65,7 +68,7 @@ pub(super) fn of_hosts(state: &State, namespace: &str, hostnames: &[String]) -> 
                 rate += per_second(route, window, arrivals);
             }
         }
-        if ledger.has_data() { Ok(rate) } else { Err(UNKNOWN.into()) }
+        Ok(rate)
     })
 }
 

@@ -16,20 +16,14 @@ pub(super) struct Hpa {
     pub(super) key: ObjectKey,
     pub(super) reference: ObjectReference,
     pub(super) metrics: Metrics,
-    pub(super) replicas: i32,
 }
 
 impl Hpa {
     /// Returns `None` for one that has nothing to do with collectors.
     pub(super) fn of(object: HorizontalPodAutoscaler) -> Option<Self> {
         let metrics = Some(Metrics::of(&object)).filter(|metrics| *metrics != Metrics::default())?;
-        let replicas = object.status.as_ref().and_then(|status| status.current_replicas).unwrap_or(0);
-        Some(Self {
-            key: ObjectKey::of(&object.metadata),
-            reference: object.object_ref(&()),
-            metrics,
-            replicas,
-        })
+
+        Some(Self { key: ObjectKey::of(&object.metadata), reference: object.object_ref(&()), metrics })
     }
 }
 
@@ -93,11 +87,7 @@ impl Server {
         let faults = metrics_of(hpa)
             .filter_map(|wanted| self.fault(&wanted))
             .chain(hpa.metrics.faults.iter().cloned());
-        self.warnings.send(
-            &hpa.reference,
-            "InvalidMetricConfig",
-            faults.map(|fault| format!("{fault}. {COLLECTORS}.")),
-        );
+        self.warnings.invalid(&hpa.reference, faults.map(|fault| format!("{fault}. {COLLECTORS}.")));
     }
 
     fn fault(&self, wanted: &Wanted) -> Option<String> {

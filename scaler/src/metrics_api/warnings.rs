@@ -40,24 +40,28 @@ impl Warnings {
         (Self { queue, sent: Mutex::default() }, receiver)
     }
 
-    /// One that finds no room is not noted, and so goes out the next time.
-    pub(super) fn send(
-        &self,
-        object: &ObjectReference,
-        reason: &'static str,
-        messages: impl IntoIterator<Item = String>,
-    ) {
-        let mut sent = self.sent.lock();
-        for message in messages.into_iter().take(MAX_AT_ONCE) {
-            // Ages and ports differ between two reports of one failure.
-            let gist = message.replace(|it: char| it.is_ascii_digit(), "");
-            let id = BuildHasherDefault::<DefaultHasher>::new().hash_one((&object.uid, reason, gist));
-            if !sent.contains_key(&id)
-                && self.queue.try_send(Warning { id, object: object.clone(), reason, message }).is_ok()
-            {
-                sent.insert(id, Instant::now());
-            }
-        }
+    /// The rest go out the next time.
+    pub(super) fn invalid(&self, object: &ObjectReference, messages: impl Iterator<Item = String>) {
+        let sent =
+            messages.filter(|message| self.send(object, "InvalidMetricConfig", message, message.clone()));
+        sent.take(MAX_AT_ONCE).for_each(drop);
+    }
+
+    pub(super) fn unavailable(&self, object: &ObjectReference, place: &str, fault: &str) {
+        // Ages and ports differ between two reports of one failure.
+        let gist = place.to_owned() + &fault.replace(|it: char| it.is_ascii_digit(), "");
+        self.send(object, "MetricUnavailable", &gist, format!("{place}: {fault}."));
+    }
+
+    /// Returns whether it is new, and has found room.
+    fn send(&self, object: &ObjectReference, reason: &'static str, gist: &str, message: String) -> bool {
+        let (id, mut sent) = (
+            BuildHasherDefault::<DefaultHasher>::new().hash_one((&object.uid, reason, gist)),
+            self.sent.lock(),
+        );
+        !sent.contains_key(&id)
+            && self.queue.try_send(Warning { id, object: object.clone(), reason, message }).is_ok()
+            && sent.insert(id, Instant::now()).is_none()
     }
 
     pub(super) fn sweep(&self) {

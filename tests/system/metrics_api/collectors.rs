@@ -3,7 +3,7 @@
 use std::fs;
 
 use rouse_testkit::{
-    cluster::{documents, third_party},
+    cluster::{documents, faults::signal_pod, third_party},
     peers::{
         nginx::Nginx,
         relay::{Mode, Relay},
@@ -19,7 +19,8 @@ async fn a_fault_is_named_on_its_hpa_and_is_never_a_number() -> Result<()> {
         let prometheus = json!({"url": monitoring.url(), "aliases": {"spare": monitoring.url()}});
         let _release =
             install_without_keda(json!({"prometheus": prometheus, "allowedDestinations": [allowed]})).await?;
-        tokio::try_join!(annotations(), queries(), sources(allowed), destinations(), published()).map(drop)
+        tokio::try_join!(annotations(), queries(), sources(allowed), destinations(), pods(), published())
+            .map(drop)
     })
     .await
 }
@@ -86,6 +87,17 @@ async fn sources(ip: std::net::IpAddr) -> Result<()> {
         until_error(&tenant, EXTERNAL, name, cause).await?;
     }
 
+    collect(
+        &tenant,
+        "early",
+        "json-path",
+        &[("endpoint", &format!("http://{ip}/late")), ("json-key", "$.n"), ("interval", "1h")],
+    )
+    .await?;
+    until_error(&tenant, EXTERNAL, "early", "404").await?;
+    fs::write(nginx.root().join("late"), format!(r#"{{"n": 6}}{}"#, " ".repeat(1 << 19)))?;
+    until_value(&tenant, EXTERNAL, "early", "6").await?;
+
     let relay = Relay::start(SocketAddr::new(ip, 81), address).await?;
     for (name, server) in [("stalling", relay.address), ("steady", address)] {
         fetch(&tenant, name, &format!("http://{server}/small")).await?;
@@ -122,6 +134,40 @@ async fn destinations() -> Result<()> {
     .await?;
     until_error(&other, EXTERNAL, "server", "metricsApi.allowedDestinations").await?;
     assert_eq!(outside.requests(), 0);
+    Ok(())
+}
+
+async fn pods() -> Result<()> {
+    let tenant = Tenant::new("podded").await?;
+    running_app(&tenant, "worker").await?;
+    tenant.patch("Deployment", "worker", json!({"spec": {"replicas": 2}})).await?;
+    tenant.until_rolled_out("worker", 2).await?;
+    let often = json!({"annotations": {"metric-config.pods.queue-length.json-path/interval": "2s"}});
+    tenant
+        .cluster
+        .apply(&merged(
+            documented(&tenant, "worker")?,
+            json!({"metadata": often, "spec": {"minReplicas": 2, "maxReplicas": 2}}),
+        ))
+        .await?;
+    let pods = tenant.list("pods", &[]).await?;
+    signal_pod(&pods[0], Signal::STOP).await?;
+    let healthy = format!("{}:8080", string(&pods[1]["status"]["podIP"])).parse()?;
+    let path = "pods/*/queue-length?labelSelector=app%3Dworker";
+    store(healthy, json!({"queue": {"length": 1}})).await?;
+    until_value(&tenant, CUSTOM, path, "1").await?;
+    let named = format!("pod {}: there was no answer", string(&pods[0]["metadata"]["name"]));
+    until_equal(&named, true, async || {
+        Ok(tenant.events("MetricUnavailable").await?.concat().contains(&named))
+    })
+    .await?;
+    store(healthy, json!({"queue": {"length": 2}})).await?;
+    let next = eventually("a new sample", async || {
+        Some(read(&tenant, CUSTOM, path).await.ok())
+            .filter(|value| value.as_deref() != Some("1"))
+            .context("the old one")
+    });
+    assert_eq!(next.await?.as_deref(), Some("2"), "a pod that hangs made the other's value stale");
     Ok(())
 }
 

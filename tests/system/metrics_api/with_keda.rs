@@ -57,7 +57,14 @@ async fn kedas_api_is_never_taken_and_can_be_handed_over_shared_and_handed_back(
         tokio::try_join!(monitoring.scales_the_documented_hpa(&tenant), through_us(&tenant))?;
 
         release.upgrade(custom).await?;
-        tenant.cluster.create(&keda_api_service()).await.map(drop)
+        tenant.cluster.create(&keda_api_service()).await?;
+        // We would answer this ourselves, and real KEDA refuses it in words of its own.
+        let path = format!("{EXTERNAL}/namespaces/shop/early");
+        eventually("KEDA's adapter", async || {
+            let answer = tenant.cluster.raw_once(&path).await.unwrap_or_else(|error| format!("{error:#}"));
+            ensure!(answer.contains("x-remote-user") || answer.contains("scaledobject.keda.sh/name"), "{answer}");
+            Ok(())
+        }).await
     })
     .await
 }
@@ -66,14 +73,14 @@ async fn beside_keda(tenant: &Tenant) -> Result<()> {
     running_app(tenant, "beside").await?;
     let (workload, target) = (
         json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "beside"}),
-        json!({"type": "AverageValue", "averageValue": "1"}),
+        json!({"type": "Value", "value": "1"}),
     );
     let metric = json!({"type": "Object", "object": {"describedObject": workload, "metric": {"name": "orders"}, "target": target}});
-    let metadata =
-        json!({"annotations": {"metric-config.object.orders.prometheus/query": "http_requests_total - 1"}});
+    let metadata = json!({"annotations": {"metric-config.object.orders.prometheus/query": "http_requests_total - 1", "metric-config.object.orders.prometheus/per-replica": "true"}});
     let spec = json!({"scaleTargetRef": workload, "maxReplicas": 3, "metrics": [metric]});
     tenant.apply(HPA, "beside", json!({"metadata": metadata, "spec": spec})).await?;
-    until_replicas(tenant, "beside", 2).await
+    until_replicas(tenant, "beside", 2).await?;
+    until_value(tenant, CUSTOM, "deployments.apps/beside/orders", "1").await
 }
 
 /// The kinds that the manual's kustomization leaves of a Namespace and KEDA's APIService.
