@@ -1,6 +1,6 @@
 //! The data plane: routes requests, holds them while no pod is ready, and reports demand.
 //!
-//! Requests run on a runtime of their own. Applying changes, reporting demand and the admin port
+//! Requests run on threads of their own. Applying changes, reporting demand and the admin port
 //! stay on the caller's, so neither side can starve the other. Start reading at [`proxy`].
 
 mod admin;
@@ -12,10 +12,12 @@ mod limits;
 mod proxy;
 mod routing;
 mod server;
+mod tcp;
 mod telemetry;
 mod upstream;
+mod workers;
 
-use std::{io, num::NonZeroUsize, sync::Arc, thread};
+use std::{io, sync::Arc};
 
 pub use config::{Config, Ports};
 use rouse_platform::{
@@ -26,10 +28,10 @@ use rouse_platform::{
     tls::{self, mutual::Peer},
 };
 pub use telemetry::metrics::METRICS;
-use tokio::{runtime, sync::oneshot};
+use tokio::task::JoinError;
 use tokio_util::sync::CancellationToken;
 
-use crate::{demand::Reporter, proxy::Proxy, routing::Router, server::Lifecycle};
+use crate::{demand::Reporter, proxy::Proxy, routing::Router, server::Lifecycle, workers::Workers};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -38,7 +40,7 @@ pub enum Error {
     #[error("cannot serve")]
     Io(#[from] io::Error),
     #[error("the request threads stopped unexpectedly")]
-    Crashed(#[from] oneshot::error::RecvError),
+    Crashed(#[from] JoinError),
 }
 
 #[derive(Debug)]
@@ -78,7 +80,8 @@ pub async fn run(
     let proxy = Proxy::new(config, router.routes(), connector.clone(), lifecycle.clone(), logs, tracer);
 
     let secure = proxy_tls.map(|listener| (listener, inbound_tls.acceptor()));
-    let drained = on_request_threads(server::serve(Arc::new(proxy), plain, secure))?;
+    let (workers, threads) = Workers::start()?;
+    let drained = workers.first().spawn(server::serve(Arc::new(proxy), workers.clone(), plain, secure));
     let stop_admin = CancellationToken::new();
     let admin_service = admin::service(lifecycle.clone(), reporter.clone(), stop_admin.clone());
     let admin = tokio::spawn(endpoint::serve(admin, admin_security, admin_service, stop_admin.clone()));
@@ -104,32 +107,11 @@ pub async fn run(
         never = follow_certificates => never,
         never = reporter.run() => match never {},
     };
+    threads.finish().await;
     // The last report tells scalers that the counts went to zero, not that we went silent.
     reporter.flush();
     stop_admin.cancel();
     admin.await.map_err(io::Error::other)??;
     log_thread.finish().await;
     Ok(result??)
-}
-
-/// Runs `work` on a new runtime with a thread for each CPU that the process may use.
-fn on_request_threads<T: Send + 'static>(
-    work: impl Future<Output = T> + Send + 'static,
-) -> io::Result<oneshot::Receiver<T>> {
-    const NAME: &str = "rouse-proxy";
-    let mut builder = match thread::available_parallelism().map_or(1, NonZeroUsize::get) {
-        1 => runtime::Builder::new_current_thread(),
-        _ => runtime::Builder::new_multi_thread(),
-    };
-    let runtime = builder.enable_all().thread_name(NAME).build()?;
-    let (sender, receiver) = oneshot::channel();
-    thread::Builder::new().name(NAME.into()).spawn(move || {
-        let output = runtime.block_on(runtime.spawn(work));
-        // Waiting is bounded because a DNS lookup cannot be cancelled.
-        runtime.shutdown_timeout(std::time::Duration::from_secs(1));
-        if let Ok(output) = output {
-            let _ = sender.send(output);
-        }
-    })?;
-    Ok(receiver)
 }

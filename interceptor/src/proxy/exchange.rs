@@ -20,7 +20,7 @@ use crate::{
 
 pub(super) struct Exchange {
     pub(super) outbound: Outbound,
-    pub(super) record: Record,
+    pub(super) record: Box<Record>,
     pub(super) wait: Wait,
     pub(super) version: Version,
     /// The client's side of a protocol switch that it asked for.
@@ -38,7 +38,7 @@ impl Exchange {
         let stall_timeout = arrival.client.proxy.config.clients.timeout;
         let grpc = error::is_grpc(&request);
         Self {
-            record: Record::new(arrival, &request),
+            record: Box::new(Record::new(arrival, &request)),
             wait: Wait::default(),
             version: request.version(),
             upgrade: upgrade::requested(&mut request),
@@ -103,15 +103,15 @@ impl Exchange {
         // hyper lowers this to what the client speaks.
         *response.version_mut() = Version::HTTP_11;
         if !switching {
-            return Ok(response.map(|body| Payload::Relayed(Relayed::new(body, lease, connection))));
+            return Ok(response.map(|body| Payload::Relayed(Box::new(Relayed::new(body, lease, connection)))));
         }
         let client = self.upgrade.take().ok_or(Error::BadResponse("it switched protocols unasked"))?;
         self.tunnel = Some(Box::new(Tunnel { client, pod: hyper::upgrade::on(&mut response), lease }));
         Ok(response.map(|_| Payload::Fixed(Default::default())))
     }
 
-    pub(super) fn respond(self, outcome: Outcome) -> Response<ResponseBody> {
-        let Self { mut record, wait, deadline, tunnel, version, grpc, head_only, .. } = self;
+    pub(super) fn respond(self: Box<Self>, outcome: Outcome) -> Response<ResponseBody> {
+        let Self { mut record, wait, deadline, tunnel, version, grpc, head_only, .. } = *self;
         let mut response = match outcome {
             Ok(response) => {
                 record.status = response.status();

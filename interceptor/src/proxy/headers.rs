@@ -38,16 +38,17 @@ pub(super) fn has_transfer_coding(headers: &HeaderMap) -> bool {
 }
 
 fn is_hop_by_hop(name: &HeaderName) -> bool {
-    matches!(
-        name.as_str(),
-        "connection"
-            | "keep-alive"
-            | "proxy-authenticate"
-            | "proxy-authorization"
-            | "proxy-connection"
-            | "te"
-            | "transfer-encoding"
-    )
+    static NAMES: [HeaderName; 8] = [
+        header::CONNECTION,
+        header::PROXY_AUTHENTICATE,
+        header::PROXY_AUTHORIZATION,
+        header::TE,
+        header::TRANSFER_ENCODING,
+        header::UPGRADE,
+        HeaderName::from_static("keep-alive"),
+        HeaderName::from_static("proxy-connection"),
+    ];
+    NAMES.contains(name)
 }
 
 fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool) {
@@ -57,6 +58,18 @@ fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool)
 
 /// Removes the headers that concern one connection only. A protocol switch keeps its two.
 pub(super) fn strip_hop_by_hop(headers: &mut HeaderMap, switching: bool) {
+    // Most messages have none, or only say that the connection stays open.
+    let mut present = headers.iter().filter(|(name, _)| is_hop_by_hop(name));
+    match (present.next(), present.next()) {
+        _ if switching => {}
+        (None, _) => return,
+        (Some((&header::CONNECTION, value)), None)
+            if value.as_bytes().eq_ignore_ascii_case(b"keep-alive") =>
+        {
+            return drop(headers.remove(header::CONNECTION));
+        }
+        _ => {}
+    }
     let options = tokens(headers, &header::CONNECTION);
     let named = options.filter(|option| !option.eq_ignore_ascii_case(b"keep-alive"));
     let named: Vec<HeaderName> = named.filter_map(|option| HeaderName::from_bytes(option).ok()).collect();
@@ -84,8 +97,9 @@ pub(super) fn rewrite_request(headers: &mut HeaderMap, host: &HeaderValue, clien
             name.starts_with("x-forwarded-") || name == "x-real-ip"
         });
     }
-    headers.append(X_FORWARDED_FOR, client.address.clone());
-    join_lines(headers, X_FORWARDED_FOR, b", ");
+    if headers.append(X_FORWARDED_FOR, client.address.clone()) {
+        join_lines(headers, X_FORWARDED_FOR, b", ");
+    }
     headers.entry(X_FORWARDED_HOST).or_insert_with(|| host.clone());
     headers.entry(X_FORWARDED_PROTO).or_insert(HeaderValue::from_static(if client.tls {
         "https"

@@ -60,8 +60,8 @@ pub(crate) fn handle(
     request: Request<Incoming>,
 ) -> impl Future<Output = Response<ResponseBody>> {
     let client = arrival.client.clone();
-    // Outside the future, which would otherwise keep room for its arguments too.
-    let mut exchange = Exchange::new(arrival, request);
+    // Outside the future and boxed, because hyper and the runtime copy that several times.
+    let mut exchange = Box::new(Exchange::new(arrival, request));
     async move {
         let outcome = client.proxy.serve(&mut exchange).await;
         exchange.respond(outcome)

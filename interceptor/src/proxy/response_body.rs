@@ -24,7 +24,7 @@ type Next = Poll<Option<Result<Frame<Bytes>, Error>>>;
 
 pub(super) enum Payload {
     Fixed(Bytes),
-    Relayed(Relayed),
+    Relayed(Box<Relayed>),
 }
 
 pub(super) struct Relayed {
@@ -49,7 +49,7 @@ pub(crate) struct ResponseBody {
 
 struct Content {
     payload: Payload,
-    record: Option<Record>,
+    record: Option<Box<Record>>,
 }
 
 struct Timed {
@@ -58,7 +58,7 @@ struct Timed {
 }
 
 impl ResponseBody {
-    pub(super) fn new(payload: Payload, record: Option<Record>, deadline: Option<Instant>) -> Self {
+    pub(super) fn new(payload: Payload, record: Option<Box<Record>>, deadline: Option<Instant>) -> Self {
         let deadline = deadline.filter(|_| matches!(payload, Payload::Relayed(_)));
         let content = Content { payload, record };
         let Some(deadline) = deadline else { return Self { content, timed: None } };

@@ -36,7 +36,7 @@ pub(super) struct Tunnel {
 
 impl Tunnel {
     /// Relays bytes both ways. The request stays counted until this ends.
-    pub(super) async fn run(self: Box<Self>, record: Record, deadline: Option<Instant>) {
+    pub(super) async fn run(self: Box<Self>, record: Box<Record>, deadline: Option<Instant>) {
         let Self { client, pod, lease } = *self;
         let relay = async {
             let Ok((client, pod)) = tokio::try_join!(client, pod) else { return };

@@ -13,7 +13,7 @@ use std::{
 };
 
 use futures::task::AtomicWaker;
-use http::{HeaderValue, Request};
+use http::{HeaderValue, Request, Version, header};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 
@@ -38,6 +38,8 @@ pub(crate) struct Client {
     /// Locked by the held HTTP/2 request that pays for the connection.
     pub(crate) payer: tokio::sync::Mutex<()>,
     switched: AtomicBool,
+    /// Its latest request said that no other would follow.
+    leaving: AtomicBool,
     order: AtomicU8,
     waker: AtomicWaker,
 }
@@ -66,6 +68,7 @@ impl Client {
             progress: AtomicUsize::new(0),
             payer: Default::default(),
             switched: AtomicBool::new(false),
+            leaving: AtomicBool::new(false),
             order: AtomicU8::new(0),
             waker: AtomicWaker::new(),
         }
@@ -75,6 +78,11 @@ impl Client {
     pub(super) fn arrive(self: &Arc<Self>, request: &Request<Incoming>) -> Arrival {
         self.requests.fetch_add(1, Relaxed);
         self.in_progress.fetch_add(1, Relaxed);
+        let options = (request.version() < Version::HTTP_2)
+            .then(|| request.headers().get(header::CONNECTION))
+            .flatten();
+        self.leaving
+            .store(options.is_some_and(|options| options.as_bytes().eq_ignore_ascii_case(b"close")), Relaxed);
         Arrival { client: self.clone(), ambiguous_length: self.tape.lock().take_head(request), unread: None }
     }
 
@@ -86,6 +94,13 @@ impl Client {
 
     pub(super) fn awaits_http1_response(&self) -> bool {
         self.in_progress.load(Relaxed) > 0 && !self.switched.load(Relaxed)
+    }
+
+    /// Whether it has sent all that it ever will, and has been answered.
+    pub(super) fn is_finished(&self) -> bool {
+        self.leaving.load(Relaxed)
+            && self.in_progress.load(Relaxed) == 0
+            && self.tape.lock().is_between_requests()
     }
 
     /// Frees what is kept only to make the next request cheaper.

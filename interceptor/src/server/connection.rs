@@ -23,7 +23,7 @@ use super::{
     socket::{Io, Socket},
     supervisor::Seat,
 };
-use crate::{limits, proxy};
+use crate::{limits, proxy, tcp::Tcp};
 
 /// One listener's settings. hyper-util can choose the HTTP version for us, but cannot limit heads
 /// exactly or lift the limit on HTTP/1 trailers.
@@ -99,6 +99,7 @@ impl Protocols {
 
     /// Returns the socket, and whether the client speaks HTTP/2.
     async fn open(&self, stream: TcpStream, seat: Seat) -> io::Result<(Socket, bool)> {
+        let stream = Tcp::new(stream);
         let io: Box<dyn Io> = match &self.tls {
             Some(tls) => Box::new(Box::pin(tls.accept(stream)).await?),
             None => Box::new(stream),

@@ -113,6 +113,10 @@ impl HeadTape {
         !self.bytes.trim_ascii_start().is_empty()
     }
 
+    pub(super) fn is_between_requests(&self) -> bool {
+        matches!(self.position, Position::Head) && self.bytes.is_empty()
+    }
+
     pub(super) fn shrink(&mut self) {
         self.bytes.shrink_to_fit();
     }

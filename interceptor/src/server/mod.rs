@@ -20,7 +20,7 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use crate::proxy::Proxy;
+use crate::{proxy::Proxy, workers::Workers};
 
 /// For the answers to held requests to be written, once the drain has run out of time.
 const LAST_WORDS: Duration = Duration::from_secs(1);
@@ -28,6 +28,7 @@ const LAST_WORDS: Duration = Duration::from_secs(1);
 /// Returns when the drain is over.
 pub(crate) async fn serve(
     proxy: Arc<Proxy>,
+    workers: Workers,
     plain: Listener,
     secure: Option<(Listener, TlsAcceptor)>,
 ) -> io::Result<()> {
@@ -50,6 +51,7 @@ pub(crate) async fn serve(
             tls,
             proxy.clone(),
             supervisor.clone(),
+            workers.clone(),
             stop_accepting.clone(),
         ));
     }
@@ -74,12 +76,13 @@ async fn accept(
     tls: Option<TlsAcceptor>,
     proxy: Arc<Proxy>,
     supervisor: Arc<Supervisor>,
+    workers: Workers,
     stop: CancellationToken,
 ) {
     let protocols = Arc::new(connection::Protocols::new(tls));
     let start = |(stream, peer): (_, std::net::SocketAddr)| {
         let client = Arc::new(Client::new(proxy.clone(), peer.ip().to_canonical(), protocols.is_tls()));
-        tokio::spawn(protocols.clone().serve(stream, supervisor.seat(client)));
+        workers.assign(stream, |stream| protocols.clone().serve(stream, supervisor.seat(client)));
     };
     let next = || async {
         supervisor.room().await;

@@ -8,9 +8,11 @@ use std::{
 };
 
 use bytes::Bytes;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, Empty, ReadBuf};
+use tokio_rustls::server::TlsStream;
 
 use super::supervisor::Seat;
+use crate::tcp::Tcp;
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 /// Enough for most heads, so that telling the version costs no extra read.
@@ -20,9 +22,22 @@ const LINGER: Duration = Duration::from_secs(2);
 /// The same while connections are running out.
 const SHORT_LINGER: Duration = Duration::from_millis(100);
 
-pub(super) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+pub(super) trait Io: AsyncRead + AsyncWrite + Send + Unpin {
+    /// The socket, if nothing lies between.
+    fn plain(&mut self) -> Option<&mut Tcp> {
+        None
+    }
+}
 
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+impl Io for Tcp {
+    fn plain(&mut self) -> Option<&mut Tcp> {
+        Some(self)
+    }
+}
+
+impl Io for TlsStream<Tcp> {}
+
+impl Io for Empty {}
 
 /// Owns the connection's seat, so that a tunnel keeps it after HTTP has ended.
 pub(super) struct Socket {
@@ -54,6 +69,24 @@ impl Socket {
         Ok(http2)
     }
 
+    fn read_from_client(&mut self, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let before = buffer.filled().len();
+        self.reading = true;
+        let result = ready!(Pin::new(&mut self.io).poll_read(cx, buffer));
+        self.reading = false;
+        match (&buffer.filled()[before..], &self.seat) {
+            ([], _) | (_, None) => self.client_closed = true,
+            (data, Some(seat)) => seat.client.tape.lock().record(data),
+        }
+        Poll::Ready(result)
+    }
+
+    /// The plain socket of a client that has had its last response, but for what is buffered.
+    fn finishing(&mut self) -> Option<&mut Tcp> {
+        let is_finished = self.unread.is_empty() && self.seat.as_ref()?.client.is_finished();
+        is_finished.then(|| self.io.plain())?
+    }
+
     /// Fails if the client has left while it waits for an HTTP/1 response.
     fn check_for_hang_up(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
         let waiting = || self.seat.as_ref().is_some_and(|seat| seat.client.awaits_http1_response());
@@ -62,7 +95,7 @@ impl Socket {
         }
         let mut byte = [0];
         let mut buffer = ReadBuf::new(&mut byte);
-        let read = Pin::new(&mut *self).poll_read(cx, &mut buffer)?;
+        let read = self.read_from_client(cx, &mut buffer)?;
         self.reading = false;
         match (read, buffer.filled()) {
             (Poll::Pending, _) => {}
@@ -78,7 +111,7 @@ impl Drop for Socket {
     /// That is likeliest when the response refused an upload, so we read on for a moment.
     fn drop(&mut self) {
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
-        if !self.client_closed {
+        if !self.client_closed && self.finishing().is_none() {
             let (mut io, seat) =
                 (std::mem::replace(&mut self.io, Box::new(tokio::io::empty())), self.seat.take());
             let linger = if seat.as_ref().is_some_and(Seat::is_scarce) { SHORT_LINGER } else { LINGER };
@@ -100,21 +133,19 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        if !self.unread.is_empty() {
-            let mut unread = std::mem::take(&mut self.unread);
-            buffer.put_slice(&unread.split_to(unread.len().min(buffer.remaining())));
-            self.unread = if unread.is_empty() { Bytes::new() } else { unread };
-            return Poll::Ready(Ok(()));
+        if self.unread.is_empty() {
+            return self.read_from_client(cx, buffer);
         }
-        let before = buffer.filled().len();
-        self.reading = true;
-        let result = ready!(Pin::new(&mut self.io).poll_read(cx, buffer));
-        self.reading = false;
-        match (&buffer.filled()[before..], &self.seat) {
-            ([], _) | (_, None) => self.client_closed = true,
-            (data, Some(seat)) => seat.client.tape.lock().record(data),
+        let mut unread = std::mem::take(&mut self.unread);
+        buffer.put_slice(&unread.split_to(unread.len().min(buffer.remaining())));
+        if !unread.is_empty() {
+            self.unread = unread;
+        } else if buffer.remaining() > 0 {
+            // Or an upload would pass one peeked byte at a time. An end or an error shows again in the next read.
+            let _ = self.read_from_client(cx, buffer);
+            self.reading = false;
         }
-        Poll::Ready(result)
+        Poll::Ready(Ok(()))
     }
 }
 
@@ -128,6 +159,7 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         data: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        self.finishing().into_iter().for_each(Tcp::expect_close);
         Pin::new(&mut self.io).poll_write_vectored(cx, data)
     }
 
@@ -142,6 +174,11 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_shutdown(cx)
+        // The close that follows does the same.
+        if self.finishing().is_some() {
+            Poll::Ready(Ok(()))
+        } else {
+            Pin::new(&mut self.io).poll_shutdown(cx)
+        }
     }
 }

@@ -23,6 +23,7 @@ use crate::{
     backend::Lease,
     limits::{MAX_HEAD_BYTES, MAX_HEADERS},
     proxy::RequestBody,
+    workers,
 };
 
 /// What RFC 9113 recommends as a server's least; assumed until it says.
@@ -57,6 +58,8 @@ pub(crate) struct Connection {
     pub(super) sender: Sender,
     pub(crate) tls: bool,
     pub(super) reused: bool,
+    /// The one whose runtime drives it.
+    pub(super) worker: usize,
 }
 
 pub(super) enum Sender {
@@ -125,7 +128,7 @@ impl Connection {
             tokio::spawn(connection.with_upgrades());
             Sender::Http1(sender)
         };
-        Ok(Self { sender, tls, reused: false })
+        Ok(Self { sender, tls, reused: false, worker: workers::current() })
     }
 
     pub(crate) fn is_http2(&self) -> bool {

@@ -27,6 +27,7 @@ use crate::{
     Config, Ports,
     backend::{Address, Lease, Pod},
     limits::CONNECT_PATIENCE,
+    tcp::Tcp,
 };
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -130,7 +131,7 @@ impl Connector {
         if !pod.is_up() {
             return Err(ConnectError::Down);
         }
-        let stream = self.dial(pod, transport).await?;
+        let stream = Tcp::new(self.dial(pod, transport).await?);
         let connection = if transport.tls {
             let stream = self.secure(stream, lease, transport).await.map_err(ConnectError::Tls)?;
             let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
@@ -186,10 +187,10 @@ impl Connector {
 
     async fn secure(
         &self,
-        stream: TcpStream,
+        stream: Tcp,
         lease: &Lease,
         transport: Transport,
-    ) -> io::Result<tokio_rustls::client::TlsStream<TcpStream>> {
+    ) -> io::Result<tokio_rustls::client::TlsStream<Tcp>> {
         let mut tls = ClientConfig::clone(&self.tls.load());
         tls.alpn_protocols =
             transport.http2.then(|| b"h2".into()).into_iter().chain([b"http/1.1".into()]).collect();

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::Instant};
 
 use super::connection::{Connection, Multiplexed, Sender, Transport};
-use crate::{backend::Pod, config, proxy::RequestBody};
+use crate::{backend::Pod, config, proxy::RequestBody, workers};
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
@@ -70,6 +70,7 @@ struct Connections {
 struct Idle<T> {
     sender: T,
     tls: bool,
+    worker: usize,
     since: Instant,
 }
 
@@ -85,15 +86,26 @@ impl Pool {
             return None;
         }
         let mut connections = self.connections.lock();
-        let reused = |sender| Some(Connection { sender, tls: transport.tls, reused: true });
-        let mut shared =
-            connections.http2.iter_mut().filter(|idle| transport.http2 && idle.tls == transport.tls);
+        let (here, reused) = (workers::current(), |sender, worker| {
+            Some(Connection { sender, tls: transport.tls, reused: true, worker })
+        });
+        let mut shared = connections
+            .http2
+            .iter_mut()
+            .filter(|idle| transport.http2 && idle.tls == transport.tls && idle.worker == here);
         if let Some(idle) = shared.find(|idle| idle.sender.has_room()) {
             idle.since = Instant::now();
-            return reused(Sender::Http2(idle.sender.clone()));
+            return reused(Sender::Http2(idle.sender.clone()), here);
         }
         while transport.allows_http1() {
-            let index = connections.http1.iter().rposition(|idle| idle.tls == transport.tls)?;
+            // Another worker's costs a wake-up each way, which is still less than a new connection.
+            let latest = |anyones| {
+                connections
+                    .http1
+                    .iter()
+                    .rposition(|idle| idle.tls == transport.tls && (anyones || idle.worker == here))
+            };
+            let index = latest(false).or_else(|| latest(true))?;
             let idle = connections.http1.remove(index);
             connections.uncount(1);
             if reuse == Reuse::Recent && idle.since.elapsed() > RECENT {
@@ -101,43 +113,54 @@ impl Pool {
                 break;
             }
             if idle.sender.is_ready() {
-                return reused(Sender::Http1(idle.sender));
+                return reused(Sender::Http1(idle.sender), idle.worker);
             }
         }
         None
     }
 }
 
-/// Lets other requests use a new HTTP/2 connection.
+/// Lets the same worker's other requests use a new HTTP/2 connection.
 pub(super) fn share(pod: &Arc<Pod>, limits: &Arc<IdleLimits>, connection: &Connection) {
     if let Sender::Http2(sender) = &connection.sender {
         let mut connections = pod.pool.connections.lock();
-        connections.http2.push(Idle { sender: sender.clone(), tls: connection.tls, since: Instant::now() });
+        connections.http2.push(Idle {
+            sender: sender.clone(),
+            tls: connection.tls,
+            worker: connection.worker,
+            since: Instant::now(),
+        });
         connections.keep_swept(pod, limits);
     }
 }
 
 /// Takes back an HTTP/1 connection whose response has been read.
 pub(super) fn give_back(pod: &Arc<Pod>, limits: &Arc<IdleLimits>, connection: Connection) {
-    let Connection { sender: Sender::Http1(mut sender), tls, .. } = connection else { return };
+    let Connection { sender: Sender::Http1(mut sender), tls, worker, .. } = connection else { return };
     if sender.is_ready() {
-        park(pod, limits, sender, tls);
+        park(pod, limits, sender, tls, worker);
     } else if !sender.is_closed() {
         // Its task has not caught up yet, or the request body is still going out.
         let (pod, limits) = (pod.clone(), limits.clone());
         tokio::spawn(tokio::time::timeout(IDLE_TIMEOUT, async move {
             if sender.ready().await.is_ok() {
-                park(&pod, &limits, sender, tls);
+                park(&pod, &limits, sender, tls, worker);
             }
         }));
     }
 }
 
-fn park(pod: &Arc<Pod>, limits: &Arc<IdleLimits>, sender: http1::SendRequest<RequestBody>, tls: bool) {
+fn park(
+    pod: &Arc<Pod>,
+    limits: &Arc<IdleLimits>,
+    sender: http1::SendRequest<RequestBody>,
+    tls: bool,
+    worker: usize,
+) {
     let mut connections = pod.pool.connections.lock();
     if connections.http1.len() < limits.per_pod && !limits.is_full() {
         limits.idle.fetch_add(1, Relaxed);
-        connections.http1.push(Idle { sender, tls, since: Instant::now() });
+        connections.http1.push(Idle { sender, tls, worker, since: Instant::now() });
         connections.keep_swept(pod, limits);
     }
 }

@@ -49,7 +49,8 @@ pub(super) async fn memory(rig: &Rig, progress: &Progress) -> Result<Table> {
     let _scaler = rig.start_scaler(&namespace, &interceptor).await?;
     let resident = || mebibytes(&interceptor.proxy.process, "VmRSS");
     sleep(REST).await;
-    let (idle, mut clients) = (resident()?, Vec::new());
+    let (idle, private, mut clients) =
+        (resident()?, mebibytes(&interceptor.proxy.process, "RssAnon")?, Vec::new());
     for _ in 0..HELD {
         clients.push(send(interceptor.proxy.plain, "held").await?);
         progress.step();
@@ -70,6 +71,7 @@ pub(super) async fn memory(rig: &Rig, progress: &Progress) -> Result<Table> {
     sleep(REST).await;
     let figures = vec![
         Figure::of("Idle, resident", "MiB", idle).at_most(15.0),
+        Figure::of("Of that, not mapped code", "MiB", private),
         Figure::of(format!("Each of {HELD} held requests"), "KiB", growth * 1024.0 / HELD as f64)
             .at_most(TARGET_KIB),
         Figure::of("From a ready pod to the last answer", "s", took.as_secs_f64()),

@@ -98,13 +98,15 @@ async fn until_scaled(
     for name in (0..SCALINGS).map(|number| format!("cold-{number}")) {
         let deployment = sleeping_app(rig, namespace, &name, scaler).await?;
         let params = WatchParams::default().fields(&format!("metadata.name={name}"));
-        let mut events = pin!(rig.cluster.locate(&deployment)?.0.watch(&params, "0").await?);
+        let version = deployment["metadata"]["resourceVersion"].as_str().context("no version")?;
+        let mut events = pin!(rig.cluster.locate(&deployment)?.0.watch(&params, version).await?);
         sleep(KEDA_QUIET).await;
         let scaled = async {
             loop {
-                let event = events.try_next().await?.context("the watch ended")?;
-                if matches!(event, WatchEvent::Modified(object) if object.data["spec"]["replicas"] == 1) {
-                    return Ok(());
+                match events.try_next().await?.context("the watch ended")? {
+                    WatchEvent::Modified(object) if object.data["spec"]["replicas"] == 1 => return Ok(()),
+                    WatchEvent::Error(status) => return Err(status.into()),
+                    _ => {}
                 }
             }
         };

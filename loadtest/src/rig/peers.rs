@@ -60,6 +60,7 @@ impl Rig {
              }}
              server {{ listen {http2}; server_name {GRPC_HOST}; location / {{ grpc_pass grpc://grpc; {grpc_headers} }} }}"
         );
+        // It needs its directory only to start.
         let process = Nginx::start(on_core(PROXY_CORE, "nginx"), plain, 8_192, &config).await?.process;
         Proxy { name: NGINX, process, plain, http2, tls: Some(tls) }.until_serving().await
     }

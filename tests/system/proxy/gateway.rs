@@ -50,6 +50,28 @@ fn lines(head: &str) -> Vec<&str> {
     lines
 }
 
+/// Such a client's connection is closed without lingering, and its last bytes are held back for that.
+#[tokio::test]
+async fn a_client_that_says_close_gets_a_stream_as_it_comes_and_a_large_reply_whole() -> Result<()> {
+    let (tenant, app, proxy) = warm("closing", json!({}), &[]).await?;
+    let head = |line: &str, length: usize| {
+        format!(
+            "{line} HTTP/1.1\r\nHost: {}\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n",
+            tenant.host("web")
+        )
+    };
+    let mut client = TcpStream::connect(proxy.address).await?;
+    client.write_all(head("GET /gate-body", 0).as_bytes()).await?;
+    read_until(&mut client, "first\r\n").await?;
+    app.open_gate();
+    assert!(rouse_testkit::peers::http::read_to_close(&mut client).await?.ends_with("last\r\n0\r\n\r\n"));
+
+    let body = "x".repeat(4 << 20);
+    let response = raw(proxy.address, head("POST /", body.len()) + &body).await?;
+    assert!(response.contains(&body) && response.ends_with('}'), "{} bytes", response.len());
+    Ok(())
+}
+
 #[tokio::test]
 async fn names_keep_their_spelling_and_only_hop_by_hop_headers_go() -> Result<()> {
     let wire = Wire::new("spelling", json!({}), &[]).await?;

@@ -161,7 +161,13 @@ async fn a_get_keeps_a_body_of_unknown_length() -> Result<()> {
 #[tokio::test]
 async fn streams_beyond_a_pods_limit_get_another_connection() -> Result<()> {
     let (app, proxy) = both_versions("many-streams").await?;
-    let calls: Vec<_> = (0..250).map(|_| proxy.begin("GET", "h2", "/gate", "")).collect();
+    // From one client connection, since each worker has its own to the pod.
+    let client = Connection::open(proxy.address, true).await?;
+    let call = |_| {
+        let (mut client, request) = (client.share()?, proxy.request("GET", "h2", "/gate").body(full(""))?);
+        Ok(tokio::spawn(async move { client.send(request).await }))
+    };
+    let calls = (0..250).map(call).collect::<Result<Vec<_>>>()?;
     app.has_had(250).await?;
     app.open_gate();
     let connections =

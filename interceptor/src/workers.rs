@@ -1,0 +1,103 @@
+//! The request threads. Each has a runtime of its own, so that a request is served on one core from
+//! start to end. Work stealing costs more in wake-ups and shared caches than it gains.
+
+use std::{
+    cell::Cell,
+    io,
+    num::NonZeroUsize,
+    sync::Arc,
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+use futures::FutureExt;
+use tokio::{
+    net::TcpStream,
+    runtime::{Builder, Handle},
+};
+use tokio_util::sync::CancellationToken;
+
+/// Tasks to run between two looks at the sockets. A larger batch of writes wakes a peer less often.
+const EVENT_INTERVAL: u32 = 255;
+/// A DNS lookup cannot be cancelled.
+const STOP_TIMEOUT: Duration = Duration::from_secs(1);
+
+thread_local! {
+    static CURRENT: Cell<usize> = const { Cell::new(0) };
+}
+
+/// The number of the worker that is calling.
+pub(crate) fn current() -> usize {
+    CURRENT.get()
+}
+
+#[derive(Clone)]
+pub(crate) struct Workers(Arc<[Worker]>);
+
+struct Worker {
+    runtime: Handle,
+    /// Each of its connections holds a clone.
+    load: Arc<()>,
+}
+
+pub(crate) struct Threads {
+    stop: CancellationToken,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Workers {
+    /// One for each CPU that the process may use, which follows a container's limit.
+    pub(crate) fn start() -> io::Result<(Self, Threads)> {
+        let (mut workers, mut threads) =
+            (Vec::new(), Threads { stop: CancellationToken::new(), threads: Vec::new() });
+        for number in 0..thread::available_parallelism().map_or(1, NonZeroUsize::get) {
+            let runtime =
+                Builder::new_current_thread().enable_all().event_interval(EVENT_INTERVAL).build()?;
+            workers.push(Worker { runtime: runtime.handle().clone(), load: Arc::default() });
+            let stop = threads.stop.clone();
+            threads.threads.push(thread::Builder::new().name("rouse-proxy".into()).spawn(move || {
+                CURRENT.set(number);
+                runtime.block_on(stop.cancelled());
+                runtime.shutdown_timeout(STOP_TIMEOUT);
+            })?);
+        }
+        Ok((Self(workers.into()), threads))
+    }
+
+    pub(crate) fn first(&self) -> &Handle {
+        &self.0[0].runtime
+    }
+
+    /// Has the worker with the fewest connections serve this one.
+    pub(crate) fn assign<F>(&self, stream: TcpStream, serve: impl FnOnce(TcpStream) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let number =
+            (0..self.0.len()).min_by_key(|&number| Arc::strong_count(&self.0[number].load)).unwrap_or(0);
+        let (runtime, load) = (&self.0[number].runtime, self.0[number].load.clone());
+        // A socket stays with the runtime that registered it.
+        let _entered = runtime.enter();
+        match if number == current() { Ok(stream) } else { stream.into_std().and_then(TcpStream::from_std) } {
+            Ok(stream) => drop(runtime.spawn(serve(stream).map(move |()| drop(load)))),
+            Err(error) => tracing::warn!(%error, "cannot hand a connection to a worker"),
+        }
+    }
+}
+
+impl Threads {
+    /// Drops what they still run, and with it the counts that it holds.
+    pub(crate) async fn finish(mut self) {
+        self.stop.cancel();
+        let threads = std::mem::take(&mut self.threads);
+        let _ =
+            tokio::task::spawn_blocking(move || threads.into_iter().for_each(|thread| drop(thread.join())))
+                .await;
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        self.stop.cancel();
+    }
+}
