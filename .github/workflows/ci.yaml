@@ -23,6 +23,7 @@ jobs:
           sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
           rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt
           rustup default 1.95
+      - uses: denoland/setup-deno@v2
       - run: .ci/run
       - if: failure()
         uses: actions/upload-artifact@v4

@@ -1,4 +1,4 @@
-# Publishes the image and the chart of the tagged commit, whose docs are then that release's.
+# Publishes the image, the chart and the archives of the tagged commit, whose docs are then that release's.
 name: Release
 
 on:
@@ -42,6 +42,12 @@ jobs:
             --label "org.opencontainers.image.revision=$GITHUB_SHA" .
           docker login "$REGISTRY" --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
           docker push "$image"
+          docker cp "$(docker create "$image"):/usr/local/bin/rouse" rouse
+          scripts/package-binary dist rouse
+      - uses: actions/upload-artifact@v4
+        with:
+          name: archive-${{ matrix.arch }}
+          path: dist
 
   publish:
     needs: image
@@ -54,6 +60,11 @@ jobs:
       GH_TOKEN: ${{ github.token }}
     steps:
       - uses: actions/checkout@v4
+      - uses: actions/download-artifact@v4
+        with:
+          path: dist
+          pattern: archive-*
+          merge-multiple: true
       - name: Publish the image, the chart and the release
         run: |
           repository=$REGISTRY/${GITHUB_REPOSITORY,,} version=$(scripts/version)
@@ -64,6 +75,6 @@ jobs:
           helm registry login "$REGISTRY" --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
           helm push "dist/rouse-$version.tgz" "oci://$repository/charts"
 
-          gh release create "$GITHUB_REF_NAME" "dist/rouse-$version.tgz" --verify-tag --notes "
+          gh release create "$GITHUB_REF_NAME" dist/* --verify-tag --notes "
           Chart: \`oci://$repository/charts/rouse --version $version\`
           Manual: $GITHUB_SERVER_URL/$GITHUB_REPOSITORY/tree/$GITHUB_REF_NAME#readme"

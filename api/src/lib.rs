@@ -7,9 +7,12 @@ pub mod burst;
 pub mod crd;
 pub mod duck;
 pub mod duration;
+#[cfg(test)]
+mod fuzz;
 pub mod hpa;
 pub mod json_query;
 mod key;
+pub mod overview;
 pub mod ownership;
 pub mod rate;
 pub mod registration;

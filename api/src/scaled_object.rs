@@ -11,10 +11,14 @@ use serde::{Deserialize, Serialize};
 use crate::{
     ObjectKey,
     crd::{HTTPScaledObjectSpec, InterceptorRouteSpec, Workload},
-    route::{RouteKind, decode_spec},
+    registration::OWN_SCALER,
+    route::{Finding, RouteKind, decode_spec},
 };
 
 const POLLING_INTERVAL_SECONDS: i32 = 15;
+/// With the value `true` on a route, each keeps it from having a ScaledObject.
+pub const SKIP: &str = "httpscaledobject.keda.sh/skip-scaledobject-creation";
+pub const ORPHAN: &str = "httpscaledobject.keda.sh/orphan-scaledobject";
 const ADDRESS_KEY: &str = "scalerAddress";
 
 pub fn resource() -> ApiResource {
@@ -123,8 +127,16 @@ impl Trigger {
 
     /// The route that this trigger scales on, if it is one of Rouse's.
     pub fn route(&self) -> Option<(RouteKind, &str)> {
-        named_route(|key| self.metadata.get(key))
-            .filter(|_| ["external", "external-push"].contains(&&*self.kind))
+        named_route(|key| self.metadata.get(key)).filter(|_| self.is_external())
+    }
+
+    /// In a cluster, the webhook has turned our own type into one of KEDA's.
+    pub fn is_external(&self) -> bool {
+        ["external", "external-push", OWN_SCALER].contains(&&*self.kind)
+    }
+
+    pub fn lacks_address(&self) -> bool {
+        self.kind != OWN_SCALER && !self.metadata.contains_key(ADDRESS_KEY)
     }
 }
 
@@ -135,7 +147,38 @@ pub fn named_route<'a>(metadata: impl Fn(&str) -> Option<&'a String>) -> Option<
         .find_map(|kind| Some((kind, metadata(kind.trigger_key())?.as_str())))
 }
 
+pub fn is_annotated(route: &DynamicObject, name: &str) -> bool {
+    route.annotations().get(name).is_some_and(|value| value == "true")
+}
+
 impl ScaledObjectSpec {
+    /// The one that the operator is to write.
+    pub fn wanted_by(kind: RouteKind, route: &DynamicObject, scaler: &ScalerRef) -> Option<Self> {
+        let declines = is_annotated(route, SKIP)
+            || is_annotated(route, ORPHAN)
+            || route.metadata.deletion_timestamp.is_some();
+        Self::generate(kind, route, scaler).filter(|_| !declines)
+    }
+
+    /// What an HTTPScaledObject's schema admits and a ScaledObject cannot follow, with a condition's reason.
+    pub fn obstacle(&self, kind: RouteKind, route: &DynamicObject) -> Option<(&'static str, Finding)> {
+        let metric = &route.data["spec"]["scalingMetric"];
+        if kind == RouteKind::InterceptorRoute {
+            None
+        } else if metric["concurrency"].is_object() && metric["requestRate"].is_object() {
+            Some((
+                "InvalidSpec",
+                Finding::new(
+                    "spec.scalingMetric",
+                    "set concurrency or requestRate. For both, use an InterceptorRoute.",
+                ),
+            ))
+        } else {
+            let finding = Finding::new("spec.scaleTargetRef.name", "is not set. Name the workload there.");
+            self.scale_target_ref.name.is_empty().then_some(("TargetNotFound", finding))
+        }
+    }
+
     /// The ScaledObject that a route stands for, if it names a workload.
     pub fn generate(kind: RouteKind, route: &DynamicObject, scaler: &ScalerRef) -> Option<Self> {
         let workload = match kind {

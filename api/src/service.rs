@@ -99,6 +99,15 @@ impl Service {
         Self { kind, ports: ports.collect() }
     }
 
+    /// For a message.
+    pub fn port_list(&self) -> String {
+        let ports = self.ports.iter().map(|port| match port.name.as_deref() {
+            None | Some("") => port.number.to_string(),
+            Some(name) => format!("{} ({name})", port.number),
+        });
+        ports.collect::<Vec<_>>().join(", ")
+    }
+
     pub fn port(&self, wanted: &PortRef) -> Option<ServicePort> {
         let listed = self.ports.iter().find(|port| match wanted {
             PortRef::Number(number) => port.number == *number,

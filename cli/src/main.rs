@@ -1,7 +1,12 @@
 //! The `rouse` command.
 
+mod cluster;
 mod commands;
+mod input;
+mod inspect;
 mod local;
+mod output;
+mod status;
 
 use std::{process::ExitCode, thread, time::Duration};
 
@@ -20,7 +25,7 @@ fn main() -> ExitCode {
         }
     });
     match commands::dispatch() {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code,
         Err(error) => {
             eprintln!("rouse: {}", rouse_platform::describe(&*error));
             ExitCode::FAILURE

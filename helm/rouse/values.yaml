@@ -88,6 +88,18 @@ serviceMonitor:
   # Prometheus' own if empty.
   interval: ""
 
+prometheusRule:
+  # The alerts in files/alerts.yaml. Needs the same CRDs.
+  enabled: false
+  additionalLabels: {}
+
+grafanaDashboard:
+  # files/dashboard.json, in a ConfigMap for Grafana's sidecar.
+  enabled: false
+  # The release's if empty.
+  namespace: ""
+  labels: {grafana_dashboard: "1"}
+
 rbac:
   # Adds routes and registrations to Kubernetes' `view`, `edit` and `admin` roles.
   aggregateToDefaultRoles: false
@@ -167,6 +179,8 @@ scaler:
   pendingRequestsInterceptor: 200
   # Lets it write the /scale of workloads whose routes have `burst`.
   bursts: true
+  # The live page, and the traffic in `rouse status`. It listens on loopback, so only a port-forward reaches it.
+  page: {enabled: true, port: 9091}
   metrics:
     prometheus: {enabled: true, port: 2223}
     otlp: {enabled: false}

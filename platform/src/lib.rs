@@ -2,6 +2,7 @@
 
 pub mod cluster;
 pub mod endpoint;
+pub mod html;
 pub mod net;
 pub mod settings;
 pub mod shutdown;

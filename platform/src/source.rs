@@ -7,6 +7,7 @@ use std::{collections::HashMap, sync::Arc};
 use bytes::Bytes;
 use rouse_api::{
     ObjectKey,
+    overview::Census,
     ownership::HostOwnership,
     route::{Observed, Route, RouteKind},
     service::{Endpoints, Service},
@@ -29,6 +30,16 @@ pub enum Change {
     HostOwnership(Option<HostOwnership>),
     /// The namespace that a tenant's fleet has to itself.
     ExclusiveFleet(ObjectKey, Option<Arc<str>>),
+}
+
+impl Change {
+    pub fn count_in(self, census: &mut Census) {
+        match self {
+            Self::Service(key, service) => census.set_service(key, service),
+            Self::Endpoints(key, endpoints) => census.set_endpoints(key, endpoints),
+            _ => {}
+        }
+    }
 }
 
 struct Batch<C> {

@@ -1,10 +1,14 @@
-use rouse_platform::settings::{Configure, Settings};
+use rouse_platform::{
+    net::ListenAddress,
+    settings::{Configure, Settings},
+};
 
 use crate::InterceptorsConfig;
 
 #[derive(Clone, Debug)]
 pub struct Config {
     pub port: u16,
+    pub page_address: Option<ListenAddress>,
     pub interceptors: InterceptorsConfig,
     pub(crate) writes: bool,
     pub(crate) bursts: bool,
@@ -14,6 +18,8 @@ impl Configure for Config {
     fn read(settings: &mut Settings) -> Self {
         let port =
             settings.variable("KEDA_HTTP_SCALER_PORT", "Port for KEDA's calls and gRPC health.").or("8080");
+        let help = "Where to serve the live page, which asks for no credentials, such as `127.0.0.1:9091`. Off if unset.";
+        let page_address = settings.variable("KEDA_HTTP_SCALER_PAGE_ADDRESS", help).optional();
         let interceptors = InterceptorsConfig::read(settings);
         let help = "Competes for a Lease, whose holder records wakes and carries out bursts.";
         let writes = settings.variable("KEDA_HTTP_SCALER_WRITES", help).or("true");
@@ -24,6 +30,6 @@ impl Configure for Config {
         settings.variable("KEDA_HTTP_SCALER_TARGET_ADMIN_DEPLOYMENT", help).optional::<String>();
         let help = "Ignored: activity is pushed when it starts, not on a timer.";
         settings.variable("KEDA_HTTP_SCALER_STREAM_INTERVAL_MS", help).ignored();
-        Self { port, interceptors, writes, bursts }
+        Self { port, page_address, interceptors, writes, bursts }
     }
 }

@@ -5,11 +5,13 @@
 mod collectors;
 mod config;
 mod interceptors;
+mod journal;
 mod keda;
 mod ledger;
 mod metrics;
 pub mod metrics_api;
 mod own_pods;
+mod page;
 pub mod relay;
 mod spans;
 mod state;
@@ -22,6 +24,7 @@ use futures::{FutureExt, future::OptionFuture};
 pub use interceptors::Config as InterceptorsConfig;
 use kube::Client;
 pub use metrics::METRICS;
+pub use page::Page;
 use rouse_platform::{
     endpoint::{self, Security},
     net::{ListenError, Listener},
@@ -59,6 +62,7 @@ pub async fn run(
     config: Config,
     listener: Listener,
     feed: Feed<Change>,
+    page: Option<Page>,
     client: Option<Client>,
     tracer: Option<Tracer>,
     shutdown: CancellationToken,
@@ -96,11 +100,13 @@ pub async fn run(
         .map(|client| writer::run(client, config.clone(), state.clone(), shutdown.clone()));
     let serve =
         endpoint::serve(listener, Security::mutual(mutual.clone(), Peer::Keda), service, shutdown.clone());
+    let page = OptionFuture::from(page.map(|page| page.serve(state.clone(), shutdown.clone())))
+        .map(Option::transpose);
     tokio::select! {
-        result = async { tokio::try_join!(serve, OptionFuture::from(write).map(Ok)) } => Ok(result.map(drop)?),
-        never = follow(feed, Interceptors::new(config.interceptors, mutual, state.clone()), &state) => never,
-        never = report_health => never,
-    }
+    result = async { tokio::try_join!(serve, page, OptionFuture::from(write).map(Ok)) } => Ok(result.map(drop)?),
+           never = follow(feed, Interceptors::new(config.interceptors, mutual, state.clone()), &state) => never,
+           never = report_health => never,
+       }
 }
 
 /// Readiness is our own, and never the interceptors': a scaler that hears none of them still answers

@@ -6,10 +6,11 @@ use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use rouse_api::{
     ObjectKey,
+    crd::Wake,
     route::{Catalog, Observed, Route, RouteKind},
 };
 use rouse_proto::{
-    demand::{Report, Wake},
+    demand::{self, Report},
     queue::Counts,
 };
 use tokio::{
@@ -19,6 +20,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    journal::{Journal, dated},
     keda::burst_demand,
     ledger::{Fleet, Ledger},
 };
@@ -33,14 +35,15 @@ pub(crate) struct State {
     inner: Mutex<Inner>,
     /// Cancelled once routes have loaded and interceptors have had their time to report.
     pub(crate) warm: CancellationToken,
-    /// Those that have ended, each with its route and the time of its report.
-    pub(crate) wakes: broadcast::Sender<(ObjectKey, Wake, Timestamp)>,
+    /// Those that have ended, each with its route.
+    pub(crate) wakes: broadcast::Sender<(ObjectKey, Wake)>,
 }
 
 #[derive(Default)]
 struct Inner {
     catalog: Catalog,
     ledger: Ledger,
+    journal: Journal,
     /// The routes that have `burst`.
     bursting: HashMap<ObjectKey, Observed>,
     subscribers: HashMap<ObjectKey, watch::Sender<()>>,
@@ -65,6 +68,11 @@ impl State {
         read(&inner.catalog, &inner.ledger)
     }
 
+    pub(crate) fn read_with_journal<T>(&self, read: impl FnOnce(&Catalog, &Ledger, &Journal) -> T) -> T {
+        let inner = self.inner.lock();
+        read(&inner.catalog, &inner.ledger, &inner.journal)
+    }
+
     pub(crate) fn observed(&self, key: &ObjectKey) -> Observed {
         self.inner.lock().bursting.get(key).cloned().unwrap_or_default()
     }
@@ -83,7 +91,7 @@ impl State {
         route: Option<Arc<Route>>,
         observed: Observed,
     ) {
-        self.edit(|Inner { catalog, ledger, bursting, .. }| {
+        self.edit(|Inner { catalog, ledger, journal, bursting, .. }| {
             if kind == RouteKind::InterceptorRoute {
                 bursting.remove(key);
                 bursting.extend(
@@ -93,20 +101,30 @@ impl State {
             let changed = catalog.set(kind, key, route);
             if changed && catalog.serving(key).is_none() {
                 ledger.forget(key);
+                journal.forget(key);
+            } else if let Some(wake) = observed.last_wake.filter(|_| catalog.serving(key).is_some()) {
+                journal.recall(key, *wake);
             }
             Vec::from_iter(changed.then(|| key.clone()))
         });
     }
 
     pub(crate) fn report(&self, mut report: Report, fleet: Fleet) {
-        for route in &mut report.routes {
-            if let Some(wake) = route.wake.take() {
-                // Only the replica that writes is listening.
-                let _ =
-                    self.wakes.send((ObjectKey::new(&route.namespace, &route.name), *wake, Timestamp::now()));
+        self.edit(|Inner { catalog, ledger, journal, .. }| {
+            for route in &mut report.routes {
+                let key = ObjectKey::new(&route.namespace, &route.name);
+                let date = |it: Option<Box<demand::Wake>>| {
+                    it.filter(|_| catalog.serving(&key).is_some()).map(|it| dated(*it, Timestamp::now()))
+                };
+                date(route.last_request.take()).into_iter().for_each(|request| journal.called(&key, request));
+                if let Some(wake) = date(route.wake.take()) {
+                    journal.woken(&key, wake.clone());
+                    // Only the replica that writes is listening.
+                    let _ = self.wakes.send((key, wake));
+                }
             }
-        }
-        self.edit(|inner| inner.ledger.apply(report, fleet, self.now()));
+            ledger.apply(report, fleet, self.now())
+        });
     }
 
     pub(crate) fn polled(&self, instance: u64, counts: Counts, fleet: Fleet) {

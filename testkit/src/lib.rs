@@ -1,6 +1,7 @@
 //! Real parts for Rouse's tests and benchmarks: a cluster, processes, and peers on sockets.
 
 pub mod cluster;
+pub mod fuzz;
 pub mod peers;
 pub mod pki;
 pub mod process;

@@ -5,10 +5,11 @@ use std::{fs, path::Path, sync::Arc};
 use anyhow::Result;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::{
-    RootCertStore,
+    RootCertStore, ServerConfig,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
+use tokio_rustls::TlsAcceptor;
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
@@ -52,6 +53,13 @@ impl Identity {
     pub fn write(&self, directory: &Path, stem: &str) -> Result<()> {
         fs::write(directory.join(format!("{stem}.crt")), &self.certificate)?;
         Ok(fs::write(directory.join(format!("{stem}.key")), &self.key)?)
+    }
+
+    pub fn acceptor(&self) -> Result<TlsAcceptor> {
+        let (certificate, key) = self.der()?;
+        let builder =
+            ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+        Ok(Arc::new(builder.with_no_client_auth().with_single_cert(vec![certificate], key)?).into())
     }
 
     pub fn der(&self) -> Result<(CertificateDer<'static>, PrivateKeyDer<'static>)> {

@@ -41,3 +41,31 @@ async fn the_api_server_takes_every_manifest() -> Result<()> {
     assert!(count > 12, "{count}");
     Ok(())
 }
+
+#[test]
+fn every_link_leads_to_a_file_and_a_heading() -> Result<()> {
+    let in_docs =
+        std::fs::read_dir(in_checkout("docs"))?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    let pages = in_docs.into_iter().chain(["README.md", "CONTRIBUTING.md"].map(in_checkout));
+    for page in pages.filter(|page| page.extension().is_some_and(|it| it == "md")) {
+        let text = std::fs::read_to_string(&page)?;
+        let links = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
+        for link in links.filter(|link| !link.starts_with("http")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target =
+                std::fs::read(if file.is_empty() { page.clone() } else { page.with_file_name(file) });
+            let target =
+                String::from_utf8_lossy(&target.with_context(|| format!("{}: {link}", page.display()))?)
+                    .to_lowercase();
+            let slug = |heading: &str| {
+                heading
+                    .replace(|it: char| !it.is_alphanumeric() && !" -".contains(it), "")
+                    .trim()
+                    .replace(' ', "-")
+            };
+            let mut headings = target.lines().filter(|line| line.starts_with('#')).map(slug);
+            assert!(anchor.is_empty() || headings.any(|it| it == anchor), "{}: {link}", page.display());
+        }
+    }
+    Ok(())
+}

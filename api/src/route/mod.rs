@@ -21,7 +21,7 @@ pub use findings::{Finding, InvalidRoute, decode_spec};
 use http::{HeaderMap, StatusCode};
 use kube::api::{ApiResource, DynamicObject};
 pub use observed::{Observed, typical_start};
-pub use rule::{HeaderMatch, HostPattern, Rule};
+pub use rule::{Fit, HeaderMatch, HostPattern, Rule};
 
 use crate::{ObjectKey, crd, service::PortRef};
 
@@ -40,6 +40,12 @@ pub enum RouteKind {
 
 impl RouteKind {
     pub const ALL: [Self; 2] = [Self::HttpScaledObject, Self::InterceptorRoute];
+
+    pub fn of(api_version: &str, kind: &str) -> Option<Self> {
+        Self::ALL
+            .into_iter()
+            .find(|known| known.to_string() == kind && known.resource().api_version == api_version)
+    }
 
     pub fn resource(self) -> ApiResource {
         match self {

@@ -13,6 +13,7 @@ const BURST_FLOOR: Duration = Duration::from_secs(60);
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Observed {
     pub typical_start: Option<Duration>,
+    pub last_wake: Option<Box<Wake>>,
     burst: Option<Burst>,
 }
 
@@ -20,7 +21,11 @@ impl Observed {
     pub fn from_object(object: &DynamicObject) -> Self {
         let status = &object.data["status"];
         let wakes = Vec::<Wake>::deserialize(&status["recentWakes"]).unwrap_or_default();
-        Self { typical_start: typical_start(&wakes), burst: Burst::deserialize(&status["lastBurst"]).ok() }
+        Self {
+            typical_start: typical_start(&wakes),
+            last_wake: wakes.into_iter().next().map(Box::new),
+            burst: Burst::deserialize(&status["lastBurst"]).ok(),
+        }
     }
 
     /// The replicas that the route's metrics must support at this time.

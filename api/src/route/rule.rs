@@ -22,8 +22,30 @@ pub struct Rule {
     pub headers: Arc<[HeaderMatch]>,
 }
 
+/// The parts of a rule that a request meets. Of hosts and prefixes, the closest.
+pub struct Fit<'a> {
+    pub rule: &'a Rule,
+    pub host: Option<&'a HostPattern>,
+    pub prefix: Option<&'a [u8]>,
+    pub unmet: Option<&'a HeaderMatch>,
+}
+
 impl Rule {
     /// `host` and `path` are in the forms that [`RequestTarget`](crate::table::RequestTarget) holds.
+    pub(crate) fn fit(&self, host: &str, path: &[u8], headers: &HeaderMap) -> Fit<'_> {
+        Fit {
+            rule: self,
+            host: self.hosts.iter().filter(|pattern| pattern.matches(host)).max_by_key(|it| it.specificity()),
+            prefix: self
+                .paths
+                .iter()
+                .map(|it| &**it)
+                .filter(|prefix| is_prefix(prefix, path))
+                .max_by_key(|it| it.len()),
+            unmet: self.headers.iter().find(|header| !header.matches(headers)),
+        }
+    }
+
     pub(crate) fn matches(&self, host: &str, path: &[u8], headers: &HeaderMap) -> bool {
         self.hosts.iter().any(|pattern| pattern.matches(host))
             && self.paths.iter().any(|prefix| is_prefix(prefix, path))
@@ -102,6 +124,15 @@ impl HostPattern {
         }
     }
 
+    /// Of two that match one host, the higher wins.
+    pub fn specificity(&self) -> usize {
+        match self {
+            Self::Exact(_) => usize::MAX,
+            Self::Suffix(suffix) => suffix.len(),
+            Self::Any => 0,
+        }
+    }
+
     fn matches(&self, host: &str) -> bool {
         match self {
             Self::Exact(name) => **name == *host,
@@ -116,6 +147,13 @@ pub struct HeaderMatch {
     pub name: HeaderName,
     /// `None` asks only for presence.
     pub value: Option<Box<str>>,
+}
+
+impl fmt::Display for HeaderMatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name.as_str())?;
+        self.value.iter().try_for_each(|value| write!(f, ": {value}"))
+    }
 }
 
 impl HeaderMatch {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use http::HeaderMap;
 
-use crate::route::Rule;
+use crate::route::{Fit, Rule};
 
 /// What a request is matched on.
 #[derive(Debug)]
@@ -39,6 +39,10 @@ impl<'a> RequestTarget<'a> {
     /// The percent-decoded path without its outer slashes.
     pub fn path(&self) -> &[u8] {
         trim_slashes(&self.decoded)
+    }
+
+    pub fn fit<'r>(&self, rule: &'r Rule) -> Fit<'r> {
+        rule.fit(&self.host, self.path(), self.headers)
     }
 
     /// Whether the rule holds, however dot segments are read.

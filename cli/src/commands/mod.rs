@@ -1,7 +1,9 @@
 //! One module for each subcommand.
 
+mod check;
 mod component;
 mod crds;
+mod explain;
 mod interceptor;
 mod metrics_api;
 mod operator;
@@ -9,20 +11,26 @@ mod reference;
 mod relay;
 mod run;
 mod scaler;
+mod status;
 
-use std::{
-    ffi::OsString,
-    io::{self, Write},
-};
+use std::{ffi::OsString, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use component::Flags;
 
-use crate::local;
+use crate::{local, output};
 
 /// Lets any HTTP service on Kubernetes sleep at zero replicas, and wakes it on the first request.
 #[derive(Parser)]
-#[command(name = "rouse", version)]
+#[command(
+    name = "rouse",
+    version,
+    after_help = "Examples:
+  rouse run                          Try it, with no cluster
+  rouse check -f manifests/          Find mistakes before you apply
+  rouse status -A                    See what is asleep and what is awake
+  rouse explain shop.example.com     Ask why an app does not wake, or never sleeps"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -32,6 +40,12 @@ struct Cli {
 enum Command {
     /// Serves manifests on this machine, with local processes for pods
     Run(run::Arguments),
+    /// Validates manifests without a cluster, each alone and all together
+    Check(check::Arguments),
+    /// Shows which route a URL takes, and what keeps its app from waking or sleeping
+    Explain(explain::Arguments),
+    /// Lists routes with their state, traffic and last wake
+    Status(status::Arguments),
     /// Routes requests, and holds them while their workloads scale from zero
     Interceptor(Flags<interceptor::Settings>),
     /// Sums demand over the interceptors and serves it to KEDA
@@ -44,6 +58,11 @@ enum Command {
     MetricsApi(Flags<metrics_api::Settings>),
     /// Prints the CustomResourceDefinitions as YAML
     Crds,
+    /// Prints a shell's completions
+    #[command(after_help = "Examples:
+  source <(rouse completion bash)
+  rouse completion fish > ~/.config/fish/completions/rouse.fish")]
+    Completion { shell: clap_complete::Shell },
     /// Prints one of the generated pages of the manual
     #[command(hide = true)]
     Reference { page: reference::Page },
@@ -58,8 +77,11 @@ enum Command {
     },
 }
 
-pub(crate) fn dispatch() -> anyhow::Result<()> {
-    match Cli::parse_from(arguments()).command {
+pub(crate) fn dispatch() -> anyhow::Result<ExitCode> {
+    let done = match Cli::parse_from(arguments()).command {
+        Command::Check(arguments) => return check::run(arguments),
+        Command::Explain(arguments) => return block_on(explain::run(arguments)),
+        Command::Status(arguments) => block_on(status::run(arguments)),
         Command::Run(arguments) => block_on(run::run(arguments)),
         Command::Interceptor(flags) => block_on(interceptor::run(flags)),
         Command::Scaler(flags) => block_on(scaler::run(flags)),
@@ -67,10 +89,16 @@ pub(crate) fn dispatch() -> anyhow::Result<()> {
         Command::Relay(flags) => block_on(relay::run(flags)),
         Command::MetricsApi(flags) => block_on(metrics_api::run(flags)),
         Command::Crds => print(&crds::yaml()?),
+        Command::Completion { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "rouse", &mut script);
+            print(&String::from_utf8(script)?)
+        }
         Command::Reference { page } => print(&reference::render(page)),
         Command::ExampleApp => block_on(local::example::serve()),
         Command::Tethered { command } => local::tether::exec(&command),
-    }
+    };
+    done.map(|()| ExitCode::SUCCESS)
 }
 
 /// Go takes `-zap-devel` for `--zap-devel`, so manifests written for the add-on may have either.
@@ -84,17 +112,13 @@ fn arguments() -> impl Iterator<Item = OsString> {
 }
 
 /// One thread does all the control work. The interceptor starts more for requests.
-fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(work);
     runtime.shutdown_background();
     result
 }
 
-/// A reader that stops early, such as `head`, is no error.
 fn print(text: &str) -> anyhow::Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
+    Ok(output::print(text).map(drop)?)
 }

@@ -7,6 +7,9 @@ use super::component::environment;
 use crate::local;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  rouse run
+  rouse run -f app.yaml --listen :3000 --page :3001")]
 pub(super) struct Arguments {
     /// A manifest, or a directory of them. Changes are picked up. Without any, a built-in example is served
     #[arg(short = 'f', long = "filename", value_name = "FILE_OR_DIR")]
@@ -14,12 +17,20 @@ pub(super) struct Arguments {
     /// Where to take requests
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
     listen: String,
+    /// Where to serve the live page. Port 0 takes any that is free
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:0")]
+    page: String,
 }
 
-pub(super) async fn run(Arguments { paths, listen }: Arguments) -> anyhow::Result<()> {
-    let mut listen = ListenAddress::parse(&listen).map_err(|error| anyhow!("--listen: {error}"))?;
+fn address(flag: &str, text: &str) -> anyhow::Result<ListenAddress> {
+    let mut address = ListenAddress::parse(text).map_err(|error| anyhow!("{flag}: {error}"))?;
     // Opening a laptop's processes to the network takes saying so, as in `0.0.0.0:8080`.
-    listen.ip.get_or_insert(std::net::Ipv4Addr::LOCALHOST.into());
+    address.ip.get_or_insert(std::net::Ipv4Addr::LOCALHOST.into());
+    Ok(address)
+}
+
+pub(super) async fn run(Arguments { paths, listen, page }: Arguments) -> anyhow::Result<()> {
+    let addresses = [address("--listen", &listen)?, address("--page", &page)?];
     logging::Config::QUIET.install();
-    local::run(paths, listen, environment(), shutdown::on_signal()?).await
+    local::run(paths, addresses, environment(), shutdown::on_signal()?).await
 }

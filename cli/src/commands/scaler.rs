@@ -1,11 +1,12 @@
 use rouse_platform::{
-    cluster::Access,
+    cluster::{self, Access},
     net::Listener,
     settings::{self, Configure},
     shutdown,
+    source::Feed,
     telemetry::{logging, metrics::Metric},
 };
-use rouse_scaler::Config;
+use rouse_scaler::{Config, Page};
 
 use super::component::{Component, Exports, Flags};
 
@@ -41,8 +42,16 @@ pub(super) async fn run(flags: Flags<Settings>) -> anyhow::Result<()> {
     let client = access.connect().await?;
     let listener = Listener::bind("KEDA", config.port)?;
     let feed = config.interceptors.watch(&client);
+    let page = config.page_address.map(|address| Listener::bind("the live page", address)).transpose()?.map(
+        |listener| {
+            let mut feed = Feed::default();
+            cluster::watch_services(&mut feed, &client, &config.interceptors.scope);
+            cluster::watch_endpoints(&mut feed, &client, &config.interceptors.scope);
+            Page { listener, feed }
+        },
+    );
     let work = async |tracer| {
-        Ok(rouse_scaler::run(config, listener, feed, Some(client), tracer, shutdown.clone()).await?)
+        Ok(rouse_scaler::run(config, listener, feed, page, Some(client), tracer, shutdown.clone()).await?)
     };
     exports.around("keda-http-external-scaler", registry, shutdown.clone(), work).await
 }

@@ -10,7 +10,7 @@ use anyhow::Context;
 use http::{Request, StatusCode};
 use rouse_platform::{endpoint, net::Listener, shutdown};
 
-pub(super) const MANIFESTS: &str = include_str!("../../../examples/hello.yaml");
+pub(crate) const MANIFESTS: &str = include_str!("../../../examples/hello.yaml");
 
 /// Answers every path. `/slow` takes a second, so that a few clients are enough to scale it out.
 pub(crate) async fn serve() -> anyhow::Result<()> {

@@ -3,13 +3,11 @@
 
 mod autoscaler;
 pub(crate) mod example;
-mod files;
 mod manifests;
 mod process;
 mod publisher;
 pub(crate) mod tether;
 mod workload;
-mod yaml;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -20,7 +18,6 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use files::Files;
 use manifests::Manifests;
 use publisher::Publisher;
 use rouse_api::ObjectKey;
@@ -34,12 +31,14 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tonic::transport::Endpoint;
 
+use crate::input::{Files, Source};
+
 /// Reports from processes that may wait for the main loop.
 const EVENT_BACKLOG: usize = 64;
 
 pub(crate) async fn run(
     paths: Vec<PathBuf>,
-    listen: ListenAddress,
+    [listen, page]: [ListenAddress; 2],
     environment: HashMap<String, String>,
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
@@ -53,15 +52,20 @@ pub(crate) async fn run(
     let (interceptor_config, scaler_config) = (settings().load()?.0, settings().load()?.0);
 
     let (mut interceptor_feed, mut scaler_feed) = (Feed::default(), Feed::default());
-    let mut publisher = Publisher::new(interceptor_feed.producer(), scaler_feed.producer(), admin.address());
+    let listener = Listener::bind("the live page", page).context("choose another address with --page")?;
+    let mut page = rouse_scaler::Page { listener, feed: Feed::default() };
+    let producers = [&mut interceptor_feed, &mut scaler_feed, &mut page.feed].map(Feed::producer);
+    let mut publisher = Publisher::new(producers, admin.address());
     let (events, mut replica_events) = mpsc::channel(EVENT_BACKLOG);
     let scaler = Endpoint::try_from(format!("http://{}", grpc.address()))?.connect_lazy();
     let mut workloads = Workloads::new(workload::Context { scaler, events, tasks: TaskTracker::new() });
     say(manifests.welcome(proxy.address()));
+    say(format_args!("Watch it at http://{}/", page.listener.address()));
 
     let listeners = Listeners { proxy, proxy_tls: None, admin };
     let interceptor = rouse_interceptor::run(interceptor_config, listeners, interceptor_feed, None, shutdown);
-    let scaler = rouse_scaler::run(scaler_config, grpc, scaler_feed, None, None, CancellationToken::new());
+    let scaler =
+        rouse_scaler::run(scaler_config, grpc, scaler_feed, Some(page), None, None, CancellationToken::new());
     let follow = async {
         let mut loaded = Some(manifests);
         loop {
@@ -93,7 +97,7 @@ pub(crate) async fn run(
 }
 
 /// Files without a route are more likely emptied by accident than meant.
-fn load(sources: &[files::Source]) -> anyhow::Result<Manifests> {
+fn load(sources: &[Source]) -> anyhow::Result<Manifests> {
     let manifests = Manifests::load(sources)?;
     ensure!(!manifests.routes.is_empty(), "the manifests hold no HTTPScaledObject or InterceptorRoute");
     Ok(manifests)

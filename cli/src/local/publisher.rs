@@ -13,6 +13,7 @@ use super::{manifests::Manifests, process::ReplicaEvent};
 pub(super) struct Publisher {
     interceptor: Producer<Change>,
     scaler: Producer<Change>,
+    page: Producer<Change>,
     admin: SocketAddr,
     manifests: Manifests,
     /// By replica number.
@@ -21,10 +22,11 @@ pub(super) struct Publisher {
 }
 
 impl Publisher {
-    pub(super) fn new(interceptor: Producer<Change>, scaler: Producer<Change>, admin: SocketAddr) -> Self {
+    pub(super) fn new([interceptor, scaler, page]: [Producer<Change>; 3], admin: SocketAddr) -> Self {
         Self {
             interceptor,
             scaler,
+            page,
             admin,
             manifests: Manifests::default(),
             replicas: BTreeMap::new(),
@@ -60,6 +62,7 @@ impl Publisher {
             differences(&before.bodies, &self.manifests.bodies).map(|(key, new)| Change::Bodies(key, new)),
         );
         changes.extend(self.endpoint_changes());
+        self.page.send(changes.clone()).await;
         self.interceptor.send(changes).await;
     }
 
@@ -72,6 +75,7 @@ impl Publisher {
             None => self.replicas.remove(&number),
         };
         let changes = self.endpoint_changes();
+        self.page.send(changes.clone()).await;
         self.interceptor.send(changes).await;
     }
 

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use rouse_api::{ObjectKey, rate::History};
+use rouse_api::{ObjectKey, crd::Wake, rate::History};
 use rouse_proto::demand::{self, Arrivals, HostDemand, Need, RouteDemand};
 
 use super::{Demand, HostCounts, reporter::BATCH_INTERVAL};
@@ -108,7 +108,16 @@ impl Tracked {
         let held = self.demand.held.load(SeqCst) as u64;
         let sample = Reported { concurrency, held, total, need, summoned: self.summoned };
         let (before, wake) = (std::mem::replace(&mut self.reported, sample), self.ended_wake(presence, now));
-        (before != sample || wake.is_some()).then(|| RouteDemand { wake, ..self.report(key, now) })
+        let last_request = || self.last_request(now).filter(|_| before.total != total);
+        (before != sample || wake.is_some()).then(|| RouteDemand {
+            wake,
+            last_request: last_request(),
+            ..self.report(key, now)
+        })
+    }
+
+    fn last_request(&self, now: Duration) -> Option<Box<demand::Wake>> {
+        self.demand.wakes.last_request().map(|request| aged(request, now.saturating_sub(self.last_request)))
     }
 
     fn sample_hosts(&mut self, now: Duration) {
@@ -154,16 +163,7 @@ impl Tracked {
         if ready.is_none() && !abandoned && age < LONGEST_WAKE {
             return None;
         }
-        let wake = self.demand.wakes.end(ready)?;
-        Some(Box::new(demand::Wake {
-            age_ms: millis(age),
-            start_ms: wake.start_milliseconds.map(i64::unsigned_abs),
-            method: wake.method,
-            path: wake.path,
-            user_agent: wake.user_agent,
-            source: wake.source,
-            via: wake.via,
-        }))
+        self.demand.wakes.end(ready).map(|wake| aged(wake, age))
     }
 
     pub(super) fn report(&self, key: &ObjectKey, now: Duration) -> RouteDemand {
@@ -194,7 +194,11 @@ impl Tracked {
             let steps = history.within(now, self.subject.window);
             steps.map(|(age, count)| Arrivals { age_ms: millis(age), count }).collect()
         };
-        let mut report = RouteDemand { history: steps(&self.history), ..self.report(key, now) };
+        let mut report = RouteDemand {
+            history: steps(&self.history),
+            last_request: self.last_request(now),
+            ..self.report(key, now)
+        };
         report
             .hosts
             .iter_mut()
@@ -202,6 +206,19 @@ impl Tracked {
             .for_each(|(host, (_, history))| host.history = steps(history));
         report
     }
+}
+
+fn aged(wake: Wake, age: Duration) -> Box<demand::Wake> {
+    let Wake { method, path, user_agent, source, via, start_milliseconds, .. } = wake;
+    Box::new(demand::Wake {
+        age_ms: millis(age),
+        start_ms: start_milliseconds.map(i64::unsigned_abs),
+        method,
+        path,
+        user_agent,
+        source,
+        via,
+    })
 }
 
 fn millis(duration: Duration) -> u64 {

@@ -58,6 +58,10 @@ impl Wakes {
         }
     }
 
+    pub(super) fn last_request(&self) -> Option<Wake> {
+        self.log.lock().last_request.clone()
+    }
+
     pub(super) fn sample_next_request(&self) {
         self.sampled.store(false, SeqCst);
     }

@@ -69,8 +69,9 @@ impl Exchange {
 
     /// Counts the request as demand until its response has ended.
     pub(super) fn count(&mut self, route: &LiveRoute) {
-        self.record.count(&route.demand);
+        // First, so that the report which the count sets off has it.
         route.demand.wakes.note_request(|| caller::describe(self));
+        self.record.count(&route.demand);
     }
 
     pub(super) fn prepare_for(&mut self, lease: &Lease) -> Result<(), Error> {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use http::{HeaderValue, Method, Response, StatusCode, header};
 use rouse_api::route::WaitingPage;
+use rouse_platform::html::escape;
 
 use super::{Outbound, Payload, error::retry_after};
 use crate::demand::Outlook;
@@ -105,11 +106,6 @@ fn roughly(time: Duration) -> String {
         seconds @ 20..90 => format!("about {} seconds", (seconds + 2) / 5 * 5),
         seconds => format!("about {} minutes", (seconds + 30) / 60),
     }
-}
-
-/// For an element's content, and not for an attribute.
-fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
 #[cfg(test)]

@@ -145,6 +145,22 @@ mod tests {
     use super::*;
 
     #[test]
+    fn fuzzed_bytes_leave_the_same_tape_however_they_are_split() {
+        rouse_testkit::fuzz::run(
+            &["3;a=f\r\n0\r\n\r\nffffffffffffffff\r\n", "1\r\nx\r\n0\r\nA: b\r\n\r\nGET / HTTP/1.1\r\n\r\n"],
+            |text| {
+                let [whole, split] = [usize::MAX, 3].map(|size| {
+                    let mut tape = HeadTape { bytes: Vec::new(), position: FIRST_CHUNK };
+                    text.as_bytes().chunks(size).for_each(|data| tape.record(data));
+                    tape.take_head(&Request::new(String::new()));
+                    tape.bytes
+                });
+                assert_eq!(whole, split);
+            },
+        );
+    }
+
+    #[test]
     fn the_next_head_is_found_however_a_chunked_body_is_split() {
         let stream = b"3;a=f\r\n0\r\n\r\nA \r\n0123456789\r\n00\r\nName: value\r\n\r\nGET /";
         for size in 1..=stream.len() {

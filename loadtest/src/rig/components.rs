@@ -73,6 +73,7 @@ impl Rig {
             format!("--scaler-port={}", address.port()),
             format!("--scaler-target-admin-namespace={}", namespace.name),
             "--scaler-target-admin-service=admin".into(),
+            format!("--scaler-page-address=127.0.0.1:{}", unused_port()),
             format!("--scaler-target-admin-port={}", interceptor.admin.port()),
         ]);
         command

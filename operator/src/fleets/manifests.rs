@@ -55,7 +55,10 @@ impl Builder<'_> {
         let mut in_tenant = vec![read("http.keda.sh", &["httpscaledobjects", "interceptorroutes"])];
         let mut in_admin = Vec::new();
         match self.component {
-            Component::Scaler => in_admin.push(slices),
+            Component::Scaler => {
+                in_tenant.extend([read("", &["services"]), slices.clone()]);
+                in_admin.push(slices);
+            }
             Component::Interceptor => {
                 in_tenant.extend([read("", &["services", "configmaps"]), slices]);
                 in_admin.extend(self.cache.installation.host_ownership.iter().map(|name| {

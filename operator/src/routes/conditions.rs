@@ -68,11 +68,7 @@ fn unreachable(cache: &Cache, Destination { service: key, port, .. }: &Destinati
     if service.port(port).is_some() {
         return None;
     }
-    let ports = service.ports.iter().map(|port| match port.name.as_deref() {
-        None | Some("") => port.number.to_string(),
-        Some(name) => format!("{} ({name})", port.number),
-    });
-    let ports = ports.collect::<Vec<_>>().join(", ");
+    let ports = service.port_list();
     Some(Verdict::no("PortNotFound", format!("Service {key} has no TCP port {port}. Name one of: {ports}.")))
 }
 

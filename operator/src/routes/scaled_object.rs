@@ -8,7 +8,7 @@ use kube::{
 use rouse_api::{
     ObjectKey,
     route::RouteKind,
-    scaled_object::{self, ScaledObjectSpec},
+    scaled_object::{self, ORPHAN, SKIP, ScaledObjectSpec, is_annotated},
 };
 use serde_json::{Value, json};
 
@@ -19,8 +19,6 @@ use crate::{
     cache::{Cache, RouteId},
 };
 
-const SKIP: &str = "httpscaledobject.keda.sh/skip-scaledobject-creation";
-const ORPHAN: &str = "httpscaledobject.keda.sh/orphan-scaledobject";
 /// It describes the parent, and would mislead `kubectl apply` on the child.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
@@ -51,11 +49,7 @@ pub(super) fn plan(
     route: &DynamicObject,
 ) -> Result<Option<Write>, Verdict> {
     let scaler = cache.scaler_for(&key.namespace);
-    let wish = |kind, route: &DynamicObject| {
-        let declines =
-            annotated(route, SKIP) || annotated(route, ORPHAN) || route.metadata.deletion_timestamp.is_some();
-        ScaledObjectSpec::generate(kind, route, &scaler).filter(|_| !declines)
-    };
+    let wish = |kind, route: &DynamicObject| ScaledObjectSpec::wanted_by(kind, route, &scaler);
     let other_kind = RouteKind::ALL[1 - *kind as usize];
     let sibling = cache.routes.get(&(other_kind, key.clone())).filter(|entry| entry.route.is_ok());
     let sibling = sibling.map(|entry| &entry.object);
@@ -70,14 +64,14 @@ pub(super) fn plan(
         return Ok(orphaning(cache, key, route)
             .or_else(|| owned.filter(|_| !sibling_wants_it).map(|it| Write::Delete(it.preconditions()))));
     };
-    if *kind == RouteKind::HttpScaledObject {
-        if sibling_wants_it {
-            return Ok(None);
-        }
-        check(route, &wanted)?;
+    if *kind == RouteKind::HttpScaledObject && sibling_wants_it {
+        return Ok(None);
+    } else if let Some((reason, finding)) = wanted.obstacle(*kind, route) {
+        return Err(Verdict::no(reason, finding.to_string()));
     }
     let Some(stored) = stored else { return Ok(Some(Write::Apply(child(*kind, route, &wanted)))) };
-    let inherited = sibling.is_some_and(|sibling| stored.belongs_to(sibling) && !annotated(sibling, ORPHAN));
+    let inherited =
+        sibling.is_some_and(|sibling| stored.belongs_to(sibling) && !is_annotated(sibling, ORPHAN));
     if owned.is_none() && !inherited {
         let message = format!(
             "ScaledObject {} exists and does not belong to this route. Delete it, or set the annotation {SKIP}.",
@@ -97,27 +91,6 @@ pub(super) fn plan(
     Ok((owned.is_none() || !stored.matches(&child.metadata, &wanted)).then_some(Write::Apply(child)))
 }
 
-fn annotated(route: &DynamicObject, name: &str) -> bool {
-    route.annotations().get(name).is_some_and(|value| value == "true")
-}
-
-/// What an HTTPScaledObject's schema admits and a ScaledObject cannot follow.
-fn check(route: &DynamicObject, wanted: &ScaledObjectSpec) -> Result<(), Verdict> {
-    let metric = &route.data["spec"]["scalingMetric"];
-    if metric["concurrency"].is_object() && metric["requestRate"].is_object() {
-        let message =
-            "spec.scalingMetric: set concurrency or requestRate. For both, use an InterceptorRoute.";
-        return Err(Verdict::no("InvalidSpec", message));
-    }
-    if wanted.scale_target_ref.name.is_empty() {
-        return Err(Verdict::no(
-            "TargetNotFound",
-            "spec.scaleTargetRef.name is not set. Name the workload there.",
-        ));
-    }
-    Ok(())
-}
-
 fn child(kind: RouteKind, route: &DynamicObject, spec: &ScaledObjectSpec) -> Box<DynamicObject> {
     let mut child =
         DynamicObject::new(&route.name_any(), &scaled_object::resource()).data(json!({ "spec": spec }));
@@ -135,7 +108,7 @@ pub(super) fn orphaning(cache: &Cache, key: &ObjectKey, route: &DynamicObject) -
     let stored = cache
         .scaled_objects
         .get(key)
-        .filter(|stored| annotated(route, ORPHAN) && stored.belongs_to(route))?;
+        .filter(|stored| is_annotated(route, ORPHAN) && stored.belongs_to(route))?;
     let others: Vec<_> =
         stored.owners().iter().filter(|owner| Some(&owner.uid) != route.metadata.uid.as_ref()).collect();
     Some(Write::Patch(

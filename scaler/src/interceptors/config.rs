@@ -16,7 +16,7 @@ pub struct Config {
     pub(crate) admin_service: ObjectKey,
     /// The admin Services of other fleets, whose demand counts too.
     peers: Vec<String>,
-    pub(crate) scope: Scope,
+    pub scope: Scope,
     pub(crate) mutual_tls: mutual::Config,
     pub(super) admin_port: u16,
     pub(super) poll_interval: Duration,

@@ -5,7 +5,11 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use rouse_api::{ObjectKey, rate::History, route::Catalog};
+use rouse_api::{
+    ObjectKey,
+    rate::History,
+    route::{Catalog, Route},
+};
 use rouse_proto::{
     demand::{self, Need, Report, RouteDemand},
     queue::Counts,
@@ -59,6 +63,8 @@ struct Arrivals {
     history: History,
     by_host: HashMap<String, History>,
     latest: Duration,
+    /// Those that came while we were listening.
+    total: u64,
 }
 
 /// One route, summed over interceptors.
@@ -198,6 +204,10 @@ impl Ledger {
         self.steps_within(key, window, now).fold(0, u64::saturating_add)
     }
 
+    pub(crate) fn total(&self, key: &ObjectKey) -> u64 {
+        self.arrivals.get(key).map_or(0, |arrivals| arrivals.total)
+    }
+
     pub(crate) fn arrivals_for_host(
         &self,
         key: &ObjectKey,
@@ -252,6 +262,7 @@ impl Arrivals {
         let ago = |millis| now.saturating_sub(Duration::from_millis(millis));
         let window = Duration::from_millis(route.window_ms);
         self.latest = self.latest.max(ago(route.idle_ms));
+        self.total = self.total.saturating_add(before.map_or(0, |before| growth(before.total, route.total)));
         let record = |history: &mut History, arrived: Option<u64>, steps: &[demand::Arrivals]| match arrived {
             Some(0) => {}
             Some(count) => history.record(ago(route.idle_ms), count, window),
@@ -267,6 +278,12 @@ impl Arrivals {
         }
         self.by_host.retain(|_, history| history.within(now, window).next().is_some());
     }
+}
+
+/// A young route's rate would read low if the time before it existed counted as quiet.
+pub(crate) fn per_second(route: &Route, window: Duration, arrivals: u64) -> f64 {
+    arrivals as f64
+        / route.created.elapsed().unwrap_or_default().max(Duration::from_secs(1)).min(window).as_secs_f64()
 }
 
 /// A total that fell has started again from zero.

@@ -1,18 +1,15 @@
 //! Routes' own figures, from what the interceptors report.
 
-use std::time::Duration;
-
 use rouse_api::{
     ObjectKey,
     route::{Catalog, HostPattern, MAX_COUNTED_HOSTS, Route, RouteKind},
 };
 
 use super::wire::Failure;
-use crate::state::State;
+use crate::{ledger::per_second, state::State};
 
 pub(super) const NAMES: [&str; 3] = ["concurrency", "held-requests", "requests-per-second"];
 const UNKNOWN: &str = "no interceptor is reporting, so demand is unknown";
-const SHORTEST_SPAN: Duration = Duration::from_secs(1);
 
 pub(super) fn resource_name(kind: RouteKind) -> String {
     let resource = kind.resource();
@@ -84,9 +81,4 @@ fn naming<'a>(catalog: &'a Catalog, namespace: &str, host: &str) -> Result<Vec<&
         ));
     }
     Ok(naming)
-}
-
-/// A young route's rate would read low if the time before it existed counted as quiet.
-fn per_second(route: &Route, window: Duration, arrivals: u64) -> f64 {
-    arrivals as f64 / route.created.elapsed().unwrap_or_default().max(SHORTEST_SPAN).min(window).as_secs_f64()
 }

@@ -2,7 +2,6 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube::{Client, Resource};
 use rouse_api::{
     ObjectKey,
@@ -10,7 +9,7 @@ use rouse_api::{
     route::RouteKind,
 };
 use rouse_platform::cluster::events::{self, Severity};
-use rouse_proto::demand;
+
 use serde_json::json;
 use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 
@@ -26,18 +25,17 @@ const PACE: Duration = Duration::from_millis(50);
 /// Both maps hold only routes that exist, each at most once.
 #[derive(Default)]
 struct Backlog {
-    /// When to write, when the wake began, and its earliest report.
-    pending: HashMap<ObjectKey, (Instant, Timestamp, demand::Wake)>,
+    /// When to write, and the earliest report.
+    pending: HashMap<ObjectKey, (Instant, Wake)>,
     recorded: HashMap<ObjectKey, Instant>,
 }
 
 impl Backlog {
-    fn add(&mut self, key: ObjectKey, wake: demand::Wake, reported: Timestamp) {
-        let began = reported.saturating_sub(Duration::from_millis(wake.age_ms)).unwrap_or(reported);
+    fn add(&mut self, key: ObjectKey, wake: Wake) {
         match self.pending.get_mut(&key) {
-            Some((_, earliest, first)) if began < *earliest => (*earliest, *first) = (began, wake),
+            Some((_, first)) if wake.time < first.time => *first = wake,
             None if self.recorded.get(&key).is_none_or(|at| at.elapsed() >= QUIET) => {
-                self.pending.insert(key, (Instant::now() + GATHERING, began, wake));
+                self.pending.insert(key, (Instant::now() + GATHERING, wake));
             }
             _ => {}
         }
@@ -49,12 +47,10 @@ impl Backlog {
             .iter()
             .filter(|(_, (due, ..))| *due <= Instant::now())
             .min_by_key(|(_, (due, ..))| due)?;
-        let (key, (_, began, wake)) = self.pending.remove_entry(&key.clone())?;
+        let (key, (_, wake)) = self.pending.remove_entry(&key.clone())?;
         self.recorded.retain(|_, at| at.elapsed() < QUIET);
         self.recorded.insert(key.clone(), Instant::now());
-        let demand::Wake { method, path, user_agent, source, via, start_ms, .. } = wake;
-        let start_milliseconds = start_ms.and_then(|millis| millis.try_into().ok());
-        Some((key, Wake { time: Time(began), method, path, user_agent, source, via, start_milliseconds }))
+        Some((key, wake))
     }
 }
 
@@ -65,7 +61,7 @@ pub(super) async fn run(client: &Client, state: &State) -> ! {
         tokio::select! {
             biased;
             // Wakes that overflow the channel are not recorded.
-            report = reports.recv() => report.into_iter().for_each(|(key, wake, reported)| backlog.add(key, wake, reported)),
+            report = reports.recv() => report.into_iter().for_each(|(key, wake)| backlog.add(key, wake)),
             _ = pace.tick(), if !backlog.pending.is_empty() => {
                 let Some((key, wake)) = backlog.take_due() else { continue };
                 let Some(kind) = state.read(|catalog, _| Some(catalog.serving(&key)?.kind)) else { continue };
@@ -98,6 +94,8 @@ async fn record(client: &Client, kind: RouteKind, key: &ObjectKey, wake: Wake) -
 
 #[cfg(test)]
 mod tests {
+    use k8s_openapi::jiff::Timestamp;
+    use rouse_proto::demand;
     use tokio::time::advance;
 
     use super::*;
@@ -108,7 +106,7 @@ mod tests {
         let mut report = async |ages: &[u64], then: Duration| {
             for &age_ms in ages {
                 let wake = demand::Wake { age_ms, start_ms: Some(age_ms), ..demand::Wake::default() };
-                backlog.add(key.clone(), wake, Timestamp::UNIX_EPOCH);
+                backlog.add(key.clone(), crate::journal::dated(wake, Timestamp::UNIX_EPOCH));
             }
             assert_eq!(backlog.take_due(), None);
             advance(then).await;

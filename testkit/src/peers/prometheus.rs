@@ -3,7 +3,7 @@
 use std::{fs, net::SocketAddr};
 
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::http::get;
@@ -21,9 +21,15 @@ pub struct Prometheus {
 
 impl Prometheus {
     pub fn start(targets: &[SocketAddr], path: &str) -> Result<Self> {
+        Self::with_rules(targets, path, &json!({}))
+    }
+
+    pub fn with_rules(targets: &[SocketAddr], path: &str, rules: &Value) -> Result<Self> {
         let (directory, address) = (TempDir::new()?, SocketAddr::new(unused_ip(), 9090));
         let job = json!({"job_name": "rouse", "scrape_interval": "2s", "metrics_path": path, "static_configs": [{"targets": targets}]});
-        fs::write(directory.path().join("config"), json!({"scrape_configs": [job]}).to_string())?;
+        let config = json!({"global": {"evaluation_interval": "1s"}, "scrape_configs": [job], "rule_files": ["rules"]});
+        fs::write(directory.path().join("config"), config.to_string())?;
+        fs::write(directory.path().join("rules"), rules.to_string())?;
         let mut command = Command::new("prometheus");
         command.args([
             "--config.file=config",

@@ -2,5 +2,5 @@
 
 mod lifecycle;
 mod migration;
-mod rendering;
+pub(crate) mod rendering;
 mod side_by_side;

@@ -7,7 +7,7 @@ use tokio::task::JoinSet;
 
 use crate::support::*;
 
-async fn render(values: Value) -> Result<Vec<Value>> {
+pub(crate) async fn render(values: Value) -> Result<Vec<Value>> {
     let file = logs()?.join(format!("values.{}.json", unused_port()));
     fs::write(&file, values.to_string())?;
     let mut helm = Command::new("helm");

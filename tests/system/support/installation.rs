@@ -56,13 +56,22 @@ impl Release {
         Self { admin, name: name.into(), prefix: prefix.into() }
     }
 
-    /// Into a namespace that enforces the restricted Pod Security level.
+    /// From the packaged chart, into a namespace that enforces the restricted Pod Security level.
     pub(crate) async fn install(namespace: &str, name: &str, values: Value) -> Result<Self> {
         let admin = Tenant::new(namespace).await?;
         let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
         admin.cluster.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace, "labels": labels}})).await?;
         let release = Self::new(admin, name, values["fullnameOverride"].as_str().unwrap_or(PREFIX));
-        release.deploy(&["install"], &in_checkout("helm/rouse"), values).await?;
+        let directory = tempfile::TempDir::new()?;
+        output_of(Command::new(in_checkout("scripts/package-chart")).arg("rouse").arg(directory.path()))
+            .await?;
+        release
+            .deploy(
+                &["install"],
+                &directory.path().join(concat!("rouse-", env!("CARGO_PKG_VERSION"), ".tgz")),
+                values,
+            )
+            .await?;
         Ok(release)
     }
 

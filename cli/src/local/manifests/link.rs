@@ -12,11 +12,12 @@ use super::{
     Manifests, Scaling, Workload,
     object::{Object, Parsed},
 };
+use crate::input::{Problem, bounds};
 
 /// For a workload that nothing in the manifests scales. KEDA's 100 would be many processes.
 const IMPLIED_MAX_REPLICAS: i32 = 10;
 
-pub(super) fn link(objects: &[Object<'_>], manifests: &mut Manifests, problems: &mut Vec<String>) {
+pub(super) fn link(objects: &[Object<'_>], manifests: &mut Manifests, problems: &mut Vec<Problem>) {
     for workload in objects {
         let Parsed::Workload { labels, replicas, program } = &workload.parsed else { continue };
         let neighbours = || objects.iter().filter(|object| object.key.namespace == workload.key.namespace);
@@ -40,7 +41,7 @@ pub(super) fn link(objects: &[Object<'_>], manifests: &mut Manifests, problems: 
             Ok(program) => program.clone(),
             Err(finding) => {
                 let report = if routes.is_empty() { &mut manifests.warnings } else { &mut *problems };
-                report.push(workload.at(&finding.field, &finding.message));
+                report.push(workload.manifest.report(finding));
                 continue;
             }
         };
@@ -65,31 +66,13 @@ pub(super) fn link(objects: &[Object<'_>], manifests: &mut Manifests, problems: 
         match &object.parsed {
             Parsed::Route { route, generated } => {
                 manifests.warnings.extend(dead_end(object, route, manifests));
-                let fields = match route.kind {
-                    RouteKind::HttpScaledObject => [
-                        "spec.replicas.min",
-                        "spec.replicas.max",
-                        "spec.scaledownPeriod",
-                        "spec.scaleTargetRef.name",
-                    ],
-                    RouteKind::InterceptorRoute => [
-                        "spec.workload.minReplicas",
-                        "spec.workload.maxReplicas",
-                        "spec.workload.cooldownPeriod",
-                        "spec.workload.name",
-                    ],
-                };
-                generated.iter().for_each(|spec| check_scaling(object, spec, fields, manifests, problems));
+                generated
+                    .iter()
+                    .for_each(|spec| check_scaling(object, spec, Some(route.kind), manifests, problems));
             }
             Parsed::ScaledObject(spec) => {
-                check_triggers(object, spec, manifests, problems);
-                let fields = [
-                    "spec.minReplicaCount",
-                    "spec.maxReplicaCount",
-                    "spec.cooldownPeriod",
-                    "spec.scaleTargetRef.name",
-                ];
-                check_scaling(object, spec, fields, manifests, problems);
+                check_triggers(object, spec, manifests);
+                check_scaling(object, spec, None, manifests, problems);
             }
             _ => {}
         }
@@ -124,54 +107,40 @@ fn implied_scaling(routes: &[&Route]) -> ScaledObjectSpec {
     }
 }
 
-/// `fields` are what the object calls its minimum, maximum, cooldown and workload.
 fn check_scaling(
     object: &Object<'_>,
     spec: &ScaledObjectSpec,
-    fields: [&str; 4],
+    source: Option<RouteKind>,
     manifests: &mut Manifests,
-    problems: &mut Vec<String>,
+    problems: &mut Vec<Problem>,
 ) {
-    let values = [spec.min_replica_count, spec.max_replica_count, spec.cooldown_period];
-    let least = [0, spec.min_replica_count.unwrap_or(0).max(1), 0];
-    for ((field, value), least) in fields.into_iter().zip(values).zip(least) {
-        if let Some(value) = value.filter(|value| *value < least) {
-            problems.push(object.at(field, format!("must be at least {least}, not {value}")));
-        }
-    }
+    problems.extend(bounds::faults(source, spec).iter().map(|finding| object.manifest.report(finding)));
     let name = &spec.scale_target_ref.name;
     if !manifests.workloads.contains_key(&object.key.sibling(name)) {
         let message = format!(
             "{name:?} is not a Deployment in the manifests, so these bounds and periods apply to nothing"
         );
-        manifests.warnings.push(object.at(fields[3], message));
+        manifests.warnings.push(object.manifest.at(bounds::fields(source)[3], message));
     }
 }
 
-fn check_triggers(
-    object: &Object<'_>,
-    spec: &ScaledObjectSpec,
-    manifests: &mut Manifests,
-    problems: &mut Vec<String>,
-) {
+fn check_triggers(object: &Object<'_>, spec: &ScaledObjectSpec, manifests: &mut Manifests) {
     for (index, trigger) in spec.triggers.iter().enumerate() {
         let field = format!("spec.triggers[{index}]");
         let Some((kind, name)) = trigger.route() else {
-            manifests.warnings.push(object.at(&field, "names no route, so local mode ignores it"));
+            manifests.warnings.push(object.manifest.at(&field, "names no route, so local mode ignores it"));
             continue;
         };
         if !manifests.routes.contains_key(&(kind, object.key.sibling(name))) {
-            manifests.warnings.push(object.at(&field, format!("{kind} {name} is not in the manifests")));
-        }
-        if let Some(Err(error)) = trigger.metadata.get("linger").map(|text| rouse_api::duration::parse(text))
-        {
-            problems.push(object.at(&format!("{field}.metadata.linger"), error));
+            manifests
+                .warnings
+                .push(object.manifest.at(&field, format!("{kind} {name} is not in the manifests")));
         }
     }
 }
 
 /// Why the route's requests could not get anywhere.
-fn dead_end(object: &Object<'_>, route: &Route, manifests: &Manifests) -> Option<String> {
+fn dead_end(object: &Object<'_>, route: &Route, manifests: &Manifests) -> Option<Problem> {
     let (key, port) = (&route.target.service, &route.target.port);
     let has_pods = manifests.selections.iter().any(|(service, _)| service == key)
         || manifests.endpoints.values().any(|endpoints| endpoints.service == *key);
@@ -185,5 +154,5 @@ fn dead_end(object: &Object<'_>, route: &Route, manifests: &Manifests) -> Option
         RouteKind::HttpScaledObject => "spec.scaleTargetRef.service",
         RouteKind::InterceptorRoute => "spec.target.service",
     };
-    Some(object.at(field, message))
+    Some(object.manifest.at(field, message))
 }

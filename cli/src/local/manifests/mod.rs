@@ -6,7 +6,6 @@ mod program;
 
 use std::{
     collections::{BTreeMap, HashMap},
-    fmt,
     net::SocketAddr,
     sync::Arc,
 };
@@ -21,7 +20,7 @@ use rouse_api::{
     service::{Endpoints, Service},
 };
 
-use super::{files::Source, yaml};
+use crate::input::{self, Problem, Problems, Source};
 
 #[derive(Default)]
 pub(super) struct Manifests {
@@ -33,7 +32,7 @@ pub(super) struct Manifests {
     pub(super) workloads: BTreeMap<ObjectKey, Workload>,
     /// Each Service with each workload that it selects.
     pub(super) selections: Vec<(ObjectKey, ObjectKey)>,
-    pub(super) warnings: Vec<String>,
+    pub(super) warnings: Vec<Problem>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -49,49 +48,12 @@ pub(super) enum Scaling {
     OnDemand(Box<ScaledObjectSpec>),
 }
 
-/// Each line starts with a file, and where there is one, a line and a field.
-#[derive(Debug, Default)]
-pub(super) struct Problems(Vec<String>);
-
-impl fmt::Display for Problems {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("invalid manifests:")?;
-        self.0.iter().try_for_each(|problem| write!(f, "\n  {problem}"))
-    }
-}
-
-impl std::error::Error for Problems {}
-
 impl Manifests {
     pub(super) fn load(sources: &[Source]) -> Result<Self, Problems> {
-        let (mut problems, mut objects) = (Vec::new(), Vec::<Object<'_>>::new());
-        for Source { name, text } in sources {
-            match text.as_deref().map(yaml::parse) {
-                Err(error) => problems.push(format!("{name}: {error}")),
-                Ok(Err(yaml::SyntaxError { line, message })) => {
-                    problems.push(format!("{name}:{}: {message}", line.unwrap_or(1)));
-                }
-                Ok(Ok(documents)) => {
-                    objects.extend(
-                        documents
-                            .into_iter()
-                            .filter_map(|document| Object::parse(name, document, &mut problems)),
-                    );
-                }
-            }
-        }
-        let mut first_of = HashMap::new();
-        for object in &objects {
-            if let Some(first) = first_of.insert((&object.kind, &object.key), object) {
-                let message = format!(
-                    "{} {} is also defined at {}",
-                    object.kind,
-                    object.key,
-                    first.place("metadata.name")
-                );
-                problems.push(object.at("metadata.name", message));
-            }
-        }
+        let mut problems = Vec::new();
+        let manifests = input::read(sources, "default", &mut problems);
+        let objects: Vec<_> =
+            manifests.into_iter().filter_map(|manifest| Object::parse(manifest, &mut problems)).collect();
         if !problems.is_empty() {
             return Err(Problems(problems));
         }
@@ -101,8 +63,7 @@ impl Manifests {
             let key = object.key.clone();
             match &object.parsed {
                 Parsed::Route { route, .. } => {
-                    let warnings =
-                        route.warnings.iter().map(|warning| object.at(&warning.field, &warning.message));
+                    let warnings = route.warnings.iter().map(|warning| object.manifest.report(warning));
                     manifests.warnings.extend(warnings);
                     manifests.routes.insert((route.kind, key), route.clone());
                 }

@@ -39,7 +39,7 @@ fn load(texts: &[&str]) -> Result<Manifests, Problems> {
 }
 
 fn problems(texts: &[&str]) -> Vec<String> {
-    load(texts).err().expect("the manifests were accepted").0
+    load(texts).err().expect("the manifests were accepted").0.iter().map(Problem::to_string).collect()
 }
 
 fn scaling(texts: &[&str]) -> Scaling {
@@ -62,7 +62,7 @@ fn each_problem_names_its_file_line_and_field() {
         problems(&[&APP.replace("replicas: 2", "replicas: two"), &misspelt]),
         [
             "0.yaml:10: spec.replicas: invalid type: string \"two\", expected i32",
-            "1.yaml:10: spec.rules[1].hots: is not a field of InterceptorRoute",
+            "1.yaml:10: spec.rules[1].hots: is not a field of InterceptorRoute; did you mean hosts?",
             "1.yaml:7: spec.target.port: 0 is not between 1 and 65535",
         ]
     );
@@ -93,7 +93,7 @@ fn a_routed_workload_needs_a_command() {
 #[test]
 fn a_route_that_leads_nowhere_is_served_with_a_warning() {
     assert_eq!(
-        load(&[ROUTE]).unwrap().warnings,
+        Vec::from_iter(load(&[ROUTE]).unwrap().warnings.iter().map(Problem::to_string)),
         ["0.yaml:5: spec.target.service: Service default/web is not in the manifests"]
     );
 }
@@ -132,6 +132,7 @@ fn bounds_that_keda_would_refuse_are_errors_and_a_misnamed_workload_a_warning() 
     assert!(problems(&[&edited("Period: 5", "Period: -5")])[0].contains("spec.scaledownPeriod: must be"));
     assert!(
         load(&[&edited("    name: hello", "    name: helo")]).unwrap().warnings[0]
+            .to_string()
             .contains("\"helo\" is not")
     );
     assert!(problems(&[&format!("{ROUTE}{ROUTE}")])[0].contains("is a `---` missing?"));

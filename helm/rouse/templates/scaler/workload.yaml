@@ -5,6 +5,9 @@ replicas: {{ .Values.scaler.replicas }}
 grace: 10
 env:
   KEDA_HTTP_SCALER_BURSTS: {{ .Values.scaler.bursts }}
+  {{- if .Values.scaler.page.enabled }}
+  KEDA_HTTP_SCALER_PAGE_ADDRESS: 127.0.0.1:{{ .Values.scaler.page.port }}
+  {{- end }}
   KEDA_HTTP_SCALER_PORT: {{ $port }}
   KEDA_HTTP_SCALER_TARGET_ADMIN_NAMESPACE: {{ quote .Release.Namespace }}
   KEDA_HTTP_SCALER_TARGET_ADMIN_SERVICE: {{ include "rouse.adminService" . }}
@@ -22,6 +25,10 @@ container:
 - {apiGroups: [http.keda.sh], resources: [httpscaledobjects, interceptorroutes], verbs: [list, watch]}
 - {apiGroups: [http.keda.sh], resources: [httpscaledobjects/status, interceptorroutes/status], verbs: [get, patch]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
+{{- if .Values.scaler.page.enabled }}
+- {apiGroups: [""], resources: [services], verbs: [list, watch]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+{{- end }}
 {{- if .Values.scaler.bursts }}
 - {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [list, watch]}
 - {apiGroups: ["*"], resources: ["*/scale"], verbs: [get, patch]}

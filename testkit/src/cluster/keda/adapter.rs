@@ -1,16 +1,15 @@
 //! The place of KEDA's metrics adapter, under the names that KEDA's chart gives it.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::net::SocketAddr;
 
 use anyhow::Result;
-use rustls::ServerConfig;
 use serde_json::{Value, json};
 
 use super::NAMESPACE;
 use crate::{
     cluster::{Cluster, NODE_IP},
     peers::app::App,
-    pki::{Authority, Identity, provider},
+    pki::{Authority, Identity},
 };
 
 pub(super) const PORT: u16 = 6444;
@@ -52,9 +51,7 @@ pub(super) async fn register(cluster: &Cluster, authority: &Authority) -> Result
 
 /// Answers each query with a description of it.
 pub(in crate::cluster) async fn run_echo(cluster: &Cluster) -> Result<()> {
-    let (certificate, key) = register(cluster, &Authority::new("keda")?).await?.der()?;
-    let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-    let tls = Arc::new(builder.with_no_client_auth().with_single_cert(vec![certificate], key)?);
-    let _echo = App::start_at("adapter", SocketAddr::from((NODE_IP, PORT)), Some(tls.into())).await?;
+    let tls = register(cluster, &Authority::new("keda")?).await?.acceptor()?;
+    let _echo = App::start_at("adapter", SocketAddr::from((NODE_IP, PORT)), Some(tls)).await?;
     std::future::pending().await
 }

@@ -6,6 +6,7 @@
 //! container runtime would: with nothing but its own files, read-only, and not as root.
 
 mod environment;
+mod forward;
 mod pod;
 mod probe;
 mod sandbox;
@@ -24,14 +25,18 @@ pub use sandbox::enter_pod;
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::Cluster;
+use super::{Cluster, NODE_IP};
 
 const NODE: &str = "node";
 /// In the cluster's state, a directory of files for each image that has been built.
 pub(super) const IMAGES: &str = "images";
 
 pub(super) async fn run(cluster: &Cluster, state: &Path, logs: &Path) -> Result<()> {
-    cluster.apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": NODE}})).await?;
+    let node =
+        cluster.apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": NODE}})).await?;
+    let status = json!({"addresses": [{"type": "InternalIP", "address": NODE_IP}], "daemonEndpoints": {"kubeletEndpoint": {"Port": forward::PORT}}});
+    cluster.patch_status(&node, status).await?;
+    let mut forwards = pin!(forward::serve(cluster.clone()));
     let events = watcher(Api::<Pod>::all(cluster.client.clone()), watcher::Config::default());
     let mut events = pin!(events.default_backoff());
     // Each pod's grace period, once it is being deleted.
@@ -40,6 +45,7 @@ pub(super) async fn run(cluster: &Cluster, state: &Path, logs: &Path) -> Result<
     loop {
         let (pod, gone) = tokio::select! {
             Some(()) = running.next() => continue,
+            ended = &mut forwards => return ended,
             Some(event) = events.next() => match event {
                 Ok(watcher::Event::Apply(pod) | watcher::Event::InitApply(pod)) => (pod, false),
                 Ok(watcher::Event::Delete(pod)) => (pod, true),

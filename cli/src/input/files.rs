@@ -13,13 +13,13 @@ const POLL_INTERVAL: Duration = Duration::from_millis(150);
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, PartialEq, Eq)]
-pub(super) struct Source {
-    pub(super) name: String,
+pub(crate) struct Source {
+    pub(crate) name: String,
     /// The text, or why there is none.
-    pub(super) text: Result<String, String>,
+    pub(crate) text: Result<String, String>,
 }
 
-pub(super) struct Files {
+pub(crate) struct Files {
     paths: Vec<PathBuf>,
     /// What the caller has, and what the last poll saw.
     delivered: Vec<Source>,
@@ -29,17 +29,18 @@ pub(super) struct Files {
 
 impl Files {
     /// Without paths, the built-in example.
-    pub(super) fn new(paths: Vec<PathBuf>) -> Self {
+    pub(crate) fn new(mut paths: Vec<PathBuf>) -> Self {
+        paths.iter_mut().filter(|path| path.as_os_str() == "-").for_each(|path| *path = "/dev/stdin".into());
         Self { paths, delivered: Vec::new(), seen: Vec::new(), next_poll: Instant::now() }
     }
 
-    pub(super) fn read(&mut self) -> Vec<Source> {
+    pub(crate) fn read(&mut self) -> Vec<Source> {
         self.delivered = self.scan();
         self.delivered.clone()
     }
 
     /// Cancel-safe. Waits for two polls to agree, so that a file is not taken half-saved.
-    pub(super) async fn changed(&mut self) -> Vec<Source> {
+    pub(crate) async fn changed(&mut self) -> Vec<Source> {
         loop {
             sleep_until(self.next_poll).await;
             self.next_poll = Instant::now() + POLL_INTERVAL;
@@ -56,7 +57,7 @@ impl Files {
         if self.paths.is_empty() {
             return vec![Source {
                 name: "the built-in example".into(),
-                text: Ok(super::example::MANIFESTS.into()),
+                text: Ok(crate::local::example::MANIFESTS.into()),
             }];
         }
         let source = |path: &Path, text: io::Result<String>| Source {
@@ -108,5 +109,7 @@ fn read(path: &Path) -> io::Result<String> {
         [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
         [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
     };
-    text.ok_or_else(|| io::Error::other("not UTF-8 or UTF-16 text; save it as UTF-8"))
+    // UTF-16 without its mark passes for UTF-8 that is full of zeros.
+    text.filter(|text| !text.contains('\0'))
+        .ok_or_else(|| io::Error::other("not UTF-8, nor UTF-16 with a byte order mark; save it as UTF-8"))
 }

@@ -9,6 +9,9 @@ use serde::{
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
+const MAX_DEPTH: usize = 64;
+const MAX_VALUES: usize = 2_000_000;
+
 pub(super) struct Document(Spanned<Node>);
 
 enum Node {
@@ -24,14 +27,19 @@ pub(super) struct SyntaxError {
 
 /// The documents in `text`, with each item of a `kind: List` as one of its own.
 pub(super) fn parse(text: &str) -> Result<Vec<Document>, SyntaxError> {
-    let nodes: Vec<Spanned<Node>> = serde_saphyr::from_str_multiple(text).map_err(|error| SyntaxError {
-        line: error.location().map(|location| location.line()),
-        // The parser's own advice is for programmers.
-        message: error
-            .without_snippet()
-            .to_string()
-            .replace(", set DuplicateKeyPolicy in Options if acceptable", "; is a `---` missing?"),
-    })?;
+    // The file's size bounds the rest.
+    let budget = serde_saphyr::budget! {
+        max_depth: MAX_DEPTH,
+        max_nodes: MAX_VALUES,
+        max_events: 2 * MAX_VALUES,
+        max_documents: MAX_VALUES,
+        enforce_alias_anchor_ratio: false,
+    };
+    // `cat` leaves each file's byte order mark in place.
+    let text = separated(&text.replace("\n\u{feff}", "\n"));
+    let nodes =
+        serde_saphyr::from_str_multiple_with_options(&text, serde_saphyr::options! { budget: budget });
+    let nodes: Vec<Spanned<Node>> = nodes.map_err(|error| SyntaxError::new(&error, &text))?;
     let mut documents = Vec::new();
     for mut node in nodes {
         match node.value.take_list_items() {
@@ -41,6 +49,39 @@ pub(super) fn parse(text: &str) -> Result<Vec<Document>, SyntaxError> {
         }
     }
     Ok(documents)
+}
+
+/// kubectl and jq write JSON objects one after another, where YAML needs a marker between them.
+/// Each line keeps its number.
+fn separated(text: &str) -> String {
+    let objects = serde_json::Deserializer::from_str(text).into_iter::<serde::de::IgnoredAny>();
+    if text.starts_with('{') && objects.collect::<Result<Vec<_>, _>>().is_ok() {
+        text.replace("\n{", "\n--- {")
+    } else {
+        text.into()
+    }
+}
+
+impl SyntaxError {
+    /// The parser's own advice is for programmers.
+    fn new(error: &serde_saphyr::Error, text: &str) -> Self {
+        let (line, message) =
+            (error.location().map(|location| location.line()), error.without_snippet().to_string());
+        let is_template = line
+            .and_then(|line| text.lines().nth(line.saturating_sub(1) as usize))
+            .is_some_and(|line| line.contains("{{"));
+        let says = |words: &[&str]| words.iter().any(|word| message.to_lowercase().contains(word));
+        let message = if says(&["depth", "recursion", "nesting"]) {
+            format!("is nested more than {MAX_DEPTH} deep")
+        } else if says(&["budget", "alias replay"]) {
+            format!("has more than {} million values, or its aliases repeat too many", MAX_VALUES / 1_000_000)
+        } else if is_template {
+            "looks like a template; pass the output of `helm template`".into()
+        } else {
+            message.replace(", set DuplicateKeyPolicy in Options if acceptable", "; is a `---` missing?")
+        };
+        Self { line, message }
+    }
 }
 
 impl Document {

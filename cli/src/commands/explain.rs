@@ -1,0 +1,69 @@
+use std::{path::PathBuf, process::ExitCode};
+
+use http::{HeaderName, HeaderValue, Uri};
+
+use crate::{
+    cluster,
+    input::{self, Files, Problems},
+    inspect::explain::Request,
+    output::Format,
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "Sends no request. Exits with 1 if no route matches, or if a link is broken.
+
+Examples:
+  rouse explain https://shop.example.com/cart
+  rouse explain shop.example.com/api -H 'X-Canary: 1' -f manifests/")]
+pub(super) struct Arguments {
+    /// Only its host and path matter
+    #[arg(value_parser = url)]
+    url: Uri,
+    /// One of the request's headers, as for curl
+    #[arg(short = 'H', long = "header", value_name = "NAME: VALUE", value_parser = header)]
+    headers: Vec<(HeaderName, HeaderValue)>,
+    /// Reads a manifest, a directory of them or standard input (-), and not the cluster
+    #[arg(short = 'f', long = "filename", value_name = "FILE_OR_DIR")]
+    paths: Vec<PathBuf>,
+    /// Searches only this one. With files, it is for objects that name none
+    #[arg(short, long, value_parser = cluster::namespace)]
+    namespace: Option<String>,
+    #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
+    output: Format,
+    #[command(flatten)]
+    cluster: cluster::Flags,
+}
+
+fn url(text: &str) -> Result<Uri, String> {
+    let has_scheme = text.split_once("://").is_some_and(|(scheme, _)| !scheme.contains('/'));
+    let url = if has_scheme { text.parse::<Uri>() } else { format!("http://{text}").parse() };
+    url.map_err(|error| format!("{error}; write it like shop.example.com/cart"))
+}
+
+fn header(text: &str) -> Result<(HeaderName, HeaderValue), String> {
+    let parsed =
+        text.split_once(':').and_then(|(name, value)| Some((name.parse().ok()?, value.trim().parse().ok()?)));
+    parsed.ok_or("write it like 'Name: value'".into())
+}
+
+pub(super) async fn run(
+    Arguments { url, headers, paths, namespace, output, cluster }: Arguments,
+) -> anyhow::Result<ExitCode> {
+    let request = Request { url, headers: headers.into_iter().collect() };
+    let explanation = if paths.is_empty() {
+        request.in_cluster(&cluster.connect().await?, namespace.as_deref()).await?
+    } else {
+        let (sources, mut problems) = (Files::new(paths).read(), Problems::default());
+        let manifests = input::read(&sources, namespace.as_deref().unwrap_or("default"), &mut problems.0);
+        // A misspelt `hosts` would pass for a catch-all.
+        problems.0.extend(
+            manifests
+                .iter()
+                .flat_map(|manifest| manifest.misspellings().into_iter().map(|it| manifest.report(&it))),
+        );
+        anyhow::ensure!(problems.0.is_empty(), problems);
+        request.in_files(&manifests)
+    };
+    output.print(&explanation)?;
+    Ok(ExitCode::from(u8::from(!explanation.is_sound())))
+}

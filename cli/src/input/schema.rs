@@ -1,0 +1,221 @@
+//! Holds an object against its CRD, as the API server does under `kubectl apply`.
+
+use std::sync::LazyLock;
+
+use kube_cel::{CompiledSchema, compile_schema, validate_compiled};
+use rouse_api::{route::Finding, scaled_object::group_of};
+use serde_json::{Map, Value, json};
+
+use super::spelling;
+
+/// Fields of old add-on releases, which stored objects still have.
+const RETIRED: [&str; 2] = ["spec.host", "spec.scaleTargetRef.deployment"];
+const METADATA: [&str; 15] = [
+    "annotations",
+    "creationTimestamp",
+    "deletionGracePeriodSeconds",
+    "deletionTimestamp",
+    "finalizers",
+    "generateName",
+    "generation",
+    "labels",
+    "managedFields",
+    "name",
+    "namespace",
+    "ownerReferences",
+    "resourceVersion",
+    "selfLink",
+    "uid",
+];
+const NAME_PATTERN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
+
+static KINDS: LazyLock<Vec<Kind>> =
+    LazyLock::new(|| rouse_api::crd::definitions().iter().map(|it| Kind::new(&json!(it.spec))).collect());
+
+pub(crate) struct Kind {
+    api_version: String,
+    name: String,
+    schema: Value,
+    rules: CompiledSchema,
+}
+
+#[derive(Default)]
+pub(crate) struct Verdict {
+    pub(crate) unknown: Vec<Finding>,
+    pub(crate) retired: Vec<Finding>,
+    pub(crate) invalid: Vec<Finding>,
+}
+
+/// Returns `None` for another project's kind, and an error for what is nearly one of ours.
+pub(crate) fn kind_of(api_version: &str, kind: &str) -> Result<Option<&'static Kind>, Finding> {
+    let group = group_of(api_version);
+    let mut siblings = KINDS.iter().filter(|known| group_of(&known.api_version) == group).peekable();
+    match KINDS.iter().find(|known| known.name == kind) {
+        Some(known) if known.api_version == api_version => Ok(Some(known)),
+        Some(known) if group.is_empty() || group.contains("keda") => {
+            Err(Finding::new("apiVersion", format!("must be {} for this kind", known.api_version)))
+        }
+        None if siblings.peek().is_some() => {
+            let hint = spelling::hint(kind, siblings.map(|known| &*known.name));
+            Err(Finding::new("kind", format!("{kind:?} is not a kind of {group}{hint}")))
+        }
+        _ => Ok(None),
+    }
+}
+
+impl Kind {
+    fn new(spec: &Value) -> Self {
+        let (version, text) =
+            (&spec["versions"][0], |value: &Value| value.as_str().unwrap_or_default().to_owned());
+        let mut schema = version["schema"]["openAPIV3Schema"].clone();
+        // A CRD leaves these to the API server, which also ignores a status.
+        let mut metadata = Value::from_iter(METADATA.map(|name| (name, json!({}))));
+        metadata["name"] = json!({"type": "string", "pattern": NAME_PATTERN, "maxLength": 253});
+        let metadata = json!({"type": "object", "required": ["name"], "properties": metadata});
+        for (name, field) in
+            [("apiVersion", json!({})), ("kind", json!({})), ("status", json!({})), ("metadata", metadata)]
+        {
+            schema["properties"][name] = field;
+        }
+        schema["required"] = json!(["metadata", "spec"]);
+        let api_version = format!("{}/{}", text(&spec["group"]), text(&version["name"]));
+        Self { api_version, name: text(&spec["names"]["kind"]), rules: compile_schema(&schema), schema }
+    }
+
+    pub(crate) fn judge(&self, object: &Value) -> Verdict {
+        let mut verdict = Verdict::default();
+        self.walk(&self.schema, object, "", &mut verdict);
+        // A misspelt field would break these too, and is the better thing to report.
+        if verdict.unknown.is_empty()
+            && verdict.invalid.is_empty()
+            && let Err(errors) = validate_compiled(&self.rules, object, None)
+        {
+            verdict.invalid.extend(
+                errors.into_vec().into_iter().map(|error| Finding::new(error.field_path, error.message)),
+            );
+        }
+        verdict
+    }
+
+    fn walk(&self, schema: &Value, value: &Value, path: &str, verdict: &mut Verdict) {
+        if let Some(fault) = wrong_type(schema, value).or_else(|| out_of_bounds(schema, value)) {
+            return verdict.invalid.push(Finding::new(path, fault));
+        }
+        match value {
+            Value::Object(fields) => self.walk_fields(schema, fields, path, verdict),
+            Value::Array(items) => {
+                let mut seen = std::collections::HashSet::new();
+                for (index, item) in items.iter().enumerate() {
+                    let path = format!("{path}[{index}]");
+                    self.walk(&schema["items"], item, &path, verdict);
+                    if schema["x-kubernetes-list-type"] == "set" && !seen.insert(item) {
+                        verdict.invalid.push(Finding::new(path, format!("{item} is in the list twice")));
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn walk_fields(&self, schema: &Value, fields: &Map<String, Value>, path: &str, verdict: &mut Verdict) {
+        let (known, mut meant) = (schema["properties"].as_object(), Vec::new());
+        for (name, value) in fields {
+            let field = below(path, name);
+            match known.map(|known| (known, known.get(name))) {
+                None => self.walk(&schema["additionalProperties"], value, &field, verdict),
+                Some((_, Some(schema))) => self.walk(schema, value, &field, verdict),
+                Some(_) if schema["x-kubernetes-preserve-unknown-fields"] == true => {}
+                Some(_) if self.name == "HTTPScaledObject" && RETIRED.contains(&&*field) => {
+                    verdict
+                        .retired
+                        .push(Finding::new(field, "is from an old release of the add-on, and has no effect"));
+                }
+                Some((known, None)) => {
+                    let nearest = spelling::nearest(name, known.keys().map(String::as_str));
+                    meant.extend(nearest);
+                    let guess = nearest.map(String::from).or_else(|| place_of(name, &self.schema));
+                    let hint = guess.map_or(String::new(), |guess| format!("; did you mean {guess}?"));
+                    verdict
+                        .unknown
+                        .push(Finding::new(field, format!("is not a field of {}{hint}", self.name)));
+                }
+            }
+        }
+        let required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let missing = required.filter(|name| !fields.contains_key(*name) && !meant.contains(name));
+        let missing = missing.filter(|name| schema["properties"][name]["default"].is_null());
+        verdict.invalid.extend(missing.map(|name| Finding::new(below(path, name), "is required")));
+    }
+}
+
+fn below(path: &str, name: &str) -> String {
+    if path.is_empty() { name.into() } else { format!("{path}.{name}") }
+}
+
+/// The shallowest field of this name, for one that is only indented wrongly.
+fn place_of(name: &str, root: &Value) -> Option<String> {
+    let mut queue = std::collections::VecDeque::from([(String::new(), root)]);
+    while let Some((path, schema)) = queue.pop_front() {
+        for (known, child) in schema["properties"].as_object().into_iter().flatten() {
+            match child.get("items") {
+                _ if known == name => return Some(below(&path, name)),
+                Some(item) => queue.push_back((below(&path, known) + "[]", item)),
+                None => queue.push_back((below(&path, known), child)),
+            }
+        }
+    }
+    None
+}
+
+fn wrong_type(schema: &Value, value: &Value) -> Option<String> {
+    let (fits, wanted) = match schema["type"].as_str().unwrap_or_default() {
+        "object" => (value.is_object(), "a map"),
+        "array" => (value.is_array(), "a list"),
+        "string" => (value.is_string(), "text"),
+        "integer" if schema["format"] == "int32" => {
+            (value.as_i64().is_some_and(|it| i32::try_from(it).is_ok()), "a whole number of 32 bits")
+        }
+        "integer" => (value.is_i64(), "a whole number"),
+        "boolean" => (value.is_boolean(), "true or false"),
+        _ if schema["x-kubernetes-int-or-string"] == true => {
+            (value.is_i64() || value.is_string(), "text or a whole number")
+        }
+        _ => (true, ""),
+    };
+    (!fits).then(|| match value {
+        Value::Object(_) => format!("must be {wanted}, not a map"),
+        Value::Array(_) => format!("must be {wanted}, not a list"),
+        Value::Number(_) | Value::Bool(_) if wanted == "text" => {
+            format!("must be text; put {value} in quotes")
+        }
+        _ => format!("must be {wanted}, not {value}"),
+    })
+}
+
+fn out_of_bounds(schema: &Value, value: &Value) -> Option<String> {
+    if let Some(choices) = schema["enum"].as_array().filter(|choices| !choices.contains(value)) {
+        let choices: Vec<_> = choices.iter().filter_map(Value::as_str).collect();
+        return Some(format!("must be one of {}, not {value}", choices.join(", ")));
+    }
+    let (size, [least, most], unit) = match value {
+        Value::Number(number) => (number.as_f64()?, ["minimum", "maximum"], ""),
+        Value::String(text) => (text.chars().count() as f64, ["minLength", "maxLength"], " characters long"),
+        Value::Array(items) => (items.len() as f64, ["minItems", "maxItems"], " items long"),
+        _ => return None,
+    };
+    let [least, most] = [least, most].map(|bound| schema[bound].as_f64());
+    let low = least
+        .filter(|least| size < *least)
+        .map(|least| format!("must be at least {least}{unit}, not {size}"));
+    let high =
+        most.filter(|most| size > *most).map(|most| format!("must be at most {most}{unit}, not {size}"));
+    low.or(high).or_else(|| {
+        let (pattern, text) = (schema["pattern"].as_str()?, value.as_str()?);
+        let message = if pattern == NAME_PATTERN {
+            "be lower-case letters, digits, - and ."
+        } else {
+            &format!("match {pattern}")
+        };
+        (!regex::Regex::new(pattern).ok()?.is_match(text)).then(|| format!("{value} must {message}"))
+    })
+}

@@ -1,0 +1,68 @@
+//! What keeps an app from sleeping.
+
+use rouse_api::{overview::Traffic, route::Route, scaled_object::paused_by};
+
+use super::chain::Scaling;
+use crate::{input::bounds, output::count};
+
+const DEFAULT_COOLDOWN_SECONDS: i32 = 300;
+
+/// The last sentence is about when it would sleep.
+pub(super) fn reasons(
+    route: &Route,
+    scaling: Option<&Scaling<'_>>,
+    traffic: Option<&Traffic>,
+) -> Vec<String> {
+    let Some(Scaling { object, generated_from, spec }) = scaling else {
+        return vec!["No ScaledObject takes its workload to zero.".into()];
+    };
+    let is_generated =
+        object.metadata.owner_references.iter().flatten().any(|owner| owner.kind == route.kind.to_string());
+    let [minimum, _, cooldown, _] = bounds::fields(generated_from.or(is_generated.then_some(route.kind)));
+    let mut reasons = Vec::from_iter(
+        paused_by(&object.metadata)
+            .map(|annotation| format!("The annotation {annotation} pauses its scaling.")),
+    );
+    for trigger in spec
+        .triggers
+        .iter()
+        .filter(|trigger| trigger.route().is_none_or(|(_, name)| *name != *route.key.name))
+    {
+        let other = trigger
+            .route()
+            .map_or(format!("{} trigger", trigger.kind), |(_, name)| format!("trigger for route {name}"));
+        reasons
+            .push(format!("Its ScaledObject also has a {other}, which keeps it awake while that is active."));
+    }
+    if let Some(traffic) = traffic {
+        let open = traffic.held + traffic.in_flight;
+        reasons.extend((open > 0).then(|| {
+            format!(
+                "It has {} open. A WebSocket or a stream counts until it closes.",
+                count(open as usize, "request")
+            )
+        }));
+        reasons.extend(traffic.last_request.iter().map(|request| {
+            let advice = if traffic.requests_per_second > 0.0 {
+                " If that is an uptime check, answer it with a static route."
+            } else {
+                ""
+            };
+            format!("The last request came {} ago: {}.{advice}", request.age(), request.cause())
+        }));
+    }
+    let linger =
+        spec.triggers.iter().find_map(|trigger| trigger.metadata.get("linger")).map_or("30s", String::as_str);
+    let window = route
+        .metrics
+        .rate
+        .map_or(String::new(), |rate| format!(" or the rate window of {}s", rate.window.as_secs()));
+    reasons.push(match spec.min_replica_count.filter(|least| *least > 0) {
+        Some(least) => format!("It never sleeps, because {minimum} is {least}."),
+        None => format!(
+            "It sleeps once it has had no request for the linger time of {linger}{window}, and then for {}s ({cooldown}).",
+            spec.cooldown_period.unwrap_or(DEFAULT_COOLDOWN_SECONDS)
+        ),
+    });
+    reasons
+}

@@ -1,0 +1,228 @@
+use rouse_testkit::fuzz;
+
+use super::{check, explain::Request};
+use crate::input::{self, Source};
+
+const APP: &str = "\
+apiVersion: http.keda.sh/v1beta1
+kind: InterceptorRoute
+metadata: {name: web}
+spec:
+  target: {service: web, port: 80}
+  rules:
+    - hosts: [shop.test]
+  scalingMetric:
+    concurrency: {targetValue: 5}
+  workload: {name: web, maxReplicas: 3}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: web}
+spec: {selector: {app: web}, ports: [{port: 80}]}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: web}
+spec: {template: {metadata: {labels: {app: web}}}}
+";
+
+fn sources(text: &str) -> [Source; 1] {
+    [Source { name: "a".into(), text: Ok(text.into()) }]
+}
+
+fn checked(text: &str) -> String {
+    check::run(&sources(text), "default").to_string()
+}
+
+fn explained(text: &str, url: &str) -> String {
+    let request = Request { url: url.parse().unwrap(), headers: Default::default() };
+    request.in_files(&input::read(&sources(text), "default", &mut Vec::new())).to_string()
+}
+
+fn with(api_version: &str, kind: &str, name: &str, rest: &str) -> String {
+    format!("{APP}---\n{{apiVersion: {api_version}, kind: {kind}, metadata: {{name: {name}}}, {rest}}}\n")
+}
+
+fn other_route(name: &str, rule: &str) -> String {
+    let spec = format!(
+        "target: {{service: web, port: 80}}, scalingMetric: {{concurrency: {{targetValue: 1}}}}, rules: [{rule}]"
+    );
+    format!(
+        "---\n{{apiVersion: http.keda.sh/v1beta1, kind: InterceptorRoute, metadata: {{name: {name}}}, spec: {{{spec}}}}}\n"
+    )
+}
+
+#[test]
+fn one_slip_gives_one_line_with_its_place_and_its_fix() {
+    assert_eq!(checked(APP), "3 objects: 0 errors, 0 warnings\n");
+    for (good, bad, expected) in [
+        (
+            "hosts:",
+            "hots:",
+            "error: a:7: spec.rules[0].hots: is not a field of InterceptorRoute; did you mean hosts?",
+        ),
+        (
+            "  target:",
+            "  traget:",
+            "error: a:5: spec.traget: is not a field of InterceptorRoute; did you mean target?",
+        ),
+        (", maxReplicas: 3}", "}\n  maxReplicas: 3", "did you mean spec.workload.maxReplicas?"),
+        ("{name: web}", "{name: web, lables: {}}", "did you mean labels?"),
+        ("{name: web}", "{name: Web}", "error: a:3: metadata.name: \"Web\" must be lower-case"),
+        ("port: 80}\n", "port: '80'}\n", "error: a:5: spec.target.port: must be a whole number"),
+        (
+            "port: 80}\n",
+            "port: 80, portName: http}\n",
+            "error: a:5: spec.target: set either 'port' or 'portName'",
+        ),
+        ("maxReplicas: 3", "minReplicas: 101", "error: a:10: spec.workload: 'minReplicas' must not exceed"),
+        ("  rules:", "  timeouts: {request: 1d}\n  rules:", "error: a:6: spec.timeouts.request: "),
+        ("InterceptorRoute", "InterceptorRoutes", "did you mean InterceptorRoute?"),
+        ("v1beta1", "v1", "error: a:1: apiVersion: must be http.keda.sh/v1beta1"),
+        (
+            "port: 80}\n",
+            "port: 81}\n",
+            "error: a:5: spec.target.service: Service default/web has no TCP port 81. Name one of: 80.",
+        ),
+        (
+            "service: web",
+            "service: wbe",
+            "warning: a:5: spec.target.service: Service default/wbe is not in the files; did you mean web?",
+        ),
+        (
+            "{name: web, max",
+            "{name: api, max",
+            "warning: a:10: spec.workload.name: Deployment default/api is not in the files",
+        ),
+        (
+            "selector: {app: web}",
+            "selector: {app: api}",
+            "error: a:5: spec.target.service: Service web selects app: \"api\"",
+        ),
+        (
+            "  workload: {name: web, maxReplicas: 3}\n",
+            "",
+            "warning: a:3: metadata.name: no ScaledObject scales on this route",
+        ),
+        (
+            "  rules:",
+            "  wakeWith: [api]\n  rules:",
+            "warning: a:6: spec.wakeWith: InterceptorRoute default/api is not",
+        ),
+    ] {
+        let report = checked(&APP.replacen(good, bad, 1));
+        assert!(report.lines().count() == 2 && report.contains(expected), "{bad}: {report}");
+    }
+}
+
+#[test]
+fn objects_that_contradict_each_other_are_errors() {
+    let scaled = |name, metadata: &str| {
+        let spec = format!(
+            "spec: {{scaleTargetRef: {{name: web}}, triggers: [{{type: keda-http, metadata: {{{metadata}}}}}]}}"
+        );
+        with("keda.sh/v1alpha1", "ScaledObject", name, &spec)
+    };
+    let hpa = with(
+        "autoscaling/v2",
+        "HorizontalPodAutoscaler",
+        "old",
+        "spec: {maxReplicas: 2, scaleTargetRef: {kind: Deployment, name: web}}",
+    );
+    let page = with("v1", "ConfigMap", "page", "data: {}").replacen(
+        "  rules:",
+        "  coldStart: {placeholder: {response: {bodyFromConfigMap: {name: page}}}}\n  rules:",
+        1,
+    );
+    for (text, expected) in [
+        (
+            APP.to_owned() + &other_route("twin", "{hosts: [shop.test]}"),
+            "InterceptorRoute default/web claims the same requests",
+        ),
+        (scaled("second", "interceptorRoute: web"), "ScaledObjects second and web both scale web"),
+        (scaled("web", "httpScaledObject: web"), "takes the name of the one that this route would get"),
+        (scaled("web", "interceptorroute: web"), "did you mean interceptorRoute?"),
+        (
+            hpa.replace("{name: old}", "{name: old, annotations: {metric-config.pod.a.b/c: d}}"),
+            "write it as metric-config.",
+        ),
+        (hpa, "HPA old scales web too"),
+        (page, "ConfigMap default/page needs the label"),
+        (with("v1", "Service", "web", "spec: {}"), "is also defined at a:14"),
+        (
+            with(
+                "scalers.keda.sh/v1alpha1",
+                "ExternalScalerRegistration",
+                "kafka",
+                "spec: {metadata: {scalerAddress: 'a:1'}}",
+            ),
+            "kafka",
+        ),
+    ] {
+        let report = checked(&text);
+        assert!(
+            report.lines().any(|line| line.starts_with("error: ") && line.contains(expected)),
+            "{expected}: {report}"
+        );
+    }
+}
+
+#[test]
+fn each_route_that_comes_near_is_told_why_it_lost() {
+    let others = [
+        ("wild", "{hosts: ['*.test']}", "it matches too, but the winner has a more specific host"),
+        (
+            "api",
+            "{hosts: [shop.test], paths: [{value: /api}]}",
+            "the host fits, but the path is not under /api",
+        ),
+        (
+            "canary",
+            "{hosts: [shop.test], headers: [{name: X-Canary, value: '1'}]}",
+            "the host and the path fit, but it needs the header x-canary: 1",
+        ),
+        ("below", "{hosts: ['*.shop.test']}", "*.shop.test covers only the names below shop.test"),
+        ("typo", "{hosts: [shpo.test]}", "its host is shpo.test"),
+        ("twin", "{hosts: [shop.test]}", "it matches too, but the winner comes later by name"),
+    ];
+    let text = others.iter().fold(APP.to_owned(), |text, (name, rule, _)| text + &other_route(name, rule));
+    let report =
+        explained(&(text + &other_route("far", "{hosts: [blog.example]}")), "https://SHOP.test:8443/apix?q");
+    assert!(
+        report.starts_with("InterceptorRoute default/web wins: it takes the host shop.test and any path."),
+        "{report}"
+    );
+    assert!(
+        others.iter().all(|(name, _, reason)| report.contains(&format!("default/{name}: {reason}"))),
+        "{report}"
+    );
+    assert!(!report.contains("default/far") && !report.contains("Fix this"), "{report}");
+}
+
+#[test]
+fn the_first_broken_link_has_the_fix_and_a_minimum_is_why_it_never_sleeps() {
+    let text = APP
+        .replacen("port: 80}\n", "port: 81}\n", 1)
+        .replace("{name: web, max", "{name: api, minReplicas: 1, max");
+    let report = explained(&text, "http://shop.test/");
+    assert!(
+        report.contains("Fix this first\n  Service: Name one of: 80.")
+            && report.contains("MISSING  Workload"),
+        "{report}"
+    );
+    assert!(report.contains("It never sleeps, because spec.workload.minReplicas is 1."), "{report}");
+    assert_eq!(explained(APP, "http://blog.test/"), "The client gets 404, because no route matches.\n");
+}
+
+#[test]
+fn fuzzed_manifests_give_reports_that_cannot_steer_a_terminal() {
+    let json = r#"{"apiVersion": "v1", "kind": "List", "items": [{"apiVersion": "http.keda.sh/v1alpha1", "kind": "HTTPScaledObject", "metadata": {"name": "a\u001b"}, "spec": {"scaleTargetRef": {"service": "web", "port": 80}, "hosts": [&a "x", *a]}}]}"#;
+    let fuzz = move || {
+        fuzz::run(&[APP, json], |text| {
+            let reports = checked(text) + &explained(text, "http://shop.test/");
+            assert!(!reports.contains(|it: char| it.is_control() && it != '\n'));
+        })
+    };
+    // With the stack that the main thread has.
+    std::thread::Builder::new().stack_size(8 << 20).spawn(fuzz).unwrap().join().unwrap();
+}

@@ -1,0 +1,166 @@
+//! The page's HTML. Every piece of a user's text passes through `escape`.
+
+use std::collections::VecDeque;
+
+use rouse_api::{
+    overview::{Phase, roughly},
+    route::Route,
+};
+use rouse_platform::html::escape;
+
+use super::board::{Board, POINTS, Row, TICK};
+
+const ROWS_PER_PAGE: usize = 100;
+const UNKNOWN: &str = "–";
+
+/// What the reader has asked for.
+#[derive(Clone, Copy)]
+pub(super) struct View<'a> {
+    pub(super) text: &'a str,
+    pub(super) phase: &'a str,
+    pub(super) page: usize,
+}
+
+impl View<'_> {
+    fn finds(&self, route: &Route) -> bool {
+        let text = self.text.trim().to_lowercase();
+        text.is_empty()
+            || route.key.to_string().contains(&text)
+            || route.hosts().iter().any(|host| host.to_string().contains(&text))
+    }
+
+    fn link(&self, label: &str, is_current: bool) -> String {
+        let pairs = [("find", self.text), ("state", self.phase), ("page", &self.page.to_string())];
+        let query = escape(&form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish());
+        format!(r#"<a href="?{query}"{}>{label}</a>"#, if is_current { " aria-current=\"true\"" } else { "" })
+    }
+}
+
+pub(super) fn page(board: &Board, view: View<'_>) -> String {
+    let mut rows = board.rows(|route| view.finds(route));
+    let tabs = tabs(&rows, view);
+    let notice = match &rows[..] {
+        _ if !board.knows_pods => "Services and EndpointSlices have not loaded, so every app looks asleep.",
+        [_, ..] if rows.iter().all(|row| row.traffic.is_none()) => {
+            "No interceptor is reporting, so traffic is unknown."
+        }
+        _ => "",
+    };
+    rows.retain(|row| view.phase.is_empty() || row.phase.to_string() == view.phase);
+    let pages = rows.len().div_ceil(ROWS_PER_PAGE).max(1);
+    let view = View { page: view.page.clamp(1, pages), ..view };
+    let body = match rows.chunks(ROWS_PER_PAGE).nth(view.page - 1) {
+        Some(rows) => rows.iter().map(row).collect(),
+        None => r#"<tr><td colspan="10" class="empty">No routes to show.</td></tr>"#.to_owned(),
+    };
+    let (text, pager, uptime) = (escape(view.text), pager(view, pages), roughly(board.started.elapsed()));
+    let minutes = TICK.as_secs() as usize * POINTS / 60;
+    format!(
+        r#"<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>Rouse</title>
+<link rel="icon" href="data:,">
+<link rel="stylesheet" href="page.css">
+<script type="module" src="page.js"></script>
+<header>
+<h1>Rouse</h1>
+<p id="lost" role="alert" hidden>The connection is lost, so these figures are old.</p>
+<form><input type="search" name="find" value="{text}" placeholder="Find a route or host" aria-label="Find a route or host"></form>
+</header>
+<main>
+<nav>{tabs}</nav>
+<p class="notice">{notice}</p>
+<div class="sheet"><table>
+<thead><tr><th>Route<th>State<th class="number">Replicas<th class="number">Held<th class="number">In flight<th class="number">Requests/s
+<th>Last {minutes} minutes<th class="number">Wakes<th>Last wake<th>Time asleep</thead>
+<tbody>{body}</tbody>
+</table></div>
+<footer><nav>{pager}</nav><small>Wakes and time asleep cover the last {uptime}.</small></footer>
+</main>
+</html>
+"#
+    )
+}
+
+fn tabs(rows: &[Row<'_>], view: View<'_>) -> String {
+    let tab = |label: &str, phase: &str, count: usize| {
+        View { phase, page: 1, ..view }.link(&format!("<b>{count}</b> {label}"), view.phase == phase)
+    };
+    [Phase::Awake, Phase::Waking, Phase::Asleep].into_iter().fold(
+        tab("in all", "", rows.len()),
+        |tabs, phase| {
+            tabs + &tab(
+                &phase.to_string(),
+                &phase.to_string(),
+                rows.iter().filter(|row| row.phase == phase).count(),
+            )
+        },
+    )
+}
+
+fn pager(view: View<'_>, pages: usize) -> String {
+    let to = |label, page| {
+        if (1..=pages).contains(&page) { View { page, ..view }.link(label, false) } else { String::new() }
+    };
+    match pages {
+        1 => String::new(),
+        _ => format!(
+            "{}<span>Page {} of {pages}</span>{}",
+            to("Previous", view.page - 1),
+            view.page,
+            to("Next", view.page + 1)
+        ),
+    }
+}
+
+fn row(Row { route, phase, pods, traffic, last_wake, wakes, arrivals, share_asleep }: &Row<'_>) -> String {
+    let (namespace, name) = (escape(&route.key.namespace), escape(&route.key.name));
+    let hosts = escape(&route.hosts().iter().take(8).map(ToString::to_string).collect::<Vec<_>>().join(", "));
+    let figures = traffic.as_ref().map_or([(); 3].map(|()| number(UNKNOWN)), |traffic| {
+        let rate = format!(
+            "{:.*}",
+            if traffic.requests_per_second < 100.0 { 1 } else { 0 },
+            traffic.requests_per_second
+        );
+        [traffic.held.to_string(), traffic.in_flight.to_string(), rate].map(|figure| number(&figure))
+    });
+    let wake = last_wake.as_ref().map_or(UNKNOWN.into(), |wake| {
+        let (cause, outcome) =
+            (escape(&wake.cause()), if wake.start_milliseconds.is_some() { "took " } else { "" });
+        format!(r#"{} ago, {outcome}{}<small title="{cause}">{cause}</small>"#, wake.age(), wake.took())
+    });
+    let asleep = share_asleep.map_or(UNKNOWN.into(), |share| {
+        format!(r#"<meter value="{share:.2}"></meter>{:.0}%"#, share * 100.0)
+    });
+    format!(
+        r#"<tr><th scope="row"><span>{namespace}/</span>{name}<small title="{hosts}">{hosts}</small><td><span class="state {phase}">{phase}</span>{}{}<td>{}{}<td>{wake}<td class="share">{asleep}"#,
+        number(&pods.to_string()),
+        figures.concat(),
+        sparkline(*arrivals),
+        number(&wakes.to_string()),
+    )
+}
+
+/// Zeros recede, so that what is busy stands out.
+fn number(text: &str) -> String {
+    let is_zero = !text.contains(|it: char| matches!(it, '1'..='9'));
+    format!(r#"<td class="number{}">{text}"#, if is_zero { " zero" } else { "" })
+}
+
+fn sparkline(arrivals: Option<&VecDeque<u32>>) -> String {
+    const HEIGHT: u64 = 24;
+    let (counts, width) = (|| arrivals.into_iter().flatten().map(|count| u64::from(*count)), 2 * POINTS);
+    let peak = counts().max().unwrap_or(0).max(1);
+    let bars = counts().enumerate().filter(|(_, count)| *count > 0);
+    let bars: String = bars
+        .map(|(at, count)| format!("M{} {HEIGHT}v-{}", 2 * at + 1, (count * HEIGHT).div_ceil(peak)))
+        .collect();
+    let title = arrivals.map_or("No requests".into(), |_| {
+        format!("At most {:.1} requests a second", peak as f64 / TICK.as_secs_f64())
+    });
+    format!(
+        r#"<svg width="{width}" height="{HEIGHT}" role="img"><title>{title}</title><path d="{bars}"/></svg>"#
+    )
+}

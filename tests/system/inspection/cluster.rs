@@ -1,0 +1,122 @@
+//! `explain` and `status`, under the shared installation.
+
+use std::fs;
+
+use rouse_testkit::{cluster::logs, peers::http::send};
+
+use super::*;
+
+#[tokio::test]
+async fn explain_names_each_broken_link_in_turn_and_then_what_keeps_the_app_awake() -> Result<()> {
+    let (tenant, proxy) = (Tenant::new("explained").await?, Installation::get().await?.interceptors[0]);
+    let explain = ["explain", "https://web.explained.test/cart"];
+    until_printed(&[&explain[..], &["-n", "explained"]].concat(), 1, &["404, because no route matches"])
+        .await?;
+    tenant.route("web", json!({})).await?;
+    until_printed(
+        &explain,
+        1,
+        &[
+            "explained/web wins",
+            "BROKEN Service Service explained/web does not exist",
+            "Fix this first Service: Create it",
+        ],
+    )
+    .await?;
+    tenant.deployment("web").await?;
+    until_printed(
+        &explain,
+        1,
+        &["ok Endpoints asleep", "Fix this first ScaledObject: ", "interceptorRoute: web"],
+    )
+    .await?;
+    tenant.route("web", json!({"workload": {"name": "wbe"}})).await?;
+    until_printed(
+        &explain,
+        1,
+        &["explained/wbe does not exist; did you mean web?", "Fix this first Workload: "],
+    )
+    .await?;
+    tenant.route("web", json!({"workload": {"name": "web"}})).await?;
+    until_printed(&explain, 0, &["ok HPA keda-hpa-web", "ok Workload Deployment web: 0 replicas"]).await?;
+
+    let request =
+        Request::get("/ping?secret").header("host", tenant.host("web")).header("user-agent", "uptime/2");
+    send(proxy, request.body(full(""))?).await?;
+    until_printed(
+        &explain,
+        0,
+        &["awake: 1 ready", "ago: GET /ping from ", "(uptime/2). If that is an uptime check"],
+    )
+    .await?;
+    tenant.patch("Service", "web", json!({"spec": {"selector": {"app": "api"}}})).await?;
+    until_printed(&explain, 1, &["BROKEN Endpoints Service web selects app: \"api\""]).await?;
+    tenant.patch("Service", "web", json!({"spec": {"selector": {"app": "web"}}})).await?;
+    tenant
+        .patch(
+            "ScaledObject",
+            "web",
+            json!({"metadata": {"annotations": {"autoscaling.keda.sh/paused": "true"}}}),
+        )
+        .await?;
+    until_printed(&explain, 1, &["ScaledObject: Remove the annotation autoscaling.keda.sh/paused."]).await
+}
+
+#[tokio::test]
+async fn status_follows_a_route_from_asleep_to_awake() -> Result<()> {
+    let (tenant, proxy) = (Tenant::new("listed").await?, Installation::get().await?.interceptors[0]);
+    tenant.routed("web", json!({}), &[]).await?;
+    let status = ["status", "-n", "listed"];
+    until_printed(&status, 0, &["NAME STATE REPLICAS HELD", "web asleep 0/0 0 0 0/s NoScaledObject - - -"])
+        .await?;
+    let watch = Process::spawn(
+        &mut command(&["status", "-n", "listed", "--watch", "-o", "json"])?,
+        logs()?.join("test.listed.watch.log"),
+    )?;
+    watch.line_with(r#""state":"asleep""#).await?;
+
+    let _open = tenant.open_requests(proxy, "web", 3).await?;
+    until_printed(&status, 0, &["web waking 0/0 3 0 "]).await?;
+    watch.line_with(r#""held":3"#).await?;
+    let _app = tenant.wake("web").await?;
+    until_printed(&["status", "-A"], 0, &["NAMESPACE NAME", "listed web awake 1/1 0 3 "]).await?;
+    until_printed(&status, 0, &["s GET /gate from "]).await?;
+    let listed: Value = serde_json::from_str(&rouse(&["status", "-n", "listed", "-o", "json"]).await?.1)?;
+    let row = &listed["routes"][0];
+    assert_eq!([&row["traffic"]["inFlight"], &row["replicas"]["ready"]], [3, 1]);
+    assert!(row["lastWake"]["startMilliseconds"].is_u64(), "{row}");
+    tenant.delete(IR, "web").await?;
+    watch.line_with(r#""problem":"Deleted""#).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_tenant_gets_its_contexts_namespace_and_all_but_the_traffic() -> Result<()> {
+    let tenant = Tenant::new("viewed").await?;
+    tenant.routed("web", json!({}), &[]).await?;
+    let rule = json!({"apiGroups": ["", "http.keda.sh", "discovery.k8s.io"], "resources": ["*"], "verbs": ["list", "watch"]});
+    tenant.apply("Role", "viewer", json!({"rules": [rule]})).await?;
+    tenant.kubectl(&["create", "rolebinding", "viewer", "--role=viewer", "--user=viewer"]).await?;
+    let mut config: Value = serde_json::from_str(&fs::read_to_string(std::env::var("KUBECONFIG")?)?)?;
+    config["users"][0]["user"]["as"] = "viewer".into();
+    config["contexts"] =
+        json!([{"name": "work", "context": {"cluster": "test", "user": "admin", "namespace": "viewed"}}]);
+    let file = tempfile::NamedTempFile::new()?;
+    fs::write(&file, config.to_string())?;
+    let flags = ["--kubeconfig", &file.path().to_string_lossy(), "--context", "work"];
+    let with = |command: &[&'static str]| [command, &flags].concat();
+
+    until_printed(
+        &with(&["status"]),
+        0,
+        &["web asleep 0/0 - - - ", "warning: traffic is not shown", "forbidden"],
+    )
+    .await?;
+    until_printed(&with(&["status", "-A"]), 1, &["cannot list resource"]).await?;
+    until_printed(
+        &with(&["explain", "web.viewed.test"]),
+        0,
+        &["viewed/web wins", "unknown ScaledObject", "only namespace viewed"],
+    )
+    .await?;
+    until_printed(&["status", "--context", "absent"], 1, &["absent"]).await
+}

@@ -1,0 +1,71 @@
+//! The live page, in a real browser.
+
+use std::fs;
+
+use rouse_testkit::peers::{
+    browser::Browser,
+    http::{get, send},
+};
+
+use super::*;
+
+const MARKUP: &str = "\"><img src=x onerror=document.title=1>&amp;";
+
+#[tokio::test]
+async fn the_page_follows_a_wake_among_a_thousand_routes_and_others_text_stays_text() -> Result<()> {
+    let directory = tempfile::TempDir::new()?;
+    let route = |number| {
+        let spec = json!({"hosts": [format!("app-{number}.test"), MARKUP.replace(' ', "")], "pathPrefixes": [format!("/{number}")], "scaleTargetRef": {"service": "absent", "port": 80}});
+        format!(
+            "---\n{}\n",
+            json!({"apiVersion": "http.keda.sh/v1alpha1", "kind": HSO, "metadata": {"name": format!("other-{number}")}, "spec": spec})
+        )
+    };
+    let hello = include_str!("../../../examples/hello.yaml").replace("Period: 5", "Period: 600");
+    fs::write(directory.path().join("app.yaml"), hello + &(1..1_000).map(route).collect::<String>())?;
+    let [proxy, page] = [(); 2].map(|()| std::net::SocketAddr::from(([127, 0, 0, 1], unused_port())));
+    let mut run = command(&["run", "-f", ".", &format!("--listen={proxy}"), &format!("--page={page}")])?;
+    let mut process = Process::spawn(run.current_dir(&directory), directory.path().join("output"))?;
+    process.line_with(&format!("http://{page}/")).await?;
+    let browser = Browser::start().await?;
+    let until = async |expression: &str, expected: Value| {
+        until_equal(expression, expected, async || browser.evaluate(expression).await).await
+    };
+    let texts =
+        |selector: &str| format!("[...document.querySelectorAll('{selector}')].map(it => it.textContent)");
+
+    browser.open(&format!("http://{page}/")).await?;
+    until(&texts("main > nav a"), json!(["1000 in all", "0 awake", "0 waking", "1000 asleep"])).await?;
+    until(&texts("footer span"), json!(["Page 1 of 10"])).await?;
+    send(
+        proxy,
+        Request::get("/cart").header("host", "shop.test").header("user-agent", MARKUP).body(full(""))?,
+    )
+    .await?;
+    until(&texts("tbody tr:first-child .state"), json!(["awake"])).await?;
+    let cause = format!("GET /cart from 127.0.0.1 ({MARKUP})");
+    until("(it => [it.textContent, it.title])(document.querySelector('td small'))", json!([cause, cause]))
+        .await?;
+    until("document.querySelector('tbody path').getAttribute('d').includes('v-24')", json!(true)).await?;
+    until(&texts("tbody tr:nth-child(2) .share"), json!(["100%"])).await?;
+    let outside =
+        "performance.getEntriesByType('resource').filter(it => !it.name.startsWith(location.origin)).length";
+    until(&format!("[document.title, document.images.length, {outside}]"), json!(["Rouse", 0, 0])).await?;
+
+    browser
+        .evaluate(&format!(
+            "(it => {{ it.value = {}; it.form.submit() }})(document.querySelector('input'))",
+            json!(MARKUP)
+        ))
+        .await?;
+    until(&texts(".empty"), json!(["No routes to show."])).await?;
+    until("[document.querySelector('input').value, document.images.length]", json!([MARKUP, 0])).await?;
+    browser.open(&format!("http://{page}/?find=APP-77.test&state=asleep")).await?;
+    until("document.querySelectorAll('tbody tr').length", json!(1)).await?;
+
+    assert_eq!(get(page, "rebound.test", "/").await?.status, 403);
+    assert_eq!(send(page, Request::post("/").header("host", "localhost").body(full(""))?).await?.status, 405);
+    process.stop().await?;
+    until("document.getElementById('lost').hidden", json!(false)).await?;
+    browser.close().await
+}
