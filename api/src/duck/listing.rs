@@ -63,11 +63,6 @@ impl Listing {
         Ok(Self { resource, namespaces, block, service, allows_jobs, adapter, readable, writable })
     }
 
-    /// Whatever the version.
-    pub fn is_of(&self, api_version: &str, kind: &str) -> bool {
-        self.resource.kind == kind && self.resource.group == crate::scaled_object::group_of(api_version)
-    }
-
     pub fn applies_in(&self, namespace: &str) -> bool {
         self.namespaces.as_ref().is_none_or(|listed| listed.iter().any(|it| it == namespace))
     }

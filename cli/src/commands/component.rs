@@ -1,11 +1,11 @@
-//! What the commands for the three components share.
+//! What the commands for the components share.
 
 use std::{collections::HashMap, marker::PhantomData, time::Duration};
 
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 use futures::FutureExt;
 use rouse_platform::{
-    cluster::STALENESS,
+    cluster::{Access, STALENESS},
     settings::{self, Configure, Settings},
     telemetry::{
         logging,
@@ -22,6 +22,25 @@ pub(super) trait Component: Configure {
 
     fn metrics() -> impl Iterator<Item = Metric> {
         Self::METRICS.iter().copied().chain([STALENESS])
+    }
+}
+
+/// The settings of a component that exports no traces.
+pub(super) struct Untraced<C> {
+    pub(super) config: C,
+    pub(super) access: Access,
+    pub(super) metrics: metrics::Config,
+    pub(super) logging: logging::Config,
+}
+
+impl<C: Configure> Configure for Untraced<C> {
+    fn read(settings: &mut Settings) -> Self {
+        Self {
+            config: C::read(settings),
+            access: Access::read(settings),
+            metrics: metrics::Config::read(settings),
+            logging: logging::Config::read(settings, "false"),
+        }
     }
 }
 

@@ -1,33 +1,15 @@
 use rouse_platform::{
-    cluster::Access,
-    settings::{self, Configure},
     shutdown,
     telemetry::{
         logging,
-        metrics::{self, Exporters, Metric},
+        metrics::{Exporters, Metric},
     },
 };
 use rouse_scaler::metrics_api::{self, Config};
 
-use super::component::{Component, Flags};
+use super::component::{Component, Flags, Untraced};
 
-pub(super) struct Settings {
-    config: Config,
-    access: Access,
-    metrics: metrics::Config,
-    logging: logging::Config,
-}
-
-impl Configure for Settings {
-    fn read(settings: &mut settings::Settings) -> Self {
-        Self {
-            config: Config::read(settings),
-            access: Access::read(settings),
-            metrics: metrics::Config::read(settings),
-            logging: logging::Config::read(settings, "false"),
-        }
-    }
-}
+pub(super) type Settings = Untraced<Config>;
 
 impl Component for Settings {
     const METRICS: &[Metric] = rouse_scaler::METRICS;

@@ -172,7 +172,7 @@ fn wrong_type(schema: &Value, value: &Value) -> Option<String> {
         "object" => (value.is_object(), "a map"),
         "array" => (value.is_array(), "a list"),
         "string" => (value.is_string(), "text"),
-        "integer" if schema["format"] == "int32" => {
+        "integer" if schema["format"] == "int32" && value.is_i64() => {
             (value.as_i64().is_some_and(|it| i32::try_from(it).is_ok()), "a whole number of 32 bits")
         }
         "integer" => (value.is_i64(), "a whole number"),

@@ -14,7 +14,7 @@ use rustls::RootCertStore;
 pub use verifier::Verifier;
 
 /// The certificate authorities of the operating system. An image may have none.
-pub fn system_roots() -> RootCertStore {
+pub(crate) fn system_roots() -> RootCertStore {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     roots
