@@ -1,8 +1,8 @@
-//! A TCP stream whose writes cost less than tokio's.
+//! A TCP stream whose writes cost less than tokio's, and take turns with other streams.
 
 use std::{
     io::{self, IoSlice},
-    pin::Pin,
+    pin::{Pin, pin},
     task::{Context, Poll, ready},
 };
 
@@ -10,6 +10,7 @@ use rustix::net::{SendAncillaryBuffer, SendFlags, send, sendmsg};
 use tokio::{
     io::{AsyncRead, AsyncWrite, Interest, ReadBuf},
     net::TcpStream,
+    task::yield_now,
 };
 
 /// Only Linux can hold a segment back for the end of the stream.
@@ -18,15 +19,19 @@ const HOLD_BACK: SendFlags = SendFlags::MORE;
 #[cfg(not(target_os = "linux"))]
 const HOLD_BACK: SendFlags = SendFlags::empty();
 
+/// After this much, a worker looks at its other sockets. The runtime counts calls, and not bytes.
+const TURN_BYTES: usize = 512 * 1024;
+
 /// tokio uses `writev`, which passes through the file layer and its security hooks on the way to the socket.
 pub(crate) struct Tcp {
     stream: TcpStream,
     flags: SendFlags,
+    sent_this_turn: usize,
 }
 
 impl Tcp {
     pub(crate) fn new(stream: TcpStream) -> Self {
-        Self { stream, flags: SendFlags::empty() }
+        Self { stream, flags: SendFlags::empty(), sent_this_turn: 0 }
     }
 
     /// What is left to write will be followed at once by a close, and so can share a segment with it.
@@ -55,7 +60,12 @@ impl AsyncWrite for Tcp {
         cx: &mut Context<'_>,
         data: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let Self { stream, flags } = &*self;
+        let Self { stream, flags, sent_this_turn } = self.get_mut();
+        if *sent_this_turn >= TURN_BYTES {
+            *sent_this_turn = 0;
+            ready!(pin!(yield_now()).poll(cx));
+        }
+        let stream = &*stream;
         loop {
             let sent = stream.try_io(Interest::WRITABLE, || {
                 Ok(match data {
@@ -67,7 +77,7 @@ impl AsyncWrite for Tcp {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                     ready!(stream.poll_write_ready(cx))?
                 }
-                sent => return Poll::Ready(sent),
+                sent => return Poll::Ready(sent.inspect(|bytes| *sent_this_turn += bytes)),
             }
         }
     }

@@ -10,7 +10,6 @@ use std::{
     time::Duration,
 };
 
-use futures::FutureExt;
 use tokio::{
     net::TcpStream,
     runtime::{Builder, Handle},
@@ -36,9 +35,11 @@ pub(crate) struct Workers(Arc<[Worker]>);
 
 struct Worker {
     runtime: Handle,
-    /// Each of its connections holds a clone.
-    load: Arc<()>,
+    load: Load,
 }
+
+/// Counts against a worker for as long as it is held.
+pub(crate) type Load = Arc<()>;
 
 pub(crate) struct Threads {
     stop: CancellationToken,
@@ -69,7 +70,7 @@ impl Workers {
     }
 
     /// Has the worker with the fewest connections serve this one.
-    pub(crate) fn assign<F>(&self, stream: TcpStream, serve: impl FnOnce(TcpStream) -> F)
+    pub(crate) fn assign<F>(&self, stream: TcpStream, serve: impl FnOnce(TcpStream, Load) -> F)
     where
         F: Future<Output = ()> + Send + 'static,
     {
@@ -79,7 +80,7 @@ impl Workers {
         // A socket stays with the runtime that registered it.
         let _entered = runtime.enter();
         match if number == current() { Ok(stream) } else { stream.into_std().and_then(TcpStream::from_std) } {
-            Ok(stream) => drop(runtime.spawn(serve(stream).map(move |()| drop(load)))),
+            Ok(stream) => drop(runtime.spawn(serve(stream, load))),
             Err(error) => tracing::warn!(%error, "cannot hand a connection to a worker"),
         }
     }

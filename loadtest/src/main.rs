@@ -32,20 +32,20 @@ struct Arguments {
     /// Length of each round
     #[arg(long, default_value_t = 4, value_parser = value_parser!(u64).range(1..=100))]
     seconds: u64,
-    /// Requests a second, for `latency` and --url
-    #[arg(long, value_parser = value_parser!(u32).range(1..=100_000), default_value = "5000", default_value_if("url", clap::builder::ArgPredicate::IsPresent, "100"))]
-    rate: u32,
+    /// Requests a second: 5000 for `latency`, and 100 for --url, unless it is given
+    #[arg(long, value_parser = value_parser!(u32).range(1..=100_000))]
+    rate: Option<u32>,
     /// Sends GET requests to a cluster of your own, and starts nothing
     #[arg(long, value_parser = load::open::url)]
     url: Option<http::Uri>,
-    /// The Host header for --url
+    /// The Host header for --url. TLS still uses the name in the URL
     #[arg(long, requires = "url")]
     host: Option<http::HeaderValue>,
     /// Also writes the figures to this file
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
     /// Also draws them as SVG files in this directory
-    #[arg(long, value_name = "DIRECTORY")]
+    #[arg(long, value_name = "DIRECTORY", conflicts_with = "url")]
     charts: Option<PathBuf>,
 }
 
@@ -56,15 +56,18 @@ fn main() -> Result<ExitCode> {
     }
     let (mut report, runtime) =
         (Report::new()?, tokio::runtime::Builder::new_current_thread().enable_all().build()?);
+    // Now, so that a bad path does not cost a run.
+    save(&arguments, &report)?;
     runtime.block_on(measure(&arguments, &mut report))?;
-    if let Some(file) = &arguments.json {
-        std::fs::write(file, serde_json::to_string_pretty(&report)? + "\n")
+    Ok(if report.all_met() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn save(Arguments { json, charts, .. }: &Arguments, report: &Report) -> Result<()> {
+    if let Some(file) = json {
+        std::fs::write(file, serde_json::to_string_pretty(report)? + "\n")
             .context("cannot write the JSON")?;
     }
-    if let Some(directory) = &arguments.charts {
-        report.draw(directory).context("cannot write the charts")?;
-    }
-    Ok(if report.all_met() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    charts.iter().try_for_each(|directory| report.draw(directory)).context("cannot write the charts")
 }
 
 async fn measure(arguments: &Arguments, report: &mut Report) -> Result<()> {
@@ -77,17 +80,19 @@ async fn measure(arguments: &Arguments, report: &mut Report) -> Result<()> {
     let mut add = |table| {
         progress.print(&table);
         report.tables.push(table);
+        save(arguments, report)
     };
     if let Some(url) = &arguments.url {
-        add(remote::measure(url, arguments.host.clone(), arguments.rate, &rounds).await?);
-        return Ok(());
+        return add(
+            remote::measure(url, arguments.host.clone(), arguments.rate.unwrap_or(100), &rounds).await?
+        );
     }
     progress.begin("Starting the API server", 1);
     let rig = Rig::start().await?;
     let is_chosen =
         |benchmark: &&Benchmark| arguments.benchmarks.is_empty() || arguments.benchmarks.contains(benchmark);
     for benchmark in Benchmark::value_variants().iter().filter(is_chosen) {
-        add(benchmark.run(&rig, &rounds, arguments.rate).await?);
+        add(benchmark.run(&rig, &rounds, arguments.rate.unwrap_or(5_000)).await?)?;
     }
     Ok(())
 }

@@ -14,7 +14,7 @@ use std::{
 
 use futures::task::AtomicWaker;
 use http::{HeaderValue, Request, Version, header};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use parking_lot::Mutex;
 
 use super::head_tape::HeadTape;
@@ -78,9 +78,9 @@ impl Client {
     pub(super) fn arrive(self: &Arc<Self>, request: &Request<Incoming>) -> Arrival {
         self.requests.fetch_add(1, Relaxed);
         self.in_progress.fetch_add(1, Relaxed);
-        let options = (request.version() < Version::HTTP_2)
-            .then(|| request.headers().get(header::CONNECTION))
-            .flatten();
+        // Some clients send a stray line end after a body, which would reset a socket that has closed.
+        let is_whole = request.version() < Version::HTTP_2 && request.body().is_end_stream();
+        let options = is_whole.then(|| request.headers().get(header::CONNECTION)).flatten();
         self.leaving
             .store(options.is_some_and(|options| options.as_bytes().eq_ignore_ascii_case(b"close")), Relaxed);
         Arrival { client: self.clone(), ambiguous_length: self.tape.lock().take_head(request), unread: None }

@@ -82,7 +82,7 @@ async fn accept(
     let protocols = Arc::new(connection::Protocols::new(tls));
     let start = |(stream, peer): (_, std::net::SocketAddr)| {
         let client = Arc::new(Client::new(proxy.clone(), peer.ip().to_canonical(), protocols.is_tls()));
-        workers.assign(stream, |stream| protocols.clone().serve(stream, supervisor.seat(client)));
+        workers.assign(stream, |stream, load| protocols.clone().serve(stream, supervisor.seat(client, load)));
     };
     let next = || async {
         supervisor.room().await;

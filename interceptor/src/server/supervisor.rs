@@ -20,7 +20,7 @@ use tokio::{
 };
 
 use super::client::{Client, Order};
-use crate::proxy::Proxy;
+use crate::{proxy::Proxy, workers::Load};
 
 const CALM_INTERVAL: Duration = Duration::from_secs(1);
 /// While draining or full, connections get only long enough for a request that is on its way.
@@ -70,13 +70,13 @@ impl Supervisor {
         }
     }
 
-    pub(super) fn seat(self: &Arc<Self>, client: Arc<Client>) -> Seat {
+    pub(super) fn seat(self: &Arc<Self>, client: Arc<Client>, load: Load) -> Seat {
         self.open.fetch_add(1, SeqCst);
         self.connections.insert(
             id(&client),
             Watched { client: client.clone(), seen: (0, false), progress: 0, since: Instant::now() },
         );
-        Seat { supervisor: self.clone(), client }
+        Seat { supervisor: self.clone(), client, _load: load }
     }
 
     pub(super) fn open(&self) -> usize {
@@ -163,6 +163,7 @@ impl Watched {
 pub(super) struct Seat {
     supervisor: Arc<Supervisor>,
     pub(super) client: Arc<Client>,
+    _load: Load,
 }
 
 impl Seat {

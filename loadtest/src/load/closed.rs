@@ -3,7 +3,9 @@
 use std::{io::Write, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use rouse_testkit::process::output_of;
+use rouse_testkit::{process::output_of, wait::soon};
+use tonic::transport::Endpoint;
+use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use crate::rig::{GRPC_HOST, Proxy, WARM_HOST, beside_the_proxy};
 
@@ -37,6 +39,9 @@ impl Traffic {
             Self::NewConnections => wrk(&plain("small"), &["-H", "Connection: close"], length).await,
             Self::Http2 => h2load(&format!("http://{}/small", proxy.http2), WARM_HOST, &[], length).await,
             Self::Grpc => {
+                call_once(proxy)
+                    .await
+                    .with_context(|| format!("a gRPC call through {} failed", proxy.name))?;
                 let mut body = tempfile::NamedTempFile::new()?;
                 body.write_all(&GRPC_BODY)?;
                 let flags = [
@@ -58,6 +63,15 @@ impl Traffic {
         };
         sent.with_context(|| format!("requests through {} failed", proxy.name))
     }
+}
+
+/// h2load does not read trailers, and a real client does.
+async fn call_once(proxy: &Proxy) -> Result<()> {
+    let endpoint =
+        Endpoint::try_from(format!("http://{}", proxy.http2))?.origin(format!("http://{GRPC_HOST}").parse()?);
+    soon("a reply", HealthClient::new(endpoint.connect_lazy()).check(HealthCheckRequest::default()))
+        .await??;
+    Ok(())
 }
 
 async fn wrk(url: &str, flags: &[&str], length: Duration) -> Result<u64> {
@@ -93,9 +107,8 @@ fn h2load_count(report: &str) -> Result<u64> {
     // A gRPC call that fails has the status 200 too, but no message.
     let is_whole =
         ["failed", "errored", "timeout", "3xx", "4xx", "5xx"].iter().all(|label| count(label) == Some(0));
-    let bytes = report
-        .rsplit_once('(')
-        .and_then(|_| report.split_once(") data")?.0.rsplit_once('(')?.1.parse::<u64>().ok());
+    let bytes =
+        report.split_once(") data").and_then(|(before, _)| before.rsplit_once('(')?.1.parse::<u64>().ok());
     let done = count("succeeded").filter(|done| *done > 0).with_context(|| report.to_owned())?;
     ensure!(is_whole && bytes >= Some(done * (GRPC_BODY.len() as u64 + 2)), "{report}");
     Ok(done)

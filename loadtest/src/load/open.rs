@@ -16,6 +16,7 @@ use hyper_util::{
     rt::TokioExecutor,
 };
 use rouse_testkit::{pki::provider, wait::soon};
+use rustls::{ClientConfig, RootCertStore};
 use tokio::{sync::mpsc, task::JoinSet};
 
 const MAX_IN_FLIGHT: usize = 10_000;
@@ -36,7 +37,16 @@ impl OpenLoop {
         let mut tcp = HttpConnector::new();
         tcp.set_nodelay(true);
         tcp.enforce_http(false);
-        let tls = HttpsConnectorBuilder::new().with_provider_and_native_roots(provider())?;
+        let tls = match url.scheme_str() {
+            Some("https") => HttpsConnectorBuilder::new().with_provider_and_native_roots(provider())?,
+            _ => {
+                let config =
+                    ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+                HttpsConnectorBuilder::new().with_tls_config(
+                    config.with_root_certificates(RootCertStore::empty()).with_no_client_auth(),
+                )
+            }
+        };
         let client = Client::builder(TokioExecutor::new())
             .build(tls.https_or_http().enable_http1().wrap_connector(tcp));
         let mut request = Request::get(url).body(Empty::new())?;
@@ -77,7 +87,7 @@ impl OpenLoop {
         let url = self.request.uri().clone();
         let exchange = async {
             let mut response = self.client.request(self.request).await?;
-            ensure!(response.status().as_u16() < 400, "the status is {}", response.status());
+            ensure!(response.status().is_success(), "the status is {}", response.status());
             while response.frame().await.transpose()?.is_some() {}
             Ok(due.elapsed().as_secs_f64() * 1e3)
         };

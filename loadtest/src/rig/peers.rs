@@ -13,8 +13,12 @@ pub(crate) const NGINX: &str = "nginx";
 pub(crate) const HAPROXY: &str = "HAProxy";
 
 fn is_installed(program: &str) -> bool {
-    env::split_paths(&env::var_os("PATH").unwrap_or_default())
-        .any(|directory| directory.join(program).is_file())
+    let is_there = env::split_paths(&env::var_os("PATH").unwrap_or_default())
+        .any(|directory| directory.join(program).is_file());
+    if !is_there {
+        eprintln!("{program} is not on the PATH, and is left out");
+    }
+    is_there
 }
 
 impl Rig {

@@ -66,8 +66,15 @@ async fn a_client_that_says_close_gets_a_stream_as_it_comes_and_a_large_reply_wh
     app.open_gate();
     assert!(rouse_testkit::peers::http::read_to_close(&mut client).await?.ends_with("last\r\n0\r\n\r\n"));
 
-    let body = "x".repeat(4 << 20);
-    let response = raw(proxy.address, head("POST /", body.len()) + &body).await?;
+    // With the stray line end of RFC 9112, section 2.2, while most of the reply is still to be sent.
+    let (body, socket) = ("x".repeat(100_000), tokio::net::TcpSocket::new_v4()?);
+    socket.set_recv_buffer_size(16 * 1024)?;
+    let mut client = socket.connect(proxy.address).await?;
+    client.write_all((head("POST /", body.len()) + &body).as_bytes()).await?;
+    app.has_had(2).await?;
+    proxy.until_concurrency("web", 0).await?;
+    client.write_all(b"\r\n").await?;
+    let response = rouse_testkit::peers::http::read_to_close(&mut client).await?;
     assert!(response.contains(&body) && response.ends_with('}'), "{} bytes", response.len());
     Ok(())
 }

@@ -357,3 +357,17 @@ async fn our_own_answer_to_a_head_has_a_length_and_no_body() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn an_upload_passes_in_large_pieces() -> Result<()> {
+    const LENGTH: usize = 1 << 20;
+    let (_tenant, _app, proxy) = warm("uploading", json!({}), &[]).await?;
+    let request = proxy.request("POST", "web", "/echo").body(full("x".repeat(LENGTH)))?;
+    let mut echo = Connection::open(proxy.address, false).await?.start(request).await?.into_body();
+    let mut pieces = Vec::new();
+    while let Some(frame) = soon("the echo", echo.frame()).await? {
+        pieces.extend(frame?.data_ref().map(|data| data.len()));
+    }
+    assert!(pieces.iter().sum::<usize>() == LENGTH && pieces.len() < 1_000, "{} pieces", pieces.len());
+    Ok(())
+}
