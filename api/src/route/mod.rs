@@ -95,6 +95,20 @@ impl Route {
         self.rules.iter().flat_map(|rule| &rule.hosts).collect()
     }
 
+    /// Each ConfigMap that a response takes its body from, with the key if one is named.
+    pub fn config_map_bodies(&self) -> impl Iterator<Item = (&ObjectKey, Option<&str>)> {
+        let responses = self
+            .cold_start
+            .placeholder
+            .as_deref()
+            .into_iter()
+            .chain(self.static_routes.iter().map(|it| &it.response));
+        responses.filter_map(|response| match &response.body {
+            CannedBody::ConfigMap { name, key } => Some((name, key.as_deref())),
+            CannedBody::Inline(_) => None,
+        })
+    }
+
     /// Validates an object of either kind and folds it into the model.
     pub fn from_object(kind: RouteKind, object: &DynamicObject) -> Result<Self, InvalidRoute> {
         let key = ObjectKey::of(&object.metadata);

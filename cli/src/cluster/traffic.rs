@@ -36,7 +36,10 @@ impl Cluster {
             let install = (pod.namespace(), pod.labels().get("app.kubernetes.io/instance").cloned());
             installs.extend(page_port(&pod).map(|port| (install, (ObjectKey::of(&pod.metadata), port))));
         }
-        ensure!(!installs.is_empty(), "no ready scaler has scaler.page.enabled");
+        ensure!(
+            !installs.is_empty(),
+            "no scaler is ready, in which case nothing wakes, or none has scaler.page.enabled"
+        );
         let path = format!("/traffic?namespace={}", namespace.unwrap_or_default());
         let answers = join_all(installs.values().map(async |(pod, port)| {
             let answer = tokio::time::timeout(TIMEOUT, self.ask(pod, *port, &path)).await;

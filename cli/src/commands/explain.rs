@@ -62,6 +62,7 @@ pub(super) async fn run(
                 .flat_map(|manifest| manifest.misspellings().into_iter().map(|it| manifest.report(&it))),
         );
         anyhow::ensure!(problems.0.is_empty(), problems);
+        anyhow::ensure!(!manifests.is_empty(), "the files hold no object");
         request.in_files(&manifests)
     };
     output.print(&explanation)?;

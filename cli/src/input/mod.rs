@@ -30,7 +30,7 @@ pub(crate) struct Problem {
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.file)?;
+        f.write_str(&crate::output::printable(&self.file))?;
         self.line.iter().try_for_each(|line| write!(f, ":{line}"))?;
         self.field
             .iter()
@@ -71,6 +71,8 @@ pub(crate) fn read<'a>(
             })),
         }
     }
+    // The one file that may leave out its kind.
+    manifests.retain(|it| !(it.kind().is_empty() && it.file.to_lowercase().contains("kustomization.y")));
     manifests.retain_mut(|manifest| {
         manifest.settle(namespace).map_err(|finding| problems.push(manifest.report(&finding))).is_ok()
     });

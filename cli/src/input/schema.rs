@@ -1,8 +1,9 @@
 //! Holds an object against its CRD, as the API server does under `kubectl apply`.
 
-use std::sync::LazyLock;
+use std::{cell::RefCell, collections::HashMap, sync::LazyLock};
 
 use kube_cel::{CompiledSchema, compile_schema, validate_compiled};
+use regex::Regex;
 use rouse_api::{route::Finding, scaled_object::group_of};
 use serde_json::{Map, Value, json};
 
@@ -27,10 +28,18 @@ const METADATA: [&str; 15] = [
     "selfLink",
     "uid",
 ];
+/// More would help nobody, and each has its line to be looked up.
+const MAX_FINDINGS: usize = 100;
+const LABEL_PATTERN: &str = r"^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$";
+const KEY_PATTERN: &str = r"^([a-z0-9.-]{1,253}/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
 const NAME_PATTERN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
 
 static KINDS: LazyLock<Vec<Kind>> =
     LazyLock::new(|| rouse_api::crd::definitions().iter().map(|it| Kind::new(&json!(it.spec))).collect());
+
+thread_local! {
+    static COMPILED: RefCell<HashMap<String, Option<Regex>>> = RefCell::default();
+}
 
 pub(crate) struct Kind {
     api_version: String,
@@ -46,13 +55,23 @@ pub(crate) struct Verdict {
     pub(crate) invalid: Vec<Finding>,
 }
 
+impl Verdict {
+    fn is_full(&self) -> bool {
+        self.unknown.len() + self.invalid.len() >= MAX_FINDINGS
+    }
+}
+
 /// Returns `None` for another project's kind, and an error for what is nearly one of ours.
 pub(crate) fn kind_of(api_version: &str, kind: &str) -> Result<Option<&'static Kind>, Finding> {
     let group = group_of(api_version);
     let mut siblings = KINDS.iter().filter(|known| group_of(&known.api_version) == group).peekable();
     match KINDS.iter().find(|known| known.name == kind) {
         Some(known) if known.api_version == api_version => Ok(Some(known)),
-        Some(known) if group.is_empty() || group.contains("keda") => {
+        Some(known)
+            if group.is_empty()
+                || group.contains("keda")
+                || spelling::nearest(group, [group_of(&known.api_version)]).is_some() =>
+        {
             Err(Finding::new("apiVersion", format!("must be {} for this kind", known.api_version)))
         }
         None if siblings.peek().is_some() => {
@@ -71,6 +90,13 @@ impl Kind {
         // A CRD leaves these to the API server, which also ignores a status.
         let mut metadata = Value::from_iter(METADATA.map(|name| (name, json!({}))));
         metadata["name"] = json!({"type": "string", "pattern": NAME_PATTERN, "maxLength": 253});
+        metadata["namespace"] = json!({"type": "string", "pattern": NAME_PATTERN, "maxLength": 63});
+        for (name, value) in [
+            ("labels", json!({"type": "string", "pattern": LABEL_PATTERN})),
+            ("annotations", json!({"type": "string"})),
+        ] {
+            metadata[name] = json!({"type": "object", "additionalProperties": value, "propertyNames": {"pattern": KEY_PATTERN}});
+        }
         let metadata = json!({"type": "object", "required": ["name"], "properties": metadata});
         for (name, field) in
             [("apiVersion", json!({})), ("kind", json!({})), ("status", json!({})), ("metadata", metadata)]
@@ -98,7 +124,9 @@ impl Kind {
     }
 
     fn walk(&self, schema: &Value, value: &Value, path: &str, verdict: &mut Verdict) {
-        if let Some(fault) = wrong_type(schema, value).or_else(|| out_of_bounds(schema, value)) {
+        if verdict.is_full() {
+            return;
+        } else if let Some(fault) = wrong_type(schema, value).or_else(|| out_of_bounds(schema, value)) {
             return verdict.invalid.push(Finding::new(path, fault));
         }
         match value {
@@ -120,9 +148,15 @@ impl Kind {
     fn walk_fields(&self, schema: &Value, fields: &Map<String, Value>, path: &str, verdict: &mut Verdict) {
         let (known, mut meant) = (schema["properties"].as_object(), Vec::new());
         for (name, value) in fields {
+            if verdict.is_full() {
+                return;
+            }
             let field = below(path, name);
             match known.map(|known| (known, known.get(name))) {
-                None => self.walk(&schema["additionalProperties"], value, &field, verdict),
+                None => {
+                    self.walk(&schema["propertyNames"], &json!(name), &field, verdict);
+                    self.walk(&schema["additionalProperties"], value, &field, verdict);
+                }
                 Some((_, Some(schema))) => self.walk(schema, value, &field, verdict),
                 Some(_) if schema["x-kubernetes-preserve-unknown-fields"] == true => {}
                 Some(_) if self.name == "HTTPScaledObject" && RETIRED.contains(&&*field) => {
@@ -211,11 +245,19 @@ fn out_of_bounds(schema: &Value, value: &Value) -> Option<String> {
         most.filter(|most| size > *most).map(|most| format!("must be at most {most}{unit}, not {size}"));
     low.or(high).or_else(|| {
         let (pattern, text) = (schema["pattern"].as_str()?, value.as_str()?);
-        let message = if pattern == NAME_PATTERN {
-            "be lower-case letters, digits, - and ."
-        } else {
-            &format!("match {pattern}")
+        let message = match pattern {
+            NAME_PATTERN => "be lower-case letters, digits, - and .".into(),
+            LABEL_PATTERN | KEY_PATTERN => {
+                "be at most 63 letters, digits, -, _ and ., with a letter or a digit at each end".into()
+            }
+            _ => format!("match {pattern}"),
         };
-        (!regex::Regex::new(pattern).ok()?.is_match(text)).then(|| format!("{value} must {message}"))
+        let is_match = COMPILED.with_borrow_mut(|all| {
+            all.entry(pattern.into())
+                .or_insert_with(|| Regex::new(pattern).ok())
+                .as_ref()
+                .is_none_or(|it| it.is_match(text))
+        });
+        (!is_match).then(|| format!("{value} must {message}"))
     })
 }

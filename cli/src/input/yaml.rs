@@ -10,7 +10,7 @@ use serde_json::Value;
 use serde_saphyr::Spanned;
 
 const MAX_DEPTH: usize = 64;
-const MAX_VALUES: usize = 2_000_000;
+const MAX_VALUES: usize = 500_000;
 
 pub(super) struct Document(Spanned<Node>);
 
@@ -41,9 +41,10 @@ pub(super) fn parse(text: &str) -> Result<Vec<Document>, SyntaxError> {
         serde_saphyr::from_str_multiple_with_options(&text, serde_saphyr::options! { budget: budget });
     let nodes: Vec<Spanned<Node>> = nodes.map_err(|error| SyntaxError::new(&error, &text))?;
     let mut documents = Vec::new();
-    for mut node in nodes {
+    let mut nodes = std::collections::VecDeque::from(nodes);
+    while let Some(mut node) = nodes.pop_front() {
         match node.value.take_list_items() {
-            Some(items) => documents.extend(items.into_iter().map(Document)),
+            Some(items) => items.into_iter().rev().for_each(|item| nodes.push_front(item)),
             None if matches!(node.value, Node::Scalar(Value::Null)) => {}
             None => documents.push(Document(node)),
         }
@@ -70,11 +71,13 @@ impl SyntaxError {
         let is_template = line
             .and_then(|line| text.lines().nth(line.saturating_sub(1) as usize))
             .is_some_and(|line| line.contains("{{"));
-        let says = |words: &[&str]| words.iter().any(|word| message.to_lowercase().contains(word));
-        let message = if says(&["depth", "recursion", "nesting"]) {
+        let is_limit = ["budget breached", "alias replay", "recursion limit"]
+            .iter()
+            .any(|start| message.starts_with(start));
+        let message = if is_limit && (message.contains("Depth") || message.starts_with("recursion")) {
             format!("is nested more than {MAX_DEPTH} deep")
-        } else if says(&["budget", "alias replay"]) {
-            format!("has more than {} million values, or its aliases repeat too many", MAX_VALUES / 1_000_000)
+        } else if is_limit {
+            format!("has more than {MAX_VALUES} values, or its aliases repeat too many")
         } else if is_template {
             "looks like a template; pass the output of `helm template`".into()
         } else {
@@ -164,7 +167,12 @@ impl<'de> Visitor<'de> for NodeVisitor {
         f.write_str("a YAML value")
     }
 
-    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64,  visit_str: &str);
+
+    /// kubectl reads `10.0` as a whole number too.
+    fn visit_f64<E>(self, value: f64) -> Result<Node, E> {
+        Ok(Node::Scalar(if (value as i64) as f64 == value { (value as i64).into() } else { value.into() }))
+    }
 
     fn visit_unit<E>(self) -> Result<Node, E> {
         Ok(Node::Scalar(Value::Null))

@@ -2,10 +2,9 @@
 
 use std::{collections::HashMap, fmt};
 
-use kube::ResourceExt;
 use rouse_api::{
     ObjectKey,
-    route::{CannedBody, HostPattern, RESPONSE_BODY_LABEL, Route, RouteKind, decode_spec},
+    route::{HostPattern, Route, RouteKind, decode_spec},
     scaled_object::ScaledObjectSpec,
     table::Table,
 };
@@ -13,7 +12,7 @@ use serde::Serialize;
 
 use super::{
     chain::{Chain, Outcome, State},
-    objects::{CONFIG_MAP, Objects, SCALED_OBJECT},
+    objects::{Objects, SCALED_OBJECT},
     rules,
 };
 use crate::{
@@ -70,7 +69,7 @@ impl Report {
     }
 
     fn references(&mut self, manifest: &Manifest<'_>, route: &Route, objects: &Objects) {
-        let chain = Chain::new(objects, route);
+        let chain = Chain::new(objects, route, None);
         for link in chain.links() {
             let fix = link
                 .fix
@@ -91,31 +90,6 @@ impl Report {
         }
         for member in route.wake_with.iter().filter(|member| objects.catalog.serving(member).is_none()) {
             self.warnings.push(manifest.at("spec.wakeWith", absent_route(objects, route.kind, member)));
-        }
-        let placeholder = route
-            .cold_start
-            .placeholder
-            .iter()
-            .map(|canned| ("spec.coldStart.placeholder".to_owned(), &**canned));
-        let statics = route
-            .static_routes
-            .iter()
-            .enumerate()
-            .map(|(at, it)| (format!("spec.staticRoutes[{at}]"), &it.response));
-        for (field, canned) in placeholder.chain(statics) {
-            let CannedBody::ConfigMap { name, key } = &canned.body else { continue };
-            let (state, finding) = match objects.get(CONFIG_MAP, name) {
-                None => (State::Missing, objects.absence(CONFIG_MAP, name)),
-                Some(map) if map.labels().get(RESPONSE_BODY_LABEL).is_none_or(|value| value != "true") => (
-                    State::Broken,
-                    format!("ConfigMap {name} needs the label {RESPONSE_BODY_LABEL}: \"true\""),
-                ),
-                Some(map) => match key.as_ref().filter(|key| map.data["data"][key].is_null()) {
-                    Some(key) => (State::Broken, format!("ConfigMap {name} has no key {key}")),
-                    None => continue,
-                },
-            };
-            self.note(state, manifest.at(&field, finding));
         }
     }
 

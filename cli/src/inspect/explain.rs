@@ -6,7 +6,7 @@ use anyhow::Result;
 use http::{HeaderMap, Uri, header};
 use rouse_api::{
     overview::Traffic,
-    route::Route,
+    route::{Route, RouteKind},
     table::{AmbiguousPath, RequestTarget, Table},
 };
 use serde::Serialize;
@@ -114,7 +114,7 @@ impl Request {
                 fixed.response.status.as_u16()
             )
         });
-        let chain = Chain::new(objects, &route);
+        let chain = Chain::new(objects, &route, traffic);
         Explanation {
             winner: Some(Candidate::new(&route, matching::why_it_matches(&route, &target))),
             answer,
@@ -157,7 +157,19 @@ fn near(objects: &Objects, winner: Option<&Route>, target: &RequestTarget<'_>) -
         (names_host || winner.is_none())
             .then(|| (!names_host, Candidate { kind: kind.to_string(), route: key.to_string(), reason }))
     });
-    let mut near: Vec<_> = valid.chain(invalid).collect();
+    let superseded = objects.catalog.keys().filter_map(|key| {
+        let route = objects
+            .catalog
+            .get(RouteKind::HttpScaledObject, key)
+            .filter(|route| objects.catalog.serving(key) != Some(route))?;
+        let reason = "it matches, but the InterceptorRoute of the same name does the routing";
+        route
+            .rules
+            .iter()
+            .any(|rule| target.satisfies(rule))
+            .then(|| (false, Candidate::new(route, reason.into())))
+    });
+    let mut near: Vec<_> = valid.chain(invalid).chain(superseded).collect();
     near.sort_by(|one, other| (one.0, &one.1.route).cmp(&(other.0, &other.1.route)));
     near.into_iter().take(MAX_NEAR).map(|(_, candidate)| candidate).collect()
 }

@@ -82,6 +82,9 @@ impl Objects {
         for kind in [SERVICE, SLICE, SCALED_OBJECT, HPA] {
             self.fetch(cluster, kind, namespace).await;
         }
+        if route.config_map_bodies().next().is_some() {
+            self.fetch(cluster, CONFIG_MAP, namespace).await;
+        }
         if let Some((_, spec)) = self.scaled_object_of(route) {
             self.fetch(cluster, kind_of(&spec.scale_target_ref), namespace).await;
         }

@@ -1,7 +1,7 @@
 //! What is wrong with one object by itself, by its CRD and by the components' own code.
 
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
-use kube::api::DynamicObject;
+use kube::{ResourceExt, api::DynamicObject};
 use rouse_api::{
     ObjectKey,
     duck::Listing,
@@ -41,7 +41,20 @@ impl Findings {
         let kind = (manifest.api_version(), manifest.kind());
         let Some(ours) = schema::kind_of(kind.0, kind.1)? else {
             return match kind {
-                SCALED_OBJECT => decode_spec(&manifest.decode()?, drop).map(|spec| self.scaled_object(&spec)),
+                SCALED_OBJECT => self.scaled_object(&manifest.decode()?),
+                (version, name)
+                    if version.starts_with("keda.sh/")
+                        && spelling::nearest(name, [SCALED_OBJECT.1]).is_some() =>
+                {
+                    let field = if name == SCALED_OBJECT.1 { "apiVersion" } else { "kind" };
+                    Err(Finding::new(
+                        field,
+                        format!(
+                            "KEDA has no such kind; did you mean {} of {}?",
+                            SCALED_OBJECT.1, SCALED_OBJECT.0
+                        ),
+                    ))
+                }
                 HPA => manifest.decode().map(|hpa| self.hpa(&hpa)),
                 _ => Ok(()),
             };
@@ -75,16 +88,45 @@ impl Findings {
             Err(InvalidRoute(errors)) => self.errors.extend(errors),
         }
         if let Some(spec) = ScaledObjectSpec::wanted_by(kind, object, &Default::default()) {
-            self.errors.extend(
-                bounds::faults(Some(kind), &spec)
-                    .into_iter()
-                    .chain(spec.obstacle(kind, object).map(|(_, it)| it)),
-            );
+            self.scaling(Some(kind), object, &spec);
+            self.errors.extend(spec.obstacle(kind, object).map(|(_, finding)| finding));
         }
     }
 
-    fn scaled_object(&mut self, spec: &ScaledObjectSpec) {
-        self.errors.extend(bounds::faults(None, spec));
+    fn scaling(&mut self, source: Option<RouteKind>, object: &DynamicObject, spec: &ScaledObjectSpec) {
+        self.errors.extend(bounds::faults(source, spec));
+        let too_long = || {
+            Finding::new(
+                "metadata.name",
+                "is too long for KEDA, which puts it in a label and in its HPA's name. Use at most 54 characters",
+            )
+        };
+        match object.name_any().len() {
+            64.. => self.errors.push(too_long()),
+            55.. => self.warnings.push(too_long()),
+            _ => {}
+        }
+    }
+
+    /// KEDA's CRD is not at hand, so an unknown field counts only if it is nearly one that we read.
+    fn scaled_object(&mut self, object: &DynamicObject) -> Result<(), Finding> {
+        const READ: [&str; 6] = [
+            "scaleTargetRef",
+            "pollingInterval",
+            "minReplicaCount",
+            "maxReplicaCount",
+            "cooldownPeriod",
+            "triggers",
+        ];
+        let spec: ScaledObjectSpec = decode_spec(object, |field| {
+            let meant = spelling::nearest(field.trim_start_matches("spec."), READ);
+            self.errors.extend(meant.map(|meant| {
+                Finding::new(&field, format!("is not a field of ScaledObject; did you mean {meant}?"))
+            }));
+        })?;
+        self.errors
+            .extend(spec.triggers.is_empty().then(|| Finding::new("spec.triggers", "needs at least one")));
+        self.scaling(None, object, &spec);
         let foreign = spec
             .triggers
             .iter()
@@ -112,6 +154,7 @@ impl Findings {
                 self.errors.push(Finding::new(field(&key), message));
             }
         }
+        Ok(())
     }
 
     fn hpa(&mut self, hpa: &HorizontalPodAutoscaler) {

@@ -1,11 +1,17 @@
 //! What keeps an app from sleeping.
 
-use rouse_api::{overview::Traffic, route::Route, scaled_object::paused_by};
+use rouse_api::{
+    overview::Traffic,
+    route::Route,
+    scaled_object::{is_annotated, paused_by},
+};
 
 use super::chain::Scaling;
 use crate::{input::bounds, output::count};
 
 const DEFAULT_COOLDOWN_SECONDS: i32 = 300;
+const HOLDING_ANNOTATIONS: [&str; 2] =
+    ["autoscaling.keda.sh/paused-scale-in", "autoscaling.keda.sh/force-activation"];
 
 /// The last sentence is about when it would sleep.
 pub(super) fn reasons(
@@ -23,6 +29,16 @@ pub(super) fn reasons(
         paused_by(&object.metadata)
             .map(|annotation| format!("The annotation {annotation} pauses its scaling.")),
     );
+    let holding = HOLDING_ANNOTATIONS.into_iter().filter(|annotation| is_annotated(object, annotation));
+    let mut holding: Vec<_> = holding
+        .map(|annotation| {
+            format!("It does not sleep while its ScaledObject has the annotation {annotation}.")
+        })
+        .collect();
+    if !holding.is_empty() {
+        reasons.append(&mut holding);
+        return reasons;
+    }
     for trigger in spec
         .triggers
         .iter()
@@ -35,10 +51,10 @@ pub(super) fn reasons(
             .push(format!("Its ScaledObject also has a {other}, which keeps it awake while that is active."));
     }
     if let Some(traffic) = traffic {
-        let open = traffic.held + traffic.in_flight;
+        let open = traffic.in_flight;
         reasons.extend((open > 0).then(|| {
             format!(
-                "It has {} open. A WebSocket or a stream counts until it closes.",
+                "It has {} in flight. A WebSocket or a stream counts until it closes.",
                 count(open as usize, "request")
             )
         }));
@@ -57,7 +73,7 @@ pub(super) fn reasons(
         .metrics
         .rate
         .map_or(String::new(), |rate| format!(" or the rate window of {}s", rate.window.as_secs()));
-    reasons.push(match spec.min_replica_count.filter(|least| *least > 0) {
+    reasons.push(match spec.min_replica_count.filter(|least| *least > 0 && object.data["spec"]["idleReplicaCount"] != 0) {
         Some(least) => format!("It never sleeps, because {minimum} is {least}."),
         None => format!(
             "It sleeps once it has had no request for the linger time of {linger}{window}, and then for {}s ({cooldown}).",

@@ -77,6 +77,18 @@ fn one_slip_gives_one_line_with_its_place_and_its_fix() {
         ),
         ("maxReplicas: 3", "minReplicas: 101", "error: a:10: spec.workload: 'minReplicas' must not exceed"),
         ("  rules:", "  timeouts: {request: 1d}\n  rules:", "error: a:6: spec.timeouts.request: "),
+        (
+            "{name: web}",
+            "{name: web, labels: {app: my app}}",
+            "error: a:3: metadata.labels.app: \"my app\" must be at most 63",
+        ),
+        ("http.keda.sh", "http.kdea.sh", "error: a:1: apiVersion: must be http.keda.sh/v1beta1"),
+        (
+            "{name: web}",
+            &format!("{{name: {}}}", "a".repeat(64)),
+            "error: a:3: metadata.name: is too long for KEDA",
+        ),
+        ("port: 80}\n", "port: 80, max_depth: 1, max_depth: 2}\n", "duplicate"),
         ("InterceptorRoute", "InterceptorRoutes", "did you mean InterceptorRoute?"),
         ("v1beta1", "v1", "error: a:1: apiVersion: must be http.keda.sh/v1beta1"),
         (
@@ -146,6 +158,11 @@ fn objects_that_contradict_each_other_are_errors() {
             hpa.replace("{name: old}", "{name: old, annotations: {metric-config.pod.a.b/c: d}}"),
             "write it as metric-config.",
         ),
+        (
+            scaled("web", "interceptorRoute: web").replace("triggers", "minReplicaCont: 1, triggers"),
+            "did you mean minReplicaCount?",
+        ),
+        (scaled("web", "").replace("ScaledObject", "ScaledObjet"), "did you mean ScaledObject of"),
         (hpa, "HPA old scales web too"),
         (page, "ConfigMap default/page needs the label"),
         (with("v1", "Service", "web", "spec: {}"), "is also defined at a:14"),
@@ -212,6 +229,32 @@ fn the_first_broken_link_has_the_fix_and_a_minimum_is_why_it_never_sleeps() {
     );
     assert!(report.contains("It never sleeps, because spec.workload.minReplicas is 1."), "{report}");
     assert_eq!(explained(APP, "http://blog.test/"), "The client gets 404, because no route matches.\n");
+}
+
+#[test]
+fn kedas_own_ways_to_sleep_or_stay_up_and_to_adopt_an_hpa_are_known() {
+    let scaled = |annotation: &str, fields: &str| {
+        let spec = format!(
+            "spec: {{scaleTargetRef: {{name: web}}, {fields}, triggers: [{{type: keda-http, metadata: {{interceptorRoute: web}}}}]}}"
+        );
+        with(
+            "keda.sh/v1alpha1",
+            "ScaledObject",
+            &format!("web, annotations: {{{annotation}: 'true'}}"),
+            &spec,
+        )
+    };
+    let idling = explained(&scaled("note", "minReplicaCount: 1, idleReplicaCount: 0"), "http://shop.test/");
+    assert!(idling.contains("It sleeps once"), "{idling}");
+    let held =
+        explained(&scaled("autoscaling.keda.sh/paused-scale-in", "cooldownPeriod: 1.0"), "http://shop.test/");
+    assert!(held.contains("does not sleep while") && !held.contains("It sleeps once"), "{held}");
+    let adopting = scaled(
+        "scaledobject.keda.sh/transfer-hpa-ownership",
+        "advanced: {horizontalPodAutoscalerConfig: {name: old}}",
+    );
+    let hpa = "{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: old}, spec: {maxReplicas: 2, scaleTargetRef: {kind: Deployment, name: web}}}";
+    assert_eq!(checked(&format!("{adopting}---\n{hpa}")), "5 objects: 0 errors, 0 warnings\n");
 }
 
 #[test]

@@ -156,6 +156,11 @@ impl Routes {
             traffic
                 .iter_mut()
                 .for_each(|it| it.requests_per_second = (it.requests_per_second * 100.0).round() / 100.0);
+            let is_superseded = *kind == RouteKind::HttpScaledObject
+                && self
+                    .summaries
+                    .get(&(key.clone(), RouteKind::InterceptorRoute))
+                    .is_some_and(|it| it.service.is_some());
             let row = Row {
                 namespace: key.namespace.clone(),
                 name: key.name.clone(),
@@ -164,7 +169,7 @@ impl Routes {
                 replicas: pods.unwrap_or_default(),
                 traffic,
                 last_wake: summary.last_wake.clone(),
-                problem: summary.problem.clone(),
+                problem: summary.problem.clone().or(is_superseded.then(|| "Superseded".into())),
             };
             (id.clone(), row)
         });

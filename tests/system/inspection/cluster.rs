@@ -49,6 +49,19 @@ async fn explain_names_each_broken_link_in_turn_and_then_what_keeps_the_app_awak
         &["awake: 1 ready", "ago: GET /ping from ", "(uptime/2). If that is an uptime check"],
     )
     .await?;
+    tenant.patch("Service", "web", json!({"spec": {"ports": [{"port": 80, "targetPort": 81}]}})).await?;
+    let mut held = Vec::new();
+    eventually("a wrong port to be named", async || {
+        held.extend(tenant.open_requests(proxy, "web", 1).await?);
+        let (_, text) = rouse(&explain).await?;
+        ensure!(
+            text.contains("Endpoints: Unless they have only just started, make the Service's targetPort"),
+            "{text}"
+        );
+        Ok(())
+    })
+    .await?;
+    drop(held);
     tenant.patch("Service", "web", json!({"spec": {"selector": {"app": "api"}}})).await?;
     until_printed(&explain, 1, &["BROKEN Endpoints Service web selects app: \"api\""]).await?;
     tenant.patch("Service", "web", json!({"spec": {"selector": {"app": "web"}}})).await?;

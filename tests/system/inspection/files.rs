@@ -105,7 +105,7 @@ async fn what_cannot_be_read_is_refused_with_its_cause() -> Result<()> {
         (vec![b'#'; (16 << 20) + 1], "larger than the limit of 16 MiB"),
         ("[".repeat(100_000).into(), "nested more than 64 deep"),
         ("- ".repeat(100_000).into(), "nested more than 64 deep"),
-        (laughs.into(), "more than 2 million values"),
+        (laughs.into(), "more than 500000 values"),
         (b"caf\xe9: 1".into(), "save it as UTF-8"),
         (bare_utf16, "save it as UTF-8"),
         ("kind: {{ .Values.kind }}".into(), "helm template"),

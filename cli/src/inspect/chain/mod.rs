@@ -5,6 +5,7 @@ mod traffic;
 
 use kube::api::DynamicObject;
 use rouse_api::{
+    overview::Traffic,
     route::{Route, RouteKind},
     scaled_object::ScaledObjectSpec,
 };
@@ -16,7 +17,7 @@ use super::{
 };
 use crate::input::bounds;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum State {
     Ok,
@@ -55,6 +56,8 @@ fn reported((reason, message): (&str, &str)) -> Outcome {
 pub(super) struct Chain<'a> {
     objects: &'a Objects,
     route: &'a Route,
+    /// `None` where no scaler was asked.
+    traffic: Option<&'a Traffic>,
     source: Option<&'a DynamicObject>,
     pub(super) scaling: Option<Scaling<'a>>,
 }
@@ -67,7 +70,7 @@ pub(super) struct Scaling<'a> {
 }
 
 impl<'a> Chain<'a> {
-    pub(super) fn new(objects: &'a Objects, route: &'a Route) -> Self {
+    pub(super) fn new(objects: &'a Objects, route: &'a Route, traffic: Option<&'a Traffic>) -> Self {
         let stored = objects.scaled_object_of(route).map(|(object, spec)| Scaling {
             object,
             generated_from: None,
@@ -82,13 +85,14 @@ impl<'a> Chain<'a> {
             })
         };
         let scaling = stored.or_else(|| RouteKind::ALL.into_iter().rev().find_map(generated));
-        Self { objects, route, source: objects.source_of(route.kind, &route.key), scaling }
+        Self { objects, route, traffic, source: objects.source_of(route.kind, &route.key), scaling }
     }
 
     pub(super) fn links(&self) -> Vec<Link> {
         let service = self.objects.get(SERVICE, &self.route.target.service);
         let outcomes = [
             ("Route", Some(self.route())),
+            ("Responses", self.responses()),
             ("Service", Some(self.service(&self.route.target))),
             ("Endpoints", service.map(|service| self.endpoints(service))),
             ("ScaledObject", Some(self.scaled_object())),
@@ -106,9 +110,14 @@ impl<'a> Chain<'a> {
         match (link.name, self.route.kind, self.scaling.as_ref().and_then(|scaling| scaling.generated_from)) {
             ("Service" | "Endpoints", RouteKind::InterceptorRoute, _) => "spec.target.service",
             ("Service" | "Endpoints", RouteKind::HttpScaledObject, _) => "spec.scaleTargetRef.service",
+            ("Responses", ..) => "spec",
             (_, kind, Some(source)) if kind == source => bounds::fields(Some(kind))[3],
             _ => "metadata.name",
         }
+    }
+
+    fn held(&self) -> u64 {
+        self.traffic.map_or(0, |traffic| traffic.held)
     }
 
     fn condition(&self, name: &str) -> Option<(&'a str, &'a str)> {

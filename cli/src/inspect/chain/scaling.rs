@@ -1,7 +1,11 @@
 //! The links that start a pod.
 
 use kube::api::DynamicObject;
-use rouse_api::{ObjectKey, route::RouteKind, scaled_object::paused_by};
+use rouse_api::{
+    ObjectKey,
+    route::RouteKind,
+    scaled_object::{is_annotated, paused_by},
+};
 
 use super::{Chain, Outcome, Scaling, State, broken, fine, reported};
 use crate::{
@@ -33,7 +37,9 @@ impl<'a> Chain<'a> {
         };
         let (key, workload) = (ObjectKey::of(&object.metadata), &spec.scale_target_ref);
         let own_triggers = || spec.triggers.iter().filter(|trigger| trigger.route().is_some());
-        if generated_from.is_some() && self.objects.get(SCALED_OBJECT, &key).is_some() {
+        if let Some((_, finding)) = generated_from.and_then(|kind| spec.obstacle(kind, object)) {
+            broken(format!("the operator cannot write it, because of {}", finding.field), finding.to_string())
+        } else if generated_from.is_some() && self.objects.get(SCALED_OBJECT, &key).is_some() {
             broken(
                 format!("ScaledObject {key} takes the name of the one that this route would get"),
                 "Rename it, or give it a trigger for this route.",
@@ -58,7 +64,7 @@ impl<'a> Chain<'a> {
         {
             broken(
                 format!("KEDA says of ScaledObject {}: {message}", key.name),
-                "See that KEDA can reach the trigger's scalerAddress, and read the log of its operator.",
+                "The log of KEDA's operator has the detail. If it gets no metrics, see that scalers run and that it can reach scalerAddress.",
             )
         } else if self.objects.is_live && object.data["status"]["conditions"].is_null() {
             broken(
@@ -80,7 +86,11 @@ impl<'a> Chain<'a> {
 
     pub(super) fn hpa(&self, Scaling { object, spec, .. }: &Scaling<'_>) -> Outcome {
         let key = ObjectKey::of(&object.metadata);
-        if let Some(rival) = self.objects.rival(&key, &spec.scale_target_ref, HPA) {
+        let adopted = object.data["spec"]["advanced"]["horizontalPodAutoscalerConfig"]["name"].as_str();
+        let adopted = adopted.filter(|_| is_annotated(object, "scaledobject.keda.sh/transfer-hpa-ownership"));
+        if let Some(rival) =
+            self.objects.rival(&key, &spec.scale_target_ref, HPA).filter(|rival| Some(*rival) != adopted)
+        {
             return broken(
                 format!("HPA {rival} scales {} too", spec.scale_target_ref.name),
                 "Delete it, since KEDA writes one of its own.",
@@ -148,6 +158,10 @@ impl<'a> Chain<'a> {
             workload.data["spec"]["replicas"].as_u64().filter(|_| self.objects.is_live),
             status["readyReplicas"].as_u64(),
         ) {
+            (Some(0), _) if self.held() > 0 => broken(
+                format!("{name} has no replicas although requests are held"),
+                "KEDA has not acted. See that its operator runs, and can reach scalerAddress through the NetworkPolicies.",
+            ),
             (Some(wanted), ready) => {
                 fine(format!("{name}: {}, {} ready", count(wanted as usize, "replica"), ready.unwrap_or(0)))
             }

@@ -2,13 +2,16 @@
 
 use kube::{ResourceExt, api::DynamicObject};
 use rouse_api::{
-    overview::{Census, Pods},
-    route::Destination,
+    overview::{Census, Phase, Pods},
+    route::{Destination, RESPONSE_BODY_LABEL},
     service::{Endpoints, SERVICE_NAME_LABEL, Service},
 };
 
 use super::{Chain, Outcome, State, broken, fine, reported};
-use crate::inspect::objects::{SERVICE, SLICE};
+use crate::{
+    inspect::objects::{CONFIG_MAP, SERVICE, SLICE},
+    output::count,
+};
 
 impl Chain<'_> {
     pub(super) fn route(&self) -> Outcome {
@@ -43,6 +46,31 @@ impl Chain<'_> {
                 "Correct it.",
             ),
         }
+    }
+
+    /// `None` for a route that takes no body from a ConfigMap.
+    pub(super) fn responses(&self) -> Option<Outcome> {
+        let outcomes =
+            self.route.config_map_bodies().map(|(name, key)| match self.objects.get(CONFIG_MAP, name) {
+                None => self.absent(
+                    CONFIG_MAP,
+                    self.objects.absence(CONFIG_MAP, name),
+                    "Create it, or clients get 500.",
+                ),
+                Some(map) if map.labels().get(RESPONSE_BODY_LABEL).is_none_or(|value| value != "true") => {
+                    broken(
+                        format!("ConfigMap {name} needs the label {RESPONSE_BODY_LABEL}: \"true\""),
+                        "Add it, or clients get 500.",
+                    )
+                }
+                Some(map) => match key.filter(|key| map.data["data"][key].is_null()) {
+                    Some(key) => {
+                        broken(format!("ConfigMap {name} has no key {key}"), "Add it, or clients get 500.")
+                    }
+                    None => fine(format!("from ConfigMap {}", name.name)),
+                },
+            });
+        outcomes.max_by_key(|outcome| outcome.0)
     }
 
     fn pods(&self) -> Pods {
@@ -88,6 +116,23 @@ impl Chain<'_> {
         let (pods, running) =
             (self.pods(), workload.and_then(|workload| workload.data["status"]["readyReplicas"].as_u64()));
         match (pods.ready, pods.starting) {
+            (0, 0) if pods.phase(None) == Phase::Awake => {
+                fine("an ExternalName, which counts as always ready")
+            }
+            (0, starting @ 1..) => Outcome(
+                State::Unknown,
+                format!(
+                    "waking: {starting} starting, and none ready. If that lasts, `kubectl describe pod` shows the readiness probe's failures"
+                ),
+                None,
+            ),
+            (1.., _) if self.held() > 0 && self.route.target.max_requests_per_pod.is_none() => broken(
+                format!(
+                    "pods are ready, but take no connection: {} held",
+                    count(self.held() as usize, "request")
+                ),
+                "Unless they have only just started, make the Service's targetPort the port that they listen on, and let the interceptors through any NetworkPolicy.",
+            ),
             (0, 0) if running > Some(0) => broken(
                 "the workload has ready pods, but the Service lists none for this port",
                 "Check the Service's selector, and that the pods have the port that its targetPort names.",
