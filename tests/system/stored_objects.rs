@@ -13,12 +13,7 @@ use crate::{
 
 fn documents_in(folder: &str) -> Result<Option<Vec<(PathBuf, Value)>>> {
     let Some(folder) = third_party(folder) else {
-        // Written directly, because the test harness hides what a passing test prints.
-        std::io::Write::write_all(
-            &mut std::io::stderr(),
-            format!("NOT RUN: no `{folder}` data; see CONTRIBUTING.md\n").as_bytes(),
-        )?;
-        return Ok(None);
+        return not_run(folder).map(|()| None);
     };
     let mut found = Vec::new();
     for entry in fs::read_dir(folder)? {

@@ -88,16 +88,21 @@ async fn status_follows_a_route_from_asleep_to_awake() -> Result<()> {
     )?;
     watch.line_with(r#""state":"asleep""#).await?;
 
+    tenant.until_routed(proxy, "web").await?;
     let _open = tenant.open_requests(proxy, "web", 3).await?;
     until_printed(&status, 0, &["web waking 0/0 3 0 "]).await?;
     watch.line_with(r#""held":3"#).await?;
     let _app = tenant.wake("web").await?;
     until_printed(&["status", "-A"], 0, &["NAMESPACE NAME", "listed web awake 1/1 0 3 "]).await?;
     until_printed(&status, 0, &["s GET /gate from "]).await?;
-    let listed: Value = serde_json::from_str(&rouse(&["status", "-n", "listed", "-o", "json"]).await?.1)?;
-    let row = &listed["routes"][0];
-    assert_eq!([&row["traffic"]["inFlight"], &row["replicas"]["ready"]], [3, 1]);
-    assert!(row["lastWake"]["startMilliseconds"].is_u64(), "{row}");
+    eventually("the same in JSON", async || {
+        let listed: Value = serde_json::from_str(&rouse(&["status", "-n", "listed", "-o", "json"]).await?.1)?;
+        let row = &listed["routes"][0];
+        ensure!([&row["traffic"]["inFlight"], &row["replicas"]["ready"]] == [3, 1], "{row}");
+        ensure!(row["lastWake"]["startMilliseconds"].is_u64(), "{row}");
+        Ok(())
+    })
+    .await?;
     tenant.delete(IR, "web").await?;
     watch.line_with(r#""problem":"Deleted""#).await.map(drop)
 }

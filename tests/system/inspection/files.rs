@@ -136,10 +136,7 @@ async fn json_output_has_each_problems_place_and_strict_fails_on_a_warning() -> 
 
 #[tokio::test]
 async fn check_refuses_a_published_route_only_if_the_api_server_does_or_it_could_not_work() -> Result<()> {
-    let Some(directory) = third_party("manifests") else {
-        eprintln!("NOT RUN: the published manifests are not at hand");
-        return Ok(());
-    };
+    let Some(directory) = third_party("manifests") else { return not_run("manifests") };
     let mut outcomes = [0; 2];
     for entry in fs::read_dir(directory)? {
         let path = entry?.path();

@@ -173,10 +173,7 @@ async fn pods() -> Result<()> {
 
 /// Those whose version has gone, but whose fields are v2's.
 async fn published() -> Result<()> {
-    let Some(directory) = third_party("manifests") else {
-        eprintln!("NOT RUN: the published HPAs are not at hand");
-        return Ok(());
-    };
+    let Some(directory) = third_party("manifests") else { return not_run("manifests") };
     let tenant = Tenant::new("published").await?;
     for file in ["hpa-01.yaml", "hpa-04.yaml", "hpa-05.yaml"] {
         let hpa = documents(&fs::read_to_string(directory.join(file))?)?.pop().context("no HPA")?;

@@ -52,6 +52,11 @@ async fn routes_and_hosts_have_figures_in_their_own_namespace_and_none_without_i
         collect(&shop, "half", "requests-per-second", &[("hostnames", "a.test,B.test"), ("weight", "50")])
             .await?;
         collect(&blog, "spy", "requests-per-second", &[("hostnames", "a.test")]).await?;
+        until_error(&blog, EXTERNAL, "spy", "no route in namespace blog names the host a.test").await?;
+        tokio::try_join!(
+            until_value(&shop, EXTERNAL, "first", "0"),
+            until_value(&shop, EXTERNAL, "half", "0")
+        )?;
         for host in ["a.test"; 10].into_iter().chain(["b.test"; 30]).chain(["c.test"; 10]) {
             get(proxy, host, "/").await?;
         }
@@ -59,7 +64,6 @@ async fn routes_and_hosts_have_figures_in_their_own_namespace_and_none_without_i
             until_value(&shop, CUSTOM, WHOLE, "5"),
             until_value(&shop, EXTERNAL, "first", "1"),
             until_value(&shop, EXTERNAL, "half", "2"),
-            until_error(&blog, EXTERNAL, "spy", "no route in namespace blog names the host a.test"),
         )?;
 
         release

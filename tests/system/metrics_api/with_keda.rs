@@ -62,7 +62,7 @@ async fn kedas_api_is_never_taken_and_can_be_handed_over_shared_and_handed_back(
         let path = format!("{EXTERNAL}/namespaces/shop/early");
         eventually("KEDA's adapter", async || {
             let answer = tenant.cluster.raw_once(&path).await.unwrap_or_else(|error| format!("{error:#}"));
-            ensure!(answer.contains("x-remote-user") || answer.contains("scaledobject.keda.sh/name"), "{answer}");
+            ensure!(answer.contains("x-remote-user") || answer.contains("scaledObject name is not specified"), "{answer}");
             Ok(())
         }).await
     })

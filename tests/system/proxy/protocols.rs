@@ -326,7 +326,14 @@ async fn a_refused_stream_is_sent_again_and_an_upload_that_is_never_read_times_o
     tenant.routed("web", json!({}), &[pod.local_addr()?]).await?;
     tenant.service("web", H2C).await?;
     let proxy = Interceptor::start(&tenant, &[("KEDA_HTTP_CLIENT_TIMEOUT", "3s")]).await?;
-    let reply = proxy.begin("POST", "web", "/", &"x".repeat(1_000_000));
+    // One client connection, because each worker has its own connection to the pod.
+    let client = Connection::open(proxy.address, true).await?;
+    let post = |body: String| {
+        let request = proxy.request("POST", "web", "/").header("content-length", body.len()).body(full(body));
+        let client = client.share();
+        tokio::spawn(async move { client?.send(request?).await })
+    };
+    let reply = post("x".repeat(1_000_000));
     let mut connection = h2::server::Builder::new()
         .initial_window_size(1)
         .handshake::<_, Bytes>(pod.accept().await?.0)
@@ -341,7 +348,7 @@ async fn a_refused_stream_is_sent_again_and_an_upload_that_is_never_read_times_o
         while connection.accept().await.is_some() {}
         anyhow::bail!("the connection closed")
     };
-    let ask = async { Ok([reply.await??.status, proxy.begin("POST", "web", "/", "small").await??.status]) };
+    let ask = async { Ok([reply.await??.status, post("small".into()).await??.status]) };
     let statuses: Result<_> = tokio::select! { statuses = ask => statuses, failure = serve => failure };
     assert_eq!(statuses?, [504, 200]);
     proxy.until_concurrency("web", 0).await

@@ -107,6 +107,17 @@ impl Tenant {
         Ok(self.cluster.create(&review).await?["status"]["allowed"] == true)
     }
 
+    /// Waits, without waking the app, until an installed interceptor has the route `name`.
+    pub(crate) async fn until_routed(&self, proxy: SocketAddr, name: &str) -> Result<()> {
+        let route = format!("{}/{name}", self.namespace);
+        eventually(&format!("the route {route}"), async || {
+            let queue = get((proxy.ip(), 9090).into(), "admin", "/queue").await?.json()?;
+            ensure!(queue.get(&route).is_some(), "{queue}");
+            Ok(())
+        })
+        .await
+    }
+
     /// Requests to the app `name` that stay open until their connections are dropped.
     pub(crate) async fn open_requests(
         &self,
@@ -138,4 +149,10 @@ impl Tenant {
 /// Empty for anything but a string.
 pub(crate) fn string(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
+}
+
+/// Says that a test lacks other projects' data. It writes directly, because the harness hides what a passing test prints.
+pub(crate) fn not_run(folder: &str) -> Result<()> {
+    let notice = format!("NOT RUN: no `{folder}` data; see CONTRIBUTING.md\n");
+    Ok(std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes())?)
 }
