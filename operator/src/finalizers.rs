@@ -1,13 +1,13 @@
 use kube::{
     Api, Client,
-    api::{ApiResource, DynamicObject, ObjectMeta, Patch, PatchParams},
+    api::{ApiResource, DynamicObject, ObjectMeta, Patch},
 };
 use rouse_api::ObjectKey;
 use serde_json::json;
 
 use crate::{
-    FIELD_MANAGER,
     controller::{Failure, unless_outdated},
+    patch_params,
 };
 
 /// Adds or removes one finalizer, unless the object has changed since `metadata` was read.
@@ -22,7 +22,7 @@ pub(crate) async fn set(
     let others = metadata.finalizers.iter().flatten().map(String::as_str).filter(|other| *other != finalizer);
     let finalizers: Vec<_> = others.chain(present.then_some(finalizer)).collect();
     let patch = json!({"metadata": {"resourceVersion": metadata.resource_version, "finalizers": finalizers}});
-    let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
+    let params = patch_params();
     let api = Api::<DynamicObject>::namespaced_with(client.clone(), &key.namespace, resource);
     unless_outdated("change a finalizer", api.patch(&key.name, &params, &Patch::Merge(patch)).await).map(drop)
 }

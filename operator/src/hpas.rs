@@ -6,21 +6,21 @@
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use kube::{
     Api, Client,
-    api::{ObjectMeta, Patch, PatchParams},
+    api::{ObjectMeta, Patch},
 };
 use rouse_api::ObjectKey;
 use serde_json::json;
 
 use crate::{
-    FIELD_MANAGER,
     controller::{Failure, unless_outdated},
+    patch_params,
 };
 
 const SOURCE_VERSION: &str = "http.keda.sh/source-version";
 
 /// `source` is the object whose change they have to follow.
 pub(crate) async fn touch(client: &Client, hpas: &[ObjectKey], source: &ObjectMeta) -> Result<(), Failure> {
-    let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
+    let params = patch_params();
     let patch = json!({"metadata": {"annotations": {SOURCE_VERSION: source.resource_version}}});
     for hpa in hpas {
         let api = Api::<HorizontalPodAutoscaler>::namespaced(client.clone(), &hpa.namespace);

@@ -24,7 +24,7 @@ use std::io;
 
 pub use config::Config;
 use futures::future::OptionFuture;
-use kube::Client;
+use kube::{Client, api::PatchParams};
 pub use metrics::METRICS;
 use rouse_platform::{cluster::leader::Elector, net::ListenError, telemetry::metrics::Registry, tls};
 use tokio::task::JoinSet;
@@ -34,6 +34,10 @@ use crate::controller::Controller;
 
 /// Owns the fields that the operator applies.
 const FIELD_MANAGER: &str = "rouse-operator";
+
+fn patch_params() -> PatchParams {
+    PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() }
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

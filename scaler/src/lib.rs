@@ -23,7 +23,7 @@ pub use config::Config;
 use futures::{FutureExt, future::OptionFuture};
 pub use interceptors::Config as InterceptorsConfig;
 use kube::Client;
-pub use metrics::METRICS;
+pub use metrics::{METRICS, METRICS_API_METRICS};
 pub use page::Page;
 use rouse_platform::{
     endpoint::{self, Security},

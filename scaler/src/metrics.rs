@@ -6,6 +6,9 @@ use rouse_platform::{
 /// Every metric that the scaler records.
 pub const METRICS: &[Metric] = &[FETCH_DURATION, FETCH_ERRORS, UNREACHABLE, ENDPOINTS, LEADER];
 
+/// Those of them that the metrics API records: it elects no leader.
+pub const METRICS_API_METRICS: &[Metric] = &[FETCH_DURATION, FETCH_ERRORS, UNREACHABLE, ENDPOINTS];
+
 pub(crate) const FETCH_DURATION: Metric = Metric {
     name: "scaler_pinger_fetch_duration_seconds",
     otel_name: "scaler.pinger.fetch.duration",

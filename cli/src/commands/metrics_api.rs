@@ -12,7 +12,7 @@ use super::component::{Component, Flags, Untraced};
 pub(super) type Settings = Untraced<Config>;
 
 impl Component for Settings {
-    const METRICS: &[Metric] = rouse_scaler::METRICS;
+    const METRICS: &[Metric] = rouse_scaler::METRICS_API_METRICS;
 
     fn logging(&self) -> logging::Config {
         self.logging

@@ -2,7 +2,7 @@
 
 use kube::{
     Api, Client, ResourceExt,
-    api::{ApiResource, DynamicObject, Patch, PatchParams},
+    api::{ApiResource, DynamicObject, Patch},
 };
 use rouse_api::{
     ObjectKey,
@@ -20,6 +20,7 @@ use super::{
 use crate::{
     FIELD_MANAGER,
     controller::{Failure, unless_outdated},
+    patch_params,
     targets::Target,
 };
 
@@ -180,7 +181,7 @@ async fn patch(
     mut change: Value,
 ) -> kube::Result<()> {
     let key = ObjectKey::of(&object.metadata);
-    let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
+    let params = patch_params();
     change["metadata"]["resourceVersion"] = json!(object.metadata.resource_version);
     let api = Api::<DynamicObject>::namespaced_with(client.clone(), &key.namespace, resource);
     api.patch(&key.name, &params.validation_strict(), &Patch::Merge(change)).await.map(drop)

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{DynamicObject, Patch, PatchParams},
+    api::{DynamicObject, Patch},
 };
 use rouse_api::{
     ObjectKey,
@@ -23,7 +23,7 @@ use crate::{
     cache::{self, Cache},
     children::{Family, Id, Kind, Writes},
     controller::{Failure, Key, Outcome, unless_outdated},
-    targets,
+    patch_params, targets,
 };
 
 /// On every child. The annotation of this name is the parent's ScalableKind, which may not fit a label.
@@ -238,7 +238,7 @@ async fn is_listed(client: &Client, kind: &str) -> Result<bool, Failure> {
 
 async fn annotate(client: &Client, (kind, key): &Id, error: &Value) -> Result<(), Failure> {
     let api = Api::<DynamicObject>::namespaced_with(client.clone(), &key.namespace, &kind.resource());
-    let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
+    let params = patch_params();
     let patch = Patch::Merge(json!({"metadata": {"annotations": {ERROR: error}}}));
     unless_outdated("annotate a child", api.patch_metadata(&key.name, &params, &patch).await).map(drop)
 }

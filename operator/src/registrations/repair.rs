@@ -2,14 +2,14 @@
 
 use kube::{
     Api, Client, Resource,
-    api::{DynamicObject, Patch, PatchParams},
+    api::{DynamicObject, Patch},
 };
 use rouse_api::{ObjectKey, registration::OWN_SCALER};
 use rouse_platform::cluster::events::{self, Severity};
 use serde_json::json;
 
 use super::{configuration, rewrite::Rewriter, store};
-use crate::{FIELD_MANAGER, cache::Cache, controller::Failure};
+use crate::{FIELD_MANAGER, cache::Cache, controller::Failure, patch_params};
 
 /// Has the API server show the object to the webhook. The patch is empty, so every field stays its author's.
 pub(crate) fn repair<'a>(
@@ -34,7 +34,7 @@ pub(crate) fn repair<'a>(
     let api = Api::<DynamicObject>::namespaced_with(client.clone(), &key.namespace, &resource);
     let (key, name) = (key.clone(), name.clone());
     Some(async move {
-        let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
+        let params = patch_params();
         let object = match api.patch(&key.name, &params, &Patch::Merge(json!({}))).await {
             Err(kube::Error::Api(status)) if status.is_not_found() => return Ok(()),
             result => result.map_err(|error| Failure::Api("repair a trigger", error))?,

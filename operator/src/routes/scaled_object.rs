@@ -17,6 +17,7 @@ use rouse_platform::cluster::status::Verdict;
 use crate::{
     FIELD_MANAGER,
     cache::{Cache, RouteId},
+    patch_params,
 };
 
 /// It describes the parent, and would mislead `kubectl apply` on the child.
@@ -131,7 +132,7 @@ pub(super) fn explain(error: &kube::Error) -> Option<Verdict> {
 impl Write {
     /// Returns whether the stored object now differs from the cached one, so that an event is due.
     pub(super) async fn carry_out(self, api: &Api<DynamicObject>, name: &str) -> kube::Result<bool> {
-        let merge = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
+        let merge = patch_params();
         match self {
             Self::Apply(child) => {
                 // Nor over one that the cache has not shown us yet.

@@ -43,15 +43,13 @@ pub struct Reply {
     pub status: u16,
     pub headers: HeaderMap,
     pub body: Bytes,
-    pub trailers: HeaderMap,
 }
 
 impl Reply {
     pub async fn read(response: Response<Incoming>) -> Result<Self> {
         let (head, body) = response.into_parts();
         let body = soon("a response's body", body.collect()).await??;
-        let trailers = body.trailers().cloned().unwrap_or_default();
-        Ok(Self { status: head.status.as_u16(), headers: head.headers, body: body.to_bytes(), trailers })
+        Ok(Self { status: head.status.as_u16(), headers: head.headers, body: body.to_bytes() })
     }
 
     pub fn text(&self) -> &str {
