@@ -3,10 +3,7 @@
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use serde_json::Value;
 
-use crate::scaled_object::paused_by;
-
-/// KEDA's.
-const DEFAULT_MAX_REPLICAS: i32 = 100;
+use crate::scaled_object::{DEFAULT_MAX_REPLICAS, paused_by};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Leeway {

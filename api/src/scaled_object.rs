@@ -15,6 +15,12 @@ use crate::{
     route::{Finding, RouteKind, decode_spec},
 };
 
+// What KEDA takes where a ScaledObject is silent.
+pub const DEFAULT_API_VERSION: &str = "apps/v1";
+pub const DEFAULT_KIND: &str = "Deployment";
+pub const DEFAULT_MAX_REPLICAS: i32 = 100;
+pub const DEFAULT_COOLDOWN_SECONDS: i32 = 300;
+
 const POLLING_INTERVAL_SECONDS: i32 = 15;
 /// With the value `true` on a route, each keeps it from having a ScaledObject.
 pub const SKIP: &str = "httpscaledobject.keda.sh/skip-scaledobject-creation";

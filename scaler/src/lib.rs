@@ -4,6 +4,7 @@
 
 mod collectors;
 mod config;
+mod following;
 mod interceptors;
 mod journal;
 mod keda;
@@ -17,7 +18,7 @@ mod spans;
 mod state;
 mod writer;
 
-use std::{io, sync::Arc, time::Duration};
+use std::{io, sync::Arc};
 
 pub use config::Config;
 use futures::{FutureExt, future::OptionFuture};
@@ -38,11 +39,7 @@ use tonic::service::Routes;
 use tonic_health::{ServingStatus, server::HealthReporter};
 use tower::ServiceExt;
 
-use crate::{interceptors::Interceptors, state::State};
-
-/// How long a starting scaler waits to hear from every interceptor before it answers without them.
-const WARM_UP: Duration = Duration::from_secs(2);
-const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
+use crate::{following::follow, interceptors::Interceptors, state::State};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -102,11 +99,13 @@ pub async fn run(
         endpoint::serve(listener, Security::mutual(mutual.clone(), Peer::Keda), service, shutdown.clone());
     let page = OptionFuture::from(page.map(|page| page.serve(state.clone(), shutdown.clone())))
         .map(Option::transpose);
+    let interceptors = Interceptors::new(config.interceptors, mutual, state.clone());
+    let work = async { tokio::try_join!(serve, page, OptionFuture::from(write).map(Ok)) };
     tokio::select! {
-    result = async { tokio::try_join!(serve, page, OptionFuture::from(write).map(Ok)) } => Ok(result.map(drop)?),
-           never = follow(feed, Interceptors::new(config.interceptors, mutual, state.clone()), &state) => never,
-           never = report_health => never,
-       }
+        result = work => Ok(result.map(drop)?),
+        never = follow(feed, interceptors, &state) => never,
+        never = report_health => never,
+    }
 }
 
 /// Readiness is our own, and never the interceptors': a scaler that hears none of them still answers
@@ -115,44 +114,4 @@ async fn set_readiness(health: &HealthReporter, status: ServingStatus) {
     for service in ["", "readiness", "externalscaler.ExternalScaler"] {
         health.set_service_status(service, status).await;
     }
-}
-
-async fn follow(mut feed: Feed<Change>, mut interceptors: Interceptors, state: &State) -> ! {
-    let mut upkeep = tokio::time::interval(UPKEEP_INTERVAL);
-    let mut warm_up_end = None;
-    while !state.warm.is_cancelled() {
-        tokio::select! {
-            changes = feed.next() => apply(changes, &mut interceptors, state),
-            () = interceptors.heard_from_all(), if feed.is_synced() => state.warm.cancel(),
-            Some(()) = OptionFuture::from(warm_up_end.map(tokio::time::sleep_until)) => {
-                state.warm.cancel();
-            }
-        }
-        if feed.is_synced() {
-            warm_up_end.get_or_insert_with(|| tokio::time::Instant::now() + WARM_UP);
-        }
-    }
-    loop {
-        tokio::select! {
-            changes = feed.next() => apply(changes, &mut interceptors, state),
-            _ = upkeep.tick() => {
-                state.expire();
-                interceptors.update_metrics();
-            }
-        }
-    }
-}
-
-fn apply(changes: Vec<Change>, interceptors: &mut Interceptors, state: &State) {
-    for change in changes {
-        match change {
-            Change::Route(kind, key, route, observed) => state.set_route(kind, &key, route, observed),
-            Change::Endpoints(slice, endpoints) => interceptors.set_endpoints(slice, endpoints),
-            Change::Service(..)
-            | Change::Bodies(..)
-            | Change::HostOwnership(_)
-            | Change::ExclusiveFleet(..) => {}
-        }
-    }
-    interceptors.relink();
 }

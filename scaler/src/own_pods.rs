@@ -12,6 +12,8 @@ use rouse_api::{
     service::{Endpoints, PortRef, SERVICE_NAME_LABEL, Service, ServiceKind},
 };
 
+/// A pod on the host's network has the node's address, which is not the tenant's.
+pub(crate) const RUNNING: &str = "status.phase=Running,spec.hostNetwork=false";
 const PODS_PER_PAGE: u32 = 20;
 
 /// A tenant writes its own Services and EndpointSlices, and those can lead anywhere. So DNS is not
@@ -39,7 +41,6 @@ pub(crate) async fn behind(client: &Client, key: &ObjectKey, port: u16) -> io::R
 }
 
 pub(crate) async fn include(client: &Client, namespace: &str, ip: IpAddr) -> kube::Result<bool> {
-    const RUNNING: &str = "status.phase=Running,spec.hostNetwork=false";
     let pods = Api::<core::Pod>::namespaced(client.clone(), namespace);
     // The selector knows only a pod's first address, and a pod may have two.
     for selector in [&format!("{RUNNING},status.podIP={ip}"), RUNNING] {

@@ -11,7 +11,7 @@ use crate::{
     crd::{InterceptorRouteSpec, ScaleAdapter},
     registration::scalar_text,
     route::{Route, RouteKind, decode_spec},
-    scaled_object::{ScalerRef, Trigger},
+    scaled_object::{DEFAULT_MAX_REPLICAS, ScalerRef, Trigger},
 };
 
 const MAX_BYTES: usize = 64 * 1024;
@@ -145,7 +145,10 @@ fn check_bounds(spec: &Value) -> Result<(), String> {
     for field in ["pollingInterval", "cooldownPeriod", "initialCooldownPeriod"] {
         number(field)?;
     }
-    let (min, max) = (number("minReplicaCount")?.unwrap_or(0), number("maxReplicaCount")?.unwrap_or(100));
+    let (min, max) = (
+        number("minReplicaCount")?.unwrap_or(0),
+        number("maxReplicaCount")?.unwrap_or(DEFAULT_MAX_REPLICAS as u64),
+    );
     if min > max {
         return Err(format!("minReplicaCount: {min} is above maxReplicaCount, which is {max}"));
     }

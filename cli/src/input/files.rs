@@ -55,10 +55,7 @@ impl Files {
 
     fn scan(&self) -> Vec<Source> {
         if self.paths.is_empty() {
-            return vec![Source {
-                name: "the built-in example".into(),
-                text: Ok(crate::local::example::MANIFESTS.into()),
-            }];
+            return vec![Source { name: "the built-in example".into(), text: Ok(super::EXAMPLE.into()) }];
         }
         let source = |path: &Path, text: io::Result<String>| Source {
             name: path.display().to_string(),

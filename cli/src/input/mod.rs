@@ -13,6 +13,8 @@ use rouse_api::{ObjectKey, route::Finding, scaled_object::group_of};
 use serde::Serialize;
 use serde_json::Value;
 
+pub(crate) const EXAMPLE: &str = include_str!("../../../examples/hello.yaml");
+
 /// One object. It has an `apiVersion` and a `kind`.
 pub(crate) struct Manifest<'a> {
     file: &'a str,

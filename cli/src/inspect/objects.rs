@@ -14,7 +14,7 @@ use kube::{
 use rouse_api::{
     ObjectKey,
     route::{Catalog, InvalidRoute, Route, RouteKind, decode_spec},
-    scaled_object::{ScaledObjectSpec, WorkloadRef, group_of},
+    scaled_object::{DEFAULT_API_VERSION, DEFAULT_KIND, ScaledObjectSpec, WorkloadRef, group_of},
 };
 
 use crate::{
@@ -34,7 +34,7 @@ pub(super) const HPA: Kind = ("autoscaling/v2", "HorizontalPodAutoscaler");
 pub(super) fn kind_of(workload: &WorkloadRef) -> Kind<'_> {
     let [version, kind] =
         [&workload.api_version, &workload.kind].map(|it| it.as_deref().filter(|it| !it.is_empty()));
-    (version.unwrap_or("apps/v1"), kind.unwrap_or("Deployment"))
+    (version.unwrap_or(DEFAULT_API_VERSION), kind.unwrap_or(DEFAULT_KIND))
 }
 
 fn id((api_version, kind): Kind<'_>) -> String {

@@ -3,13 +3,12 @@
 use rouse_api::{
     overview::Traffic,
     route::Route,
-    scaled_object::{is_annotated, paused_by},
+    scaled_object::{DEFAULT_COOLDOWN_SECONDS, is_annotated, paused_by},
 };
 
 use super::chain::Scaling;
 use crate::{input::bounds, output::count};
 
-const DEFAULT_COOLDOWN_SECONDS: i32 = 300;
 const HOLDING_ANNOTATIONS: [&str; 2] =
     ["autoscaling.keda.sh/paused-scale-in", "autoscaling.keda.sh/force-activation"];
 

@@ -6,7 +6,10 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use rouse_api::{ObjectKey, scaled_object::ScaledObjectSpec};
+use rouse_api::{
+    ObjectKey,
+    scaled_object::{DEFAULT_COOLDOWN_SECONDS, DEFAULT_MAX_REPLICAS, ScaledObjectSpec},
+};
 use rouse_proto::external_scaler::{
     GetMetricsRequest, ScaledObjectRef, external_scaler_client::ExternalScalerClient,
 };
@@ -17,8 +20,6 @@ const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// Lingering is there to span the time between two polls, which is far shorter here than in KEDA.
 const DEFAULT_LINGER: &str = "1s";
-const KEDA_DEFAULT_MAX: usize = 100;
-const KEDA_DEFAULT_COOLDOWN_SECONDS: usize = 300;
 
 pub(super) struct Autoscaler {
     client: ExternalScalerClient<Channel>,
@@ -61,8 +62,10 @@ impl Autoscaler {
             client,
             triggers,
             pushes: pushes.filter_map(async |push| push.ok().map(drop)).chain(stream::pending()).boxed(),
-            bounds: (min, count(spec.max_replica_count, KEDA_DEFAULT_MAX).max(min)),
-            cooldown: Duration::from_secs(count(spec.cooldown_period, KEDA_DEFAULT_COOLDOWN_SECONDS) as u64),
+            bounds: (min, count(spec.max_replica_count, DEFAULT_MAX_REPLICAS as usize).max(min)),
+            cooldown: Duration::from_secs(
+                count(spec.cooldown_period, DEFAULT_COOLDOWN_SECONDS as usize) as u64
+            ),
             wishes: [(Instant::now(), running)].into(),
         }
     }

@@ -1,4 +1,4 @@
-//! The built-in example: its manifests and its app.
+//! The built-in example's app.
 
 use std::{
     convert::Infallible,
@@ -9,8 +9,6 @@ use std::{
 use anyhow::Context;
 use http::{Request, StatusCode};
 use rouse_platform::{endpoint, net::Listener, shutdown};
-
-pub(crate) const MANIFESTS: &str = include_str!("../../../examples/hello.yaml");
 
 /// Answers every path. `/slow` takes a second, so that a few clients are enough to scale it out.
 pub(crate) async fn serve() -> anyhow::Result<()> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use rouse_api::ObjectKey;
 
-use super::{Cache, Index, routes_named};
+use super::{Cache, Index, changes::routes_named};
 use crate::{
     children::Kind,
     controller::Key,

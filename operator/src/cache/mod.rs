@@ -1,6 +1,7 @@
-//! The objects that reconcilers read, and what each change to them concerns.
+//! The objects that reconcilers read.
 
 mod autoscalers;
+mod changes;
 mod families;
 mod index;
 mod routing;
@@ -8,7 +9,7 @@ mod shared_hosts;
 mod watches;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, HashMap},
     sync::Arc,
 };
 
@@ -19,20 +20,19 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::DynamicObject;
 use rouse_api::{
     ObjectKey,
-    crd::HTTPScalingComponents,
     registration::Directory,
     route::{InvalidRoute, Route, RouteKind},
     scaled_object::ScalerRef,
     service::{SERVICE_NAME_LABEL, Service},
 };
 use routing::Routing;
-use serde_json::{Value, json};
+use serde_json::Value;
 pub(crate) use watches::{Event, feed};
 
 use rouse_platform::cluster::status::Verdict;
 
 use crate::{
-    children::{self, Family, Id, Kind, Writes},
+    children::{Family, Kind, Writes},
     config::Installation,
     controller::Key,
     duck,
@@ -162,153 +162,6 @@ impl Cache {
     pub(crate) fn writes_for(&self, parent: Key, wanted: Family) -> Writes {
         Writes::new(&parent, &self.installation.namespace, wanted, self.children.of(&parent))
     }
-
-    /// Returns what may now need a write, as do the functions below.
-    pub(crate) fn apply(&mut self, event: Event) -> BTreeSet<Key> {
-        match event {
-            Event::Route(kind, key, entry) => self.set_route((kind, key), entry),
-            Event::Service(key, service) => {
-                let users = self.users_of(&key).collect();
-                match service {
-                    Some(service) => self.services.insert(key, service),
-                    None => self.services.remove(&key),
-                };
-                users
-            }
-            Event::Pod(key, trouble) => self.set_pod(key, trouble),
-            Event::ScaledObject(key, stored) => self.set_scaled_object(key, stored),
-            Event::Hpa(key, hpa) => self.set_hpa(key, hpa),
-            Event::Examined(key, examination) => self.set_examination(key, examination),
-            Event::Duck(event) => self.apply_duck(event),
-            Event::HostOwnership(Some(rules)) => routes_named(self.routing.set_ownership(rules)).collect(),
-            Event::Registration(event) => self.registrations.apply(event),
-            Event::Fleet(key, object) => self.set_fleet(key, object),
-            Event::Child(id, object) => self.set_child(id, object),
-            Event::Admin(id, object) => self.set_admin_object(id, object),
-            Event::OwnRole(namespace, Some(role)) => {
-                self.own_roles.insert(namespace, role);
-                self.mirrors().collect()
-            }
-            // What was last seen of these stands.
-            Event::HostOwnership(None) | Event::OwnRole(_, None) => BTreeSet::new(),
-        }
-    }
-
-    fn set_route(&mut self, id: RouteId, entry: Option<Box<RouteEntry>>) -> BTreeSet<Key> {
-        let (kind, key) = &id;
-        let route = entry.as_ref().and_then(|entry| entry.route.clone().ok());
-        match entry {
-            Some(entry) => self.routes.insert(id.clone(), entry),
-            None => self.routes.remove(&id),
-        };
-        let before = self.routing.catalog.get(*kind, key).cloned();
-        if !self.routing.catalog.set(*kind, key, route.clone()) {
-            return routes_named([key.clone()]).collect();
-        }
-        before.iter().flat_map(|route| named_by(route)).for_each(|service| self.users.remove(service, &id));
-        for service in route.iter().flat_map(|route| named_by(route)) {
-            self.users.insert(service.clone(), id.clone());
-        }
-        routes_named(self.routing.refresh(key)).chain(self.users_of(key)).collect()
-    }
-
-    fn set_pod(&mut self, key: ObjectKey, trouble: Option<Box<Trouble>>) -> BTreeSet<Key> {
-        let before = self.troubles.remove(&key);
-        let mut concerned = BTreeSet::new();
-        if before != trouble {
-            let services = in_namespace(&self.services, &key.namespace).filter(|(_, entry)| {
-                before.iter().chain(&trouble).any(|pod| pod.is_selected_by(&entry.selector))
-            });
-            concerned.extend(services.flat_map(|(service, _)| self.users_of(service)));
-            concerned.extend(
-                self.fleets.keys().filter(|fleet| fleet.namespace == key.namespace).cloned().map(Key::Fleet),
-            );
-        }
-        self.troubles.extend(trouble.map(|trouble| (key, trouble)));
-        concerned
-    }
-
-    fn apply_duck(&mut self, event: duck::Event) -> BTreeSet<Key> {
-        let unlisted = matches!(event, duck::Event::Kind(_, None));
-        let (mut concerned, adapted) = self.duck.apply(event);
-        concerned.extend(adapted.iter().flat_map(|target| self.told_of(target)));
-        if unlisted {
-            concerned.extend(self.projections().cloned());
-        }
-        concerned
-    }
-
-    fn projections(&self) -> impl Iterator<Item = &Key> {
-        self.children.parents().filter(|parent| matches!(parent, Key::Projection(..)))
-    }
-
-    fn set_fleet(&mut self, key: ObjectKey, object: Option<Box<HTTPScalingComponents>>) -> BTreeSet<Key> {
-        let before = self.fleets.remove(&key);
-        let after = object.map(|object| Fleet::new(*object, before.as_ref()));
-        let moved = before.as_ref().map(Fleet::destinations) != after.as_ref().map(Fleet::destinations);
-        let tenants: BTreeSet<String> =
-            before.iter().chain(&after).map(|fleet| fleet.tenant().into()).collect();
-        self.fleets.extend(after.map(|fleet| (key.clone(), fleet)));
-
-        let mut concerned = BTreeSet::from([Key::Fleet(key)]);
-        for tenant in &tenants {
-            let exclusive = self.fleets_for(tenant).any(|fleet| fleet.object.exclusive_namespace().is_some());
-            concerned.extend(routes_named(self.routing.set_exclusive(tenant, exclusive)));
-            concerned.extend(self.fleet_keys(tenant));
-            if moved {
-                let routes = self.routing.catalog.keys().filter(|key| *key.namespace == **tenant);
-                concerned.extend(routes_named(routes.cloned()).chain(self.mirrors()));
-                concerned.extend(self.projections().cloned());
-            }
-        }
-        concerned
-    }
-
-    fn set_child(&mut self, id: Id, object: Option<Box<DynamicObject>>) -> BTreeSet<Key> {
-        let (kind, key) = id.clone();
-        let parent = object
-            .as_ref()
-            .and_then(|object| children::parent_of(kind, object, &self.installation.namespace));
-        let parents = self.children.set(id, parent.map(|parent| (parent, json!(object))));
-        let mut concerned: BTreeSet<_> = parents.chain(self.fleet_keys(&key.namespace)).collect();
-        if kind == Kind::Service {
-            concerned.extend(self.users_of(&key));
-            concerned.insert(Key::Mirror(key));
-        }
-        concerned
-    }
-
-    fn set_admin_object(&mut self, id: Id, object: Option<Box<DynamicObject>>) -> BTreeSet<Key> {
-        let kind = id.0;
-        match object {
-            Some(object) => self.admin.insert(id, json!(object)),
-            None => self.admin.remove(&id),
-        };
-        let mut concerned: BTreeSet<_> = self.fleets.keys().cloned().map(Key::Fleet).collect();
-        if kind == Kind::EndpointSlice {
-            concerned.extend(self.mirrors());
-        } else if kind == Kind::Service {
-            let wired = self
-                .routes
-                .iter()
-                .filter(|(_, entry)| entry.object.data["spec"]["ingressService"].is_object());
-            concerned.extend(wired.map(|((kind, key), _)| Key::Route(*kind, key.clone())));
-        }
-        concerned
-    }
-
-    fn users_of(&self, service: &ObjectKey) -> impl Iterator<Item = Key> + use<'_> {
-        self.users.get(service).map(|(kind, key)| Key::Route(*kind, key.clone()))
-    }
-
-    fn fleet_keys(&self, tenant: &str) -> impl Iterator<Item = Key> {
-        self.fleets_for(tenant).map(|fleet| Key::Fleet(fleet.key.clone()))
-    }
-
-    fn mirrors(&self) -> impl Iterator<Item = Key> {
-        let services = self.children.all().filter(|((kind, _), _)| *kind == Kind::Service);
-        services.map(|((_, key), _)| Key::Mirror(key.clone()))
-    }
 }
 
 pub(crate) fn in_namespace<'a, V>(
@@ -316,17 +169,4 @@ pub(crate) fn in_namespace<'a, V>(
     namespace: &str,
 ) -> impl Iterator<Item = (&'a ObjectKey, &'a V)> {
     map.range(ObjectKey::new(namespace, "")..).take_while(move |(key, _)| *key.namespace == *namespace)
-}
-
-/// Routes of one name share a counter and a ScaledObject, so what concerns one concerns the other.
-fn routes_named(keys: impl IntoIterator<Item = ObjectKey>) -> impl Iterator<Item = Key> {
-    keys.into_iter().flat_map(|key| RouteKind::ALL.map(|kind| Key::Route(kind, key.clone())))
-}
-
-fn named_by(route: &Route) -> impl Iterator<Item = &ObjectKey> {
-    [&route.target]
-        .into_iter()
-        .chain(&route.cold_start.fallback)
-        .map(|destination| &destination.service)
-        .chain(&route.wake_with)
 }

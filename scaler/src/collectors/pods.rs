@@ -2,6 +2,7 @@
 
 use std::{net::IpAddr, time::Duration};
 
+use crate::own_pods;
 use k8s_openapi::{
     api::{autoscaling::v1::ScaleStatus, core::v1::Pod},
     jiff::Timestamp,
@@ -15,6 +16,7 @@ use kube::{
 use rouse_api::{
     hpa::{Labels, Pods},
     registration::is_dns_name,
+    scaled_object::DEFAULT_API_VERSION,
     scaled_object::WorkloadRef,
 };
 use rouse_platform::describe;
@@ -42,7 +44,7 @@ pub(super) async fn ready(
             .map_err(|cause| format!("cannot find the pods of {}: {cause}", workload.name))?,
     };
     // A pod on the host's network has the address of whatever else listens on that node.
-    let params = ListParams::default().fields("status.phase=Running,spec.hostNetwork=false");
+    let params = ListParams::default().fields(own_pods::RUNNING);
     let (api, mut params) =
         (Api::<Pod>::namespaced(client.clone(), namespace), params.labels(&selector).limit(PAGE_SIZE));
     let mut ready = Vec::new();
@@ -70,7 +72,8 @@ pub(super) async fn scale_of(
     namespace: &str,
     workload: &WorkloadRef,
 ) -> Result<ScaleStatus, String> {
-    let api_version = workload.api_version.as_deref().filter(|it| !it.is_empty()).unwrap_or("apps/v1");
+    let api_version =
+        workload.api_version.as_deref().filter(|it| !it.is_empty()).unwrap_or(DEFAULT_API_VERSION);
     // Both are about to be part of a path.
     let is_valid = api_version.splitn(2, '/').all(is_dns_name) && is_dns_name(&workload.name);
     let version =

@@ -8,9 +8,8 @@ use rouse_api::{
 };
 use rouse_proto::external_scaler::{GetMetricSpecResponse, MetricSpec, MetricValue};
 
-use crate::ledger::{Ledger, Reading};
+use crate::ledger::{Ledger, Reading, per_second_over_at_least};
 
-const SHORTEST_RATE_SPAN: Duration = Duration::from_secs(1);
 const BURST_SPAN: Duration = Duration::from_millis(1_500);
 
 pub(super) fn namespaced_name(key: &ObjectKey) -> String {
@@ -60,10 +59,8 @@ pub(super) fn values(
 
 /// Requests per second, rounded up so that any request at all reads above zero.
 fn rate(route: &Route, metric: RateMetric, ledger: &Ledger, now: Duration) -> f64 {
-    // A young route's rate would read low if the time before it existed counted as quiet.
-    let age = route.created.elapsed().unwrap_or_default();
-    let span = age.max(metric.granularity).max(SHORTEST_RATE_SPAN).min(metric.window);
-    let rate = ledger.arrivals_within(&route.key, metric.window, now) as f64 / span.as_secs_f64();
+    let arrivals = ledger.arrivals_within(&route.key, metric.window, now);
+    let rate = per_second_over_at_least(metric.granularity, route, metric.window, arrivals);
     match route.kind {
         RouteKind::HttpScaledObject => rate.ceil(),
         RouteKind::InterceptorRoute => (rate * 1_000.0).ceil() / 1_000.0,

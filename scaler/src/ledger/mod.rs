@@ -282,8 +282,17 @@ impl Arrivals {
 
 /// A young route's rate would read low if the time before it existed counted as quiet.
 pub(crate) fn per_second(route: &Route, window: Duration, arrivals: u64) -> f64 {
-    arrivals as f64
-        / route.created.elapsed().unwrap_or_default().max(Duration::from_secs(1)).min(window).as_secs_f64()
+    per_second_over_at_least(Duration::ZERO, route, window, arrivals)
+}
+
+pub(crate) fn per_second_over_at_least(
+    shortest: Duration,
+    route: &Route,
+    window: Duration,
+    arrivals: u64,
+) -> f64 {
+    let age = route.created.elapsed().unwrap_or_default();
+    arrivals as f64 / age.max(shortest).max(Duration::from_secs(1)).min(window).as_secs_f64()
 }
 
 /// A total that fell has started again from zero.

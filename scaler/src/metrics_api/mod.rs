@@ -5,6 +5,7 @@
 
 mod access;
 mod answers;
+mod collected;
 mod config;
 mod figures;
 mod front_proxy;

@@ -113,6 +113,10 @@ pub(super) fn equalities(selector: &str) -> impl Iterator<Item = Option<(String,
     })
 }
 
+pub(super) fn includes(all: &Labels, some: &Labels) -> bool {
+    some.iter().all(|(key, value)| all.get(key) == Some(value))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

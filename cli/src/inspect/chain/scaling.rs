@@ -4,7 +4,7 @@ use kube::api::DynamicObject;
 use rouse_api::{
     ObjectKey,
     route::RouteKind,
-    scaled_object::{is_annotated, paused_by},
+    scaled_object::{DEFAULT_MAX_REPLICAS, is_annotated, paused_by},
 };
 
 use super::{Chain, Outcome, Scaling, State, broken, fine, reported};
@@ -15,8 +15,6 @@ use crate::{
     },
     output::count,
 };
-
-const DEFAULT_MAX_REPLICAS: i32 = 100;
 
 impl<'a> Chain<'a> {
     pub(super) fn scaled_object(&self) -> Outcome {

@@ -1,5 +1,5 @@
 use super::*;
-use crate::local::example;
+use crate::input::EXAMPLE;
 
 const ROUTE: &str = "\
 apiVersion: http.keda.sh/v1beta1
@@ -48,7 +48,7 @@ fn scaling(texts: &[&str]) -> Scaling {
 
 #[test]
 fn the_example_loads_without_warnings() {
-    let manifests = load(&[example::MANIFESTS]).unwrap();
+    let manifests = load(&[EXAMPLE]).unwrap();
     assert_eq!((manifests.routes.len(), manifests.workloads.len(), manifests.warnings), (1, 1, vec![]));
 }
 
@@ -125,7 +125,7 @@ fn a_workload_scales_by_its_scaled_object_else_by_its_routes_else_not_at_all() {
 
 #[test]
 fn bounds_that_keda_would_refuse_are_errors_and_a_misnamed_workload_a_warning() {
-    let edited = |from, to| example::MANIFESTS.replacen(from, to, 1);
+    let edited = |from, to| EXAMPLE.replacen(from, to, 1);
     assert!(
         problems(&[&edited("min: 0", "min: 9")])[0].ends_with("spec.replicas.max: must be at least 9, not 4")
     );

@@ -3,16 +3,21 @@
 //! Each reconciliation decides what to write from the cache alone, and then writes it. When there
 //! is nothing to write, the API server hears nothing.
 
-use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
+mod failure;
+mod key;
 
+use std::{collections::HashMap, time::Duration};
+
+pub(crate) use failure::{Failure, unless_outdated};
 use futures::{
     FutureExt, StreamExt, TryFutureExt,
     future::{LocalBoxFuture, OptionFuture},
     stream::FuturesUnordered,
 };
+use key::CONTROLLERS;
+pub(crate) use key::Key;
 use kube::Client;
 use metrics::{Counter, Histogram};
-use rouse_api::{ObjectKey, route::RouteKind};
 use tokio::{
     sync::watch,
     time::{Instant, timeout},
@@ -22,7 +27,6 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Config,
     cache::{self, Cache, Event},
-    children,
     duck::{self, ObjectWatches},
     fleets,
     metrics::{RECONCILE_ERRORS, RECONCILE_TIME, RECONCILES},
@@ -33,95 +37,6 @@ use crate::{
 
 const CONCURRENCY: usize = 8;
 const RECONCILE_TIMEOUT: Duration = Duration::from_secs(30);
-const CONTROLLERS: [&str; 11] = [
-    "httpscaledobject",
-    "interceptorroute",
-    "endpointslice",
-    "httpscalingcomponents",
-    "externalscalerregistration",
-    "trigger",
-    "webhook",
-    "workload",
-    "scalablekind",
-    "scaleadapter",
-    "projection",
-];
-
-/// Something to reconcile.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Key {
-    Route(RouteKind, ObjectKey),
-    /// The EndpointSlices of this ingress Service.
-    Mirror(ObjectKey),
-    Fleet(ObjectKey),
-    Registration(ObjectKey),
-    /// An object of this kind with a trigger that the webhook has not seen.
-    Repair(&'static str, ObjectKey),
-    Webhook,
-    /// The workload of this ScaledObject.
-    Workload(ObjectKey),
-    ScalableKind(Arc<str>),
-    Adapter(ObjectKey),
-    /// The children of an object of this ScalableKind.
-    Projection(Arc<str>, ObjectKey),
-}
-
-impl Key {
-    fn parts(&self) -> (&'static str, Option<&ObjectKey>) {
-        match self {
-            Self::Route(kind, key) => (CONTROLLERS[*kind as usize], Some(key)),
-            Self::Mirror(key) => (CONTROLLERS[2], Some(key)),
-            Self::Fleet(key) => (CONTROLLERS[3], Some(key)),
-            Self::Registration(key) => (CONTROLLERS[4], Some(key)),
-            Self::Repair(_, key) => (CONTROLLERS[5], Some(key)),
-            Self::Webhook => (CONTROLLERS[6], None),
-            Self::Workload(key) => (CONTROLLERS[7], Some(key)),
-            Self::ScalableKind(_) => (CONTROLLERS[8], None),
-            Self::Adapter(key) => (CONTROLLERS[9], Some(key)),
-            Self::Projection(_, key) => (CONTROLLERS[10], Some(key)),
-        }
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.parts() {
-            (controller, Some(key)) => write!(f, "{controller} {key}"),
-            (controller, None) => f.write_str(controller),
-        }
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Failure {
-    #[error("cannot {0}")]
-    Api(&'static str, #[source] kube::Error),
-    #[error(transparent)]
-    Child(#[from] children::Error),
-    #[error("the API server did not answer in time")]
-    Timeout,
-    #[error("the API server has not begun to call the webhook for its type")]
-    NotRewritten,
-    #[error("cannot make the webhook's certificate")]
-    Certificate(#[from] rcgen::Error),
-}
-
-impl Failure {
-    pub(crate) fn status(error: kube::Error) -> Self {
-        Self::Api("write the status", error)
-    }
-}
-
-/// A write that lost to a newer version or to a deletion needs no retry: that change has an event.
-pub(crate) fn unless_outdated<T>(
-    action: &'static str,
-    result: kube::Result<T>,
-) -> Result<Option<T>, Failure> {
-    match result {
-        Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(None),
-        result => result.map(Some).map_err(|error| Failure::Api(action, error)),
-    }
-}
 
 pub(crate) struct Controller {
     client: Client,
