@@ -15,6 +15,7 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use rouse_platform::telemetry::logging::DETAIL;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
@@ -68,7 +69,7 @@ impl Protocols {
             biased;
             opened = self.open(stream, seat) => match opened {
                 Ok(opened) => opened,
-                Err(error) => return tracing::trace!(client = %client.ip, %error, "handshake failed"),
+                Err(error) => return tracing::debug!(target: DETAIL, client = %client.ip, %error, "handshake failed"),
             },
             _ = poll_fn(|cx| client.poll_order(cx).map_or(Poll::Pending, Poll::Ready)) => return,
         };
@@ -93,7 +94,7 @@ impl Protocols {
             if error.is_parse() {
                 client.proxy.telemetry.unparsable(&error);
             }
-            tracing::trace!(client = %client.ip, %error, "connection failed");
+            tracing::debug!(target: DETAIL, client = %client.ip, %error, "connection failed");
         }
     }
 

@@ -14,6 +14,9 @@ use tracing_subscriber::{
 
 use crate::settings::{Settings, Value};
 
+/// The target of debug lines that show only above level 1. Release builds have no trace level.
+pub const DETAIL: &str = "detail";
+
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
     level: LevelFilter,
@@ -45,8 +48,11 @@ impl Config {
 
     /// Sends logs to standard error from now on.
     pub fn install(self) {
-        let filter =
-            Targets::new().with_target("rouse", self.level).with_default(self.level.min(LevelFilter::WARN));
+        let detail = (self.level == LevelFilter::TRACE).then_some((DETAIL, LevelFilter::DEBUG));
+        let filter = Targets::new()
+            .with_target("rouse", self.level)
+            .with_targets(detail)
+            .with_default(self.level.min(LevelFilter::WARN));
         let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_timer(self.time);
         let layer = match self.encoder {
             Encoder::Console => layer.with_target(false).with_ansi(std::io::stderr().is_terminal()).boxed(),
