@@ -15,7 +15,7 @@ use crate::{
     routing::LiveRoute,
     server::{Arrival, Client},
     telemetry::Record,
-    upstream::Connection,
+    upstream::{Connection, Reply},
 };
 
 pub(super) struct Exchange {
@@ -90,7 +90,7 @@ impl Exchange {
     /// Turns a pod's response into ours.
     pub(super) fn relay(
         &mut self,
-        mut response: Response<Incoming>,
+        mut response: Response<Reply>,
         lease: Lease,
         connection: Connection,
     ) -> Outcome {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::body::{Body, Frame, SizeHint};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
@@ -16,7 +16,7 @@ use super::{Error, headers::strip_hop_by_hop};
 use crate::{
     backend::Lease,
     telemetry::Record,
-    upstream::{Connection, SendError},
+    upstream::{Connection, Reply, SendError},
 };
 
 /// An error cuts the response short, so that the client can tell that it is incomplete.
@@ -28,14 +28,14 @@ pub(super) enum Payload {
 }
 
 pub(super) struct Relayed {
-    body: Incoming,
+    body: Reply,
     lease: Lease,
     connection: Option<Connection>,
     ended: bool,
 }
 
 impl Relayed {
-    pub(super) fn new(body: Incoming, lease: Lease, connection: Connection) -> Self {
+    pub(super) fn new(body: Reply, lease: Lease, connection: Connection) -> Self {
         Self { body, lease, connection: Some(connection), ended: false }
     }
 }

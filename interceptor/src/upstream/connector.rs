@@ -20,7 +20,7 @@ use tokio_rustls::TlsConnector;
 use tower::ServiceExt;
 
 use super::{
-    Connection, Transport, external,
+    Connection, Failure, Transport, external,
     pool::{self, CONCURRENT_DIALS, IdleLimits, Reuse},
 };
 use crate::{
@@ -44,7 +44,7 @@ pub(crate) enum ConnectError {
     #[error("another attempt has just failed")]
     Down,
     #[error("the connection closed before it was used")]
-    Handshake(#[source] hyper::Error),
+    Handshake(#[source] Failure),
     #[error("the proxy did not open a tunnel")]
     Tunnel(#[source] Box<dyn std::error::Error + Send + Sync>),
     #[error("the TLS handshake failed")]

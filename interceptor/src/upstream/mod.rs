@@ -4,18 +4,23 @@ mod connection;
 mod connector;
 mod dns;
 mod external;
+mod failure;
+mod http2;
 mod pool;
 mod probe;
+mod reply;
 
-use std::{error::Error as _, io, time::Duration};
+use std::time::Duration;
 
+use connection::Unanswered;
 pub(crate) use connection::{Connection, Transport};
 pub(crate) use connector::{ConnectError, Connector};
 pub(crate) use dns::Lookup;
+use failure::Failure;
 use http::Response;
-use hyper::body::Incoming;
 pub(crate) use pool::Pool;
 use pool::Reuse;
+pub(crate) use reply::Reply;
 
 use crate::{
     backend::{Address, Lease},
@@ -33,7 +38,7 @@ pub(crate) enum SendError {
     #[error("{0} sent no response headers within {1:?}")]
     HeaderTimeout(Address, Duration),
     #[error("the exchange with {0} failed")]
-    Exchange(Address, #[source] hyper::Error),
+    Exchange(Address, #[source] Failure),
     #[error(transparent)]
     Body(BodyFault),
 }
@@ -45,7 +50,7 @@ pub(crate) async fn send(
     transport: Transport,
     outbound: &mut Outbound,
     header_timeout: Option<Duration>,
-) -> Result<(Response<Incoming>, Connection), SendError> {
+) -> Result<(Response<Reply>, Connection), SendError> {
     let address = || lease.pod.address.clone();
     let mut reuse = if outbound.is_repeatable() { Reuse::Any } else { Reuse::Recent };
     let mut refusals = 0;
@@ -72,11 +77,11 @@ pub(crate) async fn send(
             Ok(())
         };
         let mut waited = std::pin::pin!(waited);
-        let mut error = tokio::select! {
+        let Unanswered { failure, unsent } = tokio::select! {
             biased;
             result = connection.send(request) => match result {
                 Ok(response) => return Ok((response, connection)),
-                Err(error) => error,
+                Err(unanswered) => unanswered,
             },
             result = &mut waited => return Err(match result {
                 Ok(()) => SendError::HeaderTimeout(address(), header_timeout.unwrap_or_default()),
@@ -84,42 +89,22 @@ pub(crate) async fn send(
             }),
         };
 
-        if let Some(request) = error.take_message() {
-            outbound.put_back(request);
+        if let Some(request) = unsent {
+            outbound.put_back(*request);
             if !connection.reused {
                 probe::avoid_until_it_answers(connector, lease, transport);
-                return Err(SendError::Unsent(address(), ConnectError::Handshake(error.into_error())));
+                return Err(SendError::Unsent(address(), ConnectError::Handshake(failure)));
             }
         } else if let Some(Err(fault)) = futures::FutureExt::now_or_never(waited) {
             return Err(SendError::Body(fault));
-        } else if refusals < MAX_REFUSALS && refused_unprocessed(error.error()) && outbound.rewind() {
+        } else if refusals < MAX_REFUSALS && failure.is_refusal() && outbound.rewind() {
             refusals += 1;
-        } else if repeatable && closed_without_reply(error.error()) && outbound.rewind() {
+        } else if repeatable && failure.is_close_without_reply() && outbound.rewind() {
             // The pod closed an idle connection just as we used it. Trying once, on a new one,
             // keeps a request that crashes its handler from working through the whole pool.
             reuse = Reuse::Never;
         } else {
-            return Err(SendError::Exchange(address(), error.into_error()));
+            return Err(SendError::Exchange(address(), failure));
         }
     }
-}
-
-fn http2_cause(error: &hyper::Error) -> Option<&h2::Error> {
-    error.source()?.downcast_ref()
-}
-
-/// HTTP/2 promises that the pod did nothing with such a request, so any method may be sent again
-/// (RFC 9113, section 8.7). Servers do this whenever they retire a connection.
-fn refused_unprocessed(error: &hyper::Error) -> bool {
-    http2_cause(error).filter(|cause| cause.is_remote()).is_some_and(|cause| {
-        let harmless = if cause.is_go_away() { h2::Reason::NO_ERROR } else { h2::Reason::REFUSED_STREAM };
-        cause.reason() == Some(harmless)
-    })
-}
-
-fn closed_without_reply(error: &hyper::Error) -> bool {
-    error.is_incomplete_message()
-        || error.is_canceled()
-        || error.source().is_some_and(|cause| cause.is::<io::Error>())
-        || http2_cause(error).is_some_and(|cause| cause.is_io() || cause.is_go_away())
 }

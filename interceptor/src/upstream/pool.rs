@@ -12,7 +12,10 @@ use hyper::client::conn::http1;
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::Instant};
 
-use super::connection::{Connection, Multiplexed, Sender, Transport};
+use super::{
+    connection::{Connection, Sender, Transport},
+    http2::Multiplexed,
+};
 use crate::{backend::Pod, config, proxy::RequestBody, workers};
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
