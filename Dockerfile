@@ -1,7 +1,10 @@
 FROM rust:1.95-bookworm AS build
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends nginx-light nghttp2-client \
+    && rustup component add llvm-tools
 WORKDIR /source
 COPY . .
-RUN cargo build --locked --release \
+RUN scripts/build-release \
     && strip target/release/rouse \
     && scripts/image-root target/release/rouse /image
 

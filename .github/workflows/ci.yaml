@@ -18,7 +18,7 @@ jobs:
       - name: Prepare the machine
         run: |
           sudo apt-get update
-          sudo apt-get install --yes --no-install-recommends nginx-light shellcheck
+          sudo apt-get install --yes --no-install-recommends nginx-light nghttp2-client shellcheck
           # The test cluster lives in user namespaces.
           sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
           rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt
@@ -33,7 +33,7 @@ jobs:
 
   image:
     runs-on: ubuntu-24.04
-    timeout-minutes: 45
+    timeout-minutes: 75
     steps:
       - uses: actions/checkout@v4
       - run: docker build --tag rouse .

@@ -26,6 +26,7 @@ package_of() {
     kube-apiserver | kube-controller-manager) echo "kubernetes-server=${KUBERNETES_VERSION%.*}" ;;
     kubectl) echo "kubernetes-client=${KUBERNETES_VERSION%.*}" ;;
     helm) echo kubernetes-helm ;;
+    llvm-profdata) echo "llvm-tools=$(rustc -vV | sed -n 's/^LLVM version: \([0-9]*\).*/\1/p')" ;;
     *) echo "$1" ;;
   esac
 }
@@ -35,6 +36,7 @@ from_conda() {
   installer=$(command -v micromamba || command -v mamba || command -v conda) || return 1
   package=$(package_of "$program")
   prefix=$cache/conda/${package%%=*}
+  mkdir -p "$cache/bin"
   if [[ ! -x $prefix/bin/$program ]]; then
     rm -rf "$prefix"
     "$installer" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$package" >&2 || return 1
