@@ -122,6 +122,18 @@ async fn failures_are_logged_as_json_at_a_limited_rate_for_each_route() -> Resul
     Ok(())
 }
 
+#[tokio::test]
+async fn a_clients_broken_connection_is_logged_only_above_level_1() -> Result<()> {
+    for (level, is_logged) in [("1", false), ("2", true)] {
+        let settings = [("--zap-log-level", level), ("KEDA_HTTP_SHUTDOWN_DELAY", "0s")];
+        let (_, mut proxy) = cold(&format!("log-level-{level}"), json!({}), &settings).await?;
+        raw(proxy.address, "not HTTP\0\r\n\r\n").await?;
+        proxy.process.stop().await?;
+        assert_eq!(proxy.process.output().contains("connection failed"), is_logged, "level {level}");
+    }
+    Ok(())
+}
+
 /// Takes OTLP over HTTP and over gRPC, and passes on each request's head and message.
 async fn collector() -> Result<(String, mpsc::Receiver<(http::request::Parts, Bytes)>)> {
     let (listener, (sender, receiver)) =
