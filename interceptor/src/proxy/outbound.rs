@@ -128,7 +128,7 @@ impl Outbound {
             target.scheme = Some(if connection.tls { Scheme::HTTPS } else { Scheme::HTTP });
             target.authority = authority.ok();
             head.uri = Uri::from_parts(target).unwrap_or_default();
-            if body.is_end_stream() && matches!(head.method, Method::POST | Method::PUT | Method::PATCH) {
+            if body.is_end_stream() && !matches!(head.method, Method::GET | Method::HEAD | Method::DELETE) {
                 // Some servers answer 411 without it.
                 head.headers.insert(header::CONTENT_LENGTH, HeaderValue::from_static("0"));
             }

@@ -53,8 +53,13 @@ pub(super) enum Sender {
 
 pub(super) struct Unanswered {
     pub(super) failure: Failure,
-    /// The request, if no byte of it was written.
-    pub(super) unsent: Option<Box<Request<RequestBody>>>,
+    pub(super) unsent: Option<Unsent>,
+}
+
+/// What became of a request of which no byte was written.
+pub(super) enum Unsent {
+    Returned(Box<Request<RequestBody>>),
+    Dropped,
 }
 
 impl Connection {
@@ -95,15 +100,14 @@ impl Connection {
                 Either::Left(sender.try_send_request(request).map(|result| match result {
                     Ok(response) => Ok(response.map(Reply::Http1)),
                     Err(mut error) => Err(Unanswered {
-                        unsent: error.take_message().map(Box::new),
+                        unsent: error.take_message().map(Box::new).map(Unsent::Returned),
                         failure: error.into_error().into(),
                     }),
                 }))
             }
-            Sender::Http2(stream) => Either::Right(stream.send(request).map(|result| match result {
-                Ok(response) => Ok(response.map(Reply::Http2)),
-                Err(error) => Err(Unanswered { failure: error.into(), unsent: None }),
-            })),
+            Sender::Http2(stream) => {
+                Either::Right(stream.send(request).map(|result| Ok(result?.map(Reply::Http2))))
+            }
         }
     }
 }

@@ -8,7 +8,8 @@ use h2::Reason;
 pub(crate) enum Failure {
     #[error(transparent)]
     Http1(#[from] hyper::Error),
-    #[error(transparent)]
+    /// Not transparent: hyper looks among the sources for the code to reset the client's stream with.
+    #[error("HTTP/2 error")]
     Http2(#[from] h2::Error),
 }
 

@@ -3,16 +3,22 @@
 use std::{
     future::poll_fn,
     pin::Pin,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     task::{Context, Poll, Waker, ready},
 };
 
 use bytes::Bytes;
+use futures::TryFutureExt;
 use h2::{Reason, RecvStream, SendStream, client};
 use http::{Request, Response};
 use hyper::body::{Body, Frame};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::io::InspectWriter;
 
+use super::connection::{Unanswered, Unsent};
 use crate::{limits::MAX_HEAD_BYTES, proxy::RequestBody};
 
 /// What RFC 9113 recommends as a server's least; assumed until it says.
@@ -22,31 +28,42 @@ const STREAM_WINDOW: u32 = 256 * 1024;
 
 /// A clone stands for one stream.
 #[derive(Clone)]
-pub(super) struct Multiplexed(Arc<client::SendRequest<Bytes>>);
+pub(super) struct Multiplexed(Arc<Shared>);
+
+struct Shared {
+    sender: client::SendRequest<Bytes>,
+    /// h2 does not say whether a request that failed had gone out.
+    writes: Arc<AtomicUsize>,
+}
 
 impl Multiplexed {
     pub(super) async fn handshake<I>(io: I) -> Result<Self, h2::Error>
     where
         I: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
-        let (sender, connection) = client::Builder::new()
+        let writes = Arc::<AtomicUsize>::default();
+        let counter = writes.clone();
+        let (sender, mut connection) = client::Builder::new()
             .enable_push(false)
             .initial_window_size(STREAM_WINDOW)
             // Clients that read slowly must not use up the window of the others.
             .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS as u32)
             .initial_max_send_streams(ASSUMED_STREAMS)
             .max_header_list_size(MAX_HEAD_BYTES as u32)
-            .handshake(io)
+            .handshake(InspectWriter::new(io, move |_| _ = counter.fetch_add(1, Relaxed)))
             .await?;
-        // Its errors reach the requests on it.
-        tokio::spawn(connection);
-        Ok(Self(Arc::new(sender)))
+        // This sends the settings, which would otherwise count as part of the first request.
+        if futures::poll!(&mut connection)?.is_pending() {
+            // Its errors reach the requests on it.
+            tokio::spawn(connection);
+        }
+        Ok(Self(Arc::new(Shared { sender, writes })))
     }
 
     /// Whether it takes no more requests. Those that it has may still finish.
     pub(super) fn is_closed(&self) -> bool {
         matches!(
-            client::SendRequest::clone(&self.0).poll_ready(&mut Context::from_waker(Waker::noop())),
+            self.0.sender.clone().poll_ready(&mut Context::from_waker(Waker::noop())),
             Poll::Ready(Err(_))
         )
     }
@@ -58,16 +75,27 @@ impl Multiplexed {
 
     /// Past the pod's limit a request would wait behind streams that may never end.
     pub(super) fn has_room(&self) -> bool {
-        self.streams() < self.0.current_max_send_streams().min(MAX_STREAMS) && !self.is_closed()
+        self.streams() < self.0.sender.current_max_send_streams().min(MAX_STREAMS) && !self.is_closed()
     }
 
     pub(super) fn send(
         &self,
         request: Request<RequestBody>,
+    ) -> impl Future<Output = Result<Response<RecvStream>, Unanswered>> + use<> {
+        let (writes, before) = (self.0.writes.clone(), self.0.writes.load(Relaxed));
+        self.exchange(request).map_err(move |error| Unanswered {
+            unsent: (error.is_io() && writes.load(Relaxed) == before).then_some(Unsent::Dropped),
+            failure: error.into(),
+        })
+    }
+
+    fn exchange(
+        &self,
+        request: Request<RequestBody>,
     ) -> impl Future<Output = Result<Response<RecvStream>, h2::Error>> + use<> {
         let (head, body) = request.into_parts();
         let is_empty = body.is_end_stream();
-        let sent = client::SendRequest::clone(&self.0).send_request(Request::from_parts(head, ()), is_empty);
+        let sent = self.0.sender.clone().send_request(Request::from_parts(head, ()), is_empty);
         async move {
             let (mut response, stream) = sent?;
             let mut pipe = (!is_empty).then_some(Pipe { body, stream, waiting: None });

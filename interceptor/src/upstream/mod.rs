@@ -12,8 +12,8 @@ mod reply;
 
 use std::time::Duration;
 
-use connection::Unanswered;
 pub(crate) use connection::{Connection, Transport};
+use connection::{Unanswered, Unsent};
 pub(crate) use connector::{ConnectError, Connector};
 pub(crate) use dns::Lookup;
 use failure::Failure;
@@ -89,8 +89,15 @@ pub(crate) async fn send(
             }),
         };
 
-        if let Some(request) = unsent {
-            outbound.put_back(*request);
+        let is_intact = match unsent {
+            Some(Unsent::Returned(request)) => {
+                outbound.put_back(*request);
+                true
+            }
+            Some(Unsent::Dropped) => outbound.rewind(),
+            None => false,
+        };
+        if is_intact {
             if !connection.reused {
                 probe::avoid_until_it_answers(connector, lease, transport);
                 return Err(SendError::Unsent(address(), ConnectError::Handshake(failure)));

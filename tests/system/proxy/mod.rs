@@ -3,6 +3,7 @@
 mod draining;
 mod gateway;
 mod holding;
+mod http2_pods;
 mod limits;
 mod protocols;
 mod responses;
