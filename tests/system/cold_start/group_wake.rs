@@ -21,7 +21,7 @@ async fn a_chain_starts_while_its_first_link_is_still_waiting_and_goes_back_to_s
     let held = tokio::spawn(async move { rouse_testkit::peers::http::get(proxy, &host, "/start").await });
     for name in ["api", "store"] {
         tenant.until(IR, name, "/status/recentWakes/0/via", json!("front")).await?;
-        assert_eq!(tenant.get("Deployment", name).await?["status"]["readyReplicas"], 1);
+        tenant.until("Deployment", name, "/status/readyReplicas", json!(1)).await?;
     }
     assert!(!held.is_finished());
     let _front = tenant.wake("front").await?;
