@@ -16,9 +16,11 @@ use h2::{Reason, RecvStream, SendStream, client};
 use http::{Request, Response};
 use hyper::body::{Body, Frame};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_util::io::InspectWriter;
 
-use super::connection::{Unanswered, Unsent};
+use super::{
+    connection::{Unanswered, Unsent},
+    counted_writes::CountedWrites,
+};
 use crate::{limits::MAX_HEAD_BYTES, proxy::RequestBody};
 
 /// What RFC 9113 recommends as a server's least; assumed until it says.
@@ -42,7 +44,6 @@ impl Multiplexed {
         I: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
         let writes = Arc::<AtomicUsize>::default();
-        let counter = writes.clone();
         let (sender, mut connection) = client::Builder::new()
             .enable_push(false)
             .initial_window_size(STREAM_WINDOW)
@@ -50,7 +51,7 @@ impl Multiplexed {
             .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS as u32)
             .initial_max_send_streams(ASSUMED_STREAMS)
             .max_header_list_size(MAX_HEAD_BYTES as u32)
-            .handshake(InspectWriter::new(io, move |_| _ = counter.fetch_add(1, Relaxed)))
+            .handshake(CountedWrites { io, count: writes.clone() })
             .await?;
         // This sends the settings, which would otherwise count as part of the first request.
         if futures::poll!(&mut connection)?.is_pending() {

@@ -2,6 +2,7 @@
 
 mod connection;
 mod connector;
+mod counted_writes;
 mod dns;
 mod external;
 mod failure;
