@@ -1,6 +1,6 @@
 //! How streams to an HTTP/2 pod begin and end, seen from the pod.
 
-use std::sync::Arc;
+use std::net::Shutdown;
 
 use bytes::Bytes;
 use h2::{Reason, RecvStream, server::SendResponse};
@@ -9,7 +9,7 @@ use rouse_testkit::peers::http::{read_to_close, read_until};
 use tokio::{
     io::AsyncWriteExt,
     net::{TcpListener, TcpStream},
-    sync::{Mutex, mpsc},
+    sync::mpsc,
     task::JoinSet,
 };
 use tokio_util::task::AbortOnDropHandle;
@@ -23,8 +23,8 @@ struct Pair {
     proxy: Interceptor,
     host: String,
     streams: mpsc::Receiver<Stream>,
-    connections: Arc<Mutex<JoinSet<Result<()>>>>,
-    _pod: AbortOnDropHandle<()>,
+    sockets: mpsc::Receiver<std::net::TcpStream>,
+    _pod: AbortOnDropHandle<Result<()>>,
 }
 
 impl Pair {
@@ -33,18 +33,20 @@ impl Pair {
         tenant.routed("web", json!({}), &[pod.local_addr()?]).await?;
         tenant.service("web", Some("kubernetes.io/h2c")).await?;
         let (sender, streams) = mpsc::channel(8);
-        let connections = Arc::new(Mutex::new(JoinSet::new()));
-        let accepted = connections.clone();
+        let (accepted, sockets) = mpsc::channel(8);
         let _pod = AbortOnDropHandle::new(tokio::spawn(async move {
-            while let Ok((socket, _)) = pod.accept().await {
-                accepted.lock().await.spawn(pass_on_streams(socket, sender.clone()));
+            let mut connections = JoinSet::new();
+            loop {
+                let socket = pod.accept().await?.0.into_std()?;
+                accepted.try_send(socket.try_clone()?)?;
+                connections.spawn(pass_on_streams(TcpStream::from_std(socket)?, sender.clone()));
             }
         }));
         Ok(Self {
             proxy: Interceptor::start(&tenant, &[]).await?,
             host: tenant.host("web"),
             streams,
-            connections,
+            sockets,
             _pod,
         })
     }
@@ -60,11 +62,18 @@ impl Pair {
         soon("a stream", self.streams.recv()).await?.context("the pod stopped")
     }
 
+    /// Stops the interceptor while it waits for its sockets. In the middle of a turn, it could read a
+    /// request and write it on before it has looked at the others.
     async fn freeze(&self) -> Result<()> {
+        self.until_threads_are("S (sleeping)").await?;
         self.proxy.process.signal(Signal::STOP)?;
-        eventually("every thread to stop", async || {
+        self.until_threads_are("T (stopped)").await
+    }
+
+    async fn until_threads_are(&self, state: &str) -> Result<()> {
+        eventually(state, async || {
             for thread in std::fs::read_dir(format!("/proc/{}/task", self.proxy.process.id()))? {
-                ensure!(std::fs::read_to_string(thread?.path().join("status"))?.contains("T (stopped)"));
+                ensure!(std::fs::read_to_string(thread?.path().join("status"))?.contains(state));
             }
             Ok(())
         })
@@ -170,7 +179,8 @@ async fn a_post_that_meets_a_connection_as_it_closes_goes_out_on_another() -> Re
         pair.freeze().await?;
         let post = format!("POST / HTTP/1.1\r\nHost: {}\r\nContent-Length: 4\r\n\r\nonce", pair.host);
         client.write_all(post.as_bytes()).await?;
-        pair.connections.lock().await.shutdown().await;
+        // A close would wait for any process that another test is just forking.
+        pair.sockets.try_recv()?.shutdown(Shutdown::Both)?;
         pair.proxy.process.signal(Signal::CONT)?;
 
         let mut request;
