@@ -59,6 +59,8 @@ fn main() -> Result<ExitCode> {
     // Now, so that a bad path does not cost a run.
     save(&arguments, &report)?;
     runtime.block_on(measure(&arguments, &mut report))?;
+    report.complete = true;
+    save(&arguments, &report)?;
     Ok(if report.all_met() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

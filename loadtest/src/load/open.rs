@@ -20,6 +20,8 @@ use rustls::{ClientConfig, RootCertStore};
 use tokio::{sync::mpsc, task::JoinSet};
 
 const MAX_IN_FLIGHT: usize = 10_000;
+/// So that one proxy's backlog does not keep the descriptors that the next one needs.
+const MAX_IDLE: usize = 256;
 
 pub(crate) fn url(text: &str) -> Result<Uri, String> {
     let url = text.parse::<Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
@@ -48,6 +50,7 @@ impl OpenLoop {
             }
         };
         let client = Client::builder(TokioExecutor::new())
+            .pool_max_idle_per_host(MAX_IDLE)
             .build(tls.https_or_http().enable_http1().wrap_connector(tcp));
         let mut request = Request::get(url).body(Empty::new())?;
         request.headers_mut().extend(host.map(|host| (header::HOST, host)));

@@ -13,6 +13,8 @@ pub(crate) const ROUSE: &str = "Rouse";
 pub(crate) struct Report {
     processor: String,
     cores: usize,
+    /// The report is saved as it grows, so a run that fails leaves this false.
+    pub(crate) complete: bool,
     pub(crate) tables: Vec<Table>,
 }
 
@@ -51,7 +53,12 @@ impl Report {
         let cpus = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
         let model = cpus.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
         let processor = model.map_or("unknown", |(_, name)| name).into();
-        Ok(Self { processor, cores: std::thread::available_parallelism()?.get(), tables: Vec::new() })
+        Ok(Self {
+            processor,
+            cores: std::thread::available_parallelism()?.get(),
+            complete: false,
+            tables: Vec::new(),
+        })
     }
 
     pub(crate) fn all_met(&self) -> bool {
