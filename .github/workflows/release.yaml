@@ -42,8 +42,8 @@ jobs:
             --label "org.opencontainers.image.revision=$GITHUB_SHA" .
           docker login "$REGISTRY" --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
           docker push "$image"
-          docker cp "$(docker create "$image"):/usr/local/bin/rouse" rouse
-          scripts/package-binary dist rouse
+          docker cp "$(docker create "$image"):/usr/local/bin" built
+          scripts/package-binary dist built
       - uses: actions/upload-artifact@v4
         with:
           name: archive-${{ matrix.arch }}

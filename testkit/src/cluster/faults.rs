@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, kill_process, test_kill_process};
 use serde_json::Value;
 
-use super::{STATE, control_plane::API_SERVER_PID, logs, network, own};
+use super::{STATE, control_plane::API_SERVER_PID, logs, network, own, process_of};
 use crate::{
     process::{Command, Process, Signal},
     wait::until_equal,
@@ -14,10 +14,7 @@ use crate::{
 
 /// Returns, for a kill, once the process is gone.
 pub async fn signal_pod(pod: &Value, signal: Signal) -> Result<()> {
-    let id = pod["status"]["containerStatuses"][0]["containerID"]
-        .as_str()
-        .and_then(|id| id.strip_prefix("process://"));
-    send(id.context("the pod is not running")?, signal).await
+    send(process_of(pod)?, signal).await
 }
 
 /// While its link is down, packets to and from the pod vanish.

@@ -28,7 +28,7 @@ pub use control_plane::{ControlPlane, credential};
 use futures::{FutureExt, future::pending};
 pub use keda::{Keda, has_real_keda, keda_api_service};
 pub use network::{EXTERNAL_HOST, NODE_IP, unused_ip, unused_ipv6, unused_port};
-pub use node::enter_pod;
+pub use node::{enter_pod, process_of};
 pub use own::{in_own_cluster, in_own_cluster_with};
 
 use crate::process::{Command, built, output_of};
@@ -116,7 +116,8 @@ pub async fn run(logs: &Path, crds: bool, keda: Keda, command: &[OsString]) -> R
     let (logs, state) = (&logs.canonicalize()?, Path::new(STATE));
     let (mut control_plane, cluster) = start_api_server(logs, crds).await?;
     let mut build_image = Command::new(in_checkout("scripts/image-root"));
-    output_of(build_image.arg(built("rouse")?).arg(state.join(node::IMAGES).join("rouse"))).await?;
+    build_image.arg(state.join(node::IMAGES).join("rouse"));
+    output_of(build_image.args([built("rouse")?, built("rouse-interceptor")?])).await?;
     if keda != Keda::Absent {
         keda::install_crds(&cluster).await?;
     }

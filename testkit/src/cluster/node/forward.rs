@@ -52,10 +52,7 @@ async fn forward(stream: TcpStream, tls: TlsAcceptor, cluster: Cluster) -> Resul
     let pod = cluster
         .get(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": namespace, "name": name}}))
         .await?;
-    let process = pod["status"]["containerStatuses"][0]["containerID"]
-        .as_str()
-        .and_then(|id| id.strip_prefix("process://"));
-    let mut inside = connect_inside(process.context("the pod is not running")?, port)?;
+    let mut inside = connect_inside(super::process_of(&pod)?, port)?;
     for channel in [DATA, ERRORS] {
         socket.send(Message::binary([&[channel][..], &port.to_le_bytes()].concat())).await?;
     }

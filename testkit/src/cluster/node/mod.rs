@@ -14,7 +14,7 @@ mod volumes;
 
 use std::{collections::HashMap, path::Path, pin::pin, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures::{StreamExt, stream::FuturesUnordered};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
@@ -22,7 +22,7 @@ use kube::{
     runtime::{WatchStreamExt, watcher},
 };
 pub use sandbox::enter_pod;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::{Cluster, NODE_IP};
@@ -30,6 +30,12 @@ use super::{Cluster, NODE_IP};
 const NODE: &str = "node";
 /// In the cluster's state, a directory of files for each image that has been built.
 pub(super) const IMAGES: &str = "images";
+
+/// The id of a pod's process.
+pub fn process_of(pod: &Value) -> Result<&str> {
+    let container = pod["status"]["containerStatuses"][0]["containerID"].as_str();
+    container.and_then(|id| id.strip_prefix("process://")).context("the pod is not running")
+}
 
 pub(super) async fn run(cluster: &Cluster, state: &Path, logs: &Path) -> Result<()> {
     let node =

@@ -1,4 +1,6 @@
-//! The `rouse` command.
+//! The `rouse` command, and the smaller binary that it hands an interceptor over to.
+//!
+//! Both are built from this library, so that their functions have the same names and one profile guides both.
 
 mod cluster;
 mod commands;
@@ -16,7 +18,17 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const RELEASE_INTERVAL: Duration = Duration::from_secs(5);
 
-fn main() -> ExitCode {
+#[doc(hidden)]
+pub fn rouse() -> ExitCode {
+    run(commands::dispatch)
+}
+
+#[doc(hidden)]
+pub fn rouse_interceptor() -> ExitCode {
+    run(commands::handover::take_over)
+}
+
+fn run(command: fn() -> anyhow::Result<ExitCode>) -> ExitCode {
     // The allocator gives memory back only while it is in use, so an idle process would keep its peak.
     thread::spawn(|| {
         loop {
@@ -24,7 +36,7 @@ fn main() -> ExitCode {
             mimalloc::collect(true);
         }
     });
-    match commands::dispatch() {
+    match command() {
         Ok(code) => code,
         Err(error) => {
             eprintln!("rouse: {}", rouse_platform::describe(&*error));
