@@ -14,7 +14,7 @@ use benchmarks::{Benchmark, Rounds};
 use clap::{Parser, ValueEnum, value_parser};
 use progress::Progress;
 use report::Report;
-use rig::Rig;
+use rig::{Peer, Rig};
 
 /// Measures Rouse beside each of nginx, HAProxy and Traefik that is on the PATH, and beside the KEDA
 /// HTTP add-on if ADD_ON_INTERCEPTOR names its binary. KEDA_BIN_DIR adds wakes through real KEDA.
@@ -35,6 +35,9 @@ struct Arguments {
     /// Requests a second: 5000 for `latency`, and 100 for --url, unless it is given
     #[arg(long, value_parser = value_parser!(u32).range(1..=100_000))]
     rate: Option<u32>,
+    /// Peers to leave out although they are installed
+    #[arg(long, value_name = "PEER", value_delimiter = ',', conflicts_with = "url")]
+    without: Vec<Peer>,
     /// Sends GET requests to a cluster of your own, and starts nothing
     #[arg(long, value_parser = load::open::url)]
     url: Option<http::Uri>,
@@ -90,7 +93,7 @@ async fn measure(arguments: &Arguments, report: &mut Report) -> Result<()> {
         );
     }
     progress.begin("Starting the API server", 1);
-    let rig = Rig::start().await?;
+    let rig = Rig::start(arguments.without.clone()).await?;
     let is_chosen =
         |benchmark: &&Benchmark| arguments.benchmarks.is_empty() || arguments.benchmarks.contains(benchmark);
     for benchmark in Benchmark::value_variants().iter().filter(is_chosen) {

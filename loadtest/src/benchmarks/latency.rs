@@ -24,7 +24,9 @@ pub(super) async fn compare(rig: &Rig, rounds: &Rounds<'_>, rate: u32) -> Result
     let (loads, title) =
         (subjects.map(load).collect::<Result<Vec<_>>>()?, format!("Latency at {rate} requests a second"));
     let micros = rounds.interleave(&title, &loads, async |(name, load), length| {
-        let hint = || format!("{name} failed a request. If it cannot keep up on this machine, lower --rate");
+        let hint = || {
+            format!("{name} failed a request. If it cannot keep up on this machine, use --rate or --without")
+        };
         let mut millis = load.run(rate, length).await.with_context(hint)?;
         Ok([0.5, 0.99].map(|fraction| quantile(&mut millis, fraction) * 1e3))
     });

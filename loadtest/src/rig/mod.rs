@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 pub(crate) use components::Interceptor;
 pub(crate) use memory_limit::MemoryLimit;
 pub(crate) use objects::Namespace;
-pub(crate) use peers::{HAPROXY, NGINX};
+pub(crate) use peers::{HAPROXY, NGINX, Peer};
 use rouse_testkit::{
     cluster::{self, Cluster, ControlPlane, unused_ip, unused_port},
     peers::{http::get, nginx::Nginx},
@@ -36,6 +36,7 @@ pub(crate) struct Rig {
     /// An nginx with the files `small` and `large`.
     pub(crate) backend: SocketAddr,
     grpc_backend: SocketAddr,
+    left_out: Vec<Peer>,
     files: TempDir,
     _backends: (Nginx, AbortOnDropHandle<Result<(), tonic::transport::Error>>),
 }
@@ -74,7 +75,7 @@ pub(crate) fn unused_addresses<const N: usize>() -> [SocketAddr; N] {
 }
 
 impl Rig {
-    pub(crate) async fn start() -> Result<Self> {
+    pub(crate) async fn start(left_out: Vec<Peer>) -> Result<Self> {
         ensure!(std::thread::available_parallelism()?.get() >= 2, "the benchmarks need two cores");
         // Children inherit this, so the control plane stays off the proxy's core too.
         output_of(Command::new("taskset").args(["--all-tasks", "--pid", "--cpu-list", OTHER_CORE, "1"]))
@@ -96,7 +97,7 @@ impl Rig {
         let (_, health) = tonic_health::server::health_reporter();
         let grpc = tokio::spawn(tonic::transport::Server::builder().serve(grpc_backend, health));
         let _backends = (nginx, AbortOnDropHandle::new(grpc));
-        Ok(Self { cluster, control_plane, backend, grpc_backend, files, _backends })
+        Ok(Self { cluster, control_plane, backend, grpc_backend, left_out, files, _backends })
     }
 
     /// With a route for each backend. Each benchmark has its own, so that none measures another's routes.

@@ -12,6 +12,14 @@ use super::{GRPC_HOST, Namespace, PROXY_CORE, Proxy, Rig, WARM_HOST, on_core, un
 pub(crate) const NGINX: &str = "nginx";
 pub(crate) const HAPROXY: &str = "HAProxy";
 
+/// Those that a run can do without. The targets need nginx.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Peer {
+    Haproxy,
+    Traefik,
+    AddOn,
+}
+
 fn is_installed(program: &str) -> bool {
     let is_there = env::split_paths(&env::var_os("PATH").unwrap_or_default())
         .any(|directory| directory.join(program).is_file());
@@ -24,13 +32,16 @@ fn is_installed(program: &str) -> bool {
 impl Rig {
     pub(crate) async fn start_peers(&self, namespace: &Namespace) -> Result<Vec<Proxy>> {
         let mut peers = vec![self.nginx().await?];
-        if is_installed("haproxy") {
+        let is_wanted = |peer| !self.left_out.contains(&peer);
+        if is_wanted(Peer::Haproxy) && is_installed("haproxy") {
             peers.push(self.haproxy().await?);
         }
-        if is_installed("traefik") {
+        if is_wanted(Peer::Traefik) && is_installed("traefik") {
             peers.push(self.traefik().await?);
         }
-        if let Some(binary) = env::var_os("ADD_ON_INTERCEPTOR").filter(|binary| !binary.is_empty()) {
+        if is_wanted(Peer::AddOn)
+            && let Some(binary) = env::var_os("ADD_ON_INTERCEPTOR").filter(|binary| !binary.is_empty())
+        {
             peers.push(self.start_add_on(binary, namespace).await?);
         }
         Ok(peers)
