@@ -43,6 +43,7 @@ async fn failure_of(command: &mut Command) -> Result<String> {
 async fn the_smaller_binary_takes_over_the_process_with_its_settings() -> Result<()> {
     let proxy = serving("handed-over", command(&["interceptor"])?).await?;
     assert_eq!(binary_of(&proxy)?, built("rouse-interceptor")?);
+    assert!(proxy.process.line_with("starting").await?.contains("/rouse-interceptor\""));
     let variables = fs::read_to_string(format!("/proc/{}/environ", proxy.process.id()))?;
     assert!(variables.split('\0').any(|variable| variable == format!("ROUSE_HANDOVER_VERSION={VERSION}")));
     Ok(())
@@ -67,6 +68,15 @@ async fn rouse_serves_by_itself_when_it_is_alone_or_under_cargo_run() -> Result<
     let mut under_cargo = command(&["interceptor"])?;
     under_cargo.env("CARGO_PKG_NAME", "rouse");
     assert_eq!(binary_of(&serving("under-cargo", under_cargo).await?)?, built("rouse")?);
+    Ok(())
+}
+
+#[tokio::test]
+async fn rouse_under_both_names_hands_over_only_once() -> Result<()> {
+    let (directory, command) = installed_alone()?;
+    let second = directory.path().canonicalize()?.join("rouse-interceptor");
+    fs::hard_link(built("rouse")?, &second)?;
+    assert_eq!(binary_of(&serving("both-names", command).await?)?, second);
     Ok(())
 }
 

@@ -22,13 +22,18 @@ const CALLERS_VERSION: &str = "ROUSE_HANDOVER_VERSION";
 #[derive(Parser)]
 #[command(name = BINARY, version)]
 enum Alone {
+    /// Routes requests, and holds them while their workloads scale from zero
     Interceptor(Flags<interceptor::Settings>),
 }
 
 /// Returns `Ok` only if this process has to do the work itself.
 pub(super) fn hand_over() -> anyhow::Result<()> {
     // `cargo run` builds one binary, so the other may be of older code.
-    if env::var_os("CARGO_PKG_NAME").is_some_and(|package| package == env!("CARGO_PKG_NAME")) {
+    let is_under_cargo =
+        env::var_os("CARGO_PKG_NAME").is_some_and(|package| package == env!("CARGO_PKG_NAME"));
+    // A package may install this binary under both names.
+    let was_handed_over = env::var_os(CALLERS_VERSION).is_some();
+    if is_under_cargo || was_handed_over {
         return Ok(());
     }
     let beside = env::current_exe().map(|own| own.with_file_name(BINARY));
