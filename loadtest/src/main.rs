@@ -6,6 +6,7 @@ mod progress;
 mod remote;
 mod report;
 mod rig;
+mod statistics;
 
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
@@ -27,10 +28,10 @@ struct Arguments {
     #[arg(conflicts_with = "url")]
     benchmarks: Vec<Benchmark>,
     /// Rounds of load for each proxy and figure
-    #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..=100))]
+    #[arg(long, default_value_t = 21, value_parser = value_parser!(u32).range(1..=100))]
     rounds: u32,
     /// Length of each round
-    #[arg(long, default_value_t = 4, value_parser = value_parser!(u64).range(1..=100))]
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u64).range(1..=100))]
     seconds: u64,
     /// Requests a second: 5000 for `latency`, and 100 for --url, unless it is given
     #[arg(long, value_parser = value_parser!(u32).range(1..=100_000))]

@@ -4,9 +4,10 @@ use anyhow::Result;
 use http::{HeaderValue, Uri};
 
 use crate::{
-    benchmarks::{Rounds, quantile},
+    benchmarks::Rounds,
     load::open::OpenLoop,
     report::{Figure, Table},
+    statistics::quantile,
 };
 
 /// The first request is timed apart, since it may have to wake the app.

@@ -41,9 +41,8 @@ pub(super) async fn per_request(
 ) -> Result<Figure> {
     let micros = rounds.interleave(name, proxies, async |proxy, length| {
         let (before, requests) = (cpu_seconds(&proxy.process)?, traffic.send(proxy, length).await?);
-        Ok([(cpu_seconds(&proxy.process)? - before) * 1e6 / requests as f64])
+        Ok((cpu_seconds(&proxy.process)? - before) * 1e6 / requests as f64)
     });
-    let readings =
-        proxies.iter().zip(micros.await?).map(|(proxy, [value])| Reading { subject: proxy.name, value });
+    let readings = proxies.iter().zip(micros.await?).map(|(proxy, rounds)| Reading::new(proxy.name, rounds));
     Ok(Figure::new(name, "µs", readings.collect()))
 }

@@ -20,7 +20,6 @@ use rouse_testkit::{
 };
 use tokio::{io::AsyncWriteExt, net::TcpStream, time::sleep};
 
-use super::quantile;
 use crate::{
     progress::Progress,
     report::{Figure, Table},
@@ -28,6 +27,7 @@ use crate::{
         Interceptor, MemoryLimit, Namespace, Rig, WARM_HOST, beside_the_proxy, unused_addresses,
         usage::mebibytes,
     },
+    statistics::quantile,
 };
 
 const HELD: usize = 8_000;

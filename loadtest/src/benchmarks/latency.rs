@@ -3,11 +3,12 @@
 use anyhow::{Context, Result};
 use http::HeaderValue;
 
-use super::{Rounds, quantile};
+use super::Rounds;
 use crate::{
     load::open::OpenLoop,
     report::{Figure, Reading, Table},
     rig::{NGINX, Rig, WARM_HOST},
+    statistics::quantile,
 };
 
 pub(super) async fn compare(rig: &Rig, rounds: &Rounds<'_>, rate: u32) -> Result<Table> {
@@ -32,8 +33,9 @@ pub(super) async fn compare(rig: &Rig, rounds: &Rounds<'_>, rate: u32) -> Result
     });
     let micros = micros.await?;
     let figure = |name, at: usize| {
-        let readings =
-            loads.iter().zip(&micros).map(|(&(subject, _), own)| Reading { subject, value: own[at] });
+        let readings = loads.iter().zip(&micros).map(|((subject, _), rounds)| {
+            Reading::new(subject, rounds.iter().map(|round| round[at]).collect())
+        });
         Figure::new(name, "µs", readings.collect())
     };
     // Adding no more than nginx is taking no longer, and a ratio of differences would be mostly noise.

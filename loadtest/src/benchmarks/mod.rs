@@ -49,17 +49,23 @@ pub(crate) struct Rounds<'a> {
 }
 
 impl Rounds<'_> {
-    /// Takes the subjects in turn, so that a machine's moods fall on all alike. Returns each one's medians.
-    async fn interleave<S, const N: usize>(
+    /// Takes the subjects in turn, so that a machine's moods fall on all alike. Returns each one's samples,
+    /// a round at a time.
+    async fn interleave<S, T>(
         &self,
         stage: &str,
         subjects: &[S],
-        measure: impl AsyncFn(&S, Duration) -> Result<[f64; N]>,
-    ) -> Result<Vec<[f64; N]>> {
+        measure: impl AsyncFn(&S, Duration) -> Result<T>,
+    ) -> Result<Vec<Vec<T>>> {
         self.progress.begin(stage, (self.count as usize + 1) * subjects.len());
-        let mut samples = vec![Vec::new(); subjects.len()];
+        let mut samples = Vec::from_iter(subjects.iter().map(|_| Vec::new()));
         for round in 0..=self.count {
-            for (subject, samples) in subjects.iter().zip(&mut samples) {
+            let mut turns = Vec::from_iter(subjects.iter().zip(&mut samples));
+            // So that a steady drift favours none.
+            if round % 2 == 1 {
+                turns.reverse();
+            }
+            for (subject, samples) in turns {
                 // The first round fills the pools, and does not count.
                 let sample =
                     measure(subject, if round == 0 { Duration::from_secs(1) } else { self.length }).await?;
@@ -67,15 +73,6 @@ impl Rounds<'_> {
                 self.progress.step();
             }
         }
-        let median = |samples: &Vec<[f64; N]>, at: usize| {
-            quantile(&mut Vec::from_iter(samples.iter().map(|it| it[at])), 0.5)
-        };
-        Ok(samples.iter().map(|samples| std::array::from_fn(|at| median(samples, at))).collect())
+        Ok(samples)
     }
-}
-
-/// The value that `fraction` of the samples are at or below.
-pub(crate) fn quantile(samples: &mut [f64], fraction: f64) -> f64 {
-    samples.sort_by(f64::total_cmp);
-    samples[((samples.len() - 1) as f64 * fraction).round() as usize]
 }

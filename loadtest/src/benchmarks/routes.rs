@@ -15,7 +15,7 @@ use rouse_testkit::{
 };
 use tokio::time::{interval, sleep};
 
-use super::{Rounds, cpu::per_request, quantile};
+use super::{Rounds, cpu::per_request};
 use crate::{
     load::closed::Traffic,
     progress::Progress,
@@ -24,6 +24,7 @@ use crate::{
         Namespace, Proxy, Rig,
         usage::{cpu_seconds, mebibytes},
     },
+    statistics::quantile,
 };
 
 /// A namespace starts with two.

@@ -17,11 +17,11 @@ use rouse_testkit::{
 use serde_json::{Value, json};
 use tokio::{io::AsyncWriteExt, net::TcpStream, time::sleep};
 
-use super::quantile;
 use crate::{
     progress::Progress,
     report::{Figure, Table},
     rig::{Namespace, Rig},
+    statistics::quantile,
 };
 
 /// Each on a route of its own, since only a route's first request is a wake.

@@ -28,9 +28,11 @@ impl Figure {
             let reading = self.readings.iter().find(|reading| reading.subject == *subject);
             reading.map_or(String::new(), |reading| self.text(reading.value))
         });
-        let verdict = self.target.as_ref().map(|Target { relative, value, limit, met }| {
+        let verdict = self.target.as_ref().map(|Target { relative, value, interval, limit, met }| {
             let target = if *relative {
-                format!("{value:.2}×, at most {limit:.2}×")
+                let interval =
+                    interval.map_or(String::new(), |[low, high]| format!(" ({low:.2} to {high:.2})"));
+                format!("{value:.2}×{interval}, at most {limit:.2}×")
             } else {
                 format!("At most {}", self.text(*limit))
             };

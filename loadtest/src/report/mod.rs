@@ -7,6 +7,8 @@ use std::{fs, io, path::Path};
 
 use serde::Serialize;
 
+use crate::statistics::{median_interval, quantile};
+
 pub(crate) const ROUSE: &str = "Rouse";
 
 #[derive(Serialize)]
@@ -33,10 +35,12 @@ pub(crate) struct Figure {
     target: Option<Target>,
 }
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Serialize)]
 pub(crate) struct Reading {
-    pub(crate) subject: &'static str,
-    pub(crate) value: f64,
+    subject: &'static str,
+    /// The median of `rounds`.
+    value: f64,
+    rounds: Vec<f64>,
 }
 
 #[derive(Serialize)]
@@ -44,6 +48,8 @@ struct Target {
     /// Whether it is about the first reading's ratio to another.
     relative: bool,
     value: f64,
+    /// Of a ratio, with 95% confidence.
+    interval: Option<[f64; 2]>,
     limit: f64,
     met: bool,
 }
@@ -92,6 +98,12 @@ impl Table {
     }
 }
 
+impl Reading {
+    pub(crate) fn new(subject: &'static str, rounds: Vec<f64>) -> Self {
+        Self { subject, value: quantile(&mut rounds.clone(), 0.5), rounds }
+    }
+}
+
 impl Figure {
     /// Ours comes first.
     pub(crate) fn new(name: impl Into<String>, unit: &'static str, readings: Vec<Reading>) -> Self {
@@ -99,21 +111,34 @@ impl Figure {
     }
 
     pub(crate) fn of(name: impl Into<String>, unit: &'static str, value: f64) -> Self {
-        Self::new(name, unit, vec![Reading { subject: ROUSE, value }])
+        Self::new(name, unit, vec![Reading::new(ROUSE, vec![value])])
     }
 
     pub(crate) fn at_most(self, limit: f64) -> Self {
         let value = self.readings[0].value;
-        Self { target: Some(Target { relative: false, value, limit, met: value <= limit }), ..self }
+        Self {
+            target: Some(Target { relative: false, value, interval: None, limit, met: value <= limit }),
+            ..self
+        }
     }
 
-    /// Against the best of `rivals` that ran.
+    /// Against the best of `rivals` that ran. Each round gives a ratio, since a machine's speed drifts
+    /// less within a round than between two medians' rounds.
     pub(crate) fn within(self, limit: f64, rivals: &[&str]) -> Self {
+        let against = |rival: &Reading| {
+            let pairs = self.readings[0].rounds.iter().zip(&rival.rounds);
+            let mut ratios = Vec::from_iter(pairs.map(|(own, theirs)| own / theirs));
+            let value = quantile(&mut ratios, 0.5);
+            Target {
+                relative: true,
+                value,
+                interval: median_interval(&mut ratios),
+                limit,
+                met: value <= limit,
+            }
+        };
         let ran = self.readings.iter().filter(|reading| rivals.contains(&reading.subject));
-        let (own, best) = (self.readings[0].value, ran.map(|reading| reading.value).reduce(f64::min));
-        let target =
-            best.map(|best| Target { relative: true, value: own / best, limit, met: own <= best * limit });
-        Self { target, ..self }
+        Self { target: ran.map(against).max_by(|a, b| a.value.total_cmp(&b.value)), ..self }
     }
 
     fn text(&self, value: f64) -> String {
@@ -134,7 +159,7 @@ mod tests {
     #[test]
     fn a_ratio_is_to_the_best_rival_and_a_miss_shows_in_the_table() {
         let readings = [(ROUSE, 22.0), ("slow", 40.0), ("fast", 20.0), ("other", 1.0)];
-        let readings = readings.map(|(subject, value)| Reading { subject, value }).to_vec();
+        let readings = readings.map(|(subject, value)| Reading::new(subject, vec![value])).into();
         let figures = vec![
             Figure::new("a < b", "µs", readings).within(1.0, &["slow", "fast"]),
             Figure::of("Idle", "MiB", 9.0).at_most(15.0),
@@ -144,5 +169,15 @@ mod tests {
         assert!(text.contains("| 1.0 µs | 1.10×, at most 1.00× | MISSED |"), "{text}");
         assert!(text.contains("| Idle | 9.0 MiB | | | | At most 15.0 MiB | Met |"), "{text}");
         assert!(!report.all_met() && chart::draw(&report.tables[0]).contains("a &lt; b"));
+    }
+
+    #[test]
+    fn a_machine_that_slows_down_in_one_round_does_not_move_a_ratio() {
+        // It happens between the two turns of the fourth, which both medians come from.
+        let own = Reading::new(ROUSE, vec![9.0, 9.0, 9.0, 18.0, 18.0, 18.0, 18.0]);
+        let rival = Reading::new("rival", vec![10.0, 10.0, 10.0, 10.0, 20.0, 20.0, 20.0]);
+        let figure = Figure::new("Small", "µs", vec![own, rival]).within(1.0, &["rival"]);
+        let text = Table::new("cost", "Cost", vec![figure]).to_string();
+        assert!(text.contains("| 18.0 µs | 10.0 µs | 0.90× (0.90 to 1.80), at most 1.00× | Met |"), "{text}");
     }
 }
