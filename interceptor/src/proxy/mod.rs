@@ -178,7 +178,8 @@ impl Proxy {
         mut lease: Lease,
     ) -> Result<Option<Response<Payload>>, Error> {
         exchange.prepare_for(&lease)?;
-        let transport = Transport::choose(&lease, exchange.client().tls, exchange.upgrade.is_some());
+        let transport =
+            Transport::choose(&lease, exchange.client().tls, exchange.version, exchange.upgrade.is_some());
         let header_timeout = route.policy.response_header_timeout;
         match upstream::send(&self.connector, &lease, transport, &mut exchange.outbound, header_timeout).await
         {

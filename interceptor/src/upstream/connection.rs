@@ -1,7 +1,7 @@
 //! An HTTP/1 or HTTP/2 connection to a pod.
 
 use futures::{FutureExt, future::Either};
-use http::{Request, Response};
+use http::{Request, Response, Version};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use rouse_api::service::AppProtocol;
@@ -21,15 +21,18 @@ pub(crate) struct Transport {
     pub(super) tls: bool,
     /// In the clear this means HTTP/2 only. With TLS the pod chooses.
     pub(super) http2: bool,
+    /// Of the response's header names. It costs a second header map, and HTTP/2 has lower case only.
+    pub(super) keeps_spelling: bool,
 }
 
 impl Transport {
-    pub(crate) fn choose(lease: &Lease, arrived_over_tls: bool, upgrade: bool) -> Self {
+    pub(crate) fn choose(lease: &Lease, arrived_over_tls: bool, version: Version, upgrade: bool) -> Self {
         let tls = lease.backend.destination.tls.unwrap_or(match lease.protocol {
             AppProtocol::Unstated => arrived_over_tls,
             protocol => protocol == AppProtocol::Https,
         });
-        Self { tls, http2: !upgrade && (tls || lease.protocol == AppProtocol::H2c) }
+        let http2 = !upgrade && (tls || lease.protocol == AppProtocol::H2c);
+        Self { tls, http2, keeps_spelling: version < Version::HTTP_2 }
     }
 
     pub(super) fn allows_http1(self) -> bool {
@@ -47,8 +50,14 @@ pub(crate) struct Connection {
 }
 
 pub(super) enum Sender {
-    Http1(http1::SendRequest<RequestBody>),
+    Http1(Exclusive),
     Http2(Multiplexed),
+}
+
+/// Takes one request at a time.
+pub(super) struct Exclusive {
+    pub(super) requests: http1::SendRequest<RequestBody>,
+    pub(super) keeps_spelling: bool,
 }
 
 pub(super) struct Unanswered {
@@ -63,15 +72,16 @@ pub(super) enum Unsent {
 }
 
 impl Connection {
-    pub(super) async fn handshake<I>(io: I, tls: bool, http2: bool) -> Result<Self, Failure>
+    pub(super) async fn handshake<I>(io: I, transport: Transport) -> Result<Self, Failure>
     where
         I: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
+        let Transport { tls, http2, keeps_spelling } = transport;
         let sender = if http2 {
             Sender::Http2(Multiplexed::handshake(io).await?)
         } else {
-            let (sender, connection) = http1::Builder::new()
-                .preserve_header_case(true)
+            let (requests, connection) = http1::Builder::new()
+                .preserve_header_case(keeps_spelling)
                 .title_case_headers(true)
                 .allow_spaces_after_header_name_in_responses(true)
                 .allow_obsolete_multiline_headers_in_responses(true)
@@ -82,7 +92,7 @@ impl Connection {
                 .await?;
             // Its errors reach the request on it.
             tokio::spawn(connection.with_upgrades());
-            Sender::Http1(sender)
+            Sender::Http1(Exclusive { requests, keeps_spelling })
         };
         Ok(Self { sender, tls, reused: false, worker: workers::current() })
     }
@@ -97,7 +107,7 @@ impl Connection {
     ) -> impl Future<Output = Result<Response<Reply>, Unanswered>> + use<> {
         match &mut self.sender {
             Sender::Http1(sender) => {
-                Either::Left(sender.try_send_request(request).map(|result| match result {
+                Either::Left(sender.requests.try_send_request(request).map(|result| match result {
                     Ok(response) => Ok(response.map(Reply::Http1)),
                     Err(mut error) => Err(Unanswered {
                         unsent: error.take_message().map(Box::new).map(Unsent::Returned),

@@ -135,9 +135,9 @@ impl Connector {
         let connection = if transport.tls {
             let stream = self.secure(stream, lease, transport).await.map_err(ConnectError::Tls)?;
             let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-            Connection::handshake(stream, true, http2).await
+            Connection::handshake(stream, Transport { http2, ..transport }).await
         } else {
-            Connection::handshake(stream, false, transport.http2).await
+            Connection::handshake(stream, transport).await
         };
         let connection = connection.map_err(ConnectError::Handshake)?;
         pool::share(pod, &self.idle_limits, &connection);

@@ -8,15 +8,14 @@ use std::{
     time::Duration,
 };
 
-use hyper::client::conn::http1;
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::Instant};
 
 use super::{
-    connection::{Connection, Sender, Transport},
+    connection::{Connection, Exclusive, Sender, Transport},
     http2::Multiplexed,
 };
-use crate::{backend::Pod, config, proxy::RequestBody, workers};
+use crate::{backend::Pod, config, workers};
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
@@ -64,7 +63,7 @@ pub(crate) struct Pool {
 #[derive(Default)]
 struct Connections {
     /// Most recently used last.
-    http1: Vec<Idle<http1::SendRequest<RequestBody>>>,
+    http1: Vec<Idle<Exclusive>>,
     http2: Vec<Idle<Multiplexed>>,
     /// Set while a task sweeps this pool.
     limits: Option<Arc<IdleLimits>>,
@@ -100,13 +99,13 @@ impl Pool {
             idle.since = Instant::now();
             return reused(Sender::Http2(idle.sender.clone()), here);
         }
+        let suits = |idle: &Idle<Exclusive>| {
+            idle.tls == transport.tls && (idle.sender.keeps_spelling || !transport.keeps_spelling)
+        };
         while transport.allows_http1() {
             // Another worker's costs a wake-up each way, which is still less than a new connection.
             let latest = |anyones| {
-                connections
-                    .http1
-                    .iter()
-                    .rposition(|idle| idle.tls == transport.tls && (anyones || idle.worker == here))
+                connections.http1.iter().rposition(|idle| suits(idle) && (anyones || idle.worker == here))
             };
             let index = latest(false).or_else(|| latest(true))?;
             let idle = connections.http1.remove(index);
@@ -115,7 +114,7 @@ impl Pool {
                 // The connection that the caller now opens takes this one's place.
                 break;
             }
-            if idle.sender.is_ready() {
+            if idle.sender.requests.is_ready() {
                 return reused(Sender::Http1(idle.sender), idle.worker);
             }
         }
@@ -140,27 +139,29 @@ pub(super) fn share(pod: &Arc<Pod>, limits: &Arc<IdleLimits>, connection: &Conne
 /// Takes back an HTTP/1 connection whose response has been read.
 pub(super) fn give_back(pod: &Arc<Pod>, limits: &Arc<IdleLimits>, connection: Connection) {
     let Connection { sender: Sender::Http1(mut sender), tls, worker, .. } = connection else { return };
-    if sender.is_ready() {
+    if sender.requests.is_ready() {
         park(pod, limits, sender, tls, worker);
-    } else if !sender.is_closed() {
+    } else if !sender.requests.is_closed() {
         // Its task has not caught up yet, or the request body is still going out.
         let (pod, limits) = (pod.clone(), limits.clone());
         tokio::spawn(tokio::time::timeout(IDLE_TIMEOUT, async move {
-            if sender.ready().await.is_ok() {
+            if sender.requests.ready().await.is_ok() {
                 park(&pod, &limits, sender, tls, worker);
             }
         }));
     }
 }
 
-fn park(
-    pod: &Arc<Pod>,
-    limits: &Arc<IdleLimits>,
-    sender: http1::SendRequest<RequestBody>,
-    tls: bool,
-    worker: usize,
-) {
+fn park(pod: &Arc<Pod>, limits: &Arc<IdleLimits>, sender: Exclusive, tls: bool, worker: usize) {
     let mut connections = pod.pool.connections.lock();
+    // One that keeps the spelling suits every client, so the others must not crowd it out.
+    if sender.keeps_spelling
+        && connections.http1.len() >= limits.per_pod
+        && let Some(index) = connections.http1.iter().position(|idle| !idle.sender.keeps_spelling)
+    {
+        connections.http1.remove(index);
+        connections.uncount(1);
+    }
     if connections.http1.len() < limits.per_pod && !limits.is_full() {
         limits.idle.fetch_add(1, Relaxed);
         connections.http1.push(Idle { sender, tls, worker, since: Instant::now() });
@@ -188,7 +189,7 @@ impl Connections {
         let crowded = self.limits.as_ref().is_some_and(|limits| limits.is_full());
         let patience = if crowded { SWEEP_INTERVAL } else { IDLE_TIMEOUT };
         let before = self.http1.len();
-        self.http1.retain(|idle| !idle.sender.is_closed() && now - idle.since < patience);
+        self.http1.retain(|idle| !idle.sender.requests.is_closed() && now - idle.since < patience);
         self.uncount(before - self.http1.len());
         self.http2.retain(|idle| {
             !idle.sender.is_closed() && (idle.sender.streams() > 0 || now - idle.since < IDLE_TIMEOUT)

@@ -115,6 +115,46 @@ async fn names_keep_their_spelling_and_only_hop_by_hop_headers_go() -> Result<()
 }
 
 #[tokio::test]
+async fn names_keep_their_spelling_when_http2_clients_share_the_pod() -> Result<()> {
+    let settings = [("KEDA_HTTP_MAX_IDLE_CONNS_PER_HOST", "1")];
+    let Wire { proxy, pod, host } = Wire::new("mixed-spelling", json!({}), &settings).await?;
+    // Every reply has the number of its connection.
+    tokio::spawn(async move {
+        for number in 0..100 {
+            let (mut stream, _) = pod.accept().await?;
+            tokio::spawn(async move {
+                let reply = format!("HTTP/1.1 204 No Content\r\nETAG: {number}\r\n\r\n");
+                while read_until(&mut stream, "\r\n\r\n").await.is_ok() {
+                    stream.write_all(reply.as_bytes()).await?;
+                }
+                anyhow::Ok(())
+            });
+        }
+        anyhow::Ok(())
+    });
+    let over_http2 = async || {
+        let request = proxy.request("GET", "web", "/").body(full(""))?;
+        let reply = Connection::open(proxy.address, true).await?.send(request).await?;
+        reply.header("etag").map(str::to_owned).context("no ETag")
+    };
+    let over_http1 = async || raw(proxy.address, GET.replace("$HOST", &host)).await;
+
+    let pooled = eventually("HTTP/2 clients to reuse a connection", async || {
+        let number = over_http2().await?;
+        ensure!(over_http2().await? == number);
+        Ok(number)
+    })
+    .await?;
+    let reply = over_http1().await?;
+    assert!(reply.contains("\r\nETAG: ") && !reply.contains(&format!("ETAG: {pooled}\r\n")), "{reply}");
+    eventually("both versions to share the pool's one place", async || {
+        ensure!(over_http1().await?.contains(&format!("\r\nETAG: {}\r\n", over_http2().await?)));
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
 async fn forwarding_headers_are_believed_only_from_listed_networks() -> Result<()> {
     let settings =
         [("KEDA_HTTP_TRUSTED_PROXIES", "192.0.2.0/24, ::1"), ("KEDA_HTTP_ENABLE_COLD_START_HEADER", "false")];
