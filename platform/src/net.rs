@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use socket2::{Domain, Socket, TcpKeepalive, Type};
+use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::settings::Value;
@@ -132,5 +132,41 @@ impl Acceptor {
                 }
             }
         }
+    }
+
+    /// Asks the kernel, which may have connections that the runtime has yet to hear of.
+    pub fn accept_waiting(&self) -> Option<(TcpStream, SocketAddr)> {
+        loop {
+            match SockRef::from(&self.0).accept() {
+                Ok((socket, peer)) => {
+                    socket.set_nonblocking(true).ok()?;
+                    return Some((TcpStream::from_std(socket.into()).ok()?, peer.as_socket()?));
+                }
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(_) => return None,
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_connection_is_found_before_the_runtime_has_heard_of_it()
+    -> Result<(), Box<dyn std::error::Error>> {
+        let listener = Listener::bind("a test", SocketAddr::from((Ipv4Addr::LOCALHOST, 0)))?;
+        let (address, acceptor) = (listener.address(), listener.start()?);
+        assert!(acceptor.accept_waiting().is_none());
+        // Nothing here awaits, so the runtime never looks at its sockets.
+        let client = std::net::TcpStream::connect(address)?;
+        let deadline = Instant::now() + Duration::from_secs(10);
+        let mut attempts =
+            std::iter::repeat_with(|| acceptor.accept_waiting()).take_while(|_| Instant::now() < deadline);
+        assert_eq!(attempts.find_map(|accepted| Some(accepted?.1)), Some(client.local_addr()?));
+        Ok(())
     }
 }

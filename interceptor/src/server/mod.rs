@@ -11,7 +11,6 @@ mod tls;
 use std::{io, sync::Arc, time::Duration};
 
 pub(crate) use client::{Arrival, Client};
-use futures::FutureExt;
 pub(crate) use lifecycle::Lifecycle;
 use rouse_platform::net::{Acceptor, Listener};
 use supervisor::Supervisor;
@@ -92,7 +91,9 @@ async fn accept(
         start(accepted);
     }
     // Closing the listener would reset the connections that the kernel has already accepted.
-    while let Some(accepted) = tokio::task::unconstrained(next()).now_or_never() {
+    while supervisor.has_room()
+        && let Some(accepted) = acceptor.accept_waiting()
+    {
         start(accepted);
     }
 }

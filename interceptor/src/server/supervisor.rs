@@ -83,9 +83,13 @@ impl Supervisor {
         self.open.load(SeqCst)
     }
 
+    pub(super) fn has_room(&self) -> bool {
+        self.open() < self.max_open
+    }
+
     /// Waits until another connection can be afforded.
     pub(super) async fn room(&self) {
-        if self.open() >= self.max_open {
+        if !self.has_room() {
             self.hurry.notify_one();
             self.fewer_than(self.max_open).await;
         }
@@ -113,7 +117,7 @@ impl Supervisor {
     pub(super) async fn run(self: Arc<Self>) {
         loop {
             let draining = self.draining.load(Relaxed);
-            let full = self.open() >= self.max_open;
+            let full = !self.has_room();
             let limits = if draining || full { URGENT } else { self.calm };
             let grace = if full { URGENT.head } else { self.calm.head };
             let now = Instant::now();
