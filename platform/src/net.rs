@@ -139,8 +139,12 @@ impl Acceptor {
         loop {
             match SockRef::from(&self.0).accept() {
                 Ok((socket, peer)) => {
-                    socket.set_nonblocking(true).ok()?;
-                    return Some((TcpStream::from_std(socket.into()).ok()?, peer.as_socket()?));
+                    let stream =
+                        socket.set_nonblocking(true).and_then(|()| TcpStream::from_std(socket.into()));
+                    // One that fails is no reason to leave the rest behind.
+                    if let (Ok(stream), Some(peer)) = (stream, peer.as_socket()) {
+                        return Some((stream, peer));
+                    }
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(_) => return None,
