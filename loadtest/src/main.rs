@@ -39,7 +39,7 @@ struct Arguments {
     /// Peers to leave out although they are installed
     #[arg(long, value_name = "PEER", value_delimiter = ',', conflicts_with = "url")]
     without: Vec<Peer>,
-    /// Sends GET requests to a cluster of your own, and starts nothing
+    /// Sends GET requests to a cluster of your own, and starts nothing. Any status but 2xx fails the run
     #[arg(long, value_parser = load::open::url)]
     url: Option<http::Uri>,
     /// The Host header for --url. TLS still uses the name in the URL
@@ -48,7 +48,7 @@ struct Arguments {
     /// Also writes the figures to this file
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
-    /// Also draws them as SVG files in this directory
+    /// Also draws them as SVG files in this directory. Not with --url
     #[arg(long, value_name = "DIRECTORY", conflicts_with = "url")]
     charts: Option<PathBuf>,
 }
