@@ -1,6 +1,12 @@
+use std::time::Duration;
+
 use rouse_testkit::peers::http::{get, send};
 
 use crate::{operator::tenant, support::*};
+
+/// A scaler dates a request by its age when the report arrives, so a delayed report makes it look later.
+/// The gap is as long as a scaler waits for late reports. Closer requests have no promised order.
+const BETWEEN_REQUESTS: Duration = Duration::from_secs(1);
 
 #[tokio::test]
 async fn a_wake_that_two_interceptors_see_is_recorded_once_with_its_first_request() -> Result<()> {
@@ -16,6 +22,9 @@ async fn a_wake_that_two_interceptors_see_is_recorded_once_with_its_first_reques
                 .take())
         };
         until_equal("the route", 0, holding).await?;
+        if !held.is_empty() {
+            tokio::time::sleep(BETWEEN_REQUESTS).await;
+        }
         held.push(tokio::spawn(send(
             pod,
             request.header("x-forwarded-for", "192.0.2.7, 10.0.0.1").body(full(""))?,
