@@ -85,6 +85,14 @@ pub async fn output_of(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
+/// Whether a process has closed its sockets, even if nobody has waited for it. Its first thread can be a
+/// zombie while the others still hold them.
+pub fn has_ended(id: u32) -> bool {
+    let Ok(threads) = fs::read_dir(format!("/proc/{id}/task")) else { return true };
+    threads.count() <= 1
+        && fs::read_to_string(format!("/proc/{id}/stat")).ok().is_none_or(|stat| stat.contains(") Z "))
+}
+
 /// One of the workspace's binaries, from the same build as the caller.
 pub fn built(name: &str) -> Result<PathBuf> {
     let own = std::env::current_exe()?;

@@ -1,7 +1,7 @@
-use std::{collections::HashSet, fs, net::SocketAddr, path::Path};
+use std::{collections::HashSet, fs, net::SocketAddr};
 
 use futures::future::try_join_all;
-use rouse_testkit::peers::http::get;
+use rouse_testkit::{peers::http::get, process::has_ended};
 use tempfile::TempDir;
 
 use crate::support::*;
@@ -42,14 +42,8 @@ impl Local {
     }
 }
 
-fn is_running(id: u32) -> bool {
-    // An orphan stays a zombie here, since the cluster's first process reaps nothing.
-    fs::read_to_string(Path::new("/proc").join(id.to_string()).join("stat"))
-        .is_ok_and(|stat| !stat.contains(") Z "))
-}
-
 async fn until_ended(id: u32) -> Result<()> {
-    until_equal("whether the app is running", false, async || Ok(is_running(id))).await
+    until_equal("the app to end", true, async || Ok(has_ended(id))).await
 }
 
 fn for_host(host: &str) -> String {
@@ -71,7 +65,7 @@ async fn the_example_wakes_sleeps_and_wakes_again_and_its_processes_end_with_it(
     assert_ne!(first, second);
     local.process.signal(Signal::INT)?;
     assert!(soon("an exit", local.process.ended()).await??.success());
-    assert!(!is_running(second));
+    assert!(has_ended(second));
     Ok(())
 }
 

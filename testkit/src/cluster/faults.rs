@@ -3,12 +3,12 @@
 use std::{fs, net::Ipv4Addr, path::Path};
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{Pid, kill_process, test_kill_process};
+use rustix::process::{Pid, kill_process};
 use serde_json::Value;
 
 use super::{STATE, control_plane::API_SERVER_PID, logs, network, own, process_of};
 use crate::{
-    process::{Command, Process, Signal},
+    process::{Command, Process, Signal, has_ended},
     wait::until_equal,
 };
 
@@ -45,13 +45,8 @@ async fn send(id: &str, signal: Signal) -> Result<()> {
     let pid = Pid::from_raw(id.parse()?).context("not a process id")?;
     kill_process(pid, signal)?;
     if signal == Signal::KILL {
-        // One that nobody has waited for has closed its sockets all the same.
-        let is_zombie = || {
-            fs::read_dir(format!("/proc/{id}/task")).is_ok_and(|threads| threads.count() == 1)
-                && fs::read_to_string(format!("/proc/{id}/stat")).is_ok_and(|stat| stat.contains(") Z "))
-        };
-        until_equal("the process to end", true, async || Ok(test_kill_process(pid).is_err() || is_zombie()))
-            .await?;
+        let id = id.parse()?;
+        until_equal("the process to end", true, async || Ok(has_ended(id))).await?;
     }
     Ok(())
 }
