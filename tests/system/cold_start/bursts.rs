@@ -12,6 +12,10 @@ fn route(workload: Value) -> Value {
     json!({"burst": true, "scalingMetric": {"concurrency": {"targetValue": 1}}, "workload": workload})
 }
 
+fn target(value: u32) -> Value {
+    json!({"scalingMetric": {"concurrency": {"targetValue": value}}})
+}
+
 /// The scalers' writes to the namespace's workloads.
 fn raises(tenant: &Tenant) -> Result<Vec<String>> {
     let log = fs::read_to_string(logs()?.join("audit.log"))?;
@@ -26,6 +30,15 @@ async fn metric(scaler: SocketAddr, tenant: &Tenant) -> Result<f64> {
     Ok(grpc::scaler(scaler)?.get_metrics(request).await?.into_inner().metric_values[0].metric_value_float)
 }
 
+/// Waits until every scaler has counted the open requests, so that a lower target brings all of their demand
+/// at once. Of demand that comes request by request, a burst can take the first part and the HPA the rest.
+async fn until_counted(admin: &Tenant, scalers: &str, tenant: &Tenant, requests: f64) -> Result<()> {
+    for pod in admin.pods_behind(scalers).await? {
+        until_equal("the demand", requests, async || metric((pod.ip(), 9090).into(), tenant).await).await?;
+    }
+    Ok(())
+}
+
 #[tokio::test]
 async fn one_scaler_raises_the_workload_and_the_hpa_leaves_it_there_after_the_demand_has_gone() -> Result<()>
 {
@@ -34,19 +47,14 @@ async fn one_scaler_raises_the_workload_and_the_hpa_leaves_it_there_after_the_de
         let (admin, scalers, shop) =
             (&release.admin, release.named("external-scaler"), Tenant::new("shop").await?);
         admin.patch("Deployment", &scalers, json!({"spec": {"replicas": 2}})).await?;
-        let target = |value| json!({"scalingMetric": {"concurrency": {"targetValue": value}}});
         shop.sleeping_app("web", merged(route(json!({"minReplicas": 1, "maxReplicas": 10})), target(100)))
             .await?;
         shop.until_rolled_out("web", 1).await?;
         admin.until_rolled_out(&scalers, 2).await?;
 
-        // All of the demand comes at once, by a lower target. Of requests that arrive one by one, a burst
-        // can take the first five and the HPA then the rest.
         let proxy = release.proxy().await?;
         let open = shop.open_requests(proxy, "web", 14).await?;
-        for pod in admin.pods_behind(&scalers).await? {
-            until_equal("the demand", 14.0, async || metric((pod.ip(), 9090).into(), &shop).await).await?;
-        }
+        until_counted(admin, &scalers, &shop, 14.0).await?;
         let asked = Instant::now();
         shop.patch(IR, "web", json!({ "spec": target(1) })).await?;
         // By itself, the HPA would go no further than five in its first 15 s.
@@ -124,9 +132,14 @@ async fn nothing_is_raised_from_zero_while_paused_under_a_policy_or_without_aski
 
     // Demand that came later has been acted on, so theirs has been weighed too.
     let control = tenant("burst-control").await?;
-    control.sleeping_app("web", route(json!({"minReplicas": 1, "maxReplicas": 6}))).await?;
+    control
+        .sleeping_app("web", merged(route(json!({"minReplicas": 1, "maxReplicas": 6})), target(100)))
+        .await?;
     control.until_rolled_out("web", 1).await?;
     open.push(control.open_requests(proxy, "web", 6).await?);
+    until_counted(&Installation::admin().await?, &format!("{PREFIX}-external-scaler"), &control, 6.0).await?;
+    control.patch(IR, "web", json!({ "spec": target(1) })).await?;
+    // In its first 15 s the HPA stops at five, so the sixth is a burst's.
     control.until(IR, "web", "/status/lastBurst/replicas", json!(6)).await?;
     control.until("Deployment", "web", "/spec/replicas", json!(6)).await?;
     for tenant in &pressed {
