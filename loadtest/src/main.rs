@@ -10,12 +10,13 @@ mod statistics;
 
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use benchmarks::{Benchmark, Rounds};
 use clap::{Parser, ValueEnum, value_parser};
 use progress::Progress;
 use report::Report;
 use rig::{Peer, Rig};
+use tokio::signal::unix::{SignalKind, signal};
 
 /// Measures Rouse beside each of nginx, HAProxy and Traefik that is on the PATH, and beside the KEDA
 /// HTTP add-on if ADD_ON_INTERCEPTOR names its binary. KEDA_BIN_DIR adds wakes through real KEDA.
@@ -39,7 +40,8 @@ struct Arguments {
     /// Peers to leave out although they are installed
     #[arg(long, value_name = "PEER", value_delimiter = ',', conflicts_with = "url")]
     without: Vec<Peer>,
-    /// Sends GET requests to a cluster of your own, and starts nothing. Any status but 2xx fails the run
+    /// Sends GET requests to a cluster of your own, and starts nothing. Any status but 2xx fails the run,
+    /// and so does a request that takes two minutes
     #[arg(long, value_parser = load::open::url)]
     url: Option<http::Uri>,
     /// The Host header for --url. TLS still uses the name in the URL
@@ -51,21 +53,40 @@ struct Arguments {
     /// Also draws them as SVG files in this directory. Not with --url
     #[arg(long, value_name = "DIRECTORY", conflicts_with = "url")]
     charts: Option<PathBuf>,
+    /// Stops before measuring. `scripts/bench` uses it, so that a mistake does not cost a build
+    #[arg(long, hide = true)]
+    check: bool,
 }
 
 fn main() -> Result<ExitCode> {
     let arguments = Arguments::parse();
     if arguments.url.is_none() {
         rouse_testkit::cluster::isolate()?;
+        rig::add_on_binary(&arguments.without)?;
     }
     let (mut report, runtime) =
         (Report::new()?, tokio::runtime::Builder::new_current_thread().enable_all().build()?);
     // Now, so that a bad path does not cost a run.
     save(&arguments, &report)?;
-    runtime.block_on(measure(&arguments, &mut report))?;
+    if arguments.check {
+        return Ok(ExitCode::SUCCESS);
+    }
+    runtime.block_on(until_interrupted(measure(&arguments, &mut report)))?;
     report.complete = true;
     save(&arguments, &report)?;
     Ok(if report.all_met() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// The first process of a PID namespace gets only the signals that it handles.
+async fn until_interrupted(work: impl Future<Output = Result<()>>) -> Result<()> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    tokio::select! {
+        // The same signal ends the children, which the work would report as their failure.
+        biased;
+        _ = interrupt.recv() => bail!("interrupted"),
+        _ = terminate.recv() => bail!("terminated"),
+        result = work => result,
+    }
 }
 
 fn save(Arguments { json, charts, .. }: &Arguments, report: &Report) -> Result<()> {

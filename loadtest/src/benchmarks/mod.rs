@@ -17,7 +17,7 @@ use crate::{progress::Progress, report::Table, rig::Rig};
 pub(crate) enum Benchmark {
     /// CPU time per request
     Cpu,
-    /// Added latency at a fixed rate
+    /// Latency at a fixed rate
     Latency,
     /// From a request to KEDA
     Wake,

@@ -55,6 +55,8 @@ pub(super) async fn measure(rig: &Rig, progress: &Progress) -> Result<Table> {
         figures.push(
             Figure::of("To `/scale` written by KEDA, median", "ms", quantile(&mut millis, 0.5)).at_most(20.0),
         );
+    } else {
+        progress.print(&"KEDA_BIN_DIR is not set, so wakes through KEDA are left out");
     }
     Ok(Table::new("wake", "From a request to a sleeping app", figures))
 }

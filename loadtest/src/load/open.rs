@@ -24,8 +24,15 @@ const MAX_IN_FLIGHT: usize = 10_000;
 const MAX_IDLE: usize = 256;
 
 pub(crate) fn url(text: &str) -> Result<Uri, String> {
-    let url = text.parse::<Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
-    url.ok_or("it must start with http:// or https://".into())
+    let scheme = text.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
+    if !matches!(scheme.as_deref(), Some("http" | "https")) {
+        return Err("it must start with http:// or https://".into());
+    }
+    let url = text.parse::<Uri>().map_err(|error| error.to_string())?;
+    if url.authority().is_some_and(|authority| authority.as_str().contains('@')) {
+        return Err("a user name or password in it would not be sent".into());
+    }
+    Ok(url)
 }
 
 #[derive(Clone)]
@@ -103,6 +110,19 @@ mod tests {
     use rouse_testkit::peers::app::App;
 
     use super::*;
+
+    #[test]
+    fn a_url_is_refused_for_what_is_wrong_with_it() {
+        assert!(url("HTTPS://shop.test/@me").is_ok());
+        for (text, cause) in [
+            ("shop.test/cart", "must start with"),
+            ("ftp://shop.test/", "must start with"),
+            ("http://shop.test/a b", "character"),
+            ("http://me:secret@shop.test/", "password"),
+        ] {
+            assert!(url(text).unwrap_err().contains(cause), "{text}");
+        }
+    }
 
     #[tokio::test]
     async fn requests_go_out_while_earlier_ones_are_unanswered_and_one_failure_fails_the_run() -> Result<()> {

@@ -1,6 +1,6 @@
 //! The interceptor and the scaler, with their default settings.
 
-use std::{ffi::OsString, net::SocketAddr};
+use std::{net::SocketAddr, path::Path};
 
 use anyhow::Result;
 use rouse_testkit::{
@@ -37,8 +37,8 @@ impl Rig {
     }
 
     /// It is not measured with TLS, which it would also speak to the backend.
-    pub(super) async fn start_add_on(&self, binary: OsString, namespace: &Namespace) -> Result<Proxy> {
-        let mut command = on_core(PROXY_CORE, std::path::absolute(binary)?);
+    pub(super) async fn start_add_on(&self, binary: &Path, namespace: &Namespace) -> Result<Proxy> {
+        let mut command = on_core(PROXY_CORE, binary);
         command.env("KEDA_HTTP_DIRECT_POD_ROUTING", "true");
         Ok(self.launch("Add-on", command, namespace, None).await?.proxy)
     }

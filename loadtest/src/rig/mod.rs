@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 pub(crate) use components::Interceptor;
 pub(crate) use memory_limit::MemoryLimit;
 pub(crate) use objects::Namespace;
-pub(crate) use peers::{HAPROXY, NGINX, Peer};
+pub(crate) use peers::{HAPROXY, NGINX, Peer, add_on_binary};
 use rouse_testkit::{
     cluster::{self, Cluster, ControlPlane, unused_ip, unused_port},
     peers::{http::get, nginx::Nginx},

@@ -1,9 +1,13 @@
 //! Other proxies, doing the interceptor's job and tuned as an ingress would be: they route by host, set
 //! the same forwarding headers, and keep their connections.
 
-use std::{env, fs, net::SocketAddr};
+use std::{
+    env, fs,
+    net::SocketAddr,
+    path::{self, PathBuf},
+};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rouse_testkit::peers::nginx::Nginx;
 use serde_json::json;
 
@@ -29,6 +33,15 @@ fn is_installed(program: &str) -> bool {
     is_there
 }
 
+/// The add-on's interceptor, if it is named and wanted.
+pub(crate) fn add_on_binary(left_out: &[Peer]) -> Result<Option<PathBuf>> {
+    let named = env::var_os("ADD_ON_INTERCEPTOR").filter(|binary| !binary.is_empty());
+    let Some(binary) = named.filter(|_| !left_out.contains(&Peer::AddOn)) else { return Ok(None) };
+    let binary = path::absolute(binary)?;
+    ensure!(binary.is_file(), "ADD_ON_INTERCEPTOR names {}, which is not a file", binary.display());
+    Ok(Some(binary))
+}
+
 impl Rig {
     pub(crate) async fn start_peers(&self, namespace: &Namespace) -> Result<Vec<Proxy>> {
         let mut peers = vec![self.nginx().await?];
@@ -39,10 +52,8 @@ impl Rig {
         if is_wanted(Peer::Traefik) && is_installed("traefik") {
             peers.push(self.traefik().await?);
         }
-        if is_wanted(Peer::AddOn)
-            && let Some(binary) = env::var_os("ADD_ON_INTERCEPTOR").filter(|binary| !binary.is_empty())
-        {
-            peers.push(self.start_add_on(binary, namespace).await?);
+        if let Some(binary) = add_on_binary(&self.left_out)? {
+            peers.push(self.start_add_on(&binary, namespace).await?);
         }
         Ok(peers)
     }
