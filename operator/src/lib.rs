@@ -15,6 +15,7 @@ mod hpas;
 mod metrics;
 mod mirror;
 mod pods;
+mod quantity;
 mod registrations;
 mod routes;
 mod targets;

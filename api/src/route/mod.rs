@@ -4,6 +4,7 @@ mod catalog;
 mod findings;
 mod fold_http_scaled_object;
 mod fold_interceptor_route;
+mod metric_names;
 mod observed;
 mod rule;
 
@@ -20,6 +21,7 @@ use findings::Findings;
 pub use findings::{Finding, InvalidRoute, decode_spec};
 use http::{HeaderMap, StatusCode};
 use kube::api::{ApiResource, DynamicObject};
+pub use metric_names::sole_metric_name;
 pub use observed::{Observed, typical_start};
 pub use rule::{Fit, HeaderMatch, HostPattern, Rule};
 

@@ -27,6 +27,10 @@ impl Autoscalers {
         self.scaled_objects.get(target)
     }
 
+    pub(crate) fn hpa(&self, key: &ObjectKey) -> Option<&Hpa> {
+        self.hpas.get(key)
+    }
+
     pub(crate) fn hpas_on(&self, target: &Target) -> impl Iterator<Item = (&ObjectKey, &Hpa)> + use<'_> {
         self.hpas_by_target.get(target).filter_map(|key| self.hpas.get_key_value(key))
     }

@@ -124,7 +124,11 @@ impl Controller {
     fn plan(&self, cache: &Cache, key: &Key, queue: &mut WorkQueue<Key>) -> Option<Work<'_>> {
         let client = &self.client;
         Some(match key {
-            Key::Route(kind, route) => writing(routes::Plan::new(cache, *kind, route)?.carry_out(client)),
+            Key::Route(kind, route) => {
+                let plan = routes::Plan::new(cache, *kind, route)?;
+                plan.recheck_at.into_iter().for_each(|due| queue.add_at(key.clone(), due));
+                writing(plan.carry_out(client))
+            }
             Key::Mirror(service) => writing(mirror::plan(cache, service).carry_out(client).err_into()),
             Key::Registration(registration) => writing(registrations::report(cache, registration, client)?),
             Key::Repair(kind, user) => writing(registrations::repair(cache, kind, user, client)?),

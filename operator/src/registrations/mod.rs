@@ -50,7 +50,7 @@ pub(crate) fn report<'a>(
         status.fields["observedGeneration"] = generation;
     }
     Some(async move {
-        hpas::touch(client, &stale_hpas, &object.metadata).await?;
+        hpas::touch(client, &stale_hpas).await?;
         status.write(client, &resource, &object).await.map(drop).map_err(Failure::status)
     })
 }

@@ -17,6 +17,7 @@ use rouse_api::{
 use rouse_platform::cluster::events::{self, Severity};
 use serde_json::{Value, json};
 pub(crate) use stored::StoredScaledObject;
+use tokio::time::Instant;
 
 use rouse_platform::cluster::status::{self, Status, Verdict};
 
@@ -33,6 +34,7 @@ pub(crate) struct Plan {
     ingress_service: Option<Writes>,
     /// The HPAs that may still have the route's old targets.
     stale_hpas: Vec<ObjectKey>,
+    pub(crate) recheck_at: Option<Instant>,
     /// A warning that is about to enter the status, and so gets one Event.
     shared_host: Option<String>,
     ready: Verdict,
@@ -55,6 +57,7 @@ impl Plan {
             scaled_object: None,
             ingress_service,
             stale_hpas: Vec::new(),
+            recheck_at: None,
             shared_host: entry.route.as_ref().ok().and_then(|route| cache.routing.shared_host_warning(route)),
             ready: conditions::ready(cache, entry.route.as_deref()),
             scalable: conditions::scalable(cache, &id),
@@ -72,9 +75,21 @@ impl Plan {
                 Err(verdict) => plan.scalable.message += &format!(" Warning: {}", verdict.message),
             }
         }
-        if status::is_outdated(&entry.object) {
-            plan.stale_hpas =
-                cache.scaled_objects_for(&id).filter_map(|(_, stored)| stored.hpa.clone()).collect();
+        // A change alone is not enough to go by: KEDA may make its HPA from an answer that is
+        // already old, or ask a scaler that has yet to see the change.
+        let has_changed = status::is_outdated(&entry.object);
+        for hpa in cache.scaled_objects_for(&id).filter_map(|(_, stored)| stored.hpa.as_ref()) {
+            let differs = cache
+                .autoscalers
+                .hpa(hpa)
+                .zip(entry.route.as_ref().ok())
+                .is_some_and(|(hpa, route)| hpa.metrics.differ_from(route));
+            if differs {
+                plan.recheck_at = Some(Instant::now() + hpas::RECHECK);
+            }
+            if differs || has_changed {
+                plan.stale_hpas.push(hpa.clone());
+            }
         }
         plan.shared_host.take_if(|warning| {
             !plan.ready.message.contains(&*warning) || status::mentions(&entry.object, warning)
@@ -114,7 +129,7 @@ impl Plan {
             }
         }
         // Before the status, which is the record that this has been done.
-        hpas::touch(client, &self.stale_hpas, &self.object.metadata).await?;
+        hpas::touch(client, &self.stale_hpas).await?;
         let mut status = Status {
             manager: FIELD_MANAGER,
             fields: self.targets(),

@@ -16,7 +16,7 @@ use rouse_api::{ObjectKey, scaled_object};
 use rouse_platform::cluster::status::Verdict;
 use serde_json::Value;
 
-use crate::{cache::Cache, duck::adapter};
+use crate::{cache::Cache, duck::adapter, hpas::MetricTargets};
 
 /// An object that something scales, in whichever version.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -91,6 +91,7 @@ pub(crate) struct Examination {
 #[derive(PartialEq)]
 pub(crate) struct Hpa {
     pub(crate) target: Target,
+    pub(crate) metrics: MetricTargets,
     is_kedas: bool,
     /// Why it cannot scale. A change is a reason to look at the workload again.
     complaints: Vec<Value>,
@@ -102,6 +103,7 @@ impl Hpa {
         let complaints = conditions.map(|condition| condition["reason"].clone());
         Self {
             target: Target::named_by(key, &object.data["spec"]["scaleTargetRef"]),
+            metrics: MetricTargets::of(&object.data["spec"]),
             is_kedas: object.owner_references().iter().any(|owner| owner.kind == "ScaledObject"),
             complaints: complaints.filter(|it| *it == "FailedGetScale" || *it == "InvalidSelector").collect(),
         }

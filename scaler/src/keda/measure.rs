@@ -1,27 +1,13 @@
-//! A route's metrics, under the names that the add-on gave them.
+//! A route's metrics, as KEDA is told them.
 
 use std::time::Duration;
 
-use rouse_api::{
-    ObjectKey,
-    route::{RateMetric, Route, RouteKind},
-};
+use rouse_api::route::{RateMetric, Route, RouteKind};
 use rouse_proto::external_scaler::{GetMetricSpecResponse, MetricSpec, MetricValue};
 
 use crate::ledger::{Ledger, Reading, per_second_over_at_least};
 
 const BURST_SPAN: Duration = Duration::from_millis(1_500);
-
-pub(super) fn namespaced_name(key: &ObjectKey) -> String {
-    format!("http-{}_002F{}", key.namespace, key.name)
-}
-
-fn name(route: &Route, metric: &str) -> String {
-    match route.kind {
-        RouteKind::HttpScaledObject => namespaced_name(&route.key),
-        RouteKind::InterceptorRoute => format!("http_{}_{metric}", route.key.name),
-    }
-}
 
 /// KEDA reads the float fields from 2.17 on, and the integers before.
 pub(super) fn spec(metric_name: String, target: i64) -> MetricSpec {
@@ -33,9 +19,9 @@ pub(super) fn value(metric_name: String, value: f64) -> MetricValue {
 }
 
 pub(super) fn specs(route: &Route) -> GetMetricSpecResponse {
-    let concurrency = route.metrics.concurrency.map(|target| spec(name(route, "concurrency"), target));
-    let rate = route.metrics.rate.map(|rate| spec(name(route, "rate"), rate.target));
-    GetMetricSpecResponse { metric_specs: concurrency.into_iter().chain(rate).collect() }
+    GetMetricSpecResponse {
+        metric_specs: route.metric_targets().map(|(name, target)| spec(name, target)).collect(),
+    }
 }
 
 /// KEDA relabels every value as the metric that it asked for, so only that one may be returned.
@@ -47,11 +33,12 @@ pub(super) fn values(
     ledger: &Ledger,
     now: Duration,
 ) -> Vec<MetricValue> {
-    let floored = |metric, target: i64, reading: f64| {
-        value(name(route, metric), reading.max(f64::from(floor) * target as f64))
-    };
-    let concurrency = |target| floored("concurrency", target, ledger.reading(&route.key).concurrency as f64);
-    let rate = |metric: RateMetric| floored("rate", metric.target, rate(route, metric, ledger, now));
+    let [concurrency_name, rate_name] = route.metric_names();
+    let floored =
+        |name, target: i64, reading: f64| value(name, reading.max(f64::from(floor) * target as f64));
+    let concurrency =
+        |target| floored(concurrency_name, target, ledger.reading(&route.key).concurrency as f64);
+    let rate = |metric: RateMetric| floored(rate_name, metric.target, rate(route, metric, ledger, now));
     let all = route.metrics.concurrency.map(concurrency).into_iter().chain(route.metrics.rate.map(rate));
     let has_only_one = route.kind == RouteKind::HttpScaledObject;
     all.filter(|value| has_only_one || wanted.is_empty() || value.metric_name == wanted).collect()

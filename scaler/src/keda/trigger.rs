@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use rouse_api::{
     ObjectKey, duration,
     hpa::COLLECTOR_KEY,
-    route::{Route, RouteKind},
+    route::{Route, RouteKind, sole_metric_name},
     scaled_object::named_route,
 };
 use rouse_proto::external_scaler::{GetMetricSpecResponse, MetricValue, ScaledObjectRef};
@@ -62,7 +62,7 @@ impl Trigger {
         let Ok(target @ 1..) = target.parse() else {
             return Err(Status::unknown(format!("{INTERCEPTORS_KEY}: {target:?} is not a positive integer")));
         };
-        let metric = measure::namespaced_name(&ObjectKey::new(&object.namespace, &object.name));
+        let metric = sole_metric_name(&ObjectKey::new(&object.namespace, &object.name));
         Ok(Self::Interceptors(InterceptorsTrigger { metric, target }))
     }
 }

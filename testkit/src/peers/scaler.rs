@@ -19,6 +19,7 @@ use rouse_proto::external_scaler::{
     *,
 };
 use serde_json::json;
+use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{
     Request, Response, Status,
@@ -29,6 +30,7 @@ pub const PORT: u16 = 8080;
 
 pub struct TestScaler {
     pub address: SocketAddr,
+    spec: watch::Sender<Option<MetricSpec>>,
     task: AbortOnDropHandle<Result<(), tonic::transport::Error>>,
 }
 
@@ -40,11 +42,21 @@ impl TestScaler {
             let config = ServerTlsConfig::new().identity(Identity::from_pem(certificate, key));
             server = server.tls_config(config.client_ca_root(Certificate::from_pem(authority)))?;
         }
+        let (spec, fixed_spec) = watch::channel(None);
         let serve = server.serve_with_incoming(
-            ExternalScalerServer::new(Service(name.into())),
+            ExternalScalerServer::new(Service { name: name.into(), fixed_spec }),
             TcpIncoming::bind(address)?,
         );
-        Ok(Self { address, task: AbortOnDropHandle::new(tokio::spawn(serve)) })
+        Ok(Self { address, spec, task: AbortOnDropHandle::new(tokio::spawn(serve)) })
+    }
+
+    /// From now on, and whatever a trigger says.
+    pub fn set_metric(&self, name: &str, target: i64) {
+        self.spec.send_replace(Some(MetricSpec {
+            metric_name: name.into(),
+            target_size: target,
+            ..Default::default()
+        }));
     }
 }
 
@@ -57,7 +69,10 @@ pub async fn serve_as_pod() -> Result<()> {
         .await??)
 }
 
-struct Service(String);
+struct Service {
+    name: String,
+    fixed_spec: watch::Receiver<Option<MetricSpec>>,
+}
 
 async fn number(object: &ScaledObjectRef, key: &str) -> i64 {
     if object.scaler_metadata.contains_key("hang") {
@@ -99,13 +114,16 @@ impl ExternalScaler for Service {
             (number(&object, "threshold").await, BTreeMap::from_iter(object.scaler_metadata));
         let metric_name = match metadata.contains_key("describe") {
             true => {
-                json!({"scaler": self.0, "namespace": object.namespace, "metadata": metadata}).to_string()
+                json!({"scaler": self.name, "namespace": object.namespace, "metadata": metadata}).to_string()
             }
             false => "queue".to_owned(),
         };
-        Ok(Response::new(GetMetricSpecResponse {
-            metric_specs: vec![MetricSpec { metric_name, target_size, ..Default::default() }],
-        }))
+        let spec = self.fixed_spec.borrow().clone().unwrap_or(MetricSpec {
+            metric_name,
+            target_size,
+            ..Default::default()
+        });
+        Ok(Response::new(GetMetricSpecResponse { metric_specs: vec![spec] }))
     }
 
     async fn get_metrics(

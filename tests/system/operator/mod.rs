@@ -1,4 +1,5 @@
 mod failed_starts;
+mod hpas;
 mod ingress_services;
 mod process;
 mod routes;
