@@ -3,8 +3,6 @@
 //! KEDA 2.20 does so only when a ScaledObject's spec or its HPA changes. An annotation on the HPA
 //! leaves the user's objects alone.
 
-use std::{collections::BTreeSet, time::Duration};
-
 use k8s_openapi::{api::autoscaling::v2::HorizontalPodAutoscaler, jiff::Timestamp};
 use kube::{Api, Client, api::Patch};
 use rouse_api::{ObjectKey, route::Route};
@@ -16,30 +14,41 @@ use crate::{
     quantity::thousandths,
 };
 
-/// Between touches of an HPA that keeps the wrong targets.
-pub(crate) const RECHECK: Duration = Duration::from_secs(30);
 const REFRESHED_AT: &str = "http.keda.sh/refreshed-at";
+/// What a `scalingModifiers` formula puts in the place of all external metrics.
+const COMPOSITE_METRIC: &str = "composite-metric";
 
-/// An HPA's external metrics, by the names that their scalers gave them, with targets in thousandths.
 #[derive(PartialEq)]
-pub(crate) struct MetricTargets(Box<[(String, i128)]>);
+pub(crate) enum MetricTargets {
+    /// Of the external metrics, in thousandths, by the names that their scalers gave them.
+    Named(Box<[(String, i128)]>),
+    Formula,
+}
 
 impl MetricTargets {
     pub(crate) fn of(spec: &Value) -> Self {
-        let read = |metric: &Value| {
-            let (name, target) = (&metric["external"]["metric"]["name"], &metric["external"]["target"]);
-            let (_trigger_index, name) = name.as_str()?.split_once('-')?;
-            Some((name.into(), thousandths(target.get("averageValue").unwrap_or(&target["value"]))?))
+        let metrics = spec["metrics"].as_array().into_iter().flatten().map(|metric| &metric["external"]);
+        if metrics.clone().any(|it| it["metric"]["name"] == COMPOSITE_METRIC) {
+            return Self::Formula;
+        }
+        let read = |it: &Value| {
+            let (_trigger_index, name) = it["metric"]["name"].as_str()?.split_once('-')?;
+            Some((
+                name.into(),
+                thousandths(it["target"].get("averageValue").unwrap_or(&it["target"]["value"]))?,
+            ))
         };
-        Self(spec["metrics"].as_array().into_iter().flatten().filter_map(read).collect())
+        Self::Named(metrics.filter_map(read).collect())
     }
 
-    /// An HPA that has none of the route's metrics, as under a formula, cannot be judged.
+    /// A missing metric counts: KEDA leaves out a trigger whose scaler did not answer.
     pub(crate) fn differ_from(&self, route: &Route) -> bool {
-        let names = route.metric_names();
-        let held: BTreeSet<_> = self.0.iter().filter(|(name, _)| names.contains(name)).cloned().collect();
-        let wanted = route.metric_targets().map(|(name, target)| (name, i128::from(target) * 1_000));
-        !held.is_empty() && held != wanted.collect()
+        let Self::Named(held) = self else { return false };
+        let wanted: Vec<_> =
+            route.metric_targets().map(|(name, target)| (name, i128::from(target) * 1_000)).collect();
+        let has = |metrics: &[(String, i128)], name: &String| metrics.iter().any(|(it, _)| it == name);
+        wanted.iter().any(|metric| !held.contains(metric))
+            || route.metric_names().iter().any(|name| has(held, name) && !has(&wanted, name))
     }
 }
 
@@ -66,7 +75,7 @@ mod tests {
 
     #[test]
     fn an_hpa_is_judged_by_the_routes_own_metrics_however_they_are_spelled() {
-        let metrics = json!({"concurrency": {"targetValue": 2_000}, "requestRate": {"targetValue": 5}});
+        let metrics = json!({"concurrency": {"targetValue": 2_000}});
         let spec = json!({"target": {"service": "web", "port": 80}, "scalingMetric": metrics});
         let object = json!({"metadata": {"namespace": "shop", "name": "my-web"}, "spec": spec});
         let route = Route::from_object(RouteKind::InterceptorRoute, &serde_json::from_value(object).unwrap())
@@ -75,11 +84,12 @@ mod tests {
             let metrics = metrics.iter().map(|(name, field, amount)| json!({"external": {"metric": {"name": name}, "target": {*field: amount}}}));
             MetricTargets::of(&json!({"metrics": Vec::from_iter(metrics)})).differ_from(&route)
         };
-        let (concurrency, rate) =
-            (("s1-http_my-web_concurrency", "averageValue", "2k"), ("s1-http_my-web_rate", "value", "5000m"));
-        assert!(!differ(&[("s0-http_other_rate", "averageValue", "9"), concurrency, rate]));
+        let (name, other) = ("s1-http_my-web_concurrency", ("s0-http_other_rate", "averageValue", "9"));
+        assert!(!differ(&[other, (name, "averageValue", "2k")]));
+        assert!(!differ(&[(name, "value", "2000000m")]));
         assert!(!differ(&[("composite-metric", "averageValue", "9")]));
-        assert!(differ(&[concurrency]));
-        assert!(differ(&[concurrency, (rate.0, rate.1, "6")]));
+        assert!(differ(&[(name, "averageValue", "2")]));
+        assert!(differ(&[other]));
+        assert!(differ(&[(name, "averageValue", "2k"), ("s1-http_my-web_rate", "averageValue", "5")]));
     }
 }

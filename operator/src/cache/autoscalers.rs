@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use rouse_api::ObjectKey;
+use tokio::time::Instant;
 
 use super::{Cache, Index, changes::routes_named};
 use crate::{
@@ -20,6 +21,7 @@ pub(crate) struct Autoscalers {
     scaled_objects: Index<Target, ObjectKey>,
     hpas: HashMap<ObjectKey, Hpa>,
     hpas_by_target: Index<Target, ObjectKey>,
+    touched: HashMap<ObjectKey, Instant>,
 }
 
 impl Autoscalers {
@@ -31,6 +33,16 @@ impl Autoscalers {
         self.hpas.get(key)
     }
 
+    pub(crate) fn touched_at(&self, hpa: &ObjectKey) -> Option<Instant> {
+        self.touched.get(hpa).copied()
+    }
+
+    /// Only of HPAs whose deletion we will hear of.
+    pub(super) fn set_touched(&mut self, hpas: Vec<ObjectKey>) {
+        self.touched
+            .extend(hpas.into_iter().filter(|it| self.hpas.contains_key(it)).map(|it| (it, Instant::now())));
+    }
+
     pub(crate) fn hpas_on(&self, target: &Target) -> impl Iterator<Item = (&ObjectKey, &Hpa)> + use<'_> {
         self.hpas_by_target.get(target).filter_map(|key| self.hpas.get_key_value(key))
     }
@@ -39,6 +51,9 @@ impl Autoscalers {
     fn set_hpa(&mut self, key: ObjectKey, hpa: Option<Hpa>) -> Vec<Target> {
         if self.hpas.get(&key) == hpa.as_ref() {
             return Vec::new();
+        }
+        if hpa.is_none() {
+            self.touched.remove(&key);
         }
         let (before, after) =
             (self.hpas.remove(&key).map(|it| it.target), hpa.as_ref().map(|it| it.target.clone()));

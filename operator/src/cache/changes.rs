@@ -35,6 +35,10 @@ impl Cache {
             Event::Pod(key, trouble) => self.set_pod(key, trouble),
             Event::ScaledObject(key, stored) => self.set_scaled_object(key, stored),
             Event::Hpa(key, hpa) => self.set_hpa(key, hpa),
+            Event::Touched(hpas) => {
+                self.autoscalers.set_touched(hpas);
+                BTreeSet::new()
+            }
             Event::Examined(key, examination) => self.set_examination(key, examination),
             Event::Duck(event) => self.apply_duck(event),
             Event::HostOwnership(Some(rules)) => routes_named(self.routing.set_ownership(rules)).collect(),

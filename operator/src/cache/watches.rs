@@ -42,6 +42,8 @@ pub(crate) enum Event {
     Pod(ObjectKey, Option<Box<Trouble>>),
     ScaledObject(ObjectKey, Option<Box<StoredScaledObject>>),
     Hpa(ObjectKey, Option<Hpa>),
+    /// These HPAs, by us.
+    Touched(Vec<ObjectKey>),
     /// The workload of this ScaledObject.
     Examined(ObjectKey, Box<Examination>),
     Duck(duck::Event),

@@ -125,9 +125,7 @@ impl Controller {
         let client = &self.client;
         Some(match key {
             Key::Route(kind, route) => {
-                let plan = routes::Plan::new(cache, *kind, route)?;
-                plan.recheck_at.into_iter().for_each(|due| queue.add_at(key.clone(), due));
-                writing(plan.carry_out(client))
+                routes::Plan::new(cache, *kind, route)?.carry_out(client).boxed_local()
             }
             Key::Mirror(service) => writing(mirror::plan(cache, service).carry_out(client).err_into()),
             Key::Registration(registration) => writing(registrations::report(cache, registration, client)?),

@@ -2,6 +2,7 @@
 
 mod conditions;
 mod ingress_service;
+mod refresh;
 mod scaled_object;
 mod stored;
 
@@ -9,6 +10,7 @@ use kube::{
     Api, Client, Resource, ResourceExt,
     api::{ApiResource, DynamicObject},
 };
+use refresh::Refresh;
 use rouse_api::{
     ObjectKey,
     crd::HTTPScaledObjectSpec,
@@ -17,11 +19,16 @@ use rouse_api::{
 use rouse_platform::cluster::events::{self, Severity};
 use serde_json::{Value, json};
 pub(crate) use stored::StoredScaledObject;
-use tokio::time::Instant;
 
 use rouse_platform::cluster::status::{self, Status, Verdict};
 
-use crate::{FIELD_MANAGER, cache::Cache, children::Writes, controller::Failure, finalizers, hpas};
+use crate::{
+    FIELD_MANAGER,
+    cache::Cache,
+    children::Writes,
+    controller::{Failure, Outcome},
+    finalizers, hpas,
+};
 
 /// The add-on put this on every HTTPScaledObject. It guards nothing, and would block deletion.
 const OLD_FINALIZER: &str = "httpscaledobject.http.keda.sh";
@@ -32,9 +39,7 @@ pub(crate) struct Plan {
     object: DynamicObject,
     scaled_object: Option<scaled_object::Write>,
     ingress_service: Option<Writes>,
-    /// The HPAs that may still have the route's old targets.
-    stale_hpas: Vec<ObjectKey>,
-    pub(crate) recheck_at: Option<Instant>,
+    refresh: Refresh,
     /// A warning that is about to enter the status, and so gets one Event.
     shared_host: Option<String>,
     ready: Verdict,
@@ -56,8 +61,7 @@ impl Plan {
             object: entry.object.clone(),
             scaled_object: None,
             ingress_service,
-            stale_hpas: Vec::new(),
-            recheck_at: None,
+            refresh: Refresh::plan(cache, &id, entry),
             shared_host: entry.route.as_ref().ok().and_then(|route| cache.routing.shared_host_warning(route)),
             ready: conditions::ready(cache, entry.route.as_deref()),
             scalable: conditions::scalable(cache, &id),
@@ -75,39 +79,24 @@ impl Plan {
                 Err(verdict) => plan.scalable.message += &format!(" Warning: {}", verdict.message),
             }
         }
-        // A change alone is not enough to go by: KEDA may make its HPA from an answer that is
-        // already old, or ask a scaler that has yet to see the change.
-        let has_changed = status::is_outdated(&entry.object);
-        for hpa in cache.scaled_objects_for(&id).filter_map(|(_, stored)| stored.hpa.as_ref()) {
-            let differs = cache
-                .autoscalers
-                .hpa(hpa)
-                .zip(entry.route.as_ref().ok())
-                .is_some_and(|(hpa, route)| hpa.metrics.differ_from(route));
-            if differs {
-                plan.recheck_at = Some(Instant::now() + hpas::RECHECK);
-            }
-            if differs || has_changed {
-                plan.stale_hpas.push(hpa.clone());
-            }
-        }
         plan.shared_host.take_if(|warning| {
             !plan.ready.message.contains(&*warning) || status::mentions(&entry.object, warning)
         });
         Some(plan)
     }
 
-    pub(crate) async fn carry_out(mut self, client: &Client) -> Result<(), Failure> {
+    pub(crate) async fn carry_out(mut self, client: &Client) -> Result<Outcome, Failure> {
         let resource = self.kind.resource();
         if self.object.finalizers().iter().any(|finalizer| finalizer == OLD_FINALIZER) {
             // The event for this write starts the next round.
-            return finalizers::set(client, &resource, &self.object.metadata, OLD_FINALIZER, false).await;
+            finalizers::set(client, &resource, &self.object.metadata, OLD_FINALIZER, false).await?;
+            return Ok(Outcome::default());
         }
         if self.object.metadata.deletion_timestamp.is_some() {
-            return Ok(());
+            return Ok(Outcome::default());
         }
 
-        let mut outcome = Ok(());
+        let mut outcome = Ok(Outcome::default());
         if let Some(writes) = self.ingress_service.take()
             && let Err(error) = writes.carry_out(client).await
         {
@@ -129,7 +118,7 @@ impl Plan {
             }
         }
         // Before the status, which is the record that this has been done.
-        hpas::touch(client, &self.stale_hpas).await?;
+        hpas::touch(client, &self.refresh.due).await?;
         let mut status = Status {
             manager: FIELD_MANAGER,
             fields: self.targets(),
@@ -153,7 +142,7 @@ impl Plan {
             )
             .await;
         }
-        outcome
+        outcome.and(Ok(self.refresh.done()))
     }
 
     /// The fields that an HTTPScaledObject's status has beside its conditions.

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use anyhow::bail;
 use k8s_openapi::jiff::Timestamp;
 use rouse_testkit::cluster::logs;
 
@@ -13,13 +14,8 @@ fn touches(tenant: &Tenant) -> Result<Vec<Timestamp>> {
     let hpa = format!("/namespaces/{}/horizontalpodautoscalers/", tenant.namespace);
     let lines =
         log.lines().filter(|line| line.contains(&hpa) && line.contains("fieldManager=rouse-operator"));
-    lines
-        .map(|line| {
-            Ok(serde_json::from_value(
-                serde_json::from_str::<Value>(line)?["requestReceivedTimestamp"].take(),
-            )?)
-        })
-        .collect()
+    let events = lines.map(serde_json::from_str::<Value>);
+    events.map(|event| Ok(serde_json::from_value(event?["requestReceivedTimestamp"].take())?)).collect()
 }
 
 #[tokio::test]
@@ -34,19 +30,23 @@ async fn an_hpa_is_touched_until_a_scaler_that_is_behind_gives_it_the_routes_tar
     condition(&tenant, IR, "web", READY).await?;
     scaler.set_metric("http_web_concurrency", 50);
     let metadata = json!({"scalerAddress": scaler.address.to_string(), "interceptorRoute": "web"});
-    let spec =
-        json!({"scaleTargetRef": {"name": "web"}, "triggers": [{"type": "external", "metadata": metadata}]});
+    let triggers = [json!({"type": "external", "metadata": metadata})];
+    let spec = json!({"scaleTargetRef": {"name": "web"}, "pollingInterval": 3_600, "triggers": triggers});
     tenant.apply("ScaledObject", "web", json!({ "spec": spec })).await?;
     until_target("50").await?;
 
-    // A touch in vain causes no event, so only the operator's own timer brings one this late.
-    eventually("a touch long after the first", async || {
-        let touches = touches(&tenant)?;
-        let span = touches.first().zip(touches.last()).map(|(first, last)| last.duration_since(*first));
-        ensure!(span.is_some_and(|span| span.as_secs() >= 25), "touched at {touches:?}");
-        Ok(())
+    // Each of these has the route reconciled. After them, only the operator's own timer does.
+    for round in 0..10 {
+        tenant
+            .patch("ScaledObject", "web", json!({"metadata": {"labels": {"round": round.to_string()}}}))
+            .await?;
+    }
+    let (first, second) = eventually("a second touch", async || match touches(&tenant)?[..] {
+        [first, second, ..] => Ok((first, second)),
+        ref fewer => bail!("touched at {fewer:?}"),
     })
     .await?;
+    assert!(second.duration_since(first).as_secs() >= 29, "touched at {first} and again at {second}");
     scaler.set_metric("http_web_concurrency", 4);
     until_target("4").await
 }
