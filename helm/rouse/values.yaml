@@ -197,7 +197,8 @@ operator:
   watchNamespace: ""
   # Lets it read pods, to say in a route's status why they cannot start.
   diagnosePods: true
-  # Lets it read any `/scale`, CRDs and HPAs, to say there why a workload would not scale.
+  # Lets it read any `/scale`, CRDs and HPAs, to say there why a workload would not scale,
+  # and to notice an HPA with old targets.
   diagnoseWorkloads: true
   # For metrics. It is 8443 whenever they are secure.
   port: 8443

@@ -122,8 +122,8 @@ impl Installation {
         let authentication = settings.variable("KEDA_HTTP_OPERATOR_SCALER_AUTHENTICATION", help).optional();
         let help = "Scales the kinds that ScalableKinds list, and serves ScaleAdapters.";
         let duck_typing = settings.variable("KEDA_HTTP_OPERATOR_DUCK_TYPING", help).or("true");
-        let help =
-            "Reads workloads' `/scale` and CRDs, and watches HPAs, to say why a workload would not scale.";
+        let help = "Reads workloads' `/scale` and CRDs, and watches HPAs, to say why a workload would not scale \
+             and to notice an HPA with old targets.";
         let diagnose_workloads = settings.variable("KEDA_HTTP_OPERATOR_DIAGNOSE_WORKLOADS", help).or("true");
         let help =
             "The ServiceAccount of KEDA's operator as `NAMESPACE/NAME`, whose rights are then checked too.";

@@ -27,7 +27,8 @@ impl Refresh {
         let (autoscalers, has_changed) = (&cache.autoscalers, status::is_outdated(&entry.object));
         let mut refresh = Self::default();
         for key in cache.scaled_objects_for(id).filter_map(|(_, stored)| stored.hpa.as_ref()) {
-            let differs = matches!((autoscalers.hpa(key), &entry.route), (Some(hpa), Ok(route)) if hpa.metrics.differ_from(route));
+            let both = autoscalers.hpa(key).zip(entry.route.as_ref().ok());
+            let differs = both.is_some_and(|(hpa, route)| hpa.metrics.differ_from(route));
             let pause_left = autoscalers.touched_at(key).and_then(|at| PAUSE.checked_sub(at.elapsed()));
             if has_changed || differs && pause_left.is_none() {
                 refresh.due.push(key.clone());
