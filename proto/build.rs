@@ -9,6 +9,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         fs::write(out.join(format!("{name}.descriptor")), compiler.encode_file_descriptor_set())?;
         tonic_prost_build::configure()
             .boxed(".rouse.demand.v1.RouteDemand.wake")
+            .boxed(".rouse.demand.v1.RouteDemand.waking")
             .boxed(".rouse.demand.v1.RouteDemand.last_request")
             .compile_fds(compiler.file_descriptor_set())?;
     }

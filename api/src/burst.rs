@@ -1,4 +1,4 @@
-//! What a ScaledObject allows a burst to do.
+//! What a ScaledObject allows a burst or a direct wake to do.
 
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use serde_json::Value;
@@ -27,11 +27,46 @@ pub enum Obstacle {
     NotInUse,
 }
 
+/// What KEDA does to a workload at zero when one of its triggers turns active.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Start {
+    pub resource: ApiResource,
+    pub name: String,
+    pub replicas: i32,
+}
+
+impl Start {
+    /// Returns `None` where KEDA might leave the workload at zero on purpose.
+    pub fn of(scaled_object: &DynamicObject) -> Option<Self> {
+        let spec = &scaled_object.data["spec"];
+        let is_held_back = paused_by(&scaled_object.metadata).is_some()
+            || is_set(&spec["advanced"]["scalingModifiers"])
+            || scaled_object.metadata.deletion_timestamp.is_some()
+            || spec["maxReplicaCount"] == 0;
+        let (resource, name) = workload(scaled_object).filter(|_| !is_held_back)?;
+        let replicas =
+            spec["minReplicaCount"].as_i64().and_then(|min| min.try_into().ok()).unwrap_or(0).max(1);
+        Some(Self { resource, name, replicas })
+    }
+}
+
+/// KEDA writes unset blocks back as empty objects.
+fn is_set(block: &Value) -> bool {
+    block.as_object().is_some_and(|fields| !fields.is_empty())
+}
+
+/// The workload's kind and name, once KEDA has found it.
+fn workload(scaled_object: &DynamicObject) -> Option<(ApiResource, String)> {
+    let found = &scaled_object.data["status"]["scaleTargetGVKR"];
+    let kind =
+        GroupVersionKind::gvk(found["group"].as_str()?, found["version"].as_str()?, found["kind"].as_str()?);
+    let name = scaled_object.data["spec"]["scaleTargetRef"]["name"].as_str()?;
+    Some((ApiResource::from_gvk_with_plural(&kind, found["resource"].as_str()?), name.into()))
+}
+
 impl Leeway {
     pub fn of(scaled_object: &DynamicObject) -> Result<Self, Obstacle> {
         let (spec, status) = (&scaled_object.data["spec"], &scaled_object.data["status"]);
-        // KEDA writes these back as empty objects.
-        let is_set = |block: &Value| block.as_object().is_some_and(|fields| !fields.is_empty());
         let distorts = |trigger: &Value| {
             trigger["metadata"]["interceptorRoute"].is_string()
                 && (trigger["useCachedMetrics"] == true
@@ -53,13 +88,10 @@ impl Leeway {
         if let Some(&(_, obstacle)) = obstacles.iter().find(|(applies, _)| *applies) {
             return Err(obstacle);
         }
-        let text = |value: &Value| value.as_str().map(String::from).ok_or(Obstacle::NotInUse);
-        let found = &status["scaleTargetGVKR"];
-        let kind =
-            GroupVersionKind::gvk(&text(&found["group"])?, &text(&found["version"])?, &text(&found["kind"])?);
+        let (resource, name) = workload(scaled_object).ok_or(Obstacle::NotInUse)?;
         Ok(Self {
-            resource: ApiResource::from_gvk_with_plural(&kind, &text(&found["resource"])?),
-            name: text(&spec["scaleTargetRef"]["name"])?,
+            resource,
+            name,
             max_replicas: spec["maxReplicaCount"]
                 .as_i64()
                 .and_then(|max| max.try_into().ok())

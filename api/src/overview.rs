@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     ObjectKey,
     crd::Wake,
-    service::{Endpoints, PodState, Service, ServiceKind},
+    service::{Endpoint, Endpoints, PodState, Service, ServiceKind},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -37,6 +37,12 @@ pub struct Traffic {
     pub requests_per_second: f64,
     /// A sample from the latest batch of requests.
     pub last_request: Option<Wake>,
+    /// The wake that is under way.
+    pub waking: Option<Wake>,
+    /// A pod has gone during that wake, without having been ready.
+    pub lost_a_pod: bool,
+    /// Pods are listed as ready, but none takes connections.
+    pub refusing: bool,
 }
 
 /// Those behind one Service.
@@ -52,7 +58,9 @@ impl Pods {
     pub fn phase(self, traffic: Option<&Traffic>) -> Phase {
         if self.ready > 0 || self.is_external {
             Phase::Awake
-        } else if self.starting > 0 || traffic.is_some_and(|traffic| traffic.held > 0) {
+        } else if self.starting > 0
+            || traffic.is_some_and(|traffic| traffic.held > 0 || traffic.waking.is_some())
+        {
             Phase::Waking
         } else {
             Phase::Asleep
@@ -98,7 +106,7 @@ impl Census {
         }
         let Some(Endpoints { service, pods, .. }) = endpoints else { return };
         let mut counts = Counts::default();
-        for (ip, state) in pods.into_iter().filter(|(_, state)| *state != PodState::Terminating) {
+        for Endpoint { ip, state, .. } in pods.into_iter().filter(|pod| pod.state != PodState::Terminating) {
             counts[usize::from(ip.is_ipv6())][usize::from(state == PodState::Starting)] += 1;
         }
         self.add(service.clone(), counts, 1);
@@ -179,7 +187,8 @@ mod tests {
             let slice = Endpoints {
                 service: service.clone(),
                 ports: Vec::new(),
-                pods: vec![(ip.parse().unwrap(), state)],
+                serves: None,
+                pods: vec![Endpoint { ip: ip.parse().unwrap(), state, uid: None }],
             };
             census.set_endpoints(service.sibling(name), Some(slice));
         }

@@ -17,6 +17,8 @@ pub const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
 pub const INGRESS_SERVICE_LABEL: &str = "http.keda.sh/ingress-service";
 /// On a tenant fleet's admin Service, names the shared fleet's, whose scalers then hear both.
 pub const PEER_LABEL: &str = "http.keda.sh/peer-of";
+/// On the same Service, names the one namespace that the fleet serves.
+pub const SERVES_LABEL: &str = "http.keda.sh/serves";
 
 /// The Service that a pod in namespace `home` would mean by this host, if it has such a form.
 pub fn named_by_host(host: &str, home: &str) -> Option<ObjectKey> {
@@ -47,6 +49,9 @@ impl fmt::Display for PortRef {
 pub struct Service {
     pub kind: ServiceKind,
     pub ports: Vec<ServicePort>,
+    pub cluster_ips: Box<[IpAddr]>,
+    /// IPv6 is the first of its `ipFamilies`.
+    pub prefers_ipv6: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -96,7 +101,10 @@ impl Service {
             let name = Some(port.name.unwrap_or_default().into());
             Some(ServicePort { name, number: port.port.try_into().ok()?, protocol })
         });
-        Self { kind, ports: ports.collect() }
+        let cluster_ips = spec.cluster_ips.into_iter().flatten().filter_map(|ip| ip.parse().ok()).collect();
+        let prefers_ipv6 =
+            spec.ip_families.into_iter().flatten().next().is_some_and(|family| family == "IPv6");
+        Self { kind, ports: ports.collect(), cluster_ips, prefers_ipv6 }
     }
 
     /// For a message.
@@ -128,7 +136,17 @@ impl Service {
 pub struct Endpoints {
     pub service: ObjectKey,
     pub ports: Vec<(Box<str>, u16)>,
-    pub pods: Vec<(IpAddr, PodState)>,
+    pub pods: Vec<Endpoint>,
+    /// The value of [`SERVES_LABEL`].
+    pub serves: Option<Arc<str>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    pub ip: IpAddr,
+    pub state: PodState,
+    /// The pod's UID. A dual-stack Service lists a pod once for each family, with the same one.
+    pub uid: Option<Arc<str>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -139,36 +157,53 @@ pub enum PodState {
 }
 
 impl Endpoints {
-    /// Returns `None` for a slice that belongs to no Service.
+    /// Returns `None` for a slice that belongs to no Service, and for one of names, whose addresses
+    /// the API server does not check.
     pub fn from_object(slice: EndpointSlice) -> Option<Self> {
+        if slice.address_type == "FQDN" {
+            return None;
+        }
         let service = slice.metadata.labels.as_ref()?.get(SERVICE_NAME_LABEL)?;
         let ports = slice.ports.into_iter().flatten().filter(|port| is_tcp(port.protocol.as_deref()));
         let ports = ports
             .filter_map(|port| Some((port.name.unwrap_or_default().into(), port.port?.try_into().ok()?)));
         let pods = slice.endpoints.into_iter().filter_map(|endpoint| {
             let conditions = endpoint.conditions.unwrap_or_default();
-            let state = match (conditions.ready, conditions.terminating) {
-                (None | Some(true), _) => PodState::Ready,
-                (_, Some(true)) => PodState::Terminating,
-                _ => PodState::Starting,
+            // With `publishNotReadyAddresses`, `ready` is always true and only the other two tell.
+            let state = if conditions.terminating == Some(true) {
+                PodState::Terminating
+            } else if conditions.ready == Some(false) || conditions.serving == Some(false) {
+                PodState::Starting
+            } else {
+                PodState::Ready
             };
-            Some((endpoint.addresses.first()?.parse().ok()?, state))
+            let uid = endpoint.target_ref.and_then(|target| target.uid).map(Arc::from);
+            Some(Endpoint { ip: endpoint.addresses.first()?.parse().ok()?, state, uid })
         });
         Some(Self {
             service: ObjectKey::of(&slice.metadata).sibling(service),
             ports: ports.collect(),
             pods: pods.collect(),
+            serves: slice
+                .metadata
+                .labels
+                .as_ref()?
+                .get(SERVES_LABEL)
+                .map(|namespace| namespace.as_str().into()),
         })
     }
 
-    /// The ready pods behind one port of the Service.
-    pub fn ready(&self, port: &ServicePort) -> impl Iterator<Item = SocketAddr> + use<'_> {
+    /// The ready pods behind one port of the Service, each with its UID.
+    pub fn ready(
+        &self,
+        port: &ServicePort,
+    ) -> impl Iterator<Item = (SocketAddr, Option<&Arc<str>>)> + use<'_> {
         let number = match &port.name {
             Some(wanted) => self.ports.iter().find(|(name, _)| name == wanted).map(|&(_, number)| number),
             None => Some(port.number),
         };
-        let ready = self.pods.iter().filter(|(_, state)| *state == PodState::Ready);
-        ready.filter_map(move |&(ip, _)| Some(SocketAddr::new(ip, number?)))
+        let ready = self.pods.iter().filter(|pod| pod.state == PodState::Ready);
+        ready.filter_map(move |pod| Some((SocketAddr::new(pod.ip, number?), pod.uid.as_ref())))
     }
 }
 
@@ -204,7 +239,7 @@ mod tests {
         let endpoints = Endpoints::from_object(from_value(slice).unwrap()).unwrap();
         for wanted in [PortRef::Number(80), PortRef::Name("web".into())] {
             let ready: Vec<_> = endpoints.ready(&service.port(&wanted).unwrap()).collect();
-            assert_eq!(ready, ["10.0.0.1:8080".parse().unwrap()]);
+            assert_eq!(ready, [("10.0.0.1:8080".parse().unwrap(), None)]);
         }
     }
 

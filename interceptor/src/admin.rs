@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Status, body::Body};
 use tower::{ServiceExt, util::BoxCloneService};
 
-use crate::{demand::Reporter, proxy::EXTERNAL_HOP, server::Lifecycle};
+use crate::{demand::Reporter, server::Lifecycle};
 
 pub(crate) fn service(
     lifecycle: Arc<Lifecycle>,
@@ -32,8 +32,6 @@ pub(crate) fn service(
         let (lifecycle, reporter, stream) = (lifecycle.clone(), reporter.clone(), stream.clone());
         async move {
             let response = match request.uri().path() {
-                // A tenant's ExternalName may point at any interceptor's admin Service.
-                _ if request.headers().contains_key(EXTERNAL_HOP) => endpoint::phrase(StatusCode::FORBIDDEN),
                 "/livez" => endpoint::text(StatusCode::OK, ""),
                 "/readyz" => endpoint::readiness(lifecycle.is_ready()),
                 "/queue" => queue(&reporter),

@@ -3,15 +3,22 @@ use std::{net::IpAddr, path::PathBuf, time::Duration};
 use ipnet::IpNet;
 use rouse_api::duration::positive;
 use rouse_platform::{
+    destination::Destination,
     settings::{Configure, Settings, Value},
     tls,
 };
+
+/// Ingress controllers and load balancers inside a network have addresses in these ranges.
+const DEFAULT_TRUSTED_PROXIES: &str =
+    "127.0.0.0/8,10.0.0.0/8,172.16.0.0/12,192.168.0.0/16,100.64.0.0/10,::1,fc00::/7";
 
 #[derive(Clone, Debug)]
 pub struct Ports {
     pub(crate) proxy: u16,
     pub(crate) proxy_tls: Option<u16>,
     pub(crate) admin: u16,
+    /// The caller serves this port, and says which it is so that no route can lead there.
+    pub metrics: Option<u16>,
 }
 
 #[derive(Clone, Debug)]
@@ -29,8 +36,7 @@ pub(crate) struct Clients {
     pub(crate) timeout: Duration,
     pub(crate) idle_timeout: Duration,
     pub(crate) request_timeout: Duration,
-    /// `None` trusts everyone.
-    trusted: Option<Vec<Network>>,
+    trusted: Vec<Network>,
     pub(crate) health_path: Option<String>,
     pub(crate) cold_start_header: bool,
     pub(crate) access_log: bool,
@@ -47,6 +53,9 @@ pub(crate) struct Hold {
 pub(crate) struct Upstream {
     pub(crate) direct: bool,
     pub(crate) external_names: bool,
+    pub(crate) allowed_destinations: Vec<Destination>,
+    /// In local mode the apps are on loopback, and whoever writes the routes owns the machine.
+    pub(crate) is_local: bool,
     pub(crate) connect_timeout: Duration,
     pub(crate) response_header_timeout: Duration,
     pub(crate) max_idle: usize,
@@ -68,6 +77,13 @@ pub(crate) struct Tls {
 pub(crate) struct Drain {
     pub(crate) delay: Duration,
     pub(crate) timeout: Option<Duration>,
+}
+
+impl Config {
+    pub fn for_local_mode(mut self) -> Self {
+        self.upstream.is_local = true;
+        self
+    }
 }
 
 impl Configure for Config {
@@ -92,11 +108,15 @@ impl Ports {
         let tls: bool =
             settings.variable("KEDA_HTTP_PROXY_TLS_ENABLED", "Also takes traffic over TLS.").or("false");
         let tls_port = settings.variable("KEDA_HTTP_PROXY_TLS_PORT", "Port for traffic over TLS.").or("8443");
-        Self { proxy, proxy_tls: tls.then_some(tls_port), admin }
+        Self { proxy, proxy_tls: tls.then_some(tls_port), admin, metrics: None }
     }
 
     pub(crate) fn contains(&self, port: u16) -> bool {
-        [Some(self.proxy), self.proxy_tls, Some(self.admin)].contains(&Some(port))
+        port == self.proxy || Some(port) == self.proxy_tls || self.is_admin(port)
+    }
+
+    pub(crate) fn is_admin(&self, port: u16) -> bool {
+        port == self.admin || Some(port) == self.metrics
     }
 }
 
@@ -113,9 +133,9 @@ impl Clients {
         if timeout.is_zero() || idle_timeout.is_zero() {
             settings.problem("KEDA_HTTP_CLIENT_TIMEOUT and KEDA_HTTP_CLIENT_IDLE_TIMEOUT must be above zero");
         }
-        let help = "Networks whose `X-Forwarded-*` and `X-Real-IP` headers are passed on, separated by commas. \
-                    Everyone's are if unset.";
-        let trusted = settings.variable("KEDA_HTTP_TRUSTED_PROXIES", help).optional();
+        let help =
+            "Networks whose `X-Forwarded-*` and `X-Real-IP` headers are passed on, separated by commas.";
+        let trusted = settings.variable("KEDA_HTTP_TRUSTED_PROXIES", help).or(DEFAULT_TRUSTED_PROXIES);
         let help =
             "A path on the traffic ports that answers like `/readyz`, for any host, and wakes nothing.";
         let health_path: Option<String> = settings.variable("KEDA_HTTP_PROXY_HEALTH_PATH", help).optional();
@@ -130,7 +150,7 @@ impl Clients {
     }
 
     pub(crate) fn trusts(&self, peer: IpAddr) -> bool {
-        self.trusted.as_ref().is_none_or(|networks| networks.iter().any(|network| network.0.contains(&peer)))
+        self.trusted.iter().any(|network| network.0.contains(&peer))
     }
 }
 
@@ -170,6 +190,14 @@ impl Upstream {
             external_names: settings
                 .variable("KEDA_HTTP_ALLOW_EXTERNAL_NAMES", "Lets routes lead to ExternalName Services.")
                 .or("true"),
+            allowed_destinations: settings
+                .variable(
+                    "KEDA_HTTP_ALLOWED_DESTINATIONS",
+                    "Host names, `*.suffix` and CIDR ranges that an ExternalName may lead to, besides public \
+                     addresses and its own namespace.",
+                )
+                .or(""),
+            is_local: false,
             max_idle: settings
                 .variable(
                     "KEDA_HTTP_MAX_IDLE_CONNS",

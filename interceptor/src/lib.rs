@@ -31,7 +31,10 @@ pub use telemetry::metrics::METRICS;
 use tokio::task::JoinError;
 use tokio_util::sync::CancellationToken;
 
-use crate::{demand::Reporter, proxy::Proxy, routing::Router, server::Lifecycle, workers::Workers};
+use crate::{
+    budget::Budget, demand::Reporter, proxy::Proxy, routing::Router, server::Lifecycle, telemetry::Telemetry,
+    workers::Workers,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -72,16 +75,30 @@ pub async fn run(
     let (material, mut certificate_files) = config.tls.files.clone().load()?;
     let inbound_tls = server::Tls::new(&config.tls.policy, &material)?;
     let admin_security = Security::mutual(config.tls.admin.load()?, Peer::Scaler);
-    let connector = Arc::new(upstream::Connector::new(&config, &material)?);
     let lifecycle = Arc::new(Lifecycle::new(shutdown));
     let reporter = Arc::new(Reporter::new());
-    let mut router = Router::new(&config, reporter.clone());
+    let budget = Arc::new(Budget::from_process_limits(config.hold.budget_bytes));
+    let mut router = Router::new(&config, reporter.clone(), budget.clone());
+    let connector = Arc::new(upstream::Connector::new(&config, &material, router.address_owners())?);
     let (logs, log_thread) = telemetry::LogQueue::start()?;
-    let proxy = Proxy::new(config, router.routes(), connector.clone(), lifecycle.clone(), logs, tracer);
+    let telemetry = Telemetry::new(logs, config.clients.access_log, tracer);
+    let proxy = Arc::new(Proxy {
+        config,
+        lifecycle: lifecycle.clone(),
+        budget: budget.clone(),
+        telemetry,
+        routes: router.routes(),
+        connector: connector.clone(),
+    });
 
-    let secure = proxy_tls.map(|listener| (listener, inbound_tls.acceptor()));
     let (workers, threads) = Workers::start()?;
-    let drained = workers.first().spawn(server::serve(Arc::new(proxy), workers.clone(), plain, secure));
+    let drained = workers.first().spawn(server::serve(
+        proxy,
+        workers.clone(),
+        plain,
+        proxy_tls,
+        inbound_tls.acceptor(),
+    ));
     let stop_admin = CancellationToken::new();
     let admin_service = admin::service(lifecycle.clone(), reporter.clone(), stop_admin.clone());
     let admin = tokio::spawn(endpoint::serve(admin, admin_security, admin_service, stop_admin.clone()));
@@ -89,6 +106,7 @@ pub async fn run(
     let follow_changes = async {
         loop {
             router.apply(feed.next().await);
+            budget.set_object_bytes(feed.kept_bytes());
             if feed.is_synced() {
                 lifecycle.synced.cancel();
             }

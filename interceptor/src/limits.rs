@@ -17,5 +17,10 @@ pub(crate) const MAX_EARLY_RESETS: usize = MAX_STREAMS as usize;
 /// Malformed streams over a connection's whole life.
 pub(crate) const MAX_STREAM_ERRORS: usize = 8_192;
 
+/// The most that the kernel keeps of what a peer has sent. Left to itself, it would keep megabytes for each socket.
+pub(crate) const RECEIVE_BUFFER: usize = 384 * 1024;
+/// A socket takes no more from us once it has this much that it could not send yet.
+pub(crate) const UNSENT_LIMIT: usize = 128 * 1024;
+
 /// How long a request keeps trying pods that are listed as ready but take no connection.
 pub(crate) const CONNECT_PATIENCE: Duration = Duration::from_secs(60);

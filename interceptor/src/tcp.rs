@@ -4,14 +4,18 @@ use std::{
     io::{self, IoSlice},
     pin::{Pin, pin},
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use rustix::net::{SendAncillaryBuffer, SendFlags, send, sendmsg};
+use socket2::{SockRef, Socket};
 use tokio::{
     io::{AsyncRead, AsyncWrite, Interest, ReadBuf},
     net::TcpStream,
     task::yield_now,
 };
+
+use crate::limits;
 
 /// Only Linux can hold a segment back for the end of the stream.
 #[cfg(target_os = "linux")]
@@ -22,21 +26,47 @@ const HOLD_BACK: SendFlags = SendFlags::empty();
 /// After this much, a worker looks at its other sockets. The runtime counts calls, and not bytes.
 const TURN_BYTES: usize = 512 * 1024;
 
+/// Bounds the kernel's buffers for a socket. On Linux, it also closes once its peer has taken nothing for `stall`.
+pub(crate) fn set_limits(socket: &Socket, stall: Duration) -> io::Result<()> {
+    // Linux doubles this figure, to cover its own bookkeeping.
+    socket.set_recv_buffer_size(limits::RECEIVE_BUFFER / 2)?;
+    #[cfg(target_os = "linux")]
+    {
+        socket.set_tcp_notsent_lowat(limits::UNSENT_LIMIT as u32)?;
+        socket.set_tcp_user_timeout(Some(stall.min(Duration::from_millis(i32::MAX as u64))))?;
+    }
+    #[cfg(not(target_os = "linux"))]
+    let _ = stall;
+    Ok(())
+}
+
 /// tokio uses `writev`, which passes through the file layer and its security hooks on the way to the socket.
 pub(crate) struct Tcp {
     stream: TcpStream,
     flags: SendFlags,
     sent_this_turn: usize,
+    received: usize,
 }
 
 impl Tcp {
     pub(crate) fn new(stream: TcpStream) -> Self {
-        Self { stream, flags: SendFlags::empty(), sent_this_turn: 0 }
+        Self { stream, flags: SendFlags::empty(), sent_this_turn: 0, received: 0 }
+    }
+
+    /// The number of bytes that have been read.
+    pub(crate) fn received(&self) -> usize {
+        self.received
     }
 
     /// What is left to write will be followed at once by a close, and so can share a segment with it.
     pub(crate) fn expect_close(&mut self) {
         self.flags = HOLD_BACK;
+    }
+
+    /// Chooses whether closing the socket resets it, which also holds if the process is killed.
+    pub(crate) fn set_reset_on_close(&self, reset: bool) {
+        // This fails only on a socket that has been reset already.
+        let _ = SockRef::from(&self.stream).set_linger(reset.then_some(Duration::ZERO));
     }
 }
 
@@ -46,7 +76,10 @@ impl AsyncRead for Tcp {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(cx, buffer)
+        let before = buffer.filled().len();
+        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+        self.received = self.received.wrapping_add(buffer.filled().len() - before);
+        Poll::Ready(Ok(()))
     }
 }
 
@@ -60,7 +93,7 @@ impl AsyncWrite for Tcp {
         cx: &mut Context<'_>,
         data: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let Self { stream, flags, sent_this_turn } = self.get_mut();
+        let Self { stream, flags, sent_this_turn, .. } = self.get_mut();
         if *sent_this_turn >= TURN_BYTES {
             *sent_this_turn = 0;
             ready!(pin!(yield_now()).poll(cx));

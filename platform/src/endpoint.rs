@@ -3,7 +3,7 @@
 use std::{convert::Infallible, error::Error, io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderValue, Request, Response, StatusCode, header};
+use http::{HeaderName, HeaderValue, Request, Response, StatusCode, header};
 use http_body_util::Full;
 use hyper::{
     body::{Body, Incoming},
@@ -31,6 +31,9 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_STREAMS: u32 = 250_000;
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// An interceptor marks a tenant's request with this if it could end at one of these servers, which all refuse it.
+pub const EXTERNAL_HOP: HeaderName = HeaderName::from_static("x-rouse-external-hop");
 
 /// The first byte of a TLS handshake.
 const TLS_RECORD: u8 = 0x16;
@@ -118,6 +121,9 @@ where
     S: Clone + Send + 'static,
     B: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
 {
+    if request.headers().contains_key(EXTERNAL_HOP) {
+        return Ok(phrase(StatusCode::FORBIDDEN).map(BoxedBody::new));
+    }
     if !trusted && !PROBES.contains(&request.uri().path()) {
         return Ok(text(StatusCode::FORBIDDEN, "this port needs mutual TLS").map(BoxedBody::new));
     }

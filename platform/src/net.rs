@@ -98,13 +98,9 @@ impl Listener {
         self.address
     }
 
-    /// Closes accepted connections whose peer takes none of our data for this long. Linux only.
-    pub fn limit_send_stalls(&self, limit: Duration) -> io::Result<()> {
-        #[cfg(target_os = "linux")]
-        self.socket.set_tcp_user_timeout(Some(limit.min(Duration::from_millis(i32::MAX as u64))))?;
-        #[cfg(not(target_os = "linux"))]
-        let _ = limit;
-        Ok(())
+    /// Accepted sockets inherit most options that are set on this one.
+    pub fn socket(&self) -> &Socket {
+        &self.socket
     }
 
     /// Hands the socket to the current runtime.

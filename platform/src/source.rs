@@ -2,7 +2,14 @@
 //!
 //! They take [`Change`]s from a [`Feed`] and do not know whether a cluster or files produce them.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
 
 use bytes::Bytes;
 use rouse_api::{
@@ -52,13 +59,14 @@ pub struct Feed<C> {
     sender: mpsc::Sender<Batch<C>>,
     receiver: mpsc::Receiver<Batch<C>>,
     unsynced: usize,
-    tasks: JoinSet<()>,
+    tasks: JoinSet<Infallible>,
+    pub(crate) kept: Arc<AtomicUsize>,
 }
 
 impl<C> Default for Feed<C> {
     fn default() -> Self {
         let (sender, receiver) = mpsc::channel(CAPACITY);
-        Self { sender, receiver, unsynced: 0, tasks: JoinSet::new() }
+        Self { sender, receiver, unsynced: 0, tasks: JoinSet::new(), kept: Arc::default() }
     }
 }
 
@@ -70,16 +78,24 @@ impl<C> Feed<C> {
     }
 
     /// Runs a producer's task for as long as the feed lives.
-    pub(crate) fn spawn(&mut self, task: impl Future<Output = ()> + Send + 'static) {
+    pub(crate) fn spawn(&mut self, task: impl Future<Output = Infallible> + Send + 'static) {
         self.tasks.spawn(task);
     }
 
-    /// Cancel-safe.
+    /// Cancel-safe. Panics if a producer's task has, since its kind would otherwise never change again.
     pub async fn next(&mut self) -> Vec<C> {
-        // The feed holds a sender itself, so the channel stays open.
-        let Some(batch) = self.receiver.recv().await else { return std::future::pending().await };
+        let batch = tokio::select! {
+            never = crate::first_panic(&mut self.tasks) => match never {},
+            // The feed holds a sender itself, so the channel stays open.
+            Some(batch) = self.receiver.recv() => batch,
+        };
         self.unsynced -= usize::from(batch.first);
         batch.changes
+    }
+
+    /// An estimate of the memory that the objects under a quota take.
+    pub fn kept_bytes(&self) -> usize {
+        self.kept.load(Relaxed)
     }
 
     /// Whether every producer's first batch has been returned.
@@ -100,5 +116,18 @@ impl<C> Producer<C> {
             // A consumer that has stopped needs no more changes.
             let _ = self.sender.send(Batch { changes, first }).await;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    #[should_panic(expected = "a bad object")]
+    async fn a_panic_in_a_watch_reaches_the_consumer() {
+        let mut feed = Feed::<()>::default();
+        feed.spawn(async { panic!("a bad object") });
+        let _ = tokio::time::timeout(std::time::Duration::from_secs(60), feed.next()).await;
     }
 }

@@ -12,6 +12,7 @@ pub struct Config {
     pub interceptors: InterceptorsConfig,
     pub(crate) writes: bool,
     pub(crate) bursts: bool,
+    pub(crate) direct_wake: bool,
 }
 
 impl Configure for Config {
@@ -26,10 +27,12 @@ impl Configure for Config {
         let bursts = settings
             .variable("KEDA_HTTP_SCALER_BURSTS", "Carries out bursts for routes that ask for them.")
             .or("true");
+        let help = "Starts a workload from zero when KEDA has not within 5 s.";
+        let direct_wake = settings.variable("KEDA_HTTP_SCALER_DIRECT_WAKE", help).or("true");
         let help = "Accepted and unused, as in the add-on.";
         settings.variable("KEDA_HTTP_SCALER_TARGET_ADMIN_DEPLOYMENT", help).optional::<String>();
         let help = "Ignored: activity is pushed when it starts, not on a timer.";
         settings.variable("KEDA_HTTP_SCALER_STREAM_INTERVAL_MS", help).ignored();
-        Self { port, page_address, interceptors, writes, bursts }
+        Self { port, page_address, interceptors, writes, bursts, direct_wake }
     }
 }

@@ -29,6 +29,7 @@ pub(crate) async fn follow(mut feed: Feed<Change>, mut interceptors: Interceptor
     loop {
         tokio::select! {
             changes = feed.next() => apply(changes, &mut interceptors, state),
+            never = interceptors.supervise() => match never {},
             _ = upkeep.tick() => {
                 state.expire();
                 interceptors.update_metrics();

@@ -3,7 +3,11 @@
 use std::{collections::HashMap, time::Duration};
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
-use rouse_api::{ObjectKey, crd::Wake};
+use rouse_api::{
+    ObjectKey,
+    crd::{Wake, WakeFailure},
+    route::Observed,
+};
 use rouse_proto::demand;
 
 #[derive(Default)]
@@ -15,10 +19,20 @@ pub(crate) struct Entry {
     /// Since this process started.
     pub(crate) wakes: u32,
     pub(crate) last_request: Option<Wake>,
+    /// The latest wake to have begun, which may have ended since.
+    pub(crate) waking: Option<Wake>,
+    /// Why the operator says that the route cannot scale.
+    pub(crate) problem: Option<Box<str>>,
 }
 
 pub(crate) fn dated(wake: demand::Wake, reported: Timestamp) -> Wake {
-    let demand::Wake { age_ms, start_ms, method, path, user_agent, source, via } = wake;
+    let failure = match wake.failure() {
+        demand::Failure::None => None,
+        demand::Failure::NoPod => Some(WakeFailure::NoPod),
+        demand::Failure::NotReady => Some(WakeFailure::NotReady),
+        demand::Failure::Refused => Some(WakeFailure::Refused),
+    };
+    let demand::Wake { age_ms, start_ms, method, path, user_agent, source, via, irregular, .. } = wake;
     let time = Time(reported.saturating_sub(Duration::from_millis(age_ms)).unwrap_or(reported));
     Wake {
         time,
@@ -27,6 +41,8 @@ pub(crate) fn dated(wake: demand::Wake, reported: Timestamp) -> Wake {
         user_agent,
         source,
         via,
+        failure,
+        irregular,
         start_milliseconds: start_ms.and_then(|millis| millis.try_into().ok()),
     }
 }
@@ -37,8 +53,20 @@ impl Journal {
     }
 
     /// From the route's status, which outlasts a restart.
-    pub(crate) fn recall(&mut self, key: &ObjectKey, wake: Wake) {
-        self.0.entry(key.clone()).or_default().last_wake.get_or_insert(wake);
+    pub(crate) fn recall(&mut self, key: &ObjectKey, observed: Observed) {
+        if observed.last_wake.is_some() || observed.problem.is_some() || self.0.contains_key(key) {
+            let entry = self.0.entry(key.clone()).or_default();
+            entry.last_wake = entry.last_wake.take().or(observed.last_wake.map(|wake| *wake));
+            entry.problem = observed.problem;
+        }
+    }
+
+    /// Of the interceptors that take part in one wake, the one with the earliest request names its cause.
+    pub(crate) fn waking(&mut self, key: &ObjectKey, wake: Wake, is_under_way: bool) {
+        let known = &mut self.0.entry(key.clone()).or_default().waking;
+        if !is_under_way || known.as_ref().is_none_or(|known| wake.time < known.time) {
+            *known = Some(wake);
+        }
     }
 
     /// Every interceptor that held a request reports the wake, and the earliest request caused it.
@@ -47,6 +75,7 @@ impl Journal {
         let overlaps = |last: &&Wake| {
             wake.time.0.duration_since(last.time.0).as_millis()
                 <= last.start_milliseconds.unwrap_or(1_000).into()
+                && wake.failure.is_some() == last.failure.is_some()
         };
         match entry.last_wake.as_ref().filter(overlaps) {
             Some(same) if same.time <= wake.time => return,

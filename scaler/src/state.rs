@@ -1,6 +1,6 @@
 //! Routes and their demand, with a way to wait for either to change.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, net::SocketAddr, sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     journal::{Journal, dated},
     keda::burst_demand,
-    ledger::{Fleet, Ledger},
+    ledger::{Fleet, Ledger, Listed},
 };
 
 /// The clock's reading at start. It leaves room to date arrivals that came before.
@@ -102,8 +102,8 @@ impl State {
             if changed && catalog.serving(key).is_none() {
                 ledger.forget(key);
                 journal.forget(key);
-            } else if let Some(wake) = observed.last_wake.filter(|_| catalog.serving(key).is_some()) {
-                journal.recall(key, *wake);
+            } else if catalog.serving(key).is_some_and(|route| route.kind == kind) {
+                journal.recall(key, observed);
             }
             Vec::from_iter(changed.then(|| key.clone()))
         });
@@ -117,6 +117,9 @@ impl State {
                     it.filter(|_| catalog.serving(&key).is_some()).map(|it| dated(*it, Timestamp::now()))
                 };
                 date(route.last_request.take()).into_iter().for_each(|request| journal.called(&key, request));
+                if let Some(wake) = date(route.waking.clone()) {
+                    journal.waking(&key, wake, ledger.reading(&key).waking);
+                }
                 if let Some(wake) = date(route.wake.take()) {
                     journal.woken(&key, wake.clone());
                     // Only the replica that writes is listening.
@@ -131,6 +134,14 @@ impl State {
         self.edit(|Inner { catalog, ledger, .. }| {
             ledger.apply_counts(instance, counts, fleet, catalog, self.now())
         });
+    }
+
+    pub(crate) fn locate(&self, instance: u64, address: SocketAddr) {
+        self.inner.lock().ledger.locate(instance, address);
+    }
+
+    pub(crate) fn set_peers(&self, peers: Vec<Listed>) {
+        self.inner.lock().ledger.set_peers(peers);
     }
 
     /// The instance is gone, and its requests with it.

@@ -2,6 +2,7 @@
 
 pub mod cluster;
 pub mod fuzz;
+pub mod memory_limit;
 pub mod peers;
 pub mod pki;
 pub mod process;

@@ -242,6 +242,8 @@ async fn without_any_interceptor_demand_is_unknown_and_not_zero() -> Result<()> 
         1
     );
     assert!(scaler.is_active(&grpc::trigger("unknown", &[("interceptorTargetPendingRequests", "5")])).await?);
+    let own = grpc::trigger("unknown", &[("interceptorTargetPendingRequests", "5")]);
+    assert_eq!(code(scaler.values(&own, "").await), Some(Code::Unavailable));
     assert!(grpc::is_serving(scaler.address, "liveness").await?);
 
     for metadata in [
@@ -253,6 +255,50 @@ async fn without_any_interceptor_demand_is_unknown_and_not_zero() -> Result<()> 
         assert_eq!(code(result.map_err(Into::into)), Some(Code::Unknown), "{metadata:?}");
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn the_demand_of_a_fleet_that_has_gone_silent_is_unknown_although_others_are_heard() -> Result<()> {
+    let Fleet { tenant, scaler, proxies: _own, relays: _links } =
+        Fleet::start("silent-fleet", 1, json!({})).await?;
+    let peer = Interceptor::start(&tenant, &[]).await?;
+    let link = peer.expose().await?;
+    tenant.endpoints("peer", &[link.address]).await?;
+    tenant
+        .patch(
+            "EndpointSlice",
+            "peer-ipv4",
+            json!({"metadata": {"labels": {"http.keda.sh/peer-of": "admin"}}}),
+        )
+        .await?;
+    let _held = peer.begin("GET", "web", "/", "");
+    until_equal("the held request", 1.0, async || scaler.value("web", "concurrency").await).await?;
+    link.set(Mode::Mute);
+    let changed = async || {
+        Some(scaler.value("web", "concurrency").await).filter(|it| !matches!(it, Ok(1.0))).context("1")
+    };
+    assert_eq!(code(eventually("the count to lapse", changed).await?), Some(Code::Unavailable));
+    assert_eq!(code(scaler.is_active(&scaler.trigger("web")).await), Some(Code::Unavailable));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_slow_start_stays_active_after_its_client_has_left_until_the_readiness_timeout() -> Result<()> {
+    let fleet = Fleet::start("slow-start", 1, json!({"timeouts": {"readiness": "1h"}})).await?;
+    fleet.tenant.routed("quick", json!({"timeouts": {"readiness": "15s"}}), &[]).await?;
+    let proxy = &fleet.proxies[0];
+    for name in ["web", "quick"] {
+        proxy.until_concurrency(name, 0).await?;
+        let client = fleet.tenant.open_requests(proxy.address, name, 1).await?;
+        proxy.until_concurrency(name, 1).await?;
+        drop(client);
+    }
+    let is_active = async |name| fleet.scaler.is_active(&fleet.scaler.trigger(name)).await;
+    until_equal("the start", true, async || is_active("quick").await).await?;
+    until_equal("the timeout", false, async || is_active("quick").await).await?;
+    assert!(is_active("web").await?);
+    let _app = fleet.tenant.wake("web").await?;
+    fleet.until_active(false).await
 }
 
 #[tokio::test]

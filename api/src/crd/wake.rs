@@ -25,6 +25,29 @@ pub struct Wake {
     /// Time until a pod was ready. Unset if none came.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub start_milliseconds: Option<i64>,
+    /// Why no pod came: `NoPod` got an address, it stayed `NotReady`, or it was ready and `Refused` connections.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<WakeFailure>,
+    /// The time is not that of one whole start, as when a pod was replaced during it. Estimates leave it out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub irregular: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum WakeFailure {
+    NoPod,
+    NotReady,
+    Refused,
+}
+
+impl WakeFailure {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::NoPod => "no pod got an address",
+            Self::NotReady => "no pod turned ready",
+            Self::Refused => "pods were ready, but took no connection",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]

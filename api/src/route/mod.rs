@@ -30,6 +30,9 @@ use crate::{ObjectKey, crd, service::PortRef};
 /// Marks the ConfigMaps that may supply response bodies, with the value `true`.
 pub const RESPONSE_BODY_LABEL: &str = "http.keda.sh/response-body";
 
+/// A watch sets this field, to the quota in MiB, on an object that it has emptied to keep its namespace within that.
+pub const OVER_QUOTA_FIELD: &str = "overQuota";
+
 /// Requests are also counted by host for a route that has no more than this many.
 pub const MAX_COUNTED_HOSTS: usize = 64;
 const DEFAULT_RATE_WINDOW: Duration = Duration::from_secs(60);
@@ -113,6 +116,13 @@ impl Route {
 
     /// Validates an object of either kind and folds it into the model.
     pub fn from_object(kind: RouteKind, object: &DynamicObject) -> Result<Self, InvalidRoute> {
+        if let Some(quota) = object.data.get(OVER_QUOTA_FIELD) {
+            let message = format!(
+                "this namespace's older routes fill its quota of {quota} MiB of memory. Delete some, or give them \
+                 fewer hosts and paths"
+            );
+            return Err(InvalidRoute(vec![Finding::new("spec", message)]));
+        }
         let key = ObjectKey::of(&object.metadata);
         let created = object.metadata.creation_timestamp.as_ref();
         let created = created.map_or(SystemTime::UNIX_EPOCH, |time| time.0.into());

@@ -14,6 +14,8 @@ const BURST_FLOOR: Duration = Duration::from_secs(60);
 pub struct Observed {
     pub typical_start: Option<Duration>,
     pub last_wake: Option<Box<Wake>>,
+    /// The reason for which the `Scalable` condition is false.
+    pub problem: Option<Box<str>>,
     burst: Option<Burst>,
 }
 
@@ -21,7 +23,11 @@ impl Observed {
     pub fn from_object(object: &DynamicObject) -> Self {
         let status = &object.data["status"];
         let wakes = Vec::<Wake>::deserialize(&status["recentWakes"]).unwrap_or_default();
+        let mut conditions = status["conditions"].as_array().into_iter().flatten();
+        let unscalable =
+            conditions.find(|condition| condition["type"] == "Scalable" && condition["status"] == "False");
         Self {
+            problem: unscalable.and_then(|condition| condition["reason"].as_str()).map(Into::into),
             typical_start: typical_start(&wakes),
             last_wake: wakes.into_iter().next().map(Box::new),
             burst: Burst::deserialize(&status["lastBurst"]).ok(),
@@ -39,8 +45,11 @@ impl Observed {
 
 /// The median, which one start with a slow image pull does not move.
 pub fn typical_start<'a>(wakes: impl IntoIterator<Item = &'a Wake>) -> Option<Duration> {
-    let mut starts: Vec<u64> =
-        wakes.into_iter().filter_map(|wake| wake.start_milliseconds?.try_into().ok()).collect();
+    let mut starts: Vec<u64> = wakes
+        .into_iter()
+        .filter(|wake| !wake.irregular)
+        .filter_map(|wake| wake.start_milliseconds?.try_into().ok())
+        .collect();
     starts.sort_unstable();
     starts.get(starts.len().checked_sub(1)? / 2).copied().map(Duration::from_millis)
 }

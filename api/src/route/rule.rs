@@ -10,14 +10,14 @@ use crate::{
     table::{is_prefix, normalize_host, trim_slashes},
 };
 
-/// A rule's hosts and paths multiply, and every pair takes room in a table that all tenants share.
+/// A rule's hosts and paths multiply, and finding a route's conflicts takes time for every pair.
 const MAX_PAIRS_PER_ROUTE: usize = 10_000;
 
 /// Matches when one host, one path and all headers do. `hosts` and `paths` are never empty.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rule {
     pub hosts: Vec<HostPattern>,
-    /// Prefixes without their outer slashes. The empty one matches every path.
+    /// Prefixes without their outer slashes. They are sorted, and the empty one matches every path.
     pub paths: Vec<Arc<[u8]>>,
     pub headers: Arc<[HeaderMatch]>,
 }

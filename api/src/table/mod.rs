@@ -56,14 +56,14 @@ impl<T: AsRef<Route>> Table<T> {
     pub fn insert(&mut self, value: Arc<T>) -> Option<Arc<T>> {
         let route = T::as_ref(&value);
         let replaced = self.remove(&route.key);
-        for rule in &route.rules {
+        for (index, rule) in route.rules.iter().enumerate() {
             for host in &rule.hosts {
                 let paths = match host {
                     HostPattern::Exact(name) => self.exact.entry(name.clone()).or_default(),
                     HostPattern::Suffix(suffix) => self.suffixes.entry(suffix.clone()).or_default(),
                     HostPattern::Any => &mut self.any,
                 };
-                rule.paths.iter().for_each(|prefix| paths.insert(prefix, &rule.headers, &value));
+                paths.insert(&value, index);
             }
         }
         self.routes.insert(route.key.clone(), value);
@@ -73,19 +73,17 @@ impl<T: AsRef<Route>> Table<T> {
     pub fn remove(&mut self, key: &ObjectKey) -> Option<Arc<T>> {
         let value = self.routes.remove(key)?;
         for rule in &T::as_ref(&value).rules {
-            let remove =
-                |paths: &mut Paths<T>| rule.paths.iter().for_each(|prefix| paths.remove(prefix, &value));
             for host in &rule.hosts {
                 let (hosts, name) = match host {
                     HostPattern::Exact(name) => (&mut self.exact, name),
                     HostPattern::Suffix(suffix) => (&mut self.suffixes, suffix),
                     HostPattern::Any => {
-                        remove(&mut self.any);
+                        self.any.remove(&value, rule);
                         continue;
                     }
                 };
                 if let Some(paths) = hosts.get_mut(name) {
-                    remove(paths);
+                    paths.remove(&value, rule);
                     if paths.is_empty() {
                         hosts.remove(name);
                     }
@@ -142,7 +140,7 @@ impl<T: AsRef<Route>> Table<T> {
     pub fn rivals<'a>(&'a self, route: &'a Route) -> impl Iterator<Item = &'a Arc<T>> {
         route.rules.iter().flat_map(move |rule| {
             let hosts = rule.hosts.iter().filter_map(|host| self.paths(host));
-            hosts.flat_map(|paths| rule.paths.iter().flat_map(|prefix| paths.claimants(prefix)))
+            hosts.flat_map(|paths| paths.claimants(&rule.paths))
         })
     }
 

@@ -155,8 +155,8 @@ impl ModelRule {
 }
 
 fn model_rule() -> impl Strategy<Value = ModelRule> {
-    let hosts = vec(select(&["*", "a.test", "b.a.test", "*.test", "*.a.test"][..]), 0..3);
-    let paths = vec(select(&["/", "/a", "/a/", "/a/b", "/ab", "/b"][..]), 0..3);
+    let hosts = vec(select(&["*", "a.test", "b.a.test", "*.test", "*.a.test"][..]), 0..6);
+    let paths = vec(select(&["/", "/a", "/a/", "/a/b", "/ab", "/b"][..]), 0..6);
     let headers = vec((select(&["x", "y"][..]), select(&[None, Some(""), Some("1")][..])), 0..3);
     (hosts, paths, headers).prop_map(|(hosts, paths, headers)| ModelRule { hosts, paths, headers })
 }

@@ -106,7 +106,7 @@ impl<C> FromArgMatches for Flags<C> {
 
 /// How the interceptor and the scaler export metrics and traces.
 pub(super) struct Exports {
-    metrics: metrics::Config,
+    pub(super) metrics: metrics::Config,
     traces: traces::Config,
 }
 

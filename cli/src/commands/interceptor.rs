@@ -40,16 +40,16 @@ impl Component for Settings {
 }
 
 pub(super) async fn run(flags: Flags<Settings>) -> anyhow::Result<()> {
-    let (Settings { config, scope, tenancy, access, exports, .. }, registry) = flags.start()?;
+    let (Settings { mut config, scope, tenancy, access, exports, .. }, registry) = flags.start()?;
+    config.ports.metrics = exports.metrics.prometheus_port;
     let shutdown = shutdown::on_signal()?;
     let client = access.connect().await?;
     let listeners = Listeners::bind(&config.ports)?;
     tracing::info!(namespaces = %scope, "watching");
     let mut feed = Feed::default();
-    cluster::watch_routes(&mut feed, &client, &scope);
+    cluster::watch_routes_and_bodies(&mut feed, &client, &scope);
     cluster::watch_services(&mut feed, &client, &scope);
     cluster::watch_endpoints(&mut feed, &client, &scope);
-    cluster::watch_bodies(&mut feed, &client, &scope);
     tenancy.watch_host_ownership(&mut feed, &client, Change::HostOwnership);
     if scope.is_cluster_wide() {
         tenancy.watch_exclusive_fleets(&mut feed, &client);

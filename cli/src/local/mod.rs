@@ -63,6 +63,7 @@ pub(crate) async fn run(
     say(format_args!("Watch it at http://{}/", page.listener.address()));
 
     let listeners = Listeners { proxy, proxy_tls: None, admin };
+    let interceptor_config = rouse_interceptor::Config::for_local_mode(interceptor_config);
     let interceptor = rouse_interceptor::run(interceptor_config, listeners, interceptor_feed, None, shutdown);
     let scaler =
         rouse_scaler::run(scaler_config, grpc, scaler_feed, Some(page), None, None, CancellationToken::new());

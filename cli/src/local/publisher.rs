@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::SocketAddr};
 
 use rouse_api::{
     ObjectKey,
-    service::{Endpoints, PodState, Service, ServiceKind},
+    service::{Endpoint, Endpoints, PodState, Service, ServiceKind},
 };
 use rouse_platform::source::{Change, Producer};
 
@@ -48,7 +48,8 @@ impl Publisher {
         let admin = Endpoints {
             service: key.clone(),
             ports: Vec::new(),
-            pods: vec![(self.admin.ip(), PodState::Ready)],
+            serves: None,
+            pods: vec![Endpoint { ip: self.admin.ip(), state: PodState::Ready, uid: None }],
         };
         self.scaler
             .send(changes.iter().cloned().chain([Change::Endpoints(key, Some(admin))]).collect())
@@ -88,7 +89,12 @@ impl Publisher {
                 let ports =
                     self.manifests.services.get(service).into_iter().flat_map(|service| &service.ports);
                 let ports = ports.filter_map(|port| Some((port.name.clone()?, address.port()))).collect();
-                let slice = Endpoints { service: service.clone(), ports, pods: vec![(address.ip(), *state)] };
+                let slice = Endpoints {
+                    service: service.clone(),
+                    ports,
+                    serves: None,
+                    pods: vec![Endpoint { ip: address.ip(), state: *state, uid: None }],
+                };
                 endpoints.insert(service.sibling(&format!("{}#{number}", service.name)), slice);
             }
         }

@@ -4,15 +4,18 @@ mod pod;
 mod queue;
 mod ramp;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::SeqCst},
+use std::{
+    net::IpAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
 };
 
 use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
-pub(crate) use pod::{Address, Pod};
-pub(crate) use queue::Place;
+pub(crate) use pod::{Address, EndpointId, Pod};
+pub(crate) use queue::{CappedQueues, Place};
 use queue::{Episode, Queue};
 use rouse_api::{
     ObjectKey,
@@ -28,6 +31,7 @@ pub(crate) struct Backend {
     /// Whether `queue` has anyone in it, so that warm traffic need not lock it.
     queued: AtomicBool,
     emptied: Notify,
+    capped: Arc<CappedQueues>,
 }
 
 /// What is known of a destination at one moment.
@@ -37,7 +41,10 @@ pub(crate) struct View {
     pub(crate) pods: Vec<Arc<Pod>>,
     /// Most requests in flight to each.
     pub(crate) cap: usize,
-    pub(crate) starting: bool,
+    /// The addresses of those that are listed and not ready yet.
+    pub(crate) starting: Box<[IpAddr]>,
+    /// When it last lost a starting pod while none was ready.
+    pub(crate) start_interrupted: Option<Instant>,
     /// When it last went from no listed pod to some.
     pub(crate) turned_ready: Option<Instant>,
     pub(crate) protocol: AppProtocol,
@@ -63,13 +70,14 @@ pub(crate) enum Presence {
 }
 
 impl Backend {
-    pub(crate) fn new(destination: Destination) -> Self {
+    pub(crate) fn new(destination: Destination, capped: Arc<CappedQueues>) -> Self {
         Self {
             destination,
             view: ArcSwap::default(),
             queue: Mutex::default(),
             queued: AtomicBool::new(false),
             emptied: Notify::new(),
+            capped,
         }
     }
 
@@ -87,6 +95,9 @@ impl Backend {
         let before = self.view.load_full();
         let turns_ready = before.pods.is_empty() && !view.pods.is_empty();
         view.turned_ready = turns_ready.then(Instant::now).or(before.turned_ready);
+        let is_interrupted =
+            view.pods.is_empty() && before.starting.first().is_some_and(|ip| !view.starting.contains(ip));
+        view.start_interrupted = is_interrupted.then(Instant::now).or(before.start_interrupted);
         let turns_empty = !before.pods.is_empty() && view.pods.is_empty();
         self.view.store(Arc::new(view));
         if turns_empty {
@@ -106,7 +117,7 @@ impl Backend {
     pub(crate) fn presence(&self) -> Presence {
         let view = self.view();
         match &view.pods[..] {
-            [] if view.starting => Presence::Starting,
+            [] if !view.starting.is_empty() => Presence::Starting,
             [] => Presence::Absent,
             pods if pods.iter().any(|pod| pod.is_up()) => Presence::Usable,
             _ => Presence::Refusing,
@@ -143,6 +154,20 @@ pub(crate) struct Lease {
 }
 
 impl Lease {
+    /// Changes to another of the backend's pods, and returns whether that is listed and has room.
+    pub(crate) fn move_to(&mut self, pod: &Arc<Pod>) -> bool {
+        if Arc::ptr_eq(&self.pod, pod) {
+            return true;
+        }
+        let view = self.backend.view();
+        let has_moved = view.pods.iter().any(|listed| Arc::ptr_eq(listed, pod)) && pod.reserve(view.cap);
+        if has_moved {
+            std::mem::replace(&mut self.pod, pod.clone()).release();
+            self.backend.capped.release();
+        }
+        has_moved
+    }
+
     /// Tells the queue that the pod sent response headers.
     pub(crate) fn answered(&mut self) {
         if let Some(episode) = self.episode.take() {
@@ -161,6 +186,7 @@ impl Drop for Lease {
         if self.backend.queued.load(SeqCst) {
             self.backend.release_queued();
         }
+        self.backend.capped.release();
     }
 }
 

@@ -9,49 +9,69 @@ use std::{
 
 use crate::upstream::{Lookup, Pool};
 
+/// What makes two endpoints the same. Readiness, the cap and the IP family are no part of it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum EndpointId {
+    /// A pod's UID, and the port on it.
+    Pod(Arc<str>, u16),
+    /// An endpoint whose slice names no pod.
+    Address(SocketAddr),
+    Name(Arc<str>, u16),
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Address {
-    Pod(SocketAddr),
+    /// `other_family` is a dual-stack pod's second address, for when the first cannot be reached.
+    Pod { address: SocketAddr, other_family: Option<SocketAddr> },
     /// All of a Service's pods as one, where a mesh or kube-proxy is to choose.
-    Service {
-        host: Arc<str>,
-        port: u16,
-    },
-    /// A name that a tenant chose, and that may lead anywhere.
-    External {
-        host: Arc<str>,
-        port: u16,
-    },
+    Service { host: Arc<str>, port: u16 },
+    /// A name that a tenant of `namespace` chose, and that may lead anywhere.
+    External { host: Arc<str>, port: u16, namespace: Arc<str> },
 }
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Pod(address) => address.fmt(f),
-            Self::Service { host, port } | Self::External { host, port } => write!(f, "{host}:{port}"),
+            Self::Pod { address, .. } => address.fmt(f),
+            Self::Service { host, port } | Self::External { host, port, .. } => write!(f, "{host}:{port}"),
         }
     }
 }
+
+/// The requests in flight to one endpoint, from all routes. It lives for as long as any of them does.
+pub(crate) type InFlight = Arc<AtomicUsize>;
 
 /// One place to send requests.
 pub(crate) struct Pod {
     pub(crate) address: Address,
     pub(crate) pool: Pool,
     pub(crate) lookup: Lookup,
-    load: AtomicUsize,
+    /// Its port has the number of one of our admin ports, so it could be another interceptor.
+    pub(crate) may_be_admin: bool,
+    /// The last connection was made to `other_family`, so the next tries that first.
+    pub(crate) uses_other_family: AtomicBool,
+    pub(crate) has_connected: AtomicBool,
+    in_flight: InFlight,
     /// Cleared when a connection fails, and set again when a probe gets through.
     up: AtomicBool,
 }
 
 impl Pod {
-    pub(crate) fn new(address: Address) -> Self {
+    pub(crate) fn new(address: Address, in_flight: InFlight, may_be_admin: bool) -> Self {
         Self {
             address,
             pool: Pool::default(),
             lookup: Lookup::default(),
-            load: AtomicUsize::new(0),
+            may_be_admin,
+            uses_other_family: AtomicBool::new(false),
+            has_connected: AtomicBool::new(false),
+            in_flight,
             up: AtomicBool::new(true),
         }
+    }
+
+    pub(crate) fn is_counted_in(&self, in_flight: &InFlight) -> bool {
+        Arc::ptr_eq(&self.in_flight, in_flight)
     }
 
     pub(crate) fn is_up(&self) -> bool {
@@ -64,16 +84,16 @@ impl Pod {
     }
 
     pub(super) fn load(&self) -> usize {
-        self.load.load(SeqCst)
+        self.in_flight.load(SeqCst)
     }
 
-    fn reserve(&self, cap: usize) -> bool {
+    pub(super) fn reserve(&self, cap: usize) -> bool {
         self.is_up()
-            && self.load.fetch_update(SeqCst, SeqCst, |load| (load < cap).then_some(load + 1)).is_ok()
+            && self.in_flight.fetch_update(SeqCst, SeqCst, |load| (load < cap).then_some(load + 1)).is_ok()
     }
 
     pub(super) fn release(&self) {
-        self.load.fetch_sub(1, SeqCst);
+        self.in_flight.fetch_sub(1, SeqCst);
     }
 }
 

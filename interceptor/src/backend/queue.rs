@@ -3,14 +3,15 @@
 use std::{
     collections::BTreeMap,
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{
-            AtomicU64,
+            AtomicBool, AtomicU64,
             Ordering::{Relaxed, SeqCst},
         },
     },
 };
 
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::{
@@ -59,6 +60,32 @@ impl Queue {
     }
 }
 
+/// One Service's backends whose requests wait for a cap. They count the same pods, so any request's end can make room.
+#[derive(Default)]
+pub(crate) struct CappedQueues {
+    has_any: AtomicBool,
+    backends: Mutex<Vec<Weak<Backend>>>,
+}
+
+impl CappedQueues {
+    fn add(&self, backend: &Arc<Backend>) {
+        let backend = Arc::downgrade(backend);
+        let mut backends = self.backends.lock();
+        if !backends.iter().any(|other| other.ptr_eq(&backend)) {
+            backends.push(backend);
+        }
+        self.has_any.store(true, SeqCst);
+    }
+
+    /// A backend that still finds no room adds itself again.
+    pub(super) fn release(&self) {
+        if self.has_any.load(SeqCst) && self.has_any.swap(false, SeqCst) {
+            let backends = std::mem::take(&mut *self.backends.lock());
+            backends.iter().filter_map(Weak::upgrade).for_each(|backend| backend.release_queued());
+        }
+    }
+}
+
 impl Backend {
     /// Waits in line for a pod. Dropping the future leaves the line.
     pub(crate) async fn wait(self: &Arc<Self>, place: Place) -> Outcome {
@@ -87,6 +114,10 @@ impl Backend {
         let mut queue = self.queue.lock();
         let view = self.view();
         let pods_up = view.pods.iter().filter(|pod| pod.is_up()).count();
+        // This comes before looking for room, so that a request which ends meanwhile is not missed.
+        if view.cap < usize::MAX && !view.pods.is_empty() && !queue.waiting.is_empty() {
+            self.capped.add(self);
+        }
         while !queue.waiting.is_empty() {
             let outcome = if let Some(problem) = &view.problem {
                 Err(problem.clone())

@@ -12,16 +12,17 @@ const UNCAPPED: usize = usize::MAX;
 
 pub(crate) fn backend() -> Arc<Backend> {
     let service = ObjectKey::new("shop", "web");
-    Arc::new(Backend::new(Destination {
-        service,
-        port: PortRef::Number(80),
-        tls: None,
-        max_requests_per_pod: None,
-    }))
+    Arc::new(Backend::new(
+        Destination { service, port: PortRef::Number(80), tls: None, max_requests_per_pod: None },
+        Arc::default(),
+    ))
 }
 
 pub(crate) fn view(pods: u16, cap: usize) -> View {
-    let pod = |port| Arc::new(Pod::new(Address::Pod(SocketAddr::from(([127, 0, 0, 1], port)))));
+    let pod = |port| {
+        let address = Address::Pod { address: SocketAddr::from(([127, 0, 0, 1], port)), other_family: None };
+        Arc::new(Pod::new(address, Arc::default(), false))
+    };
     View { pods: (0..pods).map(pod).collect(), cap, ..View::default() }
 }
 
@@ -161,6 +162,7 @@ async fn counts_return_to_zero(steps: Vec<Step>) {
         crate::demand::Subject {
             backend: backend.clone(),
             window: Duration::ZERO,
+            start_timeout: Duration::ZERO,
             wake_with: Vec::new(),
             hosts: Default::default(),
         },

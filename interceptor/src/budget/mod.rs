@@ -1,30 +1,37 @@
-//! What held requests may take from the process, and how namespaces share it.
+//! The memory and descriptors that traffic may take from the process, and how namespaces share them.
 //!
-//! A namespace may take all that the others leave idle. When nothing is left, the one that has most
-//! gives up its newest requests to any that has less.
+//! Every connection and HTTP/2 stream has an [`Account`], to which its buffers are charged as they grow. An account
+//! belongs to the [`Share`] of one namespace, and the size of a share beside what is still free decides its
+//! [`Pressure`]. A reserve stays outside the budget, so probes and scalers are always served.
 
-mod process;
+mod account;
+mod chunk;
+pub(crate) mod costs;
+mod hold;
+mod read_meter;
+mod share;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::HashMap,
     ops::{AddAssign, SubAssign},
-    sync::Arc,
+    sync::{Arc, Weak},
 };
 
+pub(crate) use account::{Account, Charge};
+pub(crate) use chunk::Chunk;
+use hold::Hold;
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+pub(crate) use read_meter::{Metered, ReadMeter};
+use rouse_platform::process;
+use share::Pool;
+pub(crate) use share::{Pressure, Share};
 
-/// Kept back for listeners, watches and scalers.
+/// These descriptors are kept back for listeners, watches, probes and scalers.
 const RESERVED_DESCRIPTORS: usize = 64;
-/// The memory of a client connection, for deciding how many may be open.
-const CONNECTION_BYTES: usize = 24 * 1024;
-
-#[derive(Debug)]
-pub(crate) struct Budget {
-    state: Mutex<State>,
-    /// Client connections, held or not. The remaining descriptors are for reaching pods.
-    pub(crate) max_connections: usize,
-}
+/// Each worker's runtime has this many descriptors of its own.
+const DESCRIPTORS_PER_WORKER: usize = 4;
+/// This much memory is kept back for the program itself, and an eighth of the limit for the allocator's slack.
+const RESERVED_BYTES: usize = 24 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Cost {
@@ -32,96 +39,112 @@ pub(crate) struct Cost {
     pub(crate) descriptors: usize,
 }
 
-#[derive(Debug, Default)]
-struct State {
-    free: Cost,
-    /// Only those that hold a request.
-    namespaces: HashMap<Arc<str>, Share>,
-    last_number: u64,
-}
-
-#[derive(Debug, Default)]
-struct Share {
-    used: Cost,
-    /// In order of arrival. Dropping a sender revokes its charge.
-    charges: BTreeMap<u64, (Cost, oneshot::Sender<()>)>,
+pub(crate) struct Budget {
+    pool: Arc<Pool>,
+    namespaces: Mutex<HashMap<Arc<str>, Weak<Share>>>,
+    /// Pays for a connection until one of its requests has matched a route.
+    pub(crate) unrouted: Arc<Share>,
+    /// Pays for held requests. They give way in the order of [`Hold`], which keeps this share to half of the process.
+    pub(crate) held: Arc<Share>,
+    pub(crate) hold: Hold,
+    /// Pays for routes and the like, which cannot give way.
+    objects: Charge,
 }
 
 impl Budget {
-    /// Holding gets half of the memory and of the descriptors, and connections two thirds, so that
-    /// warm traffic keeps flowing.
-    pub(crate) fn from_process_limits(bytes: Option<usize>) -> Self {
-        let (descriptors, memory) = (process::raise_descriptor_limit(), process::memory_limit());
-        let usable = descriptors - RESERVED_DESCRIPTORS.min(descriptors / 3);
-        let free = Cost { bytes: bytes.unwrap_or(memory / 2), descriptors: usable / 2 };
-        let affordable = memory.max(free.bytes.saturating_mul(2)) / CONNECTION_BYTES;
-        Self::new(free, usable.min(affordable) / 3 * 2)
+    pub(crate) fn from_process_limits(hold_bytes: Option<usize>) -> Self {
+        let descriptors = process::raise_descriptor_limit();
+        let workers = std::thread::available_parallelism().map_or(1, usize::from);
+        let reserved = (RESERVED_DESCRIPTORS + workers * DESCRIPTORS_PER_WORKER).min(descriptors / 2);
+        let memory = process::memory_limit();
+        let limit = Cost {
+            bytes: (memory - memory / 8).saturating_sub(RESERVED_BYTES).max(memory / 4),
+            descriptors: descriptors - reserved,
+        };
+        // Under a small limit the reserve is a larger part, and holding must still leave room for warm traffic.
+        let hold_bytes = hold_bytes.unwrap_or((memory / 2).min(limit.bytes / 5 * 3));
+        Self::new(limit, Cost { bytes: hold_bytes, descriptors: limit.descriptors / 2 })
     }
 
-    fn new(free: Cost, max_connections: usize) -> Self {
-        Self { state: Mutex::new(State { free, ..State::default() }), max_connections }
-    }
-
-    pub(crate) fn charge(&self, namespace: &Arc<str>, cost: Cost) -> Option<Charge<'_>> {
-        let mut state = self.state.lock();
-        state.make_room(namespace, cost, |cost| cost.descriptors)?;
-        state.make_room(namespace, cost, |cost| cost.bytes)?;
-        state.free -= cost;
-        state.last_number += 1;
-        let (number, (sender, revoked)) = (state.last_number, oneshot::channel());
-        let share = state.namespaces.entry(namespace.clone()).or_default();
-        share.used += cost;
-        share.charges.insert(number, (cost, sender));
-        Some(Charge { budget: self, namespace: namespace.clone(), number, revoked })
-    }
-}
-
-impl State {
-    /// Frees enough of one resource. It takes only from a namespace that then still has as much as
-    /// the asking one, so that two never take from each other in turns.
-    fn make_room(&mut self, asking: &str, cost: Cost, amount: fn(&Cost) -> usize) -> Option<()> {
-        let would_have = self.namespaces.get(asking).map_or(0, |share| amount(&share.used)) + amount(&cost);
-        while amount(&self.free) < amount(&cost) {
-            let lacking = amount(&cost) - amount(&self.free);
-            let (richest, share) = self.namespaces.iter().max_by_key(|(_, share)| amount(&share.used))?;
-            if amount(&share.used) < would_have + lacking {
-                return None;
-            }
-            let (&newest, _) = share.charges.iter().rfind(|(_, (cost, _))| amount(cost) > 0)?;
-            self.refund(&richest.clone(), newest);
-        }
-        Some(())
-    }
-
-    fn refund(&mut self, namespace: &str, number: u64) {
-        let Some(share) = self.namespaces.get_mut(namespace) else { return };
-        let Some((cost, _)) = share.charges.remove(&number) else { return };
-        share.used -= cost;
-        self.free += cost;
-        if share.charges.is_empty() {
-            self.namespaces.remove(namespace);
+    pub(crate) fn new(limit: Cost, hold: Cost) -> Self {
+        let pool = Arc::new(Pool::new(limit));
+        let common_share = || Arc::new(Share::new(pool.clone(), Arc::default()));
+        Self {
+            namespaces: Mutex::default(),
+            unrouted: common_share(),
+            held: common_share(),
+            hold: Hold::new(hold),
+            objects: Account::open(common_share(), Cost::default()).charge(0),
+            pool,
         }
     }
-}
 
-/// Refunded on drop.
-pub(crate) struct Charge<'a> {
-    budget: &'a Budget,
-    namespace: Arc<str>,
-    number: u64,
-    revoked: oneshot::Receiver<()>,
-}
+    /// A share lives for as long as its namespace has a route or an account.
+    pub(crate) fn share_of(&self, namespace: &Arc<str>) -> Arc<Share> {
+        let mut namespaces = self.namespaces.lock();
+        if let Some(share) = namespaces.get(namespace).and_then(Weak::upgrade) {
+            return share;
+        }
+        if namespaces.len() == namespaces.capacity() {
+            namespaces.retain(|_, share| share.strong_count() > 0);
+        }
+        let share = Arc::new(Share::new(self.pool.clone(), namespace.clone()));
+        namespaces.insert(namespace.clone(), Arc::downgrade(&share));
+        share
+    }
 
-impl Charge<'_> {
-    /// Returns when its room has gone to another namespace. Cancel-safe.
-    pub(crate) async fn revoked(&mut self) {
-        let _ = (&mut self.revoked).await;
+    /// Takes what the watched objects need away from traffic, which keeps at least half of the budget.
+    pub(crate) fn set_object_bytes(&self, bytes: usize) {
+        self.objects.set(bytes.min(self.pool.limit.bytes / 2));
+    }
+
+    /// Charges a listener's descriptor until the account is dropped.
+    pub(crate) fn open_listener(&self) -> Arc<Account> {
+        Account::open(self.objects.account().share(), Cost { bytes: 0, descriptors: 1 })
+    }
+
+    /// The fractions of the memory and of the descriptors that are in use.
+    pub(crate) fn usage(&self) -> [f64; 2] {
+        let used = self.pool.used();
+        let limit = self.pool.limit;
+        [used.bytes as f64 / limit.bytes as f64, used.descriptors as f64 / limit.descriptors as f64]
+    }
+
+    /// Whether so much is in use that some share may be under pressure.
+    pub(crate) fn is_scarce(&self) -> bool {
+        self.usage().iter().any(|fraction| *fraction > 0.75)
+    }
+
+    /// Whether so little memory is in use that idle connections may keep large buffers for a moment.
+    pub(crate) fn is_plentiful(&self) -> bool {
+        self.pool.used().bytes < self.pool.limit.bytes / 8
+    }
+
+    /// What is left of the budget. It is negative while more is in use than the limit.
+    pub(crate) fn free(&self) -> [isize; 2] {
+        self.pool.free()
+    }
+
+    /// Returns when a share has come under pressure.
+    pub(crate) async fn pressed(&self) {
+        self.pool.pressed.notified().await;
+    }
+
+    /// The size of the smallest namespace that was refused since the last call.
+    pub(crate) fn take_smallest_refused(&self) -> Option<Cost> {
+        let shares: Vec<_> = self.namespaces.lock().values().filter_map(Weak::upgrade).collect();
+        let refused = shares.iter().filter(|share| share.take_refusal()).map(|share| share.used());
+        refused.reduce(|one, other| Cost {
+            bytes: one.bytes.min(other.bytes),
+            descriptors: one.descriptors.min(other.descriptors),
+        })
     }
 }
 
-impl Drop for Charge<'_> {
-    fn drop(&mut self) {
-        self.budget.state.lock().refund(&self.namespace, self.number);
+impl Cost {
+    /// Memory and then descriptors, for code that treats both alike.
+    pub(crate) fn amounts(self) -> [isize; 2] {
+        [self.bytes, self.descriptors].map(|amount| amount.try_into().unwrap_or(isize::MAX))
     }
 }
 

@@ -1,64 +1,60 @@
 use proptest::{prelude::*, test_runner::RngSeed};
-use tokio::sync::oneshot::error::TryRecvError;
 
 use super::*;
 
-const TOTAL: Cost = Cost { bytes: 120, descriptors: 12 };
+const MIB: usize = 1 << 20;
+const LIMIT: Cost = Cost { bytes: 100 * MIB, descriptors: 100 };
 
-fn flood<'a>(budget: &'a Budget, namespace: &str, bytes: usize, descriptors: usize) -> Vec<Charge<'a>> {
-    (0..200).filter_map(|_| budget.charge(&namespace.into(), Cost { bytes, descriptors })).collect()
-}
-
-fn stands(charge: &mut Charge<'_>) -> bool {
-    charge.revoked.try_recv() == Err(TryRecvError::Empty)
-}
-
-fn standing(charges: &mut [Charge<'_>]) -> usize {
-    charges.iter_mut().map(stands).filter(|stands| *stands).count()
+fn fill(share: &Arc<Share>, cost: Cost) -> Vec<Arc<Account>> {
+    std::iter::from_fn(|| share.admits(cost).then(|| Account::open(share.clone(), cost))).collect()
 }
 
 #[test]
-fn one_namespace_may_take_everything_and_gives_up_its_newest_requests_to_the_next() {
-    for (bytes, descriptors) in [(10, 0), (1, 1)] {
-        let budget = Budget::new(TOTAL, 0);
-        let mut first = flood(&budget, "a", bytes, descriptors);
-        assert_eq!(first.len(), 12);
-        let mut second = flood(&budget, "b", bytes, descriptors);
-        assert_eq!([standing(&mut first[..6]), standing(&mut first[6..]), standing(&mut second)], [6, 0, 6]);
-        let mut third = flood(&budget, "c", bytes, descriptors);
-        assert!(flood(&budget, "a", bytes, descriptors).is_empty());
-        assert_eq!([standing(&mut first), standing(&mut second), standing(&mut third)], [4, 4, 4]);
+fn one_namespace_may_take_four_fifths_and_each_later_one_still_finds_room() {
+    for cost in [Cost { bytes: MIB, descriptors: 0 }, Cost { bytes: 0, descriptors: 1 }] {
+        let budget = Budget::new(LIMIT, Cost::default());
+        let taken = ["a", "b", "c"].map(|namespace| fill(&budget.share_of(&namespace.into()), cost));
+        assert_eq!(taken.each_ref().map(Vec::len), [80, 16, 3]);
+        assert_eq!(budget.share_of(&"a".into()).pressure(), Pressure::Exhausted);
     }
 }
 
 #[test]
-fn a_request_that_is_larger_than_its_share_displaces_nothing() {
-    let budget = Budget::new(TOTAL, 0);
-    let mut held = flood(&budget, "a", 10, 1);
-    assert!(flood(&budget, "b", 70, 0).is_empty());
-    assert_eq!(standing(&mut held), 12);
+fn growth_past_the_budget_ends_the_large_user_and_not_the_small_one() {
+    let budget = Budget::new(LIMIT, Cost::default());
+    let large = Account::open(budget.share_of(&"large".into()), Cost::default());
+    let small = Account::open(budget.share_of(&"small".into()), Cost::default());
+    let buffer = large.charge(90 * MIB);
+    assert!(!large.is_revoked());
+    buffer.set(98 * MIB);
+    let _request = small.charge(MIB);
+    assert!(large.is_revoked() && !small.is_revoked());
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(16), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn no_more_stands_than_the_budget_and_all_of_it_comes_back(
-        steps in prop::collection::vec(("[abc]", 1..50usize, 0..2usize, prop::option::weighted(0.3, any::<prop::sample::Index>())), 0..80)
-    ) {
-        let (budget, mut held) = (Budget::new(TOTAL, 0), Vec::new());
-        for (namespace, bytes, descriptors, leaving) in steps {
-            let cost = Cost { bytes, descriptors };
-            held.extend(budget.charge(&namespace.into(), cost).map(|charge| (cost, charge)));
-            if let Some(index) = leaving.filter(|_| !held.is_empty()) {
-                held.swap_remove(index.index(held.len()));
+    fn all_of_the_budget_comes_back(steps in prop::collection::vec((0..6u8, 0..3usize, 0..MIB), 0..60)) {
+        let budget = Budget::new(LIMIT, Cost::default());
+        let shares = ["a", "b", "c"].map(|namespace| budget.share_of(&namespace.into()));
+        let accounts = shares.clone().map(|share| Account::open(share, costs::CONNECTION));
+        let mut charges = Vec::new();
+        let mut loans = [None, None, None];
+        for (step, index, bytes) in steps {
+            match step {
+                0 => charges.push(accounts[index].charge(bytes)),
+                1 => charges.iter().take(1).for_each(|charge| charge.set(bytes)),
+                2 => drop(charges.pop()),
+                3 => accounts[index].move_to(&shares[bytes % 3]),
+                4 => _ = loans[index].get_or_insert_with(|| accounts[index].lend_to(&budget.held)),
+                _ => loans[index] = None,
             }
-            let mut sum = budget.state.lock().free;
-            held.iter_mut().for_each(|(cost, charge)| if stands(charge) { sum += *cost });
-            prop_assert_eq!(sum, TOTAL);
+            let by_account: usize = accounts.iter().map(|account| account.cost().bytes).sum();
+            let by_share: usize = shares.iter().chain([&budget.held]).map(|share| share.used().bytes).sum();
+            prop_assert_eq!([by_account, by_share], [budget.pool.used().bytes; 2]);
         }
-        drop(held);
-        let state = budget.state.lock();
-        prop_assert!(state.free == TOTAL && state.namespaces.is_empty());
+        drop((accounts, charges, loans));
+        prop_assert_eq!(budget.pool.used(), Cost::default());
     }
 }

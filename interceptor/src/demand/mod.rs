@@ -1,5 +1,6 @@
 //! Counts each route's requests and reports them to scalers.
 
+mod attempt;
 mod counter;
 mod hosts;
 mod reporter;

@@ -64,7 +64,8 @@ impl Table {
             let tracked = self.routes.get_mut(key)?;
             tracked.summoned = caller.is_some();
             if let Some(cause) = cause.filter(|_| tracked.subject.backend.view().pods.is_empty()) {
-                tracked.demand.wakes.begin(|| cause);
+                let presence = tracked.subject.backend.presence();
+                tracked.demand.wakes.begin(presence, || cause);
             }
             self.sample(key, now)
         });

@@ -27,6 +27,7 @@ impl Fixture {
             Subject {
                 backend: backend.clone(),
                 window: Duration::from_secs(60),
+                start_timeout: Duration::from_secs(600),
                 wake_with: Vec::new(),
                 hosts: Default::default(),
             },
@@ -76,7 +77,7 @@ async fn the_first_miss_goes_out_at_once_on_a_busy_route_and_follows_the_pod() {
     let (report, delay) = fixture.next().await;
     assert_eq!((report.need(), delay), (Need::Pod, Duration::ZERO));
 
-    fixture.backend.update(View { starting: true, ..view(0, usize::MAX) });
+    fixture.backend.update(View { starting: [[10, 0, 0, 1].into()].into(), ..view(0, usize::MAX) });
     assert_eq!(fixture.next().await.0.need(), Need::Starting);
     fixture.backend.update(view(1, usize::MAX));
     assert_eq!(fixture.next().await.0.need(), Need::None);

@@ -6,24 +6,29 @@ use std::{
     time::Duration,
 };
 
-use rouse_api::{ObjectKey, crd::Wake, rate::History};
+use rouse_api::{
+    ObjectKey,
+    crd::{Wake, WakeFailure},
+    rate::History,
+};
 use rouse_proto::demand::{self, Arrivals, HostDemand, Need, RouteDemand};
 
-use super::{Demand, HostCounts, reporter::BATCH_INTERVAL};
+use super::{
+    Demand, HostCounts,
+    attempt::{Attempt, Observation},
+    reporter::BATCH_INTERVAL,
+};
 use crate::backend::{Backend, Presence};
 
 /// A request that got a placeholder or hung up still wants a pod for this long, which covers the
 /// scaler's repeated pushes.
 pub(super) const MISS_MEMORY: Duration = Duration::from_secs(12);
-/// A wake has failed once nobody has asked for this long and no pod is on its way.
-const WAKE_ABANDONED: Duration = Duration::from_secs(60);
-/// Or after this long in any case, so that a start that never ends is recorded too.
-const LONGEST_WAKE: Duration = Duration::from_secs(15 * 60);
 
 /// What follows from the route's spec.
 pub(crate) struct Subject {
     pub(crate) backend: Arc<Backend>,
     pub(crate) window: Duration,
+    pub(crate) start_timeout: Duration,
     pub(crate) wake_with: Vec<ObjectKey>,
     pub(crate) hosts: Arc<HostCounts>,
 }
@@ -39,7 +44,7 @@ pub(super) struct Tracked {
     misses: u64,
     last_request: Duration,
     last_miss: Option<Duration>,
-    last_need: Duration,
+    attempt: Attempt,
     history: History,
     /// Each with its total at the last sample.
     hosts: BTreeMap<Arc<str>, (u64, History)>,
@@ -52,6 +57,14 @@ struct Reported {
     total: u64,
     need: Need,
     summoned: bool,
+    refusing: bool,
+    waking: Option<Waking>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Waking {
+    keeps_active: bool,
+    lost_a_pod: bool,
 }
 
 impl Tracked {
@@ -65,7 +78,7 @@ impl Tracked {
             misses: 0,
             last_request: Duration::ZERO,
             last_miss: None,
-            last_need: Duration::ZERO,
+            attempt: Attempt::default(),
             history: History::default(),
             hosts: BTreeMap::new(),
         }
@@ -90,6 +103,7 @@ impl Tracked {
             || self.reported.concurrency > 0
             || self.reported.need != Need::None
             || self.summoned
+            || self.reported.refusing
             || self.demand.wakes.since().is_some()
     }
 
@@ -106,8 +120,14 @@ impl Tracked {
         }
         let (need, presence) = self.sample_need(now);
         let held = self.demand.held.load(SeqCst) as u64;
-        let sample = Reported { concurrency, held, total, need, summoned: self.summoned };
-        let (before, wake) = (std::mem::replace(&mut self.reported, sample), self.ended_wake(presence, now));
+        let wake = self.ended_wake(presence, need, concurrency);
+        let waking = self.demand.wakes.since().map(|since| Waking {
+            keeps_active: since.elapsed() < self.subject.start_timeout,
+            lost_a_pod: self.subject.backend.view().start_interrupted.is_some_and(|at| at >= since),
+        });
+        let refusing = presence == Presence::Refusing;
+        let sample = Reported { concurrency, held, total, need, summoned: self.summoned, refusing, waking };
+        let before = std::mem::replace(&mut self.reported, sample);
         let last_request = || self.last_request(now).filter(|_| before.total != total);
         (before != sample || wake.is_some()).then(|| RouteDemand {
             wake,
@@ -148,26 +168,43 @@ impl Tracked {
         let need = match presence {
             Presence::Refusing | Presence::Starting if wanted || self.summoned => Need::Starting,
             Presence::Absent if wanted || self.summoned => Need::Pod,
-            _ => return (Need::None, presence),
+            _ => Need::None,
         };
-        self.last_need = now;
         (need, presence)
     }
 
-    fn ended_wake(&self, presence: Presence, now: Duration) -> Option<Box<demand::Wake>> {
-        let since = self.demand.wakes.since()?;
-        let (age, view) = (since.elapsed(), self.subject.backend.view());
-        let abandoned = presence == Presence::Absent && (now - self.last_need).min(age) >= WAKE_ABANDONED;
-        // The pod may have come and gone again since the last sample.
-        let ready = view.turned_ready.filter(|at| *at >= since || !view.pods.is_empty());
-        if ready.is_none() && !abandoned && age < LONGEST_WAKE {
+    fn ended_wake(&mut self, presence: Presence, need: Need, concurrency: u64) -> Option<Box<demand::Wake>> {
+        let wakes = &self.demand.wakes;
+        let view = self.subject.backend.view();
+        let has_connected =
+            presence == Presence::Usable && view.pods.iter().any(|pod| pod.has_connected.load(SeqCst));
+        let Some(since) = wakes.since() else {
+            return has_connected.then(|| wakes.recover()).flatten().map(|wake| aged(wake, Duration::ZERO));
+        };
+        if !view.pods.is_empty() && view.turned_ready.is_some_and(|at| at < since) {
+            // A request that only just missed a pod's arrival woke nothing.
+            wakes.cancel();
             return None;
         }
-        self.demand.wakes.end(ready).map(|wake| aged(wake, age))
+        if view.start_interrupted.is_some_and(|at| at >= since) {
+            wakes.mark_irregular();
+        }
+        let age = since.elapsed();
+        let observation = Observation {
+            age,
+            presence,
+            turned_ready: view.turned_ready.and_then(|at| at.checked_duration_since(since)),
+            has_connected,
+            has_requests: concurrency > 0,
+            is_wanted: need != Need::None,
+        };
+        let outcome = self.attempt.observe(observation, self.subject.start_timeout)?;
+        self.attempt = Attempt::default();
+        wakes.end(outcome).map(|wake| aged(wake, age))
     }
 
     pub(super) fn report(&self, key: &ObjectKey, now: Duration) -> RouteDemand {
-        let Reported { concurrency, held, total, need, summoned } = self.reported;
+        let Reported { concurrency, held, total, need, summoned, refusing, waking } = self.reported;
         let hosts = self.hosts.iter().map(|(name, (total, _))| HostDemand {
             name: name.to_string(),
             total: *total,
@@ -182,6 +219,10 @@ impl Tracked {
             total,
             need: need.into(),
             summoned,
+            refusing,
+            lost_a_pod: waking.is_some_and(|waking| waking.lost_a_pod),
+            starting: waking.is_some_and(|waking| waking.keeps_active),
+            waking: self.demand.wakes.under_way().map(|(wake, age)| aged(wake, age)),
             idle_ms: millis(now.saturating_sub(self.last_request)),
             window_ms: millis(self.subject.window),
             ..RouteDemand::default()
@@ -209,7 +250,13 @@ impl Tracked {
 }
 
 fn aged(wake: Wake, age: Duration) -> Box<demand::Wake> {
-    let Wake { method, path, user_agent, source, via, start_milliseconds, .. } = wake;
+    let Wake { method, path, user_agent, source, via, start_milliseconds, failure, irregular, .. } = wake;
+    let failure = match failure {
+        None => demand::Failure::None,
+        Some(WakeFailure::NoPod) => demand::Failure::NoPod,
+        Some(WakeFailure::NotReady) => demand::Failure::NotReady,
+        Some(WakeFailure::Refused) => demand::Failure::Refused,
+    };
     Box::new(demand::Wake {
         age_ms: millis(age),
         start_ms: start_milliseconds.map(i64::unsigned_abs),
@@ -218,6 +265,8 @@ fn aged(wake: Wake, age: Duration) -> Box<demand::Wake> {
         user_agent,
         source,
         via,
+        failure: failure.into(),
+        irregular,
     })
 }
 

@@ -8,11 +8,13 @@ use std::{
 
 use parking_lot::Mutex;
 use rouse_api::{
-    crd::{RECENT_WAKES, Wake},
+    crd::{RECENT_WAKES, Wake, WakeFailure},
     route::typical_start,
 };
 use serde::Serialize;
 use tokio::time::Instant;
+
+use crate::backend::Presence;
 
 /// Flags keep requests from taking the lock, or being described, unless they are news.
 #[derive(Default)]
@@ -67,11 +69,13 @@ impl Wakes {
     }
 
     /// Does nothing while a wake is under way.
-    pub(crate) fn begin(&self, describe: impl FnOnce() -> Wake) {
+    pub(crate) fn begin(&self, presence: Presence, describe: impl FnOnce() -> Wake) {
         if !self.waking.load(SeqCst) {
             let mut log = self.log.lock();
             if !self.waking.swap(true, SeqCst) {
-                (log.waking, log.since) = (Some(describe()), Some(Instant::now()));
+                // A pod that is starting already began at a time that we do not know.
+                log.waking = Some(Wake { irregular: presence == Presence::Starting, ..describe() });
+                log.since = Some(Instant::now());
             }
         }
     }
@@ -80,22 +84,47 @@ impl Wakes {
         self.waking.load(SeqCst).then(|| self.log.lock().since)?
     }
 
+    /// The wake that has not ended yet, and its age.
+    pub(super) fn under_way(&self) -> Option<(Wake, Duration)> {
+        let age = self.since()?.elapsed();
+        Some((self.cause()?, age))
+    }
+
     pub(super) fn cause(&self) -> Option<Wake> {
         self.log.lock().waking.clone()
     }
 
-    /// Ends the wake, with the time at which a pod was ready if one was.
-    pub(super) fn end(&self, ready: Option<Instant>) -> Option<Wake> {
+    pub(super) fn mark_irregular(&self) {
+        self.log.lock().waking.iter_mut().for_each(|wake| wake.irregular = true);
+    }
+
+    /// Ends the wake under way, and returns its record.
+    pub(super) fn end(&self, outcome: Result<Duration, WakeFailure>) -> Option<Wake> {
+        let wake = self.cancel()?;
+        let start_milliseconds = outcome.ok().map(|took| took.as_millis() as i64);
+        Some(self.record(Wake { start_milliseconds, failure: outcome.err(), ..wake }))
+    }
+
+    pub(super) fn cancel(&self) -> Option<Wake> {
         let mut log = self.log.lock();
         self.waking.store(false, SeqCst);
-        let (mut wake, since) = (log.waking.take()?, log.since.take()?);
-        if let Some(ready) = ready {
-            // A request that only just missed a pod's arrival woke nothing.
-            wake.start_milliseconds = Some(ready.checked_duration_since(since)?.as_millis() as i64);
-        }
-        log.recent_wakes.truncate(RECENT_WAKES - 1);
-        log.recent_wakes.push_front(wake.clone());
-        Some(wake)
+        log.since = None;
+        log.waking.take()
+    }
+
+    /// Records that the app answers again, if its last wake had failed. It may never sleep, and so never wake, again.
+    pub(super) fn recover(&self) -> Option<Wake> {
+        let log = self.log.lock();
+        let request = log.recent_wakes.front()?.failure.and(log.last_request.clone())?;
+        drop(log);
+        Some(self.record(Wake { start_milliseconds: Some(0), irregular: true, ..request }))
+    }
+
+    fn record(&self, wake: Wake) -> Wake {
+        let recent = &mut self.log.lock().recent_wakes;
+        recent.truncate(RECENT_WAKES - 1);
+        recent.push_front(wake.clone());
+        wake
     }
 
     pub(crate) fn set_shared_estimate(&self, estimate: Option<Duration>) {

@@ -26,6 +26,8 @@ pub(super) fn describe(exchange: &Exchange) -> Wake {
         source: client.trusted.then(forwarded).flatten().unwrap_or(client.ip).to_string(),
         via: None,
         start_milliseconds: None,
+        failure: None,
+        irregular: false,
     }
 }
 

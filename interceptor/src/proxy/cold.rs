@@ -32,7 +32,7 @@ pub(super) async fn without_a_pod(
         (&route.spec.cold_start, &route.demand.wakes, route.backend.presence());
     let unready = matches!(presence, Presence::Absent | Presence::Starting);
     if unready {
-        wakes.begin(|| caller::describe(exchange));
+        wakes.begin(presence, || caller::describe(exchange));
     }
     if presence != Presence::Usable {
         route.demand.miss();
@@ -78,7 +78,16 @@ pub(super) async fn without_a_pod(
         {
             Ok(Next::FallBack)
         }
-        (_, Some(page)) => Ok(answer(waiting_page::respond(page, wakes.outlook()))),
+        (_, Some(page)) => {
+            let held = exchange.record.started.elapsed();
+            Ok(answer(waiting_page::respond(
+                page,
+                &exchange.outbound,
+                held,
+                route.policy.hold_timeout,
+                wakes.outlook(),
+            )))
+        }
         (Held::Expired(limit), None) => Err(Error::NoPodReady(limit)),
         (Held::Full, None) => {
             let overflow = cold_start.placeholder_on_overflow.then(|| placeholder(exchange)).flatten();

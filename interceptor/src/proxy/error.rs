@@ -39,6 +39,8 @@ pub(crate) enum Error {
     NoBody(ObjectKey, String),
     #[error("the route's or the process's limit on held requests is reached")]
     HoldFull(Outlook),
+    #[error("the namespace has used its share of the interceptor's memory or descriptors")]
+    Overloaded,
     #[error("no pod could take the request within {0:?}")]
     NoPodReady(Duration),
     #[error("no pod took a connection within {CONNECT_PATIENCE:?}")]
@@ -65,7 +67,7 @@ impl Error {
             Self::Destination(Problem::NoSuchPort(..)) | Self::NoBody(..) => {
                 StatusCode::INTERNAL_SERVER_ERROR
             }
-            Self::HoldFull(_) | Self::ShuttingDown => StatusCode::SERVICE_UNAVAILABLE,
+            Self::HoldFull(_) | Self::Overloaded | Self::ShuttingDown => StatusCode::SERVICE_UNAVAILABLE,
             Self::NoPodReady(_) | Self::Unreachable(_) | Self::RequestTimeout => StatusCode::GATEWAY_TIMEOUT,
             Self::Loop => StatusCode::LOOP_DETECTED,
             Self::Destination(Problem::ExternalNamesOff(_)) | Self::BadResponse(_) => StatusCode::BAD_GATEWAY,

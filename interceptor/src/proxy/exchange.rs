@@ -1,7 +1,13 @@
 //! One request and what is known about it, from its arrival until its response is handed over.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header};
-use hyper::{body::Incoming, upgrade::OnUpgrade};
+use hyper::{
+    body::{Body, Incoming},
+    upgrade::OnUpgrade,
+};
+use rouse_platform::endpoint::EXTERNAL_HOP;
 use tokio::time::Instant;
 
 use super::{
@@ -12,10 +18,11 @@ use super::{
 };
 use crate::{
     backend::{Address, Lease},
+    budget::costs,
     routing::LiveRoute,
     server::{Arrival, Client},
     telemetry::Record,
-    upstream::{Connection, Reply},
+    upstream::{self, Connection, Reply, Transport},
 };
 
 pub(super) struct Exchange {
@@ -37,8 +44,8 @@ impl Exchange {
     pub(super) fn new(arrival: Arrival, mut request: Request<Incoming>) -> Self {
         let stall_timeout = arrival.client.proxy.config.clients.timeout;
         let grpc = error::is_grpc(&request);
+        let record = Box::new(Record::new(arrival, &request));
         Self {
-            record: Box::new(Record::new(arrival, &request)),
             wait: Wait::default(),
             version: request.version(),
             upgrade: upgrade::requested(&mut request),
@@ -47,7 +54,8 @@ impl Exchange {
             grpc,
             head_only: request.method() == Method::HEAD,
             prepared: false,
-            outbound: Outbound::new(request, stall_timeout, grpc),
+            outbound: Outbound::new(request, stall_timeout, grpc, record.arrival.account()),
+            record,
         }
     }
 
@@ -58,6 +66,7 @@ impl Exchange {
     pub(super) fn routed(&mut self, route: &LiveRoute) {
         self.deadline = route.policy.request_timeout.map(|limit| self.record.started + limit);
         self.record.routed(&route.telemetry);
+        self.record.arrival.charge_to(&route.share);
         if route.withdrawal.is_in_force() && self.upgrade.is_none() {
             self.client().dismiss();
         }
@@ -74,10 +83,35 @@ impl Exchange {
         self.record.count(&route.demand);
     }
 
+    /// Refuses the request if its namespace has used its share of the budget.
+    pub(super) fn admit(&mut self, route: &LiveRoute) -> Result<(), Error> {
+        if !route.share.admits(Default::default()) {
+            return Err(self.refuse(route));
+        }
+        self.outbound.body.begin_charging();
+        Ok(())
+    }
+
+    pub(super) fn refuse(&mut self, route: &LiveRoute) -> Error {
+        route.share.count_refusal();
+        self.wait.turn_away();
+        Error::Overloaded
+    }
+
+    /// Returns how the request travels, and the client's own connection if it has logged in on one.
+    pub(super) fn choose_transport(&self, lease: &mut Lease) -> (Transport, Option<Connection>) {
+        let logs_in = upstream::logs_in(self.outbound.headers());
+        // Over HTTP/2, a request without credentials may be another user's.
+        let login =
+            (logs_in || self.version < Version::HTTP_2).then(|| self.client().logins.take(lease)).flatten();
+        let transport = Transport::choose(lease, self.client().tls, self.version, self.upgrade.is_some());
+        (if logs_in || login.is_some() { transport.private() } else { transport }, login)
+    }
+
     pub(super) fn prepare_for(&mut self, lease: &Lease) -> Result<(), Error> {
         if !std::mem::replace(&mut self.prepared, true) {
             if matches!(lease.pod.address, Address::External { .. })
-                && self.outbound.headers().contains_key(headers::EXTERNAL_HOP)
+                && self.outbound.headers().get(EXTERNAL_HOP) == Some(&headers::TO_EXTERNAL_NAME)
             {
                 return Err(Error::Loop);
             }
@@ -103,8 +137,19 @@ impl Exchange {
         headers::tidy_content_length(&mut response);
         // hyper lowers this to what the client speaks.
         *response.version_mut() = Version::HTTP_11;
+        let arrival = &self.record.arrival;
+        let head_cost = costs::head(response.headers(), 0);
+        arrival.charge_response_head(head_cost);
+        connection.charge_heads(arrival.head_cost + head_cost);
         if !switching {
-            return Ok(response.map(|body| Payload::Relayed(Box::new(Relayed::new(body, lease, connection)))));
+            let declared = || response.headers().get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
+            let length = response.body().size_hint().exact().or_else(declared);
+            if self.version == Version::HTTP_10 && length.is_none() && !self.head_only {
+                arrival.client.response_ends_with_close.store(true, Relaxed);
+            }
+            let backlog = arrival.account().charge(0);
+            let relayed = |body| Box::new(Relayed::new(body, lease, connection, length, backlog));
+            return Ok(response.map(|body| Payload::Relayed(relayed(body))));
         }
         let client = self.upgrade.take().ok_or(Error::BadResponse("it switched protocols unasked"))?;
         self.tunnel = Some(Box::new(Tunnel { client, pod: hyper::upgrade::on(&mut response), lease }));

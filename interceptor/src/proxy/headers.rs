@@ -12,8 +12,9 @@ const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host")
 const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 const COLD_START: HeaderName = HeaderName::from_static("x-keda-http-cold-start");
 
-/// Marks a request that was sent to an ExternalName, so that we recognise it if it comes back.
-pub(crate) const EXTERNAL_HOP: HeaderName = HeaderName::from_static("x-rouse-external-hop");
+/// Values of [`EXTERNAL_HOP`](rouse_platform::endpoint::EXTERNAL_HOP). Only the first, if it comes back, shows a loop.
+pub(super) const TO_EXTERNAL_NAME: HeaderValue = HeaderValue::from_static("1");
+pub(super) const TO_ADMIN_PORT: HeaderValue = HeaderValue::from_static("pod");
 
 /// The items of a comma-separated header, over all its lines.
 pub(super) fn tokens<'a>(

@@ -9,19 +9,14 @@ use tokio::time::{Instant, sleep_until};
 use super::{Error, Exchange, Proxy};
 use crate::{
     backend::{Backend, Lease, Place, Presence},
-    budget::Cost,
-    limits::{CONNECT_PATIENCE, STREAM_WINDOW},
+    budget::{Cost, Pressure, costs},
+    limits::{CONNECT_PATIENCE, MAX_HEAD_BYTES, RECEIVE_BUFFER, STREAM_WINDOW},
     routing::LiveRoute,
     server::Client,
     telemetry::HoldOutcome,
     upstream::SendError,
 };
 
-/// What a held request takes besides its head and body: 16 KiB for hyper's buffers, our state and
-/// the task, and 8 KiB for its socket, which the kernel charges to us too.
-const BASE_COST: usize = 24 * 1024;
-/// The session and its buffers, where the request has the connection to itself.
-const TLS_COST: usize = 12 * 1024;
 /// An HTTP/1 client's hang-up shows only once its body has been read, so small ones are read ahead.
 const MAX_READ_AHEAD: usize = 256 * 1024;
 const MAX_READ_AHEAD_UNKNOWN_LENGTH: usize = 64 * 1024;
@@ -104,9 +99,14 @@ pub(super) async fn wait(
 ) -> Result<Held, Error> {
     let (cost, read_ahead) = cost(exchange);
     let Some(_seat) = route.demand.hold(route.policy.max_pending) else { return Ok(Held::Full) };
-    let Some(mut charge) = proxy.budget.charge(&route.spec.key.namespace, cost) else {
+    let budget = &proxy.budget;
+    let has_room = budget.held.pressure() < Pressure::Exhausted;
+    let Some(mut reservation) =
+        has_room.then(|| budget.hold.reserve(&route.spec.key.namespace, cost)).flatten()
+    else {
         return Ok(Held::Full);
     };
+    let _loan = exchange.record.arrival.account().lend_to(&budget.held);
 
     exchange.client().shrink();
     let shared_connection =
@@ -147,7 +147,7 @@ pub(super) async fn wait(
             biased;
             Err(fault) = outbound.body.read_ahead(read_ahead) => return Err(fault.into()),
             lease = &mut turn => return Ok(Held::Released(lease?)),
-            () = charge.revoked() => return Ok(Held::Full),
+            () = reservation.revoked() => return Ok(Held::Full),
             Some(()) = OptionFuture::from(unpaid.as_mut()) => return Ok(Held::Full),
             () = route.replaced.cancelled() => return Ok(Held::Outdated),
             () = backend.pods_gone(), if matches!(cut, Cut::WhenPodsGo) => return Ok(Held::Outdated),
@@ -161,26 +161,28 @@ pub(super) async fn wait(
 /// this one's turn and there is no room.
 async fn pay_for(client: Arc<Client>, namespace: &Arc<str>) {
     let _turn = client.payer.lock().await;
-    if let Some(mut charge) = client.proxy.budget.charge(namespace, Cost { bytes: 0, descriptors: 1 }) {
-        charge.revoked().await;
+    let budget = &client.proxy.budget;
+    if let Some(mut reservation) = budget.hold.reserve(namespace, Cost { bytes: 0, descriptors: 1 }) {
+        let _loan = client.account.lend_to(&budget.held);
+        reservation.revoked().await;
     }
 }
 
 /// What holding the request takes, and how much of its body to read meanwhile.
 fn cost(exchange: &Exchange) -> (Cost, usize) {
     let http1 = exchange.version < Version::HTTP_2;
-    let outbound = &exchange.outbound;
-    let headers: usize =
-        outbound.headers().iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
-    let head = headers + outbound.uri().path_and_query().map_or(0, |target| target.as_str().len());
-    let length = outbound.body.length().map(|length| length.try_into().unwrap_or(usize::MAX));
+    let length = exchange.outbound.body.length().map(|length| length.try_into().unwrap_or(usize::MAX));
+    // A body that is read ahead is kept once, and passes through a buffer that grows to suit it.
+    let read = |length: usize| (length + length.min(MAX_HEAD_BYTES), length);
     let (body, read_ahead) = match length {
         // HTTP/2 shows a hang-up by itself, and buffers up to a window whether we read or not.
         _ if !http1 => (length.unwrap_or(usize::MAX).min(STREAM_WINDOW as usize), 0),
-        Some(length @ ..=MAX_READ_AHEAD) => (length, length),
-        Some(_) => (0, 0),
-        None => (MAX_READ_AHEAD_UNKNOWN_LENGTH, MAX_READ_AHEAD_UNKNOWN_LENGTH),
+        Some(length @ ..=MAX_READ_AHEAD) => read(length),
+        // The kernel keeps the start of a body that we do not read.
+        Some(length) => (length.min(RECEIVE_BUFFER), 0),
+        None => read(MAX_READ_AHEAD_UNKNOWN_LENGTH),
     };
-    let tls = if http1 && exchange.client().tls { TLS_COST } else { 0 };
-    (Cost { bytes: BASE_COST + tls + head + body, descriptors: usize::from(http1) }, read_ahead)
+    let tls = if http1 && exchange.client().tls { costs::TLS } else { 0 };
+    let bytes = costs::CONNECTION.bytes + tls + exchange.record.arrival.head_cost + body;
+    (Cost { bytes, descriptors: usize::from(http1) }, read_ahead)
 }

@@ -19,7 +19,6 @@ use std::{sync::Arc, time::Duration};
 use cold::Next;
 pub(crate) use error::Error;
 use exchange::Exchange;
-pub(crate) use headers::EXTERNAL_HOP;
 use http::{Request, Response};
 use hyper::body::Incoming;
 pub(crate) use outbound::Outbound;
@@ -27,7 +26,6 @@ pub(crate) use request_body::{BodyFault, RequestBody};
 use response_body::Payload;
 pub(crate) use response_body::ResponseBody;
 use rouse_api::table::RequestTarget;
-use rouse_platform::telemetry::traces::Tracer;
 use tokio::time::{sleep, timeout_at};
 
 use crate::{
@@ -36,8 +34,8 @@ use crate::{
     budget::Budget,
     routing::{LiveRoute, Routes},
     server::{Arrival, Lifecycle},
-    telemetry::{LogQueue, Telemetry},
-    upstream::{self, Connector, SendError, Transport},
+    telemetry::Telemetry,
+    upstream::{self, ConnectError, Connector, SendError},
 };
 
 /// Between attempts to connect that failed for lack of our own resources.
@@ -46,10 +44,10 @@ const RESOURCE_PAUSE: Duration = Duration::from_millis(50);
 pub(crate) struct Proxy {
     pub(crate) config: Config,
     pub(crate) lifecycle: Arc<Lifecycle>,
-    pub(crate) budget: Budget,
+    pub(crate) budget: Arc<Budget>,
     pub(crate) telemetry: Telemetry,
-    routes: Arc<Routes>,
-    connector: Arc<Connector>,
+    pub(crate) routes: Arc<Routes>,
+    pub(crate) connector: Arc<Connector>,
 }
 
 type Outcome = Result<Response<Payload>, Error>;
@@ -69,19 +67,6 @@ pub(crate) fn handle(
 }
 
 impl Proxy {
-    pub(crate) fn new(
-        config: Config,
-        routes: Arc<Routes>,
-        connector: Arc<Connector>,
-        lifecycle: Arc<Lifecycle>,
-        logs: LogQueue,
-        tracer: Option<Tracer>,
-    ) -> Self {
-        let budget = Budget::from_process_limits(config.hold.budget_bytes);
-        let telemetry = Telemetry::new(logs, config.clients.access_log, tracer);
-        Self { config, lifecycle, budget, telemetry, routes, connector }
-    }
-
     async fn serve(&self, exchange: &mut Exchange) -> Outcome {
         admission::check(exchange)?;
         if self.config.clients.health_path.as_deref() == Some(exchange.outbound.path()) {
@@ -91,7 +76,9 @@ impl Proxy {
         loop {
             let outbound = &exchange.outbound;
             let target = RequestTarget::new(outbound.host(), outbound.path(), outbound.headers());
-            let route = self.routes.find(&target, exchange.client().accepted)?.ok_or(Error::NoRoute)?;
+            let client = exchange.client();
+            let route = self.routes.find(&target, client.accepted, client.namespace.as_deref())?;
+            let route = route.ok_or(Error::NoRoute)?;
             let mut statics = route.spec.static_routes.iter();
             let matched = statics.find(|fixed| fixed.rules.iter().any(|rule| target.satisfies(rule)));
             if matched.is_none() && !exchange.is_counted_for(&route) {
@@ -128,6 +115,7 @@ impl Proxy {
         route: &LiveRoute,
         fixed: &rouse_api::route::StaticRoute,
     ) -> Outcome {
+        exchange.admit(route)?;
         while let Some(lease) = route.backend.lease_out_of_turn().filter(|_| !fixed.always) {
             if let Some(response) = self.forward(exchange, route, lease).await? {
                 return Ok(response);
@@ -145,7 +133,9 @@ impl Proxy {
         if let Some(problem) = &route.backend.view().problem {
             return Err(problem.clone().into());
         }
+        // A refused request is demand too, since more pods may be what the namespace lacks.
         exchange.count(route);
+        exchange.admit(route)?;
         let mut fallback = None;
         loop {
             let lease = match fallback.unwrap_or(&route.backend).try_lease() {
@@ -177,15 +167,28 @@ impl Proxy {
         route: &LiveRoute,
         mut lease: Lease,
     ) -> Result<Option<Response<Payload>>, Error> {
+        let (transport, login) = exchange.choose_transport(&mut lease);
         exchange.prepare_for(&lease)?;
-        let transport =
-            Transport::choose(&lease, exchange.client().tls, exchange.version, exchange.upgrade.is_some());
         let header_timeout = route.policy.response_header_timeout;
-        match upstream::send(&self.connector, &lease, transport, &mut exchange.outbound, header_timeout).await
+        let outbound = &mut exchange.outbound;
+        match upstream::send(
+            &self.connector,
+            &lease,
+            &route.share,
+            transport,
+            login,
+            outbound,
+            header_timeout,
+        )
+        .await
         {
             Ok((response, connection)) => {
                 lease.answered();
                 exchange.relay(response, lease, connection).map(Some)
+            }
+            // A request that has been held waits for room too, or a wake would fail what it had just released.
+            Err(SendError::Unsent(_, ConnectError::NoRoom)) if !exchange.wait.was_cold() => {
+                Err(exchange.refuse(route))
             }
             Err(SendError::Unsent(address, cause)) if cause.is_transient() => {
                 if !cause.is_the_pods() {

@@ -1,15 +1,22 @@
 //! A request on its way to a pod.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use http::{
     HeaderMap, HeaderValue, Method, Request, Uri, Version, header,
     uri::{Authority, PathAndQuery, Scheme},
 };
 use hyper::body::{Body, Incoming};
+use rouse_platform::endpoint::EXTERNAL_HOP;
 
 use super::{BodyFault, Error, RequestBody, headers, request_body::Upload};
-use crate::{backend::Address, server::Client, upstream::Connection};
+use crate::{
+    backend::{Address, Pod},
+    budget::{Account, costs},
+    limits::STREAM_WINDOW,
+    server::Client,
+    upstream::Connection,
+};
 
 /// Keeps the request in HTTP/1's form, with a path for a target and a `Host` header, and gives it
 /// the form of whichever connection it is sent on.
@@ -22,7 +29,12 @@ pub(crate) struct Outbound {
 }
 
 impl Outbound {
-    pub(super) fn new(request: Request<Incoming>, stall_timeout: Duration, grpc: bool) -> Self {
+    pub(super) fn new(
+        request: Request<Incoming>,
+        stall_timeout: Duration,
+        grpc: bool,
+        account: &Arc<Account>,
+    ) -> Self {
         let (mut head, body) = request.into_parts();
         let http2 = head.version == Version::HTTP_2;
         if http2 {
@@ -30,8 +42,9 @@ impl Outbound {
             headers::join_lines(&mut head.headers, header::COOKIE, b"; ");
         }
         // Only HTTP/2 can have both a length and trailers.
-        let body =
-            Upload::new(body, http2 && head.headers.contains_key(header::TRAILER), stall_timeout, grpc);
+        let has_trailers = http2 && head.headers.contains_key(header::TRAILER);
+        let most_waiting = if http2 { STREAM_WINDOW as usize } else { costs::IN_TRANSIT };
+        let body = Upload::new(body, has_trailers, stall_timeout, grpc, account, most_waiting);
         Self {
             request: Request::from_parts(head, ()),
             body,
@@ -106,9 +119,10 @@ impl Outbound {
     pub(crate) fn take(
         &mut self,
         connection: &Connection,
-        address: &Address,
+        pod: &Pod,
         keep_copy: bool,
     ) -> (Request<RequestBody>, impl Future<Output = Result<(), BodyFault>> + use<>) {
+        let address = &pod.address;
         let (mut head, ()) = std::mem::take(&mut self.request).into_parts();
         let (body, sent) = self.body.attempt(keep_copy);
         self.has_copy = keep_copy;
@@ -116,7 +130,9 @@ impl Outbound {
             self.request = Request::from_parts(head.clone(), ());
         }
         if matches!(address, Address::External { .. }) {
-            head.headers.insert(headers::EXTERNAL_HOP, HeaderValue::from_static("1"));
+            head.headers.insert(EXTERNAL_HOP, headers::TO_EXTERNAL_NAME);
+        } else if pod.may_be_admin {
+            head.headers.entry(EXTERNAL_HOP).or_insert(headers::TO_ADMIN_PORT);
         }
         if connection.is_http2() {
             head.version = Version::HTTP_2;

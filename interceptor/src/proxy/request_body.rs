@@ -22,6 +22,7 @@ use tokio::{
 };
 
 use super::headers::strip_hop_by_hop;
+use crate::budget::{Account, Charge, Chunk, costs};
 
 /// The most that is kept of a body while it is being sent.
 const MAX_KEPT: usize = 64 * 1024;
@@ -63,6 +64,9 @@ struct Source {
     stall_timeout: Duration,
     may_rest: bool,
     stall: Option<Pin<Box<Sleep>>>,
+    /// Pays for `kept`, and for what the client may have sent that we have not taken yet.
+    charge: Charge,
+    most_waiting: usize,
 }
 
 #[derive(Default)]
@@ -78,7 +82,15 @@ struct Attempt {
 
 impl Upload {
     /// A body that `may_rest`, as a gRPC stream does, is not timed while the client is silent.
-    pub(super) fn new(body: Incoming, has_trailers: bool, stall_timeout: Duration, may_rest: bool) -> Self {
+    /// The client can have `most_waiting` bytes buffered for us that we have not asked for.
+    pub(super) fn new(
+        body: Incoming,
+        has_trailers: bool,
+        stall_timeout: Duration,
+        may_rest: bool,
+        account: &Arc<Account>,
+        most_waiting: usize,
+    ) -> Self {
         Self((!body.is_end_stream()).then(|| {
             Arc::new(Mutex::new(Source {
                 streamed: has_trailers || body.size_hint().exact().is_none(),
@@ -90,8 +102,15 @@ impl Upload {
                 stall_timeout,
                 may_rest,
                 stall: None,
+                charge: account.charge(0),
+                most_waiting,
             }))
         }))
+    }
+
+    /// Charges for a body that nobody reads yet. It waits until the request's namespace is known to pay.
+    pub(super) fn begin_charging(&self) {
+        self.0.iter().for_each(|source| source.lock().update_charge(true));
     }
 
     /// The declared length.
@@ -121,8 +140,13 @@ impl Upload {
             let mut source = source.lock();
             while source.kept.len() < limit {
                 let Some(data) = ready!(source.poll_data(cx))? else { break };
+                if source.kept.is_empty() && !source.streamed {
+                    // Growing by doubling could take twice the room that was reserved for it.
+                    source.kept.reserve(limit);
+                }
                 // Copied, because a chunk keeps the whole of the buffer that it was read into alive.
                 source.kept.extend_from_slice(&data);
+                source.update_charge(true);
             }
             Poll::Pending
         })
@@ -177,10 +201,18 @@ impl Source {
         (!self.streamed).then_some((self.kept.len() - position) as u64 + rest)
     }
 
+    /// More can pile up unless the client was last found to have nothing for us.
+    fn update_charge(&self, may_pile_up: bool) {
+        let rest = self.rest.as_ref().filter(|_| may_pile_up);
+        let waiting = rest.map_or(0, |rest| costs::backlog(rest.size_hint().exact(), self.most_waiting));
+        self.charge.set(self.kept.capacity() + waiting);
+    }
+
     /// The client's next bytes. Trailers are set aside.
     fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, BodyFault>> {
         let Some(rest) = &mut self.rest else { return Poll::Ready(Ok(None)) };
         let Poll::Ready(frame) = Pin::new(&mut *rest).poll_frame(cx) else {
+            self.update_charge(false);
             if self.may_rest {
                 return Poll::Pending;
             }
@@ -203,10 +235,11 @@ impl Source {
         Poll::Ready(Ok(data))
     }
 
-    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, BodyFault>> {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Chunk>>, BodyFault>> {
         let unsent = &self.kept[self.attempt.position..];
         let data = if unsent.is_empty() {
             let Some(data) = ready!(self.poll_data(cx))? else {
+                self.update_charge(false);
                 let sent = std::mem::replace(&mut self.attempt.trailers_sent, true);
                 return Poll::Ready(Ok(self.trailers.clone().filter(|_| !sent).map(Frame::trailers)));
             };
@@ -222,7 +255,8 @@ impl Source {
             (self.kept, self.intact) = (BytesMut::new(), false);
         }
         self.attempt.position = self.kept.len();
-        Poll::Ready(Ok(Some(Frame::data(data))))
+        self.update_charge(true);
+        Poll::Ready(Ok(Some(Frame::data(Chunk::new(data, Some(self.charge.account()))))))
     }
 }
 
@@ -235,13 +269,13 @@ fn fault(error: &hyper::Error) -> BodyFault {
 }
 
 impl Body for RequestBody {
-    type Data = Bytes;
+    type Data = Chunk;
     type Error = BodyFault;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BodyFault>>> {
+    ) -> Poll<Option<Result<Frame<Chunk>, BodyFault>>> {
         let Self { source: Some(source), attempt, sent } = &mut *self else { return Poll::Ready(None) };
         let mut source = source.lock();
         if source.attempt.number != *attempt {

@@ -7,6 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use http::StatusCode;
 use hyper::body::{Body, Frame, SizeHint};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
@@ -15,12 +16,13 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Error, headers::strip_hop_by_hop};
 use crate::{
     backend::Lease,
+    budget::{Charge, Chunk, costs},
     telemetry::Record,
     upstream::{Connection, Reply, SendError},
 };
 
 /// An error cuts the response short, so that the client can tell that it is incomplete.
-type Next = Poll<Option<Result<Frame<Bytes>, Error>>>;
+type Next<Data = Chunk> = Poll<Option<Result<Frame<Data>, Error>>>;
 
 pub(super) enum Payload {
     Fixed(Bytes),
@@ -32,11 +34,29 @@ pub(super) struct Relayed {
     lease: Lease,
     connection: Option<Connection>,
     ended: bool,
+    /// How much of the body is still to come, if its length is known.
+    left: Option<u64>,
+    /// Pays for what piles up between the pod and us while the client is not reading.
+    backlog: Charge,
 }
 
 impl Relayed {
-    pub(super) fn new(body: Reply, lease: Lease, connection: Connection) -> Self {
-        Self { body, lease, connection: Some(connection), ended: false }
+    pub(super) fn new(
+        body: Reply,
+        lease: Lease,
+        connection: Connection,
+        length: Option<u64>,
+        backlog: Charge,
+    ) -> Self {
+        let relayed = Self { body, lease, connection: Some(connection), ended: false, left: length, backlog };
+        relayed.update_charge(true);
+        relayed
+    }
+
+    /// More can pile up unless the pod was last found to have nothing for us.
+    fn update_charge(&self, may_pile_up: bool) {
+        let may_pile_up = may_pile_up && !self.ended && !self.body.is_end_stream();
+        self.backlog.set(if may_pile_up { costs::backlog(self.left, costs::IN_TRANSIT) } else { 0 });
     }
 }
 
@@ -92,16 +112,27 @@ async fn expire(timed: std::sync::Weak<Mutex<Timed>>, deadline: Instant) {
 }
 
 impl Payload {
-    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Next {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Next<Bytes> {
         let relayed = match self {
             Self::Fixed(bytes) if bytes.is_empty() => return Poll::Ready(None),
             Self::Fixed(bytes) => return Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),
             Self::Relayed(relayed) => relayed,
         };
-        let frame = ready!(Pin::new(&mut relayed.body).poll_frame(cx)).transpose();
-        let mut frame =
-            frame.map_err(|error| SendError::Exchange(relayed.lease.pod.address.clone(), error))?;
+        if relayed.backlog.account().is_revoked() {
+            // The revocation has woken this task, which drops the response without reading any more.
+            return Poll::Pending;
+        }
+        let Poll::Ready(frame) = Pin::new(&mut relayed.body).poll_frame(cx) else {
+            relayed.update_charge(false);
+            return Poll::Pending;
+        };
+        let mut frame = frame
+            .transpose()
+            .map_err(|error| SendError::Exchange(relayed.lease.pod.address.clone(), error))?;
         relayed.ended = frame.as_ref().is_none_or(Frame::is_trailers);
+        let length = frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len);
+        relayed.left = relayed.left.map(|left| left.saturating_sub(length as u64));
+        relayed.update_charge(true);
         if let Some(trailers) = frame.as_mut().and_then(Frame::trailers_mut) {
             strip_hop_by_hop(trailers, false);
         }
@@ -123,7 +154,8 @@ impl Content {
             (Some(Err(error)), Some(record)) => record.cut_short(error),
             _ => {}
         }
-        Poll::Ready(frame)
+        let account = self.record.as_ref().map(|record| record.arrival.account());
+        Poll::Ready(frame.map(|frame| Ok(frame?.map_data(|data| Chunk::new(data, account)))))
     }
 }
 
@@ -133,13 +165,19 @@ impl Drop for Content {
             && (relayed.ended || relayed.body.is_end_stream())
             && let Some(connection) = relayed.connection.take()
         {
-            record.arrival.client.proxy.connector.give_back(&relayed.lease.pod, connection);
+            let client = &record.arrival.client;
+            if !connection.is_private {
+                client.proxy.connector.give_back(&relayed.lease.pod, connection);
+            } else if !client.is_http2() || record.status == StatusCode::UNAUTHORIZED {
+                // One HTTP/2 connection can carry many users, so it keeps only a login that is not complete yet.
+                client.logins.keep(&relayed.lease.pod, connection);
+            }
         }
     }
 }
 
 impl Body for ResponseBody {
-    type Data = Bytes;
+    type Data = Chunk;
     type Error = Error;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Next {

@@ -1,21 +1,36 @@
 //! WebSockets and other HTTP/1.1 upgrades.
 
-use std::{pin::pin, time::Duration};
+use std::{
+    future::poll_fn,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
-use futures::future::{Either, select};
+use futures::future::{Either, OptionFuture, select};
 use http::{Request, Version, header};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::{
-    io::{self, AsyncRead, AsyncWrite, AsyncWriteExt},
-    time::{Instant, timeout, timeout_at},
+    io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    time::{Instant, sleep_until, timeout},
 };
 
 use super::headers::has_token;
-use crate::{backend::Lease, telemetry::Record};
+use crate::{
+    backend::Lease,
+    budget::{Account, costs},
+    telemetry::Record,
+};
 
 /// How long a client may keep a tunnel, and so the app, alive after the pod has closed its side.
 const HALF_CLOSED_TIMEOUT: Duration = Duration::from_secs(2);
+/// After the client has closed its side, the tunnel ends once a period of this length brings nothing from the pod.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);
+const BUFFER_BYTES: usize = 8 * 1024;
 
 /// Takes the client's side of an upgrade that the request asks for, if we would relay it.
 pub(super) fn requested<B>(request: &mut Request<B>) -> Option<OnUpgrade> {
@@ -38,27 +53,78 @@ impl Tunnel {
     /// Relays bytes both ways. The request stays counted until this ends.
     pub(super) async fn run(self: Box<Self>, record: Box<Record>, deadline: Option<Instant>) {
         let Self { client, pod, lease } = *self;
+        let account = record.arrival.account();
         let relay = async {
             let Ok((client, pod)) = tokio::try_join!(client, pod) else { return };
             let (mut from_client, mut to_client) = io::split(TokioIo::new(client));
             let (mut from_pod, mut to_pod) = io::split(TokioIo::new(pod));
-            let mut up = pin!(pipe(&mut from_client, &mut to_pod));
-            // Either side ending abruptly is as normal for a tunnel as a clean close.
-            match select(&mut up, pin!(pipe(&mut from_pod, &mut to_client))).await {
-                Either::Left((Ok(()), down)) => drop(down.await),
-                Either::Right((Ok(()), up)) => drop(timeout(HALF_CLOSED_TIMEOUT, up).await),
-                _ => {}
-            }
+            let upward = Pipe::new(account);
+            let downward = Pipe::new(account);
+            let up = pin!(upward.run(&mut from_client, &mut to_pod));
+            let down = pin!(downward.run(&mut from_pod, &mut to_client));
+            let both = async {
+                // Either side ending abruptly is as normal for a tunnel as a clean close.
+                match select(up, down).await {
+                    Either::Left((Ok(()), down)) => drop(select(down, pin!(downward.until_silent())).await),
+                    Either::Right((Ok(()), up)) => drop(timeout(HALF_CLOSED_TIMEOUT, up).await),
+                    _ => {}
+                }
+            };
+            // This task takes the account's waker over only now that the connection's own has let go of the socket.
+            select(pin!(both), poll_fn(|cx| account.poll_revoked(cx))).await;
         };
-        match deadline {
-            Some(deadline) => drop(timeout_at(deadline, relay).await),
-            None => relay.await,
+        tokio::select! {
+            () = relay => {}
+            Some(()) = OptionFuture::from(deadline.map(sleep_until)) => {}
         }
         drop((lease, record));
     }
 }
 
-async fn pipe(from: &mut (impl AsyncRead + Unpin), to: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
-    io::copy(from, to).await?;
-    to.shutdown().await
+/// One direction of a tunnel.
+struct Pipe<'a> {
+    account: &'a Arc<Account>,
+    has_read: AtomicBool,
+    is_writing: AtomicBool,
+}
+
+impl<'a> Pipe<'a> {
+    fn new(account: &'a Arc<Account>) -> Self {
+        Self { account, has_read: AtomicBool::new(false), is_writing: AtomicBool::new(false) }
+    }
+
+    async fn run(
+        &self,
+        from: &mut (impl AsyncRead + Unpin),
+        to: &mut (impl AsyncWrite + Unpin),
+    ) -> io::Result<()> {
+        let mut buffer = Vec::with_capacity(BUFFER_BYTES);
+        while from.read_buf(&mut buffer).await? > 0 {
+            self.has_read.store(true, Relaxed);
+            self.is_writing.store(true, Relaxed);
+            {
+                let mut write = pin!(async {
+                    to.write_all(&buffer).await?;
+                    to.flush().await
+                });
+                if futures::poll!(&mut write)?.is_pending() {
+                    let _backlog = self.account.charge(costs::IN_TRANSIT);
+                    write.await?;
+                }
+            }
+            self.is_writing.store(false, Relaxed);
+            buffer.clear();
+        }
+        to.shutdown().await
+    }
+
+    async fn until_silent(&self) {
+        loop {
+            self.has_read.store(false, Relaxed);
+            tokio::time::sleep(SILENCE_TIMEOUT).await;
+            if !self.has_read.load(Relaxed) && !self.is_writing.load(Relaxed) {
+                return;
+            }
+        }
+    }
 }

@@ -1,9 +1,10 @@
 //! The page that a browser gets while a workload starts.
 //!
 //! It reloads after a second, and the browser goes on showing it while that request is held, so
-//! the app appears as soon as it is ready.
+//! the app appears as soon as it is ready. A cookie says when the visitor began to wait, so that each gets a full
+//! wait whichever interceptor answers.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use http::{HeaderValue, Method, Response, StatusCode, header};
 use rouse_api::route::WaitingPage;
@@ -13,16 +14,21 @@ use super::{Outbound, Payload, error::retry_after};
 use crate::demand::Outlook;
 
 const STYLE: &str = include_str!("waiting_page.css");
-/// A refresh by itself does not reload an address that has a fragment.
-const RELOAD: &str = r#"<script>setTimeout(()=>location.reload(),1000)</script>
-<noscript><meta http-equiv="refresh" content="1"></noscript>"#;
+/// A refresh by itself does not reload an address that has a fragment. A browser that refuses the cookie is new on
+/// each reload, so it stops once the wake itself is overdue.
+const SCRIPT: &str = r#"(!document.currentScript.dataset.overdue||document.cookie.includes("rouse-waiting="))&&setTimeout(()=>location.reload(),1000)"#;
 /// The hash is that script's.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; \
-                      script-src 'sha256-KQomJqmpvhAROMnHhy+BaZ8SL0JZUfyKyo7Z9rkQnEs='";
+                      script-src 'sha256-eB3CKRakZ5sKZoQg42bEnbdBogRyzPUHUtoxtyXVdfE='";
 /// What Java's HttpURLConnection sends unless it is told otherwise.
 const JAVA_ACCEPT: &str = "text/html, image/gif, image/jpeg";
-/// A forgotten tab must not keep waking an app that cannot start.
-const GIVE_UP: Duration = Duration::from_secs(600);
+/// A forgotten tab must not keep waking an app that cannot start, even on a route without a readiness timeout.
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
+const COOKIE: &str = "rouse-waiting";
+/// A tab in the background may reload only once a minute.
+const COOKIE_MARGIN: Duration = Duration::from_secs(120);
+/// Without an estimate, a start is called slow after this long.
+const SLOW: Duration = Duration::from_secs(60);
 
 /// Whether a person is opening a page, and reloading it would repeat nothing.
 pub(super) fn is_wanted(request: &Outbound) -> bool {
@@ -38,8 +44,25 @@ pub(super) fn is_wanted(request: &Outbound) -> bool {
     navigates && request.method() == Method::GET
 }
 
-pub(super) fn respond(page: &WaitingPage, outlook: Outlook) -> Response<Payload> {
-    let mut response = Response::new(Payload::Fixed(render(page, outlook).into()));
+/// `held` is how long this request has waited, and `timeout` is the route's readiness timeout.
+pub(super) fn respond(
+    page: &WaitingPage,
+    request: &Outbound,
+    held: Duration,
+    timeout: Option<Duration>,
+    outlook: Outlook,
+) -> Response<Payload> {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    // A cookie that is older than the wake is left over from an earlier one.
+    let waited =
+        waiting_since(request).map_or(held, |since| now.saturating_sub(since).min(outlook.elapsed).max(held));
+    let limit = timeout.unwrap_or(LONGEST_WAIT).min(LONGEST_WAIT);
+    let (html, max_age) = if waited < limit {
+        (waiting(page, outlook, outlook.elapsed >= limit), page.after.saturating_add(COOKIE_MARGIN))
+    } else {
+        (given_up(request), Duration::ZERO)
+    };
+    let mut response = Response::new(Payload::Fixed(html.into()));
     *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
     let fixed = [
         (header::CONTENT_TYPE, "text/html; charset=utf-8"),
@@ -47,15 +70,26 @@ pub(super) fn respond(page: &WaitingPage, outlook: Outlook) -> Response<Payload>
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
     ];
-    response.headers_mut().extend(fixed.map(|(name, value)| (name, HeaderValue::from_static(value))));
-    response.headers_mut().insert(header::RETRY_AFTER, retry_after(outlook));
+    let headers = response.headers_mut();
+    headers.extend(fixed.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    headers.insert(header::RETRY_AFTER, retry_after(outlook));
+    let since = now.saturating_sub(waited).as_millis();
+    let cookie = format!("{COOKIE}={since}; Max-Age={}; Path=/; SameSite=Lax", max_age.as_secs());
+    headers.extend(cookie.try_into().map(|cookie: HeaderValue| (header::SET_COOKIE, cookie)));
     response
 }
 
-fn render(page: &WaitingPage, Outlook { elapsed, typical }: Outlook) -> String {
+fn waiting_since(request: &Outbound) -> Option<Duration> {
+    let lines = request.headers().get_all(header::COOKIE).iter();
+    let mut pairs = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
+    let value =
+        pairs.find_map(|pair| pair.trim_ascii().strip_prefix(COOKIE.as_bytes())?.strip_prefix(b"="))?;
+    str::from_utf8(value).ok()?.parse().ok().map(Duration::from_millis)
+}
+
+fn waiting(page: &WaitingPage, Outlook { elapsed, typical }: Outlook, is_overdue: bool) -> String {
     const UNKNOWN: &str = r#"<div class="bar unknown"><div></div></div>"#;
     let (bar, estimate) = match typical {
-        _ if elapsed >= GIVE_UP => (String::new(), "It has not started. Try again later.".to_owned()),
         Some(typical) if elapsed > typical.mul_f32(1.5) + Duration::from_secs(2) => {
             (UNKNOWN.to_owned(), "This is taking longer than usual.".to_owned())
         }
@@ -70,12 +104,30 @@ fn render(page: &WaitingPage, Outlook { elapsed, typical }: Outlook) -> String {
                 format!("This usually takes {}.", roughly(typical)),
             )
         }
+        None if elapsed >= SLOW => (UNKNOWN.to_owned(), "This is taking a while.".to_owned()),
         None => (UNKNOWN.to_owned(), "This may take a moment.".to_owned()),
     };
-    let reload = if elapsed < GIVE_UP { RELOAD } else { "" };
-    let title = escape(page.title.as_deref().unwrap_or("Waking up"));
+    let overdue = if is_overdue { r#" data-overdue="true""# } else { "" };
+    let reload = format!(
+        r#"<script{overdue}>{SCRIPT}</script>
+<noscript><meta http-equiv="refresh" content="1"></noscript>"#
+    );
+    let title = page.title.as_deref().filter(|title| !title.is_empty()).unwrap_or("Waking up");
     let message =
         page.message.as_deref().unwrap_or("This site was asleep. It will open here as soon as it is ready.");
+    document(&reload, title, message, &format!("{bar}\n<small role=\"status\">{estimate}</small>"))
+}
+
+fn given_up(request: &Outbound) -> String {
+    // An empty link would not reload a page that has a fragment, and a path that starts with `//` would leave the site.
+    let target = escape(request.uri().path_and_query().map_or("/", |target| target.as_str()));
+    let link = format!(r#"<a href="/.{target}">Try again</a>"#);
+    document("", "This site did not start", "It was asleep, and did not wake up in time.", &link)
+}
+
+/// `title` and `message` are text, and the others are HTML.
+fn document(head: &str, title: &str, message: &str, footer: &str) -> String {
+    let title = escape(title);
     let message = escape(message);
     // The icon keeps the browser from asking for one, which would be held.
     format!(
@@ -83,7 +135,7 @@ fn render(page: &WaitingPage, Outlook { elapsed, typical }: Outlook) -> String {
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-{reload}
+{head}
 <link rel="icon" href="data:,">
 <title>{title}</title>
 <style>{STYLE}</style>
@@ -91,8 +143,7 @@ fn render(page: &WaitingPage, Outlook { elapsed, typical }: Outlook) -> String {
 <div class="dawn"><div></div></div>
 <h1 dir="auto">{title}</h1>
 <p dir="auto">{message}</p>
-{bar}
-<small role="status">{estimate}</small>
+{footer}
 </main>
 </html>
 "#
@@ -113,15 +164,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_page_turns_from_an_estimate_to_an_apology_and_then_stops_reloading() {
+    fn the_page_turns_from_an_estimate_to_an_apology() {
         let page = WaitingPage { after: Duration::ZERO, title: None, message: None };
-        let at = |seconds| {
-            render(
-                &page,
-                Outlook { elapsed: Duration::from_secs(seconds), typical: Some(Duration::from_secs(43)) },
-            )
+        let at = |seconds, typical: Option<u64>| {
+            let outlook =
+                Outlook { elapsed: Duration::from_secs(seconds), typical: typical.map(Duration::from_secs) };
+            waiting(&page, outlook, false)
         };
-        assert!(at(60).contains("about 45 seconds") && at(70).contains("longer than usual"));
-        assert!(at(599).contains("refresh") && !at(600).contains("refresh"));
+        assert!(
+            at(60, Some(43)).contains("about 45 seconds") && at(70, Some(43)).contains("longer than usual")
+        );
+        assert!(at(5, None).contains("a moment") && at(60, None).contains("a while"));
     }
 }

@@ -1,11 +1,13 @@
 //! Folds changes into the state that requests read.
 
+mod address_owners;
 mod route;
 mod services;
 mod withdrawal;
 
 use std::{collections::HashMap, sync::Arc};
 
+pub(crate) use address_owners::AddressOwners;
 use arc_swap::ArcSwap;
 use bytes::Bytes;
 use dashmap::DashMap;
@@ -25,6 +27,7 @@ use withdrawal::Withdrawals;
 
 use crate::{
     Config,
+    budget::Budget,
     demand::{HostCounts, Reporter, Subject},
     telemetry::RouteTelemetry,
 };
@@ -38,15 +41,18 @@ pub(crate) struct Routes {
 }
 
 impl Routes {
-    /// For a request on a connection that was accepted in `epoch`.
+    /// For a request on a connection that was accepted in `epoch`, on a port that may be one `namespace`'s own.
     pub(crate) fn find(
         &self,
         target: &RequestTarget<'_>,
         epoch: Epoch,
+        namespace: Option<&str>,
     ) -> Result<Option<Arc<LiveRoute>>, AmbiguousPath> {
         let ownership = self.ownership.load();
         let eligible = |route: &LiveRoute| {
-            route.withdrawal.admits(epoch) && ownership.allows(&route.spec.key.namespace, target)
+            route.withdrawal.admits(epoch)
+                && namespace.is_none_or(|namespace| *route.spec.key.namespace == *namespace)
+                && ownership.allows(&route.spec.key.namespace, target)
         };
         self.table.read().find(target, eligible).map(Option::<&_>::cloned)
     }
@@ -59,12 +65,13 @@ pub(crate) struct Router {
     withdrawals: Withdrawals,
     services: Services,
     reporter: Arc<Reporter>,
+    budget: Arc<Budget>,
     defaults: Config,
 }
 
 impl Router {
-    pub(crate) fn new(config: &Config, reporter: Arc<Reporter>) -> Self {
-        let services = Services::new(&config.upstream);
+    pub(crate) fn new(config: &Config, reporter: Arc<Reporter>, budget: Arc<Budget>) -> Self {
+        let services = Services::new(config);
         Self {
             routes: Arc::default(),
             catalog: Catalog::default(),
@@ -72,12 +79,17 @@ impl Router {
             withdrawals: Withdrawals::default(),
             services,
             reporter,
+            budget,
             defaults: config.clone(),
         }
     }
 
     pub(crate) fn routes(&self) -> Arc<Routes> {
         self.routes.clone()
+    }
+
+    pub(crate) fn address_owners(&self) -> Arc<AddressOwners> {
+        self.services.addresses.clone()
     }
 
     pub(crate) fn apply(&mut self, changes: Vec<Change>) {
@@ -157,7 +169,10 @@ impl Router {
         let backend = self.services.acquire(&spec.target);
         let before = self.routes.table.read().get(key).cloned();
         let hosts = Arc::new(HostCounts::new(&spec, before.as_ref().map(|old| &*old.hosts)));
+        let policy = Policy::new(&spec, &self.defaults);
+        let share = self.budget.share_of(&key.namespace);
         let subject = Subject {
+            start_timeout: policy.start_timeout,
             hosts: hosts.clone(),
             backend: backend.clone(),
             window: self.catalog.rate_window(key),
@@ -165,12 +180,14 @@ impl Router {
         };
         let telemetry = before.map(|old| old.telemetry.clone());
         let route = LiveRoute {
-            policy: Policy::new(&spec, &self.defaults),
+            policy,
             demand: self.reporter.track(key, subject),
             hosts,
             backend,
             fallback: spec.cold_start.fallback.as_ref().map(|fallback| self.services.acquire(fallback)),
-            telemetry: telemetry.unwrap_or_else(|| Arc::new(RouteTelemetry::new(key.clone()))),
+            telemetry: telemetry
+                .unwrap_or_else(|| Arc::new(RouteTelemetry::new(key.clone(), share.series.clone()))),
+            share,
             replaced: Default::default(),
             withdrawal: Default::default(),
             spec,

@@ -7,6 +7,7 @@ use super::withdrawal::Withdrawal;
 use crate::{
     Config,
     backend::Backend,
+    budget::Share,
     demand::{Demand, HostCounts},
     telemetry::RouteTelemetry,
 };
@@ -23,6 +24,7 @@ pub(crate) struct LiveRoute {
     pub(crate) fallback: Option<Arc<Backend>>,
     pub(crate) demand: Arc<Demand>,
     pub(crate) hosts: Arc<HostCounts>,
+    pub(crate) share: Arc<Share>,
     pub(crate) telemetry: Arc<RouteTelemetry>,
     /// Cancelled when the route is edited or deleted, so that its held requests are matched again.
     pub(crate) replaced: CancellationToken,
@@ -38,6 +40,8 @@ impl AsRef<Route> for LiveRoute {
 /// The route's limits with the interceptor's defaults filled in. `None` is unlimited.
 pub(crate) struct Policy {
     pub(crate) hold_timeout: Option<Duration>,
+    /// How long a start keeps the route active after its clients have left.
+    pub(crate) start_timeout: Duration,
     pub(crate) request_timeout: Option<Duration>,
     pub(crate) response_header_timeout: Option<Duration>,
     pub(crate) max_pending: usize,
@@ -51,6 +55,11 @@ impl Policy {
             hold_timeout: match route.cold_start.fallback {
                 Some(_) => hold.and_then(positive).or(Some(DEFAULT_HOLD_BEFORE_FALLBACK)),
                 None => positive(hold.unwrap_or(DEFAULT_HOLD)),
+            },
+            start_timeout: match route.cold_start.fallback {
+                // The readiness timeout then says when to fall back, and not how long a start may take.
+                Some(_) => DEFAULT_HOLD,
+                None => positive(hold.unwrap_or(DEFAULT_HOLD)).unwrap_or(Duration::MAX),
             },
             request_timeout: positive(route.timeouts.request.unwrap_or(config.clients.request_timeout)),
             response_header_timeout: positive(header),

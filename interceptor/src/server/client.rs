@@ -3,7 +3,7 @@
 use std::{
     net::IpAddr,
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{
             AtomicBool, AtomicU8, AtomicUsize,
             Ordering::{Acquire, Relaxed, Release},
@@ -12,13 +12,21 @@ use std::{
     task::Context,
 };
 
-use futures::task::AtomicWaker;
 use http::{HeaderValue, Request, Version, header};
 use hyper::body::{Body, Incoming};
 use parking_lot::Mutex;
 
 use super::head_tape::HeadTape;
-use crate::{proxy::Proxy, routing::Epoch};
+use crate::{
+    budget::{Account, Charge, Cost, Share, costs},
+    limits::{MAX_HEAD_BYTES, MAX_STREAMS},
+    proxy::Proxy,
+    routing::Epoch,
+    upstream::Logins,
+};
+
+/// An idle HTTP/1 connection is worth rebuilding once hyper's buffers for it have grown by this much.
+const SHRINK_FROM: usize = 16 * 1024;
 
 pub(crate) struct Client {
     pub(crate) proxy: Arc<Proxy>,
@@ -27,6 +35,29 @@ pub(crate) struct Client {
     pub(crate) address: HeaderValue,
     pub(crate) tls: bool,
     pub(crate) accepted: Epoch,
+    /// Set if the client came through a port that matches only this namespace's routes.
+    pub(crate) namespace: Option<Arc<str>>,
+    /// The namespace of the latest request pays for the connection.
+    pub(crate) account: Arc<Account>,
+    pub(crate) logins: Logins,
+    /// The accounts of HTTP/2 streams, oldest first. Those that have ended are dropped now and then.
+    streams: Mutex<Vec<Weak<Account>>>,
+    /// What the protocol keeps after its requests have ended: header maps in HTTP/1, and stream slots in HTTP/2.
+    retained: Charge,
+    /// A head that has arrived in part.
+    partial_head: Charge,
+    /// The heads of HTTP/2 responses that cannot be written.
+    unwritten_heads: Charge,
+    largest_response_head: AtomicUsize,
+    /// How much hyper's read buffer has grown.
+    pub(super) read_buffer_growth: AtomicUsize,
+    /// hyper has written all that it has, and waits for the client to send more.
+    pub(super) is_settled: AtomicBool,
+    /// The supervisor has found the connection idle.
+    has_rested: AtomicBool,
+    is_http2: AtomicBool,
+    /// The response has no length, so only a reset can tell the client that it was cut short.
+    pub(crate) response_ends_with_close: AtomicBool,
     /// Its forwarding headers are passed on.
     pub(crate) trusted: bool,
     pub(super) tape: Mutex<HeadTape>,
@@ -41,7 +72,6 @@ pub(crate) struct Client {
     /// Its latest request said that no other would follow.
     leaving: AtomicBool,
     order: AtomicU8,
-    waker: AtomicWaker,
 }
 
 /// What the supervisor can tell a connection. A later one overrides an earlier.
@@ -53,8 +83,24 @@ pub(super) enum Order {
 }
 
 impl Client {
-    pub(super) fn new(proxy: Arc<Proxy>, ip: IpAddr, tls: bool) -> Self {
+    pub(super) fn new(proxy: Arc<Proxy>, ip: IpAddr, tls: bool, namespace: Option<Arc<str>>) -> Self {
+        let cost =
+            Cost { bytes: costs::CONNECTION.bytes + if tls { costs::TLS } else { 0 }, ..costs::CONNECTION };
+        let account = Account::open(proxy.budget.unrouted.clone(), cost);
         Self {
+            namespace,
+            logins: Logins::default(),
+            streams: Mutex::default(),
+            retained: account.charge(0),
+            partial_head: account.charge(0),
+            unwritten_heads: account.charge(0),
+            largest_response_head: AtomicUsize::new(0),
+            read_buffer_growth: AtomicUsize::new(0),
+            is_settled: AtomicBool::new(false),
+            has_rested: AtomicBool::new(false),
+            is_http2: AtomicBool::new(false),
+            response_ends_with_close: AtomicBool::new(false),
+            account,
             trusted: proxy.config.clients.trusts(ip),
             proxy,
             ip,
@@ -70,20 +116,123 @@ impl Client {
             switched: AtomicBool::new(false),
             leaving: AtomicBool::new(false),
             order: AtomicU8::new(0),
-            waker: AtomicWaker::new(),
         }
     }
 
     /// Must be called as soon as hyper has parsed the head, before it reads any further.
     pub(super) fn arrive(self: &Arc<Self>, request: &Request<Incoming>) -> Arrival {
         self.requests.fetch_add(1, Relaxed);
-        self.in_progress.fetch_add(1, Relaxed);
+        let in_progress = self.in_progress.fetch_add(1, Relaxed) + 1;
+        self.has_rested.store(false, Relaxed);
         // Some clients send a stray line end after a body, which would reset a socket that has closed.
         let is_whole = request.version() < Version::HTTP_2 && request.body().is_end_stream();
         let options = is_whole.then(|| request.headers().get(header::CONNECTION)).flatten();
         self.leaving
             .store(options.is_some_and(|options| options.as_bytes().eq_ignore_ascii_case(b"close")), Relaxed);
-        Arrival { client: self.clone(), ambiguous_length: self.tape.lock().take_head(request), unread: None }
+        let mut tape = self.tape.lock();
+        let ambiguous_length = tape.take_head(request);
+        self.partial_head.set(tape.cost());
+        drop(tape);
+
+        let target_length = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
+        let head_cost = costs::head(request.headers(), target_length);
+        let stream = if request.version() == Version::HTTP_2 {
+            self.retained.raise_to(costs::HTTP2 + in_progress * costs::STREAM_SLOT);
+            Some(self.open_stream(head_cost))
+        } else {
+            self.retained.raise_to(head_cost);
+            None
+        };
+        Arrival { client: self.clone(), ambiguous_length, head_cost, stream, unread: None }
+    }
+
+    /// A stream is no namespace's until it has matched a route, since its connection may serve many.
+    fn open_stream(&self, head_cost: usize) -> Arc<Account> {
+        let cost = Cost { bytes: costs::STREAM + head_cost, descriptors: 0 };
+        let account = Account::open(self.proxy.budget.unrouted.clone(), cost);
+        let mut streams = self.streams.lock();
+        if streams.len() == streams.capacity() {
+            streams.retain(|stream| stream.strong_count() > 0);
+            let live = streams.len();
+            streams.reserve(live);
+        }
+        streams.push(Arc::downgrade(&account));
+        account
+    }
+
+    pub(super) fn latest_stream(&self) -> Option<Arc<Account>> {
+        self.streams.lock().last()?.upgrade()
+    }
+
+    pub(super) fn streams(&self) -> Vec<Arc<Account>> {
+        self.streams.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
+    pub(super) fn begin_http2(&self) {
+        self.switch_protocols();
+        self.is_http2.store(true, Relaxed);
+        self.retained.set(costs::HTTP2);
+    }
+
+    pub(crate) fn is_http2(&self) -> bool {
+        self.is_http2.load(Relaxed)
+    }
+
+    /// Takes note of bytes from the client, any of which may belong to a head.
+    pub(super) fn received(&self, data: &[u8]) {
+        if self.is_http2() {
+            // h2 does not say which frames they were, so all since the last request count, up to a head's limit.
+            self.partial_head.set((self.partial_head.bytes() + data.len()).min(MAX_HEAD_BYTES));
+        } else {
+            let mut tape = self.tape.lock();
+            tape.record(data);
+            self.partial_head.set(tape.cost());
+        }
+    }
+
+    /// Notes whether the socket is full. h2 then queues a head for each stream that ends.
+    pub(super) fn set_blocked(&self, is_blocked: bool) {
+        let heads = if is_blocked && self.is_http2() {
+            self.requests.load(Relaxed).min(MAX_STREAMS as usize)
+        } else {
+            0
+        };
+        self.unwritten_heads.set(heads * (costs::STREAM_SLOT + self.largest_response_head.load(Relaxed)));
+    }
+
+    pub(super) fn is_blocked(&self) -> bool {
+        self.unwritten_heads.bytes() > 0
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        self.in_progress.load(Relaxed) > 0
+    }
+
+    fn has_grown(&self) -> bool {
+        self.read_buffer_growth.load(Relaxed) + self.retained.bytes() >= SHRINK_FROM
+            && !self.switched.load(Relaxed)
+    }
+
+    /// Whether this is a moment at which hyper can be replaced, and has buffers that are worth giving back.
+    pub(super) fn should_shrink(&self) -> bool {
+        self.has_grown()
+            && !self.is_busy()
+            && self.is_settled.load(Relaxed)
+            && (self.has_rested.load(Relaxed) || !self.proxy.budget.is_plentiful())
+            && self.tape.lock().is_between_requests()
+    }
+
+    /// Has the connection give back the buffers that it kept in case another request followed at once.
+    pub(super) fn rest(&self) {
+        if self.has_grown() {
+            self.has_rested.store(true, Relaxed);
+            self.account.waker.wake();
+        }
+    }
+
+    pub(super) fn forget_buffers(&self) {
+        self.read_buffer_growth.store(0, Relaxed);
+        self.retained.set(0);
     }
 
     /// From here on the client's bytes are not HTTP/1.
@@ -119,13 +268,15 @@ impl Client {
 
     pub(super) fn order(&self, order: Order) {
         if self.order.fetch_max(order as u8, Release) < order as u8 {
-            self.waker.wake();
+            self.account.waker.wake();
         }
     }
 
     /// The order in force. The task is woken when it changes.
     pub(super) fn poll_order(&self, cx: &Context<'_>) -> Option<Order> {
-        self.waker.register(cx.waker());
+        if self.account.poll_revoked(cx).is_ready() {
+            return Some(Order::Abort);
+        }
         match self.order.load(Acquire) {
             0 => None,
             1 => Some(Order::Close),
@@ -139,11 +290,32 @@ pub(crate) struct Arrival {
     pub(crate) client: Arc<Client>,
     /// The head had both `Content-Length` and `Transfer-Encoding`.
     pub(crate) ambiguous_length: bool,
+    /// The memory that the request's head takes.
+    pub(crate) head_cost: usize,
+    stream: Option<Arc<Account>>,
     /// Whether the response waits for the client. `None` while that is not watched.
     unread: Option<bool>,
 }
 
 impl Arrival {
+    /// An HTTP/1 request is charged to its connection.
+    pub(crate) fn account(&self) -> &Arc<Account> {
+        self.stream.as_ref().unwrap_or(&self.client.account)
+    }
+
+    pub(crate) fn charge_to(&self, share: &Arc<Share>) {
+        self.client.account.move_to(share);
+        self.stream.iter().for_each(|stream| stream.move_to(share));
+    }
+
+    pub(crate) fn charge_response_head(&self, cost: usize) {
+        if self.stream.is_none() {
+            self.client.retained.raise_to(self.head_cost + cost);
+        } else if cost > self.client.largest_response_head.load(Relaxed) {
+            self.client.largest_response_head.store(cost, Relaxed);
+        }
+    }
+
     pub(crate) fn is_alone(&self) -> bool {
         self.client.in_progress.load(Relaxed) == 1
     }

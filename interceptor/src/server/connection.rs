@@ -1,26 +1,17 @@
 //! Serves one client connection.
 
-use std::{
-    convert::Infallible,
-    future::poll_fn,
-    io,
-    pin::{Pin, pin},
-    sync::Arc,
-    task::Poll,
-};
+use std::{convert::Infallible, future::poll_fn, io, pin::Pin, sync::Arc, task::Poll};
 
 use futures::FutureExt;
-use hyper::{
-    server::conn::{http1, http2},
-    service::service_fn,
-};
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper::{server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
 use rouse_platform::telemetry::logging::DETAIL;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
 use super::{
     client::{Client, Order},
+    http2,
     socket::{Io, Socket},
     supervisor::Seat,
 };
@@ -31,12 +22,18 @@ use crate::{limits, proxy, tcp::Tcp};
 pub(super) struct Protocols {
     tls: Option<TlsAcceptor>,
     http1: http1::Builder,
-    http2: http2::Builder<TokioExecutor>,
+}
+
+/// Why hyper is no longer being driven.
+enum Stop {
+    Ended(hyper::Result<()>),
+    /// The connection is between requests, and should give its buffers back.
+    Shrink,
 }
 
 impl Protocols {
     pub(super) fn new(tls: Option<TlsAcceptor>) -> Self {
-        let (mut http1, mut http2) = (http1::Builder::new(), http2::Builder::new(TokioExecutor::new()));
+        let mut http1 = http1::Builder::new();
         http1
             .preserve_header_case(true)
             .title_case_headers(true)
@@ -48,15 +45,7 @@ impl Protocols {
             .max_buf_size(limits::MAX_HEAD_BYTES)
             // The supervisor times heads. hyper's timer would also cut idle connections at that limit.
             .header_read_timeout(None);
-        http2
-            .max_concurrent_streams(limits::MAX_STREAMS)
-            .initial_stream_window_size(limits::STREAM_WINDOW)
-            .initial_connection_window_size(limits::CONNECTION_WINDOW)
-            .max_send_buf_size(limits::STREAM_WINDOW as usize)
-            .max_header_list_size(limits::MAX_HEAD_BYTES as u32)
-            .max_pending_accept_reset_streams(limits::MAX_EARLY_RESETS)
-            .max_local_error_reset_streams(limits::MAX_STREAM_ERRORS);
-        Self { tls, http1, http2 }
+        Self { tls, http1 }
     }
 
     pub(super) fn is_tls(&self) -> bool {
@@ -65,7 +54,7 @@ impl Protocols {
 
     pub(super) async fn serve(self: Arc<Self>, stream: TcpStream, seat: Seat) {
         let client = seat.client.clone();
-        let (socket, http2) = tokio::select! {
+        let (socket, is_http2) = tokio::select! {
             biased;
             opened = self.open(stream, seat) => match opened {
                 Ok(opened) => opened,
@@ -76,19 +65,28 @@ impl Protocols {
         // hyper's own kind of service, because tower's would defer `arrive` until the first poll.
         let service =
             service_fn(|request| proxy::handle(client.arrive(&request), request).map(Ok::<_, Infallible>));
-        let io = TokioIo::new(socket);
-        let result = if http2 {
-            client.switch_protocols();
+        let mut io = TokioIo::new(socket);
+        let result = if is_http2 {
+            client.begin_http2();
             // Boxed, as is the TLS handshake, or every HTTP/1 connection would carry room for it.
-            obey(&client, Box::pin(self.http2.serve_connection(io, service)).as_mut(), |it| {
-                it.graceful_shutdown()
-            })
-            .await
+            let mut connection = Box::pin(http2::builder(client.clone()).serve_connection(io, service));
+            match obey(&client, connection.as_mut(), |it| it.graceful_shutdown()).await {
+                Stop::Ended(result) => result,
+                Stop::Shrink => Ok(()),
+            }
         } else {
-            obey(&client, pin!(self.http1.serve_connection(io, service).with_upgrades()), |it| {
-                it.graceful_shutdown()
-            })
-            .await
+            // hyper never shrinks its buffers, so a fresh instance takes the socket over.
+            loop {
+                let mut connection = self.http1.serve_connection(io, service).with_upgrades();
+                if let Stop::Ended(result) =
+                    obey(&client, Pin::new(&mut connection), |it| it.graceful_shutdown()).await
+                {
+                    break result;
+                }
+                let Some(parts) = connection.into_parts() else { return };
+                io = parts.io;
+                io.inner_mut().forget_buffers();
+            }
         };
         if let Err(error) = result {
             if error.is_parse() {
@@ -102,7 +100,7 @@ impl Protocols {
     async fn open(&self, stream: TcpStream, seat: Seat) -> io::Result<(Socket, bool)> {
         let stream = Tcp::new(stream);
         let io: Box<dyn Io> = match &self.tls {
-            Some(tls) => Box::new(Box::pin(tls.accept(stream)).await?),
+            Some(tls) => Box::new(Box::pin(super::tls::accept(tls, stream, &seat.client.account)).await?),
             None => Box::new(stream),
         };
         let mut socket = Socket::new(io, seat);
@@ -116,15 +114,18 @@ async fn obey<C: Future<Output = hyper::Result<()>>>(
     client: &Client,
     mut connection: Pin<&mut C>,
     close: impl FnOnce(Pin<&mut C>),
-) -> hyper::Result<()> {
+) -> Stop {
     let mut close = Some(close);
     poll_fn(|cx| {
         match client.poll_order(cx) {
-            Some(Order::Abort) => return Poll::Ready(Ok(())),
+            Some(Order::Abort) => return Poll::Ready(Stop::Ended(Ok(()))),
             Some(Order::Close) => close.take().into_iter().for_each(|close| close(connection.as_mut())),
             None => {}
         }
-        connection.as_mut().poll(cx)
+        match connection.as_mut().poll(cx) {
+            Poll::Pending if close.is_some() && client.should_shrink() => Poll::Ready(Stop::Shrink),
+            polled => polled.map(Stop::Ended),
+        }
     })
     .await
 }

@@ -117,6 +117,11 @@ impl HeadTape {
         matches!(self.position, Position::Head) && self.bytes.is_empty()
     }
 
+    /// The memory that an unfinished head takes here, and again in hyper.
+    pub(super) fn cost(&self) -> usize {
+        2 * self.bytes.capacity().saturating_sub(KEPT_CAPACITY)
+    }
+
     pub(super) fn shrink(&mut self) {
         self.bytes.shrink_to_fit();
     }

@@ -3,6 +3,7 @@
 use std::{
     io::{self, IoSlice},
     pin::Pin,
+    sync::atomic::Ordering::Relaxed,
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -11,8 +12,8 @@ use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, Empty, ReadBuf};
 use tokio_rustls::server::TlsStream;
 
-use super::supervisor::Seat;
-use crate::tcp::Tcp;
+use super::{http2, supervisor::Seat};
+use crate::{budget::ReadMeter, tcp::Tcp};
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 /// Enough for most heads, so that telling the version costs no extra read.
@@ -21,23 +22,40 @@ const FIRST_READ: usize = 1024;
 const LINGER: Duration = Duration::from_secs(2);
 /// The same while connections are running out.
 const SHORT_LINGER: Duration = Duration::from_millis(100);
+/// h2 decodes all that it can read before it passes on any request, and heads can expand fiftyfold.
+const HTTP2_READ_TURN: usize = 64 * 1024;
 
 pub(super) trait Io: AsyncRead + AsyncWrite + Send + Unpin {
     /// The socket, if nothing lies between.
     fn plain(&mut self) -> Option<&mut Tcp> {
         None
     }
+
+    /// The socket, whatever lies between.
+    fn tcp(&self) -> Option<&Tcp>;
 }
 
 impl Io for Tcp {
     fn plain(&mut self) -> Option<&mut Tcp> {
         Some(self)
     }
+
+    fn tcp(&self) -> Option<&Tcp> {
+        Some(self)
+    }
 }
 
-impl Io for TlsStream<Tcp> {}
+impl Io for TlsStream<Tcp> {
+    fn tcp(&self) -> Option<&Tcp> {
+        Some(self.get_ref().0)
+    }
+}
 
-impl Io for Empty {}
+impl Io for Empty {
+    fn tcp(&self) -> Option<&Tcp> {
+        None
+    }
+}
 
 /// Owns the connection's seat, so that a tunnel keeps it after HTTP has ended.
 pub(super) struct Socket {
@@ -49,11 +67,48 @@ pub(super) struct Socket {
     client_closed: bool,
     /// hyper is waiting to read, and so will see a hang-up itself.
     reading: bool,
+    meter: ReadMeter,
+    /// The bytes that were read since a read last had to wait.
+    read_this_turn: usize,
+    resets_on_close: bool,
 }
 
 impl Socket {
     pub(super) fn new(io: Box<dyn Io>, seat: Seat) -> Self {
-        Self { io, seat: Some(seat), unread: Bytes::new(), client_closed: false, reading: false }
+        Self {
+            io,
+            meter: ReadMeter::new(&seat.client.account),
+            seat: Some(seat),
+            unread: Bytes::new(),
+            client_closed: false,
+            reading: false,
+            read_this_turn: 0,
+            resets_on_close: false,
+        }
+    }
+
+    /// Refunds the buffers of the instance of hyper that had the socket until now.
+    pub(super) fn forget_buffers(&mut self) {
+        self.meter.reset();
+        self.seat.iter().for_each(|seat| seat.client.forget_buffers());
+    }
+
+    fn set_reset_on_close(&mut self, reset: bool) {
+        if std::mem::replace(&mut self.resets_on_close, reset) != reset {
+            self.io.tcp().inspect(|tcp| tcp.set_reset_on_close(reset));
+        }
+    }
+
+    fn write_to_client(&mut self, cx: &mut Context<'_>, data: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+        if self.seat.as_ref().is_some_and(|seat| seat.client.response_ends_with_close.load(Relaxed)) {
+            self.set_reset_on_close(true);
+        }
+        let written = Pin::new(&mut self.io).poll_write_vectored(cx, data);
+        if let Some(seat) = &self.seat {
+            seat.client.is_settled.store(false, Relaxed);
+            seat.client.set_blocked(written.is_pending());
+        }
+        written
     }
 
     /// Reads as much as it takes to tell. Call it once, before anything else reads.
@@ -72,11 +127,24 @@ impl Socket {
     fn read_from_client(&mut self, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
         self.reading = true;
-        let result = ready!(Pin::new(&mut self.io).poll_read(cx, buffer));
+        let Some(Seat { client, .. }) = &self.seat else { return Poll::Ready(Ok(())) };
+        let read_this_turn = std::mem::take(&mut self.read_this_turn);
+        let has_had_its_turn = client.is_http2() && (read_this_turn >= HTTP2_READ_TURN || http2::is_behind());
+        if has_had_its_turn || client.account.is_revoked() {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        let polled = self.meter.poll_read(&mut self.io, cx, buffer);
+        client.read_buffer_growth.store(self.meter.growth(), Relaxed);
+        let result = ready!(polled);
         self.reading = false;
-        match (&buffer.filled()[before..], &self.seat) {
-            ([], _) | (_, None) => self.client_closed = true,
-            (data, Some(seat)) => seat.client.tape.lock().record(data),
+        client.is_settled.store(false, Relaxed);
+        match &buffer.filled()[before..] {
+            [] => self.client_closed = true,
+            data => {
+                client.received(data);
+                self.read_this_turn = read_this_turn.saturating_add(data.len());
+            }
         }
         Poll::Ready(result)
     }
@@ -110,10 +178,15 @@ impl Drop for Socket {
     /// Closing a socket with unread data resets it, and the client may then lose our last response.
     /// That is likeliest when the response refused an upload, so we read on for a moment.
     fn drop(&mut self) {
+        // A reset also frees what the kernel has queued for a client that does not read.
+        if self.resets_on_close || self.seat.as_ref().is_some_and(|seat| seat.client.account.is_revoked()) {
+            return self.set_reset_on_close(true);
+        }
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
         if !self.client_closed && self.finishing().is_none() {
             let (mut io, seat) =
                 (std::mem::replace(&mut self.io, Box::new(tokio::io::empty())), self.seat.take());
+            seat.iter().for_each(Seat::begin_closing);
             let linger = if seat.as_ref().is_some_and(Seat::is_scarce) { SHORT_LINGER } else { LINGER };
             runtime.spawn(async move {
                 let discard = async {
@@ -151,7 +224,7 @@ impl AsyncRead for Socket {
 
 impl AsyncWrite for Socket {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.io).poll_write(cx, data)
+        self.write_to_client(cx, &[IoSlice::new(data)])
     }
 
     fn poll_write_vectored(
@@ -160,7 +233,7 @@ impl AsyncWrite for Socket {
         data: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         self.finishing().into_iter().for_each(Tcp::expect_close);
-        Pin::new(&mut self.io).poll_write_vectored(cx, data)
+        self.write_to_client(cx, data)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -170,10 +243,15 @@ impl AsyncWrite for Socket {
     /// hyper flushes each time that it is polled, so this is where to look up from a request.
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(Pin::new(&mut self.io).poll_flush(cx))?;
+        if let Some(seat) = &self.seat {
+            seat.client.is_settled.store(self.reading && self.unread.is_empty(), Relaxed);
+        }
         Poll::Ready(self.check_for_hang_up(cx))
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        // hyper shuts down only after it has written a response whole.
+        self.set_reset_on_close(false);
         // The close that follows does the same.
         if self.finishing().is_some() {
             Poll::Ready(Ok(()))

@@ -3,6 +3,7 @@
 //! One task looks over all of them, so that requests arm no timers and read no clocks for this.
 
 use std::{
+    convert::Infallible,
     sync::{
         Arc,
         atomic::{
@@ -16,14 +17,19 @@ use std::{
 use dashmap::DashMap;
 use tokio::{
     sync::Notify,
-    time::{Instant, timeout},
+    time::{Instant, sleep},
 };
 
-use super::client::{Client, Order};
-use crate::{proxy::Proxy, workers::Load};
+use super::{
+    client::{Client, Order},
+    reclaim::reclaim,
+};
+use crate::{budget::costs, proxy::Proxy, telemetry::metrics::BUDGET_USED, workers::Load};
 
+/// How often a listener that has to wait looks for room again.
+const ROOM_INTERVAL: Duration = Duration::from_millis(5);
 const CALM_INTERVAL: Duration = Duration::from_secs(1);
-/// While draining or full, connections get only long enough for a request that is on its way.
+/// While draining, or while their share is strained, connections get only long enough for a request that is on its way.
 const URGENT: Limits = Limits {
     interval: Duration::from_millis(100),
     head: Duration::from_secs(1),
@@ -40,7 +46,7 @@ struct Limits {
 pub(super) struct Supervisor {
     connections: DashMap<usize, Watched>,
     open: AtomicUsize,
-    max_open: usize,
+    proxy: Arc<Proxy>,
     calm: Limits,
     draining: AtomicBool,
     hurry: Notify,
@@ -56,17 +62,17 @@ struct Watched {
 }
 
 impl Supervisor {
-    pub(super) fn new(proxy: &Proxy) -> Self {
+    pub(super) fn new(proxy: Arc<Proxy>) -> Self {
         let clients = &proxy.config.clients;
         let interval = (clients.timeout.min(clients.idle_timeout) / 4).clamp(URGENT.interval, CALM_INTERVAL);
         Self {
             connections: DashMap::new(),
             open: AtomicUsize::new(0),
-            max_open: proxy.budget.max_connections,
             calm: Limits { interval, head: clients.timeout, idle: clients.idle_timeout },
             draining: AtomicBool::new(false),
             hurry: Notify::new(),
             closed: Notify::new(),
+            proxy,
         }
     }
 
@@ -84,14 +90,13 @@ impl Supervisor {
     }
 
     pub(super) fn has_room(&self) -> bool {
-        self.open() < self.max_open
+        self.proxy.budget.unrouted.admits(costs::CONNECTION)
     }
 
     /// Waits until another connection can be afforded.
     pub(super) async fn room(&self) {
-        if !self.has_room() {
-            self.hurry.notify_one();
-            self.fewer_than(self.max_open).await;
+        while !self.has_room() {
+            sleep(ROOM_INTERVAL).await;
         }
     }
 
@@ -101,29 +106,43 @@ impl Supervisor {
     }
 
     pub(super) async fn all_closed(&self) {
-        self.fewer_than(1).await;
-    }
-
-    async fn fewer_than(&self, limit: usize) {
         loop {
             let closed = self.closed.notified();
-            if self.open() < limit {
+            if self.open() == 0 {
                 return;
             }
             closed.await;
         }
     }
 
-    pub(super) async fn run(self: Arc<Self>) {
+    pub(super) async fn run(&self) -> Infallible {
+        let budget = &self.proxy.budget;
+        let gauges = ["memory", "descriptors"].map(|resource| BUDGET_USED.gauge(&[resource]));
         loop {
             let draining = self.draining.load(Relaxed);
-            let full = !self.has_room();
-            let limits = if draining || full { URGENT } else { self.calm };
-            let grace = if full { URGENT.head } else { self.calm.head };
+            let is_scarce = budget.is_scarce();
             let now = Instant::now();
-            self.connections.iter_mut().for_each(|mut watched| watched.inspect(now, limits, grace, draining));
-            tokio::time::sleep(URGENT.interval).await;
-            let _ = timeout(limits.interval - URGENT.interval, self.hurry.notified()).await;
+            for mut watched in self.connections.iter_mut() {
+                let is_strained = is_scarce && watched.client.account.is_strained();
+                let limits = if draining || is_strained { URGENT } else { self.calm };
+                let grace = if is_strained { URGENT.head } else { self.calm.head };
+                watched.inspect(now, limits, grace, draining);
+            }
+            if is_scarce {
+                let clients = Vec::from_iter(self.connections.iter().map(|watched| watched.client.clone()));
+                reclaim(budget, &clients, now);
+            } else if self.connections.capacity() > 8 * self.open().max(1_024) {
+                self.connections.shrink_to_fit();
+            }
+            gauges.iter().zip(budget.usage()).for_each(|(gauge, fraction)| gauge.set(fraction));
+            sleep(URGENT.interval).await;
+            if !draining && !is_scarce {
+                tokio::select! {
+                    () = sleep(self.calm.interval - URGENT.interval) => {}
+                    () = self.hurry.notified() => {}
+                    () = budget.pressed() => {}
+                }
+            }
         }
     }
 }
@@ -152,6 +171,8 @@ impl Watched {
         let state = (requests, mid_head && requests > 0);
         if std::mem::replace(&mut self.seen, state) != state {
             self.since = now;
+        } else {
+            client.rest();
         }
         let limit = if mid_head || requests == 0 { limits.head } else { limits.idle };
         let waited = now.saturating_duration_since(self.since);
@@ -172,7 +193,12 @@ pub(super) struct Seat {
 
 impl Seat {
     pub(super) fn is_scarce(&self) -> bool {
-        self.supervisor.open() > self.supervisor.max_open / 8 * 7
+        self.supervisor.proxy.budget.is_scarce()
+    }
+
+    /// A connection that only waits for its client to close is no namespace's, or refusals would cause more of them.
+    pub(super) fn begin_closing(&self) {
+        self.client.account.move_to(&self.supervisor.proxy.budget.unrouted);
     }
 }
 

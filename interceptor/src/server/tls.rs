@@ -1,7 +1,9 @@
-use std::sync::Arc;
+use std::{future::poll_fn, io, pin::Pin, sync::Arc};
 
 use rouse_platform::tls::{Certificates, Error, Material, Policy};
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
+
+use crate::{budget::Account, tcp::Tcp};
 
 /// The TLS listener's settings.
 pub(crate) struct Tls {
@@ -26,4 +28,22 @@ impl Tls {
     pub(crate) fn reload(&self, material: &Material) {
         self.certificates.replace(material.pairs.clone());
     }
+}
+
+/// Completes a handshake, whose messages rustls buffers until each is whole.
+pub(super) async fn accept(
+    acceptor: &TlsAcceptor,
+    stream: Tcp,
+    account: &Arc<Account>,
+) -> io::Result<TlsStream<Tcp>> {
+    let buffered = account.charge(0);
+    let mut handshake = acceptor.accept(stream);
+    poll_fn(|cx| {
+        let polled = Pin::new(&mut handshake).poll(cx);
+        if polled.is_pending() {
+            buffered.set(handshake.get_ref().map_or(0, Tcp::received));
+        }
+        polled
+    })
+    .await
 }

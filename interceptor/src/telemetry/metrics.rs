@@ -1,7 +1,8 @@
 use rouse_platform::telemetry::metrics::{Kind, Metric};
 
 /// Every metric that the interceptor records.
-pub const METRICS: &[Metric] = &[COUNT, DURATION, CONCURRENCY, REJECTIONS, COLD_START, DROPPED_LOG_LINES];
+pub const METRICS: &[Metric] =
+    &[COUNT, DURATION, CONCURRENCY, REJECTIONS, COLD_START, BUDGET_USED, SHED, DROPPED_LOG_LINES];
 
 pub(super) const COUNT: Metric = Metric {
     name: "interceptor_request_count_total",
@@ -41,6 +42,22 @@ pub(super) const COLD_START: Metric = Metric {
     kind: Kind::Histogram(&[0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 300.0, 600.0]),
     labels: &["outcome", "route_name", "route_namespace"],
     help: "Time that requests waited for a pod. The outcome is ready, timeout, cancelled or waiting_page.",
+};
+
+pub(crate) const BUDGET_USED: Metric = Metric {
+    name: "rouse_budget_used_ratio",
+    otel_name: "rouse.budget.used",
+    kind: Kind::Gauge,
+    labels: &["resource"],
+    help: "The fraction of the budget of `memory` or `descriptors` that is in use. Load is shed from 0.75 on.",
+};
+
+pub(crate) const SHED: Metric = Metric {
+    name: "rouse_shed_total",
+    otel_name: "rouse.shed",
+    kind: Kind::Counter,
+    labels: &["action", "route_namespace"],
+    help: "Requests that were `refused`, and connections or streams that were `closed`, to stay within the budget.",
 };
 
 pub(super) const DROPPED_LOG_LINES: Metric = Metric {

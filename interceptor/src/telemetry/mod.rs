@@ -12,7 +12,7 @@ pub(crate) use log_queue::LogQueue;
 pub(crate) use record::Record;
 use rouse_api::ObjectKey;
 use rouse_platform::telemetry::traces::Tracer;
-pub(crate) use route::{HoldOutcome, RouteTelemetry};
+pub(crate) use route::{HoldOutcome, RouteTelemetry, SeriesAllowance};
 
 pub(crate) struct Telemetry {
     /// For requests that match no route.
@@ -24,7 +24,12 @@ pub(crate) struct Telemetry {
 
 impl Telemetry {
     pub(crate) fn new(logs: LogQueue, access_log: bool, tracer: Option<Tracer>) -> Self {
-        Self { unrouted: RouteTelemetry::new(ObjectKey::new("", "")), logs, access_log, tracer }
+        Self {
+            unrouted: RouteTelemetry::new(ObjectKey::new("", ""), Default::default()),
+            logs,
+            access_log,
+            tracer,
+        }
     }
 
     /// Counts a request that hyper refused before we saw it.

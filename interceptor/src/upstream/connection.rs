@@ -1,19 +1,28 @@
 //! An HTTP/1 or HTTP/2 connection to a pod.
 
+use std::{sync::Arc, time::Duration};
+
 use futures::{FutureExt, future::Either};
 use http::{Request, Response, Version};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use rouse_api::service::AppProtocol;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    time::timeout,
+};
 
 use super::{Failure, Reply, http2::Multiplexed};
 use crate::{
     backend::Lease,
+    budget::{Account, Charge, Metered},
     limits::{MAX_HEAD_BYTES, MAX_HEADERS},
     proxy::RequestBody,
     workers,
 };
+
+/// A client's own connection has only to catch up with the end of its last response.
+const RESUME_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How a request may travel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +32,8 @@ pub(crate) struct Transport {
     pub(super) http2: bool,
     /// Of the response's header names. It costs a second header map, and HTTP/2 has lower case only.
     pub(super) keeps_spelling: bool,
+    /// The connection is for one client alone, and so neither comes from a pool nor goes to one.
+    pub(super) is_private: bool,
 }
 
 impl Transport {
@@ -32,7 +43,12 @@ impl Transport {
             protocol => protocol == AppProtocol::Https,
         });
         let http2 = !upgrade && (tls || lease.protocol == AppProtocol::H2c);
-        Self { tls, http2, keeps_spelling: version < Version::HTTP_2 }
+        Self { tls, http2, keeps_spelling: version < Version::HTTP_2, is_private: false }
+    }
+
+    /// Logins on a connection are not defined for HTTP/2, so a pod that has a choice is sent HTTP/1.1.
+    pub(crate) fn private(self) -> Self {
+        Self { is_private: true, http2: self.http2 && !self.tls, ..self }
     }
 
     pub(super) fn allows_http1(self) -> bool {
@@ -45,6 +61,7 @@ pub(crate) struct Connection {
     pub(super) sender: Sender,
     pub(crate) tls: bool,
     pub(super) reused: bool,
+    pub(crate) is_private: bool,
     /// The one whose runtime drives it.
     pub(super) worker: usize,
 }
@@ -58,6 +75,8 @@ pub(super) enum Sender {
 pub(super) struct Exclusive {
     pub(super) requests: http1::SendRequest<RequestBody>,
     pub(super) keeps_spelling: bool,
+    /// hyper keeps room for the largest heads that the connection has had.
+    pub(super) heads: Charge,
 }
 
 pub(super) struct Unanswered {
@@ -72,13 +91,18 @@ pub(super) enum Unsent {
 }
 
 impl Connection {
-    pub(super) async fn handshake<I>(io: I, transport: Transport) -> Result<Self, Failure>
+    pub(super) async fn handshake<I>(
+        io: I,
+        transport: Transport,
+        account: &Arc<Account>,
+    ) -> Result<Self, Failure>
     where
         I: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
-        let Transport { tls, http2, keeps_spelling } = transport;
+        let Transport { tls, http2, keeps_spelling, is_private } = transport;
+        let io = Metered::new(io, account);
         let sender = if http2 {
-            Sender::Http2(Multiplexed::handshake(io).await?)
+            Sender::Http2(Multiplexed::handshake(io, account.clone()).await?)
         } else {
             let (requests, connection) = http1::Builder::new()
                 .preserve_header_case(keeps_spelling)
@@ -92,9 +116,26 @@ impl Connection {
                 .await?;
             // Its errors reach the request on it.
             tokio::spawn(connection.with_upgrades());
-            Sender::Http1(Exclusive { requests, keeps_spelling })
+            Sender::Http1(Exclusive { requests, keeps_spelling, heads: account.charge(0) })
         };
-        Ok(Self { sender, tls, reused: false, worker: workers::current() })
+        Ok(Self { sender, tls, reused: false, is_private, worker: workers::current() })
+    }
+
+    /// Returns a client's own connection if it is still open, and suits the request.
+    pub(super) async fn resume(mut self, transport: Transport) -> Option<Self> {
+        let is_usable = match &mut self.sender {
+            Sender::Http1(sender) => {
+                matches!(timeout(RESUME_TIMEOUT, sender.requests.ready()).await, Ok(Ok(())))
+            }
+            Sender::Http2(sender) => transport.http2 && !sender.is_closed(),
+        };
+        (is_usable && self.tls == transport.tls).then_some(Self { reused: true, ..self })
+    }
+
+    pub(crate) fn charge_heads(&self, bytes: usize) {
+        if let Sender::Http1(sender) = &self.sender {
+            sender.heads.raise_to(bytes);
+        }
     }
 
     pub(crate) fn is_http2(&self) -> bool {

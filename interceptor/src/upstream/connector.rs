@@ -1,6 +1,11 @@
 //! Opens connections to pods.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    io,
+    net::SocketAddr,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use arc_swap::ArcSwap;
 use http::Uri;
@@ -20,19 +25,21 @@ use tokio_rustls::TlsConnector;
 use tower::ServiceExt;
 
 use super::{
-    Connection, Failure, Transport, external,
+    Connection, Failure, Transport,
+    destinations::Destinations,
     pool::{self, CONCURRENT_DIALS, IdleLimits, Reuse},
 };
 use crate::{
-    Config, Ports,
+    Config,
     backend::{Address, Lease, Pod},
+    budget::{Account, Cost, Share, costs},
     limits::CONNECT_PATIENCE,
-    tcp::Tcp,
+    routing::AddressOwners,
+    tcp::{self, Tcp},
 };
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Ends a tunnel or a duplex upload that a pod has stopped reading, which no other default limit covers.
-#[cfg(target_os = "linux")]
 const SEND_STALL_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(Debug, thiserror::Error)]
@@ -49,14 +56,21 @@ pub(crate) enum ConnectError {
     Tunnel(#[source] Box<dyn std::error::Error + Send + Sync>),
     #[error("the TLS handshake failed")]
     Tls(#[source] io::Error),
-    #[error("it resolves to {0}, which an ExternalName may not lead to")]
+    #[error("no route may lead to {0}")]
     Forbidden(SocketAddr),
+    #[error(
+        "it resolves to {0}, which is forbidden, or is neither public nor of its own namespace. An admin can list the \
+         second kind in KEDA_HTTP_ALLOWED_DESTINATIONS"
+    )]
+    NotAllowed(SocketAddr),
+    #[error("the namespace has used its share of the interceptor's memory or descriptors")]
+    NoRoom,
 }
 
 impl ConnectError {
     /// Whether trying again could go any better.
     pub(crate) fn is_transient(&self) -> bool {
-        !matches!(self, Self::Tls(_) | Self::Forbidden(_))
+        !matches!(self, Self::Tls(_) | Self::Forbidden(_) | Self::NotAllowed(_))
     }
 
     pub(crate) fn is_cut_handshake(&self) -> bool {
@@ -66,9 +80,11 @@ impl ConnectError {
 
     /// Whether it is a reason to avoid the pod. Our own lack of descriptors or ports is not.
     pub(crate) fn is_the_pods(&self) -> bool {
-        let ours = [Errno::MFILE, Errno::NFILE, Errno::NOBUFS, Errno::NOMEM];
+        let ours =
+            [Errno::MFILE, Errno::NFILE, Errno::NOBUFS, Errno::NOMEM, Errno::ADDRNOTAVAIL, Errno::ADDRINUSE];
         match self {
             Self::Tcp(error) => Errno::from_io_error(error).is_none_or(|errno| !ours.contains(&errno)),
+            Self::NoRoom => false,
             other => other.is_transient(),
         }
     }
@@ -77,7 +93,7 @@ impl ConnectError {
 pub(crate) struct Connector {
     connect_timeout: Duration,
     idle_limits: Arc<IdleLimits>,
-    own_ports: Ports,
+    destinations: Destinations,
     proxies: Matcher,
     tls: ArcSwap<ClientConfig>,
     identity: Arc<Certificates>,
@@ -85,7 +101,11 @@ pub(crate) struct Connector {
 }
 
 impl Connector {
-    pub(crate) fn new(config: &Config, material: &Material) -> Result<Self, tls::Error> {
+    pub(crate) fn new(
+        config: &Config,
+        material: &Material,
+        owners: Arc<AddressOwners>,
+    ) -> Result<Self, tls::Error> {
         let upstream = &config.upstream;
         let identity = Arc::new(Certificates::default());
         identity.replace(material.pairs.clone());
@@ -95,7 +115,7 @@ impl Connector {
         Ok(Self {
             connect_timeout: positive(upstream.connect_timeout).unwrap_or(CONNECT_PATIENCE),
             idle_limits: Arc::new(IdleLimits::new(upstream)),
-            own_ports: config.ports.clone(),
+            destinations: Destinations::new(config, owners),
             proxies: proxies.no(&*upstream.no_proxy).build(),
             tls: ArcSwap::from_pointee(tls.with_client_cert_resolver(identity.clone())),
             identity,
@@ -118,6 +138,7 @@ impl Connector {
     pub(super) async fn connect(
         &self,
         lease: &Lease,
+        share: &Arc<Share>,
         transport: Transport,
         reuse: Reuse,
     ) -> Result<Connection, ConnectError> {
@@ -131,13 +152,22 @@ impl Connector {
         if !pod.is_up() {
             return Err(ConnectError::Down);
         }
+        let cost = Cost {
+            bytes: costs::CONNECTION.bytes + if transport.tls { costs::TLS } else { 0 },
+            ..costs::CONNECTION
+        };
+        if !share.admits(cost) {
+            return Err(ConnectError::NoRoom);
+        }
+        let account = Account::open(share.clone(), cost);
         let stream = Tcp::new(self.dial(pod, transport).await?);
+        pod.has_connected.store(true, Relaxed);
         let connection = if transport.tls {
             let stream = self.secure(stream, lease, transport).await.map_err(ConnectError::Tls)?;
             let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-            Connection::handshake(stream, Transport { http2, ..transport }).await
+            Connection::handshake(stream, Transport { http2, ..transport }, &account).await
         } else {
-            Connection::handshake(stream, transport).await
+            Connection::handshake(stream, transport, &account).await
         };
         let connection = connection.map_err(ConnectError::Handshake)?;
         pool::share(pod, &self.idle_limits, &connection);
@@ -146,15 +176,24 @@ impl Connector {
 
     pub(super) async fn dial(&self, pod: &Pod, transport: Transport) -> Result<TcpStream, ConnectError> {
         let (host, port) = match &pod.address {
-            Address::Pod(address) => return self.dial_address(*address).await,
-            Address::Service { host, port } | Address::External { host, port } => (host, *port),
+            &Address::Pod { address, other_family } => {
+                return self.dial_pod(pod, address, other_family).await;
+            }
+            Address::Service { host, port } | Address::External { host, port, .. } => (host, *port),
         };
         let addresses = pod.lookup.resolve(host, port).await;
-        if let (Address::External { .. }, Ok(addresses)) = (&pod.address, &addresses)
+        if let (Address::Service { .. }, Ok(addresses)) = (&pod.address, &addresses)
             && let Some(&forbidden) =
-                addresses.iter().find(|&&address| external::is_forbidden(address, &self.own_ports))
+                addresses.iter().find(|&&address| !self.destinations.allows_pod(address))
         {
             return Err(ConnectError::Forbidden(forbidden));
+        }
+        if let (Address::External { namespace, .. }, Ok(addresses)) = (&pod.address, &addresses)
+            && let Some(&refused) = addresses
+                .iter()
+                .find(|&&address| !self.destinations.allows_external(namespace, host, address))
+        {
+            return Err(ConnectError::NotAllowed(refused));
         }
         let scheme = if transport.tls { "https" } else { "http" };
         if let Ok(destination) = format!("{scheme}://{host}:{port}").parse()
@@ -172,14 +211,42 @@ impl Connector {
         Err(last_error)
     }
 
+    /// Either side may lack an IP family, and an app may listen on only one, so a pod's other address is tried too.
+    async fn dial_pod(
+        &self,
+        pod: &Pod,
+        address: SocketAddr,
+        other_family: Option<SocketAddr>,
+    ) -> Result<TcpStream, ConnectError> {
+        let mut addresses = [Some(address), other_family];
+        if pod.uses_other_family.load(Relaxed) {
+            addresses.reverse();
+        }
+        let mut failure = ConnectError::Down;
+        for address in addresses.into_iter().flatten() {
+            if !self.destinations.allows_pod(address) {
+                return Err(ConnectError::Forbidden(address));
+            }
+            match self.dial_address(address).await {
+                Ok(stream) => {
+                    pod.uses_other_family.store(Some(address) == other_family, Relaxed);
+                    return Ok(stream);
+                }
+                // The pod is to blame only if every failure was its own.
+                Err(error) if failure.is_the_pods() => failure = error,
+                Err(_) => {}
+            }
+        }
+        Err(failure)
+    }
+
     async fn dial_address(&self, address: SocketAddr) -> Result<TcpStream, ConnectError> {
         let dial = async {
             let stream = timeout(self.connect_timeout, TcpStream::connect(address)).await??;
             stream.set_nodelay(true)?;
             let socket = socket2::SockRef::from(&stream);
             socket.set_tcp_keepalive(&net::keepalive())?;
-            #[cfg(target_os = "linux")]
-            socket.set_tcp_user_timeout(Some(SEND_STALL_TIMEOUT))?;
+            tcp::set_limits(&socket, SEND_STALL_TIMEOUT)?;
             Ok(stream)
         };
         dial.await.map_err(ConnectError::Tcp)
@@ -222,4 +289,19 @@ async fn tunnel(
         tunnel = tunnel.with_auth(credentials.clone());
     }
     Ok(timeout(HANDSHAKE_TIMEOUT, tunnel.oneshot(destination)).await??.into_inner())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lack_of_local_ports_or_descriptors_is_not_the_pods_fault() {
+        let errors = [Errno::ADDRNOTAVAIL, Errno::MFILE, Errno::CONNREFUSED]
+            .map(|errno| ConnectError::Tcp(errno.into()));
+        assert_eq!(
+            errors.map(|error| [error.is_transient(), error.is_the_pods()]),
+            [[true, false], [true, false], [true, true]]
+        );
+    }
 }

@@ -10,7 +10,7 @@ use std::{
     task::{Context, Poll, Waker, ready},
 };
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use futures::TryFutureExt;
 use h2::{Reason, RecvStream, SendStream, client};
 use http::{Request, Response};
@@ -21,7 +21,11 @@ use super::{
     connection::{Unanswered, Unsent},
     counted_writes::CountedWrites,
 };
-use crate::{limits::MAX_HEAD_BYTES, proxy::RequestBody};
+use crate::{
+    budget::{Account, Charge, Chunk, costs},
+    limits::MAX_HEAD_BYTES,
+    proxy::RequestBody,
+};
 
 /// What RFC 9113 recommends as a server's least; assumed until it says.
 const ASSUMED_STREAMS: usize = 100;
@@ -33,13 +37,14 @@ const STREAM_WINDOW: u32 = 256 * 1024;
 pub(super) struct Multiplexed(Arc<Shared>);
 
 struct Shared {
-    sender: client::SendRequest<Bytes>,
+    sender: client::SendRequest<Chunk>,
     /// h2 does not say whether a request that failed had gone out.
     writes: Arc<AtomicUsize>,
+    protocol: Charge,
 }
 
 impl Multiplexed {
-    pub(super) async fn handshake<I>(io: I) -> Result<Self, h2::Error>
+    pub(super) async fn handshake<I>(io: I, account: Arc<Account>) -> Result<Self, h2::Error>
     where
         I: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
@@ -58,7 +63,11 @@ impl Multiplexed {
             // Its errors reach the requests on it.
             tokio::spawn(connection);
         }
-        Ok(Self(Arc::new(Shared { sender, writes })))
+        Ok(Self(Arc::new(Shared { sender, writes, protocol: account.charge(costs::HTTP2) })))
+    }
+
+    pub(super) fn account(&self) -> &Account {
+        self.0.protocol.account()
     }
 
     /// Whether it takes no more requests. Those that it has may still finish.
@@ -127,8 +136,8 @@ pub(super) fn poll_frame(
 /// Sends a request's body. If the stream fails, the response says why.
 struct Pipe {
     body: RequestBody,
-    stream: SendStream<Bytes>,
-    waiting: Option<Bytes>,
+    stream: SendStream<Chunk>,
+    waiting: Option<Chunk>,
 }
 
 impl Pipe {
@@ -136,7 +145,7 @@ impl Pipe {
         while self.stream.poll_reset(cx)?.is_pending() {
             if let Some(data) = &mut self.waiting {
                 // h2 buffers all that it is given, so a chunk goes only once the one before has room.
-                while !data.is_empty() && self.stream.capacity() == 0 {
+                while data.has_remaining() && self.stream.capacity() == 0 {
                     ready!(self.stream.poll_capacity(cx)).ok_or(Reason::STREAM_CLOSED)??;
                 }
                 let is_last = self.body.is_end_stream();
@@ -155,7 +164,7 @@ impl Pipe {
                     return Poll::Ready(self.stream.send_trailers(frame.into_trailers().unwrap_or_default()));
                 }
                 Some(Err(_)) => self.stream.send_reset(Reason::INTERNAL_ERROR),
-                None => return Poll::Ready(self.stream.send_data(Bytes::new(), true)),
+                None => return Poll::Ready(self.stream.send_data(Chunk::default(), true)),
             }
         }
         Poll::Ready(Ok(()))

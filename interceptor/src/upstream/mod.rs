@@ -3,15 +3,16 @@
 mod connection;
 mod connector;
 mod counted_writes;
+mod destinations;
 mod dns;
-mod external;
 mod failure;
 mod http2;
+mod logins;
 mod pool;
 mod probe;
 mod reply;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 pub(crate) use connection::{Connection, Transport};
 use connection::{Unanswered, Unsent};
@@ -19,12 +20,14 @@ pub(crate) use connector::{ConnectError, Connector};
 pub(crate) use dns::Lookup;
 use failure::Failure;
 use http::Response;
+pub(crate) use logins::{Logins, logs_in};
 pub(crate) use pool::Pool;
 use pool::Reuse;
 pub(crate) use reply::Reply;
 
 use crate::{
     backend::{Address, Lease},
+    budget::Share,
     proxy::{BodyFault, Outbound},
 };
 
@@ -44,11 +47,13 @@ pub(crate) enum SendError {
     Body(BodyFault),
 }
 
-/// Returns the response and the connection that it is arriving on.
+/// Returns the response and the connection that it is arriving on. `login` is the client's own connection.
 pub(crate) async fn send(
-    connector: &std::sync::Arc<Connector>,
+    connector: &Arc<Connector>,
     lease: &Lease,
+    share: &Arc<Share>,
     transport: Transport,
+    mut login: Option<Connection>,
     outbound: &mut Outbound,
     header_timeout: Option<Duration>,
 ) -> Result<(Response<Reply>, Connection), SendError> {
@@ -56,10 +61,14 @@ pub(crate) async fn send(
     let mut reuse = if outbound.is_repeatable() { Reuse::Any } else { Reuse::Recent };
     let mut refusals = 0;
     loop {
-        let mut connection = match lease.pod.pool.take(transport, reuse) {
+        let existing = match login.take() {
+            Some(login) => Box::pin(login.resume(transport)).await,
+            None => lease.pod.pool.take(transport, reuse),
+        };
+        let mut connection = match existing {
             Some(connection) => connection,
             // Boxed to keep the handshakes out of every request's future.
-            None => Box::pin(connector.connect(lease, transport, reuse)).await.map_err(|error| {
+            None => Box::pin(connector.connect(lease, share, transport, reuse)).await.map_err(|error| {
                 if error.is_the_pods() {
                     probe::avoid_until_it_answers(connector, lease, transport);
                 }
@@ -67,8 +76,7 @@ pub(crate) async fn send(
             })?,
         };
         let repeatable = reuse == Reuse::Any && connection.reused;
-        let (request, sent) =
-            outbound.take(&connection, &lease.pod.address, repeatable || connection.is_http2());
+        let (request, sent) = outbound.take(&connection, &lease.pod, repeatable || connection.is_http2());
         let waited = async {
             sent.await?;
             match header_timeout {

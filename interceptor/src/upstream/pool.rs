@@ -15,7 +15,7 @@ use super::{
     connection::{Connection, Exclusive, Sender, Transport},
     http2::Multiplexed,
 };
-use crate::{backend::Pod, config, workers};
+use crate::{backend::Pod, budget::Account, config, workers};
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
@@ -84,12 +84,12 @@ impl Default for Pool {
 
 impl Pool {
     pub(super) fn take(&self, transport: Transport, reuse: Reuse) -> Option<Connection> {
-        if reuse == Reuse::Never {
+        if reuse == Reuse::Never || transport.is_private {
             return None;
         }
         let mut connections = self.connections.lock();
         let (here, reused) = (workers::current(), |sender, worker| {
-            Some(Connection { sender, tls: transport.tls, reused: true, worker })
+            Some(Connection { sender, tls: transport.tls, reused: true, is_private: false, worker })
         });
         let mut shared = connections
             .http2
@@ -124,7 +124,7 @@ impl Pool {
 
 /// Lets the same worker's other requests use a new HTTP/2 connection.
 pub(super) fn share(pod: &Arc<Pod>, limits: &Arc<IdleLimits>, connection: &Connection) {
-    if let Sender::Http2(sender) = &connection.sender {
+    if let (Sender::Http2(sender), false) = (&connection.sender, connection.is_private) {
         let mut connections = pod.pool.connections.lock();
         connections.http2.push(Idle {
             sender: sender.clone(),
@@ -138,7 +138,10 @@ pub(super) fn share(pod: &Arc<Pod>, limits: &Arc<IdleLimits>, connection: &Conne
 
 /// Takes back an HTTP/1 connection whose response has been read.
 pub(super) fn give_back(pod: &Arc<Pod>, limits: &Arc<IdleLimits>, connection: Connection) {
-    let Connection { sender: Sender::Http1(mut sender), tls, worker, .. } = connection else { return };
+    let Connection { sender: Sender::Http1(mut sender), tls, worker, is_private: false, .. } = connection
+    else {
+        return;
+    };
     if sender.requests.is_ready() {
         park(pod, limits, sender, tls, worker);
     } else if !sender.requests.is_closed() {
@@ -187,12 +190,16 @@ impl Connections {
         let now = Instant::now();
         // When room runs out, what a burst left behind makes way for pods that are busy now.
         let crowded = self.limits.as_ref().is_some_and(|limits| limits.is_full());
-        let patience = if crowded { SWEEP_INTERVAL } else { IDLE_TIMEOUT };
+        let patience =
+            |account: &Account| if crowded || account.is_strained() { SWEEP_INTERVAL } else { IDLE_TIMEOUT };
         let before = self.http1.len();
-        self.http1.retain(|idle| !idle.sender.requests.is_closed() && now - idle.since < patience);
+        self.http1.retain(|idle| {
+            !idle.sender.requests.is_closed() && now - idle.since < patience(idle.sender.heads.account())
+        });
         self.uncount(before - self.http1.len());
         self.http2.retain(|idle| {
-            !idle.sender.is_closed() && (idle.sender.streams() > 0 || now - idle.since < IDLE_TIMEOUT)
+            let patience = if idle.sender.account().is_strained() { SWEEP_INTERVAL } else { IDLE_TIMEOUT };
+            !idle.sender.is_closed() && (idle.sender.streams() > 0 || now - idle.since < patience)
         });
     }
 }

@@ -1,7 +1,6 @@
 //! What is measured, and all around it: a real API server, backends, Rouse and its peers.
 
 mod components;
-mod memory_limit;
 mod objects;
 mod peers;
 pub(crate) mod usage;
@@ -10,9 +9,9 @@ use std::{ffi::OsStr, fs, net::SocketAddr, path::PathBuf};
 
 use anyhow::{Result, ensure};
 pub(crate) use components::Interceptor;
-pub(crate) use memory_limit::MemoryLimit;
 pub(crate) use objects::Namespace;
 pub(crate) use peers::{HAPROXY, NGINX, Peer, add_on_binary};
+pub(crate) use rouse_testkit::memory_limit::MemoryLimit;
 use rouse_testkit::{
     cluster::{self, Cluster, ControlPlane, unused_ip, unused_port},
     peers::{http::get, nginx::Nginx},

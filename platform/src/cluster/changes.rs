@@ -1,28 +1,66 @@
 //! The watches that turn cluster objects into [`Change`]s.
 
-use std::sync::Arc;
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use k8s_openapi::api::{core::v1 as core, discovery::v1::EndpointSlice};
 use kube::{Client, api::DynamicObject};
+use parking_lot::Mutex;
 use rouse_api::{
     ObjectKey,
-    route::{Observed, RESPONSE_BODY_LABEL, Route, RouteKind},
+    route::{InvalidRoute, Observed, RESPONSE_BODY_LABEL, Route, RouteKind},
     service::{Endpoints, INGRESS_SERVICE_LABEL, PEER_LABEL, SERVICE_NAME_LABEL, Service},
 };
+use tokio::sync::watch;
 
-use super::{Scope, Watch};
+use super::{Quota, Scope, Watch};
 use crate::source::{Change, Feed};
 
 pub fn watch_routes(feed: &mut Feed<Change>, client: &Client, scope: &Scope) {
+    watch_routes_with(feed, client, scope, |_, _, _| {});
+}
+
+/// A namespace's quota of response bodies goes first to the ConfigMaps that its routes name.
+pub fn watch_routes_and_bodies(feed: &mut Feed<Change>, client: &Client, scope: &Scope) {
+    let (sender, named) = watch::channel(HashSet::new());
+    let by_route = Arc::new(Mutex::new(HashMap::new()));
+    watch_routes_with(feed, client, scope, move |kind, key, route| {
+        let bodies = route.into_iter().flat_map(Route::config_map_bodies);
+        let bodies = Vec::from_iter(bodies.map(|(name, _)| name.clone()));
+        let mut by_route = by_route.lock();
+        if by_route.remove(&(kind, key.clone())).unwrap_or_default() != bodies {
+            sender.send_replace(by_route.values().flatten().chain(&bodies).cloned().collect());
+        }
+        by_route.extend((!bodies.is_empty()).then(|| ((kind, key.clone()), bodies)));
+    });
+    let watch = Watch::of::<core::ConfigMap>(client).labels(format!("{RESPONSE_BODY_LABEL}=true")).optional();
+    watch.quota(Quota::bodies(named)).feed(feed, scope, |key, object: Option<core::ConfigMap>| {
+        let data = object.map(|object| object.data.unwrap_or_default());
+        Change::Bodies(
+            key,
+            data.map(|data| data.into_iter().map(|(name, body)| (name, body.into())).collect()),
+        )
+    });
+}
+
+fn watch_routes_with(
+    feed: &mut Feed<Change>,
+    client: &Client,
+    scope: &Scope,
+    inspect: impl Fn(RouteKind, &ObjectKey, Option<&Route>) + Clone + Send + Sync + 'static,
+) {
     for kind in RouteKind::ALL {
-        Watch::new(client, kind.resource()).feed(feed, scope, move |key, object: Option<DynamicObject>| {
+        let inspect = inspect.clone();
+        let watch = Watch::new(client, kind.resource()).quota(Quota::routes());
+        watch.feed(feed, scope, move |key, object: Option<DynamicObject>| {
             let observed = object.as_ref().map(Observed::from_object).unwrap_or_default();
- let route = object.and_then(|object| {
-                let report = |error: rouse_api::route::InvalidRoute| {
-                    tracing::warn!(%kind, route = %key, cause = error.to_string(), "ignoring an invalid route");
-                };
-                Route::from_object(kind, &object).map_err(report).ok()
-            });
+            let report = |error: InvalidRoute| {
+                tracing::warn!(%kind, route = %key, cause = error.to_string(), "ignoring an invalid route");
+            };
+            let route = object.and_then(|object| Route::from_object(kind, &object).map_err(report).ok());
+            inspect(kind, &key, route.as_ref());
             Change::Route(kind, key, route.map(Arc::new), observed)
         });
     }
@@ -30,6 +68,7 @@ pub fn watch_routes(feed: &mut Feed<Change>, client: &Client, scope: &Scope) {
 
 pub fn watch_services(feed: &mut Feed<Change>, client: &Client, scope: &Scope) {
     Watch::of::<core::Service>(client)
+        .quota(Quota::services())
         .feed(feed, scope, |key, service| Change::Service(key, service.map(Service::from_object)));
 }
 
@@ -47,18 +86,9 @@ pub fn watch_endpoints_of(feed: &mut Feed<Change>, client: &Client, admin: &Obje
 }
 
 fn watch_slices(feed: &mut Feed<Change>, client: &Client, scope: &Scope, labels: String) {
-    Watch::of::<EndpointSlice>(client)
-        .labels(labels)
-        .feed(feed, scope, |key, slice| Change::Endpoints(key, slice.and_then(Endpoints::from_object)));
-}
-
-pub fn watch_bodies(feed: &mut Feed<Change>, client: &Client, scope: &Scope) {
-    let watch = Watch::of::<core::ConfigMap>(client).labels(format!("{RESPONSE_BODY_LABEL}=true")).optional();
-    watch.feed(feed, scope, |key, object: Option<core::ConfigMap>| {
-        let data = object.map(|object| object.data.unwrap_or_default());
-        Change::Bodies(
-            key,
-            data.map(|data| data.into_iter().map(|(name, body)| (name, body.into())).collect()),
-        )
-    });
+    Watch::of::<EndpointSlice>(client).labels(labels).quota(Quota::services()).feed(
+        feed,
+        scope,
+        |key, slice| Change::Endpoints(key, slice.and_then(Endpoints::from_object)),
+    );
 }

@@ -3,16 +3,22 @@
 mod changes;
 pub mod events;
 pub mod leader;
+mod quota;
+mod raw_object;
 pub mod registrations;
 mod scope;
 pub mod status;
 mod tenancy;
 mod watch;
+mod watch_task;
 
 use std::path::PathBuf;
 
-pub use changes::{watch_bodies, watch_endpoints, watch_endpoints_of, watch_routes, watch_services};
+pub use changes::{
+    watch_endpoints, watch_endpoints_of, watch_routes, watch_routes_and_bodies, watch_services,
+};
 use kube::config::{KubeConfigOptions, Kubeconfig};
+pub use quota::Quota;
 pub use scope::Scope;
 pub use tenancy::Tenancy;
 pub use watch::{STALENESS, Watch};

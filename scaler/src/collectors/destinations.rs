@@ -5,10 +5,9 @@ use std::net::SocketAddr;
 use http::Uri;
 use kube::Client;
 use rouse_api::service::named_by_host;
-use rouse_platform::describe;
+use rouse_platform::{describe, destination::Destination};
 use tokio::net::lookup_host;
 
-use super::config::Destination;
 use crate::own_pods;
 
 const MAX_ADDRESSES: usize = 4;
@@ -31,12 +30,7 @@ pub(super) async fn of_a_tenant(
     url: &Uri,
 ) -> Result<Vec<SocketAddr>, String> {
     let (host, port) = host_and_port(url);
-    let is_named = allowed.iter().any(|it| match it {
-        Destination::Host(name) => *name == host,
-        Destination::Suffix(suffix) => host.ends_with(suffix),
-        Destination::Range(_) => false,
-    });
-    if is_named {
+    if allowed.iter().any(|entry| entry.names(&host)) {
         return of_an_admin(url).await;
     }
     if let Some(service) = named_by_host(&host, namespace).filter(|service| *service.namespace == *namespace)
@@ -49,8 +43,7 @@ pub(super) async fn of_a_tenant(
     // One answer for all that is refused, so that it shows nothing of what exists elsewhere.
     for address in of_an_admin(url).await.unwrap_or_default() {
         let ip = address.ip().to_canonical();
-        let is_in_range =
-            allowed.iter().any(|it| matches!(it, Destination::Range(range) if range.contains(&ip)));
+        let is_in_range = allowed.iter().any(|entry| entry.contains(ip));
         if is_in_range || own_pods::include(client, namespace, ip).await.map_err(|error| describe(&error))? {
             return Ok(vec![address]);
         }

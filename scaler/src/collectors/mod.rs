@@ -7,6 +7,7 @@ mod config;
 mod destinations;
 mod fetch;
 mod pods;
+mod promql;
 mod sources;
 
 use std::{collections::HashMap, path::Path, sync::Arc, time::Duration};

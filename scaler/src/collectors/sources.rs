@@ -135,6 +135,11 @@ impl Tenant {
             .as_deref()
             .filter(|_| admins.is_some())
             .map(|name| (name, &*self.namespace));
+        let is_exempt =
+            config.unconfined_namespaces.iter().any(|listed| *listed == *self.namespace || listed == "*");
+        let needs_confining = admins.is_some() && asker.is_none() && !is_exempt;
+        let confined = needs_confining.then(|| super::promql::confine(query, &self.namespace)).transpose()?;
+        let query = confined.as_deref().unwrap_or(query);
         let parameters = form_urlencoded::Serializer::new(String::new())
             .extend_pairs([("query", query)].into_iter().chain(asker))
             .finish();

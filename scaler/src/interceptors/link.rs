@@ -5,9 +5,9 @@ use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 use rouse_proto::demand::{HEARTBEAT, WatchRequest, demand_client::DemandClient};
 use tokio::{
     sync::watch,
+    task::{AbortHandle, JoinSet},
     time::{Instant, error::Elapsed, sleep, timeout},
 };
-use tokio_util::task::AbortOnDropHandle;
 
 use super::{Context, dial, poll};
 use crate::ledger::Fleet;
@@ -45,14 +45,25 @@ enum Error {
 /// Dropping it stops the task and retires the interceptor's counts.
 pub(super) struct Link {
     pub(super) status: watch::Receiver<Status>,
-    _task: AbortOnDropHandle<Infallible>,
+    task: AbortHandle,
 }
 
 impl Link {
-    pub(super) fn start(address: SocketAddr, fleet: Fleet, context: Arc<Context>) -> Self {
+    pub(super) fn start(
+        address: SocketAddr,
+        fleet: Fleet,
+        context: Arc<Context>,
+        tasks: &mut JoinSet<Infallible>,
+    ) -> Self {
         let (sender, status) = watch::channel(Status::Connecting);
         let task = Task { address, fleet, context, status: sender, instance: None };
-        Self { status, _task: AbortOnDropHandle::new(tokio::spawn(task.run())) }
+        Self { status, task: tasks.spawn(task.run()) }
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.task.abort();
     }
 }
 
@@ -128,6 +139,7 @@ impl Task {
 
     fn heard(&mut self, instance: u64, asked: Instant) {
         self.context.fetch_duration.record(asked.elapsed());
+        self.context.state.locate(instance, self.address);
         if let Some(restarted) = self.instance.replace(instance).filter(|&before| before != instance) {
             self.context.state.retire(restarted);
         }

@@ -7,6 +7,7 @@ mod poll;
 
 use std::{
     collections::{HashMap, HashSet},
+    convert::Infallible,
     net::SocketAddr,
     sync::Arc,
     time::Duration,
@@ -15,12 +16,15 @@ use std::{
 pub use config::Config;
 use link::{Link, Status};
 use metrics::{Counter, Gauge, Histogram};
-use rouse_api::{ObjectKey, service::Endpoints};
-
+use rouse_api::{
+    ObjectKey,
+    service::{Endpoints, PodState},
+};
 use rouse_platform::{cluster::Scope, tls::mutual::Mutual};
+use tokio::task::JoinSet;
 
 use crate::{
-    ledger::Fleet,
+    ledger::{Fleet, Listed},
     metrics::{ENDPOINTS, FETCH_DURATION, FETCH_ERRORS, UNREACHABLE},
     state::State,
 };
@@ -30,6 +34,7 @@ pub(crate) struct Interceptors {
     admin_service: ObjectKey,
     slices: HashMap<ObjectKey, Endpoints>,
     links: HashMap<(SocketAddr, Fleet), Link>,
+    tasks: JoinSet<Infallible>,
     context: Arc<Context>,
     listed: Gauge,
     unreachable: Gauge,
@@ -60,6 +65,7 @@ impl Interceptors {
             admin_service: config.admin_service,
             slices: HashMap::new(),
             links: HashMap::new(),
+            tasks: JoinSet::new(),
             context: Arc::new(context),
             listed: ENDPOINTS.gauge(&[]),
             unreachable: UNREACHABLE.gauge(&[]),
@@ -85,9 +91,27 @@ impl Interceptors {
         for (address, fleet) in listed {
             self.links
                 .entry((address, fleet))
-                .or_insert_with(|| Link::start(address, fleet, self.context.clone()));
+                .or_insert_with(|| Link::start(address, fleet, self.context.clone(), &mut self.tasks));
         }
+        self.context.state.set_peers(self.peers());
         self.update_metrics();
+    }
+
+    /// The other fleets that have a ready interceptor, and so may have traffic.
+    fn peers(&self) -> Vec<Listed> {
+        let mut peers = HashMap::new();
+        for slice in self.slices.values().filter(|slice| slice.service != self.admin_service) {
+            let new = || (Listed { namespace: slice.serves.clone(), addresses: Vec::new() }, false);
+            let (listed, is_ready) = peers.entry(&slice.service).or_insert_with(new);
+            listed.addresses.extend(self.interceptors_in(slice).map(|(address, _)| address));
+            *is_ready |= slice.pods.iter().any(|pod| pod.state == PodState::Ready);
+        }
+        peers.into_values().filter_map(|(listed, is_ready)| is_ready.then_some(listed)).collect()
+    }
+
+    /// Panics if a link's task has, since that interceptor would otherwise never be heard again.
+    pub(crate) async fn supervise(&mut self) -> Infallible {
+        rouse_platform::first_panic(&mut self.tasks).await
     }
 
     /// Pods count in every state: one that is draining still has requests.
@@ -96,7 +120,7 @@ impl Interceptors {
             _ if slice.service == self.admin_service => (Fleet::Own, self.admin_port),
             port => (Fleet::Peer, port.map_or(self.admin_port, |&(_, number)| number)),
         };
-        slice.pods.iter().map(move |&(ip, _)| (SocketAddr::new(ip, port), fleet))
+        slice.pods.iter().map(move |pod| (SocketAddr::new(pod.ip, port), fleet))
     }
 
     pub(crate) async fn heard_from_all(&mut self) {

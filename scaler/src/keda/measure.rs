@@ -72,7 +72,7 @@ pub(crate) fn burst_demand(route: &Route, ledger: &Ledger, now: Duration) -> f64
 
 /// When the route turns inactive if nothing more happens.
 pub(super) fn active_until(reading: &Reading, route: Option<&Route>, linger: Duration) -> Duration {
-    if reading.concurrency > 0 || reading.summoned {
+    if reading.concurrency > 0 || reading.summoned || reading.starting {
         return Duration::MAX;
     }
     let window = route.and_then(|route| route.metrics.rate).map_or(Duration::ZERO, |rate| rate.window);

@@ -34,6 +34,13 @@ const START_TIMEOUT: Duration = Duration::from_secs(5);
 /// `GetMetricSpec` until the object changes.
 const ROUTE_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// KEDA changes nothing while a call fails, whereas a zero would have it scale a busy workload down.
+fn unknown_demand() -> Status {
+    Status::unavailable(
+        "the interceptors that would have these requests are not reporting, so demand is unknown",
+    )
+}
+
 pub(crate) struct Service {
     state: Arc<State>,
     shutdown: CancellationToken,
@@ -53,8 +60,8 @@ impl Service {
     async fn measurable(&self, trigger: &RouteTrigger) -> Result<Arc<Route>, Status> {
         self.warm().await?;
         let route = trigger.route(&self.state).ok_or_else(|| trigger.missing())?;
-        if !self.state.read(|_, ledger| ledger.has_data()) {
-            return Err(Status::unavailable("no interceptor is reporting, so demand is unknown"));
+        if !self.state.read(|_, ledger| ledger.knows(&route.key)) {
+            return Err(unknown_demand());
         }
         Ok(route)
     }
@@ -180,7 +187,9 @@ impl ExternalScaler for Service {
         let metric_values = match Trigger::parse(&scaled_object_ref.unwrap_or_default())? {
             Trigger::Interceptors(trigger) => {
                 self.warm().await?;
-                vec![trigger.value(self.state.read(|_, ledger| ledger.total_concurrency()))]
+                let total =
+                    self.state.read(|_, ledger| ledger.has_data().then(|| ledger.total_concurrency()));
+                vec![trigger.value(total.ok_or_else(unknown_demand)?)]
             }
             Trigger::Route(trigger) => {
                 let route = self.measurable(&trigger).await?;

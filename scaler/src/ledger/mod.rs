@@ -3,7 +3,12 @@
 //! Concurrency belongs to the interceptor that has the requests, and goes with it. Arrivals are
 //! merged into one history per route, which outlives any interceptor.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    net::SocketAddr,
+    sync::Arc,
+    time::Duration,
+};
 
 use rouse_api::{
     ObjectKey,
@@ -17,7 +22,7 @@ use rouse_proto::{
 
 /// How long the counts of an interceptor that has gone silent still stand.
 const SILENCE_LIMIT: Duration = Duration::from_secs(30);
-/// How long its totals are kept, so that its arrivals are not counted twice if it returns.
+/// How long its totals are kept once it is no longer listed, so that its arrivals are not counted twice if it returns.
 const MEMORY: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Default)]
@@ -25,6 +30,14 @@ pub(crate) struct Ledger {
     /// By instance.
     sources: HashMap<u64, Source>,
     arrivals: HashMap<ObjectKey, Arrivals>,
+    peers: Vec<Listed>,
+}
+
+/// Another fleet, whether or not it has been heard.
+pub(crate) struct Listed {
+    /// The one namespace that it serves, if it is a tenant's.
+    pub(crate) namespace: Option<Arc<str>>,
+    pub(crate) addresses: Vec<SocketAddr>,
 }
 
 /// Whose interceptor a report is from.
@@ -39,6 +52,7 @@ pub(crate) enum Fleet {
 #[derive(Default)]
 struct Source {
     fleet: Fleet,
+    address: Option<SocketAddr>,
     heard: Duration,
     /// Its counts stand.
     current: bool,
@@ -56,6 +70,10 @@ struct Sample {
     total: u64,
     need: Need,
     summoned: bool,
+    starting: bool,
+    refusing: bool,
+    waking: bool,
+    lost_a_pod: bool,
 }
 
 #[derive(Default)]
@@ -75,6 +93,13 @@ pub(crate) struct Reading {
     pub(crate) need: Need,
     /// A route that it wakes with is waking.
     pub(crate) summoned: bool,
+    /// A start that a request caused is under way, and within its time.
+    pub(crate) starting: bool,
+    /// A wake is under way, however long it has taken.
+    pub(crate) waking: bool,
+    pub(crate) lost_a_pod: bool,
+    /// Some interceptor finds that no ready pod takes connections.
+    pub(crate) refusing: bool,
     pub(crate) last_request: Option<Duration>,
 }
 
@@ -100,6 +125,10 @@ impl Ledger {
                 total: route.total,
                 need: route.need(),
                 summoned: route.summoned,
+                starting: route.starting,
+                refusing: route.refusing,
+                waking: route.waking.is_some(),
+                lost_a_pod: route.lost_a_pod,
             };
             if sample != before || route.removed {
                 changed.push(key.clone());
@@ -149,13 +178,21 @@ impl Ledger {
         self.apply(Report { instance, snapshot: true, routes: routes.collect() }, fleet, now)
     }
 
+    pub(crate) fn locate(&mut self, instance: u64, address: SocketAddr) {
+        self.sources.entry(instance).and_modify(|source| source.address = Some(address));
+    }
+
+    pub(crate) fn set_peers(&mut self, peers: Vec<Listed>) {
+        self.peers = peers;
+    }
+
     pub(crate) fn retire(&mut self, instance: u64) -> Vec<ObjectKey> {
         self.sources.get_mut(&instance).map(|source| source.retire(false)).unwrap_or_default()
     }
 
     pub(crate) fn expire(&mut self, catalog: &Catalog, now: Duration) -> Vec<ObjectKey> {
         let known = self.sources.len();
-        self.sources.retain(|_, source| source.current || now - source.heard < MEMORY);
+        self.sources.retain(|_, source| source.current || source.silent || now - source.heard < MEMORY);
         if self.sources.len() < known {
             // Interceptors may report routes that this scaler does not watch.
             let reported = |key| self.sources.values().any(|source| source.routes.contains_key(key));
@@ -181,11 +218,28 @@ impl Ledger {
         self.own().next().is_some()
     }
 
-    /// The same for one route, whose only interceptors may be a fleet's that has gone silent.
+    /// The same for one route, whose requests may be with interceptors that we do not hear.
     pub(crate) fn knows(&self, key: &ObjectKey) -> bool {
-        let reported = |source: &Source| source.routes.contains_key(key);
-        let is_lost = self.sources.values().any(|source| source.silent && reported(source));
-        self.has_data() && (!is_lost || self.current().any(reported))
+        let is_heard = |peer: &Listed| {
+            self.current().any(|it| it.address.is_some_and(|at| peer.addresses.contains(&at)))
+        };
+        let mut peers =
+            self.peers.iter().filter(|peer| peer.namespace.as_ref().is_none_or(|it| *it == key.namespace));
+        let silent = || self.sources.values().filter(|source| source.silent && !source.current);
+        let heard = || self.current().filter_map(|source| source.routes.get(key));
+        let lost = || silent().filter_map(|source| source.routes.get(key));
+        let is_busy = |sample: &Sample| sample.concurrency > 0;
+        let misses_requests = lost().any(is_busy) && !heard().any(is_busy);
+        let misses_route = lost().next().is_some() && heard().next().is_none();
+        self.has_data() && peers.all(is_heard) && !misses_requests && !misses_route
+    }
+
+    /// The routes whose requests find no pod, not even a starting one.
+    pub(crate) fn without_a_pod(&self) -> Vec<ObjectKey> {
+        let samples = self.current().flat_map(|source| &source.routes);
+        let wanting: HashSet<_> =
+            samples.filter(|(_, sample)| sample.need == Need::Pod).map(|(key, _)| key).collect();
+        wanting.into_iter().cloned().collect()
     }
 
     pub(crate) fn reading(&self, key: &ObjectKey) -> Reading {
@@ -196,6 +250,10 @@ impl Ledger {
             held: sum.held.saturating_add(sample.held),
             need: sum.need.max(sample.need),
             summoned: sum.summoned || sample.summoned,
+            starting: sum.starting || sample.starting,
+            waking: sum.waking || sample.waking,
+            lost_a_pod: sum.lost_a_pod || sample.lost_a_pod,
+            refusing: sum.refusing || sample.refusing,
             last_request,
         })
     }

@@ -41,11 +41,11 @@ fn a_new_scaler_learns_concurrency_and_history_from_snapshots() {
     ledger.apply(snapshot(1, 2, 30, 50), Fleet::Own, at(0));
     ledger.apply(snapshot(2, 3, 12, 5), Fleet::Own, at(0));
     let expected = Reading {
-        summoned: false,
         concurrency: 5,
         held: 0,
         need: Need::None,
         last_request: Some(at(0) - Duration::from_secs(5)),
+        ..Reading::default()
     };
     assert_eq!(ledger.reading(&key()), expected);
     assert_eq!([0, 10, 55].map(|now| ledger.arrivals_within(&key(), MINUTE, at(now))), [42, 12, 0]);
@@ -148,4 +148,30 @@ fn a_peer_adds_to_a_routes_demand_but_is_not_one_of_our_interceptors() {
     assert!(!ledger.has_data());
     ledger.apply(snapshot(2, 3, 3, 0), Fleet::Own, at(0));
     assert_eq!([ledger.reading(&key()).concurrency, ledger.total_concurrency()], [5, 3]);
+}
+
+#[test]
+fn a_silent_fleet_stays_unknown_for_as_long_as_it_is_listed() {
+    let mut ledger = Ledger::default();
+    ledger.apply(snapshot(2, 1, 1, 0), Fleet::Peer, at(0));
+    for second in [31, 3_600] {
+        // Our own interceptor once had a request for the route too, which says nothing about the other's.
+        ledger.apply(snapshot(1, 0, 1, second), Fleet::Own, at(second));
+        ledger.expire(&Catalog::default(), at(second));
+        assert!(!ledger.knows(&key()), "{second}");
+    }
+    ledger.retire(2);
+    assert!(ledger.knows(&key()));
+}
+
+#[test]
+fn a_listed_fleet_that_was_never_heard_makes_only_its_own_namespace_unknown() {
+    let mut ledger = Ledger::default();
+    let address = "10.0.0.1:9090".parse().unwrap();
+    ledger.apply(snapshot(1, 0, 1, 0), Fleet::Own, at(0));
+    ledger.set_peers(vec![Listed { namespace: Some("shop".into()), addresses: vec![address] }]);
+    assert!(!ledger.knows(&key()) && ledger.knows(&ObjectKey::new("blog", "web")));
+    ledger.apply(snapshot(2, 0, 0, 0), Fleet::Peer, at(0));
+    ledger.locate(2, address);
+    assert!(ledger.knows(&key()));
 }

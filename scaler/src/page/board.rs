@@ -46,6 +46,7 @@ pub(super) struct Row<'a> {
     pub(super) traffic: Option<Traffic>,
     pub(super) last_wake: Option<Wake>,
     pub(super) wakes: u32,
+    pub(super) problem: Option<Box<str>>,
     pub(super) arrivals: Option<&'a VecDeque<u32>>,
     pub(super) share_asleep: Option<f64>,
 }
@@ -69,7 +70,8 @@ impl Board {
     pub(super) fn sample(&mut self) {
         self.state.read(|catalog, ledger| {
             for route in catalog.keys().filter_map(|key| catalog.serving(key)) {
-                let is_asleep = self.census.behind(&route.target.service).phase(None) == Phase::Asleep;
+                let is_asleep = self.census.behind(&route.target.service).phase(None) == Phase::Asleep
+                    && !ledger.reading(&route.key).waking;
                 self.pasts.entry(route.key.clone()).or_default().add(is_asleep, ledger.total(&route.key));
             }
             if self.pasts.len() > catalog.keys().count() {
@@ -94,6 +96,9 @@ impl Board {
                     in_flight: reading.concurrency.saturating_sub(reading.held),
                     requests_per_second: per_second(route, window, ledger.arrivals_within(key, window, now)),
                     last_request: entry.last_request,
+                    waking: entry.waking.filter(|_| reading.waking),
+                    lost_a_pod: reading.lost_a_pod,
+                    refusing: reading.refusing,
                 });
                 Row {
                     route: route.clone(),
@@ -102,6 +107,7 @@ impl Board {
                     traffic,
                     last_wake: entry.last_wake,
                     wakes: entry.wakes,
+                    problem: entry.problem,
                     arrivals: past.map(|past| &past.arrivals).filter(|arrivals| !arrivals.is_empty()),
                     share_asleep: past.map(|past| f64::from(past.ticks_asleep) / f64::from(past.ticks)),
                 }

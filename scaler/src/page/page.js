@@ -1,13 +1,63 @@
 // @ts-check
 /// <reference lib="dom" />
+/// <reference lib="dom.iterable" />
 
 const PAUSE_MS = 2000;
 const TIMEOUT_MS = 10000;
 
-/** @returns {boolean} Whether new content would take a selection or the keyboard's place away. */
-function isInUse() {
-  return document.getSelection()?.isCollapsed === false ||
-    document.querySelector("main :focus-visible") !== null;
+/**
+ * Makes a node like another, and keeps every part that is unchanged. That
+ * keeps the focus, the selection and a click in progress.
+ * @param {ChildNode} node
+ * @param {ChildNode} fresh
+ * @returns {void}
+ */
+function update(node, fresh) {
+  if (node.nodeName !== fresh.nodeName) {
+    node.replaceWith(fresh);
+  } else if (node instanceof Element && fresh instanceof Element) {
+    updateAttributes(node, fresh);
+    updateChildren(node, fresh);
+  } else if (node.nodeValue !== fresh.nodeValue) {
+    node.nodeValue = fresh.nodeValue;
+  }
+}
+
+/**
+ * @param {Element} element
+ * @param {Element} fresh
+ * @returns {void}
+ */
+function updateAttributes(element, fresh) {
+  for (const name of element.getAttributeNames()) {
+    if (!fresh.hasAttribute(name)) element.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) {
+    if (element.getAttribute(name) !== value) element.setAttribute(name, value);
+  }
+}
+
+/**
+ * Pairs children by position, after adding and removing rows by their ids.
+ * Rows are always in the same order, so none has to move.
+ * @param {Element} element
+ * @param {Element} fresh
+ * @returns {void}
+ */
+function updateChildren(element, fresh) {
+  /** @type {(node: Node) => string} */
+  const idOf = (node) => node instanceof Element ? node.id : "";
+  const wanted = [...fresh.childNodes];
+  const ids = new Set(wanted.map(idOf));
+  for (const child of [...element.childNodes]) {
+    if (!ids.has(idOf(child))) child.remove();
+  }
+  wanted.forEach((child, index) => {
+    const present = element.childNodes[index];
+    if (present && idOf(present) === idOf(child)) update(present, child);
+    else element.insertBefore(child, present ?? null);
+  });
+  while (element.childNodes.length > wanted.length) element.lastChild?.remove();
 }
 
 /** @returns {Promise<void>} */
@@ -19,16 +69,22 @@ async function refresh() {
     await response.text(),
     "text/html",
   );
+  const shown = document.querySelector("main");
   const fresh = page.querySelector("main");
-  if (!response.ok || !fresh) throw new Error(response.statusText);
-  if (isInUse()) return;
-  const left = document.querySelector(".sheet")?.scrollLeft;
-  document.querySelector("main")?.replaceWith(fresh);
-  document.querySelector(".sheet")?.scrollTo({ left });
+  if (!response.ok || !shown || !fresh) throw new Error(response.statusText);
+  update(shown, fresh);
+}
+
+/** @returns {Promise<void>} Settles after a pause, or as soon as the tab is shown again. */
+function nextTurn() {
+  return new Promise((resolve) => {
+    document.onvisibilitychange = () => resolve();
+    setTimeout(resolve, PAUSE_MS);
+  });
 }
 
 while (true) {
-  await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
+  await nextTurn();
   if (document.hidden) continue;
   const isLive = await refresh().then(() => true, () => false);
   document.getElementById("lost")?.toggleAttribute("hidden", isLive);

@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 
 use rouse_api::{
-    overview::{Phase, roughly},
+    crd::{Wake, WakeFailure},
+    overview::{Phase, Traffic, roughly},
     route::Route,
 };
 use rouse_platform::html::escape;
@@ -115,7 +116,9 @@ fn pager(view: View<'_>, pages: usize) -> String {
     }
 }
 
-fn row(Row { route, phase, pods, traffic, last_wake, wakes, arrivals, share_asleep }: &Row<'_>) -> String {
+fn row(
+    Row { route, phase, pods, traffic, last_wake, wakes, problem, arrivals, share_asleep }: &Row<'_>,
+) -> String {
     let (namespace, name) = (escape(&route.key.namespace), escape(&route.key.name));
     let hosts = escape(&route.hosts().iter().take(8).map(ToString::to_string).collect::<Vec<_>>().join(", "));
     let figures = traffic.as_ref().map_or([(); 3].map(|()| number(UNKNOWN)), |traffic| {
@@ -126,21 +129,44 @@ fn row(Row { route, phase, pods, traffic, last_wake, wakes, arrivals, share_asle
         );
         [traffic.held.to_string(), traffic.in_flight.to_string(), rate].map(|figure| number(&figure))
     });
-    let wake = last_wake.as_ref().map_or(UNKNOWN.into(), |wake| {
-        let (cause, outcome) =
-            (escape(&wake.cause()), if wake.start_milliseconds.is_some() { "took " } else { "" });
-        format!(r#"{} ago, {outcome}{}<small title="{cause}">{cause}</small>"#, wake.age(), wake.took())
-    });
+    let waking = traffic.as_ref().and_then(|traffic| traffic.waking.as_ref());
+    let wake = match (waking, last_wake) {
+        (Some(wake), _) => wake_cell(&format!("waking for {}", wake.age()), wake),
+        (_, Some(wake)) if wake.start_milliseconds.is_some() => {
+            wake_cell(&format!("{} ago, took {}", wake.age(), wake.took()), wake)
+        }
+        (_, Some(wake)) => wake_cell(&format!("{} ago, failed", wake.age()), wake),
+        (None, None) => UNKNOWN.into(),
+    };
+    let trouble = trouble(problem.as_deref(), traffic.as_ref(), last_wake.as_ref())
+        .map_or(String::new(), |text| format!(r#"<small class="trouble">{}</small>"#, escape(text)));
     let asleep = share_asleep.map_or(UNKNOWN.into(), |share| {
         format!(r#"<meter value="{share:.2}"></meter>{:.0}%"#, share * 100.0)
     });
     format!(
-        r#"<tr><th scope="row"><span>{namespace}/</span>{name}<small title="{hosts}">{hosts}</small><td><span class="state {phase}">{phase}</span>{}{}<td>{}{}<td>{wake}<td class="share">{asleep}"#,
+        r#"<tr id="{namespace}/{name}"><th scope="row"><span>{namespace}/</span>{name}<small title="{hosts}">{hosts}</small><td><span class="state {phase}">{phase}</span>{trouble}{}{}<td>{}{}<td>{wake}<td class="share">{asleep}"#,
         number(&pods.to_string()),
         figures.concat(),
         sparkline(*arrivals),
         number(&wakes.to_string()),
     )
+}
+
+fn wake_cell(summary: &str, wake: &Wake) -> String {
+    let cause = escape(&wake.cause());
+    format!(r#"{summary}<small title="{cause}">{cause}</small>"#)
+}
+
+/// The most specific thing that is known to keep the app from answering.
+fn trouble<'a>(
+    problem: Option<&'a str>,
+    traffic: Option<&Traffic>,
+    last_wake: Option<&Wake>,
+) -> Option<&'a str> {
+    let refusing = traffic.is_some_and(|traffic| traffic.refusing).then_some("pods take no connection");
+    let is_restarting = traffic.is_some_and(|traffic| traffic.lost_a_pod);
+    let restarting = is_restarting.then_some("a pod stopped before it was ready");
+    refusing.or(problem).or(restarting).or(last_wake.and_then(|wake| wake.failure).map(WakeFailure::describe))
 }
 
 /// Zeros recede, so that what is busy stands out.

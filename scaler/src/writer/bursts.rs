@@ -5,7 +5,6 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    convert::Infallible,
     time::Duration,
 };
 
@@ -15,24 +14,12 @@ use kube::{
     Api, Client, Resource,
     api::{DynamicObject, Patch},
 };
-use rouse_api::{
-    ObjectKey,
-    burst::Leeway,
-    crd::Burst,
-    route::{RouteKind, decode_spec},
-    scaled_object::{self, ScaledObjectSpec},
-};
-use rouse_platform::{
-    cluster::{
-        Scope, Watch,
-        events::{self, Severity},
-    },
-    source::Feed,
-};
+use rouse_api::{ObjectKey, burst::Leeway, crd::Burst, route::RouteKind};
+use rouse_platform::cluster::events::{self, Severity};
 use serde_json::json;
 use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 
-use super::{Error, MANAGER, WRITE_TIMEOUT, params, patch_status, routes};
+use super::{Error, MANAGER, WRITE_TIMEOUT, params, patch_status, routes, scaled_objects::ScaledObjects};
 use crate::state::State;
 
 const KIND: RouteKind = RouteKind::InterceptorRoute;
@@ -53,13 +40,7 @@ struct Pressure {
     settled: (f64, Instant),
 }
 
-pub(super) async fn run(client: &Client, scope: &Scope, state: &State) -> Infallible {
-    let mut feed = Feed::default();
-    Watch::new(client, scaled_object::resource()).optional().feed(&mut feed, scope, |key, object| {
-        let scaled = object.and_then(|object| Some((named_routes(&key, &object), Leeway::of(&object).ok()?)));
-        (key, scaled)
-    });
-    let mut scaled_objects = HashMap::new();
+pub(super) async fn run(client: &Client, state: &State, scaled_objects: &ScaledObjects) -> ! {
     let mut pressures = HashMap::<ObjectKey, Pressure>::new();
     let (mut raising, mut busy, mut looks) =
         (FuturesUnordered::new(), HashSet::new(), interval(LOOK_INTERVAL));
@@ -67,10 +48,6 @@ pub(super) async fn run(client: &Client, scope: &Scope, state: &State) -> Infall
     loop {
         tokio::select! {
             biased;
-            changes = feed.next() => for (key, scaled) in changes {
-                scaled_objects.remove(&key);
-                scaled_objects.extend(scaled.map(|scaled| (key, scaled)));
-            },
             Some((id, settled)) = raising.next() => {
                 let (scaled_object, route) = id;
                 busy.remove(&scaled_object);
@@ -79,10 +56,9 @@ pub(super) async fn run(client: &Client, scope: &Scope, state: &State) -> Infall
                 }
             }
             _ = looks.tick() => for (route, demand) in look(state.burst_demands(), &mut pressures) {
-                let scaling = scaled_objects.iter().filter(|(_, (routes, _))| routes.contains(&route));
-                for (key, (_, leeway)) in scaling {
+                for (key, leeway) in scaled_objects.leeways(&route) {
                     if raising.len() < CONCURRENCY && busy.insert(key.clone()) {
-                        let (key, route, leeway) = (key.clone(), route.clone(), leeway.clone());
+                        let route = route.clone();
                         raising.push(async move {
                             let settled = attempt(client, &route, &leeway, demand).await;
                             ((key, route), settled)
@@ -92,12 +68,6 @@ pub(super) async fn run(client: &Client, scope: &Scope, state: &State) -> Infall
             },
         }
     }
-}
-
-fn named_routes(key: &ObjectKey, scaled_object: &DynamicObject) -> Vec<ObjectKey> {
-    let triggers = decode_spec::<ScaledObjectSpec>(scaled_object, drop).unwrap_or_default().triggers;
-    let named = triggers.iter().filter_map(|trigger| trigger.route()).filter(|(kind, _)| *kind == KIND);
-    named.map(|(_, name)| key.sibling(name)).collect()
 }
 
 /// Returns the routes whose workloads may be too small, with their lasting demand.

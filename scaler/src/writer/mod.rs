@@ -1,8 +1,10 @@
-//! What one scaler replica writes to the cluster for all of them: wakes and bursts.
+//! What one scaler replica writes to the cluster for all of them: records of wakes, bursts and direct wakes.
 //!
 //! KEDA's calls depend on none of this, so a replica without the Lease or the rights answers the same.
 
 mod bursts;
+mod direct_wakes;
+mod scaled_objects;
 mod wakes;
 
 use std::{sync::Arc, time::Duration};
@@ -35,10 +37,16 @@ enum Error {
 pub(crate) async fn run(client: Client, config: Config, state: Arc<State>, shutdown: CancellationToken) {
     let election = Election::standard(format!("{}-scalers", config.interceptors.admin_service.name));
     let write = async || {
-        let bursts = config.bursts.then(|| bursts::run(&client, &config.interceptors.scope, &state));
+        let scaled_objects = scaled_objects::ScaledObjects::default();
+        let is_needed = config.bursts || config.direct_wake;
+        let follow = is_needed.then(|| scaled_objects.follow(&client, &config.interceptors.scope));
+        let bursts = config.bursts.then(|| bursts::run(&client, &state, &scaled_objects));
+        let direct_wakes = config.direct_wake.then(|| direct_wakes::run(&client, &state, &scaled_objects));
         tokio::select! {
             never = wakes::run(&client, &state) => never,
+            Some(never) = OptionFuture::from(follow) => never,
             Some(never) = OptionFuture::from(bursts) => never,
+            Some(never) = OptionFuture::from(direct_wakes) => never,
         }
     };
     Elector::new(&client, &config.interceptors.admin_service.namespace, &election)

@@ -5,7 +5,7 @@ use std::{collections::HashMap, time::Duration};
 use kube::{Client, Resource};
 use rouse_api::{
     ObjectKey,
-    crd::{RECENT_WAKES, Wake},
+    crd::{RECENT_WAKES, Wake, WakeFailure},
     route::RouteKind,
 };
 use rouse_platform::cluster::events::{self, Severity};
@@ -27,14 +27,20 @@ const PACE: Duration = Duration::from_millis(50);
 struct Backlog {
     /// When to write, and the earliest report.
     pending: HashMap<ObjectKey, (Instant, Wake)>,
-    recorded: HashMap<ObjectKey, Instant>,
+    /// When a wake was last written, and whether it had failed.
+    recorded: HashMap<ObjectKey, (Instant, bool)>,
 }
 
 impl Backlog {
     fn add(&mut self, key: ObjectKey, wake: Wake) {
+        let has_failed = wake.failure.is_some();
+        // The status has to end up with the latest outcome, so one that differs is never left out.
+        let is_news = |&(at, had_failed): &(Instant, bool)| at.elapsed() >= QUIET || had_failed != has_failed;
         match self.pending.get_mut(&key) {
-            Some((_, first)) if wake.time < first.time => *first = wake,
-            None if self.recorded.get(&key).is_none_or(|at| at.elapsed() >= QUIET) => {
+            Some((_, first)) if first.failure.is_some() != has_failed || wake.time < first.time => {
+                *first = wake
+            }
+            None if self.recorded.get(&key).is_none_or(is_news) => {
                 self.pending.insert(key, (Instant::now() + GATHERING, wake));
             }
             _ => {}
@@ -48,8 +54,8 @@ impl Backlog {
             .filter(|(_, (due, ..))| *due <= Instant::now())
             .min_by_key(|(_, (due, ..))| due)?;
         let (key, (_, wake)) = self.pending.remove_entry(&key.clone())?;
-        self.recorded.retain(|_, at| at.elapsed() < QUIET);
-        self.recorded.insert(key.clone(), Instant::now());
+        self.recorded.retain(|_, (at, _)| at.elapsed() < QUIET);
+        self.recorded.insert(key.clone(), (Instant::now(), wake.failure.is_some()));
         Some((key, wake))
     }
 }
@@ -84,8 +90,12 @@ async fn record(client: &Client, kind: RouteKind, key: &ObjectKey, wake: Wake) -
     let Wake { method, path, user_agent, source, via, .. } = &wake;
     let via = via.as_ref().map_or(String::new(), |route| format!(", to route {route}"));
     let (severity, outcome) = match wake.start_milliseconds {
+        Some(0) if wake.irregular => (Severity::Normal, "A pod takes connections again.".to_owned()),
         Some(millis) => (Severity::Normal, format!("A pod was ready after {:.1} s.", millis as f64 / 1e3)),
-        None => (Severity::Warning, "No pod turned ready; see the Scalable condition.".to_owned()),
+        None => {
+            let cause = wake.failure.unwrap_or(WakeFailure::NotReady).describe();
+            (Severity::Warning, format!("The wake failed: {cause}. `rouse explain` has the cause."))
+        }
     };
     let message = format!("Woken by {method} {path:?} from {source} ({user_agent:?}){via}. {outcome}");
     events::record(client, MANAGER, route.object_ref(&kind.resource()), severity, "Woken", &message).await;

@@ -3,6 +3,9 @@
 //! | Path | Answer |
 //! |---|---|
 //! | `/echo` | The request's body and trailers, frame by frame as they come |
+//! | `/discard` | Nothing, once the request's body has been read |
+//! | `/endless` | A body that goes on for as long as it is read |
+//! | `/status/NNN` | An empty response with that status |
 //! | `/gate` | As any other path, once the test opens the gate |
 //! | `/gate-body` | Headers and `first`, then `last` once the gate is open |
 //! | `/slow` | As any other path, after half a second |
@@ -175,6 +178,16 @@ async fn answer(
                 frames.send(Frame::data("last".into())).await
             });
             return Ok(Response::new(body));
+        }
+        "/discard" => return Ok(body.collect().await.map(|_| Response::new(full("")))?),
+        "/endless" => {
+            let (frames, body) = streamed();
+            let piece = Bytes::from_static(&[0; 64 * 1024]);
+            tokio::spawn(async move { while frames.send(Frame::data(piece.clone())).await.is_ok() {} });
+            return Ok(Response::new(body));
+        }
+        path if path.starts_with("/status/") => {
+            return Ok(Response::builder().status(&path["/status/".len()..]).body(full(""))?);
         }
         "/gate" => state.gate.cancelled().await,
         "/stats" => {

@@ -111,3 +111,30 @@ async fn a_browser_gets_the_fallback_once_the_wake_has_taken_too_long() -> Resul
     assert_eq!(navigate(&proxy).await?.status, 503);
     until_equal("the fallback", "spare", async || Ok(navigate(&proxy).await?.json()?["app"].take())).await
 }
+
+#[tokio::test]
+async fn the_page_gives_up_plainly_at_the_readiness_timeout_and_each_visitor_gets_a_full_wait() -> Result<()>
+{
+    let (tenant, proxy) =
+        cold("given-up", merged(page(json!({})), json!({"timeouts": {"readiness": "4s"}})), &[]).await?;
+    // A pod that never turns ready keeps one wake going throughout.
+    tenant.endpoints_in_state("web", &[(unused_ip(), 8080).into()], json!({"ready": false})).await?;
+    let browser = Browser::start().await?;
+    browser.open(&format!("http://{}:{}//cart?item=7", tenant.host("web"), proxy.address.port())).await?;
+    let shown = "[document.title, document.querySelector('h1').textContent, document.body.innerText.includes('will open')]";
+    let given_up = json!(["This site did not start", "This site did not start", false]);
+    until_equal("the page", given_up, async || browser.evaluate(shown).await).await?;
+
+    let newcomer = navigate(&proxy).await?;
+    assert!(
+        newcomer.text().contains("Waking up") && newcomer.text().contains("reload"),
+        "{}",
+        newcomer.text()
+    );
+    browser.evaluate("document.querySelector('a').click()").await?;
+    until_equal("another wait", "Waking up", async || browser.evaluate("document.title").await).await?;
+    let _app = tenant.wake("web").await?;
+    let target = "JSON.parse(document.querySelector('pre').textContent).target";
+    until_equal("the app", "//cart?item=7", async || browser.evaluate(target).await).await?;
+    browser.close().await
+}

@@ -94,3 +94,53 @@ async fn an_interceptor_remembers_five_wakes_in_bounded_text_and_who_keeps_the_r
     drop(app);
     Ok(())
 }
+
+async fn log_of(proxy: &Interceptor, tenant: &Tenant) -> Result<Value> {
+    Ok(get(proxy.admin, "admin", "/wakes").await?.json()?[format!("{}/web", tenant.namespace)].take())
+}
+
+#[tokio::test]
+async fn a_wake_ends_with_its_attempt_and_only_a_clean_start_is_regular() -> Result<()> {
+    let (tenant, proxy) = cold("attempts", json!({}), &[]).await?;
+    let list_starting = async || {
+        tenant.endpoints_in_state("web", &[(unused_ip(), 8080).into()], json!({"ready": false})).await?;
+        // A wake is looked at five times a second, and must see this pod.
+        tokio::time::sleep(BETWEEN_REQUESTS).await;
+        anyhow::Ok(())
+    };
+    let latest = async || anyhow::Ok(log_of(&proxy, &tenant).await?["recentWakes"][0].take());
+    let bot = tenant.open_requests(proxy.address, "web", 1).await?;
+    proxy.until_concurrency("web", 1).await?;
+    drop(bot);
+    list_starting().await?;
+    tenant.endpoints("web", &[]).await?;
+    until_equal("the bot's wake", "NotReady", async || Ok(latest().await?["failure"].take())).await?;
+
+    let person = proxy.begin("GET", "web", "/person", "");
+    proxy.until_concurrency("web", 1).await?;
+    list_starting().await?;
+    list_starting().await?;
+    let _app = tenant.wake("web").await?;
+    person.await??;
+    until_equal("the person's wake", "/person", async || Ok(latest().await?["path"].take())).await?;
+    assert_eq!(latest().await?["irregular"], true);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_wake_whose_pod_takes_no_connection_has_failed_until_one_does() -> Result<()> {
+    let (tenant, proxy) = cold("wrong-port", json!({}), &[]).await?;
+    let latest = async || anyhow::Ok(log_of(&proxy, &tenant).await?["recentWakes"][0].take());
+    let request = proxy.begin("GET", "web", "/", "");
+    proxy.until_concurrency("web", 1).await?;
+    tenant.endpoints("web", &[(unused_ip(), 3000).into()]).await?;
+    assert_eq!(request.await??.status, 504);
+    let wake =
+        eventually("a record", async || Some(latest().await?).filter(Value::is_object).context("none"))
+            .await?;
+    assert!(wake["failure"] == "Refused" && wake["startMilliseconds"].is_null(), "{wake}");
+
+    let _app = tenant.wake("web").await?;
+    assert_eq!(proxy.get("web", "/").await?.status, 200);
+    until_equal("the failure", Value::Null, async || Ok(latest().await?["failure"].take())).await
+}

@@ -4,6 +4,8 @@ mod apps;
 mod control_plane;
 mod crowds;
 mod interceptors;
+mod keda;
+mod overload;
 
 use crate::support::*;
 

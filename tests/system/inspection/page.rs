@@ -37,12 +37,20 @@ async fn the_page_follows_a_wake_among_a_thousand_routes_and_others_text_stays_t
     browser.open(&format!("http://{page}/")).await?;
     until(&texts("main > nav a"), json!(["1000 in all", "0 awake", "0 waking", "1000 asleep"])).await?;
     until(&texts("footer span"), json!(["Page 1 of 10"])).await?;
+    // A selection and the keyboard's focus must neither stop the updates nor be lost to them.
+    browser
+        .evaluate("(window.tab = document.querySelector('main > nav a')).focus({focusVisible: true})")
+        .await?;
+    browser
+        .evaluate("getSelection().selectAllChildren(document.querySelector('tbody tr:nth-child(2) th span'))")
+        .await?;
     send(
         proxy,
         Request::get("/cart").header("host", "shop.test").header("user-agent", MARKUP).body(full(""))?,
     )
     .await?;
     until(&texts("tbody tr:first-child .state"), json!(["awake"])).await?;
+    until("[getSelection().toString(), tab.isConnected]", json!(["default/", true])).await?;
     let cause = format!("GET /cart from 127.0.0.1 ({MARKUP})");
     until("(it => [it.textContent, it.title])(document.querySelector('td small'))", json!([cause, cause]))
         .await?;
@@ -68,4 +76,31 @@ async fn the_page_follows_a_wake_among_a_thousand_routes_and_others_text_stays_t
     process.stop().await?;
     until("document.getElementById('lost').hidden", json!(false)).await?;
     browser.close().await
+}
+
+#[tokio::test]
+async fn an_app_that_cannot_start_is_shown_as_waking_with_its_caller_and_its_trouble() -> Result<()> {
+    let (tenant, proxy) =
+        cold("troubled", json!({"coldStart": {"placeholder": {"response": {"body": "soon"}}}}), &[]).await?;
+    let admin = proxy.expose().await?;
+    tenant.endpoints("admin", &[admin.address]).await?;
+    let page = std::net::SocketAddr::from(([127, 0, 0, 1], unused_port()));
+    let _scaler = Scaler::start(&tenant, &[("KEDA_HTTP_SCALER_PAGE_ADDRESS", &page.to_string())]).await?;
+    let until_shown = async |parts: &[&str]| {
+        eventually("the row", async || {
+            let html = get(page, "localhost", "/").await?.text().to_owned();
+            ensure!(parts.iter().all(|part| html.contains(part)), "{html}");
+            Ok(())
+        })
+        .await
+    };
+    // Nothing is held and no pod is listed, as between two crashes.
+    proxy.get("web", "/cart").await?;
+    let waking = [r#"class="state waking""#, "waking for ", "GET /cart from 127.0.0.1"];
+    until_shown(&waking).await?;
+    tenant.endpoints_in_state("web", &[(unused_ip(), 8080).into()], json!({"ready": false})).await?;
+    until_shown(&["0/1"]).await?;
+    proxy.get("web", "/again").await?;
+    tenant.endpoints("web", &[]).await?;
+    until_shown(&[&waking[..], &["a pod stopped before it was ready"]].concat()).await
 }

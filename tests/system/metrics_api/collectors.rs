@@ -57,7 +57,9 @@ async fn queries() -> Result<()> {
     for (name, query, cause) in [
         ("nan", "0/0", "gives NaN"),
         ("absent", "no_such_series", "has no result"),
-        ("broken", "sum(", "Prometheus says"),
+        ("broken", "sum(", "not valid PromQL"),
+        ("refused", r#"label_replace(vector(1), "a", "b", "c", "(")"#, "Prometheus says"),
+        ("foreign", r#"up{namespace="other"}"#, "may read only its own namespace"),
     ] {
         collect(&tenant, name, "prometheus", &[("query", query)]).await?;
         until_error(&tenant, EXTERNAL, name, cause).await?;

@@ -102,7 +102,7 @@ impl Monitoring {
         let app = App::start("exporter").await?;
         let mut this = Self { prometheus: Prometheus::start(&[app.address], "/stats")?, app };
         this.export(3).await?;
-        this.prometheus.finds("http_requests_total").await?;
+        this.prometheus.finds("count(http_requests_total)").await?;
         Ok(this)
     }
 
@@ -111,7 +111,11 @@ impl Monitoring {
     }
 
     async fn export(&self, requests: u32) -> Result<()> {
-        store(self.app.address, format!("http_requests_total{{release=\"my-deploy\"}} {requests}\n")).await
+        // The documented query names no namespace, and must still read only that of its HPA.
+        let series = [("another", 100), ("shop", requests)].map(|(namespace, value)| {
+            format!("http_requests_total{{namespace=\"{namespace}\",release=\"my-deploy\"}} {value}\n")
+        });
+        store(self.app.address, series.concat()).await
     }
 
     async fn scales_the_documented_hpa(&self, tenant: &Tenant) -> Result<()> {

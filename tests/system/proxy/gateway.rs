@@ -374,3 +374,18 @@ async fn a_tunnel_ends_when_its_pod_has_closed_even_if_the_client_stays() -> Res
     drop(pod);
     wire.proxy.until_concurrency("web", 0).await
 }
+
+#[tokio::test]
+async fn by_default_forwarding_headers_are_trusted_only_from_private_addresses() -> Result<()> {
+    let (_tenant, _app, proxy) = warm("forged", json!({}), &[]).await?;
+    // A range for documentation stands in for the internet, inside the cluster's own network namespace.
+    output_of(Command::new("ip").args(["address", "add", "203.0.113.9/32", "dev", "lo"])).await?;
+    for (source, expected) in [(unused_ip(), json!("192.0.2.7")), ([203, 0, 113, 9].into(), Value::Null)] {
+        let socket = tokio::net::TcpSocket::new_v4()?;
+        socket.bind((source, 0).into())?;
+        let mut client = Connection::over(socket.connect(proxy.address).await?, false).await?;
+        let request = proxy.request("GET", "web", "/").header("x-real-ip", "192.0.2.7");
+        assert_eq!(client.send(request.body(full(""))?).await?.json()?["headers"]["x-real-ip"], expected);
+    }
+    Ok(())
+}

@@ -11,7 +11,7 @@ use tokio::{
 
 use crate::support::*;
 
-async fn external_name(tenant: &Tenant, name: &str, host: &str, port: u16) -> Result<()> {
+pub(super) async fn external_name(tenant: &Tenant, name: &str, host: &str, port: u16) -> Result<()> {
     tenant.apply("Service", name, json!({"spec": {"type": "ExternalName", "externalName": host}})).await?;
     tenant.route(name, json!({"target": {"port": port}})).await.map(drop)
 }
@@ -125,12 +125,14 @@ async fn an_external_name_is_followed_but_not_to_loopback_or_to_ourselves() -> R
     let tenant = Tenant::new("external").await?;
     let outside = App::start_at("outside", (EXTERNAL_HOST.1, unused_port()).into(), None).await?;
     let inside = App::start_at("inside", ([127, 0, 0, 1], unused_port()).into(), None).await?;
-    let other = Interceptor::start(&tenant, &[]).await?;
+    // Being allowed opens a private address, and none of those that are forbidden.
+    let allowed = [("KEDA_HTTP_ALLOWED_DESTINATIONS", "external.test,localhost")];
+    let other = Interceptor::start(&tenant, &allowed).await?;
     external_name(&tenant, "outside", EXTERNAL_HOST.0, outside.address.port()).await?;
     external_name(&tenant, "loopback", "localhost", inside.address.port()).await?;
     external_name(&tenant, "their-admin", EXTERNAL_HOST.0, other.admin.port()).await?;
     external_name(&tenant, "their-proxy", EXTERNAL_HOST.0, other.address.port()).await?;
-    let proxy = Interceptor::start(&tenant, &[]).await?;
+    let proxy = Interceptor::start(&tenant, &allowed).await?;
     external_name(&tenant, "own-admin", EXTERNAL_HOST.0, proxy.admin.port()).await?;
 
     let seen = proxy.get("outside", "/").await?.json()?;
@@ -139,7 +141,8 @@ async fn an_external_name_is_followed_but_not_to_loopback_or_to_ourselves() -> R
     {
         proxy.until_status(name, "/queue", status).await?;
     }
-    let strict = Interceptor::start(&tenant, &[("KEDA_HTTP_ALLOW_EXTERNAL_NAMES", "false")]).await?;
+    let strict =
+        Interceptor::start(&tenant, &[allowed[0], ("KEDA_HTTP_ALLOW_EXTERNAL_NAMES", "false")]).await?;
     assert_eq!(strict.get("outside", "/").await?.status, 502);
     assert_eq!([outside.requests(), inside.requests()], [1, 0]);
     Ok(())

@@ -241,3 +241,20 @@ async fn traces_continue_the_callers_and_are_exported_by_every_protocol() -> Res
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn an_app_that_answers_with_every_status_has_few_series_and_every_request_counted() -> Result<()> {
+    let (_tenant, _app, proxy) = warm("statuses", json!({}), &[]).await?;
+    let mut client = Connection::open(proxy.address, false).await?;
+    for status in 200..1_000 {
+        client.send(proxy.request("GET", "web", &format!("/status/{status}")).body(full(""))?).await?;
+    }
+    until_equal("the series and their sum", [72, 800], async || {
+        let metrics = proxy.scrape().await?;
+        let lines = metrics.lines().filter(|line| line.starts_with("interceptor_request_count_total{"));
+        let counts = Vec::from_iter(lines.filter_map(|line| line.rsplit(' ').next()?.parse::<usize>().ok()));
+        Ok([counts.len(), counts.iter().sum()])
+    })
+    .await?;
+    proxy.until_metric(r#"interceptor_request_count_total{code="5xx",method="_OTHER",route_name="web",route_namespace="$NS"} 100"#).await
+}

@@ -75,7 +75,7 @@ impl Metric {
 
 #[derive(Clone, Debug)]
 pub struct Config {
-    prometheus_port: Option<u16>,
+    pub prometheus_port: Option<u16>,
     otlp: Option<otlp::Config>,
 }
 

@@ -5,17 +5,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use crate::process::Command;
 use anyhow::Result;
-use rouse_testkit::process::Command;
 
-pub(crate) struct MemoryLimit {
+pub struct MemoryLimit {
     bytes: usize,
     /// A cgroup below our own, where we may make one.
     group: Option<PathBuf>,
 }
 
 impl MemoryLimit {
-    pub(crate) fn new(bytes: usize) -> Result<Self> {
+    pub fn new(bytes: usize) -> Result<Self> {
         let own = fs::read_to_string("/proc/self/cgroup")?;
         let versions = [
             (":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes"),
@@ -25,7 +25,7 @@ impl MemoryLimit {
             let path = own.lines().find_map(|line| Some(line.split_once(marker)?.1))?;
             let parent = PathBuf::from(format!("{root}{path}"));
             parent.join(file).exists().then_some(())?;
-            let group = tempfile::Builder::new().prefix("rouse-bench-").tempdir_in(parent).ok()?.keep();
+            let group = tempfile::Builder::new().prefix("rouse-").tempdir_in(parent).ok()?.keep();
             if fs::write(group.join(file), bytes.to_string()).is_err() {
                 let _ = fs::remove_dir(&group);
                 return None;
@@ -35,7 +35,7 @@ impl MemoryLimit {
         Ok(Self { bytes, group })
     }
 
-    pub(crate) fn kind(&self) -> &'static str {
+    pub fn kind(&self) -> &'static str {
         if self.group.is_some() {
             "a cgroup's"
         } else {
@@ -44,7 +44,7 @@ impl MemoryLimit {
     }
 
     /// Runs, under the limit, the command that the caller appends.
-    pub(crate) fn command(&self) -> Command {
+    pub fn command(&self) -> Command {
         let (script, argument) = match &self.group {
             Some(group) => (r#"echo 0 >"$0/cgroup.procs""#, Path::display(group).to_string()),
             None => (
@@ -62,7 +62,7 @@ impl Drop for MemoryLimit {
     /// The process must have ended.
     fn drop(&mut self) {
         if let Some(Err(error)) = self.group.as_ref().map(fs::remove_dir) {
-            eprintln!("cannot remove the benchmark's cgroup: {error}");
+            eprintln!("cannot remove a cgroup: {error}");
         }
     }
 }

@@ -11,7 +11,7 @@ const CGROUPS: [[&str; 3]; 2] =
     [["0::", "/sys/fs/cgroup", "memory.max"], [":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes"]];
 
 /// Container runtimes often leave the soft limit at 1,024. Returns the limit in force.
-pub(super) fn raise_descriptor_limit() -> usize {
+pub fn raise_descriptor_limit() -> usize {
     let maximum = getrlimit(Resource::Nofile).maximum;
     // Where the system refuses, the old limit stands.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
@@ -19,7 +19,7 @@ pub(super) fn raise_descriptor_limit() -> usize {
 }
 
 /// The least of the machine's memory and the limits of our cgroup and those above it.
-pub(super) fn memory_limit() -> usize {
+pub fn memory_limit() -> usize {
     let read = |path: &str| fs::read_to_string(path).unwrap_or_default();
     let (groups, machine) = (read("/proc/self/cgroup"), read("/proc/meminfo"));
     let files = CGROUPS.into_iter().flat_map(|[marker, root, file]| {

@@ -1,5 +1,7 @@
 //! What the components see of the cluster, and what they do when they see nothing.
 
+mod faults;
+
 use std::{
     fs,
     net::SocketAddr,

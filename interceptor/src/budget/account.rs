@@ -1,0 +1,191 @@
+//! What one connection or HTTP/2 stream takes. It is also the unit that gives way.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{
+            AtomicBool, AtomicUsize,
+            Ordering::{Acquire, Relaxed, Release},
+        },
+    },
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use futures::task::AtomicWaker;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{Cost, Pressure, Share};
+
+/// A share is charged in steps of this size, so that a small request touches no counter that workers share.
+const STEP: usize = 4 * 1024;
+
+pub(crate) struct Account {
+    state: Mutex<State>,
+    revoked: AtomicBool,
+    /// Wakes the task that owns the connection or stream.
+    pub(crate) waker: AtomicWaker,
+}
+
+struct State {
+    share: Arc<Share>,
+    /// Pays in place of `share` while the account's request is held.
+    stand_in: Option<Arc<Share>>,
+    cost: Cost,
+    /// When the cost was first seen as it is now.
+    unchanged_since: Option<Instant>,
+}
+
+impl State {
+    fn payer(&self) -> &Arc<Share> {
+        self.stand_in.as_ref().unwrap_or(&self.share)
+    }
+
+    fn paid(&self) -> Cost {
+        Cost { bytes: self.cost.bytes.next_multiple_of(STEP), ..self.cost }
+    }
+
+    fn change_payer(&mut self, edit: impl FnOnce(&mut Self)) {
+        self.payer().change(self.paid(), Cost::default());
+        edit(self);
+        self.payer().change(Cost::default(), self.paid());
+    }
+}
+
+impl Account {
+    /// Opening never fails. Ask [`Share::admits`] first for work that can be refused.
+    pub(crate) fn open(share: Arc<Share>, cost: Cost) -> Arc<Self> {
+        let state = State { share, stand_in: None, cost, unchanged_since: None };
+        state.share.change(Cost::default(), state.paid());
+        Arc::new(Self {
+            state: Mutex::new(state),
+            revoked: AtomicBool::new(false),
+            waker: AtomicWaker::new(),
+        })
+    }
+
+    pub(crate) fn charge(self: &Arc<Self>, bytes: usize) -> Charge {
+        self.change(0, bytes);
+        Charge { account: self.clone(), bytes: AtomicUsize::new(bytes) }
+    }
+
+    fn change(&self, before: usize, after: usize) {
+        if before == after {
+            return;
+        }
+        let mut state = self.state.lock();
+        let paid_before = state.paid();
+        state.cost.bytes = state.cost.bytes + after - before;
+        state.unchanged_since = None;
+        if state.paid() == paid_before {
+            return;
+        }
+        state.payer().change(paid_before, state.paid());
+        if after > before && state.payer().must_end(state.cost.bytes) && state.stand_in.is_none() {
+            drop(state);
+            self.revoke();
+        }
+    }
+
+    /// The share that pays at this moment.
+    pub(crate) fn share(&self) -> Arc<Share> {
+        self.state.lock().payer().clone()
+    }
+
+    pub(crate) fn cost(&self) -> Cost {
+        self.state.lock().paid()
+    }
+
+    pub(crate) fn is_strained(&self) -> bool {
+        self.state.lock().payer().pressure() >= Pressure::Strained
+    }
+
+    pub(crate) fn move_to(&self, share: &Arc<Share>) {
+        let mut state = self.state.lock();
+        if !Arc::ptr_eq(&state.share, share) {
+            state.change_payer(|state| state.share = share.clone());
+        }
+    }
+
+    /// Has `share` pay until the guard drops.
+    pub(crate) fn lend_to(self: &Arc<Self>, share: &Arc<Share>) -> Loan {
+        self.state.lock().change_payer(|state| state.stand_in = Some(share.clone()));
+        Loan(self.clone())
+    }
+
+    /// How long the cost has stayed the same, counted from the first call that saw it.
+    pub(crate) fn unchanged_for(&self, now: Instant) -> Duration {
+        now.saturating_duration_since(*self.state.lock().unchanged_since.get_or_insert(now))
+    }
+
+    /// Tells the owner to end the connection or stream at once.
+    pub(crate) fn revoke(&self) {
+        if !self.revoked.swap(true, Release) {
+            let mut state = self.state.lock();
+            state.unchanged_since = None;
+            state.payer().count_revocation();
+            drop(state);
+            self.waker.wake();
+        }
+    }
+
+    pub(crate) fn is_revoked(&self) -> bool {
+        self.revoked.load(Acquire)
+    }
+
+    pub(crate) fn poll_revoked(&self, cx: &Context<'_>) -> Poll<()> {
+        self.waker.register(cx.waker());
+        if self.is_revoked() { Poll::Ready(()) } else { Poll::Pending }
+    }
+}
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        let state = self.state.get_mut();
+        state.payer().change(state.paid(), Cost::default());
+    }
+}
+
+pub(crate) struct Loan(Arc<Account>);
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.0.state.lock().change_payer(|state| state.stand_in = None);
+    }
+}
+
+/// Some bytes of an account, which are refunded on drop.
+pub(crate) struct Charge {
+    account: Arc<Account>,
+    bytes: AtomicUsize,
+}
+
+impl Charge {
+    pub(crate) fn account(&self) -> &Arc<Account> {
+        &self.account
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes.load(Relaxed)
+    }
+
+    pub(crate) fn set(&self, bytes: usize) {
+        if bytes != self.bytes() {
+            self.account.change(self.bytes.swap(bytes, Relaxed), bytes);
+        }
+    }
+
+    /// For a buffer that keeps the largest size that it has had.
+    pub(crate) fn raise_to(&self, bytes: usize) {
+        if bytes > self.bytes() {
+            self.set(bytes);
+        }
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.account.change(*self.bytes.get_mut(), 0);
+    }
+}

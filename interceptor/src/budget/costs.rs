@@ -1,0 +1,41 @@
+//! What each part of the proxy takes. The kernel's memory is included, because a container's limit counts it.
+
+use http::HeaderMap;
+
+use super::Cost;
+use crate::limits::{RECEIVE_BUFFER, UNSENT_LIMIT};
+
+/// A connection to a client or a pod takes 16 KiB for hyper's buffers, our state and the task, and 8 KiB for its socket.
+pub(crate) const CONNECTION: Cost = Cost { bytes: 24 * 1024, descriptors: 1 };
+/// A TLS session and its buffers take this much more.
+pub(crate) const TLS: usize = 12 * 1024;
+/// HTTP/2 takes this much more for its frame buffers and header tables.
+pub(crate) const HTTP2: usize = 40 * 1024;
+/// A stream takes this much for its task and our state.
+pub(crate) const STREAM: usize = 8 * 1024;
+/// h2 keeps a slot for as many streams as a connection has ever had at once.
+pub(crate) const STREAM_SLOT: usize = 1024;
+/// hyper starts with a read buffer of this size, which [`CONNECTION`] includes.
+pub(crate) const FIRST_READ_BUFFER: usize = 8 * 1024;
+/// A queued piece of a body takes this much besides its bytes.
+pub(super) const CHUNK: usize = 256;
+/// The kernel keeps this much of a body that is not being passed on: a full socket on each side, and one more segment.
+pub(crate) const IN_TRANSIT: usize = RECEIVE_BUFFER + UNSENT_LIMIT + 64 * 1024;
+
+/// A field has an entry in the header map, and another in the map of spellings.
+const FIELD: usize = 350;
+
+/// A head's bytes count twice, because the buffer that they keep alive grows by doubling.
+pub(crate) fn head(headers: &HeaderMap, target_length: usize) -> usize {
+    let fields = headers.iter().map(|(name, value)| FIELD + 2 * (name.as_str().len() + value.len()));
+    fields.sum::<usize>() + 2 * target_length
+}
+
+/// What can pile up behind a body that has `left` bytes to go, or an unknown number.
+pub(crate) fn backlog(left: Option<u64>, most: usize) -> usize {
+    match left.map(usize::try_from) {
+        Some(Ok(..=FIRST_READ_BUFFER)) => 0,
+        Some(Ok(left)) => left.min(most),
+        _ => most,
+    }
+}

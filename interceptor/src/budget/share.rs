@@ -1,0 +1,180 @@
+//! One namespace's part of the budget.
+//!
+//! A share may be a few times as large as what is still free, as a port's queue may in a switch with a shared
+//! buffer. So one namespace can use most of an idle process, the largest feels a shortage first, and a small one
+//! always finds room. The rule needs no lock and no knowledge of the other shares.
+
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+};
+
+use metrics::Counter;
+use tokio::sync::Notify;
+
+use super::Cost;
+use crate::telemetry::{SeriesAllowance, metrics::SHED};
+
+const SMALL_ACCOUNT: usize = 128 * 1024;
+
+/// How a share is treated. Each level includes the measures of those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Pressure {
+    None,
+    /// Its connections read less ahead, and those that are idle or stalled are closed.
+    Strained,
+    /// Its new requests and connections are refused.
+    Full,
+    /// Its largest requests in progress are ended.
+    Overdrawn,
+    /// Any of its large requests that grows ends at once.
+    Exhausted,
+}
+
+impl Pressure {
+    /// A share reaches this level when it is more than so many times as large as what is free.
+    pub(crate) fn ratio(self) -> isize {
+        match self {
+            Self::None => 0,
+            Self::Strained => 3,
+            Self::Full => 4,
+            Self::Overdrawn => 8,
+            Self::Exhausted => 32,
+        }
+    }
+
+    fn of(used: isize, free: isize) -> Self {
+        let levels = [Self::Strained, Self::Full, Self::Overdrawn, Self::Exhausted];
+        let reached = levels.into_iter().take_while(|level| used > free.max(0).saturating_mul(level.ratio()));
+        reached.last().unwrap_or(Self::None)
+    }
+}
+
+#[derive(Default)]
+struct Usage {
+    bytes: AtomicUsize,
+    descriptors: AtomicUsize,
+}
+
+impl Usage {
+    fn get(&self) -> Cost {
+        Cost { bytes: self.bytes.load(Relaxed), descriptors: self.descriptors.load(Relaxed) }
+    }
+
+    /// The additions wrap, and so subtract when `after` is the smaller.
+    fn change(&self, before: Cost, after: Cost) {
+        self.bytes.fetch_add(after.bytes.wrapping_sub(before.bytes), Relaxed);
+        if after.descriptors != before.descriptors {
+            self.descriptors.fetch_add(after.descriptors.wrapping_sub(before.descriptors), Relaxed);
+        }
+    }
+}
+
+/// The sum of all shares.
+pub(super) struct Pool {
+    pub(super) limit: Cost,
+    used: Usage,
+    pub(super) pressed: Notify,
+}
+
+impl Pool {
+    pub(super) fn new(limit: Cost) -> Self {
+        Self { limit, used: Usage::default(), pressed: Notify::new() }
+    }
+
+    pub(super) fn used(&self) -> Cost {
+        self.used.get()
+    }
+
+    pub(super) fn free(&self) -> [isize; 2] {
+        let limit = self.limit.amounts();
+        let used = self.used().amounts();
+        [limit[0] - used[0], limit[1] - used[1]]
+    }
+}
+
+pub(crate) struct Share {
+    pool: Arc<Pool>,
+    /// Empty for the shares that are not a namespace's.
+    namespace: Arc<str>,
+    used: Usage,
+    was_refused: AtomicBool,
+    refusals: OnceLock<Counter>,
+    revocations: OnceLock<Counter>,
+    pub(crate) series: Arc<SeriesAllowance>,
+}
+
+impl Share {
+    pub(super) fn new(pool: Arc<Pool>, namespace: Arc<str>) -> Self {
+        Self {
+            pool,
+            namespace,
+            used: Usage::default(),
+            was_refused: AtomicBool::new(false),
+            refusals: OnceLock::new(),
+            revocations: OnceLock::new(),
+            series: Arc::default(),
+        }
+    }
+
+    pub(crate) fn used(&self) -> Cost {
+        self.used.get()
+    }
+
+    pub(crate) fn pressure(&self) -> Pressure {
+        self.pressure_with(Cost::default())
+    }
+
+    fn pressure_with(&self, extra: Cost) -> Pressure {
+        let used = self.used().amounts();
+        let extra = extra.amounts();
+        let free = self.pool.free();
+        let of = |resource: usize| {
+            Pressure::of(used[resource] + extra[resource], free[resource] - extra[resource])
+        };
+        of(0).max(of(1))
+    }
+
+    /// Whether the share may take on new work of this cost. A refusal asks larger shares to give way.
+    pub(crate) fn admits(&self, cost: Cost) -> bool {
+        let has_room = self.pressure_with(cost) < Pressure::Full;
+        if !has_room {
+            self.was_refused.store(true, Relaxed);
+            self.pool.pressed.notify_one();
+        }
+        has_room
+    }
+
+    pub(crate) fn count_refusal(&self) {
+        self.refusals.get_or_init(|| SHED.counter(&["refused", &self.namespace])).increment(1);
+    }
+
+    pub(super) fn count_revocation(&self) {
+        self.revocations.get_or_init(|| SHED.counter(&["closed", &self.namespace])).increment(1);
+    }
+
+    pub(super) fn take_refusal(&self) -> bool {
+        self.was_refused.swap(false, Relaxed)
+    }
+
+    /// Records that one of the share's accounts has changed in size.
+    pub(super) fn change(&self, before: Cost, after: Cost) {
+        self.used.change(before, after);
+        self.pool.used.change(before, after);
+    }
+
+    /// Returns whether an account that has just grown to this size has to end at once. The last of the memory is
+    /// kept for small ones, because the share that pays for a new request is often not yet that of its route.
+    pub(super) fn must_end(&self, account_bytes: usize) -> bool {
+        let free = self.pool.free()[0];
+        let limit = self.pool.limit.amounts()[0];
+        if free >= limit / 4 {
+            return false;
+        }
+        self.pool.pressed.notify_one();
+        let used = self.used().amounts()[0];
+        Pressure::of(used, free) == Pressure::Exhausted
+            && used > limit / 64
+            && (account_bytes > SMALL_ACCOUNT || free < 0)
+    }
+}

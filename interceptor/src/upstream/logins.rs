@@ -1,0 +1,57 @@
+//! Connections to pods that belong to one client connection.
+//!
+//! NTLM and Negotiate log in the connection and not the request, so whoever used such a connection next would be
+//! served as the same user. It never enters a pool, and closes with its client's connection.
+
+use std::sync::{
+    Arc, Weak,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use http::{HeaderMap, header};
+use parking_lot::Mutex;
+
+use super::Connection;
+use crate::backend::{Lease, Pod};
+
+const SCHEMES: [&str; 4] = ["NTLM", "Negotiate", "Nego2", "Kerberos"];
+/// One client connection may be logged in to this many pods. The oldest login gives way to a new one.
+const MAX_LOGINS: usize = 8;
+
+/// Whether the request has credentials that would log in its connection.
+pub(crate) fn logs_in(headers: &HeaderMap) -> bool {
+    headers.get_all(header::AUTHORIZATION).iter().any(|value| {
+        let scheme =
+            value.as_bytes().trim_ascii_start().split(u8::is_ascii_whitespace).next().unwrap_or_default();
+        SCHEMES.iter().any(|known| scheme.eq_ignore_ascii_case(known.as_bytes()))
+    })
+}
+
+#[derive(Default)]
+pub(crate) struct Logins {
+    /// Nearly all clients have none, and need not take the lock.
+    has_any: AtomicBool,
+    connections: Mutex<Vec<(Weak<Pod>, Connection)>>,
+}
+
+impl Logins {
+    /// Takes the client's own connection to one of the backend's pods, and moves the lease to that pod.
+    pub(crate) fn take(&self, lease: &mut Lease) -> Option<Connection> {
+        if !self.has_any.load(Relaxed) {
+            return None;
+        }
+        let mut connections = self.connections.lock();
+        let index =
+            connections.iter().rposition(|(pod, _)| pod.upgrade().is_some_and(|pod| lease.move_to(&pod)))?;
+        Some(connections.remove(index).1)
+    }
+
+    pub(crate) fn keep(&self, pod: &Arc<Pod>, connection: Connection) {
+        let mut connections = self.connections.lock();
+        if connections.len() == MAX_LOGINS {
+            connections.remove(0);
+        }
+        connections.push((Arc::downgrade(pod), connection));
+        self.has_any.store(true, Relaxed);
+    }
+}

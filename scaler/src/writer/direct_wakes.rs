@@ -1,0 +1,121 @@
+//! Starts a workload from zero when KEDA has not.
+//!
+//! KEDA has one connection to one scaler, and no keepalive on it. If that scaler's node dies, KEDA hears of no wake
+//! for about 15 minutes. KEDA still goes first, because a write at the same moment as its own would race with its poll.
+
+use std::{collections::HashMap, time::Duration};
+
+use futures::{StreamExt, stream};
+use kube::{
+    Api, Client, Resource,
+    api::{DynamicObject, Patch},
+};
+use rouse_api::{ObjectKey, burst::Start};
+use rouse_platform::cluster::events::{self, Severity};
+use serde_json::json;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{Error, MANAGER, WRITE_TIMEOUT, params, routes, scaled_objects::ScaledObjects};
+use crate::state::State;
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+/// KEDA has had four pushes by this time.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// A workload whose pod is merely slow to get an address is read again this often.
+const RECHECK: Duration = Duration::from_secs(15);
+const CONCURRENCY: usize = 8;
+
+pub(super) async fn run(client: &Client, state: &State, scaled_objects: &ScaledObjects) -> ! {
+    let mut next_attempts = HashMap::new();
+    loop {
+        sleep(LOOK_INTERVAL).await;
+        let due =
+            take_due(state.read(|_, ledger| ledger.without_a_pod()), &mut next_attempts, Instant::now());
+        let starts =
+            due.iter().flat_map(|route| scaled_objects.starts(route).into_iter().map(move |it| (route, it)));
+        let attempts = Vec::from_iter(starts.map(|(route, start)| attempt(client, state, route, start)));
+        stream::iter(attempts).buffer_unordered(CONCURRENCY).collect::<()>().await;
+    }
+}
+
+/// Returns the routes that have been without a pod for long enough.
+fn take_due(
+    wanting: Vec<ObjectKey>,
+    next_attempts: &mut HashMap<ObjectKey, Instant>,
+    now: Instant,
+) -> Vec<ObjectKey> {
+    let before = std::mem::take(next_attempts);
+    let mut due = Vec::new();
+    for route in wanting {
+        let mut next = before.get(&route).copied().unwrap_or(now + PATIENCE);
+        if next <= now {
+            due.push(route.clone());
+            next = now + RECHECK;
+        }
+        next_attempts.insert(route, next);
+    }
+    due
+}
+
+async fn attempt(client: &Client, state: &State, route: &ObjectKey, start: Start) {
+    match timeout(WRITE_TIMEOUT, raise(client, state, route, &start))
+        .await
+        .unwrap_or_else(|late| Err(late.into()))
+    {
+        // KEDA has written the workload since we read it.
+        Err(Error::Api(kube::Error::Api(status))) if status.is_conflict() => {}
+        Err(error) => {
+            tracing::warn!(%route, cause = rouse_platform::describe(&error), "cannot start the workload")
+        }
+        Ok(()) => {}
+    }
+}
+
+async fn raise(client: &Client, state: &State, route: &ObjectKey, start: &Start) -> Result<(), Error> {
+    let Start { resource, name, replicas } = start;
+    let workloads = Api::<DynamicObject>::namespaced_with(client.clone(), &route.namespace, resource);
+    let scale = workloads.get_scale(name).await?;
+    if scale.spec.and_then(|spec| spec.replicas).unwrap_or(0) > 0 {
+        return Ok(());
+    }
+    // With the version that was read, this can never lower the workload.
+    let patch = json!({"metadata": {"resourceVersion": scale.metadata.resource_version}, "spec": {"replicas": replicas}});
+    workloads.patch_scale(name, &params(), &Patch::Merge(patch)).await?;
+    tracing::warn!(%route, replicas, "started a workload that KEDA had not");
+
+    let Some(kind) = state.read(|catalog, _| Some(catalog.serving(route)?.kind)) else { return Ok(()) };
+    let stored = routes(client, kind, route).get_status(&route.name).await?;
+    let message = format!(
+        "KEDA had not started {} {name} after {} s, so the scaler did. Check that KEDA runs and can reach the scaler.",
+        resource.kind,
+        PATIENCE.as_secs()
+    );
+    events::record(
+        client,
+        MANAGER,
+        stored.object_ref(&kind.resource()),
+        Severity::Warning,
+        "DirectWake",
+        &message,
+    )
+    .await;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keda_gets_its_time_afresh_for_each_wake() {
+        let start = Instant::now();
+        let mut next_attempts = HashMap::new();
+        let looks =
+            [(0, true), (4, true), (5, true), (6, true), (20, true), (21, false), (40, true), (44, true)];
+        let due = looks.map(|(second, is_wanting)| {
+            let wanting = Vec::from_iter(is_wanting.then(|| ObjectKey::new("shop", "web")));
+            take_due(wanting, &mut next_attempts, start + Duration::from_secs(second)).len()
+        });
+        assert_eq!(due, [0, 0, 1, 0, 1, 0, 0, 0]);
+    }
+}

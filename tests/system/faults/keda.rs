@@ -1,0 +1,32 @@
+use rouse_testkit::peers::relay::{Mode, Relay};
+
+use crate::support::*;
+
+#[tokio::test]
+async fn apps_wake_while_kedas_connection_to_the_scaler_hangs_unless_they_are_paused() -> Result<()> {
+    in_own_cluster(async || {
+        let release = Release::install("rouse", "rouse", json!({})).await?;
+        let shop = Tenant::new("shop").await?;
+        let scaler = super::pods_of(&release, "scaler").await?[0]["status"]["podIP"].take();
+        let link =
+            Relay::start((unused_ip(), 9090).into(), format!("{}:9090", string(&scaler)).parse()?).await?;
+        for name in ["paused", "web"] {
+            shop.deployment(name).await?;
+            shop.route(name, json!({})).await?;
+            shop.scale_by_hand(name, &link.address.to_string()).await?;
+            shop.until("ScaledObject", name, "/status/hpaName", json!(format!("keda-hpa-{name}"))).await?;
+        }
+        let pause = json!({"metadata": {"annotations": {"autoscaling.keda.sh/paused": "true"}}});
+        shop.patch("ScaledObject", "paused", pause).await?;
+        // A node that loses its power resets nothing.
+        link.set(Mode::Mute);
+
+        let proxy = super::traffic_port(&super::pods_of(&release, "interceptor").await?[0])?;
+        let _held = shop.open_requests(proxy, "paused", 1).await?;
+        shop.wakes_through(proxy, "web").await?;
+        assert!(shop.until_event("web", "DirectWake").await?.contains("KEDA had not started Deployment web"));
+        assert_eq!(shop.get("Deployment", "paused").await?["spec"]["replicas"], 0);
+        Ok(())
+    })
+    .await
+}

@@ -1,0 +1,153 @@
+use std::net::SocketAddr;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, future::join_all, stream};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpSocket, TcpStream},
+};
+
+use super::{DESCRIPTORS, Scene, kibibytes};
+use crate::support::*;
+
+/// Opens connections that each send these bytes, and read little or nothing. The proxy may reset any of them.
+async fn flood(address: SocketAddr, count: usize, bytes: &str) -> Result<Vec<TcpStream>> {
+    let open = async |_| {
+        let socket = TcpSocket::new_v4()?;
+        socket.set_recv_buffer_size(4_096)?;
+        let mut client = socket.connect(address).await?;
+        let _ = client.write_all(bytes.as_bytes()).await;
+        anyhow::Ok(client)
+    };
+    soon("a flood", stream::iter(0..count).map(open).buffer_unordered(64).try_collect()).await?
+}
+
+/// Returns once each connection has had the start of an answer, or has been closed.
+async fn until_answered(clients: &mut [TcpStream]) -> Result<()> {
+    soon("answers", join_all(clients.iter_mut().map(|client| client.read_u8()))).await.map(drop)
+}
+
+/// Starts 2,000 requests on each of some HTTP/2 connections that never read a body.
+async fn flood_http2(
+    scene: &Scene,
+    connections: usize,
+    path: &str,
+) -> Result<Vec<h2::client::ResponseFuture>> {
+    let mut responses = Vec::new();
+    for _ in 0..connections {
+        let stream = TcpStream::connect(scene.proxy.address).await?;
+        let (client, connection) =
+            h2::client::Builder::new().initial_window_size(1).handshake::<_, Bytes>(stream).await?;
+        tokio::spawn(connection);
+        for _ in 0..2_000 {
+            let request = Request::get(format!("http://{}{path}", scene.loud.host("web"))).body(())?;
+            responses.push(client.clone().ready().await?.send_request(request, true)?.0);
+        }
+    }
+    Ok(responses)
+}
+
+#[tokio::test]
+async fn clients_that_do_not_read_their_downloads_give_way() -> Result<()> {
+    let scene = Scene::set("unread", DESCRIPTORS).await?;
+    let request = format!("GET /endless HTTP/1.1\r\nHost: {}\r\n\r\n", scene.loud.host("web"));
+    let mut clients = flood(scene.proxy.address, 2_700, &request).await?;
+    until_answered(&mut clients).await?;
+    scene.holds_up().await
+}
+
+#[tokio::test]
+async fn http2_streams_that_are_not_read_give_way() -> Result<()> {
+    let scene = Scene::set("unread-streams", DESCRIPTORS).await?;
+    let _responses = soon("answers", join_all(flood_http2(&scene, 3, "/endless").await?)).await?;
+    scene.holds_up().await
+}
+
+#[tokio::test]
+async fn heads_that_never_end_give_way() -> Result<()> {
+    let scene = Scene::set("unfinished", DESCRIPTORS).await?;
+    let _clients =
+        flood(scene.proxy.address, 2_600, &format!("GET / HTTP/1.1\r\nCookie: {}", "x".repeat(120_000)))
+            .await?;
+    scene.holds_up().await
+}
+
+#[tokio::test]
+async fn idle_clients_keep_nothing_of_their_uploads() -> Result<()> {
+    let scene = Scene::set("uploaded", DESCRIPTORS).await?;
+    let head = format!(
+        "POST /discard HTTP/1.1\r\nHost: {}\r\nContent-Length: 300000\r\n\r\n",
+        scene.loud.host("web")
+    );
+    let request = head + &"x".repeat(300_000);
+    let upload = async |client: &mut TcpStream| {
+        client.write_all(request.as_bytes()).await?;
+        read_until(client, "\r\n\r\n").await
+    };
+    let mut clients = Vec::new();
+    // Their buffers would take twice the limit, and the connections themselves fit.
+    for _ in 0..700 {
+        let mut client = TcpStream::connect(scene.proxy.address).await?;
+        assert!(upload(&mut client).await?.starts_with("HTTP/1.1 200 "));
+        clients.push(client);
+    }
+    assert!(upload(&mut clients[0]).await?.starts_with("HTTP/1.1 200 "));
+    // From here on idle ones have to make way, and a new one may be asked to come back.
+    for _ in 0..2_600 {
+        let mut client = TcpStream::connect(scene.proxy.address).await?;
+        let _ = upload(&mut client).await;
+        clients.push(client);
+    }
+    scene.holds_up().await
+}
+
+#[tokio::test]
+async fn one_hung_app_cannot_take_every_descriptor() -> Result<()> {
+    let scene = Scene::set("hung", 512).await?;
+    let responses = flood_http2(&scene, 3, "/gate").await?;
+    let answers = stream::iter(responses).buffer_unordered(usize::MAX).take(5_400).collect::<Vec<_>>();
+    let answers = soon("refusals", answers).await?;
+    let refusal = answers.iter().flatten().next().context("every stream was reset")?;
+    assert!(refusal.status() == 503 && refusal.headers().contains_key("retry-after"), "{refusal:?}");
+
+    let request = format!("GET /gate HTTP/1.1\r\nHost: {}\r\n\r\n", scene.loud.host("web"));
+    let _clients = flood(scene.proxy.address, 2_600, &request).await?;
+    assert!(
+        scene.proxy.scrape().await?.contains(r#"rouse_shed_total{action="refused",route_namespace="hung"}"#)
+    );
+    scene.holds_up().await
+}
+
+#[tokio::test]
+async fn held_requests_pay_for_their_fields_and_their_bodies() -> Result<()> {
+    let fields: String = (0..500).map(|number| format!("X{number}: 1\r\n")).collect();
+    let body = format!("Content-Length: 200000\r\n\r\n{}", "x".repeat(200_000));
+    for (name, count, rest) in [("fields", 4_300, fields + "\r\n"), ("bodies", 2_000, body)] {
+        let scene = Scene::set(name, DESCRIPTORS).await?;
+        let request = format!("POST / HTTP/1.1\r\nHost: {}\r\n{rest}", scene.loud.host("asleep"));
+        let mut clients = flood(scene.proxy.address, count, &request).await?;
+        let answers =
+            stream::iter(clients.iter_mut().map(|client| client.read_u8())).buffer_unordered(usize::MAX);
+        soon("refusals", answers.take(count / 10 * 9).count()).await?;
+        scene.holds_up().await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn memory_comes_back_after_many_aborted_connections() -> Result<()> {
+    let scene = Scene::set("aborted", DESCRIPTORS).await?;
+    let before = kibibytes(&scene.proxy, "RssAnon")?;
+    let request = format!("GET /endless HTTP/1.1\r\nHost: {}\r\n\r\n", scene.loud.host("web"));
+    for _ in 0..8 {
+        let mut clients = flood(scene.proxy.address, 500, &request).await?;
+        until_answered(&mut clients).await?;
+    }
+    eventually("the memory", async || {
+        let after = kibibytes(&scene.proxy, "RssAnon")?;
+        ensure!(after < before + 4 * 1024, "{before} KiB before, and {after} KiB now");
+        Ok(())
+    })
+    .await?;
+    scene.holds_up().await
+}

@@ -1,0 +1,85 @@
+//! These have a cluster of their own, since they would fill the shared one.
+
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::{DESCRIPTORS, Scene, start_under};
+use crate::support::*;
+
+async fn create_many(count: usize, create: impl AsyncFn(usize) -> Result<Value>) -> Result<()> {
+    stream::iter(0..count).map(|number| create(number)).buffer_unordered(8).map_ok(drop).try_collect().await
+}
+
+/// The load is on a pod that keeps running, so it is checked first. A new one must then start within the limit too.
+async fn holds_up_and_restarts(scene: Scene, check: impl AsyncFn(&Interceptor) -> Result<()>) -> Result<()> {
+    let loud = scene.loud.clone();
+    check(&scene.proxy).await?;
+    scene.holds_up().await?;
+    let limit = super::MemoryLimit::new(super::MEMORY_LIMIT)?;
+    let proxy = start_under(&limit, DESCRIPTORS, &loud).await?;
+    check(&proxy).await?;
+    super::check_peak_and_stop(proxy, &limit).await
+}
+
+#[tokio::test]
+async fn a_namespaces_routes_stay_within_its_quota_and_the_oldest_are_served() -> Result<()> {
+    in_own_cluster(async || {
+        let scene = Scene::set("wide", DESCRIPTORS).await?;
+        let loud = scene.loud.clone();
+        let wide = async |name: String| {
+            let hosts = Vec::from_iter((0..100).map(|host| loud.host(&format!("{name}-{host}"))));
+            let paths = Vec::from_iter((0..100).map(|path| json!({"value": format!("/{path}")})));
+            loud.route(
+                &name,
+                json!({"target": {"service": "web"}, "rules": [{"hosts": hosts, "paths": paths}]}),
+            )
+            .await
+        };
+        wide("older".into()).await?;
+        // Creation times have whole seconds.
+        let created = loud.get(IR, "older").await?["metadata"]["creationTimestamp"].take();
+        eventually("the next second", async || {
+            let marker = loud.route("marker", json!({})).await?;
+            loud.delete(IR, "marker").await?;
+            ensure!(marker["metadata"]["creationTimestamp"] != created);
+            Ok(())
+        })
+        .await?;
+        create_many(1_000, async |number| wide(format!("many-{number}")).await).await?;
+        wide("newest".into()).await?;
+        holds_up_and_restarts(scene, async |proxy| {
+            proxy.process.line_with("exceed their quota").await?;
+            proxy.until_status("older-99", "/99/x", 200).await?;
+            proxy.until_status("newest-0", "/0", 404).await
+        })
+        .await
+    })
+    .await
+}
+
+#[tokio::test]
+async fn response_bodies_stay_within_a_quota_that_goes_first_to_those_that_routes_name() -> Result<()> {
+    in_own_cluster(async || {
+        let scene = Scene::set("bodies", DESCRIPTORS).await?;
+        let loud = scene.loud.clone();
+        let body = "x".repeat(1_000_000);
+        let config_map = async |name: &str| {
+            let labels = json!({"http.keda.sh/response-body": "true"});
+            let object = loud.object(
+                "ConfigMap",
+                name,
+                json!({"metadata": {"labels": labels}, "data": {"page": body}}),
+            );
+            loud.cluster.create(&object).await
+        };
+        create_many(210, async |number| config_map(&format!("many-{number}")).await).await?;
+        config_map("named").await?;
+        let placeholder =
+            json!({"response": {"statusCode": 200, "bodyFromConfigMap": {"name": "named", "key": "page"}}});
+        loud.routed("paged", json!({"coldStart": {"placeholder": placeholder}}), &[]).await?;
+        holds_up_and_restarts(scene, async |proxy| {
+            until_equal("the body", body.len(), async || Ok(proxy.get("paged", "/").await?.body.len())).await
+        })
+        .await
+    })
+    .await
+}

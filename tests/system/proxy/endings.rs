@@ -1,0 +1,76 @@
+//! Exchanges in which one side stops early.
+
+use rouse_testkit::peers::http::read_to_close;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+};
+
+use crate::support::*;
+
+struct Ends {
+    tenant: Tenant,
+    proxy: Interceptor,
+    pod: TcpListener,
+}
+
+impl Ends {
+    async fn start(namespace: &str) -> Result<Self> {
+        let tenant = Tenant::new(namespace).await?;
+        let pod = TcpListener::bind((unused_ip(), 8080)).await?;
+        tenant.routed("web", json!({}), &[pod.local_addr()?]).await?;
+        Ok(Self { proxy: Interceptor::start(&tenant, &[]).await?, tenant, pod })
+    }
+
+    /// Returns the client's socket and the pod's, once the client has the response's head.
+    async fn exchange(&self, request: &str, response: &str) -> Result<(TcpStream, TcpStream)> {
+        let mut client = TcpStream::connect(self.proxy.address).await?;
+        client
+            .write_all(format!("{request}\r\nHost: {}\r\n\r\n", self.tenant.host("web")).as_bytes())
+            .await?;
+        let (mut pod, _) = soon("a connection", self.pod.accept()).await??;
+        read_until(&mut pod, "\r\n\r\n").await?;
+        pod.write_all(response.as_bytes()).await?;
+        read_until(&mut client, "\r\n\r\n").await?;
+        Ok((client, pod))
+    }
+}
+
+#[tokio::test]
+async fn an_http_1_0_client_can_tell_a_response_that_was_cut_short_from_a_whole_one() -> Result<()> {
+    let ends = Ends::start("cut-short").await?;
+    let start = "HTTP/1.1 200 OK\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n";
+    let (mut client, mut pod) = ends.exchange("GET / HTTP/1.0", start).await?;
+    pod.write_all(b"0\r\n\r\n").await?;
+    assert_eq!(read_to_close(&mut client).await?, "half");
+
+    for is_proxy_killed in [false, true] {
+        let (mut client, pod) = ends.exchange("GET / HTTP/1.0", start).await?;
+        read_until(&mut client, "half").await?;
+        if is_proxy_killed {
+            ends.proxy.process.signal(Signal::KILL)?
+        } else {
+            drop(pod)
+        }
+        let end = soon("the end", client.read(&mut [0])).await?;
+        assert_eq!(end.map_err(|error| error.kind()), Err(std::io::ErrorKind::ConnectionReset));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_tunnel_whose_client_has_closed_ends_once_its_pod_is_silent() -> Result<()> {
+    let ends = Ends::start("half-closed").await?;
+    let upgrade = "Connection: Upgrade\r\nUpgrade: chat";
+    let response = format!("HTTP/1.1 101 Switching Protocols\r\n{upgrade}\r\n\r\n");
+    let (mut client, mut pod) = ends.exchange(&format!("GET / HTTP/1.1\r\n{upgrade}"), &response).await?;
+    client.shutdown().await?;
+    assert_eq!(read_to_close(&mut pod).await?, "");
+    // The pauses are the input: together they are longer than the silence that ends a tunnel.
+    for _ in 0..7 {
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        pod.write_all(b"x").await?;
+    }
+    assert_eq!(read_to_close(&mut client).await?, "xxxxxxx");
+    ends.proxy.until_concurrency("web", 0).await
+}
