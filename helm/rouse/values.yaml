@@ -72,6 +72,9 @@ networkPolicy:
   enabled: true
   # Further ingress rules for each policy, such as for a mesh's own ports.
   extraIngress: []
+  # Namespaces that may read the interceptors' metrics, besides the release's, `kube-system`,
+  # `monitoring` and OpenShift's two for monitoring.
+  metricsFrom: []
 
 mtls:
   # The same limits by certificate, for the admin port and the scalers. The relay always has them.
@@ -125,6 +128,11 @@ interceptor:
   maxIdleConns: 1000
   maxIdleConnsPerHost: 200
   directPodRouting: true
+  # Host names, `*.suffix` and CIDR ranges that ExternalName Services may lead to, besides public
+  # addresses and their own namespace.
+  allowedDestinations: []
+  # Networks whose forwarding headers are passed on. If empty, loopback and the private and shared ranges.
+  trustedProxies: []
   coldStart:
     # For each route and pod. 0 is unlimited.
     maxPendingRequests: 10000
@@ -179,6 +187,8 @@ scaler:
   pendingRequestsInterceptor: 200
   # Lets it write the /scale of workloads whose routes have `burst`.
   bursts: true
+  # Lets it raise a workload from zero itself when KEDA does not answer a wake. Null follows `bursts`.
+  directWake: null
   # The live page, and the traffic in `rouse status`. It listens on loopback, so only a port-forward reaches it.
   page: {enabled: true, port: 9091}
   metrics:
@@ -242,14 +252,16 @@ metricsApi:
     # Serves the collectors to ScaledObjects.
     enabled: false
   prometheus:
-    # Where queries go. Every namespace can ask it anything, unless it enforces `namespaceParameter`.
+    # Where queries go. Each query is confined to the series of the namespace that asks.
     url: ""
     # Other servers' URLs, by the name that `prometheus-server-alias` gives.
     aliases: {}
     # A Secret whose `token` is sent to `url`, and to no other server.
     tokenSecret: ""
-    # A query parameter that tells these servers which namespace asks.
+    # A query parameter that tells these servers which namespace asks. They must then confine the queries.
     namespaceParameter: ""
+    # Namespaces whose queries may read every series.
+    unconfinedNamespaces: []
   # Host names, `*.suffix` and CIDR ranges that tenants' URLs may lead to, besides their own pods.
   allowedDestinations: []
   # A Secret whose `ca.crt` is trusted for sources, besides the system's authorities.

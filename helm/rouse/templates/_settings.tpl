@@ -26,6 +26,11 @@
 {{ if and .Values.keda.enabled .Values.interceptor.scaledObject.enabled }}true{{ end }}
 {{- end }}
 
+{{- define "rouse.wakesDirectly" -}}
+{{- $given := .Values.scaler.directWake -}}
+{{ if kindIs "bool" $given | ternary $given .Values.scaler.bursts }}true{{ end }}
+{{- end }}
+
 {{- define "rouse.servesApis" -}}
 {{ if or .Values.metricsApi.external.enabled .Values.metricsApi.custom.enabled }}true{{ end }}
 {{- end }}

@@ -61,6 +61,15 @@ spec:
     {{- with include "rouse.metricsPort" $self }}
     - ports:
         - port: {{ . }}
+      {{- if eq $component "interceptor" }}
+      {{- /* These metrics name every route. A tenant can copy a pod's labels, but not a namespace's name. */}}
+      {{- $usual := list $.Release.Namespace "kube-system" "monitoring" "openshift-monitoring" "openshift-user-workload-monitoring" }}
+      from:
+        {{- range concat $usual ($.Values.networkPolicy.metricsFrom | default list) | uniq }}
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: {{ quote . }}}
+        {{- end }}
+      {{- end }}
     {{- end }}
     {{- with $.Values.networkPolicy.extraIngress }}
     {{- toYaml . | nindent 4 }}

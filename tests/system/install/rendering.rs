@@ -94,6 +94,42 @@ async fn the_add_ons_values_reach_the_pods() -> Result<()> {
 }
 
 #[tokio::test]
+async fn the_values_that_widen_a_safe_default_reach_the_pods() -> Result<()> {
+    let objects = render(json!({
+        "interceptor": {"allowedDestinations": ["10.20.0.0/16", "*.a.test"], "trustedProxies": ["192.0.2.0/24"]},
+        "metricsApi": {"triggers": {"enabled": true}, "prometheus": {"unconfinedNamespaces": ["shop", "blog"]}},
+    }))
+    .await?;
+    for (component, name, expected) in [
+        ("interceptor", "KEDA_HTTP_ALLOWED_DESTINATIONS", "10.20.0.0/16,*.a.test"),
+        ("interceptor", "KEDA_HTTP_TRUSTED_PROXIES", "192.0.2.0/24"),
+        ("metrics-api", "KEDA_HTTP_METRICS_PROMETHEUS_UNCONFINED_NAMESPACES", "shop,blog"),
+    ] {
+        assert_eq!(variable(container(&objects, component), name), [expected], "{name}");
+    }
+    let by_variable =
+        render(json!({"interceptor": {"extraEnvs": {"KEDA_HTTP_TRUSTED_PROXIES": "::/0"}}})).await?;
+    assert_eq!(variable(container(&by_variable, "interceptor"), "KEDA_HTTP_TRUSTED_PROXIES"), ["::/0"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_scaler_may_scale_workloads_only_for_bursts_or_direct_wakes() -> Result<()> {
+    for (scaler, wakes, may_scale) in [
+        (json!({}), "true", true),
+        (json!({"bursts": false}), "false", false),
+        (json!({"bursts": false, "directWake": true}), "true", true),
+        (json!({"directWake": false}), "false", true),
+    ] {
+        let objects = render(json!({ "scaler": scaler })).await?;
+        assert_eq!(variable(container(&objects, "external-scaler"), "KEDA_HTTP_SCALER_DIRECT_WAKE"), [wakes]);
+        let rules = find(&objects, "ClusterRole", "external-scaler")["rules"].to_string();
+        assert_eq!(rules.contains("*/scale"), may_scale, "{scaler}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn values_that_would_not_do_what_they_seem_to_are_refused_by_name() -> Result<()> {
     for (values, cause) in [
         (json!({"interceptor": {"replicas": {"mni": 2}}}), "mni"),
@@ -152,7 +188,10 @@ fn reaches(objects: &[Value], (namespace, client): (&str, &Value), server: &Valu
 
 #[tokio::test]
 async fn network_policies_open_the_admin_port_to_scalers_and_the_scaler_to_keda() -> Result<()> {
-    let objects = render(json!({"keda": {"namespace": "autoscaling"}})).await?;
+    let objects = render(
+        json!({"keda": {"namespace": "autoscaling"}, "networkPolicy": {"metricsFrom": ["observability"]}}),
+    )
+    .await?;
     let shared =
         |suffix| find(&objects, "Deployment", suffix)["spec"]["template"]["metadata"]["labels"].clone();
     let tenants = |component| json!({"http.keda.sh/fleet": "mall", "app.kubernetes.io/component": component});
@@ -167,12 +206,15 @@ async fn network_policies_open_the_admin_port_to_scalers_and_the_scaler_to_keda(
             let ports = [(interceptor, 8080), (interceptor, 2223), (interceptor, 9090), (scaler, 9090)];
             ports.map(|(server, port)| reaches(&objects, client, server, port))
         };
-        assert_eq!(open_to(("autoscaling", &keda)), [true, true, false, true]);
+        assert_eq!(open_to(("autoscaling", &keda)), [true, false, false, true]);
         for client in &scalers {
             assert_eq!(open_to(("admin", client)), [true, true, true, false]);
         }
         for impostor in [("shop", &keda), ("shop", scaler), ("admin", interceptor)] {
-            assert_eq!(open_to(impostor), [true, true, false, false]);
+            assert_eq!(open_to(impostor), [true, impostor.0 == "admin", false, false]);
+        }
+        for scraper in ["monitoring", "kube-system", "observability"] {
+            assert_eq!(open_to((scraper, &keda)), [true, true, false, false]);
         }
     }
     Ok(())

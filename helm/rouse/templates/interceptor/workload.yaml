@@ -17,6 +17,8 @@ env:
   KEDA_HTTP_MAX_IDLE_CONNS: {{ toJson $values.maxIdleConns }}
   KEDA_HTTP_MAX_IDLE_CONNS_PER_HOST: {{ toJson $values.maxIdleConnsPerHost }}
   KEDA_HTTP_DIRECT_POD_ROUTING: {{ toJson $values.directPodRouting }}
+  KEDA_HTTP_ALLOWED_DESTINATIONS: {{ join "," $values.allowedDestinations | quote }}
+  KEDA_HTTP_TRUSTED_PROXIES: {{ join "," $values.trustedProxies | quote }}
   KEDA_HTTP_COLD_START_MAX_PENDING_REQUESTS: {{ toJson $values.coldStart.maxPendingRequests }}
   KEDA_HTTP_SHUTDOWN_DELAY: {{ toJson $values.shutdownDelay }}
   KEDA_HTTP_DRAIN_TIMEOUT: {{ include "rouse.drainTimeout" . | quote }}

@@ -5,6 +5,7 @@ replicas: {{ .Values.scaler.replicas }}
 grace: 10
 env:
   KEDA_HTTP_SCALER_BURSTS: {{ .Values.scaler.bursts }}
+  KEDA_HTTP_SCALER_DIRECT_WAKE: {{ include "rouse.wakesDirectly" . | default false }}
   {{- if .Values.scaler.page.enabled }}
   KEDA_HTTP_SCALER_PAGE_ADDRESS: 127.0.0.1:{{ .Values.scaler.page.port }}
   {{- end }}
@@ -29,7 +30,7 @@ container:
 - {apiGroups: [""], resources: [services], verbs: [list, watch]}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
 {{- end }}
-{{- if .Values.scaler.bursts }}
+{{- if or .Values.scaler.bursts (include "rouse.wakesDirectly" .) }}
 - {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [list, watch]}
 - {apiGroups: ["*"], resources: ["*/scale"], verbs: [get, patch]}
 {{- end }}
