@@ -103,7 +103,7 @@ async fn the_values_that_widen_a_safe_default_reach_the_pods() -> Result<()> {
     for (component, name, expected) in [
         ("interceptor", "KEDA_HTTP_ALLOWED_DESTINATIONS", "10.20.0.0/16,*.a.test"),
         ("interceptor", "KEDA_HTTP_TRUSTED_PROXIES", "192.0.2.0/24"),
-        ("metrics-api", "KEDA_HTTP_METRICS_PROMETHEUS_UNCONFINED_NAMESPACES", "shop,blog"),
+        ("metrics-api", "KEDA_HTTP_METRICS_API_PROMETHEUS_UNCONFINED_NAMESPACES", "shop,blog"),
     ] {
         assert_eq!(variable(container(&objects, component), name), [expected], "{name}");
     }

@@ -21,7 +21,7 @@ env:
   KEDA_HTTP_METRICS_API_PROMETHEUS_URL: {{ quote $values.prometheus.url }}
   KEDA_HTTP_METRICS_API_PROMETHEUS_ALIASES: {{ join "," $aliases | quote }}
   KEDA_HTTP_METRICS_API_PROMETHEUS_NAMESPACE_PARAMETER: {{ quote $values.prometheus.namespaceParameter }}
-  KEDA_HTTP_METRICS_PROMETHEUS_UNCONFINED_NAMESPACES: {{ join "," $values.prometheus.unconfinedNamespaces | quote }}
+  KEDA_HTTP_METRICS_API_PROMETHEUS_UNCONFINED_NAMESPACES: {{ join "," $values.prometheus.unconfinedNamespaces | quote }}
   {{- if $values.prometheus.tokenSecret }}
   KEDA_HTTP_METRICS_API_PROMETHEUS_TOKEN_FILE: /prometheus-token/token
   {{- end }}
