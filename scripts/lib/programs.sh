@@ -98,22 +98,50 @@ from_release() {
     rm "$file"
 }
 
-# Programs that only the system's package manager should supply.
+# The Debian package of each program that comes from the system.
+debian_package_of() {
+  case $1 in
+    chromedriver) echo chromium-driver ;;
+    h2load) echo nghttp2-client ;;
+    ip) echo iproute2 ;;
+    nginx) echo nginx-light ;;
+    unshare | nsenter | prlimit | setpriv | taskset) echo util-linux ;;
+    curl | haproxy | mount | openssl | shellcheck | wrk) echo "$1" ;;
+    *) return 1 ;;
+  esac
+}
+
+from_apt() {
+  local package as_root=()
+  package=$(debian_package_of "$1") && has apt-get || return 1
+  if [[ $(id -u) != 0 ]]; then
+    has sudo || return 1
+    as_root=(sudo)
+  fi
+  echo "installing the package $package, for $1" >&2
+  if [[ -z ${apt_is_updated:-} ]]; then
+    "${as_root[@]}" apt-get update -qq >&2 || return 1
+    apt_is_updated=1
+  fi
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$package" >&2
+}
+
+# From the PATH, else from the system's package manager.
 require() {
   local program
   for program in "$@"; do
-    has "$program" || die "$program is missing. Install it with your package manager."
+    has "$program" || from_apt "$program" || die "$program is missing. Install it with your package manager."
   done
 }
 
-# From the PATH, else from conda-forge, else from the makers' own releases.
+# From the PATH, else from conda-forge, else from the makers' own releases, else from the system's package manager.
 provide() {
   local program
   mkdir -p "$cache/bin"
   for program in "$@"; do
     has "$program" && continue
     echo "fetching $program into $cache" >&2
-    from_conda "$program" || from_release "$program" ||
+    from_conda "$program" || from_release "$program" || from_apt "$program" ||
       die "cannot get $program. Put it on the PATH, or install micromamba."
   done
 }
