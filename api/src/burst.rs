@@ -1,9 +1,13 @@
 //! What a ScaledObject allows a burst or a direct wake to do.
 
+use std::time::Duration;
+
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use serde_json::Value;
 
 use crate::scaled_object::{DEFAULT_MAX_REPLICAS, paused_by};
+
+const DEFAULT_POLLING_SECONDS: u64 = 30;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Leeway {
@@ -33,6 +37,8 @@ pub struct Start {
     pub resource: ApiResource,
     pub name: String,
     pub replicas: i32,
+    /// How long KEDA may take to learn of demand. That is no time at all with a push trigger.
+    pub delay: Duration,
 }
 
 impl Start {
@@ -46,7 +52,18 @@ impl Start {
         let (resource, name) = workload(scaled_object).filter(|_| !is_held_back)?;
         let replicas =
             spec["minReplicaCount"].as_i64().and_then(|min| min.try_into().ok()).unwrap_or(0).max(1);
-        Some(Self { resource, name, replicas })
+        let is_pushed = spec["triggers"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .any(|trigger| trigger["type"] == "external-push");
+        let polling_interval = spec["pollingInterval"].as_u64().unwrap_or(DEFAULT_POLLING_SECONDS);
+        Some(Self {
+            resource,
+            name,
+            replicas,
+            delay: Duration::from_secs(if is_pushed { 0 } else { polling_interval }),
+        })
     }
 }
 

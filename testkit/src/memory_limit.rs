@@ -3,6 +3,8 @@
 use std::{
     fs,
     path::{Path, PathBuf},
+    thread,
+    time::{Duration, Instant},
 };
 
 use crate::process::Command;
@@ -59,10 +61,15 @@ impl MemoryLimit {
 }
 
 impl Drop for MemoryLimit {
-    /// The process must have ended.
+    /// A process that has just been killed takes a moment to leave its cgroup.
     fn drop(&mut self) {
-        if let Some(Err(error)) = self.group.as_ref().map(fs::remove_dir) {
-            eprintln!("cannot remove a cgroup: {error}");
+        let Some(group) = &self.group else { return };
+        let deadline = Instant::now() + Duration::from_secs(5);
+        while let Err(error) = fs::remove_dir(group) {
+            if Instant::now() >= deadline {
+                return eprintln!("cannot remove {}: {error}", group.display());
+            }
+            thread::sleep(Duration::from_millis(20));
         }
     }
 }

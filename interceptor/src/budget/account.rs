@@ -21,6 +21,10 @@ use super::{Cost, Pressure, Share};
 /// A share is charged in steps of this size, so that a small request touches no counter that workers share.
 const STEP: usize = 4 * 1024;
 
+fn in_steps(cost: Cost) -> Cost {
+    Cost { bytes: cost.bytes.next_multiple_of(STEP), ..cost }
+}
+
 pub(crate) struct Account {
     state: Mutex<State>,
     revoked: AtomicBool,
@@ -33,6 +37,8 @@ struct State {
     /// Pays in place of `share` while the account's request is held.
     stand_in: Option<Arc<Share>>,
     cost: Cost,
+    /// What the payer has been charged.
+    paid: Cost,
     /// When the cost was first seen as it is now.
     unchanged_since: Option<Instant>,
 }
@@ -42,22 +48,19 @@ impl State {
         self.stand_in.as_ref().unwrap_or(&self.share)
     }
 
-    fn paid(&self) -> Cost {
-        Cost { bytes: self.cost.bytes.next_multiple_of(STEP), ..self.cost }
-    }
-
     fn change_payer(&mut self, edit: impl FnOnce(&mut Self)) {
-        self.payer().change(self.paid(), Cost::default());
+        self.payer().change(self.paid, Cost::default());
         edit(self);
-        self.payer().change(Cost::default(), self.paid());
+        self.payer().change(Cost::default(), self.paid);
     }
 }
 
 impl Account {
     /// Opening never fails. Ask [`Share::admits`] first for work that can be refused.
     pub(crate) fn open(share: Arc<Share>, cost: Cost) -> Arc<Self> {
-        let state = State { share, stand_in: None, cost, unchanged_since: None };
-        state.share.change(Cost::default(), state.paid());
+        let paid = in_steps(cost);
+        let state = State { share, stand_in: None, cost, paid, unchanged_since: None };
+        state.share.change(Cost::default(), state.paid);
         Arc::new(Self {
             state: Mutex::new(state),
             revoked: AtomicBool::new(false),
@@ -75,17 +78,23 @@ impl Account {
             return;
         }
         let mut state = self.state.lock();
-        let paid_before = state.paid();
         state.cost.bytes = state.cost.bytes + after - before;
-        state.unchanged_since = None;
-        if state.paid() == paid_before {
+        let due = in_steps(state.cost);
+        // A revoked account reads no more, so charging it for what might pile up would only crowd out others.
+        let is_revoked = self.is_revoked();
+        if !is_revoked {
+            state.unchanged_since = None;
+        }
+        if due == state.paid || is_revoked && due.bytes > state.paid.bytes {
             return;
         }
-        state.payer().change(paid_before, state.paid());
-        if after > before && state.payer().must_end(state.cost.bytes) && state.stand_in.is_none() {
+        state.payer().change(state.paid, due);
+        if after > before && state.payer().must_end(due.bytes) && state.stand_in.is_none() {
+            state.payer().change(due, state.paid);
             drop(state);
-            self.revoke();
+            return self.revoke();
         }
+        state.paid = due;
     }
 
     /// The share that pays at this moment.
@@ -94,7 +103,7 @@ impl Account {
     }
 
     pub(crate) fn cost(&self) -> Cost {
-        self.state.lock().paid()
+        self.state.lock().paid
     }
 
     pub(crate) fn is_strained(&self) -> bool {
@@ -143,7 +152,7 @@ impl Account {
 impl Drop for Account {
     fn drop(&mut self) {
         let state = self.state.get_mut();
-        state.payer().change(state.paid(), Cost::default());
+        state.payer().change(state.paid, Cost::default());
     }
 }
 

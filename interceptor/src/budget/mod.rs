@@ -30,7 +30,8 @@ pub(crate) use share::{Pressure, Share};
 const RESERVED_DESCRIPTORS: usize = 64;
 /// Each worker's runtime has this many descriptors of its own.
 const DESCRIPTORS_PER_WORKER: usize = 4;
-/// This much memory is kept back for the program itself, and an eighth of the limit for the allocator's slack.
+/// This much memory is kept back for the program itself, and an eighth of the limit for the allocator's slack
+/// and for small shares.
 const RESERVED_BYTES: usize = 24 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -57,17 +58,17 @@ impl Budget {
         let workers = std::thread::available_parallelism().map_or(1, usize::from);
         let reserved = (RESERVED_DESCRIPTORS + workers * DESCRIPTORS_PER_WORKER).min(descriptors / 2);
         let memory = process::memory_limit();
-        let limit = Cost {
-            bytes: (memory - memory / 8).saturating_sub(RESERVED_BYTES).max(memory / 4),
-            descriptors: descriptors - reserved,
-        };
+        let usable = descriptors - reserved;
+        let bytes = (memory - memory / 8).saturating_sub(RESERVED_BYTES).max(memory / 4);
+        let spare = Cost { bytes: bytes / 8, descriptors: usable / 16 };
+        let limit = Cost { bytes, descriptors: usable - spare.descriptors };
         // Under a small limit the reserve is a larger part, and holding must still leave room for warm traffic.
         let hold_bytes = hold_bytes.unwrap_or((memory / 2).min(limit.bytes / 5 * 3));
-        Self::new(limit, Cost { bytes: hold_bytes, descriptors: limit.descriptors / 2 })
+        Self::new(limit, spare, Cost { bytes: hold_bytes, descriptors: usable / 2 })
     }
 
-    pub(crate) fn new(limit: Cost, hold: Cost) -> Self {
-        let pool = Arc::new(Pool::new(limit));
+    fn new(limit: Cost, spare: Cost, hold: Cost) -> Self {
+        let pool = Arc::new(Pool::new(limit, spare));
         let common_share = || Arc::new(Share::new(pool.clone(), Arc::default()));
         Self {
             namespaces: Mutex::default(),

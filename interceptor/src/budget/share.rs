@@ -16,6 +16,8 @@ use super::Cost;
 use crate::telemetry::{SeriesAllowance, metrics::SHED};
 
 const SMALL_ACCOUNT: usize = 128 * 1024;
+/// A share is small while it has at most one part in this many of the budget.
+const SMALL_SHARE: isize = 32;
 
 /// How a share is treated. Each level includes the measures of those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,13 +75,15 @@ impl Usage {
 /// The sum of all shares.
 pub(super) struct Pool {
     pub(super) limit: Cost,
+    /// Small shares may use this much beyond the limit, so that a flood which has just filled it shuts nobody out.
+    spare: Cost,
     used: Usage,
     pub(super) pressed: Notify,
 }
 
 impl Pool {
-    pub(super) fn new(limit: Cost) -> Self {
-        Self { limit, used: Usage::default(), pressed: Notify::new() }
+    pub(super) fn new(limit: Cost, spare: Cost) -> Self {
+        Self { limit, spare, used: Usage::default(), pressed: Notify::new() }
     }
 
     pub(super) fn used(&self) -> Cost {
@@ -126,13 +130,20 @@ impl Share {
     }
 
     fn pressure_with(&self, extra: Cost) -> Pressure {
+        let [memory, descriptors] = self.pressures_with(extra);
+        memory.max(descriptors)
+    }
+
+    fn pressures_with(&self, extra: Cost) -> [Pressure; 2] {
         let used = self.used().amounts();
         let extra = extra.amounts();
         let free = self.pool.free();
-        let of = |resource: usize| {
-            Pressure::of(used[resource] + extra[resource], free[resource] - extra[resource])
-        };
-        of(0).max(of(1))
+        [0, 1].map(|resource| {
+            let used = used[resource] + extra[resource];
+            let is_small = used <= self.pool.limit.amounts()[resource] / SMALL_SHARE;
+            let spare = if is_small { self.pool.spare.amounts()[resource] } else { 0 };
+            Pressure::of(used, free[resource] - extra[resource] + spare)
+        })
     }
 
     /// Whether the share may take on new work of this cost. A refusal asks larger shares to give way.
@@ -172,9 +183,7 @@ impl Share {
             return false;
         }
         self.pool.pressed.notify_one();
-        let used = self.used().amounts()[0];
-        Pressure::of(used, free) == Pressure::Exhausted
-            && used > limit / 64
-            && (account_bytes > SMALL_ACCOUNT || free < 0)
+        let [memory, _] = self.pressures_with(Cost::default());
+        memory == Pressure::Exhausted && (account_bytes > SMALL_ACCOUNT || free < 0)
     }
 }

@@ -12,7 +12,7 @@ fn fill(share: &Arc<Share>, cost: Cost) -> Vec<Arc<Account>> {
 #[test]
 fn one_namespace_may_take_four_fifths_and_each_later_one_still_finds_room() {
     for cost in [Cost { bytes: MIB, descriptors: 0 }, Cost { bytes: 0, descriptors: 1 }] {
-        let budget = Budget::new(LIMIT, Cost::default());
+        let budget = Budget::new(LIMIT, Cost::default(), Cost::default());
         let taken = ["a", "b", "c"].map(|namespace| fill(&budget.share_of(&namespace.into()), cost));
         assert_eq!(taken.each_ref().map(Vec::len), [80, 16, 3]);
         assert_eq!(budget.share_of(&"a".into()).pressure(), Pressure::Exhausted);
@@ -21,7 +21,7 @@ fn one_namespace_may_take_four_fifths_and_each_later_one_still_finds_room() {
 
 #[test]
 fn growth_past_the_budget_ends_the_large_user_and_not_the_small_one() {
-    let budget = Budget::new(LIMIT, Cost::default());
+    let budget = Budget::new(LIMIT, Cost::default(), Cost::default());
     let large = Account::open(budget.share_of(&"large".into()), Cost::default());
     let small = Account::open(budget.share_of(&"small".into()), Cost::default());
     let buffer = large.charge(90 * MIB);
@@ -29,6 +29,14 @@ fn growth_past_the_budget_ends_the_large_user_and_not_the_small_one() {
     buffer.set(98 * MIB);
     let _request = small.charge(MIB);
     assert!(large.is_revoked() && !small.is_revoked());
+    assert_eq!(large.cost().bytes, 90 * MIB, "what is about to be freed must not crowd out others");
+}
+
+#[test]
+fn a_small_namespace_is_admitted_while_the_budget_is_full() {
+    let budget = Budget::new(LIMIT, Cost { bytes: 12 * MIB, descriptors: 6 }, Cost::default());
+    let _all = Account::open(budget.share_of(&"large".into()), LIMIT);
+    assert_eq!(fill(&budget.share_of(&"small".into()), Cost { bytes: MIB, descriptors: 1 }).len(), 3);
 }
 
 proptest! {
@@ -36,7 +44,7 @@ proptest! {
 
     #[test]
     fn all_of_the_budget_comes_back(steps in prop::collection::vec((0..6u8, 0..3usize, 0..MIB), 0..60)) {
-        let budget = Budget::new(LIMIT, Cost::default());
+        let budget = Budget::new(LIMIT, Cost::default(), Cost::default());
         let shares = ["a", "b", "c"].map(|namespace| budget.share_of(&namespace.into()));
         let accounts = shares.clone().map(|share| Account::open(share, costs::CONNECTION));
         let mut charges = Vec::new();

@@ -66,7 +66,6 @@ impl Exchange {
     pub(super) fn routed(&mut self, route: &LiveRoute) {
         self.deadline = route.policy.request_timeout.map(|limit| self.record.started + limit);
         self.record.routed(&route.telemetry);
-        self.record.arrival.charge_to(&route.share);
         if route.withdrawal.is_in_force() && self.upgrade.is_none() {
             self.client().dismiss();
         }
@@ -88,6 +87,7 @@ impl Exchange {
         if !route.share.admits(Default::default()) {
             return Err(self.refuse(route));
         }
+        self.record.arrival.charge_to(&route.share);
         self.outbound.body.begin_charging();
         Ok(())
     }

@@ -67,6 +67,8 @@ pub(super) struct Socket {
     client_closed: bool,
     /// hyper is waiting to read, and so will see a hang-up itself.
     reading: bool,
+    /// Nothing has been written since the last flush.
+    is_flushed: bool,
     meter: ReadMeter,
     /// The bytes that were read since a read last had to wait.
     read_this_turn: usize,
@@ -82,6 +84,7 @@ impl Socket {
             unread: Bytes::new(),
             client_closed: false,
             reading: false,
+            is_flushed: true,
             read_this_turn: 0,
             resets_on_close: false,
         }
@@ -103,6 +106,7 @@ impl Socket {
         if self.seat.as_ref().is_some_and(|seat| seat.client.response_ends_with_close.load(Relaxed)) {
             self.set_reset_on_close(true);
         }
+        self.is_flushed = false;
         let written = Pin::new(&mut self.io).poll_write_vectored(cx, data);
         if let Some(seat) = &self.seat {
             seat.client.is_settled.store(false, Relaxed);
@@ -136,9 +140,9 @@ impl Socket {
         }
         let polled = self.meter.poll_read(&mut self.io, cx, buffer);
         client.read_buffer_growth.store(self.meter.growth(), Relaxed);
+        client.is_settled.store(polled.is_pending() && self.is_flushed, Relaxed);
         let result = ready!(polled);
         self.reading = false;
-        client.is_settled.store(false, Relaxed);
         match &buffer.filled()[before..] {
             [] => self.client_closed = true,
             data => {
@@ -243,6 +247,7 @@ impl AsyncWrite for Socket {
     /// hyper flushes each time that it is polled, so this is where to look up from a request.
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(Pin::new(&mut self.io).poll_flush(cx))?;
+        self.is_flushed = true;
         if let Some(seat) = &self.seat {
             seat.client.is_settled.store(self.reading && self.unread.is_empty(), Relaxed);
         }

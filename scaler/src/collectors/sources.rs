@@ -152,7 +152,7 @@ impl Tenant {
         if !matches!(reply.status.as_u16(), 200 | 400 | 422) {
             return Err(unsuccessful(reply.status));
         }
-        self.read(reply, first_sample).await
+        self.read(reply, sole_value).await
     }
 
     /// Off the thread that serves everyone, and one document at a time for each namespace.
@@ -187,13 +187,25 @@ fn unsuccessful(status: StatusCode) -> String {
     )
 }
 
-fn first_sample(reply: &Value) -> Result<f64, String> {
+fn sole_value(reply: &Value) -> Result<f64, String> {
     if let Some(error) = reply["error"].as_str() {
         return Err(format!("Prometheus says: {}", error.chars().take(MAX_QUOTED_CHARS).collect::<String>()));
     }
     let sample = match reply["data"]["resultType"].as_str() {
         Some("scalar") => &reply["data"]["result"],
-        Some("vector") => &reply["data"]["result"][0]["value"],
+        Some("vector") => {
+            let first = &reply["data"]["result"][0]["value"];
+            // Series come in no fixed order, so the first of several would be an arbitrary one.
+            if reply["data"]["result"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .any(|series| series["value"][1] != first[1])
+            {
+                return Err("the query gives several series that differ. Wrap it in sum() or max()".into());
+            }
+            first
+        }
         _ => return Err("the query must give an instant vector or a scalar".into()),
     };
     let value =

@@ -95,6 +95,7 @@ fn a_silent_interceptor_keeps_its_counts_for_a_bounded_time() {
     assert_eq!(ledger.reading(&key()).concurrency, 4);
     assert_eq!(ledger.expire(&catalog, at(40)), [key()]);
     assert!(!ledger.has_data());
+    ledger.retire(1);
     ledger.expire(&catalog, at(10) + MEMORY);
     assert!(ledger.sources.is_empty() && ledger.arrivals.is_empty());
 }

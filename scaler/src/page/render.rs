@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use rouse_api::{
-    crd::{Wake, WakeFailure},
+    crd::Wake,
     overview::{Phase, Traffic, roughly},
     route::Route,
 };
@@ -139,7 +139,7 @@ fn row(
         (None, None) => UNKNOWN.into(),
     };
     let trouble = trouble(problem.as_deref(), traffic.as_ref(), last_wake.as_ref())
-        .map_or(String::new(), |text| format!(r#"<small class="trouble">{}</small>"#, escape(text)));
+        .map_or(String::new(), |text| format!(r#"<small class="trouble">{}</small>"#, escape(&text)));
     let asleep = share_asleep.map_or(UNKNOWN.into(), |share| {
         format!(r#"<meter value="{share:.2}"></meter>{:.0}%"#, share * 100.0)
     });
@@ -157,16 +157,14 @@ fn wake_cell(summary: &str, wake: &Wake) -> String {
     format!(r#"{summary}<small title="{cause}">{cause}</small>"#)
 }
 
-/// The most specific thing that is known to keep the app from answering.
-fn trouble<'a>(
-    problem: Option<&'a str>,
-    traffic: Option<&Traffic>,
-    last_wake: Option<&Wake>,
-) -> Option<&'a str> {
+/// What is known to keep the app from answering, or else how its last wake failed.
+fn trouble(problem: Option<&str>, traffic: Option<&Traffic>, last_wake: Option<&Wake>) -> Option<String> {
     let refusing = traffic.is_some_and(|traffic| traffic.refusing).then_some("pods take no connection");
     let is_restarting = traffic.is_some_and(|traffic| traffic.lost_a_pod);
     let restarting = is_restarting.then_some("a pod stopped before it was ready");
-    refusing.or(problem).or(restarting).or(last_wake.and_then(|wake| wake.failure).map(WakeFailure::describe))
+    let present = Vec::from_iter([problem, refusing, restarting].into_iter().flatten()).join("; ");
+    let past = || last_wake.and_then(|wake| wake.failure).map(|failure| failure.describe().to_owned());
+    Some(present).filter(|text| !text.is_empty()).or_else(past)
 }
 
 /// Zeros recede, so that what is busy stands out.

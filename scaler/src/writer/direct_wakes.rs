@@ -26,33 +26,43 @@ const RECHECK: Duration = Duration::from_secs(15);
 const CONCURRENCY: usize = 8;
 
 pub(super) async fn run(client: &Client, state: &State, scaled_objects: &ScaledObjects) -> ! {
-    let mut next_attempts = HashMap::new();
+    let mut waits = HashMap::new();
     loop {
         sleep(LOOK_INTERVAL).await;
-        let due =
-            take_due(state.read(|_, ledger| ledger.without_a_pod()), &mut next_attempts, Instant::now());
-        let starts =
-            due.iter().flat_map(|route| scaled_objects.starts(route).into_iter().map(move |it| (route, it)));
-        let attempts = Vec::from_iter(starts.map(|(route, start)| attempt(client, state, route, start)));
+        let due = take_due(state.read(|_, ledger| ledger.without_a_pod()), &mut waits, Instant::now());
+        let mut attempts = Vec::new();
+        for (route, waited) in &due {
+            let overdue =
+                scaled_objects.starts(route).into_iter().filter(|start| *waited >= PATIENCE + start.delay);
+            attempts.extend(overdue.map(|start| attempt(client, state, route, start)));
+        }
         stream::iter(attempts).buffer_unordered(CONCURRENCY).collect::<()>().await;
     }
 }
 
-/// Returns the routes that have been without a pod for long enough.
+/// When a route began to want a pod, and when to look at its workload next.
+#[derive(Clone, Copy)]
+struct Wait {
+    since: Instant,
+    next_attempt: Instant,
+}
+
+/// Returns the routes that are due for an attempt, each with how long it has been without a pod.
 fn take_due(
     wanting: Vec<ObjectKey>,
-    next_attempts: &mut HashMap<ObjectKey, Instant>,
+    waits: &mut HashMap<ObjectKey, Wait>,
     now: Instant,
-) -> Vec<ObjectKey> {
-    let before = std::mem::take(next_attempts);
+) -> Vec<(ObjectKey, Duration)> {
+    let before = std::mem::take(waits);
     let mut due = Vec::new();
     for route in wanting {
-        let mut next = before.get(&route).copied().unwrap_or(now + PATIENCE);
-        if next <= now {
-            due.push(route.clone());
-            next = now + RECHECK;
+        let mut wait =
+            before.get(&route).copied().unwrap_or(Wait { since: now, next_attempt: now + PATIENCE });
+        if wait.next_attempt <= now {
+            due.push((route.clone(), now - wait.since));
+            wait.next_attempt = now + RECHECK;
         }
-        next_attempts.insert(route, next);
+        waits.insert(route, wait);
     }
     due
 }
@@ -72,7 +82,7 @@ async fn attempt(client: &Client, state: &State, route: &ObjectKey, start: Start
 }
 
 async fn raise(client: &Client, state: &State, route: &ObjectKey, start: &Start) -> Result<(), Error> {
-    let Start { resource, name, replicas } = start;
+    let Start { resource, name, replicas, .. } = start;
     let workloads = Api::<DynamicObject>::namespaced_with(client.clone(), &route.namespace, resource);
     let scale = workloads.get_scale(name).await?;
     if scale.spec.and_then(|spec| spec.replicas).unwrap_or(0) > 0 {
@@ -88,7 +98,7 @@ async fn raise(client: &Client, state: &State, route: &ObjectKey, start: &Start)
     let message = format!(
         "KEDA had not started {} {name} after {} s, so the scaler did. Check that KEDA runs and can reach the scaler.",
         resource.kind,
-        PATIENCE.as_secs()
+        (PATIENCE + start.delay).as_secs()
     );
     events::record(
         client,
@@ -109,12 +119,12 @@ mod tests {
     #[test]
     fn keda_gets_its_time_afresh_for_each_wake() {
         let start = Instant::now();
-        let mut next_attempts = HashMap::new();
+        let mut waits = HashMap::new();
         let looks =
             [(0, true), (4, true), (5, true), (6, true), (20, true), (21, false), (40, true), (44, true)];
         let due = looks.map(|(second, is_wanting)| {
             let wanting = Vec::from_iter(is_wanting.then(|| ObjectKey::new("shop", "web")));
-            take_due(wanting, &mut next_attempts, start + Duration::from_secs(second)).len()
+            take_due(wanting, &mut waits, start + Duration::from_secs(second)).len()
         });
         assert_eq!(due, [0, 0, 1, 0, 1, 0, 0, 0]);
     }

@@ -108,7 +108,7 @@ async fn a_wake_ends_with_its_attempt_and_only_a_clean_start_is_regular() -> Res
         tokio::time::sleep(BETWEEN_REQUESTS).await;
         anyhow::Ok(())
     };
-    let latest = async || anyhow::Ok(log_of(&proxy, &tenant).await?["recentWakes"][0].take());
+    let latest = async || anyhow::Ok(log_of(&proxy, &tenant).await?["recentWakes"][0].clone());
     let bot = tenant.open_requests(proxy.address, "web", 1).await?;
     proxy.until_concurrency("web", 1).await?;
     drop(bot);
@@ -130,7 +130,7 @@ async fn a_wake_ends_with_its_attempt_and_only_a_clean_start_is_regular() -> Res
 #[tokio::test]
 async fn a_wake_whose_pod_takes_no_connection_has_failed_until_one_does() -> Result<()> {
     let (tenant, proxy) = cold("wrong-port", json!({}), &[]).await?;
-    let latest = async || anyhow::Ok(log_of(&proxy, &tenant).await?["recentWakes"][0].take());
+    let latest = async || anyhow::Ok(log_of(&proxy, &tenant).await?["recentWakes"][0].clone());
     let request = proxy.begin("GET", "web", "/", "");
     proxy.until_concurrency("web", 1).await?;
     tenant.endpoints("web", &[(unused_ip(), 3000).into()]).await?;

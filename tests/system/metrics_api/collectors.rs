@@ -59,6 +59,7 @@ async fn queries() -> Result<()> {
         ("absent", "no_such_series", "has no result"),
         ("broken", "sum(", "not valid PromQL"),
         ("refused", r#"label_replace(vector(1), "a", "b", "c", "(")"#, "Prometheus says"),
+        ("several", r#"vector(1) or label_replace(vector(2), "a", "b", "", "")"#, "several series"),
         ("foreign", r#"up{namespace="other"}"#, "may read only its own namespace"),
     ] {
         collect(&tenant, name, "prometheus", &[("query", query)]).await?;

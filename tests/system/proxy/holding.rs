@@ -190,7 +190,7 @@ async fn a_full_hold_refuses_the_rest_and_leaves_other_routes_alone() -> Result<
 
 #[tokio::test]
 async fn the_process_budget_counts_bodies_and_is_refunded() -> Result<()> {
-    let (_, proxy) = cold("budgeted", json!({}), &[("KEDA_HTTP_HOLD_BUDGET_BYTES", "300000")]).await?;
+    let (_, proxy) = cold("budgeted", json!({}), &[("KEDA_HTTP_HOLD_BUDGET_BYTES", "400000")]).await?;
     let body = "x".repeat(200_000);
     for _ in 0..2 {
         let held = proxy.begin("POST", "web", "/", &body);

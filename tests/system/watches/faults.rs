@@ -120,7 +120,12 @@ async fn a_passing_404_empties_no_cache() -> Result<()> {
     let (tenant, app, proxy) = warm("not-found", json!({}), &[("KUBECONFIG", &gateway.kubeconfig)]).await?;
     gateway.fail_for_a_while(404).await?;
     assert_eq!(proxy.get("web", "/").await?.status, 200);
-    assert!(!proxy.process.output().contains("not installed"), "{}", proxy.process.output());
+    let output = proxy.process.output();
+    let mut uninstalled = output.lines().filter(|line| line.contains("not installed"));
+    assert!(
+        uninstalled.all(|line| line.contains("httpscaledobjects")),
+        "only a kind without objects may be: {output}"
+    );
     gateway.status.send_replace(None);
     tenant.routed("later", json!({}), &[app.address]).await?;
     proxy.until_status("later", "/", 200).await

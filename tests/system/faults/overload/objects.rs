@@ -1,9 +1,10 @@
 //! These have a cluster of their own, since they would fill the shared one.
 
 use futures::{StreamExt, TryStreamExt, stream};
+use rouse_testkit::cluster::{Keda, in_own_cluster_with};
 
 use super::{DESCRIPTORS, Scene, start_under};
-use crate::support::*;
+use crate::{support::*, watches::our_crds};
 
 async fn create_many(count: usize, create: impl AsyncFn(usize) -> Result<Value>) -> Result<()> {
     stream::iter(0..count).map(|number| create(number)).buffer_unordered(8).map_ok(drop).try_collect().await
@@ -22,7 +23,8 @@ async fn holds_up_and_restarts(scene: Scene, check: impl AsyncFn(&Interceptor) -
 
 #[tokio::test]
 async fn a_namespaces_routes_stay_within_its_quota_and_the_oldest_are_served() -> Result<()> {
-    in_own_cluster(async || {
+    in_own_cluster_with(Keda::Absent, async || {
+        Cluster::shared().await?.install_crds(our_crds().await?).await?;
         let scene = Scene::set("wide", DESCRIPTORS).await?;
         let loud = scene.loud.clone();
         let wide = async |name: String| {
@@ -58,7 +60,8 @@ async fn a_namespaces_routes_stay_within_its_quota_and_the_oldest_are_served() -
 
 #[tokio::test]
 async fn response_bodies_stay_within_a_quota_that_goes_first_to_those_that_routes_name() -> Result<()> {
-    in_own_cluster(async || {
+    in_own_cluster_with(Keda::Absent, async || {
+        Cluster::shared().await?.install_crds(our_crds().await?).await?;
         let scene = Scene::set("bodies", DESCRIPTORS).await?;
         let loud = scene.loud.clone();
         let body = "x".repeat(1_000_000);
