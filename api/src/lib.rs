@@ -4,17 +4,21 @@
 //! cannot disagree.
 
 pub mod burst;
+pub mod claims;
 pub mod crd;
 pub mod duck;
 pub mod duration;
+pub mod failed_wake;
 #[cfg(test)]
 mod fuzz;
 pub mod hpa;
 pub mod json_query;
 mod key;
 pub mod overview;
+pub mod owner_references;
 pub mod ownership;
 pub mod rate;
+pub mod records;
 pub mod registration;
 pub mod route;
 pub mod scaled_object;

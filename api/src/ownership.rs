@@ -1,4 +1,4 @@
-//! Which namespace may claim which hosts.
+//! Which namespace may have which hosts: by the admin's lists, and otherwise by the first claim.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -6,6 +6,7 @@ use std::{
 };
 
 use crate::{
+    claims::{Claims, Host},
     route::{HostPattern, Route},
     table::{RequestTarget, wildcard_suffixes},
 };
@@ -16,7 +17,7 @@ type Namespaces = HashSet<Arc<str>>;
 const CATCH_ALLS: &str = "allowCatchAlls";
 const UNLISTED: &str = "allowUnlistedNamespaces";
 
-/// An admin's rules. The default allows everything.
+/// An admin's lists. The default lists nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct HostOwnership {
     exact: HashMap<Arc<str>, Namespaces>,
@@ -76,16 +77,29 @@ impl HostOwnership {
 
     /// Whether a route of this namespace may have the request. Its wildcard or its catch-all may be
     /// allowed, and still cover a host that is another namespace's.
-    pub fn allows(&self, namespace: &str, request: &RequestTarget<'_>) -> bool {
-        self.listed.is_empty() || self.owners(request.host()).is_none_or(|owners| owners.contains(namespace))
+    pub fn allows(&self, claims: &Claims, namespace: &str, request: &RequestTarget<'_>) -> bool {
+        let listed = if self.listed.is_empty() { None } else { self.owners(request.host()) };
+        match listed {
+            Some(owners) => owners.contains(namespace),
+            None => claims.allows(namespace, request.host(), !self.catch_all.is_empty()),
+        }
     }
 
-    fn check_claim(&self, namespace: &str, claim: &HostPattern) -> Result<(), Refusal> {
-        let owners = match claim {
+    /// Whether no list covers the host, and another namespace claimed it first.
+    pub fn is_lost(&self, claims: &Claims, namespace: &str, host: &HostPattern) -> bool {
+        self.owners_of_pattern(host).is_none() && !claims.is_open_to(namespace, &Host::of(host))
+    }
+
+    fn owners_of_pattern(&self, pattern: &HostPattern) -> Option<&Namespaces> {
+        match pattern {
             HostPattern::Exact(name) => self.owners(name),
             HostPattern::Suffix(suffix) => self.suffixes.get(suffix).or_else(|| self.owners(suffix)),
             HostPattern::Any => Some(&self.catch_all).filter(|owners| !owners.is_empty()),
-        };
+        }
+    }
+
+    fn check_claim(&self, namespace: &str, claim: &HostPattern) -> Result<(), Refusal> {
+        let owners = self.owners_of_pattern(claim);
         let free_to_claim = !self.forbid_unlisted && !self.listed.contains(namespace);
         match (claim, owners) {
             (_, Some(owners)) if owners.contains(namespace) => Ok(()),

@@ -26,7 +26,8 @@ images:
 keda:
   # False for a cluster without KEDA. Plain HPAs can then scale on `metricsApi`, but nothing wakes an app.
   enabled: true
-  # Where KEDA runs. If empty, Helm looks that up, and takes `keda` where it cannot.
+  # Where KEDA runs. If empty, Helm looks that up, and takes `keda` where it cannot. A cluster-wide
+  # operator also finds KEDA's pods at run time, and admits them through the NetworkPolicies.
   namespace: ""
   # The labels of its operator's pods.
   podLabels:
@@ -35,6 +36,12 @@ keda:
   serviceAccount: keda-operator
 
 hostOwnership:
+  # Gives each host or wildcard to the namespace that claims it first. The operator records the claims, so
+  # this needs one that sees every namespace that the interceptors serve.
+  firstClaim: true
+  # Hosts and wildcards that any namespace may claim all the same. `*` stands for rules without hosts.
+  sharedHosts: []
+  # Enforces the three values below, which win over claims.
   enabled: false
   # Hosts that each namespace may claim, such as `shop: [shop.example.com, "*.shop.example.com"]`.
   namespaces: {}
@@ -50,6 +57,8 @@ fleets:
 ingressServices:
   # Lets the operator write the Services and EndpointSlices that routes ask for.
   enabled: true
+  # Each namespace that has such a Service gets two of these ports on the interceptors' pods.
+  ports: {first: 20000, last: 29999}
 
 # The operator's rights to the kinds that ScalableKinds list, by the same names: `read`, or `write`
 # for one that ScaleAdapters scale, such as `kafkaconnectors.kafka.strimzi.io: write`.

@@ -8,7 +8,7 @@ use rouse_platform::{
     settings::{Configure, Settings, Value},
 };
 
-use crate::registrations;
+use crate::{records, registrations};
 
 const SECURE_METRICS_PORT: u16 = 8443;
 
@@ -22,6 +22,8 @@ pub struct Config {
     scaler_port: u16,
     pub(crate) own_role: Option<String>,
     pub(crate) diagnose_pods: bool,
+    /// Selects the NetworkPolicies that are to admit KEDA.
+    pub(crate) keda_policies: Option<String>,
     pub(crate) election: Option<Election>,
     pub(crate) probes: Option<ListenAddress>,
     pub(crate) metrics: Option<MetricsServer>,
@@ -37,6 +39,11 @@ pub(crate) struct Installation {
     pub(crate) interceptor_deployment: String,
     pub(crate) scaler_deployment: String,
     pub(crate) host_ownership: Option<String>,
+    /// The name that its records go by. Without one, it keeps none.
+    pub(crate) records: Option<String>,
+    pub(crate) namespace_ports: records::ports::Range,
+    /// Where the admin says that KEDA runs.
+    pub(crate) keda_namespace: Option<Arc<str>>,
     pub(crate) fleets: bool,
     pub(crate) ingress_services: bool,
     pub(crate) duck_typing: bool,
@@ -62,6 +69,7 @@ impl Config {
         (installation.namespace, installation.scope) = (namespace.into(), self.scope.clone());
         installation.scaler.address = format!("{}.{namespace}:{}", self.scaler_service, self.scaler_port);
         installation.host_ownership = self.tenancy.host_ownership.clone();
+        installation.records = self.tenancy.records.clone();
         installation
     }
 
@@ -99,6 +107,9 @@ impl Configure for Config {
         let own_role = settings.variable("KEDA_HTTP_OPERATOR_INGRESS_ROLE", help).optional();
         let help = "Watches pods, to say in a route's status why they cannot start.";
         let diagnose_pods = settings.variable("KEDA_HTTP_OPERATOR_DIAGNOSE_PODS", help).or("true");
+        let help = "A label selector for NetworkPolicies in the admin namespace. It finds KEDA's operator, and \
+                    admits its pods in each.";
+        let keda_policies = settings.variable("KEDA_HTTP_OPERATOR_KEDA_POLICIES", help).optional();
         let help = "Address for `/healthz` and `/readyz`. `0` turns them off.";
         let Switchable(probes) = settings.flag("health-probe-bind-address", help).or(":8081");
         Self {
@@ -109,6 +120,7 @@ impl Configure for Config {
             installation,
             own_role,
             diagnose_pods,
+            keda_policies,
             election: read_election(settings),
             probes,
             metrics: MetricsServer::read(settings),
@@ -132,6 +144,12 @@ impl Installation {
         if account.is_some() && keda_account.is_none() {
             settings.problem("KEDA_HTTP_OPERATOR_KEDA_ACCOUNT must be NAMESPACE/NAME");
         }
+        let help =
+            "Where to look for KEDA's operator. If unset, beside the Service of the external metrics API.";
+        let keda_namespace: Option<String> =
+            settings.variable("KEDA_HTTP_OPERATOR_KEDA_NAMESPACE", help).optional();
+        let help = "The interceptors' ports from which each namespace with an ingress Service gets two.";
+        let namespace_ports = settings.variable("KEDA_HTTP_OPERATOR_NAMESPACE_PORTS", help).or("20000-29999");
         let mut name = |variable, help, default| settings.variable(variable, help).or(default);
         Self {
             proxy_service: name(
@@ -169,6 +187,8 @@ impl Installation {
             duck_typing,
             diagnose_workloads,
             keda_account,
+            keda_namespace: keda_namespace.map(Arc::from),
+            namespace_ports,
             registrations: registrations::Config::read(settings),
             scaler: ScalerRef { authentication, ..ScalerRef::default() },
             ..Self::default()

@@ -1,7 +1,7 @@
 //! Reconciles routes, tenants' fleets, registrations and duck-typed objects.
 //!
 //! Start reading at [`controller`]. The reconcilers are [`routes`], [`mirror`], [`targets`], [`fleets`],
-//! [`registrations`] and [`duck`].
+//! [`records`], [`keda_pods`], [`registrations`] and [`duck`].
 
 mod cache;
 mod children;
@@ -12,10 +12,12 @@ mod endpoints;
 mod finalizers;
 mod fleets;
 mod hpas;
+mod keda_pods;
 mod metrics;
 mod mirror;
 mod pods;
 mod quantity;
+mod records;
 mod registrations;
 mod routes;
 mod targets;

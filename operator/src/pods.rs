@@ -5,7 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
+use k8s_openapi::{
+    api::core::v1::{ContainerStatus, PodStatus},
+    jiff::Timestamp,
+};
 use kube::api::ObjectMeta;
 use serde::Deserialize;
 
@@ -21,27 +24,60 @@ pub(crate) struct Pod {
     status: Option<PodStatus>,
 }
 
-/// All that is kept of a pod, and only of one that cannot start.
+/// All that is read of a pod.
 #[derive(PartialEq)]
-pub(crate) struct Trouble {
+pub(crate) struct Sighting {
     labels: BTreeMap<String, String>,
-    pub(crate) verdict: Verdict,
+    pub(crate) health: Health,
 }
 
-impl Trouble {
+#[derive(PartialEq)]
+pub(crate) enum Health {
+    /// Since this time.
+    Ready(Timestamp),
+    /// It may only be starting. The message says why, should a wake fail on it.
+    Unready(String),
+    Faulty(Verdict),
+}
+
+impl Sighting {
+    /// Returns `None` for a pod that is going, or has yet to run.
     pub(crate) fn of(Pod { metadata, status }: Pod) -> Option<Self> {
         let status = status.filter(|_| metadata.deletion_timestamp.is_none())?;
+        let name = metadata.name?;
         let mut containers =
             status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
-        let (reason, cause) = unschedulable(&status).or_else(|| containers.find_map(failing))?;
-        let verdict = Verdict::no(reason, format!("Pod {} cannot start. {cause}", metadata.name?));
-        Some(Self { labels: metadata.labels.unwrap_or_default(), verdict })
+        let health = match unschedulable(&status).or_else(|| containers.find_map(failing)) {
+            Some((reason, cause)) => {
+                Health::Faulty(Verdict::no(reason, format!("Pod {name} cannot start. {cause}")))
+            }
+            None => ready_since(&status).map(Health::Ready).or_else(|| unready(&name, &status))?,
+        };
+        Some(Self { labels: metadata.labels.unwrap_or_default(), health })
+    }
+
+    pub(crate) fn fault(&self) -> Option<&Verdict> {
+        if let Health::Faulty(verdict) = &self.health { Some(verdict) } else { None }
     }
 
     /// As for a Service, an empty selector selects nothing.
     pub(crate) fn is_selected_by(&self, selector: &BTreeMap<String, String>) -> bool {
         !selector.is_empty() && selector.iter().all(|(name, value)| self.labels.get(name) == Some(value))
     }
+}
+
+fn ready_since(status: &PodStatus) -> Option<Timestamp> {
+    let ready = status.conditions.iter().flatten().find(|it| it.type_ == "Ready" && it.status == "True")?;
+    Some(ready.last_transition_time.as_ref()?.0)
+}
+
+fn unready(pod: &str, status: &PodStatus) -> Option<Health> {
+    let is_running = |it: &&ContainerStatus| it.state.as_ref().is_some_and(|state| state.running.is_some());
+    let container = status.container_statuses.iter().flatten().filter(is_running).find(|it| !it.ready)?;
+    Some(Health::Unready(format!(
+        "Container {} of pod {pod} ran but did not pass its readiness probe. Check the probe and the logs.",
+        container.name
+    )))
 }
 
 fn unschedulable(status: &PodStatus) -> Option<(&'static str, String)> {
@@ -91,7 +127,7 @@ mod tests {
             "state": state, "lastState": {"terminated": {"exitCode": 2}},
         });
         let pod = json!({"metadata": {"name": "web-1"}, "status": {"containerStatuses": [container]}});
-        Trouble::of(serde_json::from_value(pod).unwrap()).map(|trouble| trouble.verdict.message)
+        Some(Sighting::of(serde_json::from_value(pod).unwrap())?.fault()?.message.clone())
     }
 
     #[test]

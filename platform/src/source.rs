@@ -16,6 +16,7 @@ use rouse_api::{
     ObjectKey,
     overview::Census,
     ownership::HostOwnership,
+    records::Record,
     route::{Observed, Route, RouteKind},
     service::{Endpoints, Service},
 };
@@ -35,6 +36,8 @@ pub enum Change {
     Bodies(ObjectKey, Option<HashMap<String, Bytes>>),
     /// With `None`, the last rules stand.
     HostOwnership(Option<HostOwnership>),
+    /// `None` for one that changes nothing.
+    Record(Option<Record>),
     /// The namespace that a tenant's fleet has to itself.
     ExclusiveFleet(ObjectKey, Option<Arc<str>>),
 }

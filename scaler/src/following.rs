@@ -46,6 +46,7 @@ fn apply(changes: Vec<Change>, interceptors: &mut Interceptors, state: &State) {
             Change::Service(..)
             | Change::Bodies(..)
             | Change::HostOwnership(_)
+            | Change::Record(_)
             | Change::ExclusiveFleet(..) => {}
         }
     }

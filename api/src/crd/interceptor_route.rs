@@ -299,3 +299,7 @@ pub struct InterceptorRouteStatus {
     /// The last time that `burst` raised the workload.
     pub last_burst: Option<Burst>,
 }
+
+/// What the author of a route without rules is told, unless another route wakes it.
+pub const NO_RULES: &str = "The route has no rules, so it matches no request. Add a rule with its hosts, or write \
+                            `rules: [{}]` for every host.";

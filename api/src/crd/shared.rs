@@ -24,6 +24,16 @@ pub struct IngressService {
     pub kind: Option<ServiceType>,
     /// Its annotations, such as those that a cloud's load balancer reads.
     pub annotations: Option<BTreeMap<String, String>>,
+    /// For the types `NodePort` and `LoadBalancer`. `Local` if unset. With `Cluster`, every node takes
+    /// traffic, but clients arrive with a node's address, and so their forwarding headers are trusted.
+    #[serde(rename = "externalTrafficPolicy")]
+    pub external_traffic_policy: Option<TrafficPolicy>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum TrafficPolicy {
+    Local,
+    Cluster,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]

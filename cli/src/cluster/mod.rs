@@ -35,7 +35,7 @@ pub(crate) fn namespace(text: &str) -> Result<String, String> {
 
 pub(crate) struct Cluster {
     pub(crate) client: Client,
-    rouse_namespace: Option<String>,
+    pub(crate) rouse_namespace: Option<String>,
 }
 
 impl Flags {

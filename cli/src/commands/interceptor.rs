@@ -51,6 +51,7 @@ pub(super) async fn run(flags: Flags<Settings>) -> anyhow::Result<()> {
     cluster::watch_services(&mut feed, &client, &scope);
     cluster::watch_endpoints(&mut feed, &client, &scope);
     tenancy.watch_host_ownership(&mut feed, &client, Change::HostOwnership);
+    tenancy.watch_records_of(&mut feed, &client, &scope);
     if scope.is_cluster_wide() {
         tenancy.watch_exclusive_fleets(&mut feed, &client);
     }

@@ -51,7 +51,7 @@ pub(crate) fn run(sources: &[Source], namespace: &str) -> Report {
     let (mut table, mut claimants) = (Table::default(), HashMap::new());
     routes.iter().for_each(|(_, route)| drop(table.insert((*route).clone())));
     for (manifest, route) in routes {
-        report.conflicts(manifest, route, &table, &mut claimants);
+        report.conflicts(manifest, route, &objects, &table, &mut claimants);
     }
     report.objects = manifests.len();
     report.errors.sort();
@@ -63,7 +63,7 @@ impl Report {
     fn note(&mut self, state: State, problem: Problem) {
         match state {
             State::Broken => self.errors.push(problem),
-            State::Missing | State::Paused => self.warnings.push(problem),
+            State::Doubtful | State::Missing | State::Paused => self.warnings.push(problem),
             State::Ok | State::Unknown => {}
         }
     }
@@ -110,11 +110,16 @@ impl Report {
         &mut self,
         manifest: &Manifest<'_>,
         route: &'a Route,
+        objects: &Objects,
         table: &Table<Route>,
         claimants: &mut HashMap<String, &'a ObjectKey>,
     ) {
         let field = if route.kind == RouteKind::InterceptorRoute { "spec.rules" } else { "spec.hosts" };
-        if let Some(winner) = table.shadowed_by(&route.key) {
+        // An ingress Service leads to its own namespace's routes, whatever other namespaces claim.
+        let is_wired = objects.has_ingress_service(&route.key.namespace);
+        let shadow = table.shadowed_by(&route.key);
+        if let Some(winner) = shadow.filter(|winner| !is_wired || winner.key.namespace == route.key.namespace)
+        {
             let message = format!(
                 "{} {} claims the same requests, and only one can get them. Change the hosts, paths or headers.",
                 winner.kind, winner.key
@@ -123,11 +128,12 @@ impl Report {
         }
         for host in route.hosts().into_iter().filter(|host| **host != HostPattern::Any) {
             let first = *claimants.entry(host.to_string()).or_insert(&route.key);
-            if first.namespace != route.key.namespace {
+            if first.namespace != route.key.namespace && !is_wired {
                 self.warnings.push(manifest.at(
                     field,
                     format!(
-                        "route {first} of another namespace also claims {host}, and the longer path wins"
+                        "route {first} of another namespace also claims {host}. The first to be applied gets it, \
+                         unless it is in hostOwnership.sharedHosts"
                     ),
                 ));
             }

@@ -15,6 +15,7 @@ use super::{
     chain::{Chain, Link, State},
     false_condition, matching,
     objects::Objects,
+    owners::Owners,
     sleep,
 };
 use crate::{cluster::Cluster, input::Manifest, output::printable};
@@ -24,6 +25,15 @@ const MAX_NEAR: usize = 10;
 pub(crate) struct Request {
     pub(crate) url: Uri,
     pub(crate) headers: HeaderMap,
+}
+
+/// How the request reaches the interceptors, which decides the routes that may have it.
+#[derive(Clone, Copy)]
+enum Way<'a> {
+    /// With the rules of host ownership, if they could be read.
+    Shared(Option<&'a Owners>),
+    /// An ingress Service or the fleet of the one namespace that is searched.
+    Own,
 }
 
 #[derive(Default, Serialize)]
@@ -53,7 +63,7 @@ impl Candidate {
 
 impl Request {
     pub(crate) fn in_files(&self, manifests: &[Manifest<'_>]) -> Explanation {
-        self.explain(&Objects::of_files(manifests), None)
+        self.explain(&Objects::of_files(manifests), Way::Shared(None), None)
     }
 
     pub(crate) async fn in_cluster(&self, cluster: &Cluster, namespace: Option<&str>) -> Result<Explanation> {
@@ -66,8 +76,18 @@ impl Request {
             }
             objects => objects?,
         };
+        let owners = Owners::read(cluster, routes(&objects)).await.inspect_err(|error| {
+            warnings.push(format!("host ownership was not checked: {}", rouse_platform::describe(&**error)));
+        });
+        let mut way = Way::Shared(owners.as_ref().ok());
+        if let Some((namespace, owners)) = namespace.zip(owners.as_ref().ok()) {
+            warnings.extend(self.caveat(&objects, namespace, owners));
+            if owners.has_own_way_in(namespace) {
+                way = Way::Own;
+            }
+        }
         let mut traffic = None;
-        if let Ok(Some(route)) = self.winner(&objects) {
+        if let Ok(Some(route)) = self.winner(&objects, way) {
             objects.fetch_around(cluster, &route).await;
             match cluster.traffic(Some(&route.key.namespace)).await {
                 Ok(mut all) => traffic = all.remove(&route.key.to_string()),
@@ -76,7 +96,22 @@ impl Request {
                 }
             }
         }
-        Ok(Explanation { warnings, ..self.explain(&objects, traffic.as_ref()) })
+        Ok(Explanation { warnings, ..self.explain(&objects, way, traffic.as_ref()) })
+    }
+
+    /// What one namespace's routes alone do not show of the shared ports.
+    fn caveat(&self, objects: &Objects, namespace: &str, owners: &Owners) -> Option<String> {
+        let target = self.target();
+        let route = self.winner(objects, Way::Own).ok()??;
+        match owners.refusal(&route, &target) {
+            Some(refusal) => owners.has_own_way_in(namespace).then(|| {
+                format!("this holds only through the ingress Services or the fleet of namespace {namespace}. {refusal}")
+            }),
+            None => owners.has_rivals(namespace, &target).then(|| {
+                let host = target.host();
+                format!("other namespaces share host {host}, and may win on the shared ports. Ask again without -n")
+            }),
+        }
     }
 
     fn target(&self) -> RequestTarget<'_> {
@@ -84,17 +119,19 @@ impl Request {
         RequestTarget::new(host.or(self.url.host()).unwrap_or_default(), self.url.path(), &self.headers)
     }
 
-    fn winner(&self, objects: &Objects) -> Result<Option<Arc<Route>>, AmbiguousPath> {
+    fn winner(&self, objects: &Objects, way: Way<'_>) -> Result<Option<Arc<Route>>, AmbiguousPath> {
+        let target = self.target();
         let mut table = Table::default();
         routes(objects)
-            .filter(|route| refusal(objects, route).is_none())
+            .filter(|route| way.refusal(objects, route, &target).is_none())
             .for_each(|route| drop(table.insert(route.clone())));
-        Ok(table.find(&self.target(), |_| true)?.cloned())
+        Ok(table.find(&target, |_| true)?.cloned())
     }
 
-    fn explain(&self, objects: &Objects, traffic: Option<&Traffic>) -> Explanation {
-        let (target, winner) = (self.target(), self.winner(objects));
-        let nearly_matched = near(objects, winner.as_ref().ok().and_then(Option::as_deref), &target);
+    fn explain(&self, objects: &Objects, way: Way<'_>, traffic: Option<&Traffic>) -> Explanation {
+        let target = self.target();
+        let winner = self.winner(objects, way);
+        let nearly_matched = near(objects, way, winner.as_ref().ok().and_then(Option::as_deref), &target);
         let route = match winner {
             Ok(Some(route)) => route,
             outcome => {
@@ -130,18 +167,32 @@ fn routes(objects: &Objects) -> impl Iterator<Item = &Arc<Route>> {
     objects.catalog.keys().filter_map(|key| objects.catalog.serving(key))
 }
 
-/// Only the operator knows who owns which host.
-fn refusal<'a>(objects: &'a Objects, route: &Route) -> Option<&'a str> {
-    let ready = false_condition(objects.source_of(route.kind, &route.key)?, "Ready");
-    ready.filter(|(reason, _)| *reason == "HostNotAllowed").map(|(_, message)| message)
+impl Way<'_> {
+    fn refusal(self, objects: &Objects, route: &Route, target: &RequestTarget<'_>) -> Option<String> {
+        match self {
+            Self::Own => None,
+            Self::Shared(Some(owners)) => owners.refusal(route, target),
+            // The route's status then tells a part of it.
+            Self::Shared(None) => {
+                let (reason, message) = false_condition(objects.source_of(route.kind, &route.key)?, "Ready")?;
+                (reason == "HostNotAllowed").then(|| message.into())
+            }
+        }
+    }
 }
 
 /// Those that match come first.
-fn near(objects: &Objects, winner: Option<&Route>, target: &RequestTarget<'_>) -> Vec<Candidate> {
+fn near(
+    objects: &Objects,
+    way: Way<'_>,
+    winner: Option<&Route>,
+    target: &RequestTarget<'_>,
+) -> Vec<Candidate> {
     let others = routes(objects).filter(|route| winner.is_none_or(|winner| winner.key != route.key));
     let valid = others.filter_map(|route| {
         let matches = route.rules.iter().any(|rule| target.satisfies(rule));
-        let refused = refusal(objects, route)
+        let refused = way
+            .refusal(objects, route, target)
             .filter(|_| matches)
             .map(|message| format!("it matches, but is not served: {message}"));
         Some((
@@ -198,6 +249,7 @@ impl fmt::Display for Explanation {
             let mark = match state {
                 State::Ok => "ok",
                 State::Unknown => "unknown",
+                State::Doubtful => "doubtful",
                 State::Missing => "MISSING",
                 State::Paused => "PAUSED",
                 State::Broken => "BROKEN",

@@ -7,14 +7,14 @@ use std::{
 
 use anyhow::Result;
 use kube::{
-    ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
     discovery::pinned_kind,
 };
 use rouse_api::{
     ObjectKey,
+    owner_references::owner_of_kind,
     route::{Catalog, InvalidRoute, Route, RouteKind, decode_spec},
-    scaled_object::{DEFAULT_API_VERSION, DEFAULT_KIND, ScaledObjectSpec, WorkloadRef, group_of},
+    scaled_object::{self, DEFAULT_API_VERSION, DEFAULT_KIND, ScaledObjectSpec, WorkloadRef, group_of},
 };
 
 use crate::{
@@ -118,8 +118,7 @@ impl Objects {
                 self.followers.entry((route_kind, key.sibling(name))).or_default().push(key.clone());
             }
             scaled = Some((SCALED_OBJECT, spec.scale_target_ref));
-        } else if id(kind) == id(HPA)
-            && object.owner_references().iter().all(|owner| owner.kind != SCALED_OBJECT.1)
+        } else if id(kind) == id(HPA) && owner_of_kind(&object.metadata, &scaled_object::resource()).is_none()
         {
             scaled = serde_json::from_value(object.data["spec"]["scaleTargetRef"].clone())
                 .ok()
@@ -149,6 +148,15 @@ impl Objects {
         let (first, objects) = (key.sibling(""), self.by_kind.get(&id(kind)));
         let from = objects.map(|objects| objects.range(first.clone()..)).into_iter().flatten();
         from.take_while(move |(key, _)| key.namespace == first.namespace)
+    }
+
+    /// Whether a route of this namespace asks for an ingress Service, which leads to that namespace alone.
+    pub(super) fn has_ingress_service(&self, namespace: &str) -> bool {
+        RouteKind::ALL.map(RouteKind::resource).iter().any(|resource| {
+            let mut routes =
+                self.beside((&resource.api_version, &resource.kind), &ObjectKey::new(namespace, ""));
+            routes.any(|(_, route)| route.data["spec"]["ingressService"].is_object())
+        })
     }
 
     /// Why the cluster's objects of this kind are not here.

@@ -2,6 +2,7 @@
 
 use rouse_api::{
     overview::Traffic,
+    owner_references::owner_of_kind,
     route::Route,
     scaled_object::{DEFAULT_COOLDOWN_SECONDS, is_annotated, paused_by},
 };
@@ -21,8 +22,7 @@ pub(super) fn reasons(
     let Some(Scaling { object, generated_from, spec }) = scaling else {
         return vec!["No ScaledObject takes its workload to zero.".into()];
     };
-    let is_generated =
-        object.metadata.owner_references.iter().flatten().any(|owner| owner.kind == route.kind.to_string());
+    let is_generated = owner_of_kind(&object.metadata, &route.kind.resource()).is_some();
     let [minimum, _, cooldown, _] = bounds::fields(generated_from.or(is_generated.then_some(route.kind)));
     let mut reasons = Vec::from_iter(
         paused_by(&object.metadata)
@@ -56,6 +56,9 @@ pub(super) fn reasons(
                 "It has {} in flight. A WebSocket or a stream counts until it closes.",
                 count(open as usize, "request")
             )
+        }));
+        reasons.extend(traffic.waking.iter().map(|wake| {
+            format!("It has been waking for {}, and stays up until a pod is ready or timeouts.readiness has passed.", wake.age())
         }));
         reasons.extend(traffic.last_request.iter().map(|request| {
             let advice = if traffic.requests_per_second > 0.0 {

@@ -117,6 +117,16 @@ fn one_slip_gives_one_line_with_its_place_and_its_fix() {
             "warning: a:3: metadata.name: no ScaledObject scales on this route",
         ),
         (
+            "  rules:\n    - hosts: [shop.test]\n",
+            "",
+            "error: a:4: spec: The route has no rules, so it matches no request. Add",
+        ),
+        (
+            "{app: web}}}}",
+            "{app: web}}, spec: {containers: [{ports: [{containerPort: 8080}]}]}}}",
+            "warning: a:5: spec.target.service: Service web has targetPort 80, but the pods of web declare only 8080",
+        ),
+        (
             "  rules:",
             "  wakeWith: [api]\n  rules:",
             "warning: a:6: spec.wakeWith: InterceptorRoute default/api is not",
@@ -182,6 +192,34 @@ fn objects_that_contradict_each_other_are_errors() {
             "{expected}: {report}"
         );
     }
+}
+
+#[test]
+fn previews_with_ingress_services_may_each_have_the_same_host() {
+    let preview = |namespace: &str, extra: &str| {
+        APP.replace("metadata: {name: web}", &format!("metadata: {{name: web, namespace: {namespace}}}"))
+            .replace("  rules:", &format!("{extra}  rules:"))
+    };
+    let both = |extra| checked(&format!("{}---\n{}", preview("pr-1", extra), preview("pr-2", extra)));
+    assert_eq!(both("  ingressService: {name: api}\n"), "6 objects: 0 errors, 0 warnings\n");
+    assert!(both("").contains("claims the same requests"));
+}
+
+#[test]
+fn an_hpa_of_another_groups_scaled_object_is_a_rival() {
+    let report = |group: &str| {
+        let owner = format!("{{apiVersion: {group}/v1alpha1, kind: ScaledObject, name: web, uid: a}}");
+        let spec = "spec: {maxReplicas: 2, scaleTargetRef: {kind: Deployment, name: web}}";
+        checked(&with(
+            "autoscaling/v2",
+            "HorizontalPodAutoscaler",
+            &format!("old, ownerReferences: [{owner}]"),
+            spec,
+        ))
+    };
+    assert!(
+        report("example.com").contains("HPA old scales web too") && !report("keda.sh").contains("error:")
+    );
 }
 
 #[test]

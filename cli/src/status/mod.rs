@@ -14,6 +14,7 @@ use kube::api::{ApiResource, DynamicObject, ListParams};
 use rouse_api::{
     ObjectKey,
     crd::Wake,
+    failed_wake::{FailedWake, WAKE_FAILED},
     overview::{Census, Phase, Pods, Traffic},
     route::{Observed, Route, RouteKind},
 };
@@ -26,7 +27,7 @@ use table::Table;
 
 use crate::{
     cluster::Cluster,
-    inspect::false_condition,
+    inspect::problem_of,
     output::{Format, print, printable},
 };
 
@@ -161,6 +162,7 @@ impl Routes {
                     .summaries
                     .get(&(key.clone(), RouteKind::InterceptorRoute))
                     .is_some_and(|it| it.service.is_some());
+            let is_refusing = traffic.as_ref().is_some_and(|traffic| traffic.refusing);
             let row = Row {
                 namespace: key.namespace.clone(),
                 name: key.name.clone(),
@@ -169,7 +171,11 @@ impl Routes {
                 replicas: pods.unwrap_or_default(),
                 traffic,
                 last_wake: summary.last_wake.clone(),
-                problem: summary.problem.clone().or(is_superseded.then(|| "Superseded".into())),
+                problem: summary
+                    .problem
+                    .clone()
+                    .or(is_superseded.then(|| "Superseded".into()))
+                    .or(is_refusing.then(|| "PodsRefuse".into())),
             };
             (id.clone(), row)
         });
@@ -180,10 +186,14 @@ impl Routes {
 impl Summary {
     fn of(kind: RouteKind, object: &DynamicObject) -> Self {
         let service = Route::from_object(kind, object).ok().map(|route| route.target.service);
-        let reason = ["Ready", "Scalable", "Wired"]
-            .into_iter()
-            .find_map(|name| Some(false_condition(object, name)?.0));
-        let problem = reason.or(service.is_none().then_some("InvalidSpec")).map(String::from);
+        // The last two are for a route on which no operator has reported.
+        let problem = problem_of(object)
+            .map(|(reason, _)| reason)
+            .or(service.is_none().then_some("InvalidSpec"))
+            .or(FailedWake::of(object)
+                .filter(|wake| !wake.is_noted_as_recovered(object))
+                .map(|_| WAKE_FAILED))
+            .map(String::from);
         Self { service, last_wake: Observed::from_object(object).last_wake.map(|wake| *wake), problem }
     }
 }

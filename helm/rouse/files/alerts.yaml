@@ -20,6 +20,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Requests to {{ $labels.route_namespace }}/{{ $labels.route_name }} got 503 because no more could be held.
+      - alert: RouseIsShedding
+        expr: >-
+          (sum by (route_namespace) (
+          increase(rouse_shed_total[5m]) > 0
+          or rouse_shed_total unless rouse_shed_total offset 5m) or vector(0)) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Interceptors are short of memory or descriptors, and turn away traffic of {{ or $labels.route_namespace "clients without a route" }}.
       - alert: RouseGatewayErrors
         expr: >-
           sum by (route_namespace, route_name) (rate(interceptor_request_count_total{code=~"502|504"}[5m]))

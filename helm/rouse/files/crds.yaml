@@ -111,6 +111,14 @@ spec:
                       type: string
                     description: Its annotations, such as those that a cloud's load balancer reads.
                     type: object
+                  externalTrafficPolicy:
+                    description: |-
+                      For the types `NodePort` and `LoadBalancer`. `Local` if unset. With `Cluster`, every node takes
+                      traffic, but clients arrive with a node's address, and so their forwarding headers are trusted.
+                    enum:
+                    - Local
+                    - Cluster
+                    type: string
                   name:
                     description: Name of the Service. It must not exist yet.
                     maxLength: 63
@@ -293,6 +301,18 @@ spec:
                 items:
                   description: A request that found no pod.
                   properties:
+                    failure:
+                      description: "Why no pod came: `NoPod` got an address, it stayed `NotReady`, or it was ready and `Refused` connections."
+                      enum:
+                      - NoPod
+                      - NotReady
+                      - Refused
+                      type: string
+                    irregular:
+                      description: >-
+                        The time is not that of one whole start, as when a pod was replaced during it.
+                        Estimates leave it out.
+                      type: boolean
                     method:
                       description: Its method.
                       type: string
@@ -513,6 +533,14 @@ spec:
                       type: string
                     description: Its annotations, such as those that a cloud's load balancer reads.
                     type: object
+                  externalTrafficPolicy:
+                    description: |-
+                      For the types `NodePort` and `LoadBalancer`. `Local` if unset. With `Cluster`, every node takes
+                      traffic, but clients arrive with a node's address, and so their forwarding headers are trusted.
+                    enum:
+                    - Local
+                    - Cluster
+                    type: string
                   name:
                     description: Name of the Service. It must not exist yet.
                     maxLength: 63
@@ -896,6 +924,18 @@ spec:
                 items:
                   description: A request that found no pod.
                   properties:
+                    failure:
+                      description: "Why no pod came: `NoPod` got an address, it stayed `NotReady`, or it was ready and `Refused` connections."
+                      enum:
+                      - NoPod
+                      - NotReady
+                      - Refused
+                      type: string
+                    irregular:
+                      description: >-
+                        The time is not that of one whole start, as when a pod was replaced during it.
+                        Estimates leave it out.
+                      type: boolean
                     method:
                       description: Its method.
                       type: string

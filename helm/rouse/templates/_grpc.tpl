@@ -49,11 +49,19 @@ spec:
 
 {{/* A NetworkPolicy's rule. */}}
 {{- define "rouse.fromKeda" }}
+{{- $root := first . }}
+{{- $namespaces := list (include "rouse.kedaNamespace" $root) }}
+{{- /* Where nothing corrects a wrong guess, the release's own namespace is the next most likely. */}}
+{{- if not (or $root.Values.keda.namespace (include "rouse.findsKeda" $root)) }}
+{{- $namespaces = append $namespaces $root.Release.Namespace | uniq }}
+{{- end }}
 - ports:
-    - port: {{ (get (first .).Values (last .)).grpcPort }}
+    - port: {{ (get $root.Values (last .)).grpcPort }}
   from:
+    {{- range $namespaces }}
     - namespaceSelector:
-        matchLabels: {kubernetes.io/metadata.name: {{ include "rouse.kedaNamespace" (first .) | quote }}}
+        matchLabels: {kubernetes.io/metadata.name: {{ quote . }}}
       podSelector:
-        matchLabels: {{ toJson (first .).Values.keda.podLabels }}
+        matchLabels: {{ toJson $root.Values.keda.podLabels }}
+    {{- end }}
 {{- end }}

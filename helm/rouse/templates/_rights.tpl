@@ -36,12 +36,6 @@ subjects:
   - {kind: ServiceAccount, name: {{ include "rouse.account" .for }}, namespace: {{ (first .for).Release.Namespace | quote }}}
 {{- end }}
 
-{{- define "rouse.hostOwnershipRule" -}}
-{{- with include "rouse.hostOwnership" . }}
-- {apiGroups: [""], resources: [configmaps], resourceNames: [{{ . }}], verbs: [list, watch]}
-{{- end }}
-{{- end }}
-
 {{- define "rouse.clusterRegistrationRules" }}
 - {apiGroups: [scalers.keda.sh], resources: [clusterexternalscalerregistrations], verbs: [list, watch]}
 - {apiGroups: [scalers.keda.sh], resources: [clusterexternalscalerregistrations/status], verbs: [patch]}

@@ -26,6 +26,23 @@
 {{ if and .Values.keda.enabled .Values.interceptor.scaledObject.enabled }}true{{ end }}
 {{- end }}
 
+{{/* Claims are recorded by the operator, so it has to see every namespace that the interceptors serve. */}}
+{{- define "rouse.enforcesClaims" -}}
+{{- $recorded := include "rouse.watched" (list . "operator") -}}
+{{- $missed := include "rouse.watched" (list . "interceptor") | splitList "," -}}
+{{- range splitList "," $recorded }}{{ $missed = without $missed . }}{{ end -}}
+{{ if and (ne (toString .Values.hostOwnership.firstClaim) "false") .Values.operator.replicas (or (not $recorded) (not $missed)) }}true{{ end }}
+{{- end }}
+
+{{/* Takes (list $ "first") or "last". An upgrade with --reuse-values has no defaults for newer values. */}}
+{{- define "rouse.namespacePort" -}}
+{{ dig "ports" (last .) (get (dict "first" 20000 "last" 29999) (last .)) (first .).Values.ingressServices | int }}
+{{- end }}
+
+{{- define "rouse.findsKeda" -}}
+{{ if and .Values.networkPolicy.enabled .Values.keda.enabled .Values.operator.replicas (not (include "rouse.watched" (list . "operator"))) }}true{{ end }}
+{{- end }}
+
 {{- define "rouse.wakesDirectly" -}}
 {{- $given := .Values.scaler.directWake -}}
 {{ if kindIs "bool" $given | ternary $given .Values.scaler.bursts }}true{{ end }}

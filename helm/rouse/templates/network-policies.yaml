@@ -11,6 +11,10 @@ matchExpressions:
     {{- if .Values.interceptor.tls.enabled }}
     - port: {{ .Values.interceptor.tls.port }}
     {{- end }}
+    {{- if .Values.ingressServices.enabled }}
+    - port: {{ include "rouse.namespacePort" (list . "first") }}
+      endPort: {{ include "rouse.namespacePort" (list . "last") }}
+    {{- end }}
 - ports:
     - port: {{ .Values.interceptor.admin.port }}
   from:
@@ -74,6 +78,21 @@ spec:
     {{- with $.Values.networkPolicy.extraIngress }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
+{{- if and (ne $component "interceptor") (include "rouse.findsKeda" $) }}
+---
+# The operator writes this policy's rule, once it has found KEDA's pods.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "rouse.metadata" (append $self (printf "%s-keda" $name)) | nindent 2 }}
+    http.keda.sh/admits-keda: {{ include "rouse.prefix" $ }}
+  annotations:
+    http.keda.sh/keda-port: {{ (get $.Values $component).grpcPort | int | quote }}
+spec:
+  podSelector:
+    {{- toYaml $selector | nindent 4 }}
+  policyTypes: [Ingress]
+{{- end }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -1,6 +1,7 @@
 //! Folds changes into the state that requests read.
 
 mod address_owners;
+mod owners;
 mod route;
 mod services;
 mod withdrawal;
@@ -8,13 +9,14 @@ mod withdrawal;
 use std::{collections::HashMap, sync::Arc};
 
 pub(crate) use address_owners::AddressOwners;
-use arc_swap::ArcSwap;
 use bytes::Bytes;
 use dashmap::DashMap;
+use owners::Owners;
 use parking_lot::RwLock;
 use rouse_api::{
     ObjectKey,
     ownership::HostOwnership,
+    records::{NamespacePorts, Record},
     route::Catalog,
     table::{AmbiguousPath, RequestTarget, Table},
 };
@@ -22,6 +24,7 @@ use rouse_platform::source::Change;
 pub(crate) use route::LiveRoute;
 use route::Policy;
 use services::Services;
+use tokio::sync::watch;
 pub(crate) use withdrawal::Epoch;
 use withdrawal::Withdrawals;
 
@@ -35,9 +38,16 @@ use crate::{
 /// The request path's view.
 #[derive(Default)]
 pub(crate) struct Routes {
-    table: RwLock<Table<LiveRoute>>,
-    ownership: ArcSwap<HostOwnership>,
+    matching: RwLock<Matching>,
+    pub(crate) namespace_ports: watch::Sender<NamespacePorts>,
     pub(crate) bodies: DashMap<ObjectKey, HashMap<String, Bytes>>,
+}
+
+/// These two change together, so that no request finds a route whose hosts are not yet accounted for.
+#[derive(Default)]
+struct Matching {
+    table: Table<LiveRoute>,
+    owners: Owners,
 }
 
 impl Routes {
@@ -48,13 +58,13 @@ impl Routes {
         epoch: Epoch,
         namespace: Option<&str>,
     ) -> Result<Option<Arc<LiveRoute>>, AmbiguousPath> {
-        let ownership = self.ownership.load();
+        let matching = self.matching.read();
         let eligible = |route: &LiveRoute| {
+            let key = &route.spec.key;
             route.withdrawal.admits(epoch)
-                && namespace.is_none_or(|namespace| *route.spec.key.namespace == *namespace)
-                && ownership.allows(&route.spec.key.namespace, target)
+                && namespace.map_or_else(|| matching.owners.allow(key, target), |own| *key.namespace == *own)
         };
-        self.table.read().find(target, eligible).map(Option::<&_>::cloned)
+        matching.table.find(target, eligible).map(Option::<&_>::cloned)
     }
 }
 
@@ -93,7 +103,10 @@ impl Router {
     }
 
     pub(crate) fn apply(&mut self, changes: Vec<Change>) {
-        let (mut edited, mut estimates) = (Vec::new(), Vec::new());
+        let mut edited = Vec::new();
+        let mut estimates = Vec::new();
+        let mut lists = None;
+        let mut records = Vec::new();
         for change in changes {
             match change {
                 Change::Route(kind, key, route, observed) => {
@@ -106,11 +119,12 @@ impl Router {
                 Change::Endpoints(key, endpoints) => self.services.set_endpoints(key, endpoints),
                 Change::Bodies(key, Some(bodies)) => drop(self.routes.bodies.insert(key, bodies)),
                 Change::Bodies(key, None) => drop(self.routes.bodies.remove(&key)),
-                Change::HostOwnership(Some(rules)) => edited.extend(self.set_ownership(rules)),
-                Change::HostOwnership(None) => {}
+                Change::HostOwnership(Some(rules)) => lists = Some(rules),
+                Change::Record(Some(record)) => records.push(record),
+                Change::HostOwnership(None) | Change::Record(None) => {}
                 Change::ExclusiveFleet(fleet, namespace) => {
                     if self.withdrawals.set(fleet, namespace) {
-                        let table = self.routes.table.read();
+                        let table = &self.routes.matching.read().table;
                         let routes = self.catalog.keys().filter_map(|key| table.get(key));
                         routes.for_each(|route| self.withdrawals.mark(route));
                     }
@@ -119,20 +133,31 @@ impl Router {
         }
         self.services.refresh();
         self.swap_routes(edited);
+        records.into_iter().for_each(|record| self.set_record(record));
+        if let Some(lists) = lists {
+            self.set_lists(lists);
+        }
         for (kind, key, estimate) in estimates {
-            let table = self.routes.table.read();
+            let table = &self.routes.matching.read().table;
             let route = table.get(&key).filter(|route| route.spec.kind == kind);
             route.inspect(|route| route.demand.wakes.set_shared_estimate(estimate));
         }
     }
 
-    /// Returns the routes that the new rules admit or refuse.
-    fn set_ownership(&mut self, rules: HostOwnership) -> Vec<ObjectKey> {
-        let rules = Arc::new(rules);
-        let before = self.routes.ownership.swap(rules.clone());
-        let routes = self.catalog.keys().filter_map(|key| self.catalog.serving(key));
-        let concerned = routes.filter(|route| before.check(route).is_ok() != rules.check(route).is_ok());
-        concerned.map(|route| route.key.clone()).collect()
+    fn set_lists(&mut self, lists: HostOwnership) {
+        let routes = self.catalog.keys().filter_map(|key| self.catalog.serving(key)).map(|route| &**route);
+        let concerned = self.routes.matching.write().owners.set_lists(lists, routes);
+        // Replacing a route has its held requests matched again.
+        self.swap_routes(concerned);
+    }
+
+    fn set_record(&mut self, record: Record) {
+        if let Record::Ports(ports) = record {
+            self.routes.namespace_ports.send_replace(ports);
+            return;
+        }
+        let routes = self.catalog.keys().filter_map(|key| self.catalog.serving(key)).map(|route| &**route);
+        self.routes.matching.write().owners.set_record(&record, routes);
     }
 
     /// Requests see all of a batch's edits or none.
@@ -141,15 +166,19 @@ impl Router {
             return;
         }
         let edits: Vec<_> = keys.into_iter().map(|key| (self.build(&key), key)).collect();
-        let mut table = self.routes.table.write();
-        let replaced: Vec<_> = edits
-            .into_iter()
-            .filter_map(|(route, key)| match route {
-                Some(route) => table.insert(route),
-                None => table.remove(&key),
-            })
-            .collect();
-        drop(table);
+        let mut matching = self.routes.matching.write();
+        let mut replaced = Vec::new();
+        for (route, key) in edits {
+            if let Some(old) = matching.table.remove(&key) {
+                matching.owners.remove_route(&old.spec);
+                replaced.push(old);
+            }
+            if let Some(route) = route {
+                matching.owners.add_route(&route.spec);
+                matching.table.insert(route);
+            }
+        }
+        drop(matching);
         for old in replaced {
             old.replaced.cancel();
             self.services.release(&old.backend);
@@ -158,16 +187,12 @@ impl Router {
     }
 
     fn build(&mut self, key: &ObjectKey) -> Option<Arc<LiveRoute>> {
-        let spec = self.catalog.serving(key).filter(|route| {
-            let report = |refusal: &_| tracing::warn!(route = %key, cause = %refusal, "refusing a route");
-            self.routes.ownership.load().check(route).inspect_err(report).is_ok()
-        });
-        let Some(spec) = spec.cloned() else {
+        let Some(spec) = self.catalog.serving(key).cloned() else {
             self.reporter.forget(key);
             return None;
         };
         let backend = self.services.acquire(&spec.target);
-        let before = self.routes.table.read().get(key).cloned();
+        let before = self.routes.matching.read().table.get(key).cloned();
         let hosts = Arc::new(HostCounts::new(&spec, before.as_ref().map(|old| &*old.hosts)));
         let policy = Policy::new(&spec, &self.defaults);
         let share = self.budget.share_of(&key.namespace);

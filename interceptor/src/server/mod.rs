@@ -47,7 +47,7 @@ pub(crate) async fn serve(
     let _secure = secure.map(|listener| listening.open(listener, true, None)).transpose()?;
     tokio::select! {
         biased;
-        never = namespace_ports::follow(&listening, &proxy.routes) => match never {},
+        never = namespace_ports::follow(&listening, &proxy.routes, proxy.config.ports.proxy_tls.is_some()) => match never {},
         never = supervisor.run() => match never {},
         () = serve_until_drained(&proxy, &listening, &supervisor) => Ok(()),
     }

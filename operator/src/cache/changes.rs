@@ -1,22 +1,25 @@
 //! Applies each event to the cache, and finds what it concerns.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
+use k8s_openapi::jiff::Timestamp;
 use kube::api::DynamicObject;
 use rouse_api::{
     ObjectKey,
     crd::HTTPScalingComponents,
+    records::Record,
     route::{Route, RouteKind},
 };
+use rouse_platform::cluster::status::Verdict;
 use serde_json::json;
 
-use super::{Cache, Event, RouteEntry, RouteId, in_namespace};
+use super::{Cache, Event, RouteEntry, RouteId};
 use crate::{
     children::{self, Id, Kind},
     controller::Key,
     duck,
     fleets::Fleet,
-    pods::Trouble,
+    keda_pods,
 };
 
 impl Cache {
@@ -25,14 +28,25 @@ impl Cache {
         match event {
             Event::Route(kind, key, entry) => self.set_route((kind, key), entry),
             Event::Service(key, service) => {
-                let users = self.users_of(&key).collect();
-                match service {
-                    Some(service) => self.services.insert(key, service),
-                    None => self.services.remove(&key),
-                };
-                users
+                let mut concerned: BTreeSet<_> = self.users_of(&key).collect();
+                if keda_pods::namespace(self) == Some(&key.namespace) {
+                    concerned.insert(Key::KedaPolicies);
+                }
+                if let Some(service) = service {
+                    self.services.insert(key, service);
+                } else {
+                    self.services.remove(&key);
+                    self.starts.remove(&key);
+                }
+                concerned
             }
-            Event::Pod(key, trouble) => self.set_pod(key, trouble),
+            Event::Pod(key, pod) => self.set_pod(key, pod),
+            Event::Record { record, name, version } => self.set_record(record, name, version),
+            Event::Mirrored(service, result) => self.set_mirrored(service, result),
+            Event::Keda(event) => {
+                self.keda.apply(event);
+                BTreeSet::from([Key::KedaPolicies])
+            }
             Event::ScaledObject(key, stored) => self.set_scaled_object(key, stored),
             Event::Hpa(key, hpa) => self.set_hpa(key, hpa),
             Event::Touched(hpas) => {
@@ -41,7 +55,9 @@ impl Cache {
             }
             Event::Examined(key, examination) => self.set_examination(key, examination),
             Event::Duck(event) => self.apply_duck(event),
-            Event::HostOwnership(Some(rules)) => routes_named(self.routing.set_ownership(rules)).collect(),
+            Event::HostOwnership(Some(rules)) => {
+                routes_named(self.routing.set_ownership(rules)).chain([Key::Claims]).collect()
+            }
             Event::Registration(event) => self.registrations.apply(event),
             Event::Fleet(key, object) => self.set_fleet(key, object),
             Event::Child(id, object) => self.set_child(id, object),
@@ -55,8 +71,16 @@ impl Cache {
         }
     }
 
-    fn set_route(&mut self, id: RouteId, entry: Option<Box<RouteEntry>>) -> BTreeSet<Key> {
+    fn set_route(&mut self, id: RouteId, mut entry: Option<Box<RouteEntry>>) -> BTreeSet<Key> {
         let (kind, key) = &id;
+        if let Some((after, before)) = entry.as_mut().zip(self.routes.get(&id))
+            && after.object.metadata.generation == before.object.metadata.generation
+            && after.object.metadata.annotations == before.object.metadata.annotations
+        {
+            after.edited_at = before.edited_at;
+        }
+        let named_at = self.time_of_naming(entry.as_deref());
+        let is_deleted = entry.is_none();
         let route = entry.as_ref().and_then(|entry| entry.route.clone().ok());
         match entry {
             Some(entry) => self.routes.insert(id.clone(), entry),
@@ -64,29 +88,61 @@ impl Cache {
         };
         let before = self.routing.catalog.get(*kind, key).cloned();
         if !self.routing.catalog.set(*kind, key, route.clone()) {
-            return routes_named([key.clone()]).collect();
+            // An invalid route keeps its namespace's claims from being released.
+            return routes_named([key.clone()]).chain(is_deleted.then_some(Key::Claims)).collect();
         }
         before.iter().flat_map(|route| named_by(route)).for_each(|service| self.users.remove(service, &id));
         for service in route.iter().flat_map(|route| named_by(route)) {
             self.users.insert(service.clone(), id.clone());
         }
-        routes_named(self.routing.refresh(key)).chain(self.users_of(key)).collect()
+        // A route without rules is of use only while another wakes it.
+        let woken = before.iter().chain(&route).flat_map(|route| route.wake_with.iter().cloned());
+        let concerned = self.routing.refresh(key, named_at).into_iter().chain(woken);
+        routes_named(concerned).chain(self.users_of(key)).chain([Key::Claims]).collect()
     }
 
-    fn set_pod(&mut self, key: ObjectKey, trouble: Option<Box<Trouble>>) -> BTreeSet<Key> {
-        let before = self.troubles.remove(&key);
-        let mut concerned = BTreeSet::new();
-        if before != trouble {
-            let services = in_namespace(&self.services, &key.namespace).filter(|(_, entry)| {
-                before.iter().chain(&trouble).any(|pod| pod.is_selected_by(&entry.selector))
-            });
-            concerned.extend(services.flat_map(|(service, _)| self.users_of(service)));
-            concerned.extend(
-                self.fleets.keys().filter(|fleet| fleet.namespace == key.namespace).cloned().map(Key::Fleet),
-            );
+    /// A route's age says when it named its hosts only if it was never edited.
+    fn time_of_naming(&self, entry: Option<&RouteEntry>) -> Timestamp {
+        let unedited = entry
+            .map(|entry| &entry.object.metadata)
+            .filter(|it| !self.is_synced && it.generation == Some(1));
+        unedited.and_then(|it| it.creation_timestamp.as_ref()).map_or_else(Timestamp::now, |time| time.0)
+    }
+
+    fn set_record(
+        &mut self,
+        record: Option<Record>,
+        name: Arc<str>,
+        version: Option<String>,
+    ) -> BTreeSet<Key> {
+        match version {
+            Some(version) => self.record_versions.insert(name, version),
+            None => self.record_versions.remove(&name),
+        };
+        let mut concerned = BTreeSet::from([Key::Claims, Key::Ports]);
+        match record {
+            Some(Record::Ports(ports)) => {
+                let before = std::mem::replace(&mut self.ports, ports).by_namespace;
+                let has_moved = |key: &ObjectKey| {
+                    before.get(&key.namespace) != self.ports.by_namespace.get(&key.namespace)
+                };
+                concerned
+                    .extend(routes_named(self.routing.catalog.keys().filter(|key| has_moved(key)).cloned()));
+                concerned
+                    .extend(self.mirrors().filter(|key| matches!(key, Key::Mirror(key) if has_moved(key))));
+            }
+            Some(record) => concerned.extend(routes_named(self.routing.set_record(record))),
+            None => {}
         }
-        self.troubles.extend(trouble.map(|trouble| (key, trouble)));
         concerned
+    }
+
+    fn set_mirrored(&mut self, service: ObjectKey, result: Option<Result<(), Verdict>>) -> BTreeSet<Key> {
+        let route = self.children.parent_of(&(Kind::Service, service.clone())).cloned();
+        let result = result.filter(|_| route.is_some());
+        let is_news = self.mirrored.remove(&service) != result;
+        self.mirrored.extend(result.map(|result| (service, result)));
+        route.filter(|_| is_news).into_iter().collect()
     }
 
     fn apply_duck(&mut self, event: duck::Event) -> BTreeSet<Key> {
@@ -132,6 +188,10 @@ impl Cache {
             .and_then(|object| children::parent_of(kind, object, &self.installation.namespace));
         let parents = self.children.set(id, parent.map(|parent| (parent, json!(object))));
         let mut concerned: BTreeSet<_> = parents.chain(self.fleet_keys(&key.namespace)).collect();
+        let may_free_a_port = kind == Kind::EndpointSlice && object.is_none();
+        if kind == Kind::Service || may_free_a_port {
+            concerned.insert(Key::Ports);
+        }
         if kind == Kind::Service {
             concerned.extend(self.users_of(&key));
             concerned.insert(Key::Mirror(key));
@@ -158,7 +218,7 @@ impl Cache {
         concerned
     }
 
-    pub(super) fn users_of(&self, service: &ObjectKey) -> impl Iterator<Item = Key> + use<'_> {
+    pub(crate) fn users_of(&self, service: &ObjectKey) -> impl Iterator<Item = Key> + use<'_> {
         self.users.get(service).map(|(kind, key)| Key::Route(*kind, key.clone()))
     }
 

@@ -4,12 +4,13 @@ mod autoscalers;
 mod changes;
 mod families;
 mod index;
+mod named_hosts;
 mod routing;
-mod shared_hosts;
+mod starts;
 mod watches;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -20,6 +21,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::DynamicObject;
 use rouse_api::{
     ObjectKey,
+    records::NamespacePorts,
     registration::Directory,
     route::{InvalidRoute, Route, RouteKind},
     scaled_object::ScalerRef,
@@ -27,6 +29,8 @@ use rouse_api::{
 };
 use routing::Routing;
 use serde_json::Value;
+use starts::Starts;
+use tokio::time::Instant;
 pub(crate) use watches::{Event, feed};
 
 use rouse_platform::cluster::status::Verdict;
@@ -37,7 +41,8 @@ use crate::{
     controller::Key,
     duck,
     fleets::Fleet,
-    pods::Trouble,
+    keda_pods,
+    pods::Sighting,
     registrations,
     routes::StoredScaledObject,
 };
@@ -52,6 +57,8 @@ pub(crate) type RouteId = (RouteKind, ObjectKey);
 pub(crate) struct RouteEntry {
     pub(crate) object: DynamicObject,
     pub(crate) route: Result<Arc<Route>, InvalidRoute>,
+    /// When this process first saw the present spec and annotations.
+    pub(crate) edited_at: Instant,
 }
 
 pub(crate) struct ServiceEntry {
@@ -62,10 +69,20 @@ pub(crate) struct ServiceEntry {
 #[derive(Default)]
 pub(crate) struct Cache {
     pub(crate) installation: Installation,
+    /// False while the objects that arrive may be old ones, from the first lists.
+    pub(crate) is_synced: bool,
     pub(crate) routes: HashMap<RouteId, Box<RouteEntry>>,
     pub(crate) routing: Routing,
     pub(crate) services: BTreeMap<ObjectKey, ServiceEntry>,
-    troubles: BTreeMap<ObjectKey, Box<Trouble>>,
+    unready_pods: BTreeMap<ObjectKey, Box<Sighting>>,
+    /// By Service.
+    pub(crate) starts: HashMap<ObjectKey, Starts>,
+    pub(crate) ports: NamespacePorts,
+    /// The resource version of each stored record, by its ConfigMap's name.
+    pub(crate) record_versions: HashMap<Arc<str>, String>,
+    /// By ingress Service, whether its endpoints could be written. One that has yet to be tried is absent.
+    pub(crate) mirrored: HashMap<ObjectKey, Result<(), Verdict>>,
+    pub(crate) keda: keda_pods::Store,
     pub(crate) scaled_objects: BTreeMap<ObjectKey, Box<StoredScaledObject>>,
     pub(crate) autoscalers: Autoscalers,
     pub(crate) duck: duck::Store,
@@ -96,8 +113,40 @@ impl Cache {
 
     /// Why one of these pods cannot start, if one cannot.
     pub(crate) fn trouble(&self, namespace: &str, selector: &BTreeMap<String, String>) -> Option<&Verdict> {
-        let mut troubles = in_namespace(&self.troubles, namespace).map(|(_, trouble)| trouble);
-        troubles.find(|trouble| trouble.is_selected_by(selector)).map(|trouble| &trouble.verdict)
+        self.unready_pods(namespace, selector).find_map(Sighting::fault)
+    }
+
+    pub(crate) fn unready_pods(
+        &self,
+        namespace: &str,
+        selector: &BTreeMap<String, String>,
+    ) -> impl Iterator<Item = &Sighting> {
+        in_namespace(&self.unready_pods, namespace)
+            .map(|(_, pod)| &**pod)
+            .filter(|pod| pod.is_selected_by(selector))
+    }
+
+    /// The namespaces that have an ingress Service, or endpoints that are left of one.
+    pub(crate) fn wired_namespaces(&self) -> BTreeSet<Arc<str>> {
+        let wired = self.children.parents().filter_map(|parent| match parent {
+            Key::Route(_, key) | Key::Mirror(key) => Some(key.namespace.clone()),
+            _ => None,
+        });
+        wired.collect()
+    }
+
+    /// Whether requests reach this namespace's routes by a way that leads to no other namespace's.
+    pub(crate) fn has_own_way_in(&self, namespace: &str) -> bool {
+        self.ports.by_namespace.contains_key(namespace)
+            || self.fleets_for(namespace).any(|it| it.serving().is_some())
+    }
+
+    /// The ports on which the admin namespace's pods serve, the interceptors among them.
+    pub(crate) fn admin_ports(&self) -> HashSet<u16> {
+        let services = self.admin.iter().filter(|((kind, _), _)| *kind == Kind::Service);
+        let ports =
+            services.flat_map(|(_, service)| service["spec"]["ports"].as_array().into_iter().flatten());
+        ports.filter_map(|port| port["port"].as_u64()?.try_into().ok()).collect()
     }
 
     /// The fleets of the admin namespace that ask for this namespace.

@@ -14,22 +14,25 @@ use rouse_api::{
     ObjectKey,
     crd::HTTPScalingComponents,
     ownership::HostOwnership,
+    records::Record,
     route::{Route, RouteKind},
     scaled_object,
     service::{INGRESS_SERVICE_LABEL, Service},
 };
 use rouse_platform::{
-    cluster::{Scope, Watch},
+    cluster::{Quota, Scope, Watch, status::Verdict},
     source::Feed,
 };
+use tokio::time::Instant;
 
 use super::{RouteEntry, ServiceEntry};
 use crate::{
     Config,
-    children::{Id, Kind},
+    children::{Id, Kind, authorship},
     duck::{self, projection::PROJECTED},
     fleets::FLEET_LABEL,
-    pods::Trouble,
+    keda_pods,
+    pods::Sighting,
     registrations,
     routes::StoredScaledObject,
     targets::{Examination, Hpa},
@@ -38,8 +41,7 @@ use crate::{
 pub(crate) enum Event {
     Route(RouteKind, ObjectKey, Option<Box<RouteEntry>>),
     Service(ObjectKey, Option<ServiceEntry>),
-    /// `None` for every pod that is well.
-    Pod(ObjectKey, Option<Box<Trouble>>),
+    Pod(ObjectKey, Option<Box<Sighting>>),
     ScaledObject(ObjectKey, Option<Box<StoredScaledObject>>),
     Hpa(ObjectKey, Option<Hpa>),
     /// These HPAs, by us.
@@ -48,6 +50,15 @@ pub(crate) enum Event {
     Examined(ObjectKey, Box<Examination>),
     Duck(duck::Event),
     HostOwnership(Option<HostOwnership>),
+    /// A ConfigMap of this name and version holds the record. Without a version, it was deleted.
+    Record {
+        record: Option<Record>,
+        name: Arc<str>,
+        version: Option<String>,
+    },
+    /// Whether this ingress Service's endpoints could be written, if that is known.
+    Mirrored(ObjectKey, Option<Result<(), Verdict>>),
+    Keda(keda_pods::Event),
     Registration(registrations::Event),
     Fleet(ObjectKey, Option<Box<HTTPScalingComponents>>),
     /// An object with one of our labels.
@@ -63,13 +74,14 @@ pub(crate) fn feed(client: &Client, config: &Config) -> Feed<Event> {
     let (mut feed, scope) = (Feed::default(), &config.scope);
     let admin = &Scope::namespace(config.tenancy.admin_namespace(client));
     for kind in RouteKind::ALL {
-        Watch::new(client, kind.resource()).feed(
+        Watch::new(client, kind.resource()).quota(Quota::routes()).feed(
             &mut feed,
             scope,
             move |key, object: Option<DynamicObject>| {
                 let entry = object.map(lean).map(|object| RouteEntry {
                     route: Route::from_object(kind, &object).map(Arc::new),
                     object,
+                    edited_at: Instant::now(),
                 });
                 Event::Route(kind, key, entry.map(Box::new))
             },
@@ -85,7 +97,7 @@ pub(crate) fn feed(client: &Client, config: &Config) -> Feed<Event> {
     if config.diagnose_pods {
         let pods =
             Watch::of::<core::Pod>(client).fields("status.phase!=Succeeded,status.phase!=Failed").optional();
-        pods.feed(&mut feed, scope, |key, pod| Event::Pod(key, pod.and_then(Trouble::of).map(Box::new)));
+        pods.feed(&mut feed, scope, |key, pod| Event::Pod(key, pod.and_then(Sighting::of).map(Box::new)));
     }
     Watch::new(client, scaled_object::resource()).feed(&mut feed, scope, |key, object| {
         Event::ScaledObject(key, object.map(StoredScaledObject::new).map(Box::new))
@@ -100,6 +112,12 @@ pub(crate) fn feed(client: &Client, config: &Config) -> Feed<Event> {
         duck::watch(&mut feed, client, scope);
     }
     config.tenancy.watch_host_ownership(&mut feed, client, Event::HostOwnership);
+    config.tenancy.watch_records(&mut feed, client, |record, name, version| Event::Record {
+        record,
+        name,
+        version,
+    });
+    keda_pods::watch(&mut feed, client, config);
 
     if config.registrations().enabled {
         registrations::watch(&mut feed, client, config);
@@ -109,7 +127,9 @@ pub(crate) fn feed(client: &Client, config: &Config) -> Feed<Event> {
         let watch = Watch::new(client, kind.resource()).optional();
         let event = if label.is_some() { Event::Child } else { Event::Admin };
         let watch = label.map_or(watch.clone(), |label| watch.labels(label.into()));
-        watch.feed(&mut feed, scope, move |key, object| event((kind, key), object.map(lean).map(Box::new)));
+        watch.feed(&mut feed, scope, move |key, object| {
+            event((kind, key), object.map(authorship::keep_foreign_managers).map(Box::new))
+        });
     };
     for kind in [Kind::Service, Kind::EndpointSlice] {
         watch(kind, admin, None);

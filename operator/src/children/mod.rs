@@ -1,5 +1,6 @@
 //! Objects that the operator keeps for a parent: applied when they differ, deleted when unwanted.
 
+pub(crate) mod authorship;
 mod comparison;
 
 use std::{
@@ -8,28 +9,35 @@ use std::{
     sync::Arc,
 };
 
+use authorship::Authorship;
 pub(crate) use comparison::covers;
 use k8s_openapi::api::{apps, core, discovery, policy, rbac};
 use kube::{
     Api, Client, ResourceExt,
-    api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams, Preconditions},
+    api::{
+        ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ObjectMeta, Patch, PatchParams,
+        Preconditions,
+    },
 };
 use rouse_api::{
     ObjectKey,
     crd::ScaleAdapter,
+    owner_references::owner_of_kind,
     route::RouteKind,
     scaled_object,
     service::{INGRESS_SERVICE_LABEL, SERVICE_NAME_LABEL},
 };
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 use rouse_platform::cluster::status::Verdict;
 
 use crate::{
     FIELD_MANAGER,
     controller::Key,
-    duck::projection,
+    duck::projection::{self, PROJECTED},
     fleets::{FLEET_LABEL, TENANT_ROLE_PREFIX},
+    patch_params,
 };
 
 /// Of what was last applied. Comparing fields alone would miss one that is no longer wanted.
@@ -92,8 +100,8 @@ pub(crate) fn parent_of(kind: Kind, object: &DynamicObject, admin_namespace: &st
     if kind == Kind::EndpointSlice {
         return Some(Key::Mirror(key.sibling(labels.get(SERVICE_NAME_LABEL)?)));
     }
-    object.owner_references().iter().find_map(|owner| {
-        let kind = RouteKind::ALL.into_iter().find(|kind| kind.to_string() == owner.kind)?;
+    RouteKind::ALL.into_iter().find_map(|kind| {
+        let owner = owner_of_kind(&object.metadata, &kind.resource())?;
         Some(Key::Route(kind, key.sibling(&owner.name)))
     })
 }
@@ -111,6 +119,10 @@ pub(crate) enum Error {
 }
 
 impl Error {
+    pub(crate) fn verdict(&self) -> Verdict {
+        self.explain().unwrap_or_else(|| Verdict::no("CreateError", self.to_string()))
+    }
+
     /// Only refusals that the user can act on belong in a status.
     pub(crate) fn explain(&self) -> Option<Verdict> {
         match self {
@@ -147,7 +159,10 @@ enum Write {
     /// Unless the name turns out to be taken by what is not this parent's, in this admin namespace.
     Create(Value, Key, Arc<str>),
     Update(Value),
-    Delete(Option<String>),
+    /// Fails if the object has changed since it was seen.
+    Delete(Preconditions),
+    /// Takes our marks off an object that someone else has written. It holds the merge patch for that.
+    Release(Value),
 }
 
 /// What turns a parent's stored children into the wanted ones.
@@ -162,8 +177,16 @@ impl Writes {
             object["metadata"]["annotations"][DIGEST] =
                 format!("{:016x}", digest(&object.to_string())).into();
             match stored.get(&id) {
-                Some(stored) if covers(stored, &object) || is_going(stored) => None,
-                Some(_) => Some((id, Write::Update(object))),
+                Some(stored) if is_going(stored) => None,
+                Some(stored) if is_taken_over(id.0, stored) => Some((id, Write::release(stored))),
+                Some(stored) if covers(stored, &object) => None,
+                Some(stored) => {
+                    // With a version, a cache that is behind cannot make us write over someone's manifest.
+                    if can_be_taken_over(id.0, stored) {
+                        object["metadata"]["resourceVersion"] = stored["metadata"]["resourceVersion"].clone();
+                    }
+                    Some((id, Write::Update(object)))
+                }
                 None => Some((id, Write::Create(object, parent.clone(), admin_namespace.clone()))),
             }
         });
@@ -172,12 +195,18 @@ impl Writes {
 
     pub(crate) fn delete<'a>(children: impl IntoIterator<Item = (&'a Id, &'a Value)>) -> Self {
         let live = children.into_iter().filter(|(_, object)| !is_going(object));
-        Self(
-            live.map(|(id, object)| {
-                (id.clone(), Write::Delete(object["metadata"]["uid"].as_str().map(String::from)))
-            })
-            .collect(),
-        )
+        let writes = live.map(|(id, object)| {
+            let text = |field: &str| object["metadata"][field].as_str().map(String::from);
+            let write = match authorship(id.0, object) {
+                Authorship::Ours => Write::Delete(Preconditions {
+                    uid: text("uid"),
+                    resource_version: text("resourceVersion"),
+                }),
+                _ => Write::release(object),
+            };
+            (id.clone(), write)
+        });
+        Self(writes.collect())
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -200,7 +229,35 @@ impl Writes {
     }
 }
 
+/// A fleet's objects and the copied endpoints are nobody's manifests, and must go when they are unwanted.
+fn can_be_taken_over(kind: Kind, stored: &Value) -> bool {
+    Kind::PROJECTED.contains(&kind)
+        || kind == Kind::Service && stored["metadata"]["labels"][INGRESS_SERVICE_LABEL].is_string()
+}
+
+fn authorship(kind: Kind, stored: &Value) -> Authorship {
+    let metadata = can_be_taken_over(kind, stored).then(|| ObjectMeta::deserialize(&stored["metadata"]));
+    metadata.and_then(Result::ok).map_or(Authorship::Ours, |metadata| Authorship::of(&metadata))
+}
+
+/// A manifest that only adds to an ingress Service, as for a load balancer, still counts on our endpoints.
+fn is_taken_over(kind: Kind, stored: &Value) -> bool {
+    authorship(kind, stored)
+        >= if kind == Kind::Service { Authorship::Redefined } else { Authorship::Applied }
+}
+
 impl Write {
+    fn release(stored: &Value) -> Self {
+        let metadata = &stored["metadata"];
+        let owners = metadata["ownerReferences"].as_array().into_iter().flatten();
+        Self::Release(json!({"metadata": {
+            "resourceVersion": metadata["resourceVersion"],
+            "ownerReferences": Vec::from_iter(owners.filter(|owner| owner["controller"] != true)),
+            "labels": {INGRESS_SERVICE_LABEL: null, PROJECTED: null},
+            "annotations": {DIGEST: null, PROJECTED: null},
+        }}))
+    }
+
     async fn send(&self, client: &Client, id: &Id, dry_run: bool) -> Result<(), Error> {
         let (resource, ObjectKey { namespace, name }) = (id.0.resource(), &id.1);
         let api = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource);
@@ -217,16 +274,27 @@ impl Write {
                 (object["apiVersion"], object["kind"]) = (resource.api_version.into(), resource.kind.into());
                 object["metadata"]["name"] = (**name).into();
                 let params = PatchParams { dry_run, ..PatchParams::apply(FIELD_MANAGER).force() };
-                api.patch(name, &params, &Patch::Apply(object)).await.map(drop).map_err(failed)
+                match api.patch(name, &params, &Patch::Apply(object)).await {
+                    // The newer version has a watch event, which causes another plan.
+                    Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
+                    result => result.map(drop).map_err(failed),
+                }
             }
-            Self::Delete(uid) => {
+            Self::Release(patch) => {
+                match api.patch(name, &PatchParams { dry_run, ..patch_params() }, &Patch::Merge(patch)).await
+                {
+                    Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
+                    result => result.map(drop).map_err(failed),
+                }
+            }
+            Self::Delete(preconditions) => {
                 // A Deployment then stays in sight until its last pod has drained.
                 let params = if id.0 == Kind::Deployment {
                     DeleteParams::foreground()
                 } else {
                     DeleteParams::default()
                 };
-                let preconditions = Some(Preconditions { uid: uid.clone(), resource_version: None });
+                let preconditions = Some(preconditions.clone());
                 match api.delete(name, &DeleteParams { dry_run, preconditions, ..params }).await {
                     Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
                     result => result.map(drop).map_err(failed),

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use rouse_api::{ObjectKey, route::RouteKind};
 
-pub(super) const CONTROLLERS: [&str; 11] = [
+pub(super) const CONTROLLERS: [&str; 14] = [
     "httpscaledobject",
     "interceptorroute",
     "endpointslice",
@@ -16,6 +16,9 @@ pub(super) const CONTROLLERS: [&str; 11] = [
     "scalablekind",
     "scaleadapter",
     "projection",
+    "hostclaims",
+    "namespaceports",
+    "networkpolicy",
 ];
 
 /// Something to reconcile.
@@ -35,6 +38,12 @@ pub(crate) enum Key {
     Adapter(ObjectKey),
     /// The children of an object of this ScalableKind.
     Projection(Arc<str>, ObjectKey),
+    /// All namespaces' claims to hosts. They are granted in one place, so that no two grants can race.
+    Claims,
+    /// All namespaces' ports, for the same reason.
+    Ports,
+    /// The NetworkPolicies that admit KEDA.
+    KedaPolicies,
 }
 
 impl Key {
@@ -50,6 +59,9 @@ impl Key {
             Self::ScalableKind(_) => (CONTROLLERS[8], None),
             Self::Adapter(key) => (CONTROLLERS[9], Some(key)),
             Self::Projection(_, key) => (CONTROLLERS[10], Some(key)),
+            Self::Claims => (CONTROLLERS[11], None),
+            Self::Ports => (CONTROLLERS[12], None),
+            Self::KedaPolicies => (CONTROLLERS[13], None),
         }
     }
 }

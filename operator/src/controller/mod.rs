@@ -28,9 +28,9 @@ use crate::{
     Config,
     cache::{self, Cache, Event},
     duck::{self, ObjectWatches},
-    fleets,
+    fleets, keda_pods,
     metrics::{RECONCILE_ERRORS, RECONCILE_TIME, RECONCILES},
-    mirror, registrations, routes,
+    mirror, records, registrations, routes,
     targets::{self, Discovery},
     work_queue::WorkQueue,
 };
@@ -58,6 +58,8 @@ pub(crate) struct Outcome {
     /// For the cache, which no watch would tell.
     pub(crate) learned: Option<Event>,
     pub(crate) again_in: Option<Duration>,
+    /// Set by a reconciliation that failed, and still has something to tell the cache.
+    pub(crate) failure: Option<Failure>,
 }
 
 type Work<'a> = LocalBoxFuture<'a, Result<Outcome, Failure>>;
@@ -89,6 +91,8 @@ impl Controller {
         let mut listed_kinds = ObjectWatches::default();
         let mut cache = Cache::new(self.config.installation(&self.client));
         let (mut queue, mut running) = (WorkQueue::new(), FuturesUnordered::new());
+        // Even a cluster without routes needs the record that claims have begun.
+        queue.add(Key::Claims);
         loop {
             let may_write = feed.is_synced() && leading.as_ref().is_none_or(|leading| *leading.borrow());
             if !may_write {
@@ -110,6 +114,7 @@ impl Controller {
                         listed_kinds.follow(&cache.duck, &self.client, &self.config.scope);
                     }
                     if feed.is_synced() {
+                        cache.is_synced = true;
                         synced.cancel();
                     }
                 }
@@ -127,7 +132,14 @@ impl Controller {
             Key::Route(kind, route) => {
                 routes::Plan::new(cache, *kind, route)?.carry_out(client).boxed_local()
             }
-            Key::Mirror(service) => writing(mirror::plan(cache, service).carry_out(client).err_into()),
+            Key::Mirror(service) => mirror::Plan::new(cache, service).carry_out(client).map(Ok).boxed_local(),
+            Key::Claims => {
+                let plan = records::claims::plan(cache)?;
+                plan.recheck_at.into_iter().for_each(|due| queue.add_at(key.clone(), due));
+                writing(plan.writes.carry_out(client))
+            }
+            Key::Ports => writing(records::ports::plan(cache)?.carry_out(client)),
+            Key::KedaPolicies => writing(keda_pods::admit(cache, client)?),
             Key::Registration(registration) => writing(registrations::report(cache, registration, client)?),
             Key::Repair(kind, user) => writing(registrations::repair(cache, kind, user, client)?),
             Key::Webhook => {
@@ -153,26 +165,28 @@ impl Controller {
         })
     }
 
-    /// A failure has no outcome.
-    async fn carry_out(&self, work: Option<Work<'_>>, key: Key) -> (Key, Option<Outcome>) {
-        let Some(work) = work else { return (key, Some(Outcome::default())) };
-        let (metrics, started) = (&self.metrics[key.parts().0], Instant::now());
+    async fn carry_out(&self, work: Option<Work<'_>>, key: Key) -> (Key, Outcome) {
+        let Some(work) = work else { return (key, Outcome::default()) };
+        let metrics = &self.metrics[key.parts().0];
+        let started = Instant::now();
         let result = timeout(RECONCILE_TIMEOUT, work).await.unwrap_or(Err(Failure::Timeout));
+        let outcome =
+            result.unwrap_or_else(|failure| Outcome { failure: Some(failure), ..Outcome::default() });
         metrics.time.record(started.elapsed());
-        match &result {
-            Ok(_) => metrics.successes.increment(1),
-            Err(error) => {
+        match &outcome.failure {
+            None => metrics.successes.increment(1),
+            Some(error) => {
                 metrics.failures.iter().for_each(|counter| counter.increment(1));
                 tracing::warn!(object = %key, cause = rouse_platform::describe(error), "cannot reconcile; will retry");
             }
         }
-        (key, result.ok())
+        (key, outcome)
     }
 }
 
-fn conclude(cache: &mut Cache, queue: &mut WorkQueue<Key>, key: Key, outcome: Option<Outcome>) {
-    queue.finish(key.clone(), outcome.is_some());
-    let Outcome { learned, again_in } = outcome.unwrap_or_default();
+fn conclude(cache: &mut Cache, queue: &mut WorkQueue<Key>, key: Key, outcome: Outcome) {
+    let Outcome { learned, again_in, failure } = outcome;
+    queue.finish(key.clone(), failure.is_none());
     learned.into_iter().flat_map(|event| cache.apply(event)).for_each(|key| queue.add(key));
     if let Some(pause) = again_in {
         queue.add_at(key, Instant::now() + pause);

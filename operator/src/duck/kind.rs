@@ -49,7 +49,7 @@ pub(crate) fn report<'a>(
                 .await
                 .map_err(Failure::status)?;
         }
-        Ok(Outcome { learned: None, again_in })
+        Ok(Outcome { learned: None, again_in, failure: None })
     })
 }
 

@@ -116,7 +116,11 @@ impl Plan {
                 writes.carry_out(client).await.map(|()| (None, None))?
             }
         };
-        Ok(Outcome { learned: Some(cache::Event::Duck(Event::Reported(self.key, reported))), again_in })
+        Ok(Outcome {
+            learned: Some(cache::Event::Duck(Event::Reported(self.key, reported))),
+            again_in,
+            failure: None,
+        })
     }
 }
 

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::PodTemplateSpec;
-use kube::Resource;
-use rouse_api::{ObjectKey, service::PEER_LABEL};
+use rouse_api::{
+    ObjectKey,
+    service::{PEER_LABEL, SERVES_LABEL},
+};
 use serde_json::{Value, json};
 
 use super::{
@@ -40,12 +42,10 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    /// An owner reference cannot cross namespaces, so in the tenant's only the label tells.
+    /// Only a label ties a child to its fleet. With an owner reference, deleting the fleet in the foreground
+    /// would remove its pods without waiting for the hand-over.
     fn add(&mut self, kind: Kind, key: ObjectKey, mut object: Value) -> &mut Value {
         object["metadata"]["labels"] = json!(BTreeMap::from(pod::labels(self.fleet, self.component)));
-        if key.namespace == self.fleet.key.namespace {
-            object["metadata"]["ownerReferences"] = json!([self.fleet.object.controller_owner_ref(&())]);
-        }
         self.family.entry((kind, key)).or_insert(object)
     }
 
@@ -61,11 +61,14 @@ impl Builder<'_> {
             }
             Component::Interceptor => {
                 in_tenant.extend([read("", &["services", "configmaps"]), slices]);
-                in_admin.extend(self.cache.installation.host_ownership.iter().map(|name| {
+                let installation = &self.cache.installation;
+                if installation.records.is_some() {
+                    in_admin.push(read("", &["configmaps"]));
+                } else if let Some(name) = &installation.host_ownership {
                     let mut rule = read("", &["configmaps"]);
                     rule["resourceNames"] = json!([name]);
-                    rule
-                }));
+                    in_admin.push(rule);
+                }
             }
         }
         let account = self.fleet.name_of(self.component);
@@ -94,6 +97,7 @@ impl Builder<'_> {
         self.service(fleet.child("interceptor-metrics"), &["metrics"], template);
         if let Some(admin) = self.service(fleet.admin_service(), &["admin"], template) {
             admin["metadata"]["labels"][PEER_LABEL] = installation.admin_service.clone().into();
+            admin["metadata"]["labels"][SERVES_LABEL] = fleet.tenant().into();
         }
     }
 

@@ -14,11 +14,12 @@ use super::{
 use crate::{FIELD_MANAGER, cache::Cache, children::Kind};
 
 /// The fleet's Services and its isolation depend on these.
-const RESERVED: [&str; 16] = [
+const RESERVED: [&str; 17] = [
     "WATCH_NAMESPACE",
     "KEDA_HTTP_WATCH_NAMESPACE",
     "KEDA_HTTP_ADMIN_NAMESPACE",
     "KEDA_HTTP_HOST_OWNERSHIP_CONFIG_MAP",
+    "KEDA_HTTP_TENANT_RECORDS",
     "KEDA_HTTP_MTLS_CERT_DIR",
     "KEDA_HTTP_PROXY_PORT",
     "KEDA_HTTP_PROXY_TLS_ENABLED",

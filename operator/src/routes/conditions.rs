@@ -2,6 +2,8 @@
 
 use rouse_api::{
     ObjectKey,
+    claims::claimed_elsewhere,
+    crd::NO_RULES,
     route::{Destination, InvalidRoute, Route, RouteKind},
 };
 use rouse_platform::cluster::status::Verdict;
@@ -10,6 +12,7 @@ use super::StoredScaledObject;
 use crate::{
     cache::{Cache, RouteId, ServiceEntry},
     children::Kind,
+    controller::Key,
     targets::{self, Diagnosis},
 };
 
@@ -22,24 +25,37 @@ pub(super) fn ready(cache: &Cache, route: Result<&Route, &InvalidRoute>) -> Verd
     if cache.routing.catalog.serving(&route.key).is_some_and(|serving| serving.kind != route.kind) {
         return Verdict::yes("Reconciled", "The InterceptorRoute of the same name does the routing.");
     }
-    if let Err(refusal) = cache.routing.ownership.check(route) {
-        return Verdict::no("HostNotAllowed", refusal.to_string());
+    let mut obstacle = shared_port_obstacle(cache, route);
+    if let Some(verdict) = obstacle.take_if(|_| !cache.has_own_way_in(&route.key.namespace)) {
+        return verdict;
+    }
+    // The admin's lists are in force on a fleet's proxy Service too, so only a port of its own helps.
+    if let Some(verdict) = obstacle.take_if(|it| {
+        it.reason == "HostNotAllowed" && !cache.ports.by_namespace.contains_key(&route.key.namespace)
+    }) {
+        return verdict;
     }
     if let Some(problem) = unreachable(cache, &route.target) {
         return problem;
     }
-    if let Some(winner) = cache.routing.shadowed_by(&route.key) {
-        let message = format!(
-            "Routes with precedence, such as {} {}, take every request that this one matches. \
-             Change its hosts, paths or headers.",
-            winner.kind, winner.key
-        );
-        return Verdict::no("HostConflict", message);
+    if let Some(winner) =
+        cache.routing.shadowed_by(&route.key).filter(|it| it.key.namespace == route.key.namespace)
+    {
+        return conflict(winner);
     }
     let mut notes = vec![match route.rules[..] {
-        [] => "The route has no rules, so it matches no request.".to_owned(),
+        [] if is_woken_by_another(cache, &route.key) => {
+            "The route has no rules, and wakes with others.".to_owned()
+        }
+        [] => return Verdict::no("NoRules", NO_RULES),
         _ => format!("Requests go to port {} of Service {}.", route.target.port, route.target.service.name),
     }];
+    notes.extend(obstacle.map(|it| {
+        format!(
+            "Warning: it is served in full only through this namespace's own ingress Services or fleet. {}",
+            it.message
+        )
+    }));
     let bad_fallback = route.cold_start.fallback.as_ref().and_then(|fallback| unreachable(cache, fallback));
     notes.extend(
         bad_fallback.map(|problem| format!("Warning: the fallback cannot be used. {}", problem.message)),
@@ -52,6 +68,37 @@ pub(super) fn ready(cache: &Cache, route: Result<&Route, &InvalidRoute>) -> Verd
     );
     notes.extend(route.warnings.iter().map(|warning| format!("Warning: {warning}.")));
     Verdict::yes("Reconciled", notes.join(" "))
+}
+
+/// What keeps requests from the route on the ports that all namespaces share.
+fn shared_port_obstacle(cache: &Cache, route: &Route) -> Option<Verdict> {
+    let routing = &cache.routing;
+    if let Err(refusal) = routing.ownership.check(route) {
+        return Some(Verdict::no("HostNotAllowed", refusal.to_string()));
+    }
+    if let Some(host) = routing.lost_hosts(route).first() {
+        return Some(Verdict::no("HostClaimed", claimed_elsewhere(host)));
+    }
+    routing
+        .shadowed_by(&route.key)
+        .filter(|it| it.key.namespace != route.key.namespace)
+        .map(|it| conflict(it))
+}
+
+fn conflict(winner: &Route) -> Verdict {
+    let message = format!(
+        "Routes with precedence, such as {} {}, take every request that this one matches. \
+         Change its hosts, paths or headers.",
+        winner.kind, winner.key
+    );
+    Verdict::no("HostConflict", message)
+}
+
+fn is_woken_by_another(cache: &Cache, key: &ObjectKey) -> bool {
+    cache.users_of(key).any(|user| {
+        matches!(user, Key::Route(kind, other)
+            if cache.routing.catalog.get(kind, &other).is_some_and(|it| other != *key && it.wake_with.contains(key)))
+    })
 }
 
 fn unreachable(cache: &Cache, Destination { service: key, port, .. }: &Destination) -> Option<Verdict> {

@@ -1,7 +1,11 @@
 //! The Service in a route's namespace that leads to the interceptor. `mirror` gives it endpoints.
 
 use kube::{Resource, api::DynamicObject};
-use rouse_api::{crd::IngressService, service::INGRESS_SERVICE_LABEL};
+use rouse_api::{
+    crd::{IngressService, ServiceType, TrafficPolicy},
+    route::OVER_QUOTA_FIELD,
+    service::INGRESS_SERVICE_LABEL,
+};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -13,24 +17,31 @@ use crate::{
     controller::Key,
 };
 
+pub(super) enum Wired {
+    Unwanted,
+    /// The endpoints have yet to be written. The stored condition stands, so that a restart does not make it flap.
+    Pending,
+    Known(Verdict),
+}
+
 /// Returns the writes, and what `Wired` says if they succeed.
-pub(super) fn plan(
-    cache: &Cache,
-    (kind, key): &RouteId,
-    route: &DynamicObject,
-) -> (Option<Writes>, Option<Verdict>) {
+pub(super) fn plan(cache: &Cache, (kind, key): &RouteId, route: &DynamicObject) -> (Option<Writes>, Wired) {
+    // A route that is over its namespace's quota comes without its spec, and keeps what it has.
+    if route.data.get(OVER_QUOTA_FIELD).is_some() {
+        return (None, Wired::Pending);
+    }
     let writes = |wanted| Some(cache.writes_for(Key::Route(*kind, key.clone()), wanted));
     let spec = match Option::<IngressService>::deserialize(&route.data["spec"]["ingressService"]) {
         Ok(Some(spec)) => spec,
-        Ok(None) => return (writes(Family::new()), None),
+        Ok(None) => return (writes(Family::new()), Wired::Unwanted),
         Err(error) => {
-            return (None, Some(Verdict::no("InvalidSpec", format!("spec.ingressService: {error}"))));
+            return (None, Wired::Known(Verdict::no("InvalidSpec", format!("spec.ingressService: {error}"))));
         }
     };
     if !cache.installation.ingress_services {
         let message =
             "This installation keeps no ingress Services. Ask an admin to set ingressServices.enabled.";
-        return (None, Some(Verdict::no("Disabled", message)));
+        return (None, Wired::Known(Verdict::no("Disabled", message)));
     }
     let (namespace, name) = (&cache.installation.namespace, cache.proxy_for(&key.namespace));
     let Some(proxy) = cache.admin_object(Kind::Service, name) else {
@@ -38,19 +49,30 @@ pub(super) fn plan(
             "The operator does not see the interceptor's Service {namespace}/{name}. \
              Ask an admin to check KEDA_HTTP_OPERATOR_PROXY_SERVICE and the operator's rights."
         );
-        return (None, Some(Verdict::no("InterceptorNotFound", message)));
+        return (None, Wired::Known(Verdict::no("InterceptorNotFound", message)));
     };
     let ports = proxy["spec"]["ports"].as_array().into_iter().flatten();
     let ports = ports
         .map(|port| json!({"name": port["name"], "port": port["port"], "appProtocol": port["appProtocol"]}));
+    // With `Cluster`, a client would arrive from a node's address, whose forwarding headers are trusted.
+    let is_external = matches!(spec.kind, Some(ServiceType::NodePort | ServiceType::LoadBalancer));
+    let policy = is_external.then(|| spec.external_traffic_policy.unwrap_or(TrafficPolicy::Local));
     let service = json!({
         "metadata": {
             "labels": {INGRESS_SERVICE_LABEL: "true"},
             "annotations": spec.annotations,
             "ownerReferences": [route.controller_owner_ref(&kind.resource())],
         },
-        "spec": {"type": spec.kind, "ports": ports.collect::<Vec<_>>()},
+        "spec": {"type": spec.kind, "externalTrafficPolicy": policy, "ports": ports.collect::<Vec<_>>()},
     });
-    let verdict = Verdict::yes("Reconciled", format!("Service {} leads to {namespace}/{name}.", spec.name));
-    (writes([((Kind::Service, key.sibling(&spec.name)), service)].into()), Some(verdict))
+    let service_key = key.sibling(&spec.name);
+    let wired = match cache.mirrored.get(&service_key) {
+        Some(Ok(())) => Wired::Known(Verdict::yes(
+            "Reconciled",
+            format!("Service {} leads to {namespace}/{name}.", spec.name),
+        )),
+        Some(Err(verdict)) => Wired::Known(verdict.clone()),
+        None => Wired::Pending,
+    };
+    (writes([((Kind::Service, service_key), service)].into()), wired)
 }

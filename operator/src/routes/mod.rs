@@ -1,11 +1,15 @@
 //! The writes that bring one route of either kind up to date.
 
 mod conditions;
+mod failed_wake;
 mod ingress_service;
 mod refresh;
 mod scaled_object;
 mod stored;
 
+use std::time::Duration;
+
+use ingress_service::Wired;
 use kube::{
     Api, Client, Resource, ResourceExt,
     api::{ApiResource, DynamicObject},
@@ -33,6 +37,10 @@ use crate::{
 /// The add-on put this on every HTTPScaledObject. It guards nothing, and would block deletion.
 const OLD_FINALIZER: &str = "httpscaledobject.http.keda.sh";
 
+/// A ScaledObject is deleted only this long after its route stopped asking for it. The same `kubectl apply`
+/// may be about to write the user's own over it, which would be lost if it were terminating by then.
+const DELETION_DELAY: Duration = Duration::from_secs(3);
+
 pub(crate) struct Plan {
     kind: RouteKind,
     key: ObjectKey,
@@ -46,7 +54,9 @@ pub(crate) struct Plan {
     scalable: Verdict,
     /// Then the stored `Scalable` stands, so that a restart does not make it flap.
     awaits_diagnosis: bool,
-    wired: Option<Verdict>,
+    wired: Wired,
+    /// Until a deletion that was put off is due.
+    again_in: Option<Duration>,
 }
 
 impl Plan {
@@ -67,6 +77,7 @@ impl Plan {
             scalable: conditions::scalable(cache, &id),
             awaits_diagnosis: entry.route.is_ok() && conditions::awaits_diagnosis(cache, key),
             wired,
+            again_in: None,
         };
         if entry.route.is_err() {
             // A ScaledObject that it already has stays as it is, but can still be handed over.
@@ -79,6 +90,11 @@ impl Plan {
                 Err(verdict) => plan.scalable.message += &format!(" Warning: {}", verdict.message),
             }
         }
+        if matches!(plan.scaled_object, Some(scaled_object::Write::Delete(_))) {
+            plan.again_in = DELETION_DELAY.checked_sub(entry.edited_at.elapsed());
+            plan.scaled_object.take_if(|_| plan.again_in.is_some());
+        }
+        failed_wake::report(cache, entry, &mut plan.scalable);
         plan.shared_host.take_if(|warning| {
             !plan.ready.message.contains(&*warning) || status::mentions(&entry.object, warning)
         });
@@ -100,8 +116,7 @@ impl Plan {
         if let Some(writes) = self.ingress_service.take()
             && let Err(error) = writes.carry_out(client).await
         {
-            self.wired =
-                Some(error.explain().unwrap_or_else(|| Verdict::no("CreateError", error.to_string())));
+            self.wired = Wired::Known(error.verdict());
             outcome = Err(error.into());
         }
         if let Some(write) = self.scaled_object.take() {
@@ -122,12 +137,13 @@ impl Plan {
         let mut status = Status {
             manager: FIELD_MANAGER,
             fields: self.targets(),
-            verdicts: vec![
-                ("Ready", Some(self.ready)),
-                ("Scalable", Some(self.scalable)),
-                ("Wired", self.wired),
-            ],
+            verdicts: vec![("Ready", Some(self.ready)), ("Scalable", Some(self.scalable))],
         };
+        match self.wired {
+            Wired::Unwanted => status.verdicts.push(("Wired", None)),
+            Wired::Known(verdict) => status.verdicts.push(("Wired", Some(verdict))),
+            Wired::Pending => {}
+        }
         status.verdicts.retain(|(kind, _)| *kind != "Scalable" || !self.awaits_diagnosis);
         if status.write(client, &resource, &self.object).await.map_err(Failure::status)?
             && let Some(warning) = self.shared_host
@@ -142,7 +158,8 @@ impl Plan {
             )
             .await;
         }
-        outcome.and(Ok(self.refresh.done()))
+        let done = self.refresh.done();
+        outcome.and(Ok(Outcome { again_in: done.again_in.into_iter().chain(self.again_in).min(), ..done }))
     }
 
     /// The fields that an HTTPScaledObject's status has beside its conditions.

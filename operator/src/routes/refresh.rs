@@ -41,6 +41,6 @@ impl Refresh {
     }
 
     pub(super) fn done(self) -> Outcome {
-        Outcome { learned: Some(Event::Touched(self.due)), again_in: self.again_in }
+        Outcome { learned: Some(Event::Touched(self.due)), again_in: self.again_in, failure: None }
     }
 }

@@ -14,14 +14,13 @@ use serde_json::{Value, json};
 
 use rouse_platform::cluster::status::Verdict;
 
+use super::StoredScaledObject;
 use crate::{
     FIELD_MANAGER,
     cache::{Cache, RouteId},
+    children::authorship::{Authorship, LAST_APPLIED},
     patch_params,
 };
-
-/// It describes the parent, and would mislead `kubectl apply` on the child.
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// Fields that a route may leave out, as JSON pointers into the spec.
 const OPTIONAL_FIELDS: [&str; 6] = [
@@ -61,9 +60,16 @@ pub(super) fn plan(
     }
     let owned = stored.filter(|stored| stored.belongs_to(route));
 
+    if let Some(theirs) = owned.filter(|stored| stored.authorship >= Authorship::Applied) {
+        return Ok(Some(release(theirs, route)));
+    }
+
     let Some(wanted) = wish(*kind, route) else {
-        return Ok(orphaning(cache, key, route)
-            .or_else(|| owned.filter(|_| !sibling_wants_it).map(|it| Write::Delete(it.preconditions()))));
+        let unwanted = owned.filter(|_| !sibling_wants_it).map(|stored| match stored.authorship {
+            Authorship::Ours => Write::Delete(stored.preconditions()),
+            _ => release(stored, route),
+        });
+        return Ok(orphaning(cache, key, route).or(unwanted));
     };
     if *kind == RouteKind::HttpScaledObject && sibling_wants_it {
         return Ok(None);
@@ -75,7 +81,8 @@ pub(super) fn plan(
         sibling.is_some_and(|sibling| stored.belongs_to(sibling) && !is_annotated(sibling, ORPHAN));
     if owned.is_none() && !inherited {
         let message = format!(
-            "ScaledObject {} exists and does not belong to this route. Delete it, or set the annotation {SKIP}.",
+            "ScaledObject {} exists and does not belong to this route, because someone else has written it. \
+             Delete it, or set the annotation {SKIP}.",
             key.name
         );
         return Err(Verdict::no("ScaledObjectConflict", message));
@@ -100,6 +107,7 @@ fn child(kind: RouteKind, route: &DynamicObject, spec: &ScaledObjectSpec) -> Box
         owner.map(|owner| vec![OwnerReference { block_owner_deletion: Some(true), ..owner }]);
     child.metadata.labels = route.metadata.labels.clone();
     child.metadata.annotations = route.metadata.annotations.clone();
+    // That annotation describes the parent, and would mislead `kubectl apply` on the child.
     child.annotations_mut().remove(LAST_APPLIED);
     Box::new(child)
 }
@@ -110,11 +118,15 @@ pub(super) fn orphaning(cache: &Cache, key: &ObjectKey, route: &DynamicObject) -
         .scaled_objects
         .get(key)
         .filter(|stored| is_annotated(route, ORPHAN) && stored.belongs_to(route))?;
+    Some(release(stored, route))
+}
+
+fn release(stored: &StoredScaledObject, route: &DynamicObject) -> Write {
     let others: Vec<_> =
         stored.owners().iter().filter(|owner| Some(&owner.uid) != route.metadata.uid.as_ref()).collect();
-    Some(Write::Patch(
+    Write::Patch(
         json!({"metadata": {"resourceVersion": stored.metadata.resource_version, "ownerReferences": others}}),
-    ))
+    )
 }
 
 /// Only refusals that the user can act on belong in the status.

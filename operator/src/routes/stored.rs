@@ -7,6 +7,7 @@ use kube::api::{DynamicObject, ObjectMeta, Preconditions};
 use rouse_api::{
     ObjectKey,
     burst::{Leeway, Obstacle},
+    owner_references::owner_of_kind,
     route::RouteKind,
     scaled_object::{self, ScaledObjectSpec},
 };
@@ -14,7 +15,13 @@ use serde_json::{Value, json};
 
 use rouse_platform::cluster::status::Verdict;
 
-use crate::{FIELD_MANAGER, cache::RouteId, duck::projection::PROJECTED, targets::Subject};
+use crate::{
+    FIELD_MANAGER,
+    cache::RouteId,
+    children::authorship::{Authorship, fields},
+    duck::projection::PROJECTED,
+    targets::Subject,
+};
 
 pub(crate) struct StoredScaledObject {
     pub(super) metadata: ObjectMeta,
@@ -25,6 +32,7 @@ pub(crate) struct StoredScaledObject {
     pub(super) taken_over: Option<Vec<ManagedFieldsEntry>>,
     /// Somebody other than KEDA has added to it, as with a pause.
     pub(crate) is_edited: bool,
+    pub(super) authorship: Authorship,
     pub(crate) subject: Subject,
     pub(crate) pause: Option<Verdict>,
     /// What KEDA says keeps it from scaling.
@@ -37,6 +45,7 @@ impl StoredScaledObject {
     pub(crate) fn new(object: DynamicObject) -> Self {
         let burst_obstacle = Leeway::of(&object).err().filter(|obstacle| *obstacle != Obstacle::NotInUse);
         let DynamicObject { mut metadata, mut data, .. } = object;
+        let authorship = Authorship::of(&metadata);
         let managers = metadata.managed_fields.take().unwrap_or_default();
         let ours = managers.iter().find(|entry| is_ours(entry)).map_or(&Value::Null, fields);
         let applied = ["f:labels", "f:annotations"].map(|map| {
@@ -62,6 +71,7 @@ impl StoredScaledObject {
             spec,
             applied,
             is_edited,
+            authorship,
             subject,
             pause,
             failure,
@@ -82,8 +92,9 @@ impl StoredScaledObject {
 
     /// Whether the operator would write it again if it were gone.
     pub(crate) fn is_generated(&self) -> bool {
-        let is_route =
-            |owner: &OwnerReference| RouteKind::ALL.iter().any(|kind| kind.to_string() == owner.kind);
+        let is_route = |owner| {
+            RouteKind::ALL.iter().any(|kind| owner_of_kind(&self.metadata, &kind.resource()) == Some(owner))
+        };
         let is_projected = self.metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(PROJECTED));
         self.owners().iter().any(|owner| owner.controller == Some(true) && (is_projected || is_route(owner)))
     }
@@ -142,15 +153,10 @@ fn is_ours(entry: &ManagedFieldsEntry) -> bool {
     entry.manager.as_deref() == Some(FIELD_MANAGER) && entry.operation.as_deref() == Some("Apply")
 }
 
-fn fields(entry: &ManagedFieldsEntry) -> &Value {
-    entry.fields_v1.as_ref().map_or(&Value::Null, |fields| &fields.0)
-}
-
 /// Applying never removes a field that another manager holds. The add-on's manager is named after
 /// its binary, which differs between builds, so it is known by having set the owner reference.
 fn take_over(metadata: &ObjectMeta, managers: Vec<ManagedFieldsEntry>) -> Option<Vec<ManagedFieldsEntry>> {
-    let parent_kind = RouteKind::HttpScaledObject.to_string();
-    let parent = metadata.owner_references.iter().flatten().find(|owner| owner.kind == parent_kind)?;
+    let parent = owner_of_kind(metadata, &RouteKind::HttpScaledObject.resource())?;
     let reference = format!("k:{}", json!({"uid": parent.uid}));
     let is_creator = |entry: &ManagedFieldsEntry| {
         entry.operation.as_deref() == Some("Update")

@@ -53,7 +53,11 @@ pub(crate) fn examine<'a>(
             Diagnosis::Fault(_) => (LAST_PAUSE.min(pause), LAST_PAUSE.min(pause * 2)),
         };
         let examination = Box::new(Examination { subject: probe.subject, diagnosis, pause });
-        Ok(Outcome { learned: Some(Event::Examined(key, examination)), again_in: Some(again_in) })
+        Ok(Outcome {
+            learned: Some(Event::Examined(key, examination)),
+            again_in: Some(again_in),
+            failure: None,
+        })
     })
 }
 

@@ -11,8 +11,8 @@ use std::{fmt, time::Duration};
 
 pub(crate) use discovery::Discovery;
 pub(crate) use examination::examine;
-use kube::{ResourceExt, api::DynamicObject};
-use rouse_api::{ObjectKey, scaled_object};
+use kube::api::DynamicObject;
+use rouse_api::{ObjectKey, owner_references::owner_of_kind, scaled_object};
 use rouse_platform::cluster::status::Verdict;
 use serde_json::Value;
 
@@ -104,7 +104,7 @@ impl Hpa {
         Self {
             target: Target::named_by(key, &object.data["spec"]["scaleTargetRef"]),
             metrics: MetricTargets::of(&object.data["spec"]),
-            is_kedas: object.owner_references().iter().any(|owner| owner.kind == "ScaledObject"),
+            is_kedas: owner_of_kind(&object.metadata, &scaled_object::resource()).is_some(),
             complaints: complaints.filter(|it| *it == "FailedGetScale" || *it == "InvalidSelector").collect(),
         }
     }

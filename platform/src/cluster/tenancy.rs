@@ -1,10 +1,14 @@
-//! What the admin namespace says about tenants: who owns which hosts, and who has a fleet.
+//! What the admin namespace says about tenants: who owns which hosts and ports, and who has a fleet.
 
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Client;
-use rouse_api::{crd::HTTPScalingComponents, ownership::HostOwnership};
+use rouse_api::{
+    crd::HTTPScalingComponents,
+    ownership::HostOwnership,
+    records::{RECORD_LABEL, Record},
+};
 
 use super::{Scope, Watch};
 use crate::{
@@ -16,6 +20,8 @@ use crate::{
 pub struct Tenancy {
     admin_namespace: Option<String>,
     pub host_ownership: Option<String>,
+    /// The name that this install's [`Record`]s go by.
+    pub records: Option<String>,
 }
 
 impl Configure for Tenancy {
@@ -25,9 +31,12 @@ impl Configure for Tenancy {
             .variable("KEDA_HTTP_ADMIN_NAMESPACE", help)
             .alias("KEDA_HTTP_OPERATOR_NAMESPACE")
             .optional();
-        let help = "A ConfigMap there that lists the hosts of each namespace. Without it, any may claim any.";
+        let help = "A ConfigMap there that lists the hosts of each namespace.";
         let host_ownership = settings.variable("KEDA_HTTP_HOST_OWNERSHIP_CONFIG_MAP", help).optional();
-        Self { admin_namespace, host_ownership }
+        let help = "Starts the names of the ConfigMaps there that record hosts' first claims and namespaces' ports. \
+                    Without it, hosts are shared and ingress Services lead to the shared ports.";
+        let records = settings.variable("KEDA_HTTP_TENANT_RECORDS", help).optional();
+        Self { admin_namespace, host_ownership, records }
     }
 }
 
@@ -53,6 +62,37 @@ impl Tenancy {
                 change(map.map(|map| HostOwnership::from_data(&map.data.unwrap_or_default())))
             },
         );
+    }
+
+    /// Passes `change` each record with its ConfigMap's name and, unless that was deleted, its version.
+    pub fn watch_records<C: Send + 'static>(
+        &self,
+        feed: &mut Feed<C>,
+        client: &Client,
+        change: impl Fn(Option<Record>, Arc<str>, Option<String>) -> C + Clone + Send + Sync + 'static,
+    ) {
+        let Some(install) = self.records.clone() else { return };
+        let scope = Scope::namespace(self.admin_namespace(client));
+        let watch = Watch::of::<ConfigMap>(client).labels(format!("{RECORD_LABEL}={install}"));
+        watch.feed(feed, &scope, move |key, map: Option<ConfigMap>| {
+            let version = map.as_ref().and_then(|map| map.metadata.resource_version.clone());
+            let data = map.map(|map| map.data.unwrap_or_default());
+            change(Record::read(&install, &key.name, data.as_ref()), key.name, version)
+        });
+    }
+
+    /// Leaves out the claims and the ports of namespaces that are not `served`. So a tenant's fleet, which
+    /// no other tenant's traffic reaches, goes by no other tenant's claims.
+    pub fn watch_records_of(&self, feed: &mut Feed<Change>, client: &Client, served: &Scope) {
+        let served = served.clone();
+        self.watch_records(feed, client, move |mut record, _, _| {
+            record
+                .take_if(|it| matches!(it, Record::Claims { namespace, .. } if !served.includes(namespace)));
+            if let Some(Record::Ports(ports)) = &mut record {
+                ports.by_namespace.retain(|namespace, _| served.includes(namespace));
+            }
+            Change::Record(record)
+        });
     }
 
     pub fn watch_exclusive_fleets(&self, feed: &mut Feed<Change>, client: &Client) {

@@ -2,7 +2,10 @@
 
 use std::fs;
 
-use rouse_testkit::{cluster::logs, peers::http::send};
+use rouse_testkit::{
+    cluster::logs,
+    peers::http::{get, send},
+};
 
 use super::*;
 
@@ -133,8 +136,90 @@ async fn a_tenant_gets_its_contexts_namespace_and_all_but_the_traffic() -> Resul
     until_printed(
         &with(&["explain", "web.viewed.test"]),
         0,
-        &["viewed/web wins", "unknown ScaledObject", "only namespace viewed"],
+        &[
+            "viewed/web wins",
+            "unknown ScaledObject",
+            "only namespace viewed",
+            "host ownership was not checked",
+        ],
     )
     .await?;
     until_printed(&["status", "--context", "absent"], 1, &["absent"]).await
+}
+
+#[tokio::test]
+async fn a_failed_wake_keeps_its_cause_once_the_app_is_asleep_again() -> Result<()> {
+    let proxy = Installation::get().await?.interceptors[0];
+    let faults = [
+        ("never-ready", 1, 8080, "did not pass its readiness probe"),
+        ("wrong-port", 8080, 3000, "Make the Service's targetPort the port"),
+    ];
+    let checks = faults.map(async |(namespace, probed, target, cause)| {
+        let tenant = Tenant::new(namespace).await?;
+        tenant.deployment("web").await?;
+        let probe = json!([{"op": "replace", "path": "/spec/template/spec/containers/0/readinessProbe/tcpSocket/port", "value": probed}]);
+        tenant.kubectl(&["patch", "deployment/web", "--type=json", "--patch", &probe.to_string()]).await?;
+        tenant.patch("Service", "web", json!({"spec": {"ports": [{"port": 80, "targetPort": target}]}})).await?;
+        let workload = json!({"name": "web", "maxReplicas": 1, "cooldownPeriod": 1});
+        tenant.route("web", json!({"workload": workload, "timeouts": {"readiness": "15s"}})).await?;
+        tenant.until("ScaledObject", "web", "/status/hpaName", json!("keda-hpa-web")).await?;
+        tenant.until_routed(proxy, "web").await?;
+        assert_eq!(get(proxy, &tenant.host("web"), "/").await?.status, 504);
+
+        let explain = ["explain", &tenant.host("web")];
+        until_printed(&explain, 1, &["asleep: 0 ready", "BROKEN Last wake The wake at ", cause]).await?;
+        until_printed(&["status", "-n", namespace], 0, &["web asleep", "WakeFailed", " failed "]).await
+    });
+    futures::future::try_join_all(checks).await.map(drop)
+}
+
+#[tokio::test]
+async fn explain_shows_every_problem_that_status_shows() -> Result<()> {
+    let tenant = crate::operator::tenant("explained-wiring").await?;
+    tenant.route("web", json!({"workload": {"name": "web"}, "ingressService": {"name": "web"}})).await?;
+    let explain = ["explain", &tenant.host("web")];
+    until_printed(&explain, 1, &["BROKEN Ingress the operator reports NameConflict"]).await?;
+    tenant.patch(IR, "web", json!({"spec": {"rules": null}})).await?;
+    until_printed(&["status", "-n", "explained-wiring"], 0, &["NoRules"]).await
+}
+
+#[tokio::test]
+async fn explain_chooses_as_the_interceptors_do_on_the_shared_port_and_on_a_namespaces_own() -> Result<()> {
+    let rouse = Installation::get().await?;
+    let shop = crate::operator::tenant("chosen-shop").await?;
+    let site = crate::operator::tenant("chosen-site").await?;
+    let cart = json!([{"hosts": ["shop.chosen.example"], "paths": [{"value": "/cart"}]}]);
+    shop.answering_route("web", cart, json!({})).await?;
+    Installation::admin().await?.until_claimed(&shop, "shop.chosen.example").await?;
+    site.answering_route("web", json!([{"hosts": ["*.chosen.example"]}]), json!({})).await?;
+    rouse.until_answer("www.chosen.example", "/", "chosen-site").await?;
+    rouse.until_answer("shop.chosen.example", "/", "Not Found\n").await?;
+    let refused = ["404, because no route matches", "chosen-site/web: it matches, but is not served"];
+    until_printed(&["explain", "shop.chosen.example"], 1, &refused).await?;
+    let in_site = ["explain", "shop.chosen.example", "-n", "chosen-site"];
+    until_printed(&in_site, 1, &refused).await?;
+
+    site.patch(
+        IR,
+        "web",
+        json!({"spec": {"workload": {"name": "web"}, "ingressService": {"name": "front"}}}),
+    )
+    .await?;
+    until_printed(&in_site, 0, &["chosen-site/web wins", "only through the ingress Services"]).await
+}
+
+#[tokio::test]
+async fn explain_does_not_blame_pods_that_are_taking_held_requests_in_turn() -> Result<()> {
+    let proxy = Installation::get().await?.interceptors[0];
+    let tenant = Tenant::new("explained-release").await?;
+    tenant.routed("web", json!({"target": {"maxRequestsPerPod": 1}}), &[]).await?;
+    tenant.until_routed(proxy, "web").await?;
+    let _open = tenant.open_requests(proxy, "web", 3).await?;
+    let _app = tenant.wake("web").await?;
+    until_printed(
+        &["explain", &tenant.host("web")],
+        1,
+        &["ok Endpoints awake: 1 ready, and releasing 2 held requests"],
+    )
+    .await
 }

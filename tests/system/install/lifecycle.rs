@@ -37,13 +37,13 @@ async fn upgrades_under_load_turn_mutual_tls_on_and_fail_no_request_and_an_unins
 
         let mut certificates = Vec::new();
         for permissive in [true, false] {
-            let before = [release.interceptors().await?, admin.pods_behind("mall-interceptor-proxy").await?].concat();
+            let before = [admin.addresses_behind(&release.named("interceptor-proxy")).await?, admin.addresses_behind("mall-interceptor-proxy").await?].concat();
             release.upgrade(json!({"mtls": {"enabled": true, "permissive": permissive}})).await?;
             for name in ["mall-interceptor", "mall-external-scaler"] {
                 admin.until_rolled_out(name, 1).await?;
             }
             until_equal("only new pods", 0, async || {
-                let now = [shop.pods_behind("front").await?, mall.pods_behind("front").await?].concat();
+                let now = [shop.addresses_behind("front").await?, mall.addresses_behind("front").await?].concat();
                 Ok(now.iter().filter(|pod| before.contains(pod)).count())
             })
             .await?;

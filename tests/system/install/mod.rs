@@ -4,3 +4,4 @@ mod lifecycle;
 mod migration;
 pub(crate) mod rendering;
 mod side_by_side;
+mod upgrade;

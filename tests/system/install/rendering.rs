@@ -181,8 +181,10 @@ fn reaches(objects: &[Value], (namespace, client): (&str, &Value), server: &Valu
     let mut rules = policies.iter().flat_map(|policy| items(&policy["spec"]["ingress"]));
     policies.is_empty()
         || rules.any(|rule| {
-            items(&rule["ports"]).any(|open| open["port"] == port)
-                && (rule["from"].is_null() || items(&rule["from"]).any(is_client))
+            items(&rule["ports"]).any(|open| {
+                (open["port"].as_u64()..=open["endPort"].as_u64().or(open["port"].as_u64()))
+                    .contains(&Some(port.into()))
+            }) && (rule["from"].is_null() || items(&rule["from"]).any(is_client))
         })
 }
 
@@ -213,9 +215,40 @@ async fn network_policies_open_the_admin_port_to_scalers_and_the_scaler_to_keda(
         for impostor in [("shop", &keda), ("shop", scaler), ("admin", interceptor)] {
             assert_eq!(open_to(impostor), [true, impostor.0 == "admin", false, false]);
         }
+        let own_ports =
+            [19_999, 20_000, 29_999].map(|port| reaches(&objects, ("shop", &keda), interceptor, port));
+        assert_eq!(own_ports, [false, true, true]);
         for scraper in ["monitoring", "kube-system", "observability"] {
             assert_eq!(open_to((scraper, &keda)), [true, true, false, false]);
         }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_install_that_cannot_look_for_keda_also_admits_it_from_its_own_namespace() -> Result<()> {
+    let objects = render(json!({"watchNamespace": "shop"})).await?;
+    let scaler = &find(&objects, "Deployment", "external-scaler")["spec"]["template"]["metadata"]["labels"];
+    let keda = json!({"app": "keda-operator"});
+    assert_eq!(
+        ["keda", "admin", "shop"].map(|it| reaches(&objects, (it, &keda), scaler, 9090)),
+        [true, true, false]
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn first_claims_count_wherever_an_operator_sees_every_served_namespace() -> Result<()> {
+    for (values, expected) in [
+        (json!({}), "true"),
+        (json!({"watchNamespace": "shop,blog"}), "true"),
+        (json!({"watchNamespace": "shop", "operator": {"watchNamespace": "shop,blog"}}), "true"),
+        (json!({"operator": {"watchNamespace": "shop"}}), "false"),
+        (json!({"operator": {"replicas": 0}}), "false"),
+        (json!({"hostOwnership": {"firstClaim": false}}), "false"),
+    ] {
+        let objects = render(values.clone()).await?;
+        assert_eq!(find(&objects, "ConfigMap", "host-sharing")["data"]["firstClaim"], expected, "{values}");
     }
     Ok(())
 }

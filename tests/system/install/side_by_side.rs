@@ -40,8 +40,12 @@ async fn two_single_tenant_installs_share_an_admin_namespace_and_nothing_else() 
             let counts = get((pod.ip(), 9090).into(), "admin", "/queue").await?.json()?;
             assert_eq!(Vec::from_iter(counts.as_object().context("no counts")?.keys()), ["red/web"]);
         }
-        red.route("stolen", json!({"rules": [{"hosts": [blue.host("web")]}]})).await?;
-        condition(red, IR, "stolen", ["Ready", "False", "HostNotAllowed"]).await?;
+        red.answering_route("stolen", json!([{"hosts": [blue.host("web")]}]), json!({"target": {"service": "web"}})).await?;
+        assert!(condition(red, IR, "stolen", READY).await?.contains("is not listed for this namespace"));
+        for pod in red_release.interceptors().await? {
+            red.until_routed(pod, "stolen").await?;
+            assert_eq!(get(pod, &blue.host("web"), "/").await?.status, 404);
+        }
 
         // Even the one that owns the CRDs can go without the other noticing.
         red_release.helm(&["uninstall", "red"]).await?;

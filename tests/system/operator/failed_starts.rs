@@ -21,7 +21,9 @@ async fn a_pod_that_cannot_start_is_explained_to_the_routes_owner_and_not_to_cli
     ];
     let checks = faults.map(async |(reason, pod, detail)| {
         let tenant = tenant(&reason.to_lowercase()).await?;
-        tenant.sleeping_app("web", json!({"timeouts": {"readiness": "1s"}})).await?;
+        tenant
+            .sleeping_app("web", json!({"timeouts": {"readiness": "1s"}, "workload": {"cooldownPeriod": 1}}))
+            .await?;
         tenant.patch("Deployment", "web", json!({"spec": {"template": {"spec": pod}}})).await?;
         let ask = async || get(rouse.interceptors[0], &tenant.host("web"), "/").await;
         ask().await?;
@@ -36,8 +38,13 @@ async fn a_pod_that_cannot_start_is_explained_to_the_routes_owner_and_not_to_cli
         headers.sort_unstable();
         assert_eq!(headers, ["content-length", "content-type", "date", "x-content-type-options"]);
 
+        // The cause outlasts the pod, and a repair, until a wake has shown that the repair works.
+        tenant.until("Deployment", "web", "/spec/replicas", json!(0)).await?;
         tenant.delete("Deployment", "web").await?;
         tenant.deployment("web").await?;
+        let message = condition(&tenant, IR, "web", ["Scalable", "False", "WakeFailed"]).await?;
+        ensure!(message.contains(detail), "{message}");
+        until_equal("an answer", 200, async || Ok(ask().await?.status)).await?;
         condition(&tenant, IR, "web", SCALABLE).await
     });
     futures::future::try_join_all(checks).await.map(drop)

@@ -18,11 +18,15 @@ async fn an_ingress_service_leads_to_the_interceptors_is_repaired_and_goes_when_
         [&service["spec"]["type"], &service["metadata"]["annotations"]["cloud.test/neg"]],
         ["NodePort", "on"]
     );
+    // kube-proxy goes by an endpoint's node to tell whether it is local.
+    assert_eq!(service["spec"]["externalTrafficPolicy"], "Local");
+    let slices = tenant.list("endpointslices", &["--selector=kubernetes.io/service-name=front"]).await?;
+    assert!(slices[0]["endpoints"][0]["nodeName"].is_string(), "{slices:?}");
     tenant.wakes_through(tenant.address_of("front").await?, "web").await?;
 
     tenant.kubectl(&["delete", "endpointslices", "--selector=kubernetes.io/service-name=front"]).await?;
-    until_equal("the endpoints", rouse.interceptors.clone(), async || tenant.pods_behind("front").await)
-        .await?;
+    let interceptors = Vec::from_iter(rouse.interceptors.iter().map(|pod| pod.ip()));
+    until_equal("the endpoints", interceptors, async || tenant.addresses_behind("front").await).await?;
     tenant.patch(IR, "web", json!({"spec": {"ingressService": {"annotations": null}}})).await?;
     tenant.until("Service", "front", "/metadata/annotations/cloud.test~1neg", Value::Null).await?;
 
@@ -66,4 +70,29 @@ async fn a_route_to_its_own_ingress_service_does_not_loop() -> Result<()> {
     }
     assert_eq!(counted, 1);
     Ok(())
+}
+
+#[tokio::test]
+async fn a_route_is_not_wired_while_its_endpoints_are_refused() -> Result<()> {
+    let tenant = tenant("wire-refused").await?;
+    let quota = json!({"spec": {"hard": {"count/endpointslices.discovery.k8s.io": "0"}}});
+    tenant.apply("ResourceQuota", "slices", quota).await?;
+    eventually("the quota to hold", async || {
+        let refused = tenant.endpoints("probe", &[]).await.err();
+        if refused.is_none() {
+            tenant.delete("EndpointSlice", "probe-ipv4").await?;
+        }
+        ensure!(format!("{refused:?}").contains("exceeded quota"), "{refused:?}");
+        Ok(())
+    })
+    .await?;
+    tenant.route("web", json!({"ingressService": {"name": "front"}})).await?;
+    let message = condition(&tenant, IR, "web", ["Wired", "False", "CreateError"]).await?;
+    assert!(
+        message.starts_with("EndpointSlice wire-refused/front-") && message.contains("exceeded quota"),
+        "{message}"
+    );
+    assert_eq!(tenant.until_event("web", "CreateError").await?, message);
+    tenant.delete("ResourceQuota", "slices").await?;
+    condition(&tenant, IR, "web", WIRED).await.map(drop)
 }

@@ -1,6 +1,8 @@
+mod authorship;
 mod failed_starts;
 mod hpas;
 mod ingress_services;
+mod keda_pods;
 mod process;
 mod routes;
 mod workloads;

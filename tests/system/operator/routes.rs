@@ -243,3 +243,34 @@ async fn a_problem_gets_one_event_with_its_fix_and_shows_in_the_listing() -> Res
     assert_eq!(tenant.events("ServiceNotFound").await?, [warning]);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_route_over_its_namespaces_quota_is_told_so_and_keeps_its_children() -> Result<()> {
+    in_own_cluster(async || {
+        Release::install("rouse", "rouse", json!({})).await?;
+        let tenant = Tenant::new("large").await?;
+        let paths = |count: usize| Vec::from_iter((0..count).map(|_| json!({"value": "/"})));
+        let sized =
+            |name: &str, count| json!({"rules": [{"hosts": [tenant.host(name)], "paths": paths(count)}]});
+        for number in 0..7 {
+            let name = format!("filler-{number}");
+            tenant.route(&name, sized(&name, 50_000)).await?;
+        }
+        tenant.sleeping_app("web", json!({"ingressService": {"name": "front"}})).await?;
+        condition(&tenant, IR, "web", ["Wired", "True", "Reconciled"]).await?;
+        let uids = async || {
+            let children = [tenant.get("Service", "front").await?, tenant.get("ScaledObject", "web").await?];
+            anyhow::Ok(children.map(|mut child| {
+                [child["metadata"]["uid"].take(), child["metadata"]["deletionTimestamp"].take()]
+            }))
+        };
+        let before = uids().await?;
+        tenant.patch(IR, "web", json!({"spec": sized("web", 50_000)})).await?;
+        assert!(condition(&tenant, IR, "web", ["Ready", "False", "InvalidSpec"]).await?.contains("quota"));
+        tenant.delete(IR, "filler-0").await?;
+        condition(&tenant, IR, "web", READY).await?;
+        assert_eq!(uids().await?, before);
+        Ok(())
+    })
+    .await
+}

@@ -2,7 +2,10 @@
 
 use std::{fs, net::SocketAddr, path::Path};
 
-use rouse_testkit::cluster::{in_checkout, logs};
+use rouse_testkit::{
+    cluster::{in_checkout, logs},
+    peers::http::get,
+};
 use tokio::sync::OnceCell;
 
 use super::*;
@@ -28,6 +31,15 @@ impl Installation {
         Ok(Tenant { cluster: Cluster::shared().await?, namespace: "rouse".into() })
     }
 
+    /// Waits until every interceptor answers this request on the shared port with this text.
+    pub(crate) async fn until_answer(&self, host: &str, path: &str, expected: &str) -> Result<()> {
+        for &pod in &self.interceptors {
+            let read = async || Ok(get(pod, host, path).await?.text().to_owned());
+            until_equal(&format!("the answer for {host}{path}"), expected, read).await?;
+        }
+        Ok(())
+    }
+
     async fn install() -> Result<Self> {
         let kinds = json!({
             "kafkabridges.kafka.strimzi.io": "read",
@@ -39,7 +51,8 @@ impl Installation {
             "readwidgets.example.com": "read",
             "routedwidgets.example.com": "write",
         });
-        let values = json!({"crds": {"install": false}, "hostOwnership": {"enabled": true}, "registrations": {"enabled": true}, "scalableKinds": kinds, "metricsApi": {"triggers": {"enabled": true}}});
+        let ownership = json!({"enabled": true, "sharedHosts": ["contested.test", "shared.test"]});
+        let values = json!({"crds": {"install": false}, "hostOwnership": ownership, "registrations": {"enabled": true}, "scalableKinds": kinds, "metricsApi": {"triggers": {"enabled": true}}});
         let release = Release::install("rouse", "rouse", values).await?;
         Ok(Self { interceptors: release.interceptors().await? })
     }

@@ -1,6 +1,6 @@
 //! Reading what a namespace holds, as a user would.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use rouse_testkit::peers::http::get;
 
@@ -69,6 +69,11 @@ impl Tenant {
         Ok(pods)
     }
 
+    /// The addresses alone, since an ingress Service lists the interceptors with its namespace's own port.
+    pub(crate) async fn addresses_behind(&self, service: &str) -> Result<Vec<IpAddr>> {
+        Ok(self.pods_behind(service).await?.iter().map(SocketAddr::ip).collect())
+    }
+
     /// Waits until a Deployment has this many pods in all, each ready and of its present template.
     pub(crate) async fn until_rolled_out(&self, name: &str, replicas: usize) -> Result<()> {
         eventually(&format!("the roll-out of {name}"), async || {
@@ -105,6 +110,17 @@ impl Tenant {
         });
         let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "metadata": {"name": ""}, "spec": spec});
         Ok(self.cluster.create(&review).await?["status"]["allowed"] == true)
+    }
+
+    /// Waits until this admin namespace has the record that gives a host to the tenant.
+    pub(crate) async fn until_claimed(&self, tenant: &Tenant, host: &str) -> Result<()> {
+        eventually(&format!("the claim to {host}"), async || {
+            let record = self.get("ConfigMap", &format!("{PREFIX}-claims.{}", tenant.namespace)).await?;
+            let mut claims = string(&record["data"]["hosts"]).lines();
+            ensure!(claims.any(|claim| claim.split(' ').next() == Some(host)), "{record}");
+            Ok(())
+        })
+        .await
     }
 
     /// Waits, without waking the app, until an installed interceptor has the route `name`.

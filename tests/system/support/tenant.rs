@@ -41,6 +41,7 @@ impl Tenant {
             "EndpointSlice" => "discovery.k8s.io/v1",
             "HorizontalPodAutoscaler" => "autoscaling/v2",
             "PodDisruptionBudget" => "policy/v1",
+            "NetworkPolicy" => "networking.k8s.io/v1",
             "Lease" => "coordination.k8s.io/v1",
             "Role" | "RoleBinding" => "rbac.authorization.k8s.io/v1",
             _ => "v1",
@@ -95,6 +96,12 @@ impl Tenant {
     pub(crate) async fn scaled_route(&self, name: &str, spec: Value) -> Result<Value> {
         let base = json!({"scaleTargetRef": {"name": name, "service": name, "port": 80}, "hosts": [self.host(name)]});
         self.apply("HTTPScaledObject", name, json!({"spec": merged(base, spec)})).await
+    }
+
+    /// A route that answers by itself with the name of its namespace. `spec` is merged over it.
+    pub(crate) async fn answering_route(&self, name: &str, rules: Value, spec: Value) -> Result<Value> {
+        let answer = json!([{"rules": [{}], "response": {"body": self.namespace}}]);
+        self.route(name, merged(json!({"rules": rules, "staticRoutes": answer}), spec)).await
     }
 
     /// A Service without a selector, whose endpoints the test writes.

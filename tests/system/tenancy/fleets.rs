@@ -46,8 +46,8 @@ async fn a_namespace_passes_to_its_own_fleet_and_back_and_loses_no_request() -> 
     let own = admin.address_of("mall-interceptor-proxy").await?;
     until_scaler(&mall, "by-shared", OWN_SCALER).await?;
     admin.until(FLEET, "mall", "/status/readyReplicas", json!(2)).await?;
-    let pods = admin.pods_behind("mall-interceptor-proxy").await?;
-    until_equal("the ingress Service to move", pods, async || mall.pods_behind("front").await).await?;
+    let pods = admin.addresses_behind("mall-interceptor-proxy").await?;
+    until_equal("the ingress Service to move", pods, async || mall.addresses_behind("front").await).await?;
     // Each fleet's demand reaches the other's scaler.
     tokio::try_join!(mall.wakes_through(shared, "by-shared"), mall.wakes_through(own, "by-hand"))?;
 
@@ -93,14 +93,18 @@ async fn a_namespace_passes_to_its_own_fleet_and_back_and_loses_no_request() -> 
         json!({"metadata": {"labels": {"http.keda.sh/fleet": "mall"}, "finalizers": ["a.test/keep"]}});
     neighbour.apply("Role", "rouse-fleet-mall-interceptor", look_alike).await?;
     mall.scale_by_hand("by-hand", OWN_SCALER).await?;
-    admin.delete(FLEET, "mall").await?;
+    // In the foreground, as Argo CD prunes, which must not take the pods before the hand-over.
+    admin.kubectl(&["delete", "httpscalingcomponents/mall", "--cascade=foreground", "--wait=false"]).await?;
     assert!(
         condition(admin, FLEET, "mall", ["Ready", "False", "InUse"])
             .await?
             .contains("ScaledObject mall/by-hand.")
     );
     until_scaler(&mall, "afterwards", Installation::SCALER_ADDRESS).await?;
-    assert_eq!(mall.pods_behind("front").await?, rouse.interceptors);
+    assert_eq!(
+        mall.addresses_behind("front").await?,
+        Vec::from_iter(rouse.interceptors.iter().map(|it| it.ip()))
+    );
     assert_eq!(get(own, &mall.host("web"), "/").await?.status, 200);
     mall.scale_by_hand("by-hand", Installation::SCALER_ADDRESS).await?;
     admin.until_gone(FLEET, "mall").await?;

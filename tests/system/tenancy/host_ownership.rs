@@ -2,11 +2,6 @@ use rouse_testkit::peers::http::get;
 
 use crate::{operator::tenant, support::*};
 
-/// A route that answers by itself with its namespace.
-fn answering(tenant: &Tenant, rules: Value) -> Value {
-    json!({"rules": rules, "staticRoutes": [{"rules": [{}], "response": {"body": tenant.namespace}}]})
-}
-
 #[tokio::test]
 async fn a_host_that_is_listed_for_one_namespace_is_taken_from_another_which_is_told_why() -> Result<()> {
     let rouse = Installation::get().await?;
@@ -22,9 +17,10 @@ async fn a_host_that_is_listed_for_one_namespace_is_taken_from_another_which_is_
         let name = format!("{PREFIX}-host-ownership");
         Installation::admin().await?.patch("ConfigMap", &name, json!({"data": {"owner": hosts}})).await
     };
-    owner.route("web", answering(&owner, json!([{"hosts": ["*.owned.example"]}]))).await?;
     let rules = json!([{"hosts": ["www.owned.example"], "paths": [{"value": "/login"}]}]);
-    squatter.route("web", answering(&squatter, rules)).await?;
+    squatter.answering_route("web", rules, json!({})).await?;
+    Installation::admin().await?.until_claimed(&squatter, "www.owned.example").await?;
+    owner.answering_route("web", json!([{"hosts": ["*.owned.example"]}]), json!({})).await?;
     login_is_served_by("squatter").await?;
 
     list(json!("*.owned.example")).await?;
@@ -37,7 +33,7 @@ async fn a_host_that_is_listed_for_one_namespace_is_taken_from_another_which_is_
     .await?;
     condition(&owner, IR, "web", READY).await?;
 
-    list(Value::Null).await?;
+    list(json!("owned.example")).await?;
     login_is_served_by("squatter").await?;
     condition(&squatter, IR, "web", READY).await.map(drop)
 }
@@ -47,7 +43,7 @@ async fn an_interceptor_serves_nothing_before_it_has_the_rules_and_keeps_them_wh
 -> Result<()> {
     let tenant = Tenant::new("ruled").await?;
     // The shared installation sees this catch-all too, and so it is kept to a path that no other test uses.
-    tenant.route("greedy", answering(&tenant, json!([{"paths": [{"value": "/ruled"}]}]))).await?;
+    tenant.answering_route("greedy", json!([{"paths": [{"value": "/ruled"}]}]), json!({})).await?;
     let settings = [("KEDA_HTTP_ADMIN_NAMESPACE", "ruled"), ("KEDA_HTTP_HOST_OWNERSHIP_CONFIG_MAP", "rules")];
     let proxy = Interceptor::launch(&tenant, command(&["interceptor"])?, &settings)?;
     proxy.process.line_with("no such object with metadata.name=rules").await?;
@@ -59,7 +55,7 @@ async fn an_interceptor_serves_nothing_before_it_has_the_rules_and_keeps_them_wh
     proxy.until_status("any", "/ruled", 404).await?;
 
     tenant.delete("ConfigMap", "rules").await?;
-    tenant.route("named", answering(&tenant, json!([{"hosts": [tenant.host("named")]}]))).await?;
+    tenant.answering_route("named", json!([{"hosts": [tenant.host("named")]}]), json!({})).await?;
     proxy.until_status("named", "/", 200).await?;
     assert_eq!(proxy.get("any", "/ruled").await?.status, 404);
     Ok(())
@@ -70,7 +66,7 @@ async fn a_wildcard_never_gets_the_requests_for_a_host_that_another_namespace_ow
     let (rouse, site) = (Installation::get().await?, tenant("wide").await?);
     let lists = json!({"data": {"wide": "*.wide.example", "narrow": "shop.wide.example"}});
     Installation::admin().await?.patch("ConfigMap", &format!("{PREFIX}-host-ownership"), lists).await?;
-    site.route("web", answering(&site, json!([{"hosts": ["*.wide.example"]}]))).await?;
+    site.answering_route("web", json!([{"hosts": ["*.wide.example"]}]), json!({})).await?;
     let status = async |host| anyhow::Ok(get(rouse.interceptors[0], host, "/login").await?.status);
     until_equal("the answers", [200, 404], async || {
         Ok([status("www.wide.example").await?, status("Shop.wide.example.").await?])

@@ -1,2 +1,4 @@
+mod first_claims;
 mod fleets;
 mod host_ownership;
+mod namespace_ports;

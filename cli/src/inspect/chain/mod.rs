@@ -1,5 +1,6 @@
 //! What has to hold for a request to wake an app, link by link.
 
+mod reports;
 mod scaling;
 mod traffic;
 
@@ -23,6 +24,8 @@ pub(super) enum State {
     Ok,
     /// It could not be read.
     Unknown,
+    /// It is probably wrong, but can work.
+    Doubtful,
     /// From the files, though it may be elsewhere.
     Missing,
     Paused,
@@ -98,11 +101,17 @@ impl<'a> Chain<'a> {
             ("ScaledObject", Some(self.scaled_object())),
             ("HPA", self.scaling.as_ref().map(|scaling| self.hpa(scaling))),
             ("Workload", self.scaling.as_ref().map(|scaling| self.workload(scaling))),
+            ("Ingress", self.ingress_service()),
+            ("Last wake", self.last_wake()),
         ];
         let link = |(name, outcome): (_, Option<_>)| {
             outcome.map(|Outcome(state, finding, fix)| Link { name, state, finding, fix })
         };
-        outcomes.into_iter().filter_map(link).collect()
+        let mut links: Vec<_> = outcomes.into_iter().filter_map(link).collect();
+        if links.iter().all(|link| link.fix.is_none()) {
+            links.extend(link(("Status", self.other_problem())));
+        }
+        links
     }
 
     /// The route's field that a link starts from.
@@ -110,7 +119,7 @@ impl<'a> Chain<'a> {
         match (link.name, self.route.kind, self.scaling.as_ref().and_then(|scaling| scaling.generated_from)) {
             ("Service" | "Endpoints", RouteKind::InterceptorRoute, _) => "spec.target.service",
             ("Service" | "Endpoints", RouteKind::HttpScaledObject, _) => "spec.scaleTargetRef.service",
-            ("Responses", ..) => "spec",
+            ("Route" | "Responses", ..) => "spec",
             (_, kind, Some(source)) if kind == source => bounds::fields(Some(kind))[3],
             _ => "metadata.name",
         }

@@ -3,6 +3,7 @@
 use kube::api::DynamicObject;
 use rouse_api::{
     ObjectKey,
+    failed_wake::WAKE_FAILED,
     route::RouteKind,
     scaled_object::{DEFAULT_MAX_REPLICAS, is_annotated, paused_by},
 };
@@ -136,7 +137,7 @@ impl<'a> Chain<'a> {
         let (kind, key) =
             (kind_of(&spec.scale_target_ref), self.route.key.sibling(&spec.scale_target_ref.name));
         let is_about_it = |(reason, _): &(&str, &str)| {
-            !["Paused", "ScaledObjectNotReady", "NoScaledObject"].contains(reason)
+            !["Paused", "ScaledObjectNotReady", "NoScaledObject", WAKE_FAILED].contains(reason)
         };
         let workload = match (self.workload_object(), self.condition("Scalable").filter(is_about_it)) {
             (Some(workload), None) => workload,

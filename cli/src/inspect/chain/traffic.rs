@@ -2,10 +2,12 @@
 
 use kube::{ResourceExt, api::DynamicObject};
 use rouse_api::{
+    crd::NO_RULES,
     overview::{Census, Phase, Pods},
     route::{Destination, RESPONSE_BODY_LABEL},
-    service::{Endpoints, SERVICE_NAME_LABEL, Service},
+    service::{Endpoints, PortRef, SERVICE_NAME_LABEL, Service},
 };
+use serde_json::Value;
 
 use super::{Chain, Outcome, State, broken, fine, reported};
 use crate::{
@@ -20,8 +22,18 @@ impl Chain<'_> {
             .filter(|(reason, _)| !["ServiceNotFound", "PortNotFound"].contains(reason))
         {
             Some(condition) => reported(condition),
+            None if self.route.rules.is_empty() && !self.is_woken_by_another() => {
+                let (finding, fix) = NO_RULES.split_once(". ").unwrap_or_default();
+                broken(finding, fix)
+            }
             None => fine(format!("{} {}", self.route.kind, self.route.key)),
         }
+    }
+
+    fn is_woken_by_another(&self) -> bool {
+        let catalog = &self.objects.catalog;
+        let others = catalog.keys().filter(|key| **key != self.route.key);
+        others.filter_map(|key| catalog.serving(key)).any(|other| other.wake_with.contains(&self.route.key))
     }
 
     pub(in crate::inspect) fn service(
@@ -108,6 +120,16 @@ impl Chain<'_> {
                 workload.name_any()
             );
             return broken(finding, "Make the selector and the pods' labels agree.");
+        } else if self.traffic.is_some_and(|traffic| traffic.refusing) {
+            return broken(
+                format!(
+                    "pods are ready, but take no connection: {} held",
+                    count(self.held() as usize, "request")
+                ),
+                "Unless they have only just started, make the Service's targetPort the port that they listen on, and let the interceptors through any NetworkPolicy.",
+            );
+        } else if let Some(outcome) = workload.and_then(|workload| self.undeclared_port(service, workload)) {
+            return outcome;
         } else if !self.objects.is_live {
             return fine("known only in a cluster");
         } else if let Some(cause) = self.objects.unreadable(SLICE) {
@@ -126,18 +148,48 @@ impl Chain<'_> {
                 ),
                 None,
             ),
-            (1.., _) if self.held() > 0 && self.route.target.max_requests_per_pod.is_none() => broken(
-                format!(
-                    "pods are ready, but take no connection: {} held",
-                    count(self.held() as usize, "request")
-                ),
-                "Unless they have only just started, make the Service's targetPort the port that they listen on, and let the interceptors through any NetworkPolicy.",
-            ),
+            (ready @ 1.., _) if self.held() > 0 => fine(format!(
+                "awake: {ready} ready, and releasing {} as they have room",
+                count(self.held() as usize, "held request")
+            )),
             (0, 0) if running > Some(0) => broken(
                 "the workload has ready pods, but the Service lists none for this port",
                 "Check the Service's selector, and that the pods have the port that its targetPort names.",
             ),
-            (ready, starting) => fine(format!("{}: {ready} ready, {starting} starting", pods.phase(None))),
+            (ready, starting) => {
+                fine(format!("{}: {ready} ready, {starting} starting", pods.phase(self.traffic)))
+            }
         }
     }
+
+    /// A pod may listen on a port that it does not declare, and a webhook may add a sidecar that declares
+    /// one. So this is only a doubt.
+    fn undeclared_port(&self, service: &DynamicObject, workload: &DynamicObject) -> Option<Outcome> {
+        let spec = Some(&service.data["spec"]).filter(|spec| spec["selector"].is_object())?;
+        let port = items(&spec["ports"]).find(|port| match &self.route.target.port {
+            PortRef::Number(number) => port["port"] == *number,
+            PortRef::Name(name) => port["name"] == **name,
+        })?;
+        let target = port.get("targetPort").unwrap_or(&port["port"]);
+        let pod = &workload.data["spec"]["template"]["spec"];
+        let containers = items(&pod["containers"]).chain(items(&pod["initContainers"]));
+        let declared: Vec<_> = containers.flat_map(|container| items(&container["ports"])).collect();
+        let is_declared =
+            declared.iter().any(|port| port["containerPort"] == *target || port["name"] == *target);
+        if is_declared || !pod.is_object() || declared.is_empty() && target.is_number() {
+            return None;
+        }
+        let numbers = Vec::from_iter(declared.iter().map(|port| port["containerPort"].to_string()));
+        let finding = format!(
+            "Service {} has targetPort {target}, but the pods of {} declare {}",
+            service.name_any(),
+            workload.name_any(),
+            if numbers.is_empty() { "no port".into() } else { format!("only {}", numbers.join(", ")) }
+        );
+        Some(Outcome(State::Doubtful, finding, None))
+    }
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
 }

@@ -10,6 +10,7 @@ env:
   KEDA_HTTP_PROXY_PORT: {{ $values.proxy.port }}
   KEDA_HTTP_ADMIN_PORT: {{ $values.admin.port }}
   KEDA_HTTP_HOST_OWNERSHIP_CONFIG_MAP: {{ include "rouse.hostOwnership" . }}
+  KEDA_HTTP_TENANT_RECORDS: {{ include "rouse.prefix" . }}
   KEDA_HTTP_READINESS_TIMEOUT: {{ $values.readinessTimeout | toString | default $values.replicas.waitTimeout | toJson }}
   KEDA_HTTP_REQUEST_TIMEOUT: {{ toJson $values.requestTimeout }}
   KEDA_HTTP_RESPONSE_HEADER_TIMEOUT: {{ toJson $values.responseHeaderTimeout }}
@@ -72,7 +73,7 @@ container:
 
 {{- define "rouse.interceptor.adminRules" }}
 {{- if include "rouse.watched" (list . "interceptor") }}
-{{- include "rouse.hostOwnershipRule" . }}
+- {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
 {{- else }}
 - {apiGroups: [http.keda.sh], resources: [httpscalingcomponents], verbs: [list, watch]}
 {{- end }}

@@ -39,6 +39,9 @@
 - {apiGroups: [http.keda.sh], resources: [httpscalingcomponents], verbs: [get, list, watch, patch]}
 - {apiGroups: [http.keda.sh], resources: [httpscalingcomponents/status], verbs: [patch]}
 {{- end }}
+{{- if include "rouse.findsKeda" . }}
+- {apiGroups: [apiregistration.k8s.io], resources: [apiservices], resourceNames: [v1beta1.external.metrics.k8s.io], verbs: [list, watch]}
+{{- end }}
 {{- if include "rouse.runsFleets" . }}
 - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: [get, list, watch, create, patch, delete]}
 # Only to pass on to a fleet's interceptors: without `escalate`, it can grant no more than it has.
@@ -52,7 +55,18 @@
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ include "rouse.lease" . | quote }}], verbs: [get, update]}
 - {apiGroups: [""], resources: [services], verbs: [list, watch]}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
-{{- include "rouse.hostOwnershipRule" . }}
+- {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create, update, delete]}
+{{- if include "rouse.findsKeda" . }}
+- {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
+- apiGroups: [networking.k8s.io]
+  resources: [networkpolicies]
+  resourceNames:
+    {{- range list "scaler" "relay" "metricsApi" }}
+    - {{ include "rouse.name" (list $ .) }}-keda
+    {{- end }}
+    - {{ include "rouse.name" (list . "scaler") }}-fleets-keda
+  verbs: [patch]
+{{- end }}
 {{- if include "rouse.registers" . }}
 - {apiGroups: [scalers.keda.sh], resources: [externalscalerregistrations], verbs: [list, watch]}
 - {apiGroups: [scalers.keda.sh], resources: [externalscalerregistrations/status], verbs: [patch]}

@@ -20,6 +20,15 @@ env:
   {{- if .Values.ingressServices.enabled }}
   KEDA_HTTP_OPERATOR_INGRESS_ROLE: {{ include "rouse.name" (list . "operator") }}-ingress
   {{- end }}
+  {{- $first := include "rouse.namespacePort" (list . "first") }}
+  {{- $last := include "rouse.namespacePort" (list . "last") }}
+  {{- if ge (int $first) (int $last) }}{{ fail "ingressServices.ports.first must be below ingressServices.ports.last" }}{{ end }}
+  KEDA_HTTP_OPERATOR_NAMESPACE_PORTS: {{ $first }}-{{ $last }}
+  KEDA_HTTP_TENANT_RECORDS: {{ include "rouse.prefix" . }}
+  {{- if include "rouse.findsKeda" . }}
+  KEDA_HTTP_OPERATOR_KEDA_POLICIES: http.keda.sh/admits-keda={{ include "rouse.prefix" . }}
+  KEDA_HTTP_OPERATOR_KEDA_NAMESPACE: {{ quote .Values.keda.namespace }}
+  {{- end }}
   KEDA_HTTP_OPERATOR_LEADER_ELECTION_LEASE: {{ include "rouse.lease" . | quote }}
   KEDA_HTTP_OPERATOR_EXTERNAL_SCALER_SERVICE: {{ include "rouse.scalerService" . }}
   KEDA_HTTP_OPERATOR_EXTERNAL_SCALER_PORT: {{ .Values.scaler.grpcPort }}

@@ -1,0 +1,57 @@
+use std::{borrow::Borrow, fmt, sync::Arc};
+
+use crate::{route::HostPattern, table::wildcard_suffixes};
+
+const LONGEST_DNS_NAME: usize = 253;
+pub(super) const CATCH_ALL: &str = "";
+
+/// A host pattern as text, so that the parts of a request's host can be looked up without a copy.
+///
+/// A wildcard is its suffix with the leading dot, and the catch-all is empty.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Host(Arc<str>);
+
+impl Host {
+    pub fn of(pattern: &HostPattern) -> Self {
+        match pattern {
+            HostPattern::Exact(text) | HostPattern::Suffix(text) => Self(text.clone()),
+            HostPattern::Any => Self(CATCH_ALL.into()),
+        }
+    }
+
+    /// The text is not normalised again, since that could turn it into another namespace's host.
+    pub(crate) fn from_record(text: &str) -> Self {
+        Self(text.strip_prefix('*').unwrap_or(text).into())
+    }
+
+    /// Whether a record can hold it. Every DNS name and IP address fits.
+    pub fn is_recordable(&self) -> bool {
+        self.0.len() <= LONGEST_DNS_NAME && self.0.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'*')
+    }
+
+    pub fn is_wildcard(&self) -> bool {
+        self.0.starts_with('.')
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+/// The host itself, and then each wildcard that covers it, narrowest first.
+pub(super) fn covering(host: &str) -> impl Iterator<Item = &str> {
+    [host].into_iter().chain(wildcard_suffixes(host))
+}
+
+impl Borrow<str> for Host {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let star = if self.0.is_empty() || self.is_wildcard() { "*" } else { "" };
+        write!(f, "{star}{}", self.0)
+    }
+}

@@ -1,0 +1,212 @@
+//! Gives each host to the namespace that claimed it first.
+//!
+//! The operator grants claims and stores them as [`Record`]s. Until it has, a route is served only while
+//! no other namespace names its host, so that nobody gains from the delay or from a stopped operator.
+
+mod host;
+
+use std::{collections::HashMap, sync::Arc};
+
+pub use host::Host;
+use host::{CATCH_ALL, covering};
+
+use crate::{
+    records::{ClaimedAt, Held, Record, Sharing},
+    route::{HostPattern, Route},
+    table::wildcard_suffixes,
+};
+
+#[derive(Clone, Default)]
+pub struct Claims {
+    sharing: Sharing,
+    has_begun: bool,
+    hosts: HashMap<Host, Entry>,
+    /// Leads from a namespace's record to its entries.
+    held: HashMap<Arc<str>, Box<[Host]>>,
+}
+
+#[derive(Clone, Default)]
+struct Entry {
+    /// Earliest first. Only those that tie with the first one own the host.
+    recorded: Vec<(ClaimedAt, Arc<str>)>,
+    /// The namespace of each route that names the host, in order.
+    named_by: Vec<Arc<str>>,
+}
+
+impl Entry {
+    fn owners(&self) -> impl Iterator<Item = &str> {
+        let first = self.recorded.first().map(|(time, _)| time);
+        self.recorded.iter().take_while(move |(time, _)| Some(time) == first).map(|(_, owner)| &**owner)
+    }
+
+    fn is_owned_by(&self, namespace: &str) -> bool {
+        self.owners().any(|owner| owner == namespace)
+    }
+
+    fn predates_records(&self) -> bool {
+        matches!(self.recorded.first(), Some((None, _)))
+    }
+
+    fn is_named_by_other_than(&self, namespace: &str) -> bool {
+        [self.named_by.first(), self.named_by.last()].into_iter().flatten().any(|other| **other != *namespace)
+    }
+}
+
+impl Claims {
+    pub fn apply(&mut self, record: &Record) {
+        match record {
+            Record::Sharing(sharing) => self.sharing = sharing.clone(),
+            Record::ClaimsBegun => self.has_begun = true,
+            Record::Claims { namespace, held } => self.set_held(namespace, held),
+            Record::Ports(_) => {}
+        }
+    }
+
+    /// Until the claims that are older than the records have been stored, every host is shared.
+    pub fn has_begun(&self) -> bool {
+        self.has_begun
+    }
+
+    pub fn sharing(&self) -> &Sharing {
+        &self.sharing
+    }
+
+    fn is_in_force(&self) -> bool {
+        self.has_begun && !self.sharing.everything
+    }
+
+    /// Whether the admin lets every namespace have it.
+    pub fn is_shared(&self, host: &Host) -> bool {
+        self.sharing.hosts.contains(host)
+    }
+
+    /// Counts a route's hosts as named. [`remove_route`](Self::remove_route) undoes that.
+    pub fn add_route(&mut self, route: &Route) {
+        let namespace = &route.key.namespace;
+        for host in route.hosts() {
+            self.edit(Host::of(host), |entry| insert_in_order(&mut entry.named_by, namespace.clone()));
+        }
+    }
+
+    pub fn remove_route(&mut self, route: &Route) {
+        for host in route.hosts() {
+            self.edit(Host::of(host), |entry| {
+                if let Ok(index) = entry.named_by.binary_search(&route.key.namespace) {
+                    entry.named_by.remove(index);
+                }
+            });
+        }
+    }
+
+    pub fn forget_routes(&mut self) {
+        self.hosts.retain(|_, entry| {
+            entry.named_by = Vec::new();
+            !entry.recorded.is_empty()
+        });
+    }
+
+    /// Counts one claim as recorded.
+    pub fn grant(&mut self, namespace: &Arc<str>, host: &Host, time: ClaimedAt) {
+        self.edit(host.clone(), |entry| insert_in_order(&mut entry.recorded, (time, namespace.clone())));
+    }
+
+    /// Whether the records leave this host, wildcard or catch-all to the namespace. A wildcard reserves the
+    /// names below it, but the catch-all reserves none, or one route would close the cluster to all others.
+    pub fn is_open_to(&self, namespace: &str, host: &Host) -> bool {
+        let verdict = covering(host.as_str()).find_map(|pattern| {
+            if self.sharing.hosts.contains(pattern) {
+                return Some(true);
+            }
+            let entry = self.hosts.get(pattern).filter(|entry| !entry.recorded.is_empty())?;
+            Some(entry.is_owned_by(namespace))
+        });
+        !self.is_in_force() || verdict.unwrap_or(true)
+    }
+
+    /// Whether another namespace's routes may get requests for this host too.
+    pub fn has_rivals(&self, namespace: &str, host: &str) -> bool {
+        let mut owners = self.hosts.get(host).into_iter().flat_map(Entry::owners);
+        self.sharing.everything || self.sharing.hosts.contains(host) || owners.any(|owner| owner != namespace)
+    }
+
+    /// Whether a route of this namespace that matches a request for `host` may have it.
+    pub(crate) fn allows(&self, namespace: &str, host: &str, catch_all_is_listed: bool) -> bool {
+        if !self.is_in_force() {
+            return true;
+        }
+        let mut is_named = false;
+        for pattern in covering(host) {
+            if self.sharing.hosts.contains(pattern) {
+                return true;
+            }
+            let Some(entry) = self.hosts.get(pattern) else { continue };
+            if !entry.recorded.is_empty() {
+                return entry.is_owned_by(namespace)
+                    || entry.predates_records() && self.covered_before_records(namespace, host);
+            }
+            // A narrower claim that has no record yet is left to the owner of a wider one.
+            if entry.is_named_by_other_than(namespace) {
+                return self.owns_wildcard_above(namespace, pattern);
+            }
+            is_named = true;
+        }
+        is_named || catch_all_is_listed || self.allows_catch_all(namespace)
+    }
+
+    fn allows_catch_all(&self, namespace: &str) -> bool {
+        self.sharing.hosts.contains(CATCH_ALL)
+            || self.hosts.get(CATCH_ALL).is_none_or(|entry| match entry.recorded[..] {
+                [] => !entry.is_named_by_other_than(namespace),
+                _ => entry.is_owned_by(namespace),
+            })
+    }
+
+    fn owns_wildcard_above(&self, namespace: &str, pattern: &str) -> bool {
+        let unshared = wildcard_suffixes(pattern).take_while(|suffix| !self.sharing.hosts.contains(*suffix));
+        let mut entries = unshared.filter_map(|suffix| self.hosts.get(suffix));
+        entries.find(|entry| !entry.recorded.is_empty()).is_some_and(|entry| entry.is_owned_by(namespace))
+    }
+
+    /// A wildcard or a catch-all that was getting a host's unmatched requests goes on getting them.
+    fn covered_before_records(&self, namespace: &str, host: &str) -> bool {
+        let mut entries = wildcard_suffixes(host).chain([CATCH_ALL]).filter_map(|it| self.hosts.get(it));
+        entries.any(|entry| entry.predates_records() && entry.is_owned_by(namespace))
+    }
+
+    fn set_held(&mut self, namespace: &Arc<str>, held: &Held) {
+        for host in self.held.remove(namespace).unwrap_or_default() {
+            self.edit(host, |entry| entry.recorded.retain(|(_, owner)| owner != namespace));
+        }
+        for (host, time) in held {
+            self.grant(namespace, host, *time);
+        }
+        if !held.is_empty() {
+            self.held.insert(namespace.clone(), held.keys().cloned().collect());
+        }
+    }
+
+    fn edit(&mut self, host: Host, edit: impl FnOnce(&mut Entry)) {
+        let entry = self.hosts.entry(host.clone()).or_default();
+        edit(entry);
+        if entry.recorded.is_empty() && entry.named_by.is_empty() {
+            self.hosts.remove(&host);
+        }
+    }
+}
+
+/// Why a route does not get a host's requests. It names no other tenant.
+pub fn claimed_elsewhere(host: &HostPattern) -> String {
+    format!(
+        "Another namespace claimed host {host} first, and gets its requests on the shared ports. Remove the host, \
+         call it through an ingress Service, or ask an admin to add it to hostOwnership.sharedHosts."
+    )
+}
+
+/// Nearly every list has one item, so none is given spare room.
+fn insert_in_order<T: Ord>(list: &mut Vec<T>, item: T) {
+    list.reserve_exact(1);
+    list.insert(list.partition_point(|other| *other < item), item);
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,102 @@
+//! Grants hosts to the namespaces that name them first, and releases those that are no longer named.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use rouse_api::{
+    claims::{Claims, Host},
+    records::{Held, Record},
+};
+use tokio::time::Instant;
+
+use super::{Writes, is_stored};
+use crate::cache::Cache;
+
+/// A namespace keeps a host for this long after its last route for it, so that replacing a route does not
+/// pass the host to someone who is waiting for it.
+const GRACE: Duration = Duration::from_secs(60);
+/// A ConfigMap holds 1 MiB.
+const MAX_RECORD_BYTES: usize = 900_000;
+/// The time of a claim and the separators.
+const BYTES_BESIDE_HOST: usize = 33;
+
+pub(crate) struct Plan {
+    pub(crate) writes: Writes,
+    /// When the next claim's grace ends.
+    pub(crate) recheck_at: Option<Instant>,
+}
+
+/// Returns `None` for an install that keeps no records.
+pub(crate) fn plan(cache: &Cache) -> Option<Plan> {
+    let stored = &cache.routing.held;
+    let mut wanted = stored.clone();
+    let recheck_at = release(cache, &mut wanted);
+    grant(cache, &mut wanted);
+
+    let changed = wanted.into_iter().filter(|(namespace, held)| match stored.get(namespace) {
+        Some(stored) => stored != held,
+        None => !held.is_empty(),
+    });
+    let mut records: Vec<_> = changed.map(|(namespace, held)| Record::Claims { namespace, held }).collect();
+    // This one comes last, because interceptors begin to go by the claims when they see it.
+    records.extend(Some(Record::ClaimsBegun).filter(|record| !is_stored(cache, record)));
+    Some(Plan { writes: Writes::new(cache, records)?, recheck_at })
+}
+
+/// Returns when the next claim is due for release.
+fn release(cache: &Cache, wanted: &mut BTreeMap<Arc<str>, Held>) -> Option<Instant> {
+    // The hosts of an invalid route are unknown, and a typing error must not cost its namespace any.
+    let invalid = cache.routes.iter().filter(|(_, entry)| entry.route.is_err());
+    let uncertain: HashSet<_> = invalid.map(|((_, key), _)| &key.namespace).collect();
+    let mut next = None;
+    for (namespace, held) in wanted.iter_mut().filter(|(namespace, _)| !uncertain.contains(namespace)) {
+        held.retain(|host, _| {
+            let Some(since) = cache.routing.named.unnamed_since(namespace, host) else { return true };
+            let due = Some(since + GRACE).filter(|due| *due > Instant::now());
+            next = next.into_iter().chain(due).min();
+            due.is_some()
+        });
+    }
+    next
+}
+
+fn grant(cache: &Cache, wanted: &mut BTreeMap<Arc<str>, Held>) {
+    let current = &cache.routing.claims;
+    let mut claims = Claims::default();
+    claims.apply(&Record::Sharing(current.sharing().clone()));
+    if current.has_begun() {
+        claims.apply(&Record::ClaimsBegun);
+    }
+    let mut sizes = BTreeMap::new();
+    for (namespace, held) in wanted.iter() {
+        held.iter().for_each(|(host, time)| claims.grant(namespace, host, *time));
+        sizes.insert(namespace.clone(), held.keys().map(size).sum::<usize>());
+    }
+
+    let waiting = cache.routing.named.all().filter(|(_, namespace, host)| {
+        let is_held = wanted.get(*namespace).is_some_and(|held| held.contains_key(*host));
+        !is_held && host.is_recordable() && !current.is_shared(host)
+    });
+    let mut waiting: Vec<_> = waiting.collect();
+    waiting.sort_unstable();
+    for (since, namespace, host) in waiting {
+        if !claims.is_open_to(namespace, host) {
+            continue;
+        }
+        let time = current.has_begun().then_some(since);
+        // A host for which the record has no room is still kept from later claimants.
+        claims.grant(namespace, host, time);
+        let bytes = sizes.entry(namespace.clone()).or_default();
+        *bytes += size(host);
+        if *bytes <= MAX_RECORD_BYTES {
+            wanted.entry(namespace.clone()).or_default().insert(host.clone(), time);
+        }
+    }
+}
+
+fn size(host: &Host) -> usize {
+    host.as_str().len() + BYTES_BESIDE_HOST
+}
