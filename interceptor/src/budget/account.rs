@@ -18,11 +18,12 @@ use tokio::time::Instant;
 
 use super::{Cost, Pressure, Share};
 
-/// A share is charged in steps of this size, so that a small request touches no counter that workers share.
+/// A share is charged in steps of this size, so that a small request touches no counter that workers share. The fixed
+/// costs leave room for the remainder.
 const STEP: usize = 4 * 1024;
 
 fn in_steps(cost: Cost) -> Cost {
-    Cost { bytes: cost.bytes.next_multiple_of(STEP), ..cost }
+    Cost { bytes: cost.bytes / STEP * STEP, ..cost }
 }
 
 pub(crate) struct Account {
@@ -110,11 +111,12 @@ impl Account {
         self.state.lock().payer().pressure() >= Pressure::Strained
     }
 
-    pub(crate) fn move_to(&self, share: &Arc<Share>) {
+    /// Returns the share that had the account until now, if that was another.
+    pub(crate) fn move_to(&self, share: &Arc<Share>) -> Option<Arc<Share>> {
         let mut state = self.state.lock();
-        if !Arc::ptr_eq(&state.share, share) {
-            state.change_payer(|state| state.share = share.clone());
-        }
+        let before = (!Arc::ptr_eq(&state.share, share)).then(|| state.share.clone())?;
+        state.change_payer(|state| state.share = share.clone());
+        Some(before)
     }
 
     /// Has `share` pay until the guard drops.

@@ -45,6 +45,8 @@ pub(crate) struct Budget {
     namespaces: Mutex<HashMap<Arc<str>, Weak<Share>>>,
     /// Pays for a connection until one of its requests has matched a route.
     pub(crate) unrouted: Arc<Share>,
+    /// Pays for HTTP/2 connections that serve several namespaces, so that none of those can have one closed.
+    pub(crate) multiplexed: Arc<Share>,
     /// Pays for held requests. They give way in the order of [`Hold`], which keeps this share to half of the process.
     pub(crate) held: Arc<Share>,
     pub(crate) hold: Hold,
@@ -73,6 +75,7 @@ impl Budget {
         Self {
             namespaces: Mutex::default(),
             unrouted: common_share(),
+            multiplexed: common_share(),
             held: common_share(),
             hold: Hold::new(hold),
             objects: Account::open(common_share(), Cost::default()).charge(0),

@@ -54,7 +54,7 @@ proptest! {
                 0 => charges.push(accounts[index].charge(bytes)),
                 1 => charges.iter().take(1).for_each(|charge| charge.set(bytes)),
                 2 => drop(charges.pop()),
-                3 => accounts[index].move_to(&shares[bytes % 3]),
+                3 => drop(accounts[index].move_to(&shares[bytes % 3])),
                 4 => _ = loans[index].get_or_insert_with(|| accounts[index].lend_to(&budget.held)),
                 _ => loans[index] = None,
             }

@@ -56,6 +56,7 @@ pub(crate) struct Client {
     /// The supervisor has found the connection idle.
     has_rested: AtomicBool,
     is_http2: AtomicBool,
+    serves_several_namespaces: AtomicBool,
     /// The response has no length, so only a reset can tell the client that it was cut short.
     pub(crate) response_ends_with_close: AtomicBool,
     /// Its forwarding headers are passed on.
@@ -99,6 +100,7 @@ impl Client {
             is_settled: AtomicBool::new(false),
             has_rested: AtomicBool::new(false),
             is_http2: AtomicBool::new(false),
+            serves_several_namespaces: AtomicBool::new(false),
             response_ends_with_close: AtomicBool::new(false),
             account,
             trusted: proxy.config.clients.trusts(ip),
@@ -122,7 +124,7 @@ impl Client {
     /// Must be called as soon as hyper has parsed the head, before it reads any further.
     pub(super) fn arrive(self: &Arc<Self>, request: &Request<Incoming>) -> Arrival {
         self.requests.fetch_add(1, Relaxed);
-        let in_progress = self.in_progress.fetch_add(1, Relaxed) + 1;
+        self.in_progress.fetch_add(1, Relaxed);
         self.has_rested.store(false, Relaxed);
         // Some clients send a stray line end after a body, which would reset a socket that has closed.
         let is_whole = request.version() < Version::HTTP_2 && request.body().is_end_stream();
@@ -137,7 +139,6 @@ impl Client {
         let target_length = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
         let head_cost = costs::head(request.headers(), target_length);
         let stream = if request.version() == Version::HTTP_2 {
-            self.retained.raise_to(costs::HTTP2 + in_progress * costs::STREAM_SLOT);
             Some(self.open_stream(head_cost))
         } else {
             self.retained.raise_to(head_cost);
@@ -148,13 +149,16 @@ impl Client {
 
     /// A stream is no namespace's until it has matched a route, since its connection may serve many.
     fn open_stream(&self, head_cost: usize) -> Arc<Account> {
-        let cost = Cost { bytes: costs::STREAM + head_cost, descriptors: 0 };
+        let cost = Cost { bytes: head_cost, descriptors: 0 };
         let account = Account::open(self.proxy.budget.unrouted.clone(), cost);
         let mut streams = self.streams.lock();
         if streams.len() == streams.capacity() {
             streams.retain(|stream| stream.strong_count() > 0);
             let live = streams.len();
             streams.reserve(live);
+            // Streams that have ended count too while their responses are not read.
+            self.retained
+                .raise_to(costs::HTTP2 + streams.capacity().min(MAX_STREAMS as usize) * costs::STREAM_SLOT);
         }
         streams.push(Arc::downgrade(&account));
         account
@@ -304,8 +308,15 @@ impl Arrival {
     }
 
     pub(crate) fn charge_to(&self, share: &Arc<Share>) {
-        self.client.account.move_to(share);
-        self.stream.iter().for_each(|stream| stream.move_to(share));
+        let Client { account: connection, serves_several_namespaces, proxy, .. } = &*self.client;
+        self.account().move_to(share);
+        if self.stream.is_some()
+            && !serves_several_namespaces.load(Relaxed)
+            && connection.move_to(share).is_some_and(|before| !Arc::ptr_eq(&before, &proxy.budget.unrouted))
+        {
+            serves_several_namespaces.store(true, Relaxed);
+            connection.move_to(&proxy.budget.multiplexed);
+        }
     }
 
     pub(crate) fn charge_response_head(&self, cost: usize) {

@@ -5,7 +5,7 @@ use std::{cell::Cell, future::poll_fn, sync::Arc, task::Poll};
 use hyper::{rt::Executor, server::conn::http2::Builder};
 
 use super::Client;
-use crate::limits;
+use crate::{budget::costs, limits};
 
 /// No connection is read while this many of its worker's streams have yet to run, and so to be admitted or refused.
 const MAX_UNSTARTED: usize = 512;
@@ -43,6 +43,7 @@ impl<F: Future<Output = ()> + Send + 'static> Executor<F> for Streams {
         UNSTARTED.set(UNSTARTED.get() + 1);
         tokio::spawn(async move {
             UNSTARTED.set(UNSTARTED.get() - 1);
+            let _task = account.charge(costs::STREAM);
             poll_fn(|cx| match account.poll_revoked(cx) {
                 Poll::Ready(()) => Poll::Ready(()),
                 Poll::Pending => stream.as_mut().poll(cx),

@@ -24,6 +24,8 @@ const LINGER: Duration = Duration::from_secs(2);
 const SHORT_LINGER: Duration = Duration::from_millis(100);
 /// h2 decodes all that it can read before it passes on any request, and heads can expand fiftyfold.
 const HTTP2_READ_TURN: usize = 64 * 1024;
+/// The same while memory is not plentiful.
+const SHORT_HTTP2_READ_TURN: usize = 4 * 1024;
 
 pub(super) trait Io: AsyncRead + AsyncWrite + Send + Unpin {
     /// The socket, if nothing lies between.
@@ -133,7 +135,9 @@ impl Socket {
         self.reading = true;
         let Some(Seat { client, .. }) = &self.seat else { return Poll::Ready(Ok(())) };
         let read_this_turn = std::mem::take(&mut self.read_this_turn);
-        let has_had_its_turn = client.is_http2() && (read_this_turn >= HTTP2_READ_TURN || http2::is_behind());
+        let turn =
+            || if client.proxy.budget.is_plentiful() { HTTP2_READ_TURN } else { SHORT_HTTP2_READ_TURN };
+        let has_had_its_turn = client.is_http2() && (read_this_turn >= turn() || http2::is_behind());
         if has_had_its_turn || client.account.is_revoked() {
             cx.waker().wake_by_ref();
             return Poll::Pending;
