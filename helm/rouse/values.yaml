@@ -210,8 +210,8 @@ scaler:
   pdb: {enabled: true, minAvailable: 0, maxUnavailable: 1}
 
 operator:
-  # 0 leaves the operator out.
-  replicas: 1
+  # One leads, and another takes over if it fails. 0 leaves the operator out.
+  replicas: 2
   # Wins over the top-level value, for the operator alone.
   watchNamespace: ""
   # Lets it read pods, to say in a route's status why they cannot start.

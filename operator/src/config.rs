@@ -21,6 +21,7 @@ pub struct Config {
     scaler_service: String,
     scaler_port: u16,
     pub(crate) own_role: Option<String>,
+    pub(crate) fleet_role: Option<String>,
     pub(crate) diagnose_pods: bool,
     /// Selects the NetworkPolicies that are to admit KEDA.
     pub(crate) keda_policies: Option<String>,
@@ -105,6 +106,8 @@ impl Configure for Config {
         let help = "The ClusterRole, or the Role in each watched namespace, that lets it write ingress Services. That \
                     role owns their endpoints, so that they go when it does.";
         let own_role = settings.variable("KEDA_HTTP_OPERATOR_INGRESS_ROLE", help).optional();
+        let help = "The ClusterRole that lets it run fleets. That role owns their objects, so that they go when it does.";
+        let fleet_role = settings.variable("KEDA_HTTP_OPERATOR_FLEET_ROLE", help).optional();
         let help = "Watches pods, to say in a route's status why they cannot start.";
         let diagnose_pods = settings.variable("KEDA_HTTP_OPERATOR_DIAGNOSE_PODS", help).or("true");
         let help = "A label selector for NetworkPolicies in the admin namespace. It finds KEDA's operator, and \
@@ -119,6 +122,7 @@ impl Configure for Config {
             tenancy: Tenancy::read(settings),
             installation,
             own_role,
+            fleet_role,
             diagnose_pods,
             keda_policies,
             election: read_election(settings),

@@ -1,6 +1,12 @@
+use rouse_api::{ObjectKey, overview::Traffic};
 use rouse_testkit::fuzz;
 
-use super::{check, explain::Request};
+use super::{
+    chain::{Chain, State},
+    check,
+    explain::Request,
+    objects::Objects,
+};
 use crate::input::{self, Source};
 
 const APP: &str = "\
@@ -220,6 +226,29 @@ fn an_hpa_of_another_groups_scaled_object_is_a_rival() {
     assert!(
         report("example.com").contains("HPA old scales web too") && !report("keda.sh").contains("error:")
     );
+}
+
+#[test]
+fn held_requests_beside_a_ready_pod_are_a_fault_only_if_it_refuses_them() {
+    let slice = "addressType: IPv4, ports: [{port: 80}], endpoints: [{addresses: [10.0.0.1]}]";
+    let text = with(
+        "discovery.k8s.io/v1",
+        "EndpointSlice",
+        "web-1, labels: {kubernetes.io/service-name: web}",
+        slice,
+    );
+    let sources = sources(&text);
+    let mut objects = Objects::of_files(&input::read(&sources, "default", &mut Vec::new()));
+    objects.is_live = true;
+    let route = objects.catalog.serving(&ObjectKey::new("default", "web")).unwrap();
+    for (refusing, state, finding) in
+        [(false, State::Ok, "releasing 5000"), (true, State::Broken, "take no connection")]
+    {
+        let traffic = Traffic { held: 5_000, refusing, ..Traffic::default() };
+        let links = Chain::new(&objects, route, Some(&traffic)).links();
+        let link = links.iter().find(|link| link.name == "Endpoints").unwrap();
+        assert!(link.state == state && link.finding.contains(finding), "{}", link.finding);
+    }
 }
 
 #[test]

@@ -66,8 +66,12 @@ impl Cache {
                 self.own_roles.insert(namespace, role);
                 self.mirrors().collect()
             }
+            Event::FleetRole(Some(role)) => {
+                self.fleet_role = Some(role);
+                self.fleets.keys().cloned().map(Key::Fleet).collect()
+            }
             // What was last seen of these stands.
-            Event::HostOwnership(None) | Event::OwnRole(_, None) => BTreeSet::new(),
+            Event::HostOwnership(None) | Event::OwnRole(_, None) | Event::FleetRole(None) => BTreeSet::new(),
         }
     }
 

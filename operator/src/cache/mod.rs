@@ -92,6 +92,8 @@ pub(crate) struct Cache {
     /// The admin namespace's Services, EndpointSlices and Deployments.
     admin: Family,
     own_roles: HashMap<Arc<str>, OwnerReference>,
+    /// Owns the objects of every fleet, and goes when Rouse is uninstalled.
+    pub(crate) fleet_role: Option<OwnerReference>,
     /// The routes that name each Service, or each route to wake with.
     users: Index<ObjectKey, RouteId>,
     /// The ScaledObjects that have a trigger for each route.

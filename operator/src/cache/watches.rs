@@ -67,6 +67,7 @@ pub(crate) enum Event {
     Admin(Id, Option<Box<DynamicObject>>),
     /// The operator's own role in a namespace, or with an empty namespace its ClusterRole.
     OwnRole(Arc<str>, Option<OwnerReference>),
+    FleetRole(Option<OwnerReference>),
 }
 
 /// Routes need only the add-on's rights and Services. Without the others, only what needs them fails.
@@ -162,6 +163,12 @@ pub(crate) fn feed(client: &Client, config: &Config) -> Feed<Event> {
         let watch = Watch::new(client, resource.clone()).named(name).optional();
         watch.feed(&mut feed, scope, move |key, role: Option<DynamicObject>| {
             Event::OwnRole(key.namespace, role.and_then(|role| role.owner_ref(&resource)))
+        });
+    }
+    if let Some(name) = &config.fleet_role {
+        let watch = Watch::of::<ClusterRole>(client).named(name).optional();
+        watch.feed(&mut feed, &Scope::default(), |_, role: Option<ClusterRole>| {
+            Event::FleetRole(role.and_then(|role| role.owner_ref(&())))
         });
     }
     feed

@@ -42,10 +42,12 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    /// Only a label ties a child to its fleet. With an owner reference, deleting the fleet in the foreground
-    /// would remove its pods without waiting for the hand-over.
+    /// Only a label ties a child to its fleet. If the fleet were its owner, a deletion in the foreground would
+    /// remove the pods without waiting for the hand-over. The operator's role is, so that an uninstall leaves
+    /// no pod running without its NetworkPolicy.
     fn add(&mut self, kind: Kind, key: ObjectKey, mut object: Value) -> &mut Value {
         object["metadata"]["labels"] = json!(BTreeMap::from(pod::labels(self.fleet, self.component)));
+        object["metadata"]["ownerReferences"] = json!(self.cache.fleet_role.as_slice());
         self.family.entry((kind, key)).or_insert(object)
     }
 

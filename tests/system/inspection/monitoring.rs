@@ -62,7 +62,7 @@ async fn every_panel_has_data_and_each_alert_waits_for_its_fault() -> Result<()>
     let panels = items(&dashboard["panels"]).into_iter().flat_map(|panel| items(&panel["targets"]));
     let queries: Vec<_> =
         measures.flatten().chain(panels.map(|target| string(&target["expr"]).to_owned())).collect();
-    assert_eq!(queries.len(), 18);
+    assert_eq!(queries.len(), 20);
     for query in queries {
         let query = query
             .replace("$namespace", "monitored")

@@ -66,7 +66,11 @@ async fn upgrades_under_load_turn_mutual_tls_on_and_fail_no_request_and_an_unins
         assert!(format!("{refused:?}").contains("delete HTTPScalingComponents mall"), "{refused:?}");
         admin.delete(FLEET, "mall").await?;
         admin.until_gone(FLEET, "mall").await?;
+        admin.apply(FLEET, "left", json!({"spec": {"watchNamespace": "mall", "interceptor": one, "scaler": one}})).await?;
+        condition(admin, FLEET, "left", ["Ready", "True", "Serving"]).await?;
         release.helm(&["uninstall", "rouse"]).await?;
+        admin.until_gone("Deployment", "left-interceptor").await?;
+        mall.until_gone("Role", "rouse-fleet-left-interceptor").await?;
         admin.until_gone("Deployment", &release.named("interceptor")).await?;
         until_equal("no endpoints", 0, async || Ok(shop.pods_behind("front").await?.len())).await?;
         for definition in admin.list("customresourcedefinitions", &[]).await? {

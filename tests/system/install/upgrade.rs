@@ -83,16 +83,19 @@ async fn what_the_last_release_stored_is_read_whole_and_its_traffic_still_arrive
             .await?;
         }
 
-        // Nothing was replaced or disowned, except that a fleet no longer owns its children.
-        admin.until("Deployment", "mall-interceptor", "/metadata/ownerReferences", Value::Null).await?;
+        // Nothing was replaced or disowned, except that a fleet's children have passed to the operator's role.
+        admin
+            .until("Deployment", "mall-interceptor", "/metadata/ownerReferences/0/kind", json!("ClusterRole"))
+            .await?;
         for object in stored.iter().filter(|object| object["kind"] != "EndpointSlice") {
             let now = cluster.get(object).await?;
-            let is_fleets = object["metadata"]["labels"]["http.keda.sh/fleet"].is_string();
-            let owners = if is_fleets { &Value::Null } else { &object["metadata"]["ownerReferences"] };
-            assert_eq!(
-                [&now["metadata"]["uid"], &now["metadata"]["ownerReferences"]],
-                [&object["metadata"]["uid"], owners]
-            );
+            let owners = &now["metadata"]["ownerReferences"];
+            assert_eq!(now["metadata"]["uid"], object["metadata"]["uid"]);
+            if object["metadata"]["labels"]["http.keda.sh/fleet"].is_string() {
+                assert!(!owners.to_string().contains(FLEET), "{owners}");
+            } else {
+                assert_eq!(*owners, object["metadata"]["ownerReferences"]);
+            }
             if [IR, HSO, FLEET, REGISTRATION].contains(&string(&object["kind"])) {
                 assert_eq!(now["spec"], object["spec"]);
             }

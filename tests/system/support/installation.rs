@@ -94,7 +94,7 @@ impl Release {
 
     /// With two interceptors and one of everything else, unless `values` say otherwise.
     pub(crate) async fn deploy(&self, command: &[&str], chart: &Path, values: Value) -> Result<()> {
-        let small = json!({"interceptor": {"replicas": {"min": 2, "max": 2}}, "scaler": {"replicas": 1}, "relay": {"replicas": 1}, "metricsApi": {"replicas": 1}});
+        let small = json!({"interceptor": {"replicas": {"min": 2, "max": 2}}, "scaler": {"replicas": 1}, "operator": {"replicas": 1}, "relay": {"replicas": 1}, "metricsApi": {"replicas": 1}});
         let file = logs()?.join(format!("values.{}.json", self.name));
         fs::write(&file, merged(small, values).to_string())?;
         let (chart, file) = (chart.display().to_string(), file.display().to_string());

@@ -37,6 +37,9 @@ env:
   KEDA_HTTP_OPERATOR_INTERCEPTOR_DEPLOYMENT: {{ include "rouse.name" (list . "interceptor") }}
   KEDA_HTTP_OPERATOR_SCALER_DEPLOYMENT: {{ include "rouse.name" (list . "scaler") }}
   KEDA_HTTP_OPERATOR_FLEETS: {{ include "rouse.runsFleets" . | default false }}
+  {{- if include "rouse.runsFleets" . }}
+  KEDA_HTTP_OPERATOR_FLEET_ROLE: {{ include "rouse.name" (list . "operator") }}
+  {{- end }}
   KEDA_HTTP_HOST_OWNERSHIP_CONFIG_MAP: {{ include "rouse.hostOwnership" . }}
   {{- if .Values.mtls.enabled }}
   KEDA_HTTP_OPERATOR_SCALER_AUTHENTICATION: {{ include "rouse.prefix" . }}-mtls
