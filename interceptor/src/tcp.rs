@@ -46,11 +46,13 @@ pub(crate) struct Tcp {
     flags: SendFlags,
     sent_this_turn: usize,
     received: usize,
+    /// The last write found the socket full.
+    is_blocked: bool,
 }
 
 impl Tcp {
     pub(crate) fn new(stream: TcpStream) -> Self {
-        Self { stream, flags: SendFlags::empty(), sent_this_turn: 0, received: 0 }
+        Self { stream, flags: SendFlags::empty(), sent_this_turn: 0, received: 0, is_blocked: false }
     }
 
     /// The number of bytes that have been read.
@@ -67,6 +69,15 @@ impl Tcp {
     pub(crate) fn set_reset_on_close(&self, reset: bool) {
         // This fails only on a socket that has been reset already.
         let _ = SockRef::from(&self.stream).set_linger(reset.then_some(Duration::ZERO));
+    }
+}
+
+impl Drop for Tcp {
+    /// A peer that is not reading loses part of the stream in any case. A reset also frees what the kernel has queued for it.
+    fn drop(&mut self) {
+        if self.is_blocked {
+            self.set_reset_on_close(true);
+        }
     }
 }
 
@@ -93,7 +104,7 @@ impl AsyncWrite for Tcp {
         cx: &mut Context<'_>,
         data: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let Self { stream, flags, sent_this_turn, .. } = self.get_mut();
+        let Self { stream, flags, sent_this_turn, is_blocked, .. } = self.get_mut();
         if *sent_this_turn >= TURN_BYTES {
             *sent_this_turn = 0;
             ready!(pin!(yield_now()).poll(cx));
@@ -106,10 +117,9 @@ impl AsyncWrite for Tcp {
                     _ => sendmsg(stream, data, &mut SendAncillaryBuffer::default(), *flags)?,
                 })
             });
+            *is_blocked = sent.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
             match sent {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    ready!(stream.poll_write_ready(cx))?
-                }
+                Err(_) if *is_blocked => ready!(stream.poll_write_ready(cx))?,
                 sent => return Poll::Ready(sent.inspect(|bytes| *sent_this_turn += bytes)),
             }
         }

@@ -140,8 +140,8 @@ impl State {
         self.inner.lock().ledger.locate(instance, address);
     }
 
-    pub(crate) fn set_peers(&self, peers: Vec<Listed>) {
-        self.inner.lock().ledger.set_peers(peers);
+    pub(crate) fn set_fleets(&self, fleets: Vec<Listed>) {
+        self.inner.lock().ledger.set_fleets(fleets);
     }
 
     /// The instance is gone, and its requests with it.

@@ -51,6 +51,13 @@ pub(crate) struct View {
     pub(crate) problem: Option<Problem>,
 }
 
+impl View {
+    /// Whether any of the ready pods has ever taken a connection.
+    pub(crate) fn has_connected(&self) -> bool {
+        self.pods.iter().any(|pod| pod.has_connected.load(SeqCst))
+    }
+}
+
 /// Why no pod will do, however long a request waits.
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum Problem {

@@ -29,6 +29,8 @@ fn in_steps(cost: Cost) -> Cost {
 pub(crate) struct Account {
     state: Mutex<State>,
     revoked: AtomicBool,
+    /// It has paid for a request's body, which a pod that does not read can keep alive.
+    pub(crate) has_upload: AtomicBool,
     /// Wakes the task that owns the connection or stream.
     pub(crate) waker: AtomicWaker,
 }
@@ -65,6 +67,7 @@ impl Account {
         Arc::new(Self {
             state: Mutex::new(state),
             revoked: AtomicBool::new(false),
+            has_upload: AtomicBool::new(false),
             waker: AtomicWaker::new(),
         })
     }

@@ -19,8 +19,10 @@ pub(crate) const STREAM_SLOT: usize = 1024;
 pub(crate) const FIRST_READ_BUFFER: usize = 8 * 1024;
 /// A queued piece of a body takes this much besides its bytes.
 pub(super) const CHUNK: usize = 256;
-/// The kernel keeps this much of a body that is not being passed on: a full socket on each side, and one more segment.
-pub(crate) const IN_TRANSIT: usize = RECEIVE_BUFFER + UNSENT_LIMIT + 64 * 1024;
+/// A socket that its peer does not read keeps this much: its limit, and one more segment.
+pub(crate) const UNSENT: usize = UNSENT_LIMIT + 64 * 1024;
+/// The kernel keeps this much of a body that is not being passed on, in a full socket on each side.
+pub(crate) const IN_TRANSIT: usize = RECEIVE_BUFFER + UNSENT;
 
 /// A field has an entry in the header map, and another in the map of spellings.
 const FIELD: usize = 350;

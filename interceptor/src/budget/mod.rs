@@ -5,6 +5,7 @@
 //! [`Pressure`]. A reserve stays outside the budget, so probes and scalers are always served.
 
 mod account;
+pub(crate) mod allocator;
 mod chunk;
 pub(crate) mod costs;
 mod hold;
@@ -20,6 +21,7 @@ use std::{
 pub(crate) use account::{Account, Charge};
 pub(crate) use chunk::Chunk;
 use hold::Hold;
+pub(crate) use hold::Reservation;
 use parking_lot::Mutex;
 pub(crate) use read_meter::{Metered, ReadMeter};
 use rouse_platform::process;

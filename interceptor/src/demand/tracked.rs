@@ -176,14 +176,14 @@ impl Tracked {
     fn ended_wake(&mut self, presence: Presence, need: Need, concurrency: u64) -> Option<Box<demand::Wake>> {
         let wakes = &self.demand.wakes;
         let view = self.subject.backend.view();
-        let has_connected =
-            presence == Presence::Usable && view.pods.iter().any(|pod| pod.has_connected.load(SeqCst));
+        let has_connected = presence == Presence::Usable && view.has_connected();
         let Some(since) = wakes.since() else {
             return has_connected.then(|| wakes.recover()).flatten().map(|wake| aged(wake, Duration::ZERO));
         };
-        if !view.pods.is_empty() && view.turned_ready.is_some_and(|at| at < since) {
-            // A request that only just missed a pod's arrival woke nothing.
+        if presence == Presence::Usable && view.turned_ready.is_some_and(|at| at < since) {
+            // A request that only just missed a pod's arrival, or waited for it to listen, woke nothing.
             wakes.cancel();
+            self.attempt = Attempt::default();
             return None;
         }
         if view.start_interrupted.is_some_and(|at| at >= since) {

@@ -9,7 +9,7 @@ use std::{
 use parking_lot::Mutex;
 use rouse_api::{
     crd::{RECENT_WAKES, Wake, WakeFailure},
-    route::typical_start,
+    route::{Observed, typical_start},
 };
 use serde::Serialize;
 use tokio::time::Instant;
@@ -37,6 +37,9 @@ pub(crate) struct Log {
     /// From the route's status, and so from the starts that any interceptor saw.
     #[serde(skip)]
     shared_estimate: Option<Duration>,
+    /// The last wake failed, as this process or the route's status last said.
+    #[serde(skip)]
+    has_failed: bool,
 }
 
 /// What a client that is turned away can be told.
@@ -74,7 +77,7 @@ impl Wakes {
             let mut log = self.log.lock();
             if !self.waking.swap(true, SeqCst) {
                 // A pod that is starting already began at a time that we do not know.
-                log.waking = Some(Wake { irregular: presence == Presence::Starting, ..describe() });
+                log.waking = Some(Wake { irregular: presence != Presence::Absent, ..describe() });
                 log.since = Some(Instant::now());
             }
         }
@@ -115,20 +118,29 @@ impl Wakes {
     /// Records that the app answers again, if its last wake had failed. It may never sleep, and so never wake, again.
     pub(super) fn recover(&self) -> Option<Wake> {
         let log = self.log.lock();
-        let request = log.recent_wakes.front()?.failure.and(log.last_request.clone())?;
+        let request = log.has_failed.then(|| log.last_request.clone())??;
         drop(log);
         Some(self.record(Wake { start_milliseconds: Some(0), irregular: true, ..request }))
     }
 
     fn record(&self, wake: Wake) -> Wake {
-        let recent = &mut self.log.lock().recent_wakes;
+        let mut log = self.log.lock();
+        log.has_failed = wake.failure.is_some();
+        let recent = &mut log.recent_wakes;
         recent.truncate(RECENT_WAKES - 1);
         recent.push_front(wake.clone());
         wake
     }
 
-    pub(crate) fn set_shared_estimate(&self, estimate: Option<Duration>) {
-        self.log.lock().shared_estimate = estimate;
+    /// Takes what the route's status says, which covers the wakes that other interceptors saw.
+    pub(crate) fn set_shared(&self, observed: &Observed) {
+        let mut log = self.log.lock();
+        log.shared_estimate = observed.typical_start;
+        if let Some(wake) = &observed.last_wake
+            && log.recent_wakes.front().is_none_or(|own| own.time < wake.time)
+        {
+            log.has_failed = wake.failure.is_some();
+        }
     }
 
     pub(crate) fn outlook(&self) -> Outlook {

@@ -31,7 +31,8 @@ pub(super) async fn without_a_pod(
     let (cold_start, wakes, presence) =
         (&route.spec.cold_start, &route.demand.wakes, route.backend.presence());
     let unready = matches!(presence, Presence::Absent | Presence::Starting);
-    if unready {
+    // Pods that have never taken a connection have not started, whatever they are listed as.
+    if unready || presence == Presence::Refusing && !route.backend.view().has_connected() {
         wakes.begin(presence, || caller::describe(exchange));
     }
     if presence != Presence::Usable {

@@ -126,7 +126,7 @@ impl Exchange {
         &mut self,
         mut response: Response<Reply>,
         lease: Lease,
-        connection: Connection,
+        mut connection: Connection,
     ) -> Outcome {
         self.record.answered(response.status());
         if headers::has_transfer_coding(response.headers()) {
@@ -152,6 +152,7 @@ impl Exchange {
             return Ok(response.map(|body| Payload::Relayed(relayed(body))));
         }
         let client = self.upgrade.take().ok_or(Error::BadResponse("it switched protocols unasked"))?;
+        connection.end_exchange();
         self.tunnel = Some(Box::new(Tunnel { client, pod: hyper::upgrade::on(&mut response), lease }));
         Ok(response.map(|_| Payload::Fixed(Default::default())))
     }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep_until};
 use super::{Error, Exchange, Proxy};
 use crate::{
     backend::{Backend, Lease, Place, Presence},
-    budget::{Cost, Pressure, costs},
+    budget::{Cost, Pressure, Reservation, costs},
     limits::{CONNECT_PATIENCE, MAX_HEAD_BYTES, RECEIVE_BUFFER, STREAM_WINDOW},
     routing::LiveRoute,
     server::Client,
@@ -122,6 +122,8 @@ pub(super) async fn wait(
     let deadline = route.policy.hold_timeout.map(|limit| since + limit);
     let give_way = if let Cut::After(limit) = cut { Some(since + limit) } else { None };
     let mut turn = pin!(backend.wait(place));
+    let mut is_reading = read_ahead > 0;
+    let mut rest_of_body = None;
     loop {
         let now = Instant::now();
         if give_way.is_some_and(|at| now >= at) {
@@ -145,7 +147,16 @@ pub(super) async fn wait(
         tokio::select! {
             // A hang-up first, so that a request whose client has left is not forwarded.
             biased;
-            Err(fault) = outbound.body.read_ahead(read_ahead) => return Err(fault.into()),
+            read = outbound.body.read_ahead(read_ahead), if is_reading => {
+                read?;
+                // A body of unknown length has turned out to be large, and the kernel keeps what follows.
+                is_reading = false;
+                rest_of_body = budget.hold.reserve(&route.spec.key.namespace, Cost { bytes: RECEIVE_BUFFER, descriptors: 0 });
+                if rest_of_body.is_none() {
+                    return Ok(Held::Full);
+                }
+            }
+            Some(()) = OptionFuture::from(rest_of_body.as_mut().map(Reservation::revoked)) => return Ok(Held::Full),
             lease = &mut turn => return Ok(Held::Released(lease?)),
             () = reservation.revoked() => return Ok(Held::Full),
             Some(()) = OptionFuture::from(unpaid.as_mut()) => return Ok(Held::Full),

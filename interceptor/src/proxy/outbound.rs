@@ -12,8 +12,8 @@ use rouse_platform::endpoint::EXTERNAL_HOP;
 use super::{BodyFault, Error, RequestBody, headers, request_body::Upload};
 use crate::{
     backend::{Address, Pod},
-    budget::{Account, costs},
-    limits::STREAM_WINDOW,
+    budget::Account,
+    limits::{RECEIVE_BUFFER, STREAM_WINDOW},
     server::Client,
     upstream::Connection,
 };
@@ -43,7 +43,7 @@ impl Outbound {
         }
         // Only HTTP/2 can have both a length and trailers.
         let has_trailers = http2 && head.headers.contains_key(header::TRAILER);
-        let most_waiting = if http2 { STREAM_WINDOW as usize } else { costs::IN_TRANSIT };
+        let most_waiting = if http2 { STREAM_WINDOW as usize } else { RECEIVE_BUFFER };
         let body = Upload::new(body, has_trailers, stall_timeout, grpc, account, most_waiting);
         Self {
             request: Request::from_parts(head, ()),

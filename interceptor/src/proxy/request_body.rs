@@ -2,12 +2,11 @@
 //! request is held, and to send it again if a pod turns it down unread.
 
 use std::{
-    convert::Infallible,
     error::Error as _,
     future::{pending, poll_fn},
     io,
     pin::Pin,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -110,7 +109,10 @@ impl Upload {
 
     /// Charges for a body that nobody reads yet. It waits until the request's namespace is known to pay.
     pub(super) fn begin_charging(&self) {
-        self.0.iter().for_each(|source| source.lock().update_charge(true));
+        if let Some(source) = self.0.as_deref().map(Mutex::lock) {
+            source.charge.account().has_upload.store(true, Relaxed);
+            source.update_charge(true);
+        }
     }
 
     /// The declared length.
@@ -132,9 +134,9 @@ impl Upload {
         })
     }
 
-    /// Reads ahead until the body ends or `limit` bytes are kept, and returns only on a fault.
+    /// Reads ahead until the body ends or `limit` bytes are kept, and returns only in the second case or on a fault.
     /// Cancel-safe.
-    pub(super) async fn read_ahead(&self, limit: usize) -> Result<Infallible, BodyFault> {
+    pub(super) async fn read_ahead(&self, limit: usize) -> Result<(), BodyFault> {
         let Some(source) = &self.0 else { return pending().await };
         poll_fn(|cx| {
             let mut source = source.lock();
@@ -148,7 +150,7 @@ impl Upload {
                 source.kept.extend_from_slice(&data);
                 source.update_charge(true);
             }
-            Poll::Pending
+            if source.rest.is_some() { Poll::Ready(Ok(())) } else { Poll::Pending }
         })
         .await
     }
@@ -204,7 +206,10 @@ impl Source {
     /// More can pile up unless the client was last found to have nothing for us.
     fn update_charge(&self, may_pile_up: bool) {
         let rest = self.rest.as_ref().filter(|_| may_pile_up);
-        let waiting = rest.map_or(0, |rest| costs::backlog(rest.size_hint().exact(), self.most_waiting));
+        // Once the body has begun to go out, the socket to the pod can fill too.
+        let unsent = if self.attempt.position > 0 || !self.intact { costs::UNSENT } else { 0 };
+        let waiting =
+            rest.map_or(0, |rest| costs::backlog(rest.size_hint().exact(), self.most_waiting + unsent));
         self.charge.set(self.kept.capacity() + waiting);
     }
 

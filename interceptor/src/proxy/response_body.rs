@@ -163,8 +163,9 @@ impl Drop for Content {
     fn drop(&mut self) {
         if let (Payload::Relayed(relayed), Some(record)) = (&mut self.payload, &self.record)
             && (relayed.ended || relayed.body.is_end_stream())
-            && let Some(connection) = relayed.connection.take()
+            && let Some(mut connection) = relayed.connection.take()
         {
+            connection.end_exchange();
             let client = &record.arrival.client;
             if !connection.is_private {
                 client.proxy.connector.give_back(&relayed.lease.pod, connection);

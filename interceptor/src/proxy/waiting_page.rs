@@ -58,7 +58,10 @@ pub(super) fn respond(
         waiting_since(request).map_or(held, |since| now.saturating_sub(since).min(outlook.elapsed).max(held));
     let limit = timeout.unwrap_or(LONGEST_WAIT).min(LONGEST_WAIT);
     let (html, max_age) = if waited < limit {
-        (waiting(page, outlook, outlook.elapsed >= limit), page.after.saturating_add(COOKIE_MARGIN))
+        (
+            waiting(page, outlook, outlook.elapsed >= limit && waiting_since(request).is_none()),
+            page.after.saturating_add(COOKIE_MARGIN),
+        )
     } else {
         (given_up(request), Duration::ZERO)
     };
@@ -107,11 +110,11 @@ fn waiting(page: &WaitingPage, Outlook { elapsed, typical }: Outlook, is_overdue
         None if elapsed >= SLOW => (UNKNOWN.to_owned(), "This is taking a while.".to_owned()),
         None => (UNKNOWN.to_owned(), "This may take a moment.".to_owned()),
     };
-    let overdue = if is_overdue { r#" data-overdue="true""# } else { "" };
-    let reload = format!(
-        r#"<script{overdue}>{SCRIPT}</script>
-<noscript><meta http-equiv="refresh" content="1"></noscript>"#
-    );
+    let (overdue, refresh) = match is_overdue {
+        true => (r#" data-overdue="true""#, ""),
+        false => ("", r#"<noscript><meta http-equiv="refresh" content="1"></noscript>"#),
+    };
+    let reload = format!("<script{overdue}>{SCRIPT}</script>\n{refresh}");
     let title = page.title.as_deref().filter(|title| !title.is_empty()).unwrap_or("Waking up");
     let message =
         page.message.as_deref().unwrap_or("This site was asleep. It will open here as soon as it is ready.");

@@ -104,13 +104,13 @@ impl Router {
 
     pub(crate) fn apply(&mut self, changes: Vec<Change>) {
         let mut edited = Vec::new();
-        let mut estimates = Vec::new();
+        let mut statuses = Vec::new();
         let mut lists = None;
         let mut records = Vec::new();
         for change in changes {
             match change {
                 Change::Route(kind, key, route, observed) => {
-                    estimates.push((kind, key.clone(), observed.typical_start));
+                    statuses.push((kind, key.clone(), observed));
                     if self.catalog.set(kind, &key, route) {
                         edited.push(key);
                     }
@@ -137,10 +137,10 @@ impl Router {
         if let Some(lists) = lists {
             self.set_lists(lists);
         }
-        for (kind, key, estimate) in estimates {
+        for (kind, key, observed) in statuses {
             let table = &self.routes.matching.read().table;
             let route = table.get(&key).filter(|route| route.spec.kind == kind);
-            route.inspect(|route| route.demand.wakes.set_shared_estimate(estimate));
+            route.inspect(|route| route.demand.wakes.set_shared(&observed));
         }
     }
 

@@ -48,7 +48,9 @@ pub(crate) struct Client {
     partial_head: Charge,
     /// The heads of HTTP/2 responses that cannot be written.
     unwritten_heads: Charge,
-    largest_response_head: AtomicUsize,
+    /// The cost of those that have been handed to h2 since it last flushed.
+    queued_heads: AtomicUsize,
+    is_blocked: AtomicBool,
     /// How much hyper's read buffer has grown.
     pub(super) read_buffer_growth: AtomicUsize,
     /// hyper has written all that it has, and waits for the client to send more.
@@ -95,7 +97,8 @@ impl Client {
             retained: account.charge(0),
             partial_head: account.charge(0),
             unwritten_heads: account.charge(0),
-            largest_response_head: AtomicUsize::new(0),
+            queued_heads: AtomicUsize::new(0),
+            is_blocked: AtomicBool::new(false),
             read_buffer_growth: AtomicUsize::new(0),
             is_settled: AtomicBool::new(false),
             has_rested: AtomicBool::new(false),
@@ -196,16 +199,16 @@ impl Client {
 
     /// Notes whether the socket is full. h2 then queues a head for each stream that ends.
     pub(super) fn set_blocked(&self, is_blocked: bool) {
-        let heads = if is_blocked && self.is_http2() {
-            self.requests.load(Relaxed).min(MAX_STREAMS as usize)
-        } else {
-            0
-        };
-        self.unwritten_heads.set(heads * (costs::STREAM_SLOT + self.largest_response_head.load(Relaxed)));
+        self.is_blocked.store(is_blocked, Relaxed);
+        self.unwritten_heads.set(if is_blocked { self.queued_heads.load(Relaxed) } else { 0 });
+    }
+
+    pub(super) fn flushed(&self) {
+        self.queued_heads.store(0, Relaxed);
     }
 
     pub(super) fn is_blocked(&self) -> bool {
-        self.unwritten_heads.bytes() > 0
+        self.is_blocked.load(Relaxed)
     }
 
     pub(super) fn is_busy(&self) -> bool {
@@ -322,8 +325,8 @@ impl Arrival {
     pub(crate) fn charge_response_head(&self, cost: usize) {
         if self.stream.is_none() {
             self.client.retained.raise_to(self.head_cost + cost);
-        } else if cost > self.client.largest_response_head.load(Relaxed) {
-            self.client.largest_response_head.store(cost, Relaxed);
+        } else {
+            self.client.queued_heads.fetch_add(cost, Relaxed);
         }
     }
 

@@ -1,6 +1,11 @@
 //! Chooses the connections and streams that give way when the budget runs short. The largest share goes first.
 
-use std::{cmp::Reverse, collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::HashMap,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use tokio::time::Instant;
 
@@ -64,7 +69,12 @@ pub(super) fn reclaim(budget: &Budget, clients: &[Arc<Client>], now: Instant) {
 fn candidates(client: &Client, now: Instant) -> Vec<Candidate> {
     let streams = client.streams();
     // A reset frees nothing while the client does not read, so the whole connection has to go.
-    if streams.iter().any(|stream| stream.is_revoked() && stream.unchanged_for(now) >= STALL_TIME) {
+    let waits_for_client = |stream: &&Arc<Account>| client.is_blocked() || !stream.has_upload.load(Relaxed);
+    if streams
+        .iter()
+        .filter(waits_for_client)
+        .any(|stream| stream.is_revoked() && stream.unchanged_for(now) >= STALL_TIME)
+    {
         client.account.revoke();
     }
     let share = client.account.share();

@@ -253,6 +253,7 @@ impl AsyncWrite for Socket {
         ready!(Pin::new(&mut self.io).poll_flush(cx))?;
         self.is_flushed = true;
         if let Some(seat) = &self.seat {
+            seat.client.flushed();
             seat.client.is_settled.store(self.reading && self.unread.is_empty(), Relaxed);
         }
         Poll::Ready(self.check_for_hang_up(cx))

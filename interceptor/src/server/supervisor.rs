@@ -24,10 +24,16 @@ use super::{
     client::{Client, Order},
     reclaim::reclaim,
 };
-use crate::{budget::costs, proxy::Proxy, telemetry::metrics::BUDGET_USED, workers::Load};
+use crate::{
+    budget::{allocator, costs},
+    proxy::Proxy,
+    telemetry::metrics::BUDGET_USED,
+    workers::Load,
+};
 
 /// How often a listener that has to wait looks for room again.
 const ROOM_INTERVAL: Duration = Duration::from_millis(5);
+const AFTER_SHORTAGE: Duration = Duration::from_secs(10);
 const CALM_INTERVAL: Duration = Duration::from_secs(1);
 /// While draining, or while their share is strained, connections get only long enough for a request that is on its way.
 const URGENT: Limits = Limits {
@@ -118,10 +124,14 @@ impl Supervisor {
     pub(super) async fn run(&self) -> Infallible {
         let budget = &self.proxy.budget;
         let gauges = ["memory", "descriptors"].map(|resource| BUDGET_USED.gauge(&[resource]));
+        let mut last_shortage = None;
         loop {
             let draining = self.draining.load(Relaxed);
             let is_scarce = budget.is_scarce();
             let now = Instant::now();
+            // A flood comes in waves, and the budget can look calm between two of them.
+            last_shortage = is_scarce.then_some(now).or(last_shortage);
+            allocator::release_promptly(last_shortage.is_some_and(|at| now - at < AFTER_SHORTAGE));
             for mut watched in self.connections.iter_mut() {
                 let is_strained = is_scarce && watched.client.account.is_strained();
                 let limits = if draining || is_strained { URGENT } else { self.calm };
@@ -198,7 +208,10 @@ impl Seat {
 
     /// A connection that only waits for its client to close is no namespace's, or refusals would cause more of them.
     pub(super) fn begin_closing(&self) {
-        self.client.account.move_to(&self.supervisor.proxy.budget.unrouted);
+        // An upload that is still on its way to a pod stays its namespace's.
+        if self.client.account.cost().bytes < costs::IN_TRANSIT / 4 {
+            self.client.account.move_to(&self.supervisor.proxy.budget.unrouted);
+        }
     }
 }
 

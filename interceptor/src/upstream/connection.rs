@@ -9,6 +9,7 @@ use hyper_util::rt::TokioIo;
 use rouse_api::service::AppProtocol;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
+    task::AbortHandle,
     time::timeout,
 };
 
@@ -77,6 +78,18 @@ pub(super) struct Exclusive {
     pub(super) keeps_spelling: bool,
     /// hyper keeps room for the largest heads that the connection has had.
     pub(super) heads: Charge,
+    task: AbortHandle,
+    /// A request has been sent, and its response has not ended.
+    is_mid_exchange: bool,
+}
+
+impl Drop for Exclusive {
+    /// hyper would first write all that it has queued, and keep that for minutes if the pod does not read.
+    fn drop(&mut self) {
+        if self.is_mid_exchange {
+            self.task.abort();
+        }
+    }
 }
 
 pub(super) struct Unanswered {
@@ -115,8 +128,14 @@ impl Connection {
                 .handshake(TokioIo::new(io))
                 .await?;
             // Its errors reach the request on it.
-            tokio::spawn(connection.with_upgrades());
-            Sender::Http1(Exclusive { requests, keeps_spelling, heads: account.charge(0) })
+            let task = tokio::spawn(connection.with_upgrades()).abort_handle();
+            Sender::Http1(Exclusive {
+                requests,
+                keeps_spelling,
+                heads: account.charge(0),
+                task,
+                is_mid_exchange: false,
+            })
         };
         Ok(Self { sender, tls, reused: false, is_private, worker: workers::current() })
     }
@@ -130,6 +149,13 @@ impl Connection {
             Sender::Http2(sender) => transport.http2 && !sender.is_closed(),
         };
         (is_usable && self.tls == transport.tls).then_some(Self { reused: true, ..self })
+    }
+
+    /// Notes that the response has ended or switched protocols, so that dropping this cuts nothing off.
+    pub(crate) fn end_exchange(&mut self) {
+        if let Sender::Http1(sender) = &mut self.sender {
+            sender.is_mid_exchange = false;
+        }
     }
 
     pub(crate) fn charge_heads(&self, bytes: usize) {
@@ -148,6 +174,7 @@ impl Connection {
     ) -> impl Future<Output = Result<Response<Reply>, Unanswered>> + use<> {
         match &mut self.sender {
             Sender::Http1(sender) => {
+                sender.is_mid_exchange = true;
                 Either::Left(sender.requests.try_send_request(request).map(|result| match result {
                     Ok(response) => Ok(response.map(Reply::Http1)),
                     Err(mut error) => Err(Unanswered {

@@ -1,5 +1,7 @@
 //! Confines a tenant's query to the series of its own namespace.
 
+use std::panic::catch_unwind;
+
 use promql_parser::{
     label::{MatchOp, Matcher},
     parser::{Expr, VectorSelector, parse},
@@ -21,7 +23,9 @@ pub(super) fn confine(query: &str, namespace: &str) -> Result<String, String> {
             "the query has more than {MAX_LENGTH} bytes, or {MAX_OPERATORS} operators and brackets"
         ));
     }
-    let mut expression = parse(query).map_err(|cause| format!("the query is not valid PromQL: {cause}"))?;
+    // The parser panics on a duration that overflows.
+    let parsed = catch_unwind(|| parse(query)).unwrap_or_else(|_| Err("a number is out of range".into()));
+    let mut expression = parsed.map_err(|cause| format!("the query is not valid PromQL: {cause}"))?;
     confine_expression(&mut expression, &Matcher::new(MatchOp::Equal, LABEL, namespace))?;
     Ok(expression.to_string())
 }
@@ -95,6 +99,7 @@ mod tests {
             (r#"up{namespace="blog"}"#, "only its own namespace"),
             (r#"up{a="b" or c="d"}"#, "`or`"),
             ("sum(", "not valid PromQL"),
+            ("up offset 1e30", "not valid PromQL"),
             ("info(up)", "info"),
             (&format!("{}up", "-".repeat(5_000)), "operators"),
         ] {

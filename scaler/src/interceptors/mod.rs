@@ -93,20 +93,24 @@ impl Interceptors {
                 .entry((address, fleet))
                 .or_insert_with(|| Link::start(address, fleet, self.context.clone(), &mut self.tasks));
         }
-        self.context.state.set_peers(self.peers());
+        self.context.state.set_fleets(self.fleets());
         self.update_metrics();
     }
 
-    /// The other fleets that have a ready interceptor, and so may have traffic.
-    fn peers(&self) -> Vec<Listed> {
-        let mut peers = HashMap::new();
-        for slice in self.slices.values().filter(|slice| slice.service != self.admin_service) {
-            let new = || (Listed { namespace: slice.serves.clone(), addresses: Vec::new() }, false);
-            let (listed, is_ready) = peers.entry(&slice.service).or_insert_with(new);
-            listed.addresses.extend(self.interceptors_in(slice).map(|(address, _)| address));
-            *is_ready |= slice.pods.iter().any(|pod| pod.state == PodState::Ready);
+    /// The fleets that have a ready interceptor, and so may have traffic.
+    fn fleets(&self) -> Vec<Listed> {
+        let mut fleets = HashMap::new();
+        for slice in self.slices.values() {
+            let new = || Listed { namespace: slice.serves.clone(), addresses: Vec::new(), ready: Vec::new() };
+            let fleet = fleets.entry(&slice.service).or_insert_with(new);
+            for (link, pod) in self.interceptors_in(slice).zip(&slice.pods) {
+                if self.links.contains_key(&link) {
+                    fleet.addresses.push(link.0);
+                    fleet.ready.extend((pod.state == PodState::Ready).then_some(link.0));
+                }
+            }
         }
-        peers.into_values().filter_map(|(listed, is_ready)| is_ready.then_some(listed)).collect()
+        fleets.into_values().filter(|fleet| !fleet.ready.is_empty()).collect()
     }
 
     /// Panics if a link's task has, since that interceptor would otherwise never be heard again.

@@ -170,9 +170,25 @@ fn a_listed_fleet_that_was_never_heard_makes_only_its_own_namespace_unknown() {
     let mut ledger = Ledger::default();
     let address = "10.0.0.1:9090".parse().unwrap();
     ledger.apply(snapshot(1, 0, 1, 0), Fleet::Own, at(0));
-    ledger.set_peers(vec![Listed { namespace: Some("shop".into()), addresses: vec![address] }]);
+    ledger.set_fleets(vec![Listed {
+        namespace: Some("shop".into()),
+        addresses: vec![address],
+        ready: vec![address],
+    }]);
     assert!(!ledger.knows(&key()) && ledger.knows(&ObjectKey::new("blog", "web")));
     ledger.apply(snapshot(2, 0, 0, 0), Fleet::Peer, at(0));
     ledger.locate(2, address);
     assert!(ledger.knows(&key()));
+}
+
+#[test]
+fn an_idle_route_is_unknown_while_a_ready_interceptor_has_never_been_heard() {
+    let mut ledger = Ledger::default();
+    let addresses = Vec::from(["10.0.0.1:9090", "10.0.0.2:9090"].map(|text| text.parse().unwrap()));
+    ledger.apply(snapshot(1, 0, 1, 0), Fleet::Own, at(0));
+    ledger.locate(1, addresses[0]);
+    ledger.set_fleets(vec![Listed { namespace: None, ready: addresses.clone(), addresses }]);
+    assert!(ledger.knows(&key()) && !ledger.knows(&ObjectKey::new("blog", "web")));
+    ledger.apply(snapshot(1, 0, 1, 60), Fleet::Own, at(60));
+    assert!(!ledger.knows(&key()));
 }

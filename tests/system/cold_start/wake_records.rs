@@ -131,16 +131,28 @@ async fn a_wake_ends_with_its_attempt_and_only_a_clean_start_is_regular() -> Res
 async fn a_wake_whose_pod_takes_no_connection_has_failed_until_one_does() -> Result<()> {
     let (tenant, proxy) = cold("wrong-port", json!({}), &[]).await?;
     let latest = async || anyhow::Ok(log_of(&proxy, &tenant).await?["recentWakes"][0].clone());
-    let request = proxy.begin("GET", "web", "/", "");
+    // No request waits as the pod turns ready, so only a later one can find that it refuses.
+    let client = tenant.open_requests(proxy.address, "web", 1).await?;
     proxy.until_concurrency("web", 1).await?;
+    drop(client);
+    proxy.until_concurrency("web", 0).await?;
     tenant.endpoints("web", &[(unused_ip(), 3000).into()]).await?;
-    assert_eq!(request.await??.status, 504);
-    let wake =
-        eventually("a record", async || Some(latest().await?).filter(Value::is_object).context("none"))
-            .await?;
+    assert_eq!(proxy.get("web", "/").await?.status, 504);
+    let wake = eventually("a record", async || {
+        Some(latest().await?).filter(|wake| wake["failure"].is_string()).context("none")
+    })
+    .await?;
     assert!(wake["failure"] == "Refused" && wake["startMilliseconds"].is_null(), "{wake}");
 
+    // Another interceptor knows of the failure only from the route's status.
+    tenant.cluster.patch_status(&tenant.object(IR, "web", json!({})), json!({"recentWakes": [wake]})).await?;
+    let successor = Interceptor::start(&tenant, &[]).await?;
     let _app = tenant.wake("web").await?;
-    assert_eq!(proxy.get("web", "/").await?.status, 200);
-    until_equal("the failure", Value::Null, async || Ok(latest().await?["failure"].take())).await
+    for proxy in [&proxy, &successor] {
+        assert_eq!(proxy.get("web", "/").await?.status, 200);
+        let took =
+            async || Ok(log_of(proxy, &tenant).await?["recentWakes"][0]["startMilliseconds"].is_number());
+        until_equal("a success", true, took).await?;
+    }
+    Ok(())
 }

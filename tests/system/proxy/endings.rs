@@ -74,3 +74,15 @@ async fn a_tunnel_whose_client_has_closed_ends_once_its_pod_is_silent() -> Resul
     assert_eq!(read_to_close(&mut client).await?, "xxxxxxx");
     ends.proxy.until_concurrency("web", 0).await
 }
+
+#[tokio::test]
+async fn an_upload_that_its_pod_does_not_read_is_let_go_with_its_request() -> Result<()> {
+    let Ends { tenant, pod, .. } = Ends::start("unread-upload").await?;
+    tenant.route("web", json!({"timeouts": {"request": "2s"}})).await?;
+    let proxy = Interceptor::start(&tenant, &[]).await?;
+    let request = proxy.begin("POST", "web", "/", &"x".repeat(8 << 20));
+    let (unread, _) = soon("a connection", pod.accept()).await??;
+    // The client may be cut off in its upload before it reads the 504.
+    let _ = request.await?;
+    soon("a reset", unread.ready(tokio::io::Interest::ERROR)).await?.map(drop).map_err(Into::into)
+}

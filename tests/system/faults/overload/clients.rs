@@ -122,7 +122,10 @@ async fn one_hung_app_cannot_take_every_descriptor() -> Result<()> {
 async fn held_requests_pay_for_their_fields_and_their_bodies() -> Result<()> {
     let fields: String = (0..500).map(|number| format!("X{number}: 1\r\n")).collect();
     let body = format!("Content-Length: 200000\r\n\r\n{}", "x".repeat(200_000));
-    for (name, count, rest) in [("fields", 4_300, fields + "\r\n"), ("bodies", 2_000, body)] {
+    let chunks = format!("Transfer-Encoding: chunked\r\n\r\nfffff\r\n{}", "x".repeat(150_000));
+    for (name, count, rest) in
+        [("fields", 4_300, fields + "\r\n"), ("bodies", 2_000, body), ("chunks", 1_000, chunks)]
+    {
         let scene = Scene::set(name, DESCRIPTORS).await?;
         let request = format!("POST / HTTP/1.1\r\nHost: {}\r\n{rest}", scene.loud.host("asleep"));
         let mut clients = flood(scene.proxy.address, count, &request).await?;

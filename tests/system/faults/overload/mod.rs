@@ -18,7 +18,7 @@ struct Scene {
     warm: Tenant,
     asleep: Tenant,
     load: Load,
-    _apps: [App; 2],
+    apps: [App; 2],
     limit: MemoryLimit,
     /// These tests take turns, because each needs thousands of sockets and most of a core.
     _turn: MutexGuard<'static, ()>,
@@ -39,11 +39,16 @@ impl Scene {
         let limit = MemoryLimit::new(MEMORY_LIMIT)?;
         let proxy = start_under(&limit, descriptors, &loud).await?;
         let load = Load::start(proxy.address, &warm.host("web")).await?;
-        Ok(Self { proxy, loud, warm, asleep, load, _apps: apps, limit, _turn: turn })
+        Ok(Self { proxy, loud, warm, asleep, load, apps, limit, _turn: turn })
     }
 
     /// Checks, while the flood goes on, that the process lives and that neither other tenant has noticed.
-    async fn holds_up(mut self) -> Result<()> {
+    async fn holds_up(self) -> Result<()> {
+        self.finish().await.map(drop)
+    }
+
+    /// Does the same, and returns the apps, which go on running.
+    async fn finish(mut self) -> Result<[App; 2]> {
         let address = self.proxy.address;
         let admin = self.proxy.admin;
         let checks = async {
@@ -62,7 +67,8 @@ impl Scene {
             self.load.finish().await
         };
         self.proxy.process.while_running(checks).await?;
-        check_peak_and_stop(self.proxy, &self.limit).await
+        check_peak_and_stop(self.proxy, &self.limit).await?;
+        Ok(self.apps)
     }
 }
 

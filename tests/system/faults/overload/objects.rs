@@ -14,7 +14,7 @@ async fn create_many(count: usize, create: impl AsyncFn(usize) -> Result<Value>)
 async fn holds_up_and_restarts(scene: Scene, check: impl AsyncFn(&Interceptor) -> Result<()>) -> Result<()> {
     let loud = scene.loud.clone();
     check(&scene.proxy).await?;
-    scene.holds_up().await?;
+    let _apps = scene.finish().await?;
     let limit = super::MemoryLimit::new(super::MEMORY_LIMIT)?;
     let proxy = start_under(&limit, DESCRIPTORS, &loud).await?;
     check(&proxy).await?;
