@@ -13,7 +13,6 @@ use host::{CATCH_ALL, covering};
 use crate::{
     records::{ClaimedAt, Held, Record, Sharing},
     route::{HostPattern, Route},
-    table::wildcard_suffixes,
 };
 
 #[derive(Clone, Default)]
@@ -45,6 +44,10 @@ impl Entry {
 
     fn predates_records(&self) -> bool {
         matches!(self.recorded.first(), Some((None, _)))
+    }
+
+    fn is_named_by(&self, namespace: &str) -> bool {
+        self.named_by.binary_search_by(|other| (**other).cmp(namespace)).is_ok()
     }
 
     fn is_named_by_other_than(&self, namespace: &str) -> bool {
@@ -134,23 +137,22 @@ impl Claims {
         if !self.is_in_force() {
             return true;
         }
+        // These are about the narrower patterns, which have no record yet.
         let mut is_named = false;
+        let mut is_contested = false;
         for pattern in covering(host) {
             if self.sharing.hosts.contains(pattern) {
-                return true;
+                return !is_contested;
             }
             let Some(entry) = self.hosts.get(pattern) else { continue };
             if !entry.recorded.is_empty() {
                 return entry.is_owned_by(namespace)
                     || entry.predates_records() && self.covered_before_records(namespace, host);
             }
-            // A narrower claim that has no record yet is left to the owner of a wider one.
-            if entry.is_named_by_other_than(namespace) {
-                return self.owns_wildcard_above(namespace, pattern);
-            }
             is_named = true;
+            is_contested |= entry.is_named_by_other_than(namespace);
         }
-        is_named || catch_all_is_listed || self.allows_catch_all(namespace)
+        !is_contested && (is_named || catch_all_is_listed || self.allows_catch_all(namespace))
     }
 
     fn allows_catch_all(&self, namespace: &str) -> bool {
@@ -161,16 +163,12 @@ impl Claims {
             })
     }
 
-    fn owns_wildcard_above(&self, namespace: &str, pattern: &str) -> bool {
-        let unshared = wildcard_suffixes(pattern).take_while(|suffix| !self.sharing.hosts.contains(*suffix));
-        let mut entries = unshared.filter_map(|suffix| self.hosts.get(suffix));
-        entries.find(|entry| !entry.recorded.is_empty()).is_some_and(|entry| entry.is_owned_by(namespace))
-    }
-
-    /// A wildcard or a catch-all that was getting a host's unmatched requests goes on getting them.
+    /// A wildcard or a catch-all that was getting a host's unmatched requests goes on getting them. That ends
+    /// if its namespace names the host in any newer way, since such a rule could outrank the owner's.
     fn covered_before_records(&self, namespace: &str, host: &str) -> bool {
-        let mut entries = wildcard_suffixes(host).chain([CATCH_ALL]).filter_map(|it| self.hosts.get(it));
-        entries.any(|entry| entry.predates_records() && entry.is_owned_by(namespace))
+        let entries = covering(host).chain([CATCH_ALL]).filter_map(|pattern| self.hosts.get(pattern));
+        let mut named = entries.filter(|entry| entry.is_named_by(namespace)).peekable();
+        named.peek().is_some() && named.all(|entry| entry.predates_records() && entry.is_owned_by(namespace))
     }
 
     fn set_held(&mut self, namespace: &Arc<str>, held: &Held) {

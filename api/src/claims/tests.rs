@@ -88,3 +88,19 @@ fn a_shared_wildcard_leaves_each_name_below_it_to_its_first_claim() {
     assert_eq!(allowed(&claims, "shop.a.test"), ["shop"]);
     assert!(claims.is_open_to("thief", &host("www.a.test")));
 }
+
+#[test]
+fn an_old_catch_all_does_not_let_its_namespace_take_a_path_of_anothers_host() {
+    let mut claims =
+        recorded(&[("shop", "shop.a.test", None), ("site", "*.a.test", None), ("thief", "*", None)]);
+    assert_eq!(allowed(&claims, "shop.a.test"), NAMESPACES);
+    for (pattern, host, rightful) in [
+        ("shop.a.test", "shop.a.test", &["shop", "site"][..]),
+        ("*.a.test", "shop.a.test", &["shop", "site"]),
+        ("www.a.test", "www.a.test", &["site"]),
+    ] {
+        claims.add_route(&route("thief", pattern));
+        assert_eq!(allowed(&claims, host), rightful, "{pattern}");
+        claims.remove_route(&route("thief", pattern));
+    }
+}

@@ -26,7 +26,7 @@ pub(crate) struct Obstacle {
     pub(crate) message: String,
     pub(crate) seen: Timestamp,
     /// A pod that is merely not ready may be starting, so a fault says more.
-    is_fault: bool,
+    pub(crate) is_fault: bool,
 }
 
 impl Cache {
@@ -58,7 +58,9 @@ impl Starts {
         let (message, is_fault) = match health {
             Health::Ready(since) if self.last_ready >= Some(*since) => return false,
             Health::Ready(since) => {
-                *self = Self { last_obstacle: None, last_ready: Some(*since) };
+                // Without a readiness probe, a container in a crash loop is ready each time that it starts.
+                self.last_obstacle.take_if(|obstacle| !obstacle.is_fault);
+                self.last_ready = Some(*since);
                 return true;
             }
             Health::Unready(message) => (message, false),

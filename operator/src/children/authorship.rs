@@ -25,7 +25,7 @@ pub(crate) enum Authorship {
 }
 
 impl Authorship {
-    pub(crate) fn of(metadata: &ObjectMeta) -> Self {
+    pub(crate) fn of(kind: &str, metadata: &ObjectMeta) -> Self {
         let foreign = metadata.managed_fields.iter().flatten().filter(|entry| is_foreign(entry));
         let by_managers = foreign.map(|entry| {
             if DEFINING_FIELDS.iter().any(|field| fields(entry)["f:spec"][field].is_object()) {
@@ -36,7 +36,10 @@ impl Authorship {
                 Self::Amended
             }
         });
-        let is_applied = metadata.annotations.as_ref().is_some_and(|it| it.contains_key(LAST_APPLIED));
+        // The add-on copies a route's annotations to its ScaledObject, so this one may describe the route.
+        let manifest = metadata.annotations.as_ref().and_then(|annotations| annotations.get(LAST_APPLIED));
+        let manifest = manifest.and_then(|text| serde_json::from_str::<Value>(text).ok());
+        let is_applied = manifest.is_some_and(|manifest| manifest["kind"] == kind);
         by_managers.chain(is_applied.then_some(Self::Applied)).max().unwrap_or(Self::Ours)
     }
 }
@@ -61,4 +64,26 @@ fn is_foreign(entry: &ManagedFieldsEntry) -> bool {
 
 pub(crate) fn fields(entry: &ManagedFieldsEntry) -> &Value {
     entry.fields_v1.as_ref().map_or(&Value::Null, |fields| &fields.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_last_applied_manifest_counts_only_if_it_is_the_objects_own() {
+        let authorship = |kind: &str| {
+            let annotations = [(LAST_APPLIED.into(), json!({ "kind": kind }).to_string())].into();
+            Authorship::of(
+                "ScaledObject",
+                &ObjectMeta { annotations: Some(annotations), ..ObjectMeta::default() },
+            )
+        };
+        assert_eq!(
+            ["ScaledObject", "HTTPScaledObject"].map(authorship),
+            [Authorship::Applied, Authorship::Ours]
+        );
+    }
 }

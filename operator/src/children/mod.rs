@@ -237,7 +237,9 @@ fn can_be_taken_over(kind: Kind, stored: &Value) -> bool {
 
 fn authorship(kind: Kind, stored: &Value) -> Authorship {
     let metadata = can_be_taken_over(kind, stored).then(|| ObjectMeta::deserialize(&stored["metadata"]));
-    metadata.and_then(Result::ok).map_or(Authorship::Ours, |metadata| Authorship::of(&metadata))
+    metadata
+        .and_then(Result::ok)
+        .map_or(Authorship::Ours, |metadata| Authorship::of(&kind.resource().kind, &metadata))
 }
 
 /// A manifest that only adds to an ingress Service, as for a load balancer, still counts on our endpoints.

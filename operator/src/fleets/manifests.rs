@@ -46,7 +46,10 @@ impl Builder<'_> {
     /// remove the pods without waiting for the hand-over. The operator's role is, so that an uninstall leaves
     /// no pod running without its NetworkPolicy.
     fn add(&mut self, kind: Kind, key: ObjectKey, mut object: Value) -> &mut Value {
-        object["metadata"]["labels"] = json!(BTreeMap::from(pod::labels(self.fleet, self.component)));
+        let mut labels = BTreeMap::from(pod::labels(self.fleet, self.component));
+        // An Argo CD Application with the fleet's name would take this label for its own, and might prune.
+        labels.remove("app.kubernetes.io/instance");
+        object["metadata"]["labels"] = json!(labels);
         object["metadata"]["ownerReferences"] = json!(self.cache.fleet_role.as_slice());
         self.family.entry((kind, key)).or_insert(object)
     }

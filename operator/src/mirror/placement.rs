@@ -14,6 +14,7 @@ use std::{
 use futures::future::join_all;
 use serde_json::Value;
 use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
     time::{Instant, sleep, timeout},
 };
@@ -21,6 +22,10 @@ use tokio::{
 use super::items;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(500);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+/// An interceptor answers this itself, with 404 or for a route that matches every host with 200, and wakes nothing.
+const QUESTION: &str =
+    "OPTIONS / HTTP/1.1\r\nHost: rouse.invalid\r\nMax-Forwards: 0\r\nConnection: close\r\n\r\n";
 /// How long a Service without any endpoint waits for a pod to open a port that was only just given.
 const PATIENCE: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(50);
@@ -123,13 +128,22 @@ impl Pods {
     }
 }
 
-/// Sends no request, since that could wake an app.
+/// A mesh's sidecar accepts a connection on any port, so only an answer shows that an interceptor listens.
 async fn ask(address: IpAddr, port: u16) -> Answer {
-    match timeout(CONNECT_TIMEOUT, TcpStream::connect((address, port))).await {
-        Ok(Ok(_)) => Answer::Listens,
-        Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => Answer::Refuses,
-        _ => Answer::None,
-    }
+    let mut stream = match timeout(CONNECT_TIMEOUT, TcpStream::connect((address, port))).await {
+        Ok(Ok(stream)) => stream,
+        Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => return Answer::Refuses,
+        _ => return Answer::None,
+    };
+    let mut start = [0; "HTTP/1.1 404".len()];
+    let exchange = async {
+        stream.write_all(QUESTION.as_bytes()).await?;
+        stream.read_exact(&mut start).await
+    };
+    let has_answered = matches!(timeout(ANSWER_TIMEOUT, exchange).await, Ok(Ok(_)));
+    // A sidecar with nothing behind it closes the connection, or answers 502 or 503.
+    let is_interceptors = matches!(&start[9..], b"404" | [b'2', ..]);
+    if has_answered && is_interceptors { Answer::Listens } else { Answer::Refuses }
 }
 
 fn identify(endpoint: &Value) -> Option<PodId> {
@@ -139,4 +153,30 @@ fn identify(endpoint: &Value) -> Option<PodId> {
 
 fn port_numbers(slice: &Value) -> impl Iterator<Item = u16> {
     items(&slice["ports"]).filter_map(|port| port["port"].as_u64()?.try_into().ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_sidecar_that_accepts_on_any_port_does_not_pass_for_an_interceptor() {
+        for (reply, listens) in [
+            ("", false),
+            ("HTTP/1.1 503 Service Unavailable\r\n\r\n", false),
+            ("HTTP/1.1 404 Not Found\r\n\r\n", true),
+        ] {
+            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let address = listener.local_addr().unwrap();
+            let serve = async {
+                let (mut stream, _) = listener.accept().await.unwrap();
+                stream.read_exact(&mut [0; QUESTION.len()]).await.unwrap();
+                stream.write_all(reply.as_bytes()).await.unwrap();
+            };
+            let (answer, ()) = tokio::join!(ask(address.ip(), address.port()), serve);
+            assert_eq!(matches!(answer, Answer::Listens), listens, "{reply}");
+        }
+    }
 }

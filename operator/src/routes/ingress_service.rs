@@ -7,7 +7,7 @@ use rouse_api::{
     service::INGRESS_SERVICE_LABEL,
 };
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use rouse_platform::cluster::status::Verdict;
 
@@ -16,6 +16,9 @@ use crate::{
     children::{Family, Kind, Writes},
     controller::Key,
 };
+
+/// Marks a Service whose `externalTrafficPolicy` the operator has chosen.
+const SETS_POLICY: &str = "http.keda.sh/sets-traffic-policy";
 
 pub(super) enum Wired {
     Unwanted,
@@ -54,10 +57,9 @@ pub(super) fn plan(cache: &Cache, (kind, key): &RouteId, route: &DynamicObject) 
     let ports = proxy["spec"]["ports"].as_array().into_iter().flatten();
     let ports = ports
         .map(|port| json!({"name": port["name"], "port": port["port"], "appProtocol": port["appProtocol"]}));
-    // With `Cluster`, a client would arrive from a node's address, whose forwarding headers are trusted.
-    let is_external = matches!(spec.kind, Some(ServiceType::NodePort | ServiceType::LoadBalancer));
-    let policy = is_external.then(|| spec.external_traffic_policy.unwrap_or(TrafficPolicy::Local));
-    let service = json!({
+    let service_key = key.sibling(&spec.name);
+    let policy = traffic_policy(&spec, cache.children.get(&(Kind::Service, service_key.clone())));
+    let mut service = json!({
         "metadata": {
             "labels": {INGRESS_SERVICE_LABEL: "true"},
             "annotations": spec.annotations,
@@ -65,7 +67,9 @@ pub(super) fn plan(cache: &Cache, (kind, key): &RouteId, route: &DynamicObject) 
         },
         "spec": {"type": spec.kind, "externalTrafficPolicy": policy, "ports": ports.collect::<Vec<_>>()},
     });
-    let service_key = key.sibling(&spec.name);
+    if policy.is_some() {
+        service["metadata"]["annotations"][SETS_POLICY] = "true".into();
+    }
     let wired = match cache.mirrored.get(&service_key) {
         Some(Ok(())) => Wired::Known(Verdict::yes(
             "Reconciled",
@@ -75,4 +79,18 @@ pub(super) fn plan(cache: &Cache, (kind, key): &RouteId, route: &DynamicObject) 
         None => Wired::Pending,
     };
     (writes([((Kind::Service, service_key), service)].into()), wired)
+}
+
+/// `Local` is the default, because with `Cluster` a client arrives from a node's address, whose forwarding
+/// headers are trusted. An older NodePort keeps `Cluster`, since no health check would steer its clients
+/// away from the nodes without an interceptor.
+fn traffic_policy(spec: &IngressService, stored: Option<&Value>) -> Option<TrafficPolicy> {
+    let is_older_node_port = stored.is_some_and(|service| {
+        service["spec"]["type"] == "NodePort" && service["metadata"]["annotations"][SETS_POLICY].is_null()
+    });
+    match spec.kind? {
+        ServiceType::ClusterIP => None,
+        ServiceType::NodePort if is_older_node_port => spec.external_traffic_policy,
+        _ => spec.external_traffic_policy.or(Some(TrafficPolicy::Local)),
+    }
 }

@@ -45,7 +45,7 @@ impl StoredScaledObject {
     pub(crate) fn new(object: DynamicObject) -> Self {
         let burst_obstacle = Leeway::of(&object).err().filter(|obstacle| *obstacle != Obstacle::NotInUse);
         let DynamicObject { mut metadata, mut data, .. } = object;
-        let authorship = Authorship::of(&metadata);
+        let authorship = Authorship::of(&scaled_object::resource().kind, &metadata);
         let managers = metadata.managed_fields.take().unwrap_or_default();
         let ours = managers.iter().find(|entry| is_ours(entry)).map_or(&Value::Null, fields);
         let applied = ["f:labels", "f:annotations"].map(|map| {

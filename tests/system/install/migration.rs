@@ -134,8 +134,9 @@ async fn act_as_its_operator(tenant: &Tenant, route: &Value) -> Result<()> {
         "advanced": {"restoreToOriginalReplicaCount": true},
         "triggers": [{"type": "external-push", "metadata": {"scalerAddress": SCALER_ADDRESS, "httpScaledObject": name}}],
     });
-    let fields =
-        json!({"metadata": {"labels": metadata["labels"], "ownerReferences": [owner]}, "spec": spec});
+    // It copies every annotation of the route, the one that `kubectl apply` leaves included.
+    let annotations = json!({"kubectl.kubernetes.io/last-applied-configuration": route.to_string()});
+    let fields = json!({"metadata": {"annotations": annotations, "labels": metadata["labels"], "ownerReferences": [owner]}, "spec": spec});
     tenant.cluster.create(&tenant.object("ScaledObject", string(name), fields)).await?;
     tenant
         .cluster

@@ -83,6 +83,10 @@ async fn what_the_last_release_stored_is_read_whole_and_its_traffic_still_arrive
             .await?;
         }
 
+        // Every node goes on taking a NodePort's traffic, until the route says otherwise.
+        let shop = Tenant::new("shop").await?;
+        assert_eq!(shop.get("Service", "front").await?["spec"]["externalTrafficPolicy"], "Cluster");
+
         // Nothing was replaced or disowned, except that a fleet's children have passed to the operator's role.
         admin
             .until("Deployment", "mall-interceptor", "/metadata/ownerReferences/0/kind", json!("ClusterRole"))
@@ -93,6 +97,7 @@ async fn what_the_last_release_stored_is_read_whole_and_its_traffic_still_arrive
             assert_eq!(now["metadata"]["uid"], object["metadata"]["uid"]);
             if object["metadata"]["labels"]["http.keda.sh/fleet"].is_string() {
                 assert!(!owners.to_string().contains(FLEET), "{owners}");
+                assert_eq!(now["metadata"]["labels"]["app.kubernetes.io/instance"], Value::Null);
             } else {
                 assert_eq!(*owners, object["metadata"]["ownerReferences"]);
             }
@@ -102,6 +107,13 @@ async fn what_the_last_release_stored_is_read_whole_and_its_traffic_still_arrive
         }
 
         // The hosts that were shared stay so, but no further namespace joins in.
+        let site = Tenant::new("site").await?;
+        let login = json!([{"hosts": ["shop.example.test"], "paths": [{"value": "/login"}]}]);
+        site.answering_route("login", login, json!({})).await?;
+        for pod in release.interceptors().await? {
+            site.until_routed(pod, "login").await?;
+            assert_eq!(get(pod, "shop.example.test", "/login").await?.json()?["app"], "shop/web");
+        }
         let thief = Tenant::new("thief").await?;
         thief
             .route(

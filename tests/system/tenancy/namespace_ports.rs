@@ -80,3 +80,17 @@ async fn a_namespace_has_a_port_for_tls_too_and_is_told_when_no_port_is_left() -
     })
     .await
 }
+
+#[tokio::test]
+async fn asking_the_pods_for_a_namespaces_port_does_not_wake_a_route_that_matches() -> Result<()> {
+    let rouse = Installation::get().await?;
+    let tenant = tenant("port-asked").await?;
+    let rules = json!([{"hosts": ["rouse.invalid"]}]);
+    tenant.route("web", json!({"rules": rules, "ingressService": {"name": "front"}})).await?;
+    until_equal("endpoints", 2, async || Ok(tenant.pods_behind("front").await?.len())).await?;
+    for pod in &rouse.interceptors {
+        let queue = get((pod.ip(), 9090).into(), "admin", "/queue").await?.json()?;
+        assert_eq!(queue["port-asked/web"]["RequestCount"], 0);
+    }
+    Ok(())
+}
