@@ -3,7 +3,7 @@
 use std::{
     net::IpAddr,
     sync::{
-        Arc, Weak,
+        Arc,
         atomic::{
             AtomicBool, AtomicU8, AtomicUsize,
             Ordering::{Acquire, Relaxed, Release},
@@ -16,17 +16,13 @@ use http::{HeaderValue, Request, Version, header};
 use hyper::body::{Body, Incoming};
 use parking_lot::Mutex;
 
-use super::head_tape::HeadTape;
+use super::{Arrival, footprint::Footprint, head_tape::HeadTape};
 use crate::{
-    budget::{Account, Charge, Cost, Share, costs},
-    limits::{MAX_HEAD_BYTES, MAX_STREAMS},
+    budget::{Account, Cost, costs},
     proxy::Proxy,
     routing::Epoch,
     upstream::Logins,
 };
-
-/// An idle HTTP/1 connection is worth rebuilding once hyper's buffers for it have grown by this much.
-const SHRINK_FROM: usize = 16 * 1024;
 
 pub(crate) struct Client {
     pub(crate) proxy: Arc<Proxy>,
@@ -40,25 +36,12 @@ pub(crate) struct Client {
     /// The namespace of the latest request pays for the connection.
     pub(crate) account: Arc<Account>,
     pub(crate) logins: Logins,
-    /// The accounts of HTTP/2 streams, oldest first. Those that have ended are dropped now and then.
-    streams: Mutex<Vec<Weak<Account>>>,
-    /// What the protocol keeps after its requests have ended: header maps in HTTP/1, and stream slots in HTTP/2.
-    retained: Charge,
-    /// A head that has arrived in part.
-    partial_head: Charge,
-    /// The heads of HTTP/2 responses that cannot be written.
-    unwritten_heads: Charge,
-    /// The cost of those that have been handed to h2 since it last flushed.
-    queued_heads: AtomicUsize,
-    is_blocked: AtomicBool,
-    /// How much hyper's read buffer has grown.
-    pub(super) read_buffer_growth: AtomicUsize,
+    pub(super) footprint: Footprint,
     /// hyper has written all that it has, and waits for the client to send more.
     pub(super) is_settled: AtomicBool,
     /// The supervisor has found the connection idle.
     has_rested: AtomicBool,
     is_http2: AtomicBool,
-    serves_several_namespaces: AtomicBool,
     /// The response has no length, so only a reset can tell the client that it was cut short.
     pub(crate) response_ends_with_close: AtomicBool,
     /// Its forwarding headers are passed on.
@@ -93,17 +76,10 @@ impl Client {
         Self {
             namespace,
             logins: Logins::default(),
-            streams: Mutex::default(),
-            retained: account.charge(0),
-            partial_head: account.charge(0),
-            unwritten_heads: account.charge(0),
-            queued_heads: AtomicUsize::new(0),
-            is_blocked: AtomicBool::new(false),
-            read_buffer_growth: AtomicUsize::new(0),
+            footprint: Footprint::new(&account),
             is_settled: AtomicBool::new(false),
             has_rested: AtomicBool::new(false),
             is_http2: AtomicBool::new(false),
-            serves_several_namespaces: AtomicBool::new(false),
             response_ends_with_close: AtomicBool::new(false),
             account,
             trusted: proxy.config.clients.trusts(ip),
@@ -136,49 +112,24 @@ impl Client {
             .store(options.is_some_and(|options| options.as_bytes().eq_ignore_ascii_case(b"close")), Relaxed);
         let mut tape = self.tape.lock();
         let ambiguous_length = tape.take_head(request);
-        self.partial_head.set(tape.cost());
+        self.footprint.partial_head.set(tape.cost());
         drop(tape);
 
         let target_length = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
         let head_cost = costs::head(request.headers(), target_length);
         let stream = if request.version() == Version::HTTP_2 {
-            Some(self.open_stream(head_cost))
+            Some(self.footprint.open_stream(&self.proxy.budget, head_cost))
         } else {
-            self.retained.raise_to(head_cost);
+            self.footprint.retained.raise_to(head_cost);
             None
         };
         Arrival { client: self.clone(), ambiguous_length, head_cost, stream, unread: None }
     }
 
-    /// A stream is no namespace's until it has matched a route, since its connection may serve many.
-    fn open_stream(&self, head_cost: usize) -> Arc<Account> {
-        let cost = Cost { bytes: head_cost, descriptors: 0 };
-        let account = Account::open(self.proxy.budget.unrouted.clone(), cost);
-        let mut streams = self.streams.lock();
-        if streams.len() == streams.capacity() {
-            streams.retain(|stream| stream.strong_count() > 0);
-            let live = streams.len();
-            streams.reserve(live);
-            // Streams that have ended count too while their responses are not read.
-            self.retained
-                .raise_to(costs::HTTP2 + streams.capacity().min(MAX_STREAMS as usize) * costs::STREAM_SLOT);
-        }
-        streams.push(Arc::downgrade(&account));
-        account
-    }
-
-    pub(super) fn latest_stream(&self) -> Option<Arc<Account>> {
-        self.streams.lock().last()?.upgrade()
-    }
-
-    pub(super) fn streams(&self) -> Vec<Arc<Account>> {
-        self.streams.lock().iter().filter_map(Weak::upgrade).collect()
-    }
-
     pub(super) fn begin_http2(&self) {
         self.switch_protocols();
         self.is_http2.store(true, Relaxed);
-        self.retained.set(costs::HTTP2);
+        self.footprint.retained.set(costs::HTTP2);
     }
 
     pub(crate) fn is_http2(&self) -> bool {
@@ -188,27 +139,12 @@ impl Client {
     /// Takes note of bytes from the client, any of which may belong to a head.
     pub(super) fn received(&self, data: &[u8]) {
         if self.is_http2() {
-            // h2 does not say which frames they were, so all since the last request count, up to a head's limit.
-            self.partial_head.set((self.partial_head.bytes() + data.len()).min(MAX_HEAD_BYTES));
+            self.footprint.note_frames(data.len());
         } else {
             let mut tape = self.tape.lock();
             tape.record(data);
-            self.partial_head.set(tape.cost());
+            self.footprint.partial_head.set(tape.cost());
         }
-    }
-
-    /// Notes whether the socket is full. h2 then queues a head for each stream that ends.
-    pub(super) fn set_blocked(&self, is_blocked: bool) {
-        self.is_blocked.store(is_blocked, Relaxed);
-        self.unwritten_heads.set(if is_blocked { self.queued_heads.load(Relaxed) } else { 0 });
-    }
-
-    pub(super) fn flushed(&self) {
-        self.queued_heads.store(0, Relaxed);
-    }
-
-    pub(super) fn is_blocked(&self) -> bool {
-        self.is_blocked.load(Relaxed)
     }
 
     pub(super) fn is_busy(&self) -> bool {
@@ -216,8 +152,7 @@ impl Client {
     }
 
     fn has_grown(&self) -> bool {
-        self.read_buffer_growth.load(Relaxed) + self.retained.bytes() >= SHRINK_FROM
-            && !self.switched.load(Relaxed)
+        self.footprint.has_grown() && !self.switched.load(Relaxed)
     }
 
     /// Whether this is a moment at which hyper can be replaced, and has buffers that are worth giving back.
@@ -235,11 +170,6 @@ impl Client {
             self.has_rested.store(true, Relaxed);
             self.account.waker.wake();
         }
-    }
-
-    pub(super) fn forget_buffers(&self) {
-        self.read_buffer_growth.store(0, Relaxed);
-        self.retained.set(0);
     }
 
     /// From here on the client's bytes are not HTTP/1.
@@ -289,71 +219,5 @@ impl Client {
             1 => Some(Order::Close),
             _ => Some(Order::Abort),
         }
-    }
-}
-
-/// Keeps a connection busy until the response to one of its requests has ended.
-pub(crate) struct Arrival {
-    pub(crate) client: Arc<Client>,
-    /// The head had both `Content-Length` and `Transfer-Encoding`.
-    pub(crate) ambiguous_length: bool,
-    /// The memory that the request's head takes.
-    pub(crate) head_cost: usize,
-    stream: Option<Arc<Account>>,
-    /// Whether the response waits for the client. `None` while that is not watched.
-    unread: Option<bool>,
-}
-
-impl Arrival {
-    /// An HTTP/1 request is charged to its connection.
-    pub(crate) fn account(&self) -> &Arc<Account> {
-        self.stream.as_ref().unwrap_or(&self.client.account)
-    }
-
-    pub(crate) fn charge_to(&self, share: &Arc<Share>) {
-        let Client { account: connection, serves_several_namespaces, proxy, .. } = &*self.client;
-        self.account().move_to(share);
-        if self.stream.is_some()
-            && !serves_several_namespaces.load(Relaxed)
-            && connection.move_to(share).is_some_and(|before| !Arc::ptr_eq(&before, &proxy.budget.unrouted))
-        {
-            serves_several_namespaces.store(true, Relaxed);
-            connection.move_to(&proxy.budget.multiplexed);
-        }
-    }
-
-    pub(crate) fn charge_response_head(&self, cost: usize) {
-        if self.stream.is_none() {
-            self.client.retained.raise_to(self.head_cost + cost);
-        } else {
-            self.client.queued_heads.fetch_add(cost, Relaxed);
-        }
-    }
-
-    pub(crate) fn is_alone(&self) -> bool {
-        self.client.in_progress.load(Relaxed) == 1
-    }
-
-    /// For HTTP/2, whose flow control hides a client that does not read from TCP's own timeout.
-    pub(crate) fn watch_reading(&mut self) {
-        self.unread = Some(false);
-        self.set_unread(true);
-    }
-
-    pub(crate) fn set_unread(&mut self, unread: bool) {
-        let Some(current) = &mut self.unread else { return };
-        self.client.progress.fetch_add(1, Relaxed);
-        match (std::mem::replace(current, unread), unread) {
-            (false, true) => self.client.unread.fetch_add(1, Relaxed),
-            (true, false) => self.client.unread.fetch_sub(1, Relaxed),
-            _ => return,
-        };
-    }
-}
-
-impl Drop for Arrival {
-    fn drop(&mut self) {
-        self.set_unread(false);
-        self.client.in_progress.fetch_sub(1, Relaxed);
     }
 }

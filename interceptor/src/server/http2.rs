@@ -38,7 +38,7 @@ pub(super) struct Streams(Arc<Client>);
 impl<F: Future<Output = ()> + Send + 'static> Executor<F> for Streams {
     /// hyper calls this straight after it has passed us the stream's request.
     fn execute(&self, stream: F) {
-        let Some(account) = self.0.latest_stream() else { return };
+        let Some(account) = self.0.footprint.latest_stream() else { return };
         let mut stream = Box::pin(stream);
         UNSTARTED.set(UNSTARTED.get() + 1);
         tokio::spawn(async move {

@@ -1,7 +1,9 @@
 //! Accepts clients' connections, and drains them on shutdown.
 
+mod arrival;
 mod client;
 mod connection;
+mod footprint;
 mod head_tape;
 mod http2;
 mod lifecycle;
@@ -14,7 +16,8 @@ mod tls;
 
 use std::{io, sync::Arc, time::Duration};
 
-pub(crate) use client::{Arrival, Client};
+pub(crate) use arrival::Arrival;
+pub(crate) use client::Client;
 pub(crate) use lifecycle::Lifecycle;
 use listening::Listening;
 use rouse_platform::net::Listener;

@@ -67,9 +67,10 @@ pub(super) fn reclaim(budget: &Budget, clients: &[Arc<Client>], now: Instant) {
 }
 
 fn candidates(client: &Client, now: Instant) -> Vec<Candidate> {
-    let streams = client.streams();
+    let streams = client.footprint.streams();
     // A reset frees nothing while the client does not read, so the whole connection has to go.
-    let waits_for_client = |stream: &&Arc<Account>| client.is_blocked() || !stream.has_upload.load(Relaxed);
+    let waits_for_client =
+        |stream: &&Arc<Account>| client.footprint.is_blocked() || !stream.has_upload.load(Relaxed);
     if streams
         .iter()
         .filter(waits_for_client)
@@ -81,7 +82,7 @@ fn candidates(client: &Client, now: Instant) -> Vec<Candidate> {
     let serves_others = streams.iter().any(|stream| !Arc::ptr_eq(&stream.share(), &share));
     let connection = Candidate::new(client.account.clone(), client.is_busy() && streams.is_empty(), now);
     // An HTTP/2 connection's own size says nothing about its streams, unless it cannot write.
-    let is_stalled = connection.is_stalled && (streams.is_empty() || client.is_blocked());
+    let is_stalled = connection.is_stalled && (streams.is_empty() || client.footprint.is_blocked());
     let connection = (is_stalled || !serves_others && streams.len() <= 1)
         .then_some(Candidate { is_stalled, ..connection });
     streams.into_iter().map(|stream| Candidate::new(stream, true, now)).chain(connection).collect()

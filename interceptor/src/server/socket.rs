@@ -95,7 +95,7 @@ impl Socket {
     /// Refunds the buffers of the instance of hyper that had the socket until now.
     pub(super) fn forget_buffers(&mut self) {
         self.meter.reset();
-        self.seat.iter().for_each(|seat| seat.client.forget_buffers());
+        self.seat.iter().for_each(|seat| seat.client.footprint.forget_buffers());
     }
 
     fn set_reset_on_close(&mut self, reset: bool) {
@@ -112,7 +112,7 @@ impl Socket {
         let written = Pin::new(&mut self.io).poll_write_vectored(cx, data);
         if let Some(seat) = &self.seat {
             seat.client.is_settled.store(false, Relaxed);
-            seat.client.set_blocked(written.is_pending());
+            seat.client.footprint.set_blocked(written.is_pending());
         }
         written
     }
@@ -143,7 +143,7 @@ impl Socket {
             return Poll::Pending;
         }
         let polled = self.meter.poll_read(&mut self.io, cx, buffer);
-        client.read_buffer_growth.store(self.meter.growth(), Relaxed);
+        client.footprint.read_buffer_growth.store(self.meter.growth(), Relaxed);
         client.is_settled.store(polled.is_pending() && self.is_flushed, Relaxed);
         let result = ready!(polled);
         self.reading = false;
@@ -253,7 +253,7 @@ impl AsyncWrite for Socket {
         ready!(Pin::new(&mut self.io).poll_flush(cx))?;
         self.is_flushed = true;
         if let Some(seat) = &self.seat {
-            seat.client.flushed();
+            seat.client.footprint.note_flush();
             seat.client.is_settled.store(self.reading && self.unread.is_empty(), Relaxed);
         }
         Poll::Ready(self.check_for_hang_up(cx))

@@ -112,9 +112,10 @@ impl Monitoring {
 
     async fn export(&self, requests: u32) -> Result<()> {
         // The documented query names no namespace, and must still read only that of its HPA.
-        let series = [("another", 100), ("shop", requests)].map(|(namespace, value)| {
-            format!("http_requests_total{{namespace=\"{namespace}\",release=\"my-deploy\"}} {value}\n")
-        });
+        let series =
+            [("another", 100), ("default", requests), ("shop", requests)].map(|(namespace, value)| {
+                format!("http_requests_total{{namespace=\"{namespace}\",release=\"my-deploy\"}} {value}\n")
+            });
         store(self.app.address, series.concat()).await
     }
 

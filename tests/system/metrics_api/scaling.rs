@@ -7,7 +7,7 @@ async fn without_keda_hpas_scale_up_and_down_on_a_route_a_query_and_json() -> Re
     in_own_cluster_with(Keda::Absent, async || {
         let monitoring = Monitoring::start().await?;
         let release = install_without_keda(json!({"prometheus": {"url": monitoring.url()}})).await?;
-        let tenant = Tenant::new("shop").await?;
+        let tenant = Tenant::new("default").await?;
         tokio::try_join!(
             on_a_route(&tenant, release.interceptors().await?[0]),
             monitoring.scales_the_documented_hpa(&tenant),

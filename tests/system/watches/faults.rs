@@ -1,10 +1,8 @@
 //! Something between a component and the API server fails for a while.
 
-use std::{
-    net::SocketAddr,
-    sync::{Arc, Mutex},
-};
+use std::{net::SocketAddr, sync::Arc};
 
+use parking_lot::Mutex;
 use rouse_testkit::cluster::logs;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -59,7 +57,7 @@ impl Gateway {
 
     /// The numbers of lists and of watches of Services so far.
     fn asked(&self) -> [usize; 2] {
-        let requests = self.requests.lock().unwrap();
+        let requests = self.requests.lock();
         let lines = || requests.lines().filter(|line| line.contains("/services?"));
         let watches = lines().filter(|line| line.contains("watch=true")).count();
         [lines().count() - watches, watches]
@@ -91,7 +89,7 @@ async fn accept(
             let ask = async {
                 let mut buffer = vec![0; 4_096];
                 while let length @ 1.. = from_client.read(&mut buffer).await? {
-                    requests.lock().unwrap().push_str(&String::from_utf8_lossy(&buffer[..length]));
+                    requests.lock().push_str(&String::from_utf8_lossy(&buffer[..length]));
                     if answer.is_some() {
                         break;
                     }
