@@ -10,15 +10,21 @@ pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Retries `attempt` until it succeeds. On giving up, the error is the last attempt's.
 pub async fn eventually<T>(what: &str, mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
-    let (deadline, mut pause) = (Instant::now() + PATIENCE, Duration::from_millis(10));
+    let deadline = Instant::now() + PATIENCE;
+    let mut pause = Duration::from_millis(10);
+    let mut last_error = None;
     loop {
-        match timeout_at(deadline + pause, attempt()).await.map_err(Into::into).flatten() {
-            Ok(value) => return Ok(value),
-            Err(error) if Instant::now() >= deadline => {
-                return Err(error.context(format!("gave up waiting for {what}")));
-            }
-            Err(_) => sleep(pause).await,
+        let error = match timeout_at(deadline + pause, attempt()).await {
+            Ok(Ok(value)) => return Ok(value),
+            Ok(Err(error)) => error,
+            // An attempt that was cut off says less than the one before it.
+            Err(late) => last_error.take().unwrap_or(late.into()),
+        };
+        if Instant::now() >= deadline {
+            return Err(error.context(format!("gave up waiting for {what}")));
         }
+        last_error = Some(error);
+        sleep(pause).await;
         pause = Duration::from_millis(200).min(pause * 2);
     }
 }

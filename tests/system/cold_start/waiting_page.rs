@@ -116,7 +116,8 @@ async fn a_browser_gets_the_fallback_once_the_wake_has_taken_too_long() -> Resul
 async fn the_page_gives_up_plainly_at_the_readiness_timeout_and_each_visitor_gets_a_full_wait() -> Result<()>
 {
     let (tenant, proxy) =
-        cold("given-up", merged(page(json!({})), json!({"timeouts": {"readiness": "4s"}})), &[]).await?;
+        cold("outwaited-page", merged(page(json!({})), json!({"timeouts": {"readiness": "4s"}})), &[])
+            .await?;
     // A pod that never turns ready keeps one wake going throughout.
     tenant.endpoints_in_state("web", &[(unused_ip(), 8080).into()], json!({"ready": false})).await?;
     let browser = Browser::start().await?;

@@ -129,7 +129,7 @@ async fn a_wake_ends_with_its_attempt_and_only_a_clean_start_is_regular() -> Res
 
 #[tokio::test]
 async fn a_wake_whose_pod_takes_no_connection_has_failed_until_one_does() -> Result<()> {
-    let (tenant, proxy) = cold("wrong-port", json!({}), &[]).await?;
+    let (tenant, proxy) = cold("refused-wake", json!({}), &[]).await?;
     let latest = async || anyhow::Ok(log_of(&proxy, &tenant).await?["recentWakes"][0].clone());
     // No request waits as the pod turns ready, so only a later one can find that it refuses.
     let client = tenant.open_requests(proxy.address, "web", 1).await?;

@@ -112,8 +112,11 @@ async fn status_follows_a_route_from_asleep_to_awake() -> Result<()> {
 
 #[tokio::test]
 async fn a_tenant_gets_its_contexts_namespace_and_all_but_the_traffic() -> Result<()> {
+    Installation::get().await?;
     let tenant = Tenant::new("viewed").await?;
-    tenant.routed("web", json!({}), &[]).await?;
+    // The route's status would otherwise say, sooner or later, that nothing scales it.
+    tenant.sleeping_app("web", json!({})).await?;
+    condition(&tenant, IR, "web", SCALABLE).await?;
     let rule = json!({"apiGroups": ["", "http.keda.sh", "discovery.k8s.io"], "resources": ["*"], "verbs": ["list", "watch"]});
     tenant.apply("Role", "viewer", json!({"rules": [rule]})).await?;
     tenant.kubectl(&["create", "rolebinding", "viewer", "--role=viewer", "--user=viewer"]).await?;

@@ -60,7 +60,7 @@ async fn an_http_1_0_client_can_tell_a_response_that_was_cut_short_from_a_whole_
 
 #[tokio::test]
 async fn a_tunnel_whose_client_has_closed_ends_once_its_pod_is_silent() -> Result<()> {
-    let ends = Ends::start("half-closed").await?;
+    let ends = Ends::start("silent-tunnel").await?;
     let upgrade = "Connection: Upgrade\r\nUpgrade: chat";
     let response = format!("HTTP/1.1 101 Switching Protocols\r\n{upgrade}\r\n\r\n");
     let (mut client, mut pod) = ends.exchange(&format!("GET / HTTP/1.1\r\n{upgrade}"), &response).await?;

@@ -33,7 +33,7 @@ async fn list_pod(tenant: &Tenant, addresses: &[SocketAddr]) -> Result<()> {
 
 #[tokio::test]
 async fn a_dual_stack_pod_has_one_cap_and_is_reached_on_whichever_family_it_listens() -> Result<()> {
-    let tenant = Tenant::new("dual-stack").await?;
+    let tenant = Tenant::new("two-families").await?;
     let first = App::start("first").await?;
     let second = App::start_at("second", (unused_ipv6().await?, 8080).into(), None).await?;
     tenant.routed("web", capped(2), &[]).await?;
@@ -77,7 +77,7 @@ async fn a_pods_count_outlasts_its_readiness_and_an_edit_of_its_cap() -> Result<
 
 #[tokio::test]
 async fn a_pod_that_is_published_before_it_serves_or_while_it_terminates_gets_no_request() -> Result<()> {
-    let (tenant, proxy) = cold("published", json!({}), &[]).await?;
+    let (tenant, proxy) = cold("published-early", json!({}), &[]).await?;
     let app = App::start("web").await?;
     let request = proxy.begin("GET", "web", "/", "");
     for conditions in [
@@ -123,15 +123,15 @@ async fn an_endpoint_slice_cannot_lead_to_loopback_or_to_any_interceptors_admin_
 #[tokio::test]
 async fn an_external_name_reaches_its_own_namespace_and_other_private_addresses_only_if_allowed() -> Result<()>
 {
-    let (neighbour, theirs, _) = warm("confined-neighbour", json!({}), &[]).await?;
+    let (neighbour, theirs, _) = warm("fenced-neighbour", json!({}), &[]).await?;
     let (tenant, _own, proxy) =
-        warm("confined", json!({}), &[("WATCH_NAMESPACE", "confined,confined-neighbour")]).await?;
+        warm("fenced", json!({}), &[("WATCH_NAMESPACE", "fenced,fenced-neighbour")]).await?;
     let private = App::start_at("private", (EXTERNAL_HOST.1, unused_port()).into(), None).await?;
     tokio::try_join!(tenant.address_of("web"), neighbour.address_of("web"))?;
     let asked = theirs.requests();
     let routes = [
-        ("own", "web.confined.svc.cluster.local".to_owned(), 80, 200),
-        ("their-service", "web.confined-neighbour.svc.cluster.local".into(), 80, 502),
+        ("own", "web.fenced.svc.cluster.local".to_owned(), 80, 200),
+        ("their-service", "web.fenced-neighbour.svc.cluster.local".into(), 80, 502),
         ("their-pod", theirs.address.ip().to_string(), theirs.address.port(), 502),
         ("private", EXTERNAL_HOST.0.into(), private.address.port(), 502),
     ];
@@ -144,7 +144,7 @@ async fn an_external_name_reaches_its_own_namespace_and_other_private_addresses_
     proxy.process.line_with("KEDA_HTTP_ALLOWED_DESTINATIONS").await?;
 
     let allowed =
-        format!("*.confined-neighbour.svc.cluster.local, {}, {}/32", theirs.address.ip(), EXTERNAL_HOST.1);
+        format!("*.fenced-neighbour.svc.cluster.local, {}, {}/32", theirs.address.ip(), EXTERNAL_HOST.1);
     let lenient = Interceptor::start(&tenant, &[("KEDA_HTTP_ALLOWED_DESTINATIONS", &allowed)]).await?;
     for (name, ..) in &routes {
         assert_eq!(lenient.get(name, "/").await?.status, 200, "{name}");

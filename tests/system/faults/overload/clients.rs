@@ -49,7 +49,7 @@ async fn flood_http2(
 
 #[tokio::test]
 async fn clients_that_do_not_read_their_downloads_give_way() -> Result<()> {
-    let scene = Scene::set("unread", DESCRIPTORS).await?;
+    let scene = Scene::set("unread-downloads", DESCRIPTORS).await?;
     let request = format!("GET /endless HTTP/1.1\r\nHost: {}\r\n\r\n", scene.loud.host("web"));
     let mut clients = flood(scene.proxy.address, 2_700, &request).await?;
     until_answered(&mut clients).await?;
@@ -124,7 +124,7 @@ async fn held_requests_pay_for_their_fields_and_their_bodies() -> Result<()> {
     let body = format!("Content-Length: 200000\r\n\r\n{}", "x".repeat(200_000));
     let chunks = format!("Transfer-Encoding: chunked\r\n\r\nfffff\r\n{}", "x".repeat(150_000));
     for (name, count, rest) in
-        [("fields", 4_300, fields + "\r\n"), ("bodies", 2_000, body), ("chunks", 1_000, chunks)]
+        [("fields", 4_300, fields + "\r\n"), ("held-bodies", 2_000, body), ("chunks", 1_000, chunks)]
     {
         let scene = Scene::set(name, DESCRIPTORS).await?;
         let request = format!("POST / HTTP/1.1\r\nHost: {}\r\n{rest}", scene.loud.host("asleep"));
