@@ -39,7 +39,7 @@ struct State {
     share: Arc<Share>,
     /// Pays in place of `share` while the account's request is held.
     stand_in: Option<Arc<Share>>,
-    cost: Cost,
+    exact: Cost,
     /// What the payer has been charged.
     paid: Cost,
     /// When the cost was first seen as it is now.
@@ -62,7 +62,7 @@ impl Account {
     /// Opening never fails. Ask [`Share::admits`] first for work that can be refused.
     pub(crate) fn open(share: Arc<Share>, cost: Cost) -> Arc<Self> {
         let paid = in_steps(cost);
-        let state = State { share, stand_in: None, cost, paid, unchanged_since: None };
+        let state = State { share, stand_in: None, exact: cost, paid, unchanged_since: None };
         state.share.change(Cost::default(), state.paid);
         Arc::new(Self {
             state: Mutex::new(state),
@@ -82,8 +82,8 @@ impl Account {
             return;
         }
         let mut state = self.state.lock();
-        state.cost.bytes = state.cost.bytes + after - before;
-        let due = in_steps(state.cost);
+        state.exact.bytes = state.exact.bytes + after - before;
+        let due = in_steps(state.exact);
         // A revoked account reads no more, so charging it for what might pile up would only crowd out others.
         let is_revoked = self.is_revoked();
         if !is_revoked {
