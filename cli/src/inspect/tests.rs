@@ -134,6 +134,11 @@ fn one_slip_gives_one_line_with_its_place_and_its_fix() {
         ),
         (
             "  rules:",
+            "  ingressService: {name: web}\n  rules:",
+            "error: a:6: spec.ingressService: Service web is another Service already",
+        ),
+        (
+            "  rules:",
             "  wakeWith: [api]\n  rules:",
             "warning: a:6: spec.wakeWith: InterceptorRoute default/api is not",
         ),

@@ -47,6 +47,8 @@ pub(super) struct Row<'a> {
     pub(super) last_wake: Option<Wake>,
     pub(super) wakes: u32,
     pub(super) problem: Option<Box<str>>,
+    /// The wake under way has outlasted the readiness timeout, and so no longer keeps the route active.
+    pub(super) is_overdue: bool,
     pub(super) arrivals: Option<&'a VecDeque<u32>>,
     pub(super) share_asleep: Option<f64>,
 }
@@ -108,6 +110,7 @@ impl Board {
                     last_wake: entry.last_wake,
                     wakes: entry.wakes,
                     problem: entry.problem,
+                    is_overdue: reading.waking && !reading.starting,
                     arrivals: past.map(|past| &past.arrivals).filter(|arrivals| !arrivals.is_empty()),
                     share_asleep: past.map(|past| f64::from(past.ticks_asleep) / f64::from(past.ticks)),
                 }

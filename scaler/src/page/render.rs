@@ -117,7 +117,9 @@ fn pager(view: View<'_>, pages: usize) -> String {
 }
 
 fn row(
-    Row { route, phase, pods, traffic, last_wake, wakes, problem, arrivals, share_asleep }: &Row<'_>,
+    Row { route, phase, pods, traffic, last_wake, wakes, problem, is_overdue, arrivals, share_asleep }: &Row<
+        '_,
+    >,
 ) -> String {
     let (namespace, name) = (escape(&route.key.namespace), escape(&route.key.name));
     let hosts = escape(&route.hosts().iter().take(8).map(ToString::to_string).collect::<Vec<_>>().join(", "));
@@ -133,12 +135,13 @@ fn row(
     let wake = match (waking, last_wake) {
         (Some(wake), _) => wake_cell(&format!("waking for {}", wake.age()), wake),
         (_, Some(wake)) if wake.start_milliseconds.is_some() => {
-            wake_cell(&format!("{} ago, took {}", wake.age(), wake.took()), wake)
+            let remark = if wake.irregular { " (irregular)" } else { "" };
+            wake_cell(&format!("{} ago, took {}{remark}", wake.age(), wake.took()), wake)
         }
         (_, Some(wake)) => wake_cell(&format!("{} ago, failed", wake.age()), wake),
         (None, None) => UNKNOWN.into(),
     };
-    let trouble = trouble(problem.as_deref(), traffic.as_ref(), last_wake.as_ref())
+    let trouble = trouble(problem.as_deref(), *is_overdue, traffic.as_ref(), last_wake.as_ref())
         .map_or(String::new(), |text| format!(r#"<small class="trouble">{}</small>"#, escape(&text)));
     let asleep = share_asleep.map_or(UNKNOWN.into(), |share| {
         format!(r#"<meter value="{share:.2}"></meter>{:.0}%"#, share * 100.0)
@@ -158,11 +161,18 @@ fn wake_cell(summary: &str, wake: &Wake) -> String {
 }
 
 /// What is known to keep the app from answering, or else how its last wake failed.
-fn trouble(problem: Option<&str>, traffic: Option<&Traffic>, last_wake: Option<&Wake>) -> Option<String> {
+fn trouble(
+    problem: Option<&str>,
+    is_overdue: bool,
+    traffic: Option<&Traffic>,
+    last_wake: Option<&Wake>,
+) -> Option<String> {
     let refusing = traffic.is_some_and(|traffic| traffic.refusing).then_some("pods take no connection");
     let is_restarting = traffic.is_some_and(|traffic| traffic.lost_a_pod);
     let restarting = is_restarting.then_some("a pod stopped before it was ready");
-    let present = Vec::from_iter([problem, refusing, restarting].into_iter().flatten()).join("; ");
+    let overdue = is_overdue.then_some("not ready within its readiness timeout");
+    let present =
+        Vec::from_iter([problem, refusing, overdue.or(restarting)].into_iter().flatten()).join("; ");
     let past = || last_wake.and_then(|wake| wake.failure).map(|failure| failure.describe().to_owned());
     Some(present).filter(|text| !text.is_empty()).or_else(past)
 }

@@ -120,6 +120,7 @@ impl<'a> Chain<'a> {
             ("Service" | "Endpoints", RouteKind::InterceptorRoute, _) => "spec.target.service",
             ("Service" | "Endpoints", RouteKind::HttpScaledObject, _) => "spec.scaleTargetRef.service",
             ("Route" | "Responses", ..) => "spec",
+            ("Ingress", ..) => "spec.ingressService",
             (_, kind, Some(source)) if kind == source => bounds::fields(Some(kind))[3],
             _ => "metadata.name",
         }

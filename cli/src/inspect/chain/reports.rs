@@ -1,15 +1,24 @@
-//! The links that only the route's status can tell of.
+//! The links that, in a cluster, only the route's status can tell of.
 
 use rouse_api::failed_wake::{FailedWake, WAKE_FAILED};
 
 use super::{Chain, Outcome, State, broken, fine, reported};
-use crate::inspect::problem_of;
+use crate::inspect::{objects::SERVICE, problem_of};
 
 impl Chain<'_> {
-    /// `None` for a route without an ingress Service, and in files.
+    /// `None` for a route without an ingress Service, and in files unless they have a Service of that name.
     pub(super) fn ingress_service(&self) -> Option<Outcome> {
-        let source = self.source.filter(|_| self.objects.is_live)?;
+        let source = self.source?;
         let name = source.data["spec"]["ingressService"]["name"].as_str()?;
+        if !self.objects.is_live {
+            let other = self.objects.get(SERVICE, &self.route.key.sibling(name));
+            return other.filter(|service| service.data["spec"]["selector"].is_object()).map(|_| {
+                broken(
+                    format!("Service {name} is another Service already"),
+                    "Give the ingress Service a name of its own.",
+                )
+            });
+        }
         Some(match self.condition("Wired") {
             Some(condition) => reported(condition),
             None if rouse_platform::cluster::status::condition(source, "Wired").is_some() => {
