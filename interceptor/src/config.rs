@@ -201,7 +201,7 @@ impl Upstream {
             max_idle: settings
                 .variable(
                     "KEDA_HTTP_MAX_IDLE_CONNS",
-                    "Most idle HTTP/1 connections to all pods. 0 is unlimited.",
+                    "Most idle HTTP/1 connections to all pods. 0 leaves only the budget's limit.",
                 )
                 .or("1000"),
             max_idle_per_pod: settings

@@ -79,7 +79,7 @@ pub async fn run(
     let reporter = Arc::new(Reporter::new());
     let budget = Arc::new(Budget::from_process_limits(config.hold.budget_bytes));
     let mut router = Router::new(&config, reporter.clone(), budget.clone());
-    let connector = Arc::new(upstream::Connector::new(&config, &material, router.address_owners())?);
+    let connector = Arc::new(upstream::Connector::new(&config, &material, router.address_owners(), &budget)?);
     let (logs, log_thread) = telemetry::LogQueue::start()?;
     let telemetry = Telemetry::new(logs, config.clients.access_log, tracer);
     let proxy = Arc::new(Proxy {

@@ -109,6 +109,11 @@ impl Budget {
         Account::open(self.objects.account().share(), Cost { bytes: 0, descriptors: 1 })
     }
 
+    /// Idle connections to pods take a second to give way, so they must never be enough to fill a share.
+    pub(crate) fn max_idle_connections(&self) -> usize {
+        (self.pool.limit.descriptors / 16).min(self.pool.limit.bytes / 8 / costs::CONNECTION.bytes)
+    }
+
     /// The fractions of the memory and of the descriptors that are in use.
     pub(crate) fn usage(&self) -> [f64; 2] {
         let used = self.pool.used();

@@ -181,6 +181,11 @@ impl Exchange {
             tokio::spawn(tunnel.run(record, deadline));
             return response.map(|payload| ResponseBody::new(payload, None, None));
         }
+        // A refused connection is about to close, and must not cause more refusals in its namespace meanwhile.
+        if wait.found_no_room() && record.arrival.is_alone() {
+            let client = &record.arrival.client;
+            client.account.move_to(&client.proxy.budget.unrouted);
+        }
         // As below for HTTP/1, unless the connection has other work.
         if version == Version::HTTP_2 && wait.found_no_room() && record.arrival.is_alone() {
             record.arrival.client.dismiss();

@@ -32,7 +32,7 @@ use super::{
 use crate::{
     Config,
     backend::{Address, Lease, Pod},
-    budget::{Account, Cost, Share, costs},
+    budget::{Account, Budget, Cost, Share, costs},
     limits::CONNECT_PATIENCE,
     routing::AddressOwners,
     tcp::{self, Tcp},
@@ -105,6 +105,7 @@ impl Connector {
         config: &Config,
         material: &Material,
         owners: Arc<AddressOwners>,
+        budget: &Budget,
     ) -> Result<Self, tls::Error> {
         let upstream = &config.upstream;
         let identity = Arc::new(Certificates::default());
@@ -114,7 +115,7 @@ impl Connector {
         let proxies = Matcher::builder().http(&*upstream.http_proxy).https(&*upstream.https_proxy);
         Ok(Self {
             connect_timeout: positive(upstream.connect_timeout).unwrap_or(CONNECT_PATIENCE),
-            idle_limits: Arc::new(IdleLimits::new(upstream)),
+            idle_limits: Arc::new(IdleLimits::new(upstream, budget)),
             destinations: Destinations::new(config, owners),
             proxies: proxies.no(&*upstream.no_proxy).build(),
             tls: ArcSwap::from_pointee(tls.with_client_cert_resolver(identity.clone())),

@@ -15,7 +15,11 @@ use super::{
     connection::{Connection, Exclusive, Sender, Transport},
     http2::Multiplexed,
 };
-use crate::{backend::Pod, budget::Account, config, workers};
+use crate::{
+    backend::Pod,
+    budget::{Account, Budget},
+    config, workers,
+};
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
@@ -42,10 +46,14 @@ pub(super) struct IdleLimits {
 
 impl IdleLimits {
     /// Zero means what it does in Go.
-    pub(super) fn new(config: &config::Upstream) -> Self {
+    pub(super) fn new(config: &config::Upstream, budget: &Budget) -> Self {
         Self {
             per_pod: if config.max_idle_per_pod == 0 { 2 } else { config.max_idle_per_pod },
-            total: if config.max_idle == 0 { usize::MAX } else { config.max_idle },
+            total: budget.max_idle_connections().min(if config.max_idle == 0 {
+                usize::MAX
+            } else {
+                config.max_idle
+            }),
             idle: AtomicUsize::new(0),
         }
     }
