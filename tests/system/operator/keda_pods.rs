@@ -1,8 +1,14 @@
+use rouse_testkit::cluster::keda_api_service;
+
 use crate::support::*;
 
 #[tokio::test]
 async fn the_policies_admit_kedas_operator_wherever_it_runs_and_no_tenants_look_alike() -> Result<()> {
-    let admin = Installation::admin().await?;
+    in_own_cluster(async || {
+    let values = json!({"metricsApi": {"triggers": {"enabled": true}}});
+    let admin = Release::install("rouse", "rouse", values).await?.admin;
+        // The stand-in for KEDA registers no external metrics API.
+        admin.cluster.apply(&keda_api_service()).await?;
     let service = |label| json!({"spec": {"selector": {"app": label}, "ports": [{"name": "metricsservice", "port": 9666}]}});
     Tenant::new("not-keda").await?.apply("Service", "keda-operator", service("impostor")).await?;
     // The external metrics API leads to this namespace, and the chart has guessed other labels.
@@ -18,4 +24,5 @@ async fn the_policies_admit_kedas_operator_wherever_it_runs_and_no_tenants_look_
             .await?;
     }
     Ok(())
+}).await
 }
