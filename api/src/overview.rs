@@ -186,9 +186,9 @@ mod tests {
         for (name, ip, state) in slices {
             let slice = Endpoints {
                 service: service.clone(),
-                ports: Vec::new(),
+                ports: Box::default(),
                 serves: None,
-                pods: vec![Endpoint { ip: ip.parse().unwrap(), state, uid: None }],
+                pods: Box::new([Endpoint { ip: ip.parse().unwrap(), state, uid: None }]),
             };
             census.set_endpoints(service.sibling(name), Some(slice));
         }

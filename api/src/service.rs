@@ -1,4 +1,6 @@
 //! Compact records of Services and their endpoints.
+//!
+//! Lists are boxed slices, because a `Vec` that is collected from the API's far larger items keeps their allocation.
 
 use std::{
     fmt,
@@ -48,7 +50,7 @@ impl fmt::Display for PortRef {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Service {
     pub kind: ServiceKind,
-    pub ports: Vec<ServicePort>,
+    pub ports: Box<[ServicePort]>,
     pub cluster_ips: Box<[IpAddr]>,
     /// IPv6 is the first of its `ipFamilies`.
     pub prefers_ipv6: bool,
@@ -135,8 +137,8 @@ impl Service {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoints {
     pub service: ObjectKey,
-    pub ports: Vec<(Box<str>, u16)>,
-    pub pods: Vec<Endpoint>,
+    pub ports: Box<[(Box<str>, u16)]>,
+    pub pods: Box<[Endpoint]>,
     /// The value of [`SERVES_LABEL`].
     pub serves: Option<Arc<str>>,
 }

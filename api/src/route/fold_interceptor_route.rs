@@ -69,7 +69,8 @@ fn rules(field: &str, given: &[crd::RoutingRule], findings: &mut Findings) -> Ve
         let headers = rule.headers.as_deref().unwrap_or_default();
         Rule::fold(&format!("{field}[{index}]"), hosts, paths, headers, findings)
     };
-    let rules: Vec<Rule> = given.iter().enumerate().filter_map(fold).collect();
+    let mut rules = Vec::with_capacity(given.len());
+    rules.extend(given.iter().enumerate().filter_map(fold));
     Rule::check_size(field, &rules, findings);
     rules
 }

@@ -25,7 +25,7 @@ pub use metric_names::sole_metric_name;
 pub use observed::{Observed, typical_start};
 pub use rule::{Fit, HeaderMatch, HostPattern, Rule};
 
-use crate::{ObjectKey, crd, service::PortRef};
+use crate::{ObjectKey, crd, service::PortRef, table::RequestTarget};
 
 /// Marks the ConfigMaps that may supply response bodies, with the value `true`.
 pub const RESPONSE_BODY_LABEL: &str = "http.keda.sh/response-body";
@@ -98,6 +98,10 @@ pub struct Route {
 impl Route {
     pub fn hosts(&self) -> BTreeSet<&HostPattern> {
         self.rules.iter().flat_map(|rule| &rule.hosts).collect()
+    }
+
+    pub fn static_route_for(&self, target: &RequestTarget<'_>) -> Option<&StaticRoute> {
+        self.static_routes.iter().find(|fixed| fixed.rules.iter().any(|rule| target.satisfies(rule)))
     }
 
     /// Each ConfigMap that a response takes its body from, with the key if one is named.

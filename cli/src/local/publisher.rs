@@ -47,9 +47,9 @@ impl Publisher {
         let key = ObjectKey::new("local", "interceptor");
         let admin = Endpoints {
             service: key.clone(),
-            ports: Vec::new(),
+            ports: Box::default(),
             serves: None,
-            pods: vec![Endpoint { ip: self.admin.ip(), state: PodState::Ready, uid: None }],
+            pods: Box::new([Endpoint { ip: self.admin.ip(), state: PodState::Ready, uid: None }]),
         };
         self.scaler
             .send(changes.iter().cloned().chain([Change::Endpoints(key, Some(admin))]).collect())
@@ -93,7 +93,7 @@ impl Publisher {
                     service: service.clone(),
                     ports,
                     serves: None,
-                    pods: vec![Endpoint { ip: address.ip(), state: *state, uid: None }],
+                    pods: Box::new([Endpoint { ip: address.ip(), state: *state, uid: None }]),
                 };
                 endpoints.insert(service.sibling(&format!("{}#{number}", service.name)), slice);
             }

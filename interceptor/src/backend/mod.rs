@@ -38,7 +38,7 @@ pub(crate) struct Backend {
 #[derive(Default)]
 pub(crate) struct View {
     /// Those that are listed as ready.
-    pub(crate) pods: Vec<Arc<Pod>>,
+    pub(crate) pods: Box<[Arc<Pod>]>,
     /// Most requests in flight to each.
     pub(crate) cap: usize,
     /// The addresses of those that are listed and not ready yet.

@@ -60,14 +60,14 @@ impl Reporter {
                 tracked.subject = subject;
                 tracked
             }
-            None => Tracked::new(Demand::new(key.clone(), self.news.clone()), subject),
+            None => Box::new(Tracked::new(Demand::new(key.clone(), self.news.clone()), subject)),
         };
         routes.entry(key.clone()).or_insert(tracked).demand.clone()
     }
 
     pub(crate) fn forget(&self, key: &ObjectKey) {
         let mut state = self.state.lock();
-        if let Some(tracked) = state.routes.remove(key).filter(Tracked::has_been_reported) {
+        if let Some(tracked) = state.routes.remove(key).filter(|tracked| tracked.has_been_reported()) {
             self.publish(vec![RouteDemand { removed: true, ..tracked.report(key, Duration::ZERO) }]);
         }
     }

@@ -12,7 +12,8 @@ use super::tracked::Tracked;
 
 #[derive(Default)]
 pub(super) struct Table {
-    pub(super) routes: HashMap<ObjectKey, Tracked>,
+    /// The values are boxed, because up to half of a hash table's slots are empty.
+    pub(super) routes: HashMap<ObjectKey, Box<Tracked>>,
     pub(super) sampled: HashSet<ObjectKey>,
     /// The routes that name others and whose own requests want a pod. Being summoned does not make
     /// one a caller, or two that name each other would never stop.

@@ -24,14 +24,14 @@ pub(crate) struct Wakes {
     log: Mutex<Log>,
 }
 
-/// As `/wakes` shows it.
+/// The log as `/wakes` shows it. Its single wakes are boxed, because most routes have none.
 #[derive(Clone, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Log {
-    waking: Option<Wake>,
+    waking: Option<Box<Wake>>,
     /// Newest first.
     recent_wakes: VecDeque<Wake>,
-    last_request: Option<Wake>,
+    last_request: Option<Box<Wake>>,
     #[serde(skip)]
     since: Option<Instant>,
     /// From the route's status, and so from the starts that any interceptor saw.
@@ -59,12 +59,12 @@ impl Outlook {
 impl Wakes {
     pub(crate) fn note_request(&self, describe: impl FnOnce() -> Wake) {
         if !self.sampled.load(SeqCst) && !self.sampled.swap(true, SeqCst) {
-            self.log.lock().last_request = Some(describe());
+            self.log.lock().last_request = Some(Box::new(describe()));
         }
     }
 
     pub(super) fn last_request(&self) -> Option<Wake> {
-        self.log.lock().last_request.clone()
+        self.log.lock().last_request.as_deref().cloned()
     }
 
     pub(super) fn sample_next_request(&self) {
@@ -77,7 +77,7 @@ impl Wakes {
             let mut log = self.log.lock();
             if !self.waking.swap(true, SeqCst) {
                 // A pod that is starting already began at a time that we do not know.
-                log.waking = Some(Wake { irregular: presence != Presence::Absent, ..describe() });
+                log.waking = Some(Box::new(Wake { irregular: presence != Presence::Absent, ..describe() }));
                 log.since = Some(Instant::now());
             }
         }
@@ -94,7 +94,7 @@ impl Wakes {
     }
 
     pub(super) fn cause(&self) -> Option<Wake> {
-        self.log.lock().waking.clone()
+        self.log.lock().waking.as_deref().cloned()
     }
 
     pub(super) fn mark_irregular(&self) {
@@ -112,7 +112,7 @@ impl Wakes {
         let mut log = self.log.lock();
         self.waking.store(false, SeqCst);
         log.since = None;
-        log.waking.take()
+        log.waking.take().map(|wake| *wake)
     }
 
     /// Records that the app answers again, if its last wake had failed. It may never sleep, and so never wake, again.
@@ -120,7 +120,7 @@ impl Wakes {
         let log = self.log.lock();
         let request = log.has_failed.then(|| log.last_request.clone())??;
         drop(log);
-        Some(self.record(Wake { start_milliseconds: Some(0), irregular: true, ..request }))
+        Some(self.record(Wake { start_milliseconds: Some(0), irregular: true, ..*request }))
     }
 
     fn record(&self, wake: Wake) -> Wake {

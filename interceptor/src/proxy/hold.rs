@@ -100,10 +100,10 @@ pub(super) async fn wait(
     let (cost, read_ahead) = cost(exchange);
     let Some(_seat) = route.demand.hold(route.policy.max_pending) else { return Ok(Held::Full) };
     let budget = &proxy.budget;
-    let has_room = budget.held.pressure() < Pressure::Exhausted;
-    let Some(mut reservation) =
-        has_room.then(|| budget.hold.reserve(&route.spec.key.namespace, cost)).flatten()
-    else {
+    if budget.held.pressure() >= Pressure::Exhausted {
+        return Ok(Held::Full);
+    }
+    let Some(mut reservation) = budget.hold.reserve(&route.spec.key.namespace, cost) else {
         return Ok(Held::Full);
     };
     let _loan = exchange.record.arrival.account().lend_to(&budget.held);
@@ -123,7 +123,9 @@ pub(super) async fn wait(
     let give_way = if let Cut::After(limit) = cut { Some(since + limit) } else { None };
     let mut turn = pin!(backend.wait(place));
     let mut is_reading = read_ahead > 0;
-    let mut rest_of_body = None;
+    // These two are boxed because few requests need them, and all would carry room for them.
+    let mut rest_of_body: Option<Box<Reservation<'_>>> = None;
+    let mut pods_gone = matches!(cut, Cut::WhenPodsGo).then(|| Box::pin(backend.pods_gone()));
     loop {
         let now = Instant::now();
         if give_way.is_some_and(|at| now >= at) {
@@ -151,17 +153,18 @@ pub(super) async fn wait(
                 read?;
                 // A body of unknown length has turned out to be large, and the kernel keeps what follows.
                 is_reading = false;
-                rest_of_body = budget.hold.reserve(&route.spec.key.namespace, Cost { bytes: RECEIVE_BUFFER, descriptors: 0 });
+                let buffer = Cost { bytes: RECEIVE_BUFFER, descriptors: 0 };
+                rest_of_body = budget.hold.reserve(&route.spec.key.namespace, buffer).map(Box::new);
                 if rest_of_body.is_none() {
                     return Ok(Held::Full);
                 }
             }
-            Some(()) = OptionFuture::from(rest_of_body.as_mut().map(Reservation::revoked)) => return Ok(Held::Full),
+            Some(()) = OptionFuture::from(rest_of_body.as_deref_mut().map(Reservation::revoked)) => return Ok(Held::Full),
             lease = &mut turn => return Ok(Held::Released(lease?)),
             () = reservation.revoked() => return Ok(Held::Full),
             Some(()) = OptionFuture::from(unpaid.as_mut()) => return Ok(Held::Full),
             () = route.replaced.cancelled() => return Ok(Held::Outdated),
-            () = backend.pods_gone(), if matches!(cut, Cut::WhenPodsGo) => return Ok(Held::Outdated),
+            Some(()) = OptionFuture::from(pods_gone.as_mut()) => return Ok(Held::Outdated),
             () = proxy.lifecycle.out_of_time.cancelled() => return Err(Error::ShuttingDown),
             () = sleep_until(give_way.map_or(next_check, |at| at.min(next_check))) => {}
         }

@@ -79,8 +79,7 @@ impl Proxy {
             let client = exchange.client();
             let route = self.routes.find(&target, client.accepted, client.namespace.as_deref())?;
             let route = route.ok_or(Error::NoRoute)?;
-            let mut statics = route.spec.static_routes.iter();
-            let matched = statics.find(|fixed| fixed.rules.iter().any(|rule| target.satisfies(rule)));
+            let matched = route.spec.static_route_for(&target);
             if matched.is_none() && !exchange.is_counted_for(&route) {
                 route.hosts.count(target.host());
             }

@@ -65,7 +65,7 @@ impl Protocols {
         // hyper's own kind of service, because tower's would defer `arrive` until the first poll.
         let service =
             service_fn(|request| proxy::handle(client.arrive(&request), request).map(Ok::<_, Infallible>));
-        let mut io = TokioIo::new(socket);
+        let io = TokioIo::new(socket);
         let result = if is_http2 {
             client.begin_http2();
             // Boxed, as is the TLS handshake, or every HTTP/1 connection would carry room for it.
@@ -75,17 +75,17 @@ impl Protocols {
                 Stop::Shrink => Ok(()),
             }
         } else {
-            // hyper never shrinks its buffers, so a fresh instance takes the socket over.
+            let mut connection = self.http1.serve_connection(io, service).with_upgrades();
             loop {
-                let mut connection = self.http1.serve_connection(io, service).with_upgrades();
                 if let Stop::Ended(result) =
                     obey(&client, Pin::new(&mut connection), |it| it.graceful_shutdown()).await
                 {
                     break result;
                 }
-                let Some(parts) = connection.into_parts() else { return };
-                io = parts.io;
-                io.inner_mut().forget_buffers();
+                // hyper never shrinks its buffers, so a fresh instance takes the socket over.
+                let Some(mut parts) = connection.into_parts() else { return };
+                parts.io.inner_mut().forget_buffers();
+                connection = self.http1.serve_connection(parts.io, service).with_upgrades();
             }
         };
         if let Err(error) = result {

@@ -3,10 +3,7 @@
 //! NTLM and Negotiate log in the connection and not the request, so whoever used such a connection next would be
 //! served as the same user. It never enters a pool, and closes with its client's connection.
 
-use std::sync::{
-    Arc, Weak,
-    atomic::{AtomicBool, Ordering::Relaxed},
-};
+use std::sync::{Arc, OnceLock, Weak};
 
 use http::{HeaderMap, header};
 use parking_lot::Mutex;
@@ -27,31 +24,26 @@ pub(crate) fn logs_in(headers: &HeaderMap) -> bool {
     })
 }
 
+type Connections = Mutex<Vec<(Weak<Pod>, Connection)>>;
+
+/// The list is made by the first login, since nearly all clients need neither its memory nor its lock.
 #[derive(Default)]
-pub(crate) struct Logins {
-    /// Nearly all clients have none, and need not take the lock.
-    has_any: AtomicBool,
-    connections: Mutex<Vec<(Weak<Pod>, Connection)>>,
-}
+pub(crate) struct Logins(OnceLock<Box<Connections>>);
 
 impl Logins {
     /// Takes the client's own connection to one of the backend's pods, and moves the lease to that pod.
     pub(crate) fn take(&self, lease: &mut Lease) -> Option<Connection> {
-        if !self.has_any.load(Relaxed) {
-            return None;
-        }
-        let mut connections = self.connections.lock();
+        let mut connections = self.0.get()?.lock();
         let index =
             connections.iter().rposition(|(pod, _)| pod.upgrade().is_some_and(|pod| lease.move_to(&pod)))?;
         Some(connections.remove(index).1)
     }
 
     pub(crate) fn keep(&self, pod: &Arc<Pod>, connection: Connection) {
-        let mut connections = self.connections.lock();
+        let mut connections = self.0.get_or_init(Box::default).lock();
         if connections.len() == MAX_LOGINS {
             connections.remove(0);
         }
         connections.push((Arc::downgrade(pod), connection));
-        self.has_any.store(true, Relaxed);
     }
 }
