@@ -43,6 +43,13 @@ pub(super) fn covering(host: &str) -> impl Iterator<Item = &str> {
     [host].into_iter().chain(wildcard_suffixes(host))
 }
 
+/// Whether this wildcard covers names that belong to unrelated parties, as `*.com` and `*.svc.cluster.local` do.
+pub(super) fn is_public_wildcard(pattern: &str) -> bool {
+    pattern.strip_prefix('.').is_some_and(|suffix| {
+        ["cluster.local", "svc.cluster.local"].contains(&suffix) || psl::suffix_str(suffix) == Some(suffix)
+    })
+}
+
 impl Borrow<str> for Host {
     fn borrow(&self) -> &str {
         &self.0

@@ -8,7 +8,7 @@ mod host;
 use std::{collections::HashMap, sync::Arc};
 
 pub use host::Host;
-use host::{CATCH_ALL, covering};
+use host::{CATCH_ALL, covering, is_public_wildcard};
 
 use crate::{
     records::{ClaimedAt, Held, Record, Sharing},
@@ -114,14 +114,16 @@ impl Claims {
     }
 
     /// Whether the records leave this host, wildcard or catch-all to the namespace. A wildcard reserves the
-    /// names below it, but the catch-all reserves none, or one route would close the cluster to all others.
+    /// names below it. The catch-all and a wildcard such as `*.com` reserve none, or one route would close the cluster
+    /// to all others.
     pub fn is_open_to(&self, namespace: &str, host: &Host) -> bool {
         let verdict = covering(host.as_str()).find_map(|pattern| {
             if self.sharing.hosts.contains(pattern) {
                 return Some(true);
             }
             let entry = self.hosts.get(pattern).filter(|entry| !entry.recorded.is_empty())?;
-            Some(entry.is_owned_by(namespace))
+            let is_reserved = pattern == host.as_str() || !is_public_wildcard(pattern);
+            is_reserved.then(|| entry.is_owned_by(namespace))
         });
         !self.is_in_force() || verdict.unwrap_or(true)
     }
@@ -145,6 +147,9 @@ impl Claims {
                 return !is_contested;
             }
             let Some(entry) = self.hosts.get(pattern) else { continue };
+            if is_named && is_public_wildcard(pattern) {
+                break;
+            }
             if !entry.recorded.is_empty() {
                 return entry.is_owned_by(namespace)
                     || entry.predates_records() && self.covered_before_records(namespace, host);
@@ -177,6 +182,8 @@ impl Claims {
         }
         for (host, time) in held {
             self.grant(namespace, host, *time);
+            // Claims get a time only after the records have begun, so losing their marker lifts no rule.
+            self.has_begun |= time.is_some();
         }
         if !held.is_empty() {
             self.held.insert(namespace.clone(), held.keys().cloned().collect());

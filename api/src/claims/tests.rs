@@ -104,3 +104,33 @@ fn an_old_catch_all_does_not_let_its_namespace_take_a_path_of_anothers_host() {
         claims.remove_route(&route("thief", pattern));
     }
 }
+
+#[test]
+fn a_wildcard_over_names_that_no_one_party_owns_reserves_none_of_them() {
+    for (wildcard, name) in [
+        ("*.com", "shop.com"),
+        ("*.co.uk", "www.shop.co.uk"),
+        ("*.svc.cluster.local", "web.shop.svc.cluster.local"),
+    ] {
+        let mut claims = recorded(&[("thief", wildcard, Some(1))]);
+        assert_eq!(allowed(&claims, name), ["thief"]);
+        assert!(
+            claims.is_open_to("shop", &host(name)) && !claims.is_open_to("shop", &host(wildcard)),
+            "{name}"
+        );
+        claims.add_route(&route("shop", name));
+        assert_eq!(allowed(&claims, name), ["shop"]);
+    }
+}
+
+#[test]
+fn a_claim_with_a_time_shows_that_the_records_have_begun_although_their_marker_is_lost() {
+    let mut claims = Claims::default();
+    let mut record = |namespace: &str, time| {
+        let held = [(host(&format!("{namespace}.test")), time)].into();
+        claims.apply(&Record::Claims { namespace: namespace.into(), held });
+        claims.has_begun()
+    };
+    assert_eq!([record("site", None), record("shop", Some(Timestamp::UNIX_EPOCH))], [false, true]);
+    assert_eq!(allowed(&claims, "shop.test"), ["shop"]);
+}

@@ -106,6 +106,7 @@ impl Routing {
     }
 
     pub(super) fn set_record(&mut self, record: Record) -> BTreeSet<ObjectKey> {
+        let had_begun = self.claims.has_begun();
         self.claims.apply(&record);
         let Record::Claims { namespace, held } = record else { return self.refresh_all() };
         let before = self.held.remove(&namespace).unwrap_or_default();
@@ -115,7 +116,7 @@ impl Routing {
             self.named.note_change(&namespace, host, held.contains_key(host));
         }
         self.held.extend((!held.is_empty()).then_some((namespace, held)));
-        if changed.iter().any(Host::is_wildcard) {
+        if changed.iter().any(Host::is_wildcard) || had_begun != self.claims.has_begun() {
             return self.refresh_all();
         }
         let keys: BTreeSet<_> = changed.iter().flat_map(|host| self.named.routes(host)).collect();

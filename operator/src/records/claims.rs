@@ -10,6 +10,7 @@ use rouse_api::{
     claims::{Claims, Host},
     records::{Held, Record},
 };
+use rouse_platform::cluster::status;
 use tokio::time::Instant;
 
 use super::{Writes, is_stored};
@@ -76,9 +77,13 @@ fn grant(cache: &Cache, wanted: &mut BTreeMap<Arc<str>, Held>) {
         sizes.insert(namespace.clone(), held.keys().map(size).sum::<usize>());
     }
 
+    let postponed = if current.has_begun() { HashSet::new() } else { refused_earlier(cache) };
     let waiting = cache.routing.named.all().filter(|(_, namespace, host)| {
         let is_held = wanted.get(*namespace).is_some_and(|held| held.contains_key(*host));
-        !is_held && host.is_recordable() && !current.is_shared(host)
+        !is_held
+            && host.is_recordable()
+            && !current.is_shared(host)
+            && !postponed.contains(&(*namespace, (*host).clone()))
     });
     let mut waiting: Vec<_> = waiting.collect();
     waiting.sort_unstable();
@@ -95,6 +100,18 @@ fn grant(cache: &Cache, wanted: &mut BTreeMap<Arc<str>, Held>) {
             wanted.entry(namespace.clone()).or_default().insert(host.clone(), time);
         }
     }
+}
+
+/// Returns the hosts of the routes whose status says that they were refused one. Such a status means that the records
+/// have been lost, so these routes wait until the others' claims are stored and do not count as sharing.
+fn refused_earlier(cache: &Cache) -> HashSet<(&Arc<str>, Host)> {
+    let refused = cache.routes.values().filter(|entry| {
+        status::condition(&entry.object, "Ready").is_some_and(|ready| ready["reason"] == "HostClaimed")
+    });
+    let routes = refused.filter_map(|entry| entry.route.as_ref().ok());
+    routes
+        .flat_map(|route| route.hosts().into_iter().map(|host| (&route.key.namespace, Host::of(host))))
+        .collect()
 }
 
 fn size(host: &Host) -> usize {

@@ -2,7 +2,10 @@
 
 use rouse_testkit::peers::http::get;
 
-use crate::{operator::tenant, support::*};
+use crate::{
+    operator::{own_operator, tenant},
+    support::*,
+};
 
 const CLAIMED: [&str; 3] = ["Ready", "False", "HostClaimed"];
 
@@ -85,4 +88,28 @@ async fn without_a_running_operator_a_contested_host_goes_to_nobody_and_a_record
         .answering_route("web", json!([{"hosts": hosts, "paths": [{"value": "/login"}]}]), json!({}))
         .await?;
     until_equal("the answers", ["unrecorded-shop", "Not Found\n"], answers).await
+}
+
+#[tokio::test]
+async fn an_operator_that_has_lost_its_records_does_not_share_a_host_with_a_route_that_it_had_refused()
+-> Result<()> {
+    let admin = Tenant::new("forgetful").await?;
+    let owner = Tenant::new("forgetful-owner").await?;
+    let thief = Tenant::new("forgetful-thief").await?;
+    owner.answering_route("web", login_at("forgotten.example"), json!({})).await?;
+    Installation::admin().await?.until_claimed(&owner, "forgotten.example").await?;
+    thief.answering_route("web", login_at("forgotten.example"), json!({})).await?;
+    condition(&thief, IR, "web", CLAIMED).await?;
+
+    let settings = [
+        ("WATCH_NAMESPACE", "forgetful-owner,forgetful-thief"),
+        ("KEDA_HTTP_ADMIN_NAMESPACE", "forgetful"),
+        ("KEDA_HTTP_TENANT_RECORDS", "own"),
+    ];
+    let _operator = own_operator(&admin, &settings)?;
+    eventually("the records", async || admin.get("ConfigMap", "own-claims").await).await?;
+    admin.get("ConfigMap", "own-claims.forgetful-owner").await?;
+    let theirs = admin.object("ConfigMap", "own-claims.forgetful-thief", json!({}));
+    assert!(!admin.cluster.exists(&theirs).await?);
+    Ok(())
 }
