@@ -196,7 +196,7 @@ scaler:
   pendingRequestsInterceptor: 200
   # Lets it write the /scale of workloads whose routes have `burst`.
   bursts: true
-  # Lets it raise a workload from zero itself when KEDA does not answer a wake. Null follows `bursts`.
+  # Lets it start and grow a workload itself while KEDA does not answer. Null follows `bursts`.
   directWake: null
   # The live page, and the traffic in `rouse status`. It listens on loopback, so only a port-forward reaches it.
   page: {enabled: true, port: 9091}
@@ -206,7 +206,8 @@ scaler:
   tracing: {enabled: false, protocol: console}
   resources:
     requests: {cpu: 50m, memory: 32Mi}
-    limits: {memory: 256Mi}
+    # With the interceptors' limit, it has room for all the routes that they have.
+    limits: {memory: 768Mi}
   pdb: {enabled: true, minAvailable: 0, maxUnavailable: 1}
 
 operator:
@@ -229,7 +230,7 @@ operator:
     certDir: ""
   resources:
     requests: {cpu: 50m, memory: 64Mi}
-    limits: {memory: 512Mi}
+    limits: {memory: 768Mi}
   pdb: {enabled: true, minAvailable: 0, maxUnavailable: 1}
 
 relay:

@@ -2,14 +2,7 @@
 //!
 //! They take [`Change`]s from a [`Feed`] and do not know whether a cluster or files produce them.
 
-use std::{
-    collections::HashMap,
-    convert::Infallible,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-};
+use std::{collections::HashMap, convert::Infallible, sync::Arc};
 
 use bytes::Bytes;
 use rouse_api::{
@@ -21,6 +14,8 @@ use rouse_api::{
     service::{Endpoints, Service},
 };
 use tokio::{sync::mpsc, task::JoinSet};
+
+use crate::cluster::QuotaTotal;
 
 /// Producers wait when the consumer is this many batches behind.
 const CAPACITY: usize = 256;
@@ -63,13 +58,13 @@ pub struct Feed<C> {
     receiver: mpsc::Receiver<Batch<C>>,
     unsynced: usize,
     tasks: JoinSet<Infallible>,
-    pub(crate) kept: Arc<AtomicUsize>,
+    pub(crate) total: Arc<QuotaTotal>,
 }
 
 impl<C> Default for Feed<C> {
     fn default() -> Self {
         let (sender, receiver) = mpsc::channel(CAPACITY);
-        Self { sender, receiver, unsynced: 0, tasks: JoinSet::new(), kept: Arc::default() }
+        Self { sender, receiver, unsynced: 0, tasks: JoinSet::new(), total: Arc::default() }
     }
 }
 
@@ -98,7 +93,7 @@ impl<C> Feed<C> {
 
     /// An estimate of the memory that the objects under a quota take.
     pub fn kept_bytes(&self) -> usize {
-        self.kept.load(Relaxed)
+        self.total.kept()
     }
 
     /// Whether every producer's first batch has been returned.

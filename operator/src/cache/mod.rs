@@ -63,6 +63,8 @@ pub(crate) struct RouteEntry {
 
 pub(crate) struct ServiceEntry {
     pub(crate) service: Service,
+    /// The watch has left out its content, as the interceptors' has.
+    pub(crate) is_over_quota: bool,
     pub(crate) selector: BTreeMap<String, String>,
 }
 

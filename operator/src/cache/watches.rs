@@ -88,8 +88,10 @@ pub(crate) fn feed(client: &Client, config: &Config) -> Feed<Event> {
             },
         );
     }
-    Watch::of::<core::Service>(client).feed(&mut feed, scope, |key, service: Option<core::Service>| {
+    let services = Watch::of::<core::Service>(client).quota(Quota::services());
+    services.feed(&mut feed, scope, |key, service: Option<core::Service>| {
         let entry = service.map(|mut service| ServiceEntry {
+            is_over_quota: service.spec.is_none(),
             selector: service.spec.as_mut().and_then(|spec| spec.selector.take()).unwrap_or_default(),
             service: Service::from_object(service),
         });

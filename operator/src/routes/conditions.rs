@@ -102,12 +102,18 @@ fn is_woken_by_another(cache: &Cache, key: &ObjectKey) -> bool {
 }
 
 fn unreachable(cache: &Cache, Destination { service: key, port, .. }: &Destination) -> Option<Verdict> {
-    let Some(ServiceEntry { service, .. }) = cache.services.get(key) else {
+    let Some(ServiceEntry { service, is_over_quota, .. }) = cache.services.get(key) else {
         return Some(Verdict::no(
             "ServiceNotFound",
             format!("Service {key} does not exist. Create it, or name another."),
         ));
     };
+    if *is_over_quota {
+        let message = format!(
+            "Service {key} is ignored, because older ones fill its namespace's quota of memory. Delete some."
+        );
+        return Some(Verdict::no("OverQuota", message));
+    }
     if cache.children.get(&(Kind::Service, key.clone())).is_some() {
         let message = format!("Service {key} leads back to the interceptor. Name the app's own Service.");
         return Some(Verdict::no("ServiceLoop", message));

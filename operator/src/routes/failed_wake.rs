@@ -67,7 +67,11 @@ mod tests {
         let selector = [("app".into(), "web".into())].into();
         cache.apply(Event::Service(
             key.clone(),
-            Some(ServiceEntry { service: Service::from_object(Default::default()), selector }),
+            Some(ServiceEntry {
+                service: Service::from_object(Default::default()),
+                is_over_quota: false,
+                selector,
+            }),
         ));
         let container = json!({
             "name": "app", "image": "", "imageID": "", "ready": false, "restartCount": 1,

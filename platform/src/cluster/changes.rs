@@ -77,6 +77,14 @@ pub fn watch_endpoints(feed: &mut Feed<Change>, client: &Client, scope: &Scope) 
     watch_slices(feed, client, scope, format!("{SERVICE_NAME_LABEL},!{INGRESS_SERVICE_LABEL}"));
 }
 
+/// Adds the admin namespace's endpoints, where they are not among those `served` already. By them, an interceptor knows
+/// the scalers. It can serve without, so a lack of the right holds nothing up.
+pub fn watch_admin_endpoints(feed: &mut Feed<Change>, client: &Client, admin: &str, served: &Scope) {
+    if !served.includes(admin) {
+        slices(client, SERVICE_NAME_LABEL.into()).optional().feed(feed, &Scope::namespace(admin), to_change);
+    }
+}
+
 /// Follows an admin Service, the Services in `peers`, and those that are labelled as its peers.
 pub fn watch_endpoints_of(feed: &mut Feed<Change>, client: &Client, admin: &ObjectKey, peers: &[String]) {
     let scope = Scope::namespace(&admin.namespace);
@@ -86,9 +94,13 @@ pub fn watch_endpoints_of(feed: &mut Feed<Change>, client: &Client, admin: &Obje
 }
 
 fn watch_slices(feed: &mut Feed<Change>, client: &Client, scope: &Scope, labels: String) {
-    Watch::of::<EndpointSlice>(client).labels(labels).quota(Quota::services()).feed(
-        feed,
-        scope,
-        |key, slice| Change::Endpoints(key, slice.and_then(Endpoints::from_object)),
-    );
+    slices(client, labels).feed(feed, scope, to_change);
+}
+
+fn slices(client: &Client, labels: String) -> Watch {
+    Watch::of::<EndpointSlice>(client).labels(labels).quota(Quota::services())
+}
+
+fn to_change(key: ObjectKey, slice: Option<EndpointSlice>) -> Change {
+    Change::Endpoints(key, slice.and_then(Endpoints::from_object))
 }

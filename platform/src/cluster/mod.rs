@@ -4,6 +4,7 @@ mod changes;
 pub mod events;
 pub mod leader;
 mod quota;
+mod quota_total;
 mod raw_object;
 pub mod registrations;
 mod scope;
@@ -15,10 +16,12 @@ mod watch_task;
 use std::path::PathBuf;
 
 pub use changes::{
-    watch_endpoints, watch_endpoints_of, watch_routes, watch_routes_and_bodies, watch_services,
+    watch_admin_endpoints, watch_endpoints, watch_endpoints_of, watch_routes, watch_routes_and_bodies,
+    watch_services,
 };
 use kube::config::{KubeConfigOptions, Kubeconfig};
 pub use quota::Quota;
+pub(crate) use quota_total::QuotaTotal;
 pub use scope::Scope;
 pub use tenancy::Tenancy;
 pub use watch::{STALENESS, Watch};

@@ -5,14 +5,13 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+    sync::Arc,
 };
 
 use rouse_api::ObjectKey;
 use tokio::sync::watch;
+
+use super::QuotaTotal;
 
 const MIB: usize = 1 << 20;
 /// A component with less memory than this has quotas that are smaller in proportion.
@@ -34,7 +33,7 @@ impl Quota {
     }
 
     /// For Services, and for EndpointSlices.
-    pub(super) fn services() -> Self {
+    pub fn services() -> Self {
         Self::new(32 * MIB, 512, 16)
     }
 
@@ -55,13 +54,13 @@ impl Quota {
 
 /// The objects that a watch has seen, and which of them are kept whole.
 pub(super) struct Inventory {
-    limit: usize,
+    quota: usize,
     objects: HashMap<ObjectKey, Entry>,
     namespaces: HashMap<Arc<str>, Usage>,
     /// The namespaces in which the wrong objects may be kept.
     unsettled: HashSet<Arc<str>>,
-    /// The sum of what is kept, together with the feed's other watches.
-    total: Arc<AtomicUsize>,
+    /// The feed's other watches share this.
+    total: Arc<QuotaTotal>,
 }
 
 #[derive(Clone, Copy)]
@@ -75,12 +74,23 @@ struct Entry {
 #[derive(Default, PartialEq)]
 struct Usage {
     kept_bytes: usize,
+    /// This includes the objects that are refused.
+    all_bytes: usize,
     refused: usize,
 }
 
 impl Inventory {
-    pub(super) fn new(limit: usize, total: Arc<AtomicUsize>) -> Self {
-        Self { limit, objects: HashMap::new(), namespaces: HashMap::new(), unsettled: HashSet::new(), total }
+    pub(super) fn new(quota: usize, total: Arc<QuotaTotal>) -> Self {
+        Self { quota, objects: HashMap::new(), namespaces: HashMap::new(), unsettled: HashSet::new(), total }
+    }
+
+    /// What one namespace may keep at present.
+    pub(super) fn limit(&self) -> usize {
+        self.quota.min(*self.total.ceiling.borrow())
+    }
+
+    pub(super) fn ceiling_changes(&self) -> watch::Receiver<usize> {
+        self.total.ceiling.subscribe()
     }
 
     pub(super) fn keys(&self) -> impl Iterator<Item = &ObjectKey> {
@@ -89,39 +99,58 @@ impl Inventory {
 
     /// Records an object's new state, and returns whether to keep it whole. It is, if it `may_be_kept` and fits.
     pub(super) fn set(&mut self, key: &ObjectKey, created: u32, weight: usize, may_be_kept: bool) -> bool {
-        self.remove(key);
-        if weight == 0 {
-            self.objects.insert(key.clone(), Entry { created, weight: 0, is_kept: true });
-            return true;
+        let before = self.objects.get(key).copied().filter(|entry| entry.weight > 0);
+        let mut entry = Entry { created, weight: weight as u32, is_kept: true };
+        self.change_wanted(&key.namespace, before.map_or(0, |entry| entry.weight as usize), weight);
+        before.into_iter().for_each(|before| self.uncount(&key.namespace, before));
+        if weight > 0 {
+            let limit = self.limit();
+            let usage = self.namespaces.entry(key.namespace.clone()).or_default();
+            let has_room =
+                before.is_some_and(|entry| entry.is_kept) || self.total.has_room(weight, usage.kept_bytes);
+            entry.is_kept = may_be_kept && has_room && usage.kept_bytes + weight <= limit;
+            if entry.is_kept {
+                usage.kept_bytes += weight;
+                self.total.change_kept(0, weight);
+            } else {
+                usage.refused += 1;
+            }
+            if usage.refused > 0 {
+                self.unsettled.insert(key.namespace.clone());
+            }
         }
-        let usage = self.namespaces.entry(key.namespace.clone()).or_default();
-        let is_kept = may_be_kept && usage.kept_bytes + weight <= self.limit;
-        if is_kept {
-            usage.kept_bytes += weight;
-            self.total.fetch_add(weight, Relaxed);
-        } else {
-            usage.refused += 1;
-        }
-        if usage.refused > 0 {
-            self.unsettled.insert(key.namespace.clone());
-        }
-        self.objects.insert(key.clone(), Entry { created, weight: weight as u32, is_kept });
-        is_kept
+        self.objects.insert(key.clone(), entry);
+        entry.is_kept
     }
 
     pub(super) fn remove(&mut self, key: &ObjectKey) {
         let Some(entry) = self.objects.remove(key).filter(|entry| entry.weight > 0) else { return };
-        let Some(usage) = self.namespaces.get_mut(&key.namespace) else { return };
+        self.change_wanted(&key.namespace, entry.weight as usize, 0);
+        self.uncount(&key.namespace, entry);
+    }
+
+    /// Replaces one object's weight in a single step, so that an update which changes nothing cannot move the ceiling.
+    fn change_wanted(&mut self, namespace: &Arc<str>, before: usize, after: usize) {
+        if before != after {
+            let usage = self.namespaces.entry(namespace.clone()).or_default();
+            let wanted = usage.all_bytes.min(self.quota);
+            usage.all_bytes = usage.all_bytes + after - before;
+            self.total.change_wanted(wanted, usage.all_bytes.min(self.quota));
+        }
+    }
+
+    fn uncount(&mut self, namespace: &Arc<str>, entry: Entry) {
+        let Some(usage) = self.namespaces.get_mut(namespace) else { return };
         if entry.is_kept {
             usage.kept_bytes -= entry.weight as usize;
-            self.total.fetch_sub(entry.weight as usize, Relaxed);
+            self.total.change_kept(entry.weight as usize, 0);
         } else {
             usage.refused -= 1;
         }
         if usage.refused > 0 {
-            self.unsettled.insert(key.namespace.clone());
+            self.unsettled.insert(namespace.clone());
         } else if *usage == Usage::default() {
-            self.namespaces.remove(&key.namespace);
+            self.namespaces.remove(namespace);
         }
     }
 
@@ -134,8 +163,10 @@ impl Inventory {
     }
 
     pub(super) fn unsettle_all(&mut self) {
-        let refusing = self.namespaces.iter().filter(|(_, usage)| usage.refused > 0);
-        self.unsettled.extend(refusing.map(|(namespace, _)| namespace.clone()));
+        let limit = self.limit();
+        let doubtful =
+            self.namespaces.iter().filter(|(_, usage)| usage.refused > 0 || usage.kept_bytes > limit);
+        self.unsettled.extend(doubtful.map(|(namespace, _)| namespace.clone()));
     }
 
     /// Returns the objects that are in the wrong state, each with whether to keep it. Those to let go come first.
@@ -144,10 +175,11 @@ impl Inventory {
         let mut objects =
             Vec::from_iter(self.objects.iter().filter(|(key, _)| unsettled.contains(&key.namespace)));
         objects.sort_unstable_by_key(|&(key, entry)| (!preferred.contains(key), entry.created, key));
+        let limit = self.limit();
         let mut sums = HashMap::<_, usize>::new();
         let corrections = objects.into_iter().filter_map(|(key, entry)| {
             let sum = sums.entry(&key.namespace).or_default();
-            let fits = *sum + entry.weight as usize <= self.limit;
+            let fits = *sum + entry.weight as usize <= limit;
             *sum += if fits { entry.weight as usize } else { 0 };
             (fits != entry.is_kept).then(|| (key.clone(), fits))
         });
@@ -165,13 +197,13 @@ mod tests {
 
     /// Returns which objects are kept after seeing them in this order, and the most that was ever kept.
     fn settle(objects: &[(usize, usize)], preferred: &HashSet<ObjectKey>) -> (Vec<ObjectKey>, usize) {
-        let total = Arc::<AtomicUsize>::default();
+        let total = Arc::new(QuotaTotal::new(usize::MAX));
         let mut inventory = Inventory::new(100, total.clone());
         let key = |number: usize| ObjectKey::new("shop", &number.to_string());
         let mut peak = 0;
         for &(number, weight) in objects {
             inventory.set(&key(number), number as u32, weight, true);
-            peak = peak.max(total.load(Relaxed));
+            peak = peak.max(total.kept());
         }
         for (wrong, keep) in inventory.take_corrections(preferred) {
             let entry = inventory.objects[&wrong];
@@ -181,7 +213,7 @@ mod tests {
         let mut kept = Vec::from_iter(inventory.keys().filter(|key| inventory.objects[key].is_kept).cloned());
         kept.sort();
         objects.iter().for_each(|&(number, _)| inventory.remove(&key(number)));
-        assert!(total.load(Relaxed) == 0 && inventory.namespaces.is_empty());
+        assert!(total.kept() == 0 && inventory.namespaces.is_empty());
         (kept, peak)
     }
 
@@ -189,6 +221,31 @@ mod tests {
     fn a_preferred_object_displaces_older_ones() {
         let newest = ObjectKey::new("shop", "2");
         assert_eq!(settle(&[(1, 60), (2, 60)], &[newest.clone()].into()).0, [newest]);
+    }
+
+    #[test]
+    fn the_largest_namespaces_give_way_to_the_total_and_get_their_room_back() {
+        let total = Arc::new(QuotaTotal::new(10 * MIB));
+        let mut inventory = Inventory::new(8 * MIB, total.clone());
+        let key = |namespace: &str, number: u32| ObjectKey::new(namespace, &number.to_string());
+        let settle = |inventory: &mut Inventory| {
+            inventory.unsettle_all();
+            for (wrong, keep) in inventory.take_corrections(&HashSet::new()) {
+                let created = inventory.objects[&wrong].created;
+                assert_eq!(inventory.set(&wrong, created, MIB, keep), keep);
+            }
+            ["a", "b", "c"]
+                .map(|name| inventory.namespaces.get(name).map_or(0, |usage| usage.kept_bytes / MIB))
+        };
+        for (namespace, count) in [("a", 8), ("b", 8), ("c", 2)] {
+            for number in 0..count {
+                inventory.set(&key(namespace, number), number, MIB, true);
+                assert!(total.kept() <= 10 * MIB);
+            }
+        }
+        assert_eq!(settle(&mut inventory), [3, 3, 2]);
+        (0..8).for_each(|number| inventory.remove(&key("b", number)));
+        assert_eq!(settle(&mut inventory), [8, 0, 2]);
     }
 
     proptest! {

@@ -61,7 +61,7 @@ impl<'a> RawObject<'a> {
 }
 
 /// The object without its content. It keeps enough for the operator to say so in its status, and to leave its children alone.
-pub(super) fn stub(json: &RawValue, quota: &Quota) -> String {
+pub(super) fn stub(json: &RawValue, quota_mib: usize) -> String {
     #[derive(Default, Deserialize)]
     #[serde(default, rename_all = "camelCase")]
     struct Kept {
@@ -75,7 +75,7 @@ pub(super) fn stub(json: &RawValue, quota: &Quota) -> String {
     let is_short = |_: &String, value: &mut String| value.len() <= MAX_STUB_ANNOTATION;
     metadata.annotations.iter_mut().for_each(|annotations: &mut BTreeMap<_, _>| annotations.retain(is_short));
     metadata.managed_fields = None;
-    let mut stub = json!({"metadata": metadata, "status": status, OVER_QUOTA_FIELD: quota.bytes >> 20});
+    let mut stub = json!({"metadata": metadata, "status": status, OVER_QUOTA_FIELD: quota_mib});
     // The items of a list of a built-in kind have neither field.
     if !kind.is_empty() {
         stub["apiVersion"] = api_version.into();

@@ -98,7 +98,7 @@ impl Watch {
                 producer: feed.producer(),
                 inventory: Inventory::new(
                     self.quota.as_ref().map_or(0, |quota| quota.bytes),
-                    feed.kept.clone(),
+                    feed.total.clone(),
                 ),
                 convert: Box::new(move |key, json| {
                     let decoded = json.map(serde_json::from_str).transpose();

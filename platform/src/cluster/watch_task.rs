@@ -192,16 +192,19 @@ impl<C> Task<C> {
         let is_first_refusal = quota.is_some() && !self.inventory.has_refusals_in(&key.namespace);
         let weight = quota.map_or(0, |quota| object.weight(quota));
         let is_kept = self.inventory.set(&key, object.created(), weight, may_be_kept);
-        let Some(quota) = quota.filter(|_| !is_kept) else { return (self.convert)(key, Some(json.get())) };
+        if is_kept {
+            return (self.convert)(key, Some(json.get()));
+        }
+        let quota_mib = self.inventory.limit().div_ceil(1 << 20);
         if is_first_refusal {
             tracing::warn!(
                 namespace = &*key.namespace,
                 resource = self.watch.resource.plural,
-                quota_mib = quota.bytes >> 20,
+                quota_mib,
                 "a namespace's objects exceed their quota of memory; ignoring the newest"
             );
         }
-        (self.convert)(key, Some(&stub(json, quota)))
+        (self.convert)(key, Some(&stub(json, quota_mib)))
     }
 
     fn forget(&mut self, key: ObjectKey) -> C {
@@ -229,6 +232,9 @@ impl<C> Task<C> {
         let client = self.watch.client.clone();
         let mut events = pin!(timeout_at(deadline, client.request_events::<Box<RawValue>>(request)).await??);
         let mut next_correction = Instant::now();
+        let mut ceiling = self.inventory.ceiling_changes();
+        // The ceiling may have moved while nothing was watching it.
+        ceiling.mark_changed();
         loop {
             let preferred = self.watch.quota.as_mut().and_then(|quota| quota.preferred.as_mut());
             tokio::select! {
@@ -240,6 +246,7 @@ impl<C> Task<C> {
                 Some(Ok(())) = OptionFuture::from(preferred.map(|preferred| preferred.changed())) => {
                     self.inventory.unsettle_all();
                 }
+                Ok(()) = ceiling.changed() => self.inventory.unsettle_all(),
                 event = timeout_at(deadline, events.next()) => {
                     let Some(event) = event? else { break };
                     self.apply(event?, version).await?;

@@ -29,7 +29,7 @@ use futures::{FutureExt, future::pending};
 pub use keda::{Keda, has_real_keda, keda_api_service};
 pub use network::{EXTERNAL_HOST, NODE_IP, unused_ip, unused_ipv6, unused_port};
 pub use node::{enter_pod, process_of};
-pub use own::{in_own_cluster, in_own_cluster_with};
+pub use own::{in_own_cluster, in_own_cluster_with, is_own_cluster};
 
 use crate::process::{Command, built, output_of};
 

@@ -12,7 +12,7 @@ const MARKER: &str = "ROUSE_TEST_OWN_CLUSTER";
 /// Each is a control plane's worth of work.
 static AT_ONCE: Semaphore = Semaphore::const_new(2);
 
-pub(super) fn is_own_cluster() -> bool {
+pub fn is_own_cluster() -> bool {
     env::var_os(MARKER).is_some()
 }
 

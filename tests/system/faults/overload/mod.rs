@@ -84,7 +84,10 @@ async fn check_peak_and_stop(mut proxy: Interceptor, limit: &MemoryLimit) -> Res
 async fn start_under(limit: &MemoryLimit, descriptors: usize, loud: &Tenant) -> Result<Interceptor> {
     let mut command = limit.command();
     command.args(["prlimit", &format!("--nofile={descriptors}")]).arg(built("rouse")?).arg("interceptor");
-    let namespaces = format!("{0},{0}-warm,{0}-asleep", loud.namespace);
+    // A test that has a cluster to itself may use any namespace of it.
+    let is_alone = rouse_testkit::cluster::is_own_cluster();
+    let namespaces =
+        if is_alone { String::new() } else { format!("{0},{0}-warm,{0}-asleep", loud.namespace) };
     Interceptor::launch(loud, command, &[("WATCH_NAMESPACE", &namespaces)])?.ready().await
 }
 

@@ -4,10 +4,18 @@ use futures::{StreamExt, TryStreamExt, stream};
 use rouse_testkit::cluster::{Keda, in_own_cluster_with};
 
 use super::{DESCRIPTORS, Scene, start_under};
-use crate::{support::*, watches::our_crds};
+use crate::{operator::own_operator, support::*, watches::our_crds};
 
 async fn create_many(count: usize, create: impl AsyncFn(usize) -> Result<Value>) -> Result<()> {
     stream::iter(0..count).map(|number| create(number)).buffer_unordered(8).map_ok(drop).try_collect().await
+}
+
+async fn wide_route(tenant: &Tenant, name: &str) -> Result<Value> {
+    let hosts = Vec::from_iter((0..100).map(|host| tenant.host(&format!("{name}-{host}"))));
+    let paths = Vec::from_iter((0..100).map(|path| json!({"value": format!("/{path}")})));
+    tenant
+        .route(name, json!({"target": {"service": "web"}, "rules": [{"hosts": hosts, "paths": paths}]}))
+        .await
 }
 
 /// The load is on a pod that keeps running, so it is checked first. A new one must then start within the limit too.
@@ -27,15 +35,7 @@ async fn a_namespaces_routes_stay_within_its_quota_and_the_oldest_are_served() -
         Cluster::shared().await?.install_crds(our_crds().await?).await?;
         let scene = Scene::set("wide", DESCRIPTORS).await?;
         let loud = scene.loud.clone();
-        let wide = async |name: String| {
-            let hosts = Vec::from_iter((0..100).map(|host| loud.host(&format!("{name}-{host}"))));
-            let paths = Vec::from_iter((0..100).map(|path| json!({"value": format!("/{path}")})));
-            loud.route(
-                &name,
-                json!({"target": {"service": "web"}, "rules": [{"hosts": hosts, "paths": paths}]}),
-            )
-            .await
-        };
+        let wide = async |name: String| wide_route(&loud, &name).await;
         wide("older".into()).await?;
         // Creation times have whole seconds.
         let created = loud.get(IR, "older").await?["metadata"]["creationTimestamp"].take();
@@ -83,6 +83,50 @@ async fn response_bodies_stay_within_a_quota_that_goes_first_to_those_that_route
             until_equal("the body", body.len(), async || Ok(proxy.get("paged", "/").await?.body.len())).await
         })
         .await
+    })
+    .await
+}
+
+#[tokio::test]
+async fn many_namespaces_that_each_fill_their_quota_share_one_total() -> Result<()> {
+    in_own_cluster_with(Keda::Absent, async || {
+        Cluster::shared().await?.install_crds(our_crds().await?).await?;
+        let scene = Scene::set("crowd", DESCRIPTORS).await?;
+        let quiet = scene.loud.clone();
+        // Sixteen such routes fill a namespace's quota, and the namespaces together have ten times the total.
+        let statics = vec![json!({"rules": [{}], "response": {"body": "x".repeat(32_000)}}); 32];
+        for number in 0..16 {
+            let loud = Tenant::new(&format!("a-crowd-{number}")).await?;
+            let spec = json!({"staticRoutes": statics});
+            create_many(16, async |number| loud.route(&format!("large-{number}"), spec.clone()).await)
+                .await?;
+        }
+        quiet.route("newest", json!({"target": {"service": "web"}})).await?;
+        holds_up_and_restarts(scene, async |proxy| proxy.until_status("newest", "/", 200).await).await
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_route_says_so_when_its_service_is_over_the_quota() -> Result<()> {
+    in_own_cluster_with(Keda::Absent, async || {
+        Cluster::shared().await?.install_crds(our_crds().await?).await?;
+        let tenant = Tenant::new("services").await?;
+        let service = async |name: &str| {
+            let metadata = json!({"annotations": {"note": "x".repeat(250_000)}});
+            tenant
+                .apply("Service", name, json!({"metadata": metadata, "spec": {"ports": [{"port": 80}]}}))
+                .await
+        };
+        create_many(140, async |number| service(&format!("many-{number}")).await).await?;
+        service("web").await?;
+        tenant.route("web", json!({})).await?;
+        let _operator = own_operator(&tenant, &[])?;
+        condition(&tenant, IR, "web", ["Ready", "False", "OverQuota"]).await?;
+        for number in 0..10 {
+            tenant.delete("Service", &format!("many-{number}")).await?;
+        }
+        condition(&tenant, IR, "web", READY).await.map(drop)
     })
     .await
 }
