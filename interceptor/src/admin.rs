@@ -1,13 +1,19 @@
 //! The admin port: probes, `/queue`, `/wakes` and the demand stream.
+//!
+//! Some clusters enforce no NetworkPolicies, so this port decides for itself who may learn of other tenants' clients.
 
 use std::{convert::Infallible, sync::Arc};
 
 use bytes::Bytes;
-use futures::{StreamExt, stream::BoxStream};
-use http::{HeaderValue, Request, Response, StatusCode};
+use futures::{
+    StreamExt,
+    future::ready,
+    stream::{self, BoxStream},
+};
+use http::{Extensions, HeaderValue, Request, Response, StatusCode};
 use http_body_util::Full;
 use hyper::body::Incoming;
-use rouse_platform::endpoint;
+use rouse_platform::endpoint::{self, PeerAddress, PeerCertificates};
 use rouse_proto::{
     demand::{
         Report, WatchRequest,
@@ -20,28 +26,56 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Status, body::Body};
 use tower::{ServiceExt, util::BoxCloneService};
 
-use crate::{demand::Reporter, server::Lifecycle};
+use crate::{demand::Reporter, routing::Routes, server::Lifecycle};
 
 pub(crate) fn service(
     lifecycle: Arc<Lifecycle>,
     reporter: Arc<Reporter>,
+    routes: Arc<Routes>,
     stop: CancellationToken,
 ) -> BoxCloneService<Request<Incoming>, Response<Body>, Infallible> {
-    let stream = DemandServer::new(DemandStream { reporter: reporter.clone(), stop });
+    let stream = DemandServer::new(DemandStream { reporter: reporter.clone(), routes: routes.clone(), stop });
     BoxCloneService::new(tower::service_fn(move |request: Request<Incoming>| {
-        let (lifecycle, reporter, stream) = (lifecycle.clone(), reporter.clone(), stream.clone());
+        let lifecycle = lifecycle.clone();
+        let reporter = reporter.clone();
+        let routes = routes.clone();
+        let stream = stream.clone();
         async move {
             let response = match request.uri().path() {
                 "/livez" => endpoint::text(StatusCode::OK, ""),
                 "/readyz" => endpoint::readiness(lifecycle.is_ready()),
                 "/queue" => queue(&reporter),
-                "/wakes" => json(&reporter.wakes()),
+                "/wakes" if is_admin(&routes, request.extensions()) => json(&reporter.wakes()),
+                "/wakes" => endpoint::text(
+                    StatusCode::FORBIDDEN,
+                    "only the admin namespace and a port-forward may read this",
+                ),
                 path if path.starts_with("/rouse.demand.") => return stream.oneshot(request).await,
                 _ => endpoint::phrase(StatusCode::NOT_FOUND),
             };
             Ok(response.map(Body::new))
         }
     }))
+}
+
+/// Whether a call came over a port-forward, over mutual TLS or from a pod of the admin namespace.
+fn is_admin(routes: &Routes, call: &Extensions) -> bool {
+    let address = call.get::<PeerAddress>();
+    call.get::<PeerCertificates>().is_some()
+        || address.is_some_and(|&PeerAddress(ip)| ip.is_loopback() || routes.admin_pods.contains(ip))
+}
+
+/// Leaves all that scaling needs, so that a scaler whose address is hidden by the network still wakes apps.
+fn without_clients(mut report: Report) -> Report {
+    for route in &mut report.routes {
+        route.last_request = None;
+        for wake in [&mut route.wake, &mut route.waking].into_iter().flatten() {
+            for text in [&mut wake.method, &mut wake.path, &mut wake.user_agent, &mut wake.source] {
+                text.clear();
+            }
+        }
+    }
+    report
 }
 
 fn json(value: &impl Serialize) -> Response<Full<Bytes>> {
@@ -59,6 +93,7 @@ fn queue(reporter: &Reporter) -> Response<Full<Bytes>> {
 
 struct DemandStream {
     reporter: Arc<Reporter>,
+    routes: Arc<Routes>,
     stop: CancellationToken,
 }
 
@@ -70,8 +105,17 @@ impl Demand for DemandStream {
         &self,
         request: tonic::Request<WatchRequest>,
     ) -> Result<tonic::Response<Self::WatchStream>, Status> {
-        let WatchRequest { namespaces } = request.into_inner();
-        let reports = self.reporter.clone().subscribe(self.stop.clone()).map(move |mut report| {
+        let (_, call, WatchRequest { namespaces }) = request.into_parts();
+        let routes = self.routes.clone();
+        let has_admin = move || is_admin(&routes, &call);
+        let reports = || self.reporter.clone().subscribe(self.stop.clone());
+        // A new scaler calls before its endpoint is listed. It gets another snapshot once that is.
+        let redacted = (!has_admin()).then(|| {
+            let has_admin = has_admin.clone();
+            reports().take_while(move |_| ready(!has_admin())).map(without_clients)
+        });
+        let whole = reports().take_while(move |_| ready(has_admin()));
+        let reports = stream::iter(redacted).flatten().chain(whole).map(move |mut report| {
             report.routes.retain(|route| namespaces.is_empty() || namespaces.contains(&route.namespace));
             report
         });

@@ -24,6 +24,8 @@ pub struct Ports {
 #[derive(Clone, Debug)]
 pub struct Config {
     pub ports: Ports,
+    /// Its pods may learn from the admin port who has called a route.
+    pub admin_namespace: Option<String>,
     pub(crate) clients: Clients,
     pub(crate) hold: Hold,
     pub(crate) upstream: Upstream,
@@ -90,6 +92,7 @@ impl Configure for Config {
     fn read(settings: &mut Settings) -> Self {
         let ports = Ports::read(settings);
         Self {
+            admin_namespace: None,
             clients: Clients::read(settings),
             hold: Hold::read(settings),
             upstream: Upstream::read(settings),

@@ -100,7 +100,8 @@ pub async fn run(
         inbound_tls.acceptor(),
     ));
     let stop_admin = CancellationToken::new();
-    let admin_service = admin::service(lifecycle.clone(), reporter.clone(), stop_admin.clone());
+    let admin_service =
+        admin::service(lifecycle.clone(), reporter.clone(), router.routes(), stop_admin.clone());
     let admin = tokio::spawn(endpoint::serve(admin, admin_security, admin_service, stop_admin.clone()));
 
     let follow_changes = async {

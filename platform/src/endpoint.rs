@@ -1,6 +1,6 @@
 //! A small HTTP server for probes, metrics and gRPC: everything but users' traffic.
 
-use std::{convert::Infallible, error::Error, io, sync::Arc, time::Duration};
+use std::{convert::Infallible, error::Error, io, net::IpAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Request, Response, StatusCode, header};
@@ -74,6 +74,10 @@ impl Security {
 #[derive(Clone)]
 pub struct PeerCertificates(pub Arc<[CertificateDer<'static>]>);
 
+/// Among a request's extensions: the address that it came from.
+#[derive(Clone, Copy)]
+pub struct PeerAddress(pub IpAddr);
+
 type Stream = Either<TcpStream, TlsStream<TcpStream>>;
 
 /// Serves HTTP/1 and HTTP/2 until `stop`, then gives calls a moment to finish.
@@ -99,7 +103,9 @@ where
         let (security, service, stop) = (security.clone(), service.clone(), stop.clone());
         connections.spawn(async move {
             match timeout(HEAD_TIMEOUT, security.accept(stream)).await {
-                Ok(Ok((stream, trusted))) => serve_connection(stream, trusted, service, stop).await,
+                Ok(Ok((stream, trusted))) => {
+                    serve_connection(stream, peer.ip(), trusted, service, stop).await
+                }
                 Ok(Err(error)) => tracing::debug!(%peer, cause = %error, "refused a connection"),
                 Err(_) => {}
             }
@@ -130,7 +136,7 @@ where
     Ok(service.oneshot(request).await?.map(BoxedBody::new))
 }
 
-async fn serve_connection<S, B>(io: Stream, trusted: bool, service: S, stop: CancellationToken)
+async fn serve_connection<S, B>(io: Stream, ip: IpAddr, trusted: bool, service: S, stop: CancellationToken)
 where
     S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send>,
     S: Clone + Send + 'static,
@@ -141,6 +147,7 @@ where
         Either::Left(_) => None,
     };
     let service = service_fn(move |mut request: Request<Incoming>| {
+        request.extensions_mut().insert(PeerAddress(ip.to_canonical()));
         if let Some(peer) = &peer {
             request.extensions_mut().insert(peer.clone());
         }

@@ -50,6 +50,9 @@ pub(super) async fn run(flags: Flags<Settings>) -> anyhow::Result<()> {
     cluster::watch_routes_and_bodies(&mut feed, &client, &scope);
     cluster::watch_services(&mut feed, &client, &scope);
     cluster::watch_endpoints(&mut feed, &client, &scope);
+    let admin_namespace = tenancy.admin_namespace(&client);
+    config.admin_namespace = Some(admin_namespace.into());
+    cluster::watch_admin_endpoints(&mut feed, &client, admin_namespace, &scope);
     tenancy.watch_host_ownership(&mut feed, &client, Change::HostOwnership);
     tenancy.watch_records_of(&mut feed, &client, &scope);
     if scope.is_cluster_wide() {

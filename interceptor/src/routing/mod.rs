@@ -1,6 +1,7 @@
 //! Folds changes into the state that requests read.
 
 mod address_owners;
+mod admin_pods;
 mod owners;
 mod route;
 mod services;
@@ -9,6 +10,7 @@ mod withdrawal;
 use std::{collections::HashMap, sync::Arc};
 
 pub(crate) use address_owners::AddressOwners;
+use admin_pods::AdminPods;
 use bytes::Bytes;
 use dashmap::DashMap;
 use owners::Owners;
@@ -40,6 +42,7 @@ use crate::{
 pub(crate) struct Routes {
     matching: RwLock<Matching>,
     pub(crate) namespace_ports: watch::Sender<NamespacePorts>,
+    pub(crate) admin_pods: AdminPods,
     pub(crate) bodies: DashMap<ObjectKey, HashMap<String, Bytes>>,
 }
 
@@ -85,7 +88,6 @@ impl Router {
         Self {
             routes: Arc::default(),
             catalog: Catalog::default(),
-
             withdrawals: Withdrawals::default(),
             services,
             reporter,
@@ -116,7 +118,12 @@ impl Router {
                     }
                 }
                 Change::Service(key, service) => self.services.set_service(key, service),
-                Change::Endpoints(key, endpoints) => self.services.set_endpoints(key, endpoints),
+                Change::Endpoints(key, endpoints) => {
+                    if self.defaults.admin_namespace.as_deref() == Some(&key.namespace) {
+                        self.routes.admin_pods.set(&key, endpoints.as_ref());
+                    }
+                    self.services.set_endpoints(key, endpoints);
+                }
                 Change::Bodies(key, Some(bodies)) => drop(self.routes.bodies.insert(key, bodies)),
                 Change::Bodies(key, None) => drop(self.routes.bodies.remove(&key)),
                 Change::HostOwnership(Some(rules)) => lists = Some(rules),

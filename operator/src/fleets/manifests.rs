@@ -58,12 +58,9 @@ impl Builder<'_> {
         let read = |group: &str, resources: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": ["list", "watch"]});
         let slices = read("discovery.k8s.io", &["endpointslices"]);
         let mut in_tenant = vec![read("http.keda.sh", &["httpscaledobjects", "interceptorroutes"])];
-        let mut in_admin = Vec::new();
+        let mut in_admin = vec![slices.clone()];
         match self.component {
-            Component::Scaler => {
-                in_tenant.extend([read("", &["services"]), slices.clone()]);
-                in_admin.push(slices);
-            }
+            Component::Scaler => in_tenant.extend([read("", &["services"]), slices]),
             Component::Interceptor => {
                 in_tenant.extend([read("", &["services", "configmaps"]), slices]);
                 let installation = &self.cache.installation;
@@ -80,14 +77,12 @@ impl Builder<'_> {
         let tenant_role =
             ObjectKey::new(self.fleet.tenant(), &format!("{TENANT_ROLE_PREFIX}{}", account.name));
         for (role, rules) in [(tenant_role, in_tenant), (account.clone(), in_admin)] {
-            if !rules.is_empty() {
-                let binding = json!({
-                    "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": *role.name},
-                    "subjects": [{"kind": "ServiceAccount", "name": *account.name, "namespace": *account.namespace}],
-                });
-                self.add(Kind::Role, role.clone(), json!({ "rules": rules }));
-                self.add(Kind::RoleBinding, role, binding);
-            }
+            let binding = json!({
+                "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": *role.name},
+                "subjects": [{"kind": "ServiceAccount", "name": *account.name, "namespace": *account.namespace}],
+            });
+            self.add(Kind::Role, role.clone(), json!({ "rules": rules }));
+            self.add(Kind::RoleBinding, role, binding);
         }
         self.add(Kind::ServiceAccount, account, json!({}));
     }

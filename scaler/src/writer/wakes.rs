@@ -97,7 +97,12 @@ async fn record(client: &Client, kind: RouteKind, key: &ObjectKey, wake: Wake) -
             (Severity::Warning, format!("The wake failed: {cause}. `rouse explain` has the cause."))
         }
     };
-    let message = format!("Woken by {method} {path:?} from {source} ({user_agent:?}){via}. {outcome}");
+    // An interceptor names the client only to a scaler that it knows by its address.
+    let request = match method.as_str() {
+        "" => "a request".into(),
+        _ => format!("{method} {path:?} from {source} ({user_agent:?})"),
+    };
+    let message = format!("Woken by {request}{via}. {outcome}");
     events::record(client, MANAGER, route.object_ref(&kind.resource()), severity, "Woken", &message).await;
     Ok(())
 }

@@ -1,5 +1,6 @@
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
+use rouse_proto::demand::{WatchRequest, demand_client::DemandClient};
 use rouse_testkit::peers::http::{get, send};
 
 use crate::{operator::tenant, support::*};
@@ -48,6 +49,45 @@ async fn a_wake_that_two_interceptors_see_is_recorded_once_with_its_first_reques
         "{wake}"
     );
     condition(&tenant, IR, "slow", READY).await.map(drop)
+}
+
+#[tokio::test]
+async fn only_the_admin_namespaces_pods_learn_who_called_a_route() -> Result<()> {
+    let admin = Tenant::new("discreet-admin").await?;
+    let (_tenant, proxy) =
+        cold("discreet", json!({}), &[("KEDA_HTTP_ADMIN_NAMESPACE", "discreet-admin")]).await?;
+    let _held = proxy.begin("GET", "web", "/private", "");
+    // A connection to an address of this machine also comes from that address.
+    let from_a_pod = SocketAddr::new(unused_ip(), proxy.admin.port());
+    let subscribe = async |address| {
+        let mut client = DemandClient::connect(format!("http://{address}")).await?;
+        let mut reports = client.watch(WatchRequest::default()).await?.into_inner();
+        let snapshot = reports.message().await?.context("no snapshot")?;
+        anyhow::Ok((format!("{snapshot:?}"), reports))
+    };
+    eventually("the caller, over a port-forward", async || {
+        ensure!(subscribe(proxy.admin).await?.0.contains("/private"));
+        Ok(())
+    })
+    .await?;
+
+    let (snapshot, mut reports) = subscribe(from_a_pod).await?;
+    assert!(snapshot.contains("concurrency: 1") && !snapshot.contains("/private"), "{snapshot}");
+    assert_eq!(get(from_a_pod, "admin", "/wakes").await?.status, 403);
+
+    admin.endpoints_in_state("scaler", &[from_a_pod], json!({"ready": false})).await?;
+    // A scaler that came before its endpoint catches up on the stream that it has.
+    let next_snapshot = async {
+        loop {
+            let report = reports.message().await?.context("the stream ended")?;
+            if report.snapshot {
+                return anyhow::Ok(format!("{report:?}"));
+            }
+        }
+    };
+    assert!(soon("a snapshot", next_snapshot).await??.contains("/private"));
+    assert!(get(from_a_pod, "admin", "/wakes").await?.text().contains("/private"));
+    Ok(())
 }
 
 #[tokio::test]

@@ -74,6 +74,7 @@ container:
 {{- define "rouse.interceptor.adminRules" }}
 {{- if include "rouse.watched" (list . "interceptor") }}
 - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
 {{- else }}
 - {apiGroups: [http.keda.sh], resources: [httpscalingcomponents], verbs: [list, watch]}
 {{- end }}
