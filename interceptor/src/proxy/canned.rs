@@ -28,8 +28,8 @@ const HTML_TAGS: [&str; 17] = [
     "!--",
 ];
 
-/// A placeholder or a static route's response.
-pub(super) fn respond(canned: &Canned, path: &str, routes: &Routes) -> Outcome {
+/// Returns a placeholder or a static route's response. A path that names no file gets `missing` in place of a success.
+pub(super) fn respond(canned: &Canned, path: &str, routes: &Routes, missing: StatusCode) -> Outcome {
     let (body, file_name) = match &canned.body {
         CannedBody::Inline(body) => (Bytes::from_owner(body.clone()), None),
         CannedBody::ConfigMap { name, key } => {
@@ -38,6 +38,9 @@ pub(super) fn respond(canned: &Canned, path: &str, routes: &Routes) -> Outcome {
             let wanted = if wanted.is_empty() { "index.html".to_owned() } else { wanted };
             match routes.bodies.get(name).map(|bodies| bodies.get(&wanted).cloned()) {
                 Some(Some(body)) => (body, Some(wanted)),
+                Some(None) if key.is_none() && canned.status.is_success() => {
+                    return Ok(fixed(missing, Bytes::new()));
+                }
                 Some(None) if key.is_none() => (Bytes::new(), None),
                 _ => return Err(Error::NoBody(name.clone(), wanted)),
             }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::Response;
+use http::{Response, StatusCode};
 
 use super::{
     Error, Exchange, Payload, Proxy, caller, canned,
@@ -41,7 +41,8 @@ pub(super) async fn without_a_pod(
     let answer = |response| Next::Answer(Box::new(response));
     let placeholder = |exchange: &Exchange| {
         let placeholder = cold_start.placeholder.as_deref()?;
-        Some(canned::respond(placeholder, exchange.outbound.path(), &proxy.routes).map(answer))
+        let path = exchange.outbound.path();
+        Some(canned::respond(placeholder, path, &proxy.routes, StatusCode::SERVICE_UNAVAILABLE).map(answer))
     };
 
     let page = cold_start

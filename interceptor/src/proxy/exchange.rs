@@ -178,6 +178,7 @@ impl Exchange {
         }
         if let Some(tunnel) = tunnel {
             record.arrival.client.switch_protocols();
+            record.arrival.client.response_ends_with_close.store(true, Relaxed);
             tokio::spawn(tunnel.run(record, deadline));
             return response.map(|payload| ResponseBody::new(payload, None, None));
         }

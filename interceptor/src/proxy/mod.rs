@@ -19,7 +19,7 @@ use std::{sync::Arc, time::Duration};
 use cold::Next;
 pub(crate) use error::Error;
 use exchange::Exchange;
-use http::{Request, Response};
+use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 pub(crate) use outbound::Outbound;
 pub(crate) use request_body::{BodyFault, RequestBody};
@@ -120,7 +120,9 @@ impl Proxy {
                 return Ok(response);
             }
         }
-        canned::respond(&fixed.response, exchange.outbound.path(), &self.routes)
+        // A file that is not there may be one that the app has, unless the app is never asked.
+        let missing = if fixed.always { StatusCode::NOT_FOUND } else { StatusCode::SERVICE_UNAVAILABLE };
+        canned::respond(&fixed.response, exchange.outbound.path(), &self.routes, missing)
     }
 
     /// Returns `None` if the request has to be matched again.

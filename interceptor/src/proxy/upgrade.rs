@@ -16,7 +16,7 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::{
     io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
-    time::{Instant, sleep_until, timeout},
+    time::{Instant, sleep_until},
 };
 
 use super::headers::has_token;
@@ -26,9 +26,7 @@ use crate::{
     telemetry::Record,
 };
 
-/// How long a client may keep a tunnel, and so the app, alive after the pod has closed its side.
-const HALF_CLOSED_TIMEOUT: Duration = Duration::from_secs(2);
-/// After the client has closed its side, the tunnel ends once a period of this length brings nothing from the pod.
+/// After one side has closed, the tunnel ends once a period of this length brings nothing from the other.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);
 const BUFFER_BYTES: usize = 8 * 1024;
 
@@ -63,10 +61,10 @@ impl Tunnel {
             let up = pin!(upward.run(&mut from_client, &mut to_pod));
             let down = pin!(downward.run(&mut from_pod, &mut to_client));
             let both = async {
-                // Either side ending abruptly is as normal for a tunnel as a clean close.
                 match select(up, down).await {
                     Either::Left((Ok(()), down)) => drop(select(down, pin!(downward.until_silent())).await),
-                    Either::Right((Ok(()), up)) => drop(timeout(HALF_CLOSED_TIMEOUT, up).await),
+                    Either::Right((Ok(()), up)) => drop(select(up, pin!(upward.until_silent())).await),
+                    // A side that cannot be read has nothing more to deliver, and takes nothing either.
                     _ => {}
                 }
             };
@@ -93,6 +91,7 @@ impl<'a> Pipe<'a> {
         Self { account, has_read: AtomicBool::new(false), is_writing: AtomicBool::new(false) }
     }
 
+    /// Fails only if `from` does. When `to` takes no more, what it has already sent must still go the other way.
     async fn run(
         &self,
         from: &mut (impl AsyncRead + Unpin),
@@ -102,20 +101,26 @@ impl<'a> Pipe<'a> {
         while from.read_buf(&mut buffer).await? > 0 {
             self.has_read.store(true, Relaxed);
             self.is_writing.store(true, Relaxed);
-            {
-                let mut write = pin!(async {
-                    to.write_all(&buffer).await?;
-                    to.flush().await
-                });
-                if futures::poll!(&mut write)?.is_pending() {
-                    let _backlog = self.account.charge(costs::IN_TRANSIT);
-                    write.await?;
-                }
+            if self.write(to, &buffer).await.is_err() {
+                return Ok(());
             }
             self.is_writing.store(false, Relaxed);
             buffer.clear();
         }
-        to.shutdown().await
+        let _ = to.shutdown().await;
+        Ok(())
+    }
+
+    async fn write(&self, to: &mut (impl AsyncWrite + Unpin), data: &[u8]) -> io::Result<()> {
+        let mut write = pin!(async {
+            to.write_all(data).await?;
+            to.flush().await
+        });
+        if futures::poll!(&mut write)?.is_pending() {
+            let _backlog = self.account.charge(costs::IN_TRANSIT);
+            write.await?;
+        }
+        Ok(())
     }
 
     async fn until_silent(&self) {

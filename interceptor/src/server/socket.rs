@@ -260,7 +260,7 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        // hyper shuts down only after it has written a response whole.
+        // hyper shuts down only after it has written a response whole, and a tunnel only after its pod has.
         self.set_reset_on_close(false);
         // The close that follows does the same.
         if self.finishing().is_some() {

@@ -34,6 +34,27 @@ impl Ends {
         read_until(&mut client, "\r\n\r\n").await?;
         Ok((client, pod))
     }
+
+    async fn tunnel(&self) -> Result<(TcpStream, TcpStream)> {
+        let upgrade = "Connection: Upgrade\r\nUpgrade: chat";
+        let response = format!("HTTP/1.1 101 Switching Protocols\r\n{upgrade}\r\n\r\n");
+        self.exchange(&format!("GET / HTTP/1.1\r\n{upgrade}"), &response).await
+    }
+}
+
+/// Sends seven bytes. The pauses are the input: together they are longer than the silence that ends a tunnel.
+async fn trickle(socket: &mut TcpStream) -> Result<()> {
+    for _ in 0..7 {
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        socket.write_all(b"x").await?;
+    }
+    Ok(())
+}
+
+async fn until_reset(socket: &mut TcpStream) -> Result<()> {
+    let end = soon("the end", socket.read(&mut [0])).await?;
+    assert_eq!(end.map_err(|error| error.kind()), Err(std::io::ErrorKind::ConnectionReset));
+    Ok(())
 }
 
 #[tokio::test]
@@ -52,8 +73,7 @@ async fn an_http_1_0_client_can_tell_a_response_that_was_cut_short_from_a_whole_
         } else {
             drop(pod)
         }
-        let end = soon("the end", client.read(&mut [0])).await?;
-        assert_eq!(end.map_err(|error| error.kind()), Err(std::io::ErrorKind::ConnectionReset));
+        until_reset(&mut client).await?;
     }
     Ok(())
 }
@@ -61,18 +81,34 @@ async fn an_http_1_0_client_can_tell_a_response_that_was_cut_short_from_a_whole_
 #[tokio::test]
 async fn a_tunnel_whose_client_has_closed_ends_once_its_pod_is_silent() -> Result<()> {
     let ends = Ends::start("silent-tunnel").await?;
-    let upgrade = "Connection: Upgrade\r\nUpgrade: chat";
-    let response = format!("HTTP/1.1 101 Switching Protocols\r\n{upgrade}\r\n\r\n");
-    let (mut client, mut pod) = ends.exchange(&format!("GET / HTTP/1.1\r\n{upgrade}"), &response).await?;
+    let (mut client, mut pod) = ends.tunnel().await?;
     client.shutdown().await?;
     assert_eq!(read_to_close(&mut pod).await?, "");
-    // The pauses are the input: together they are longer than the silence that ends a tunnel.
-    for _ in 0..7 {
-        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-        pod.write_all(b"x").await?;
-    }
-    assert_eq!(read_to_close(&mut client).await?, "xxxxxxx");
+    trickle(&mut pod).await?;
+    read_until(&mut client, "xxxxxxx").await?;
+    // The pod has not finished, so the client must not take this for a whole answer.
+    until_reset(&mut client).await?;
     ends.proxy.until_concurrency("web", 0).await
+}
+
+#[tokio::test]
+async fn a_client_goes_on_sending_through_a_tunnel_whose_pod_has_closed_its_side() -> Result<()> {
+    let ends = Ends::start("half-tunnel").await?;
+    let (mut client, mut pod) = ends.tunnel().await?;
+    pod.shutdown().await?;
+    assert_eq!(read_to_close(&mut client).await?, "");
+    trickle(&mut client).await?;
+    assert_eq!(read_to_close(&mut pod).await?, "xxxxxxx");
+    ends.proxy.until_concurrency("web", 0).await
+}
+
+#[tokio::test]
+async fn a_tunnel_that_its_pod_breaks_off_is_broken_off_to_the_client() -> Result<()> {
+    let ends = Ends::start("broken-tunnel").await?;
+    let (mut client, pod) = ends.tunnel().await?;
+    pod.set_zero_linger()?;
+    drop(pod);
+    until_reset(&mut client).await
 }
 
 #[tokio::test]

@@ -67,9 +67,10 @@ async fn the_request_timeout_cuts_a_stream_and_a_tunnel() -> Result<()> {
         assert_eq!(read_until(&mut client, "\r\n\r\n").await?[..12], response[..12]);
         open.push((client, pod));
     }
-    for (client, _pod) in &mut open {
-        assert_eq!(read_to_close(client).await?, "");
-    }
+    // The stream lacks its last chunk. A tunnel has no such mark, so only a reset shows that it was cut.
+    assert_eq!(read_to_close(&mut open[0].0).await?, "");
+    let end = read_to_close(&mut open[1].0).await.err().context("the tunnel ended cleanly")?;
+    assert_eq!(end.downcast::<std::io::Error>()?.kind(), std::io::ErrorKind::ConnectionReset);
     Ok(())
 }
 
@@ -156,6 +157,8 @@ async fn bodies_come_from_labelled_config_maps_and_follow_their_edits() -> Resul
     let statics = [
         from("/no-key", json!({"name": "pages", "key": "absent"})),
         from("/unlabelled", json!({"name": "private", "key": "index.html"})),
+        merged(from("/always", json!({"name": "pages"})), json!({"responseMode": "Always"})),
+        merged(from("/gone", json!({"name": "pages"})), json!({"response": {"statusCode": 410}})),
         from("/", json!({"name": "pages"})),
     ];
     let (tenant, proxy) = cold("bodies", json!({"staticRoutes": statics}), &[]).await?;
@@ -172,7 +175,9 @@ async fn bodies_come_from_labelled_config_maps_and_follow_their_edits() -> Resul
     for (path, status, body, content_type) in [
         ("/", 200, "home", Some("text/html; charset=utf-8")),
         ("/site.css", 200, "p {}", Some("text/css; charset=utf-8")),
-        ("/missing.png", 200, "", None),
+        ("/missing.png", 503, "", None),
+        ("/always", 404, "", None),
+        ("/gone", 410, "", None),
         ("/no-key", 500, "Internal Server Error\n", Some("text/plain; charset=utf-8")),
         ("/unlabelled", 500, "Internal Server Error\n", Some("text/plain; charset=utf-8")),
     ] {
