@@ -57,14 +57,19 @@ impl Start {
             .into_iter()
             .flatten()
             .any(|trigger| trigger["type"] == "external-push");
-        let polling_interval = spec["pollingInterval"].as_u64().unwrap_or(DEFAULT_POLLING_SECONDS);
         Some(Self {
             resource,
             name,
             replicas,
-            delay: Duration::from_secs(if is_pushed { 0 } else { polling_interval }),
+            delay: if is_pushed { Duration::ZERO } else { polling_interval(scaled_object) },
         })
     }
+}
+
+pub fn polling_interval(scaled_object: &DynamicObject) -> Duration {
+    // KEDA's field has 32 bits, which also keeps sums of this duration from overflowing.
+    let seconds = scaled_object.data["spec"]["pollingInterval"].as_u64().unwrap_or(DEFAULT_POLLING_SECONDS);
+    Duration::from_secs(seconds.min(u32::MAX.into()))
 }
 
 /// KEDA writes unset blocks back as empty objects.

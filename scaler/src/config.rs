@@ -27,7 +27,7 @@ impl Configure for Config {
         let bursts = settings
             .variable("KEDA_HTTP_SCALER_BURSTS", "Carries out bursts for routes that ask for them.")
             .or("true");
-        let help = "Starts a workload from zero when KEDA has not within 5 s.";
+        let help = "Starts a workload when KEDA has not within 5 s, and grows it while KEDA does not poll.";
         let direct_wake = settings.variable("KEDA_HTTP_SCALER_DIRECT_WAKE", help).or("true");
         let help = "Accepted and unused, as in the add-on.";
         settings.variable("KEDA_HTTP_SCALER_TARGET_ADMIN_DEPLOYMENT", help).optional::<String>();

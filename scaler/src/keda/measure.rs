@@ -36,8 +36,7 @@ pub(super) fn values(
     let [concurrency_name, rate_name] = route.metric_names();
     let floored =
         |name, target: i64, reading: f64| value(name, reading.max(f64::from(floor) * target as f64));
-    let concurrency =
-        |target| floored(concurrency_name, target, ledger.reading(&route.key).concurrency as f64);
+    let concurrency = |target| floored(concurrency_name, target, ledger.estimated_concurrency(&route.key));
     let rate = |metric: RateMetric| floored(rate_name, metric.target, rate(route, metric, ledger, now));
     let all = route.metrics.concurrency.map(concurrency).into_iter().chain(route.metrics.rate.map(rate));
     let has_only_one = route.kind == RouteKind::HttpScaledObject;
@@ -47,11 +46,20 @@ pub(super) fn values(
 /// Requests per second, rounded up so that any request at all reads above zero.
 fn rate(route: &Route, metric: RateMetric, ledger: &Ledger, now: Duration) -> f64 {
     let arrivals = ledger.arrivals_within(&route.key, metric.window, now);
-    let rate = per_second_over_at_least(metric.granularity, route, metric.window, arrivals);
+    let rate = per_second_over_at_least(metric.granularity, route, metric.window, arrivals)
+        * ledger.unheard_factor(&route.key);
     match route.kind {
         RouteKind::HttpScaledObject => rate.ceil(),
         RouteKind::InterceptorRoute => (rate * 1_000.0).ceil() / 1_000.0,
     }
+}
+
+/// The replicas that the HPA would choose from the route's metrics.
+pub(crate) fn steady_demand(route: &Route, ledger: &Ledger, now: Duration) -> f64 {
+    let concurrency =
+        route.metrics.concurrency.map(|target| ledger.estimated_concurrency(&route.key) / target as f64);
+    let rate = route.metrics.rate.map(|metric| rate(route, metric, ledger, now) / metric.target as f64);
+    concurrency.into_iter().chain(rate).fold(0.0, f64::max)
 }
 
 /// The replicas that the last few seconds call for. A rate over its whole window would lag a burst.

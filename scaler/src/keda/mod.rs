@@ -15,7 +15,7 @@ use futures::{
     future::OptionFuture,
     stream::{self, BoxStream},
 };
-pub(crate) use measure::burst_demand;
+pub(crate) use measure::{burst_demand, steady_demand};
 use rouse_api::route::Route;
 use rouse_proto::external_scaler::{
     GetMetricSpecResponse, GetMetricsRequest, GetMetricsResponse, IsActiveResponse, ScaledObjectRef,

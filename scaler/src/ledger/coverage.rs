@@ -23,13 +23,10 @@ impl Ledger {
 
     /// The same for one route, whose requests may be with interceptors that we do not hear.
     pub(crate) fn knows(&self, key: &ObjectKey) -> bool {
-        let is_heard = |address: &SocketAddr| self.current().any(|source| source.address == Some(*address));
-        let serves =
-            |fleet: &&Listed| fleet.namespace.as_ref().is_none_or(|namespace| *namespace == key.namespace);
-        let fleets = || self.fleets.iter().filter(serves);
-        let silent = || self.sources.values().filter(|source| source.silent && !source.current);
+        let is_heard = |address: &SocketAddr| self.is_heard(address);
+        let fleets = || self.fleets_of(key);
         let heard = || self.current().filter_map(|source| source.routes.get(key));
-        let lost = || silent().filter_map(|source| source.routes.get(key));
+        let lost = || self.lapsed_samples(key);
         let is_busy = |sample: &Sample| sample.concurrency > 0;
         let misses_requests = lost().any(is_busy) && !heard().any(is_busy);
         let misses_route = lost().next().is_some() && heard().next().is_none();
@@ -40,5 +37,37 @@ impl Ledger {
         let may_miss_all =
             !is_recent && !heard().any(is_busy) && !fleets().flat_map(|it| &it.ready).all(is_heard);
         self.has_data() && !(misses_fleet || misses_requests || misses_route || may_miss_all)
+    }
+
+    /// How many times the demand that is heard the whole is likely to be, with traffic spread over ready interceptors.
+    pub(crate) fn unheard_factor(&self, key: &ObjectKey) -> f64 {
+        let factors = self.fleets_of(key).map(|fleet| {
+            let heard = fleet.ready.iter().filter(|address| self.is_heard(address)).count();
+            fleet.ready.len() as f64 / heard.max(1) as f64
+        });
+        factors.fold(1.0, f64::max)
+    }
+
+    /// The route's concurrency with an allowance for interceptors that are not heard, or a part would pass for the whole.
+    pub(crate) fn estimated_concurrency(&self, key: &ObjectKey) -> f64 {
+        let heard = self.reading(key).concurrency as f64;
+        let lapsed: f64 = self.lapsed_samples(key).map(|sample| sample.concurrency as f64).sum();
+        (heard + lapsed).max(heard * self.unheard_factor(key))
+    }
+
+    fn is_heard(&self, address: &SocketAddr) -> bool {
+        self.current().any(|source| source.address == Some(*address))
+    }
+
+    fn fleets_of(&self, key: &ObjectKey) -> impl Iterator<Item = &Listed> {
+        self.fleets
+            .iter()
+            .filter(|fleet| fleet.namespace.as_ref().is_none_or(|namespace| *namespace == key.namespace))
+    }
+
+    /// What the interceptors that are silent but still listed last said of the route.
+    fn lapsed_samples(&self, key: &ObjectKey) -> impl Iterator<Item = &Sample> {
+        let silent = self.sources.values().filter(|source| source.silent && !source.current);
+        silent.filter_map(move |source| source.routes.get(key))
     }
 }

@@ -192,3 +192,30 @@ fn an_idle_route_is_unknown_while_a_ready_interceptor_has_never_been_heard() {
     ledger.apply(snapshot(1, 0, 1, 60), Fleet::Own, at(60));
     assert!(!ledger.knows(&key()));
 }
+
+#[test]
+fn a_part_of_the_demand_is_not_taken_for_the_whole() {
+    let mut ledger = Ledger::default();
+    let addresses = Vec::from(["10.0.0.1:9090", "10.0.0.2:9090"].map(|text| text.parse().unwrap()));
+    ledger.set_fleets(vec![Listed {
+        namespace: None,
+        ready: addresses.clone(),
+        addresses: addresses.clone(),
+    }]);
+    let estimates = |ledger: &Ledger| (ledger.estimated_concurrency(&key()), ledger.unheard_factor(&key()));
+    ledger.apply(snapshot(1, 3, 10, 0), Fleet::Own, at(0));
+    ledger.locate(1, addresses[0]);
+    assert_eq!(estimates(&ledger), (6.0, 2.0));
+
+    ledger.apply(snapshot(2, 1_000, 1_000, 0), Fleet::Own, at(0));
+    ledger.locate(2, addresses[1]);
+    assert_eq!(estimates(&ledger), (1_003.0, 1.0));
+
+    ledger.apply(snapshot(1, 3, 10, 0), Fleet::Own, at(30));
+    ledger.expire(&Catalog::default(), at(30));
+    assert_eq!(estimates(&ledger), (1_003.0, 2.0));
+
+    ledger.retire(2);
+    ledger.set_fleets(vec![Listed { namespace: None, ready: addresses[..1].into(), addresses }]);
+    assert_eq!(estimates(&ledger), (3.0, 1.0));
+}

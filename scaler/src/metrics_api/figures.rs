@@ -26,11 +26,12 @@ pub(super) fn of_route(
         let missing =
             || Failure::NotFound(format!("{kind} {key} does not exist, is invalid, or is not watched"));
         let route = catalog.get(kind, key).ok_or_else(missing)?;
-        let (reading, window) = (ledger.reading(key), catalog.rate_window(key));
+        let window = catalog.rate_window(key);
+        let factor = ledger.unheard_factor(key);
         let value = match NAMES.iter().position(|name| *name == metric) {
-            Some(0) => reading.concurrency as f64,
-            Some(1) => reading.held as f64,
-            Some(_) => per_second(route, window, ledger.arrivals_within(key, window, state.now())),
+            Some(0) => ledger.estimated_concurrency(key),
+            Some(1) => ledger.reading(key).held as f64 * factor,
+            Some(_) => per_second(route, window, ledger.arrivals_within(key, window, state.now())) * factor,
             None => {
                 return Err(Failure::NotFound(format!(
                     "a route has no metric {metric}, only {}",
@@ -62,7 +63,7 @@ pub(super) fn of_hosts(state: &State, namespace: &str, hostnames: &[String]) -> 
                         ));
                     }
                 };
-                rate += per_second(route, window, arrivals);
+                rate += per_second(route, window, arrivals) * ledger.unheard_factor(key);
             }
         }
         Ok(rate)

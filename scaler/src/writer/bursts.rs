@@ -19,14 +19,14 @@ use rouse_platform::cluster::events::{self, Severity};
 use serde_json::json;
 use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 
-use super::{Error, MANAGER, WRITE_TIMEOUT, params, patch_status, routes, scaled_objects::ScaledObjects};
+use super::{
+    Error, HPA_TOLERANCE, MANAGER, WRITE_TIMEOUT, params, patch_status, routes, scaled_objects::ScaledObjects,
+};
 use crate::state::State;
 
 const KIND: RouteKind = RouteKind::InterceptorRoute;
 /// Demand has to show in two looks in a row, so that one spike raises nothing.
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
-/// The HPA's own.
-const TOLERANCE: f64 = 1.1;
 /// A workload that was found large enough is not read again for this long, unless demand grows.
 const RECHECK: Duration = Duration::from_secs(5);
 const CONCURRENCY: usize = 16;
@@ -77,11 +77,11 @@ fn look(
 ) -> Vec<(ObjectKey, f64)> {
     let (mut before, now) = (std::mem::take(pressures), Instant::now());
     let pressing =
-        demands.into_iter().filter(|(_, demand)| *demand > TOLERANCE).filter_map(|(route, demand)| {
+        demands.into_iter().filter(|(_, demand)| *demand > HPA_TOLERANCE).filter_map(|(route, demand)| {
             let last = before.remove(&route).unwrap_or(Pressure { demand: 0.0, settled: (0.0, now) });
             let (lasting, (settled, until)) = (demand.min(last.demand), last.settled);
             pressures.insert(route.clone(), Pressure { demand, ..last });
-            (lasting > TOLERANCE && (lasting > settled || now >= until)).then_some((route, lasting))
+            (lasting > HPA_TOLERANCE && (lasting > settled || now >= until)).then_some((route, lasting))
         });
     pressing.collect()
 }
@@ -119,7 +119,7 @@ async fn raise(client: &Client, route: &ObjectKey, leeway: &Leeway, demand: f64)
     let (before, version) =
         (scale.spec.and_then(|spec| spec.replicas).unwrap_or(0), scale.metadata.resource_version);
     let replicas = (demand.ceil() as i32).min(leeway.max_replicas);
-    if before == 0 || replicas <= before || demand <= f64::from(before) * TOLERANCE {
+    if before == 0 || replicas <= before || demand <= f64::from(before) * HPA_TOLERANCE {
         return Ok(before);
     }
     // With the version that was read, this can neither lower the workload nor start it from zero.

@@ -6,16 +6,14 @@
 use std::{collections::HashMap, time::Duration};
 
 use futures::{StreamExt, stream};
-use kube::{
-    Api, Client, Resource,
-    api::{DynamicObject, Patch},
-};
+use kube::Client;
 use rouse_api::{ObjectKey, burst::Start};
-use rouse_platform::cluster::events::{self, Severity};
-use serde_json::json;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
-use super::{Error, MANAGER, WRITE_TIMEOUT, params, routes, scaled_objects::ScaledObjects};
+use super::{
+    direct_scale::{self, Raise},
+    scaled_objects::ScaledObjects,
+};
 use crate::state::State;
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
@@ -68,48 +66,15 @@ fn take_due(
 }
 
 async fn attempt(client: &Client, state: &State, route: &ObjectKey, start: Start) {
-    match timeout(WRITE_TIMEOUT, raise(client, state, route, &start))
-        .await
-        .unwrap_or_else(|late| Err(late.into()))
-    {
-        // KEDA has written the workload since we read it.
-        Err(Error::Api(kube::Error::Api(status))) if status.is_conflict() => {}
-        Err(error) => {
-            tracing::warn!(%route, cause = rouse_platform::describe(&error), "cannot start the workload")
-        }
-        Ok(()) => {}
-    }
-}
-
-async fn raise(client: &Client, state: &State, route: &ObjectKey, start: &Start) -> Result<(), Error> {
-    let Start { resource, name, replicas, .. } = start;
-    let workloads = Api::<DynamicObject>::namespaced_with(client.clone(), &route.namespace, resource);
-    let scale = workloads.get_scale(name).await?;
-    if scale.spec.and_then(|spec| spec.replicas).unwrap_or(0) > 0 {
-        return Ok(());
-    }
-    // With the version that was read, this can never lower the workload.
-    let patch = json!({"metadata": {"resourceVersion": scale.metadata.resource_version}, "spec": {"replicas": replicas}});
-    workloads.patch_scale(name, &params(), &Patch::Merge(patch)).await?;
-    tracing::warn!(%route, replicas, "started a workload that KEDA had not");
-
-    let Some(kind) = state.read(|catalog, _| Some(catalog.serving(route)?.kind)) else { return Ok(()) };
-    let stored = routes(client, kind, route).get_status(&route.name).await?;
-    let message = format!(
-        "KEDA had not started {} {name} after {} s, so the scaler did. Check that KEDA runs and can reach the scaler.",
-        resource.kind,
-        (PATIENCE + start.delay).as_secs()
-    );
-    events::record(
-        client,
-        MANAGER,
-        stored.object_ref(&kind.resource()),
-        Severity::Warning,
-        "DirectWake",
-        &message,
-    )
-    .await;
-    Ok(())
+    let Start { resource, name, replicas, delay } = &start;
+    let waited = (PATIENCE + *delay).as_secs();
+    let explain = |before: i32| {
+        (before == 0).then(|| {
+            format!("KEDA had not started {} {name} after {waited} s, so the scaler did.", resource.kind)
+        })
+    };
+    let raise = Raise { route, resource, name, replicas: *replicas, reason: "DirectWake" };
+    direct_scale::attempt(client, state, raise, explain).await;
 }
 
 #[cfg(test)]

@@ -1,8 +1,11 @@
-//! What one scaler replica writes to the cluster for all of them: records of wakes, bursts and direct wakes.
+//! What one scaler replica writes to the cluster for all of them: records of wakes, bursts, and scaling in
+//! KEDA's place.
 //!
 //! KEDA's calls depend on none of this, so a replica without the Lease or the rights answers the same.
 
 mod bursts;
+mod direct_growth;
+mod direct_scale;
 mod direct_wakes;
 mod scaled_objects;
 mod wakes;
@@ -23,6 +26,8 @@ use crate::{Config, state::State};
 
 /// Owns the status fields, and is the source of the Events.
 const MANAGER: &str = "rouse-scaler";
+/// The HPA does not grow a workload whose demand is within this factor of its replicas.
+const HPA_TOLERANCE: f64 = 1.1;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
@@ -42,11 +47,13 @@ pub(crate) async fn run(client: Client, config: Config, state: Arc<State>, shutd
         let follow = is_needed.then(|| scaled_objects.follow(&client, &config.interceptors.scope));
         let bursts = config.bursts.then(|| bursts::run(&client, &state, &scaled_objects));
         let direct_wakes = config.direct_wake.then(|| direct_wakes::run(&client, &state, &scaled_objects));
+        let direct_growth = config.direct_wake.then(|| direct_growth::run(&client, &state, &scaled_objects));
         tokio::select! {
             never = wakes::run(&client, &state) => never,
             Some(never) = OptionFuture::from(follow) => never,
             Some(never) = OptionFuture::from(bursts) => never,
             Some(never) = OptionFuture::from(direct_wakes) => never,
+            Some(never) = OptionFuture::from(direct_growth) => never,
         }
     };
     Elector::new(&client, &config.interceptors.admin_service.namespace, &election)

@@ -1,12 +1,12 @@
 //! The ScaledObjects that name routes, and what each allows us to do to its workload.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Duration};
 
 use kube::{Client, api::DynamicObject};
 use parking_lot::Mutex;
 use rouse_api::{
     ObjectKey,
-    burst::{Leeway, Start},
+    burst::{Leeway, Start, polling_interval},
     route::{RouteKind, decode_spec},
     scaled_object::{self, ScaledObjectSpec},
 };
@@ -14,6 +14,7 @@ use rouse_platform::{
     cluster::{Scope, Watch},
     source::Feed,
 };
+use tokio::time::Instant;
 
 #[derive(Default)]
 pub(super) struct ScaledObjects(Mutex<HashMap<ObjectKey, Scaled>>);
@@ -22,6 +23,19 @@ struct Scaled {
     routes: Vec<(RouteKind, ObjectKey)>,
     leeway: Option<Leeway>,
     start: Option<Start>,
+    polling_interval: Duration,
+    last_active_time: Option<String>,
+    /// When `last_active_time` was seen to change. Our own clock is used, since KEDA's may differ.
+    last_poll: Instant,
+}
+
+/// A ScaledObject whose workload may be grown, and how KEDA has been polling it.
+pub(super) struct Polled {
+    pub(super) key: ObjectKey,
+    pub(super) routes: Vec<ObjectKey>,
+    pub(super) leeway: Leeway,
+    pub(super) last_poll: Instant,
+    pub(super) interval: Duration,
 }
 
 impl Scaled {
@@ -33,6 +47,9 @@ impl Scaled {
             routes,
             leeway: Leeway::of(object).ok(),
             start: Start::of(object),
+            polling_interval: polling_interval(object),
+            last_active_time: object.data["status"]["lastActiveTime"].as_str().map(String::from),
+            last_poll: Instant::now(),
         })
     }
 }
@@ -48,10 +65,14 @@ impl ScaledObjects {
             let changes = feed.next().await;
             let mut objects = self.0.lock();
             for (key, scaled) in changes {
-                match scaled {
-                    Some(scaled) => objects.insert(key, scaled),
-                    None => objects.remove(&key),
-                };
+                let before = objects.remove(&key);
+                let Some(mut scaled) = scaled else { continue };
+                if let Some(before) =
+                    before.filter(|before| before.last_active_time == scaled.last_active_time)
+                {
+                    scaled.last_poll = before.last_poll;
+                }
+                objects.insert(key, scaled);
             }
         }
     }
@@ -62,6 +83,20 @@ impl ScaledObjects {
         let objects = self.0.lock();
         let scaling = objects.iter().filter(|(_, scaled)| scaled.routes.contains(&named));
         scaling.filter_map(|(key, scaled)| Some((key.clone(), scaled.leeway.clone()?))).collect()
+    }
+
+    pub(super) fn polled(&self) -> Vec<Polled> {
+        let objects = self.0.lock();
+        let polled = objects.iter().filter_map(|(key, scaled)| {
+            Some(Polled {
+                leeway: scaled.leeway.clone()?,
+                key: key.clone(),
+                routes: scaled.routes.iter().map(|(_, route)| route.clone()).collect(),
+                last_poll: scaled.last_poll,
+                interval: scaled.polling_interval,
+            })
+        });
+        polled.collect()
     }
 
     /// What KEDA would start for this route.

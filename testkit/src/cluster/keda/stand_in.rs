@@ -7,7 +7,7 @@ use std::{collections::HashMap, pin::pin, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, future::join_all};
-use k8s_openapi::api::autoscaling::v1::Scale;
+use k8s_openapi::{api::autoscaling::v1::Scale, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube::{
     Api, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, TypeMeta},
@@ -201,11 +201,16 @@ impl Scaler {
         let cooled =
             last_active.is_none_or(|at| at.elapsed().as_secs() >= self.setting("cooldownPeriod", 300));
         match (active, replicas) {
-            (true, 0) => self.scale(min.max(1)).await,
-            (false, 1..) if min == 0 && cooled => self.scale(0).await,
-            (false, _) if replicas < min => self.scale(min).await,
-            _ => Ok(()),
+            (true, 0) => self.scale(min.max(1)).await?,
+            (false, 1..) if min == 0 && cooled => self.scale(0).await?,
+            (false, _) if replicas < min => self.scale(min).await?,
+            _ => {}
         }
+        if active {
+            let now = Time(Timestamp::now());
+            self.cluster.patch_status(&self.object, json!({ "lastActiveTime": now })).await?;
+        }
+        Ok(())
     }
 
     /// The HPA controller's part: from one replica up.
