@@ -31,6 +31,8 @@ pub(crate) enum Key {
     Registration(ObjectKey),
     /// An object of this kind with a trigger that the webhook has not seen.
     Repair(&'static str, ObjectKey),
+    /// The HPA of a ScaledObject whose trigger now means another registration.
+    Retarget(ObjectKey),
     Webhook,
     /// The workload of this ScaledObject.
     Workload(ObjectKey),
@@ -53,7 +55,7 @@ impl Key {
             Self::Mirror(key) => (CONTROLLERS[2], Some(key)),
             Self::Fleet(key) => (CONTROLLERS[3], Some(key)),
             Self::Registration(key) => (CONTROLLERS[4], Some(key)),
-            Self::Repair(_, key) => (CONTROLLERS[5], Some(key)),
+            Self::Repair(_, key) | Self::Retarget(key) => (CONTROLLERS[5], Some(key)),
             Self::Webhook => (CONTROLLERS[6], None),
             Self::Workload(key) => (CONTROLLERS[7], Some(key)),
             Self::ScalableKind(_) => (CONTROLLERS[8], None),

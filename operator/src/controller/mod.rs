@@ -142,6 +142,7 @@ impl Controller {
             Key::KedaPolicies => writing(keda_pods::admit(cache, client)?),
             Key::Registration(registration) => writing(registrations::report(cache, registration, client)?),
             Key::Repair(kind, user) => writing(registrations::repair(cache, kind, user, client)?),
+            Key::Retarget(user) => writing(registrations::retarget(cache, user, client)?),
             Key::Webhook => {
                 let plan = registrations::WebhookPlan::new(cache)?;
                 queue.add_at(key.clone(), plan.recheck_at);

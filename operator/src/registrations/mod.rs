@@ -55,6 +55,16 @@ pub(crate) fn report<'a>(
     })
 }
 
+/// Has KEDA ask for a ScaledObject's targets again.
+pub(crate) fn retarget<'a>(
+    cache: &Cache,
+    user: &ObjectKey,
+    client: &'a Client,
+) -> Option<impl Future<Output = Result<(), Failure>> + use<'a>> {
+    let hpa = cache.scaled_objects.get(user)?.hpa.clone()?;
+    Some(async move { hpas::touch(client, &[hpa]).await })
+}
+
 fn ready(cache: &Cache, entry: &Entry) -> Verdict {
     let (store, key) = (&cache.registrations, &entry.key);
     let registration = match &entry.registration {

@@ -87,6 +87,20 @@ impl Store {
         Self { directory: Arc::new(directory), ..Self::default() }
     }
 
+    /// Returns the users that a change may lead elsewhere, each with the registration that it has until then.
+    fn resolutions(&self, change: &Change) -> Vec<(ObjectKey, ObjectKey)> {
+        let uses =
+            self.users.iter().flat_map(|((_, user), uses)| uses.iter().map(move |it| (user, &it.name)));
+        let concerned = uses.filter(|(user, name)| match change {
+            Change::Registration(key, _) => *key.name == ***name,
+            Change::Namespace(namespace, _) => *namespace == user.namespace,
+        });
+        let resolve = |(user, name): (&ObjectKey, &String)| {
+            Some((user.clone(), self.directory.resolve(&user.namespace, name)?.key.clone()))
+        };
+        concerned.filter_map(resolve).collect()
+    }
+
     /// Returns what may now need a write.
     pub(crate) fn apply(&mut self, event: Event) -> BTreeSet<Key> {
         let mut concerned = BTreeSet::from([Key::Webhook]);
@@ -97,7 +111,13 @@ impl Store {
                 } else {
                     None
                 };
+                let before = self.resolutions(&change);
                 Arc::make_mut(&mut self.directory).apply(change);
+                let moved = before.into_iter().filter(|(user, registration)| {
+                    let now = self.directory.resolve(&user.namespace, &registration.name);
+                    now.is_some_and(|now| now.key != *registration)
+                });
+                concerned.extend(moved.map(|(user, _)| Key::Retarget(user)));
                 name
             }
             Event::User(user, mut uses) => {

@@ -29,6 +29,13 @@ pub(super) struct ScaleSchema {
     pub(super) replicas_path: String,
     pub(super) minimum: f64,
     pub(super) selector_path: Option<String>,
+    pub(super) other_replicas: Option<OtherReplicas>,
+}
+
+/// The kind has a `.spec.replicas` that its `/scale` does not write. KEDA takes that for the count all the same.
+pub(super) enum OtherReplicas {
+    AlwaysSet,
+    Optional,
 }
 
 /// `Ok(None)` if there is no such kind.
@@ -94,7 +101,10 @@ async fn scale_schema(client: &Client, resource: &ApiResource) -> kube::Result<O
         let scale = version.subresources?.scale?;
         let root = version.schema.and_then(|schema| schema.open_api_v3_schema);
         Some(ScaleSchema {
-            minimum: root.and_then(|root| minimum(&root, &scale.spec_replicas_path)).unwrap_or(0.0),
+            minimum: root.as_ref().and_then(|root| minimum(root, &scale.spec_replicas_path)).unwrap_or(0.0),
+            other_replicas: root
+                .filter(|_| scale.spec_replicas_path != ".spec.replicas")
+                .and_then(other_replicas),
             replicas_path: scale.spec_replicas_path,
             selector_path: scale.label_selector_path,
         })
@@ -105,4 +115,16 @@ fn minimum(root: &JSONSchemaProps, path: &str) -> Option<f64> {
     let path = FieldPath::parse("", path).ok()?;
     let field = path.names().try_fold(root, |parent, name| parent.properties.as_ref()?.get(name))?;
     Some(field.minimum? + f64::from(field.exclusive_minimum == Some(true)))
+}
+
+fn other_replicas(root: JSONSchemaProps) -> Option<OtherReplicas> {
+    let spec = root.properties?.remove("spec")?;
+    let field =
+        spec.properties?.remove("replicas").filter(|field| field.type_.as_deref() == Some("integer"))?;
+    let is_required = spec.required.is_some_and(|names| names.iter().any(|name| name == "replicas"));
+    Some(if is_required || field.default.is_some() {
+        OtherReplicas::AlwaysSet
+    } else {
+        OtherReplicas::Optional
+    })
 }

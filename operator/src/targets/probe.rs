@@ -18,7 +18,7 @@ use rouse_platform::{cluster::status::Verdict, describe};
 
 use super::{
     Diagnosis, Subject,
-    discovery::{Discovery, Kind},
+    discovery::{Discovery, Kind, OtherReplicas},
 };
 
 /// For a new object's own operator to write its status.
@@ -90,7 +90,21 @@ impl Probe<'_> {
             );
             return fault("SchemaMinimum", message);
         }
-        Ok(self.selector(&kind, &scale))
+        let misreading =
+            format!("KEDA reads .spec.replicas of {target} as its count, but /scale writes {field}");
+        match (
+            self.selector(&kind, &scale),
+            kind.schema.as_ref().and_then(|schema| schema.other_replicas.as_ref()),
+        ) {
+            (_, Some(OtherReplicas::AlwaysSet)) => fault(
+                "ReplicasMisread",
+                format!("{misreading}. So it cannot tell when it is at zero; {ADAPT}."),
+            ),
+            (Diagnosis::Sound, Some(OtherReplicas::Optional)) => {
+                Err(format!("{misreading}. If the first is set, {ADAPT}"))
+            }
+            (diagnosis, _) => Ok(diagnosis),
+        }
     }
 
     fn selector(&self, kind: &Kind, scale: &Scale) -> Diagnosis {

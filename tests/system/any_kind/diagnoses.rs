@@ -92,6 +92,19 @@ async fn each_fault_of_a_kind_that_comes_late_is_named_until_it_wakes() -> Resul
 }
 
 #[tokio::test]
+async fn a_kind_whose_count_keda_would_read_from_the_wrong_field_is_named() -> Result<()> {
+    const KIND: &str = "MisreadWidget";
+    let tenant = tenant("misread").await?;
+    let properties = json!({"replicas": {"type": "integer", "default": 3}, "size": {"type": "integer"}});
+    let scale = merged(usual_scale(), json!({"specReplicasPath": ".spec.size"}));
+    tenant.cluster.install_crds(vec![definition(&tenant, KIND, properties, scale)]).await?;
+    tenant.apply(KIND, "web", json!({"spec": {"size": 0}})).await?;
+    route_to(&tenant, KIND, "web", json!({"maxReplicas": 1})).await?;
+    diagnosed(&tenant, "ReplicasMisread", &["reads .spec.replicas", "writes .spec.size", "ScaleAdapter"])
+        .await
+}
+
+#[tokio::test]
 async fn a_workload_that_comes_after_its_route_is_taken_up() -> Result<()> {
     let tenant = tenant("given-up").await?;
     tenant.route("web", json!({"workload": {"name": "later"}})).await?;

@@ -136,6 +136,34 @@ async fn a_tenants_late_registration_repairs_its_users_and_no_one_elses() -> Res
 }
 
 #[tokio::test]
+async fn the_users_of_a_deleted_registration_get_the_targets_of_the_next() -> Result<()> {
+    const NAME: &str = "succeeded.example.com";
+    let admin = Installation::admin().await?;
+    let tenant = tenant("succeeded").await?;
+    let scaler = plain_scaler("succeeded")?;
+    let threshold = |value: &str| json!({"metadata": {"threshold": value}});
+    register(&admin, NAME, scaler.address, threshold("7")).await?;
+    let spec = json!({"metadata": {"scalerAddress": scaler.address.to_string(), "threshold": "9"}});
+    let next = json!({
+        "apiVersion": "scalers.keda.sh/v1alpha1",
+        "kind": "ClusterExternalScalerRegistration",
+        "metadata": {"name": NAME},
+        "spec": spec,
+    });
+    tenant.cluster.apply(&next).await?;
+    condition(&admin, ESR, NAME, REACHABLE).await?;
+    until_rewritten(&tenant, NAME).await?;
+    let trigger = json!({"type": NAME, "metadata": {"value": "0"}});
+    tenant.cluster.apply(&scaled_object(&tenant, "web", trigger)).await?;
+    let target = "/spec/metrics/0/external/target/averageValue";
+    tenant.until("ScaledObject", "web", "/status/hpaName", json!("keda-hpa-web")).await?;
+    tenant.until("HorizontalPodAutoscaler", "keda-hpa-web", target, json!("7")).await?;
+
+    admin.delete(ESR, NAME).await?;
+    tenant.until("HorizontalPodAutoscaler", "keda-hpa-web", target, json!("9")).await
+}
+
+#[tokio::test]
 async fn a_cluster_registration_follows_labels_and_a_trigger_cannot_override_it() -> Result<()> {
     let (tenant, scaler) = (tenant("selected").await?, plain_scaler("cluster")?);
     let spec = json!({
