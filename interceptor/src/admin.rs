@@ -2,7 +2,11 @@
 //!
 //! Some clusters enforce no NetworkPolicies, so this port decides for itself who may learn of other tenants' clients.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{
+    convert::Infallible,
+    net::{Ipv4Addr, Ipv6Addr},
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use futures::{
@@ -60,9 +64,12 @@ pub(crate) fn service(
 
 /// Whether a call came over a port-forward, over mutual TLS or from a pod of the admin namespace.
 fn is_admin(routes: &Routes, call: &Extensions) -> bool {
+    // Other loopback addresses do not count, because Istio's sidecar passes on every pod's calls from 127.0.0.6.
     let address = call.get::<PeerAddress>();
     call.get::<PeerCertificates>().is_some()
-        || address.is_some_and(|&PeerAddress(ip)| ip.is_loopback() || routes.admin_pods.contains(ip))
+        || address.is_some_and(|&PeerAddress(ip)| {
+            ip == Ipv4Addr::LOCALHOST || ip == Ipv6Addr::LOCALHOST || routes.admin_pods.contains(ip)
+        })
 }
 
 /// Leaves all that scaling needs, so that a scaler whose address is hidden by the network still wakes apps.

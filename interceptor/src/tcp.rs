@@ -3,6 +3,7 @@
 use std::{
     io::{self, IoSlice},
     pin::{Pin, pin},
+    sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -15,7 +16,7 @@ use tokio::{
     task::yield_now,
 };
 
-use crate::limits;
+use crate::{budget::Account, limits};
 
 /// Only Linux can hold a segment back for the end of the stream.
 #[cfg(target_os = "linux")]
@@ -48,11 +49,26 @@ pub(crate) struct Tcp {
     received: usize,
     /// The last write found the socket full.
     is_blocked: bool,
+    /// A connection to a pod has its account here until it has been shut down.
+    unfinished: Option<Arc<Account>>,
 }
 
 impl Tcp {
     pub(crate) fn new(stream: TcpStream) -> Self {
-        Self { stream, flags: SendFlags::empty(), sent_this_turn: 0, received: 0, is_blocked: false }
+        Self {
+            stream,
+            flags: SendFlags::empty(),
+            sent_this_turn: 0,
+            received: 0,
+            is_blocked: false,
+            unfinished: None,
+        }
+    }
+
+    pub(crate) fn to_pod(stream: TcpStream, account: &Arc<Account>) -> Self {
+        let mut tcp = Self::new(stream);
+        tcp.unfinished = Some(account.clone());
+        tcp
     }
 
     /// The number of bytes that have been read.
@@ -75,7 +91,8 @@ impl Tcp {
 impl Drop for Tcp {
     /// A peer that is not reading loses part of the stream in any case. A reset also frees what the kernel has queued for it.
     fn drop(&mut self) {
-        if self.is_blocked {
+        if self.is_blocked || self.unfinished.as_ref().is_some_and(|account| account.is_tunnel.load(Relaxed))
+        {
             self.set_reset_on_close(true);
         }
     }
@@ -134,6 +151,7 @@ impl AsyncWrite for Tcp {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.unfinished = None;
         Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }

@@ -15,7 +15,7 @@ use rouse_api::{
 };
 use tokio::{sync::mpsc, task::JoinSet};
 
-use crate::cluster::QuotaTotal;
+use crate::cluster::QuotaTotals;
 
 /// Producers wait when the consumer is this many batches behind.
 const CAPACITY: usize = 256;
@@ -58,13 +58,13 @@ pub struct Feed<C> {
     receiver: mpsc::Receiver<Batch<C>>,
     unsynced: usize,
     tasks: JoinSet<Infallible>,
-    pub(crate) total: Arc<QuotaTotal>,
+    pub(crate) totals: QuotaTotals,
 }
 
 impl<C> Default for Feed<C> {
     fn default() -> Self {
         let (sender, receiver) = mpsc::channel(CAPACITY);
-        Self { sender, receiver, unsynced: 0, tasks: JoinSet::new(), total: Arc::default() }
+        Self { sender, receiver, unsynced: 0, tasks: JoinSet::new(), totals: QuotaTotals::default() }
     }
 }
 
@@ -93,7 +93,7 @@ impl<C> Feed<C> {
 
     /// An estimate of the memory that the objects under a quota take.
     pub fn kept_bytes(&self) -> usize {
-        self.total.kept()
+        self.totals.kept()
     }
 
     /// Whether every producer's first batch has been returned.

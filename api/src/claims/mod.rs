@@ -199,12 +199,27 @@ impl Claims {
     }
 }
 
-/// Why a route does not get a host's requests. It names no other tenant.
-pub fn claimed_elsewhere(host: &HostPattern) -> String {
+/// A message names at most this many hosts.
+const MAX_NAMED: usize = 10;
+const AND_OTHERS: &str = "and others";
+
+/// Why a route does not get these hosts' requests. It names no other tenant.
+pub fn claimed_elsewhere(hosts: &[&HostPattern]) -> String {
+    let mut names = Vec::from_iter(hosts.iter().take(MAX_NAMED).map(ToString::to_string));
+    names.extend((hosts.len() > MAX_NAMED).then(|| AND_OTHERS.into()));
     format!(
-        "Another namespace claimed host {host} first, and gets its requests on the shared ports. Remove the host, \
-         call it through an ingress Service, or ask an admin to add it to hostOwnership.sharedHosts."
+        "Another namespace claimed host {} first, and gets its requests on the shared ports. Remove the host, \
+         call it through an ingress Service, or ask an admin to add it to hostOwnership.sharedHosts.",
+        names.join(", ")
     )
+}
+
+/// Whether a message of [`claimed_elsewhere`] is about this host, or may be.
+pub fn is_refused_by(message: &str, host: &HostPattern) -> bool {
+    let names = message.split_once("claimed host ").and_then(|(_, rest)| rest.split_once(" first, "));
+    names.is_some_and(|(names, _)| {
+        names.split(", ").any(|name| name == AND_OTHERS || name == host.to_string())
+    })
 }
 
 /// Nearly every list has one item, so none is given spare room.

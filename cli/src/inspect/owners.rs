@@ -88,7 +88,7 @@ impl Owners {
         }
         let mut named = route.rules.iter().filter_map(|rule| target.fit(rule).host);
         Some(match named.find(|host| lists.is_lost(claims, namespace, host)) {
-            Some(host) => claimed_elsewhere(host),
+            Some(host) => claimed_elsewhere(&[host]),
             None => format!("Host {} belongs to another namespace.", target.host()),
         })
     }

@@ -31,6 +31,8 @@ pub(crate) struct Account {
     revoked: AtomicBool,
     /// It has paid for a request's body, which a pod that does not read can keep alive.
     pub(crate) has_upload: AtomicBool,
+    /// It pays for a tunnel's connection to a pod, where only a reset shows that the client was cut off.
+    pub(crate) is_tunnel: AtomicBool,
     /// Wakes the task that owns the connection or stream.
     pub(crate) waker: AtomicWaker,
 }
@@ -68,6 +70,7 @@ impl Account {
             state: Mutex::new(state),
             revoked: AtomicBool::new(false),
             has_upload: AtomicBool::new(false),
+            is_tunnel: AtomicBool::new(false),
             waker: AtomicWaker::new(),
         })
     }

@@ -39,7 +39,14 @@ pub(super) fn respond(canned: &Canned, path: &str, routes: &Routes, missing: Sta
             match routes.bodies.get(name).map(|bodies| bodies.get(&wanted).cloned()) {
                 Some(Some(body)) => (body, Some(wanted)),
                 Some(None) if key.is_none() && canned.status.is_success() => {
-                    return Ok(fixed(missing, Bytes::new()));
+                    let mut response = fixed(missing, Bytes::new());
+                    let advice = [header::RETRY_AFTER, header::REFRESH];
+                    response.headers_mut().extend(
+                        advice
+                            .into_iter()
+                            .filter_map(|name| Some((name.clone(), canned.headers.get(name)?.clone()))),
+                    );
+                    return Ok(response);
                 }
                 Some(None) if key.is_none() => (Bytes::new(), None),
                 _ => return Err(Error::NoBody(name.clone(), wanted)),

@@ -152,7 +152,7 @@ impl Exchange {
             return Ok(response.map(|body| Payload::Relayed(relayed(body))));
         }
         let client = self.upgrade.take().ok_or(Error::BadResponse("it switched protocols unasked"))?;
-        connection.end_exchange();
+        connection.begin_tunnel();
         self.tunnel = Some(Box::new(Tunnel { client, pod: hyper::upgrade::on(&mut response), lease }));
         Ok(response.map(|_| Payload::Fixed(Default::default())))
     }

@@ -56,8 +56,9 @@ impl Tunnel {
             let Ok((client, pod)) = tokio::try_join!(client, pod) else { return };
             let (mut from_client, mut to_client) = io::split(TokioIo::new(client));
             let (mut from_pod, mut to_pod) = io::split(TokioIo::new(pod));
-            let upward = Pipe::new(account);
-            let downward = Pipe::new(account);
+            let was_reset = AtomicBool::new(false);
+            let upward = Pipe::new(account, &was_reset);
+            let downward = Pipe::new(account, &was_reset);
             let up = pin!(upward.run(&mut from_client, &mut to_pod));
             let down = pin!(downward.run(&mut from_pod, &mut to_client));
             let both = async {
@@ -82,13 +83,15 @@ impl Tunnel {
 /// One direction of a tunnel.
 struct Pipe<'a> {
     account: &'a Arc<Account>,
+    /// A socket reports a reset only once, and then reads as closed. So the pipe that meets one tells the other.
+    was_reset: &'a AtomicBool,
     has_read: AtomicBool,
     is_writing: AtomicBool,
 }
 
 impl<'a> Pipe<'a> {
-    fn new(account: &'a Arc<Account>) -> Self {
-        Self { account, has_read: AtomicBool::new(false), is_writing: AtomicBool::new(false) }
+    fn new(account: &'a Arc<Account>, was_reset: &'a AtomicBool) -> Self {
+        Self { account, was_reset, has_read: AtomicBool::new(false), is_writing: AtomicBool::new(false) }
     }
 
     /// Fails only if `from` does. When `to` takes no more, what it has already sent must still go the other way.
@@ -101,11 +104,15 @@ impl<'a> Pipe<'a> {
         while from.read_buf(&mut buffer).await? > 0 {
             self.has_read.store(true, Relaxed);
             self.is_writing.store(true, Relaxed);
-            if self.write(to, &buffer).await.is_err() {
+            if let Err(error) = self.write(to, &buffer).await {
+                self.was_reset.store(error.kind() == io::ErrorKind::ConnectionReset, Relaxed);
                 return Ok(());
             }
             self.is_writing.store(false, Relaxed);
             buffer.clear();
+        }
+        if self.was_reset.load(Relaxed) {
+            return Err(io::ErrorKind::ConnectionReset.into());
         }
         let _ = to.shutdown().await;
         Ok(())

@@ -1,6 +1,9 @@
 //! An HTTP/1 or HTTP/2 connection to a pod.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use futures::{FutureExt, future::Either};
 use http::{Request, Response, Version};
@@ -155,6 +158,13 @@ impl Connection {
     pub(crate) fn end_exchange(&mut self) {
         if let Sender::Http1(sender) = &mut self.sender {
             sender.is_mid_exchange = false;
+        }
+    }
+
+    pub(crate) fn begin_tunnel(&mut self) {
+        self.end_exchange();
+        if let Sender::Http1(sender) = &self.sender {
+            sender.heads.account().is_tunnel.store(true, Relaxed);
         }
     }
 

@@ -161,7 +161,7 @@ impl Connector {
             return Err(ConnectError::NoRoom);
         }
         let account = Account::open(share.clone(), cost);
-        let stream = Tcp::new(self.dial(pod, transport).await?);
+        let stream = Tcp::to_pod(self.dial(pod, transport).await?, &account);
         pod.has_connected.store(true, Relaxed);
         let connection = if transport.tls {
             let stream = self.secure(stream, lease, transport).await.map_err(ConnectError::Tls)?;

@@ -138,7 +138,7 @@ fn standard(component: Component) -> Value {
             "ports": [port("grpc", 9090), port("metrics", 2223)],
             "readinessProbe": {"grpc": {"port": 9090, "service": "readiness"}, "periodSeconds": 2},
             "livenessProbe": {"grpc": {"port": 9090, "service": "liveness"}},
-            "resources": {"requests": {"cpu": "50m", "memory": "32Mi"}, "limits": {"memory": "256Mi"}},
+            "resources": {"requests": {"cpu": "50m", "memory": "32Mi"}, "limits": {"memory": "768Mi"}},
         }),
     };
     container["name"] = component.word().into();

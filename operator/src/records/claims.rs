@@ -7,7 +7,7 @@ use std::{
 };
 
 use rouse_api::{
-    claims::{Claims, Host},
+    claims::{Claims, Host, is_refused_by},
     records::{Held, Record},
 };
 use rouse_platform::cluster::status;
@@ -77,17 +77,19 @@ fn grant(cache: &Cache, wanted: &mut BTreeMap<Arc<str>, Held>) {
         sizes.insert(namespace.clone(), held.keys().map(size).sum::<usize>());
     }
 
-    let postponed = if current.has_begun() { HashSet::new() } else { refused_earlier(cache) };
     let waiting = cache.routing.named.all().filter(|(_, namespace, host)| {
         let is_held = wanted.get(*namespace).is_some_and(|held| held.contains_key(*host));
-        !is_held
-            && host.is_recordable()
-            && !current.is_shared(host)
-            && !postponed.contains(&(*namespace, (*host).clone()))
+        !is_held && host.is_recordable() && !current.is_shared(host)
     });
-    let mut waiting: Vec<_> = waiting.collect();
+    let refused = refused_earlier(cache);
+    let was_refused = |namespace, host: &Host| refused.contains(&(namespace, host.clone()));
+    let mut waiting = Vec::from_iter(
+        waiting.map(|(since, namespace, host)| (was_refused(namespace, host), since, namespace, host)),
+    );
+    // Before the records begin every claim is shared, so one that was refused has to wait until they have.
+    waiting.retain(|(was_refused, ..)| current.has_begun() || !was_refused);
     waiting.sort_unstable();
-    for (since, namespace, host) in waiting {
+    for (_, since, namespace, host) in waiting {
         if !claims.is_open_to(namespace, host) {
             continue;
         }
@@ -102,16 +104,17 @@ fn grant(cache: &Cache, wanted: &mut BTreeMap<Arc<str>, Held>) {
     }
 }
 
-/// Returns the hosts of the routes whose status says that they were refused one. Such a status means that the records
-/// have been lost, so these routes wait until the others' claims are stored and do not count as sharing.
+/// Returns the hosts that routes' statuses say they were refused. These come last, so that losing a record gives no
+/// host to someone who was waiting for it.
 fn refused_earlier(cache: &Cache) -> HashSet<(&Arc<str>, Host)> {
-    let refused = cache.routes.values().filter(|entry| {
-        status::condition(&entry.object, "Ready").is_some_and(|ready| ready["reason"] == "HostClaimed")
-    });
-    let routes = refused.filter_map(|entry| entry.route.as_ref().ok());
-    routes
-        .flat_map(|route| route.hosts().into_iter().map(|host| (&route.key.namespace, Host::of(host))))
-        .collect()
+    let mut refused = HashSet::new();
+    for entry in cache.routes.values() {
+        let message = status::condition(&entry.object, "Ready").and_then(|ready| ready["message"].as_str());
+        let (Ok(route), Some(message)) = (&entry.route, message) else { continue };
+        let hosts = route.hosts().into_iter().filter(|host| is_refused_by(message, host));
+        refused.extend(hosts.map(|host| (&route.key.namespace, Host::of(host))));
+    }
+    refused
 }
 
 fn size(host: &Host) -> usize {

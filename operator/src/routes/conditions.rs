@@ -76,8 +76,9 @@ fn shared_port_obstacle(cache: &Cache, route: &Route) -> Option<Verdict> {
     if let Err(refusal) = routing.ownership.check(route) {
         return Some(Verdict::no("HostNotAllowed", refusal.to_string()));
     }
-    if let Some(host) = routing.lost_hosts(route).first() {
-        return Some(Verdict::no("HostClaimed", claimed_elsewhere(host)));
+    let lost = routing.lost_hosts(route);
+    if !lost.is_empty() {
+        return Some(Verdict::no("HostClaimed", claimed_elsewhere(&lost)));
     }
     routing
         .shadowed_by(&route.key)

@@ -98,7 +98,7 @@ fn watch_slices(feed: &mut Feed<Change>, client: &Client, scope: &Scope, labels:
 }
 
 fn slices(client: &Client, labels: String) -> Watch {
-    Watch::of::<EndpointSlice>(client).labels(labels).quota(Quota::services())
+    Watch::of::<EndpointSlice>(client).labels(labels).quota(Quota::endpoints())
 }
 
 fn to_change(key: ObjectKey, slice: Option<EndpointSlice>) -> Change {

@@ -21,7 +21,7 @@ pub use changes::{
 };
 use kube::config::{KubeConfigOptions, Kubeconfig};
 pub use quota::Quota;
-pub(crate) use quota_total::QuotaTotal;
+pub(crate) use quota_total::QuotaTotals;
 pub use scope::Scope;
 pub use tenancy::Tenancy;
 pub use watch::{STALENESS, Watch};

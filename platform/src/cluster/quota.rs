@@ -11,7 +11,7 @@ use std::{
 use rouse_api::ObjectKey;
 use tokio::sync::watch;
 
-use super::QuotaTotal;
+use super::quota_total::{Group, QuotaTotal};
 
 const MIB: usize = 1 << 20;
 /// A component with less memory than this has quotas that are smaller in proportion.
@@ -20,6 +20,7 @@ const FULL_MEMORY: usize = 256 * MIB;
 #[derive(Clone)]
 pub struct Quota {
     pub(super) bytes: usize,
+    pub(super) group: Group,
     /// An object is taken to need this much, and as much as its JSON, and `per_item` for each field or element in it.
     per_object: usize,
     per_item: usize,
@@ -29,21 +30,24 @@ pub struct Quota {
 
 impl Quota {
     pub fn routes() -> Self {
-        Self::new(64 * MIB, 3_584, 160)
+        Self::new(Group::Routing, 64 * MIB, 3_584, 160)
     }
 
-    /// For Services, and for EndpointSlices.
     pub fn services() -> Self {
-        Self::new(32 * MIB, 512, 16)
+        Self::new(Group::Routing, 32 * MIB, 512, 16)
+    }
+
+    pub(super) fn endpoints() -> Self {
+        Self { group: Group::Endpoints, ..Self::services() }
     }
 
     pub(super) fn bodies(named_by_routes: watch::Receiver<HashSet<ObjectKey>>) -> Self {
-        Self { preferred: Some(named_by_routes), ..Self::new(16 * MIB, 512, 0) }
+        Self { preferred: Some(named_by_routes), ..Self::new(Group::Bodies, 16 * MIB, 512, 0) }
     }
 
-    fn new(bytes: usize, per_object: usize, per_item: usize) -> Self {
+    fn new(group: Group, bytes: usize, per_object: usize, per_item: usize) -> Self {
         let bytes = bytes / MIB * crate::process::memory_limit().min(FULL_MEMORY) / (FULL_MEMORY / MIB);
-        Self { bytes, per_object, per_item, preferred: None }
+        Self { bytes, group, per_object, per_item, preferred: None }
     }
 
     pub(super) fn weigh(&self, content: &str) -> usize {
@@ -106,16 +110,21 @@ impl Inventory {
         if weight > 0 {
             let limit = self.limit();
             let usage = self.namespaces.entry(key.namespace.clone()).or_default();
-            let has_room =
-                before.is_some_and(|entry| entry.is_kept) || self.total.has_room(weight, usage.kept_bytes);
-            entry.is_kept = may_be_kept && has_room && usage.kept_bytes + weight <= limit;
+            // An update is measured against the namespace's own quota, or after the ceiling has fallen it would cost
+            // even the oldest object its place until the newest had been let go.
+            let fits = if before.is_some_and(|entry| entry.is_kept) {
+                usage.kept_bytes + weight <= self.quota
+            } else {
+                usage.kept_bytes + weight <= limit && self.total.has_room(weight, usage.kept_bytes)
+            };
+            entry.is_kept = may_be_kept && fits;
             if entry.is_kept {
                 usage.kept_bytes += weight;
                 self.total.change_kept(0, weight);
             } else {
                 usage.refused += 1;
             }
-            if usage.refused > 0 {
+            if usage.refused > 0 || usage.kept_bytes > limit {
                 self.unsettled.insert(key.namespace.clone());
             }
         }
@@ -243,6 +252,7 @@ mod tests {
                 assert!(total.kept() <= 10 * MIB);
             }
         }
+        assert!(inventory.set(&key("a", 0), 0, MIB, true), "an update cost the oldest its place");
         assert_eq!(settle(&mut inventory), [3, 3, 2]);
         (0..8).for_each(|number| inventory.remove(&key("b", number)));
         assert_eq!(settle(&mut inventory), [8, 0, 2]);

@@ -3,6 +3,8 @@
 //! When their quotas add up to more than the total, one ceiling lowers the largest of them, so that whoever can create
 //! namespaces gains nothing by it. The ceiling depends only on the objects, so replicas agree on it.
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -12,7 +14,7 @@ const HIGHEST_CEILING: usize = 64 << 20;
 /// A namespace that keeps less than the total divided by this need not wait for larger ones to give way.
 const SMALL_SHARE: usize = 256;
 
-pub(crate) struct QuotaTotal {
+pub(super) struct QuotaTotal {
     limit: usize,
     state: Mutex<State>,
     pub(super) ceiling: watch::Sender<usize>,
@@ -24,10 +26,33 @@ struct State {
     steps: [(usize, usize); STEPS],
 }
 
-impl Default for QuotaTotal {
-    /// The total is two fifths of the memory, because listing a kind again needs as much once more.
+/// Kinds that share a total. Routes share theirs only with Services, which the operator watches too, so that it arrives
+/// at the interceptors' ceiling and can say which are ignored.
+#[derive(Clone, Copy)]
+pub(super) enum Group {
+    Routing,
+    Endpoints,
+    Bodies,
+}
+
+/// One feed's totals.
+pub(crate) struct QuotaTotals([Arc<QuotaTotal>; 3]);
+
+impl Default for QuotaTotals {
+    /// The totals are in tenths of the memory. Listing a kind again needs as much as its total once more.
     fn default() -> Self {
-        Self::new(crate::process::memory_limit() / 5 * 2)
+        let tenth = crate::process::memory_limit() / 10;
+        Self([3, 2, 1].map(|tenths| Arc::new(QuotaTotal::new(tenths * tenth))))
+    }
+}
+
+impl QuotaTotals {
+    pub(super) fn of(&self, group: Group) -> Arc<QuotaTotal> {
+        self.0[group as usize].clone()
+    }
+
+    pub(crate) fn kept(&self) -> usize {
+        self.0.iter().map(|total| total.kept()).sum()
     }
 }
 
@@ -46,7 +71,7 @@ impl QuotaTotal {
         }
     }
 
-    pub(crate) fn kept(&self) -> usize {
+    pub(super) fn kept(&self) -> usize {
         self.state.lock().kept
     }
 

@@ -12,7 +12,7 @@ use kube::{
 use rouse_api::ObjectKey;
 use serde::de::DeserializeOwned;
 
-use super::{Quota, Scope, quota::Inventory, watch_task::Task};
+use super::{Quota, Scope, quota::Inventory, quota_total::Group, watch_task::Task};
 use crate::{
     source::Feed,
     telemetry::metrics::{Kind, Metric},
@@ -98,7 +98,7 @@ impl Watch {
                 producer: feed.producer(),
                 inventory: Inventory::new(
                     self.quota.as_ref().map_or(0, |quota| quota.bytes),
-                    feed.total.clone(),
+                    feed.totals.of(self.quota.as_ref().map_or(Group::Routing, |quota| quota.group)),
                 ),
                 convert: Box::new(move |key, json| {
                     let decoded = json.map(serde_json::from_str).transpose();

@@ -45,9 +45,10 @@ pub(super) fn values(
 
 /// Requests per second, rounded up so that any request at all reads above zero.
 fn rate(route: &Route, metric: RateMetric, ledger: &Ledger, now: Duration) -> f64 {
-    let arrivals = ledger.arrivals_within(&route.key, metric.window, now);
-    let rate = per_second_over_at_least(metric.granularity, route, metric.window, arrivals)
-        * ledger.unheard_factor(&route.key);
+    let arrivals = ledger.estimated_arrivals(&route.key, metric.window, now, |span| {
+        ledger.arrivals_within(&route.key, span, now)
+    });
+    let rate = per_second_over_at_least(metric.granularity, route, metric.window, arrivals);
     match route.kind {
         RouteKind::HttpScaledObject => rate.ceil(),
         RouteKind::InterceptorRoute => (rate * 1_000.0).ceil() / 1_000.0,

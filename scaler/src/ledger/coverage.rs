@@ -1,6 +1,6 @@
 //! Whether the interceptors that are heard are enough to know a route's demand. Unknown is never zero.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use rouse_api::ObjectKey;
 
@@ -53,6 +53,27 @@ impl Ledger {
         let heard = self.reading(key).concurrency as f64;
         let lapsed: f64 = self.lapsed_samples(key).map(|sample| sample.concurrency as f64).sum();
         (heard + lapsed).max(heard * self.unheard_factor(key))
+    }
+
+    /// The arrivals in `window`, which `count` gives for any span up to now, with an allowance for the time since an
+    /// interceptor was last heard. What it reported before that is counted already.
+    pub(crate) fn estimated_arrivals(
+        &self,
+        key: &ObjectKey,
+        window: Duration,
+        now: Duration,
+        count: impl Fn(Duration) -> u64,
+    ) -> u64 {
+        let unheard =
+            self.fleets_of(key).flat_map(|fleet| &fleet.ready).filter(|address| !self.is_heard(address));
+        let silences = unheard.map(|address| {
+            let sources = self.sources.values().filter(|source| source.address == Some(*address));
+            sources.map(|source| now - source.heard).min().unwrap_or(window)
+        });
+        let missed = silences
+            .max()
+            .map_or(0.0, |span| count(span.min(window)) as f64 * (self.unheard_factor(key) - 1.0));
+        count(window).saturating_add(missed as u64)
     }
 
     fn is_heard(&self, address: &SocketAddr) -> bool {

@@ -203,17 +203,21 @@ fn a_part_of_the_demand_is_not_taken_for_the_whole() {
         addresses: addresses.clone(),
     }]);
     let estimates = |ledger: &Ledger| (ledger.estimated_concurrency(&key()), ledger.unheard_factor(&key()));
-    ledger.apply(snapshot(1, 3, 10, 0), Fleet::Own, at(0));
+    ledger.apply(snapshot(1, 3, 10, 5), Fleet::Own, at(0));
     ledger.locate(1, addresses[0]);
     assert_eq!(estimates(&ledger), (6.0, 2.0));
 
-    ledger.apply(snapshot(2, 1_000, 1_000, 0), Fleet::Own, at(0));
+    ledger.apply(snapshot(2, 1_000, 1_000, 5), Fleet::Own, at(0));
     ledger.locate(2, addresses[1]);
     assert_eq!(estimates(&ledger), (1_003.0, 1.0));
 
     ledger.apply(snapshot(1, 3, 10, 0), Fleet::Own, at(30));
     ledger.expire(&Catalog::default(), at(30));
     assert_eq!(estimates(&ledger), (1_003.0, 2.0));
+    // Only the requests since it fell silent are doubled.
+    ledger.apply(change(1, route(3, 15)), Fleet::Own, at(40));
+    let count = |span| ledger.arrivals_within(&key(), span, at(40));
+    assert_eq!(ledger.estimated_arrivals(&key(), MINUTE, at(40), count), 10 + 1_000 + 2 * 5);
 
     ledger.retire(2);
     ledger.set_fleets(vec![Listed { namespace: None, ready: addresses[..1].into(), addresses }]);

@@ -27,11 +27,15 @@ pub(super) fn of_route(
             || Failure::NotFound(format!("{kind} {key} does not exist, is invalid, or is not watched"));
         let route = catalog.get(kind, key).ok_or_else(missing)?;
         let window = catalog.rate_window(key);
-        let factor = ledger.unheard_factor(key);
+        let now = state.now();
         let value = match NAMES.iter().position(|name| *name == metric) {
             Some(0) => ledger.estimated_concurrency(key),
-            Some(1) => ledger.reading(key).held as f64 * factor,
-            Some(_) => per_second(route, window, ledger.arrivals_within(key, window, state.now())) * factor,
+            Some(1) => ledger.reading(key).held as f64 * ledger.unheard_factor(key),
+            Some(_) => per_second(
+                route,
+                window,
+                ledger.estimated_arrivals(key, window, now, |span| ledger.arrivals_within(key, span, now)),
+            ),
             None => {
                 return Err(Failure::NotFound(format!(
                     "a route has no metric {metric}, only {}",
@@ -46,6 +50,7 @@ pub(super) fn of_route(
 /// Requests per second to these hosts, on this namespace's routes alone.
 pub(super) fn of_hosts(state: &State, namespace: &str, hostnames: &[String]) -> Result<f64, String> {
     state.read(|catalog, ledger| {
+        let now = state.now();
         let mut rate = 0.0;
         for host in hostnames {
             for route in naming(catalog, namespace, host)? {
@@ -54,8 +59,11 @@ pub(super) fn of_hosts(state: &State, namespace: &str, hostnames: &[String]) -> 
                     return Err(UNKNOWN.into());
                 }
                 let arrivals = match route.hosts().len() {
-                    1 => ledger.arrivals_within(key, window, state.now()),
-                    ..=MAX_COUNTED_HOSTS => ledger.arrivals_for_host(key, host, window, state.now()),
+                    1 => ledger
+                        .estimated_arrivals(key, window, now, |span| ledger.arrivals_within(key, span, now)),
+                    ..=MAX_COUNTED_HOSTS => ledger.estimated_arrivals(key, window, now, |span| {
+                        ledger.arrivals_for_host(key, host, span, now)
+                    }),
                     _ => {
                         return Err(format!(
                             "route {} has over {MAX_COUNTED_HOSTS} hosts, which are not counted apart",
@@ -63,7 +71,7 @@ pub(super) fn of_hosts(state: &State, namespace: &str, hostnames: &[String]) -> 
                         ));
                     }
                 };
-                rate += per_second(route, window, arrivals) * ledger.unheard_factor(key);
+                rate += per_second(route, window, arrivals);
             }
         }
         Ok(rate)

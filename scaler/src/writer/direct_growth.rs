@@ -46,7 +46,8 @@ pub(super) async fn run(client: &Client, state: &State, scaled_objects: &ScaledO
 /// Returns the route that calls for the most replicas, with that number.
 fn busiest(state: &State, routes: Vec<ObjectKey>) -> Option<(ObjectKey, f64)> {
     state.read(|catalog, ledger| {
-        let demands = routes.into_iter().filter_map(|key| {
+        // While demand is unknown, KEDA's polls fail on purpose and nothing is to change.
+        let demands = routes.into_iter().filter(|key| ledger.knows(key)).filter_map(|key| {
             let demand = steady_demand(catalog.serving(&key)?, ledger, state.now());
             Some((key, demand))
         });

@@ -11,7 +11,7 @@ use rouse_api::{
     scaled_object::{self, ScaledObjectSpec},
 };
 use rouse_platform::{
-    cluster::{Scope, Watch},
+    cluster::{Scope, Watch, status},
     source::Feed,
 };
 use tokio::time::Instant;
@@ -24,6 +24,8 @@ struct Scaled {
     leeway: Option<Leeway>,
     start: Option<Start>,
     polling_interval: Duration,
+    /// KEDA is there, and holds the workload at its `fallback`.
+    is_falling_back: bool,
     last_active_time: Option<String>,
     /// When `last_active_time` was seen to change. Our own clock is used, since KEDA's may differ.
     last_poll: Instant,
@@ -48,6 +50,7 @@ impl Scaled {
             leeway: Leeway::of(object).ok(),
             start: Start::of(object),
             polling_interval: polling_interval(object),
+            is_falling_back: status::condition(object, "Fallback").is_some_and(|it| it["status"] == "True"),
             last_active_time: object.data["status"]["lastActiveTime"].as_str().map(String::from),
             last_poll: Instant::now(),
         })
@@ -87,15 +90,16 @@ impl ScaledObjects {
 
     pub(super) fn polled(&self) -> Vec<Polled> {
         let objects = self.0.lock();
-        let polled = objects.iter().filter_map(|(key, scaled)| {
-            Some(Polled {
-                leeway: scaled.leeway.clone()?,
-                key: key.clone(),
-                routes: scaled.routes.iter().map(|(_, route)| route.clone()).collect(),
-                last_poll: scaled.last_poll,
-                interval: scaled.polling_interval,
-            })
-        });
+        let polled =
+            objects.iter().filter(|(_, scaled)| !scaled.is_falling_back).filter_map(|(key, scaled)| {
+                Some(Polled {
+                    leeway: scaled.leeway.clone()?,
+                    key: key.clone(),
+                    routes: scaled.routes.iter().map(|(_, route)| route.clone()).collect(),
+                    last_poll: scaled.last_poll,
+                    interval: scaled.polling_interval,
+                })
+            });
         polled.collect()
     }
 

@@ -98,17 +98,29 @@ async fn a_client_goes_on_sending_through_a_tunnel_whose_pod_has_closed_its_side
     pod.shutdown().await?;
     assert_eq!(read_to_close(&mut client).await?, "");
     trickle(&mut client).await?;
-    assert_eq!(read_to_close(&mut pod).await?, "xxxxxxx");
+    read_until(&mut pod, "xxxxxxx").await?;
+    until_reset(&mut pod).await?;
     ends.proxy.until_concurrency("web", 0).await
 }
 
 #[tokio::test]
-async fn a_tunnel_that_its_pod_breaks_off_is_broken_off_to_the_client() -> Result<()> {
+async fn a_tunnel_that_one_side_breaks_off_is_broken_off_to_the_other_even_while_that_sends() -> Result<()> {
     let ends = Ends::start("broken-tunnel").await?;
-    let (mut client, pod) = ends.tunnel().await?;
-    pod.set_zero_linger()?;
-    drop(pod);
-    until_reset(&mut client).await
+    for (is_broken_by_pod, is_sending) in [(true, false), (false, false), (true, true), (false, true)] {
+        let (client, pod) = ends.tunnel().await?;
+        let (mut breaking, mut other) = if is_broken_by_pod { (pod, client) } else { (client, pod) };
+        if is_sending {
+            // Once nothing more fits, the proxy is waiting to write, and so that is where it meets the reset.
+            let piece = [0; 64 * 1024];
+            let pause = std::time::Duration::from_millis(200);
+            while tokio::time::timeout(pause, other.write_all(&piece)).await.is_ok() {}
+            breaking.read_exact(&mut [0]).await?;
+        }
+        breaking.set_zero_linger()?;
+        drop(breaking);
+        until_reset(&mut other).await?;
+    }
+    Ok(())
 }
 
 #[tokio::test]

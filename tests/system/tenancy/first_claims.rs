@@ -101,6 +101,15 @@ async fn an_operator_that_has_lost_its_records_does_not_share_a_host_with_a_rout
     thief.answering_route("web", login_at("forgotten.example"), json!({})).await?;
     condition(&thief, IR, "web", CLAIMED).await?;
 
+    // Its other host stays its own, although that is in the same route and the owner has asked for it since.
+    let both = json!([{"hosts": ["forgotten.example", "own.forgetful.example"]}]);
+    thief.answering_route("web", both.clone(), json!({})).await?;
+    Installation::admin().await?.until_claimed(&thief, "own.forgetful.example").await?;
+    owner.answering_route("web", both, json!({})).await?;
+    for tenant in [&owner, &thief] {
+        condition(tenant, IR, "web", CLAIMED).await?;
+    }
+
     let settings = [
         ("WATCH_NAMESPACE", "forgetful-owner,forgetful-thief"),
         ("KEDA_HTTP_ADMIN_NAMESPACE", "forgetful"),
@@ -108,8 +117,9 @@ async fn an_operator_that_has_lost_its_records_does_not_share_a_host_with_a_rout
     ];
     let _operator = own_operator(&admin, &settings)?;
     eventually("the records", async || admin.get("ConfigMap", "own-claims").await).await?;
-    admin.get("ConfigMap", "own-claims.forgetful-owner").await?;
-    let theirs = admin.object("ConfigMap", "own-claims.forgetful-thief", json!({}));
-    assert!(!admin.cluster.exists(&theirs).await?);
+    for (tenant, host) in [(&owner, "forgotten.example"), (&thief, "own.forgetful.example")] {
+        let record = admin.get("ConfigMap", &format!("own-claims.{}", tenant.namespace)).await?;
+        assert_eq!(record["data"]["hosts"], format!("{host} shared\n"));
+    }
     Ok(())
 }

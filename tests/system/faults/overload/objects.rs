@@ -93,7 +93,7 @@ async fn many_namespaces_that_each_fill_their_quota_share_one_total() -> Result<
         Cluster::shared().await?.install_crds(our_crds().await?).await?;
         let scene = Scene::set("crowd", DESCRIPTORS).await?;
         let quiet = scene.loud.clone();
-        // Sixteen such routes fill a namespace's quota, and the namespaces together have ten times the total.
+        // Sixteen such routes fill a namespace's quota, and the namespaces together have over ten times the total.
         let statics = vec![json!({"rules": [{}], "response": {"body": "x".repeat(32_000)}}); 32];
         for number in 0..16 {
             let loud = Tenant::new(&format!("a-crowd-{number}")).await?;
