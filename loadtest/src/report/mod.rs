@@ -3,7 +3,12 @@
 mod chart;
 mod markdown;
 
-use std::{fs, io, path::Path};
+use std::{
+    fs::{self, Permissions},
+    io::{self, Write},
+    os::unix::fs::PermissionsExt,
+    path::Path,
+};
 
 use serde::Serialize;
 
@@ -73,6 +78,22 @@ impl Report {
             .flat_map(|table| &table.figures)
             .flat_map(|figure| &figure.target)
             .all(|target| target.met)
+    }
+
+    /// Replaces `file` in one step, and only once there is a table, so that a failed run keeps the earlier results.
+    pub(crate) fn save(&self, file: &Path) -> io::Result<()> {
+        if file.is_dir() {
+            return Err(io::ErrorKind::IsADirectory.into());
+        }
+        let file = std::path::absolute(file)?;
+        let directory = file.parent().ok_or(io::ErrorKind::InvalidFilename)?;
+        let mut new =
+            tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(directory)?;
+        if !self.tables.is_empty() {
+            writeln!(new, "{}", serde_json::to_string_pretty(self)?)?;
+            new.persist(&file)?;
+        }
+        Ok(())
     }
 
     /// One chart for each table that compares.
@@ -169,6 +190,21 @@ mod tests {
         assert!(text.contains("| 1.0 µs | 1.10×, at most 1.00× | MISSED |"), "{text}");
         assert!(text.contains("| Idle | 9.0 MiB | | | | At most 15.0 MiB | Met |"), "{text}");
         assert!(!report.all_met() && chart::draw(&report.tables[0]).contains("a &lt; b"));
+    }
+
+    #[test]
+    fn earlier_results_stay_until_there_is_a_new_table() {
+        let directory = tempfile::tempdir().unwrap();
+        let file = directory.path().join("results.json");
+        fs::write(&file, "earlier").unwrap();
+        let mut report = Report::new().unwrap();
+        report.save(&file).unwrap();
+        assert_eq!(fs::read_to_string(&file).unwrap(), "earlier");
+        assert!(report.save(&directory.path().join("absent/results.json")).is_err());
+        report.tables.push(Table::new("cost", "Cost", Vec::new()));
+        report.save(&file).unwrap();
+        assert!(fs::read_to_string(&file).unwrap().contains("Cost"));
+        assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
     }
 
     #[test]
