@@ -9,7 +9,7 @@ pub const METRICS: &[Metric] = &[RECONCILES, RECONCILE_ERRORS, RECONCILE_TIME, L
 
 pub(crate) const RECONCILES: Metric = Metric {
     name: "controller_runtime_reconcile_total",
-    otel_name: "",
+    otel_name: None,
     kind: Kind::Counter,
     labels: &["controller", "result"],
     help: "Reconciliations, by result: success or error.",
@@ -17,7 +17,7 @@ pub(crate) const RECONCILES: Metric = Metric {
 
 pub(crate) const RECONCILE_ERRORS: Metric = Metric {
     name: "controller_runtime_reconcile_errors_total",
-    otel_name: "",
+    otel_name: None,
     kind: Kind::Counter,
     labels: &["controller"],
     help: "Reconciliations that failed and will be retried.",
@@ -25,7 +25,7 @@ pub(crate) const RECONCILE_ERRORS: Metric = Metric {
 
 pub(crate) const RECONCILE_TIME: Metric = Metric {
     name: "controller_runtime_reconcile_time_seconds",
-    otel_name: "",
+    otel_name: None,
     kind: Kind::Histogram(&[0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0]),
     labels: &["controller"],
     help: "Time that a reconciliation takes.",

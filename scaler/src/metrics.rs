@@ -11,7 +11,7 @@ pub const METRICS_API_METRICS: &[Metric] = &[FETCH_DURATION, FETCH_ERRORS, UNREA
 
 pub(crate) const FETCH_DURATION: Metric = Metric {
     name: "scaler_pinger_fetch_duration_seconds",
-    otel_name: "scaler.pinger.fetch.duration",
+    otel_name: Some("scaler.pinger.fetch.duration"),
     kind: Kind::Histogram(&[0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0]),
     labels: &[],
     help: "Time to get all of an interceptor's counts: a stream's snapshot, or one poll.",
@@ -19,7 +19,7 @@ pub(crate) const FETCH_DURATION: Metric = Metric {
 
 pub(crate) const FETCH_ERRORS: Metric = Metric {
     name: "scaler_pinger_fetch_errors_total",
-    otel_name: "scaler.pinger.fetch.errors",
+    otel_name: Some("scaler.pinger.fetch.errors"),
     kind: Kind::Counter,
     labels: &[],
     help: "Failures to reach an interceptor, and streams that broke.",
@@ -27,7 +27,7 @@ pub(crate) const FETCH_ERRORS: Metric = Metric {
 
 pub(crate) const UNREACHABLE: Metric = Metric {
     name: "scaler_pinger_unreachable_pods",
-    otel_name: "scaler.pinger.unreachable_pods",
+    otel_name: Some("scaler.pinger.unreachable_pods"),
     kind: Kind::Gauge,
     labels: &[],
     help: "Listed interceptors that are not answering.",
@@ -35,7 +35,7 @@ pub(crate) const UNREACHABLE: Metric = Metric {
 
 pub(crate) const ENDPOINTS: Metric = Metric {
     name: "scaler_pinger_endpoints",
-    otel_name: "scaler.pinger.endpoints",
+    otel_name: Some("scaler.pinger.endpoints"),
     kind: Kind::Gauge,
     labels: &[],
     help: "Interceptors listed behind the admin Service.",

@@ -73,7 +73,7 @@ fn metrics_of<C: Component>(title: &str) -> String {
         let labels = metric.labels.iter().map(code).collect::<Vec<_>>().join(", ");
         vec![
             code(metric.name),
-            code(metric.otel_name),
+            code(metric.otel_name.unwrap_or_default()),
             metric.kind.prometheus_type().into(),
             labels,
             metric.help.into(),
@@ -127,6 +127,22 @@ fn describe_fields(parent: &JSONSchemaProps, prefix: &str, rows: &mut Vec<Vec<St
         // These have Kubernetes' standard fields.
         if !["conditions", "resources", "tolerations", "namespaceSelector"].contains(&name.as_str()) {
             describe_fields(item, &format!("{path}."), rows);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_metric_of_a_component_that_pushes_has_a_name_for_otlp() {
+        let page = render(Page::Metrics);
+        let sections = page.split("\n## ").skip(1).filter(|section| !section.starts_with("Operator"));
+        let rows = Vec::from_iter(sections.flat_map(str::lines).filter(|line| line.starts_with("| `")));
+        assert!(rows.len() > 15, "{page}");
+        for row in rows {
+            assert!(row.split('|').nth(2).unwrap().contains('.'), "{row}");
         }
     }
 }

@@ -25,7 +25,7 @@ use crate::telemetry::metrics::{Kind, Metric};
 
 pub const LEADER: Metric = Metric {
     name: "leader_election_master_status",
-    otel_name: "",
+    otel_name: Some("rouse.leader"),
     kind: Kind::Gauge,
     labels: &["name"],
     help: "1 while this replica holds the Lease.",

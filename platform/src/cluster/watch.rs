@@ -20,7 +20,7 @@ use crate::{
 
 pub const STALENESS: Metric = Metric {
     name: "rouse_watch_staleness_seconds",
-    otel_name: "rouse.watch.staleness",
+    otel_name: Some("rouse.watch.staleness"),
     kind: Kind::Elapsed,
     labels: &["resource", "namespace"],
     help: "Time since the API server last confirmed what is cached. At most 35 on a healthy watch.",

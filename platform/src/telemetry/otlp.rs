@@ -1,6 +1,6 @@
-//! The HTTP client that carries OTLP.
+//! The connection to an OTLP collector.
 
-use std::{error::Error, time::Duration};
+use std::{error::Error, fmt, fs, path::PathBuf, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{Request, Response};
@@ -10,12 +10,84 @@ use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::TokioExecutor,
 };
+use rustls::{RootCertStore, sign::SingleCertAndKey};
 use tokio::runtime::Handle;
+use tonic::transport::{ClientTlsConfig, Identity};
 
-use crate::tls;
+use crate::{
+    settings::Settings,
+    tls::{self, Material},
+};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 1 << 20;
+
+/// The certificates that OpenTelemetry's standard variables name for one signal.
+#[derive(Clone, Default)]
+pub(super) struct Tls {
+    /// These take the place of the system's authorities, as they do in other SDKs.
+    authorities: Option<RootCertStore>,
+    client: Option<(Arc<SingleCertAndKey>, Identity)>,
+}
+
+impl Tls {
+    /// Takes the signal's own variables for the authorities, the client's certificate and its key.
+    pub(super) fn read(settings: &mut Settings, own: [&'static str; 3], is_used: bool) -> Self {
+        let help =
+            "A PEM file with the authorities of the collector's certificate, in place of the system's.";
+        let authorities = settings.variable(own[0], help).alias("OTEL_EXPORTER_OTLP_CERTIFICATE").optional();
+        let help = "A PEM file with the certificate to show to the collector.";
+        let certificate =
+            settings.variable(own[1], help).alias("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE").optional();
+        let help = "A PEM file with that certificate's key.";
+        let key = settings.variable(own[2], help).alias("OTEL_EXPORTER_OTLP_CLIENT_KEY").optional();
+        if !is_used {
+            return Self::default();
+        }
+        if Option::is_some(&certificate) != Option::is_some(&key) {
+            settings.problem("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY must be set together");
+        }
+        Self::load(authorities, certificate.zip(key)).unwrap_or_else(|error| {
+            settings.problem(format!("the certificates for OTLP: {}", crate::describe(&error)));
+            Self::default()
+        })
+    }
+
+    fn load(authorities: Option<String>, pair: Option<(String, String)>) -> Result<Self, tls::Error> {
+        fn read(path: &str) -> Result<(&str, Vec<u8>), tls::Error> {
+            Ok((path, fs::read(path).map_err(|error| tls::Error::Read(PathBuf::from(path), error))?))
+        }
+        let pair = match &pair {
+            Some((certificate, key)) => Some([read(certificate)?, read(key)?]),
+            None => None,
+        };
+        let identity = pair.as_ref().map(|[(_, certificate), (_, key)]| Identity::from_pem(certificate, key));
+        let mut material = Material::from_pem(pair, authorities.as_deref().map(read).transpose()?)?;
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(material.authorities);
+        let resolver = material.pairs.pop().map(|pair| Arc::new(pair.into()));
+        Ok(Self { authorities: authorities.and(Some(roots)), client: resolver.zip(identity) })
+    }
+
+    fn roots(&self) -> RootCertStore {
+        self.authorities.clone().unwrap_or_else(tls::system_roots)
+    }
+
+    pub(super) fn for_grpc(&self) -> ClientTlsConfig {
+        let config = ClientTlsConfig::new().trust_anchors(self.roots().roots);
+        match &self.client {
+            Some((_, identity)) => config.identity(identity.clone()),
+            None => config,
+        }
+    }
+}
+
+/// The key is left out, so that it cannot reach a log.
+impl fmt::Debug for Tls {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tls").finish_non_exhaustive()
+    }
+}
 
 /// Works from any thread: the SDK exports spans from one that has no runtime.
 #[derive(Clone, Debug)]
@@ -25,9 +97,13 @@ pub(super) struct HttpClient {
 }
 
 impl HttpClient {
-    pub(super) fn new() -> Result<Self, rustls::Error> {
-        let tls = tls::Policy::default().client()?.with_root_certificates(tls::system_roots());
-        let connector = HttpsConnectorBuilder::new().with_tls_config(tls.with_no_client_auth());
+    pub(super) fn new(certificates: &Tls) -> Result<Self, rustls::Error> {
+        let tls = tls::Policy::default().client()?.with_root_certificates(certificates.roots());
+        let tls = match &certificates.client {
+            Some((resolver, _)) => tls.with_client_cert_resolver(resolver.clone()),
+            None => tls.with_no_client_auth(),
+        };
+        let connector = HttpsConnectorBuilder::new().with_tls_config(tls);
         let client =
             Client::builder(TokioExecutor::new()).build(connector.https_or_http().enable_http1().build());
         Ok(Self { client, runtime: Handle::current() })

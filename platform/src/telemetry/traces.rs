@@ -9,13 +9,12 @@ use opentelemetry_sdk::{
     propagation::{BaggagePropagator, TraceContextPropagator},
     trace::SdkTracerProvider,
 };
-use tonic::transport::ClientTlsConfig;
 
-use super::otlp::HttpClient;
+use super::otlp::{HttpClient, Tls};
 use crate::settings::{Configure, Settings, Value};
 
-#[derive(Clone, Copy, Debug)]
-pub struct Config(Option<Exporter>);
+#[derive(Clone, Debug)]
+pub struct Config(Option<(Exporter, Tls)>);
 
 impl Configure for Config {
     fn read(settings: &mut Settings) -> Self {
@@ -24,7 +23,13 @@ impl Configure for Config {
         let enabled: bool = settings.variable("OTEL_EXPORTER_OTLP_TRACES_ENABLED", help).or("false");
         let help = "`console`, `http/protobuf` or `grpc`.";
         let exporter = settings.variable("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", help).or("console");
-        Self(enabled.then_some(exporter))
+        let variables = [
+            "OTEL_EXPORTER_OTLP_TRACES_CERTIFICATE",
+            "OTEL_EXPORTER_OTLP_TRACES_CLIENT_CERTIFICATE",
+            "OTEL_EXPORTER_OTLP_TRACES_CLIENT_KEY",
+        ];
+        let tls = Tls::read(settings, variables, enabled);
+        Self(enabled.then_some((exporter, tls)))
     }
 }
 
@@ -54,18 +59,17 @@ pub struct Traces(Option<SdkTracerProvider>);
 
 impl Traces {
     pub fn start(config: Config, service: &'static str) -> Result<Self, Error> {
-        let Some(exporter) = config.0 else { return Ok(Self(None)) };
+        let Some((exporter, tls)) = config.0 else { return Ok(Self(None)) };
         let provider = SdkTracerProvider::builder().with_resource(super::resource(service));
         let provider = match exporter {
             Exporter::Console => provider.with_batch_exporter(opentelemetry_stdout::SpanExporter::default()),
             Exporter::Http => {
                 let http = SpanExporter::builder().with_http().with_protocol(Protocol::HttpBinary);
-                provider.with_batch_exporter(http.with_http_client(HttpClient::new()?).build()?)
+                provider.with_batch_exporter(http.with_http_client(HttpClient::new(&tls)?).build()?)
             }
             Exporter::Grpc => {
-                let tls = ClientTlsConfig::new().trust_anchors(crate::tls::system_roots().roots);
-                provider
-                    .with_batch_exporter(SpanExporter::builder().with_tonic().with_tls_config(tls).build()?)
+                let grpc = SpanExporter::builder().with_tonic().with_tls_config(tls.for_grpc());
+                provider.with_batch_exporter(grpc.build()?)
             }
         };
         opentelemetry::global::set_text_map_propagator(

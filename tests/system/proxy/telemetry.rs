@@ -1,4 +1,4 @@
-use std::{convert::Infallible, net::SocketAddr};
+use std::{convert::Infallible, net::SocketAddr, sync::Arc};
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
@@ -13,8 +13,14 @@ use opentelemetry_proto::tonic::{
     trace::v1::span::SpanKind,
 };
 use prost::Message;
-use rouse_testkit::peers::{http::get, prometheus::Prometheus};
+use rouse_testkit::{
+    peers::{http::get, prometheus::Prometheus},
+    pki::{Authority, provider},
+};
+use rustls::{ServerConfig, server::WebPkiClientVerifier};
 use tokio::{net::TcpListener, sync::mpsc};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::either::Either;
 
 use crate::support::*;
 
@@ -135,10 +141,12 @@ async fn a_clients_broken_connection_is_logged_only_above_level_1() -> Result<()
 }
 
 /// Takes OTLP over HTTP and over gRPC, and passes on each request's head and message.
-async fn collector() -> Result<(String, mpsc::Receiver<(http::request::Parts, Bytes)>)> {
+async fn collector(
+    tls: Option<TlsAcceptor>,
+) -> Result<(String, mpsc::Receiver<(http::request::Parts, Bytes)>)> {
     let (listener, (sender, receiver)) =
         (TcpListener::bind(SocketAddr::from(([127, 0, 0, 1], 0))).await?, mpsc::channel(1_024));
-    let url = format!("http://{}", listener.local_addr()?);
+    let url = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener.local_addr()?);
     let service = service_fn(move |request: Request<Incoming>| {
         let sender = sender.clone();
         async move {
@@ -155,11 +163,15 @@ async fn collector() -> Result<(String, mpsc::Receiver<(http::request::Parts, By
     });
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
-            tokio::spawn(
-                auto::Builder::new(TokioExecutor::new())
-                    .serve_connection(TokioIo::new(stream), service.clone())
-                    .into_owned(),
-            );
+            let tls = tls.clone();
+            let service = service.clone();
+            tokio::spawn(async move {
+                let stream = match tls {
+                    Some(tls) => Either::Left(tls.accept(stream).await?),
+                    None => Either::Right(stream),
+                };
+                auto::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service).await
+            });
         }
     });
     Ok((url, receiver))
@@ -167,12 +179,13 @@ async fn collector() -> Result<(String, mpsc::Receiver<(http::request::Parts, By
 
 #[tokio::test]
 async fn metrics_are_pushed_over_otlp_until_the_last_moment() -> Result<()> {
-    let (url, mut received) = collector().await?;
+    let (url, mut received) = collector(None).await?;
     let settings = [
         ("OTEL_EXPORTER_OTLP_METRICS_ENABLED", "true"),
         ("OTEL_EXPORTER_OTLP_ENDPOINT", &url),
         ("OTEL_EXPORTER_OTLP_HEADERS", "authorization=Basic%20x"),
         ("OTEL_METRIC_EXPORT_INTERVAL", "3600000"),
+        ("HOSTNAME", "pod-7"),
         ("KEDA_HTTP_SHUTDOWN_DELAY", "0s"),
     ];
     let (_, _app, mut proxy) = warm("otlp-metrics", json!({}), &settings).await?;
@@ -182,6 +195,9 @@ async fn metrics_are_pushed_over_otlp_until_the_last_moment() -> Result<()> {
     assert_eq!((head.uri.path(), head.headers["authorization"].to_str()?), ("/v1/metrics", "Basic x"));
     let export = ExportMetricsServiceRequest::decode(message)?.resource_metrics.remove(0);
     assert!(format!("{:?}", export.resource).contains("keda-http-interceptor"));
+    let mut attributes = export.resource.iter().flat_map(|resource| &resource.attributes);
+    let instance = attributes.find(|attribute| attribute.key == "service.instance.id");
+    assert!(format!("{instance:?}").contains("pod-7"), "{instance:?}");
     let data = |name| {
         export.scope_metrics[0]
             .metrics
@@ -201,11 +217,54 @@ async fn metrics_are_pushed_over_otlp_until_the_last_moment() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_collector_with_a_private_authority_that_asks_for_a_certificate_gets_both_signals() -> Result<()> {
+    let authority = Authority::new("collectors")?;
+    let directory = tempfile::tempdir()?;
+    std::fs::write(directory.path().join("ca.crt"), authority.pem())?;
+    authority.issue(&["interceptor"])?.write(directory.path(), "client")?;
+    let files =
+        ["ca.crt", "client.crt", "client.key"].map(|name| directory.path().join(name).display().to_string());
+    let (certificate, key) = authority.issue(&["127.0.0.1"])?.der()?;
+    let clients =
+        WebPkiClientVerifier::builder_with_provider(authority.roots()?.into(), provider()).build()?;
+    let server = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    let mut server = server.with_client_cert_verifier(clients).with_single_cert(vec![certificate], key)?;
+    server.alpn_protocols = vec![b"h2".into()];
+    let server = Arc::new(server);
+
+    for protocol in ["http/protobuf", "grpc"] {
+        let (url, mut received) = collector(Some(server.clone().into())).await?;
+        let settings = [
+            ("OTEL_EXPORTER_OTLP_METRICS_ENABLED", "true"),
+            ("OTEL_EXPORTER_OTLP_TRACES_ENABLED", "true"),
+            ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", protocol),
+            ("OTEL_EXPORTER_OTLP_ENDPOINT", &url),
+            ("OTEL_EXPORTER_OTLP_CERTIFICATE", &files[0]),
+            ("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE", &files[1]),
+            ("OTEL_EXPORTER_OTLP_CLIENT_KEY", &files[2]),
+            ("KEDA_HTTP_SHUTDOWN_DELAY", "0s"),
+        ];
+        let (_, _app, mut proxy) = warm("private-collector", json!({}), &settings).await?;
+        proxy.get("web", "/").await?;
+        proxy.process.stop().await?;
+        let paths =
+            std::iter::from_fn(|| received.try_recv().ok()).map(|(head, _)| head.uri.path().to_owned());
+        let paths = String::from_iter(paths);
+        assert!(
+            paths.contains("metrics") && paths.contains("trace"),
+            "{protocol}: {}",
+            proxy.process.output()
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn traces_continue_the_callers_and_are_exported_by_every_protocol() -> Result<()> {
     const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
     let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
     for protocol in ["http/protobuf", "grpc", "console"] {
-        let (url, mut received) = collector().await?;
+        let (url, mut received) = collector(None).await?;
         let settings = [
             ("OTEL_EXPORTER_OTLP_TRACES_ENABLED", "true"),
             ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", protocol),

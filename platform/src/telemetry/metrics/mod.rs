@@ -25,7 +25,8 @@ use crate::{
 #[derive(Clone, Copy, Debug)]
 pub struct Metric {
     pub name: &'static str,
-    pub otel_name: &'static str,
+    /// A metric without this name is not exported over OTLP.
+    pub otel_name: Option<&'static str>,
     pub kind: Kind,
     pub labels: &'static [&'static str],
     pub help: &'static str,

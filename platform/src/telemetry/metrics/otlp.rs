@@ -19,7 +19,10 @@ use tokio_util::sync::CancellationToken;
 use super::{Kind, Metric, Registry, registry::Sample};
 use crate::{
     settings::{Settings, Value},
-    telemetry::{otlp::HttpClient, resource},
+    telemetry::{
+        otlp::{HttpClient, Tls},
+        resource,
+    },
 };
 
 #[derive(Clone, Debug)]
@@ -27,6 +30,7 @@ pub(super) struct Config {
     url: Uri,
     headers: HeaderMap,
     interval: Duration,
+    tls: Tls,
 }
 
 impl Config {
@@ -44,6 +48,12 @@ impl Config {
             .or("");
         let millis: usize =
             settings.variable("OTEL_METRIC_EXPORT_INTERVAL", "Milliseconds between pushes.").or("60000");
+        let variables = [
+            "OTEL_EXPORTER_OTLP_METRICS_CERTIFICATE",
+            "OTEL_EXPORTER_OTLP_METRICS_CLIENT_CERTIFICATE",
+            "OTEL_EXPORTER_OTLP_METRICS_CLIENT_KEY",
+        ];
+        let tls = Tls::read(settings, variables, enabled);
         if !enabled {
             return None;
         }
@@ -55,7 +65,7 @@ impl Config {
             return None;
         };
         let headers = headers.into_iter().map(|Header(name, value)| (name, value)).collect();
-        Some(Self { url, headers, interval: Duration::from_millis(millis.max(1) as u64) })
+        Some(Self { url, headers, interval: Duration::from_millis(millis.max(1) as u64), tls })
     }
 }
 
@@ -78,7 +88,7 @@ pub(super) async fn export(
     registry: Registry,
     stop: CancellationToken,
 ) {
-    let client = match HttpClient::new() {
+    let client = match HttpClient::new(&config.tls) {
         Ok(client) => client,
         Err(error) => return tracing::error!(%error, "cannot set up TLS for the export of metrics"),
     };
@@ -87,7 +97,7 @@ pub(super) async fn export(
     let resource = Resource { attributes, ..Resource::default() };
     while !stop.is_cancelled() {
         stop.run_until_cancelled(tokio::time::sleep(config.interval)).await;
-        let metrics = registry.snapshot().into_iter().map(encode).collect();
+        let metrics = registry.snapshot().into_iter().filter_map(encode).collect();
         let resource_metrics = vec![wire::ResourceMetrics {
             resource: Some(resource.clone()),
             scope_metrics: vec![wire::ScopeMetrics { metrics, ..Default::default() }],
@@ -110,7 +120,8 @@ pub(super) async fn export(
     }
 }
 
-fn encode((metric, samples): (Metric, Vec<Sample>)) -> wire::Metric {
+fn encode((metric, samples): (Metric, Vec<Sample>)) -> Option<wire::Metric> {
+    let name = metric.otel_name?;
     let time_unix_nano = nanos(SystemTime::now());
     let aggregation_temporality = wire::AggregationTemporality::Cumulative.into();
     let attributes =
@@ -149,13 +160,13 @@ fn encode((metric, samples): (Metric, Vec<Sample>)) -> wire::Metric {
             wire::metric::Data::Histogram(wire::Histogram { data_points, aggregation_temporality })
         }
     };
-    wire::Metric {
-        name: metric.otel_name.into(),
+    Some(wire::Metric {
+        name: name.into(),
         description: metric.help.into(),
         unit: if metric.name.ends_with("_seconds") { "s" } else { "" }.into(),
         data: Some(data),
         ..Default::default()
-    }
+    })
 }
 
 fn attribute(key: &str, value: &str) -> KeyValue {

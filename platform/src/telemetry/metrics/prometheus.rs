@@ -57,7 +57,7 @@ mod tests {
 
     const WAIT: Metric = Metric {
         name: "wait",
-        otel_name: "",
+        otel_name: None,
         kind: Kind::Histogram(&[0.5, 1.0]),
         labels: &["who"],
         help: "Time.",
