@@ -54,6 +54,36 @@ pub struct Service {
     pub cluster_ips: Box<[IpAddr]>,
     /// IPv6 is the first of its `ipFamilies`.
     pub prefers_ipv6: bool,
+    pub balancing: Balancing,
+}
+
+/// How a Service wants its pods to be chosen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Balancing {
+    Any,
+    /// It has `sessionAffinity: ClientIP`. That wins over topology, because sessions break without it.
+    ByClient,
+    /// It keeps traffic in a zone or on a node, which kube-proxy does only for its cluster IP.
+    ByTopology,
+}
+
+impl Balancing {
+    fn of(service: &core::Service) -> Self {
+        const HINTS: [&str; 2] =
+            ["service.kubernetes.io/topology-mode", "service.kubernetes.io/topology-aware-hints"];
+        let Some(spec) = &service.spec else { return Self::Any };
+        let hint = HINTS.iter().find_map(|name| service.metadata.annotations.as_ref()?.get(*name));
+        let has_topology = hint.is_some_and(|mode| !mode.eq_ignore_ascii_case("disabled"))
+            || spec.internal_traffic_policy.as_deref() == Some("Local")
+            || spec.traffic_distribution.is_some();
+        if spec.session_affinity.as_deref() == Some("ClientIP") {
+            Self::ByClient
+        } else if has_topology && spec.cluster_ip.as_deref() != Some("None") {
+            Self::ByTopology
+        } else {
+            Self::Any
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -84,6 +114,7 @@ pub enum AppProtocol {
 
 impl Service {
     pub fn from_object(service: core::Service) -> Self {
+        let balancing = Balancing::of(&service);
         let spec = service.spec.unwrap_or_default();
         let kind = match spec.external_name {
             Some(name) if spec.type_.as_deref() == Some("ExternalName") => {
@@ -106,7 +137,7 @@ impl Service {
         let cluster_ips = spec.cluster_ips.into_iter().flatten().filter_map(|ip| ip.parse().ok()).collect();
         let prefers_ipv6 =
             spec.ip_families.into_iter().flatten().next().is_some_and(|family| family == "IPv6");
-        Self { kind, ports: ports.collect(), cluster_ips, prefers_ipv6 }
+        Self { kind, ports: ports.collect(), cluster_ips, prefers_ipv6, balancing }
     }
 
     /// For a message.

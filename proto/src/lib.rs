@@ -30,10 +30,15 @@ pub mod queue {
     /// Keyed by `namespace/name`.
     pub type Counts = BTreeMap<String, Count>;
 
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
     #[serde(rename_all = "PascalCase", default)]
     pub struct Count {
         pub concurrency: i64,
-        pub request_count: i64,
+        /// The add-on has sent this since 0.14.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub request_count: Option<i64>,
+        /// Requests a second over the route's window, which is all that older add-ons send and read.
+        #[serde(rename = "RPS")]
+        pub rate: f64,
     }
 }

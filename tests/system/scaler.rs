@@ -349,6 +349,24 @@ async fn an_interceptor_without_the_stream_is_read_through_its_queue() -> Result
 }
 
 #[tokio::test]
+async fn rates_pass_to_and_from_an_add_on_that_is_too_old_to_know_totals() -> Result<()> {
+    let (tenant, _app, proxy) = warm("old-rates", both_metrics(), &[]).await?;
+    proxy.get("web", "/").await?;
+    until_equal("our rate", json!(0.001), async || Ok(proxy.queue().await?["old-rates/web"]["RPS"].take()))
+        .await?;
+
+    let address = SocketAddr::new(unused_ip(), 9090);
+    let add_on =
+        Nginx::start(Command::new("nginx"), address, 64, &format!("server {{ listen {address}; }}")).await?;
+    std::fs::write(add_on.root().join("queue"), r#"{"old-rates/web": {"Concurrency": 0, "RPS": 2.5}}"#)?;
+    tenant.endpoints("admin", &[address]).await?;
+    let scaler = Scaler::start(&tenant, &[]).await?;
+    until_equal("their rate", 2.5, async || scaler.value("web", "rate").await).await?;
+    assert!(scaler.is_active(&scaler.trigger("web")).await?);
+    Ok(())
+}
+
+#[tokio::test]
 async fn reflection_describes_the_protocol() -> Result<()> {
     let Fleet { scaler, .. } = Fleet::start("reflected", 0, json!({})).await?;
     let message_request =

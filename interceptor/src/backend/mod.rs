@@ -1,5 +1,6 @@
 //! The pods behind one destination, and the requests that wait for them.
 
+mod affinity;
 mod pod;
 mod queue;
 mod ramp;
@@ -12,6 +13,7 @@ use std::{
     },
 };
 
+pub(crate) use affinity::ClientKey;
 use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
 pub(crate) use pod::{Address, EndpointId, Pod};
@@ -47,6 +49,8 @@ pub(crate) struct View {
     pub(crate) start_interrupted: Option<Instant>,
     /// When it last went from no listed pod to some.
     pub(crate) turned_ready: Option<Instant>,
+    /// Each client is kept on one pod.
+    pub(crate) has_affinity: bool,
     pub(crate) protocol: AppProtocol,
     pub(crate) problem: Option<Problem>,
 }
@@ -132,21 +136,26 @@ impl Backend {
     }
 
     /// A pod that has room, unless other requests were waiting first.
-    pub(crate) fn try_lease(self: &Arc<Self>) -> Option<Lease> {
+    pub(crate) fn try_lease(self: &Arc<Self>, client: impl FnOnce() -> ClientKey) -> Option<Lease> {
         if self.queued.load(SeqCst) {
             return None;
         }
         let view = self.view();
-        self.lease(&view, view.cap)
+        self.lease(&view, view.cap, client)
     }
 
     /// A pod whatever the queue and the cap, for requests that are never held.
-    pub(crate) fn lease_out_of_turn(self: &Arc<Self>) -> Option<Lease> {
-        self.lease(&self.view(), usize::MAX)
+    pub(crate) fn lease_out_of_turn(self: &Arc<Self>, client: impl FnOnce() -> ClientKey) -> Option<Lease> {
+        self.lease(&self.view(), usize::MAX, client)
     }
 
-    fn lease(self: &Arc<Self>, view: &View, cap: usize) -> Option<Lease> {
-        let pod = pod::choose(&view.pods, cap)?.clone();
+    fn lease(self: &Arc<Self>, view: &View, cap: usize, client: impl FnOnce() -> ClientKey) -> Option<Lease> {
+        let pod = if view.has_affinity {
+            client().choose(&view.pods).filter(|pod| pod.reserve(cap))
+        } else {
+            pod::choose(&view.pods, cap)
+        };
+        let pod = pod?.clone();
         Some(Lease { backend: self.clone(), pod, protocol: view.protocol, episode: None })
     }
 }

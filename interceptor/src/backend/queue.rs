@@ -15,9 +15,12 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::{
-    Backend, Lease, Problem,
+    Backend, ClientKey, Lease, Problem, View,
     ramp::{self, Ramp},
 };
+
+/// With session affinity, this many requests that wait for a full pod can be passed by one for another pod.
+const MAX_OVERTAKEN: usize = 64;
 
 /// A request's position in line. It keeps it when it has to wait again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,7 +41,7 @@ type Outcome = Result<Lease, Problem>;
 
 #[derive(Default)]
 pub(super) struct Queue {
-    waiting: BTreeMap<Place, oneshot::Sender<Outcome>>,
+    waiting: BTreeMap<Place, (ClientKey, oneshot::Sender<Outcome>)>,
     episode: Episode,
     ramp: Ramp,
     unanswered: usize,
@@ -88,12 +91,12 @@ impl CappedQueues {
 
 impl Backend {
     /// Waits in line for a pod. Dropping the future leaves the line.
-    pub(crate) async fn wait(self: &Arc<Self>, place: Place) -> Outcome {
+    pub(crate) async fn wait(self: &Arc<Self>, place: Place, client: ClientKey) -> Outcome {
         let (sender, receiver) = oneshot::channel();
         let mut ticket = Ticket { backend: self, place, receiver };
         {
             let mut queue = self.queue.lock();
-            queue.waiting.insert(place, sender);
+            queue.waiting.insert(place, (client, sender));
             self.queued.store(true, SeqCst);
         }
         // A pod may have come, or come free, since the caller last looked.
@@ -118,21 +121,21 @@ impl Backend {
         if view.cap < usize::MAX && !view.pods.is_empty() && !queue.waiting.is_empty() {
             self.capped.add(self);
         }
-        while !queue.waiting.is_empty() {
-            let outcome = if let Some(problem) = &view.problem {
-                Err(problem.clone())
+        while let Some(&first) = queue.waiting.keys().next() {
+            let (place, outcome) = if let Some(problem) = &view.problem {
+                (first, Err(problem.clone()))
             } else if queue.unanswered >= queue.ramp.window.saturating_mul(pods_up) {
                 if pods_up > 0 && !std::mem::replace(&mut queue.step_scheduled, true) {
                     tokio::spawn(self.clone().step_ramp());
                 }
                 break;
             } else {
-                let Some(mut lease) = self.lease(&view, view.cap) else { break };
+                let Some((place, mut lease)) = self.lease_for_next(&queue, &view) else { break };
                 lease.episode = Some(queue.episode);
                 queue.unanswered += 1;
-                Ok(lease)
+                (place, Ok(lease))
             };
-            released.push((queue.waiting.pop_first(), outcome));
+            released.push((queue.waiting.remove(&place), outcome));
         }
         if queue.waiting.is_empty() || pods_up == 0 {
             queue.start_over();
@@ -145,6 +148,13 @@ impl Backend {
                 let _ = sender.send(outcome);
             }
         }
+    }
+
+    /// Finds the earliest request whose pod has room.
+    fn lease_for_next(self: &Arc<Self>, queue: &Queue, view: &View) -> Option<(Place, Lease)> {
+        let overtaken = if view.has_affinity { MAX_OVERTAKEN } else { 0 };
+        let mut candidates = queue.waiting.iter().take(overtaken + 1);
+        candidates.find_map(|(&place, &(client, _))| Some((place, self.lease(view, view.cap, || client)?)))
     }
 
     async fn step_ramp(self: Arc<Self>) {

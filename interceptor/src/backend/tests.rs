@@ -30,7 +30,7 @@ type Waiter = BoxFuture<'static, Result<Lease, Problem>>;
 
 fn waiter(backend: &Arc<Backend>, place: Place) -> Waiter {
     let backend = backend.clone();
-    let mut waiter = async move { backend.wait(place).await }.boxed();
+    let mut waiter = async move { backend.wait(place, ClientKey::default()).await }.boxed();
     assert!((&mut waiter).now_or_never().is_none(), "the request was not held");
     waiter
 }
@@ -118,7 +118,7 @@ async fn requests_leave_in_order_of_arrival_and_newcomers_do_not_jump_the_line()
     let lease = (&mut first).now_or_never().unwrap().unwrap();
     assert!((&mut second).now_or_never().is_none());
     drop(lease);
-    assert!(backend.try_lease().is_none());
+    assert!(backend.try_lease(ClientKey::default).is_none());
     assert!(second.now_or_never().unwrap().is_ok());
 }
 
@@ -127,10 +127,10 @@ async fn the_less_loaded_pod_gets_the_request_unless_it_is_down() {
     let backend = backend();
     backend.update(view(2, UNCAPPED));
     let pods = backend.view().pods.clone();
-    let mut leases: Vec<_> = (0..10).map(|_| backend.try_lease().unwrap()).collect();
+    let mut leases: Vec<_> = (0..10).map(|_| backend.try_lease(ClientKey::default).unwrap()).collect();
     assert_eq!([pods[0].load(), pods[1].load()], [5, 5]);
     pods[0].set_up(false);
-    leases.extend((0..10).map(|_| backend.try_lease().unwrap()));
+    leases.extend((0..10).map(|_| backend.try_lease(ClientKey::default).unwrap()));
     assert_eq!([pods[0].load(), pods[1].load()], [5, 15]);
     pods[1].set_up(false);
     assert_eq!(backend.presence(), Presence::Refusing);
@@ -176,7 +176,7 @@ async fn counts_return_to_zero(steps: Vec<Step>) {
                 requests.push(Box::pin(async move {
                     let _counted = counted;
                     let held = demand.hold(usize::MAX);
-                    let mut lease = backend.wait(Place::next()).await.unwrap();
+                    let mut lease = backend.wait(Place::next(), ClientKey::default()).await.unwrap();
                     drop(held);
                     tokio::task::yield_now().await;
                     lease.answered();

@@ -73,9 +73,11 @@ impl Reporter {
     }
 
     pub(crate) fn counts(&self) -> queue::Counts {
-        let count = |Tracked { demand, .. }: &Tracked| queue::Count {
-            concurrency: demand.concurrency.load(SeqCst) as i64,
-            request_count: demand.total.load(SeqCst) as i64,
+        let now = self.epoch.elapsed();
+        let count = |tracked: &Tracked| queue::Count {
+            concurrency: tracked.demand.concurrency.load(SeqCst) as i64,
+            request_count: Some(tracked.demand.total.load(SeqCst) as i64),
+            rate: tracked.rate(now),
         };
         self.state.lock().routes.iter().map(|(key, tracked)| (key.to_string(), count(tracked))).collect()
     }

@@ -229,6 +229,13 @@ impl Tracked {
         }
     }
 
+    /// Returns the requests a second over the route's window, or zero for a route without one.
+    pub(super) fn rate(&self, now: Duration) -> f64 {
+        let window = self.subject.window;
+        let arrivals: u64 = self.history.within(now, window).map(|(_, count)| count).sum();
+        if window.is_zero() { 0.0 } else { arrivals as f64 / window.as_secs_f64() }
+    }
+
     /// A report with the histories.
     pub(super) fn snapshot(&self, key: &ObjectKey, now: Duration) -> RouteDemand {
         let steps = |history: &History| {

@@ -1,7 +1,5 @@
 //! Describes a request for the record of who woke a route.
 
-use std::net::IpAddr;
-
 use http::header;
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use rouse_api::crd::Wake;
@@ -12,18 +10,14 @@ const MAX_METHOD: usize = 16;
 const MAX_TEXT: usize = 160;
 
 pub(super) fn describe(exchange: &Exchange) -> Wake {
-    let (outbound, client) = (&exchange.outbound, exchange.client());
-    let forwarded = || {
-        let chain = outbound.headers().get("x-forwarded-for")?.to_str().ok()?;
-        chain.split(',').next()?.trim().parse::<IpAddr>().ok()
-    };
+    let outbound = &exchange.outbound;
     let agent = outbound.headers().get(header::USER_AGENT).map_or(&[][..], |agent| agent.as_bytes());
     Wake {
         time: Time(Timestamp::now()),
         method: printable(outbound.method().as_str().as_bytes(), MAX_METHOD),
         path: printable(outbound.path().as_bytes(), MAX_TEXT),
         user_agent: printable(agent, MAX_TEXT),
-        source: client.trusted.then(forwarded).flatten().unwrap_or(client.ip).to_string(),
+        source: exchange.origin().to_string(),
         via: None,
         start_milliseconds: None,
         failure: None,

@@ -1,6 +1,9 @@
 //! One request and what is known about it, from its arrival until its response is handed over.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::atomic::Ordering::Relaxed,
+};
 
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header};
 use hyper::{
@@ -17,7 +20,7 @@ use super::{
     upgrade::{self, Tunnel},
 };
 use crate::{
-    backend::{Address, Lease},
+    backend::{Address, ClientKey, Lease},
     budget::costs,
     routing::LiveRoute,
     server::{Arrival, Client},
@@ -61,6 +64,22 @@ impl Exchange {
 
     pub(super) fn client(&self) -> &Client {
         &self.record.arrival.client
+    }
+
+    /// Returns the address of the client, which a trusted proxy in front gives in `X-Forwarded-For`.
+    pub(super) fn origin(&self) -> IpAddr {
+        let forwarded = || {
+            let chain = self.outbound.headers().get("x-forwarded-for")?.to_str().ok()?;
+            let first = chain.split(',').next()?.trim();
+            // Some load balancers add the client's port.
+            first.parse().or_else(|_| first.parse().map(|address: SocketAddr| address.ip())).ok()
+        };
+        let client = self.client();
+        client.trusted.then(forwarded).flatten().unwrap_or(client.ip)
+    }
+
+    pub(super) fn client_key(&self) -> ClientKey {
+        ClientKey::of(self.origin())
     }
 
     pub(super) fn routed(&mut self, route: &LiveRoute) {

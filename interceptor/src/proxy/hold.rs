@@ -112,6 +112,7 @@ pub(super) async fn wait(
     let shared_connection =
         (exchange.version == Version::HTTP_2).then(|| exchange.record.arrival.client.clone());
     let mut unpaid = shared_connection.map(|client| Box::pin(pay_for(client, &route.spec.key.namespace)));
+    let client_key = exchange.client_key();
     let Exchange { wait, outbound, record, .. } = exchange;
     let backend = fallback.unwrap_or(&route.backend);
     let (place, since) = *wait.first_held.get_or_insert_with(|| (Place::next(), Instant::now()));
@@ -121,7 +122,7 @@ pub(super) async fn wait(
     }
     let deadline = route.policy.hold_timeout.map(|limit| since + limit);
     let give_way = if let Cut::After(limit) = cut { Some(since + limit) } else { None };
-    let mut turn = pin!(backend.wait(place));
+    let mut turn = pin!(backend.wait(place, client_key));
     let mut is_reading = read_ahead > 0;
     // These two are boxed because few requests need them, and all would carry room for them.
     let mut rest_of_body: Option<Box<Reservation<'_>>> = None;

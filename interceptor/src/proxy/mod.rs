@@ -115,7 +115,9 @@ impl Proxy {
         fixed: &rouse_api::route::StaticRoute,
     ) -> Outcome {
         exchange.admit(route)?;
-        while let Some(lease) = route.backend.lease_out_of_turn().filter(|_| !fixed.always) {
+        while let Some(lease) =
+            route.backend.lease_out_of_turn(|| exchange.client_key()).filter(|_| !fixed.always)
+        {
             if let Some(response) = self.forward(exchange, route, lease).await? {
                 return Ok(response);
             }
@@ -139,7 +141,7 @@ impl Proxy {
         exchange.admit(route)?;
         let mut fallback = None;
         loop {
-            let lease = match fallback.unwrap_or(&route.backend).try_lease() {
+            let lease = match fallback.unwrap_or(&route.backend).try_lease(|| exchange.client_key()) {
                 Some(lease) => lease,
                 None => match Box::pin(cold::without_a_pod(self, exchange, route, fallback)).await? {
                     Next::Forward(lease) => lease,

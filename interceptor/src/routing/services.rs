@@ -9,7 +9,7 @@ use std::{
 use rouse_api::{
     ObjectKey,
     route::Destination,
-    service::{Endpoints, PodState, PortRef, Service, ServiceKind, ServicePort},
+    service::{Balancing, Endpoints, PodState, PortRef, Service, ServiceKind, ServicePort},
 };
 use rouse_platform::destination::is_public;
 
@@ -176,6 +176,7 @@ impl Entry {
         let ready = self.ready_pods(service, &port);
         let may_be_admin = ready.values().any(|(address, _)| dialling.own_ports.is_admin(address.port()));
         let mut cap = max_requests_per_pod.map_or(usize::MAX, usize::from);
+        let is_direct = dialling.direct && service.balancing != Balancing::ByTopology;
 
         let endpoints = match &service.kind {
             ServiceKind::ExternalName(host) if self.slices.is_empty() => {
@@ -187,7 +188,7 @@ impl Entry {
                 vec![(EndpointId::Name(host.clone(), port.number), address)]
             }
             // An ExternalName with slices of its own is dialled by address, since its name may lead anywhere.
-            ServiceKind::ClusterIp | ServiceKind::Headless if !dialling.direct && !ready.is_empty() => {
+            ServiceKind::ClusterIp | ServiceKind::Headless if !is_direct && !ready.is_empty() => {
                 cap = cap.saturating_mul(ready.len());
                 let host = Arc::<str>::from(backend.service_name());
                 vec![(
@@ -222,7 +223,8 @@ impl Entry {
         let unready =
             listed.filter(|endpoint| endpoint.state == PodState::Starting).map(|endpoint| endpoint.ip);
         let starting = unready.collect();
-        View { pods, cap, starting, protocol: port.protocol, ..View::default() }
+        let has_affinity = service.balancing == Balancing::ByClient;
+        View { pods, cap, starting, has_affinity, protocol: port.protocol, ..View::default() }
     }
 
     /// Each ready pod once, with its address in the Service's first IP family, and that in the other if it has one.

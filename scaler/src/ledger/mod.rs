@@ -54,6 +54,8 @@ struct Source {
     /// When they last stopped standing, it was still listed.
     silent: bool,
     routes: HashMap<ObjectKey, Sample>,
+    /// The requests a second of its busy routes, if it is an add-on's interceptor that is too old to give totals.
+    rates: HashMap<ObjectKey, f64>,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -158,19 +160,33 @@ impl Ledger {
         now: Duration,
     ) -> Vec<ObjectKey> {
         let idle_ms = if self.sources.contains_key(&instance) { 0 } else { u64::MAX };
+        let rates = counts.iter().filter(|(_, count)| count.request_count.is_none() && count.rate > 0.0);
+        let rates: HashMap<_, _> =
+            rates.filter_map(|(key, count)| Some((ObjectKey::parse(key)?, count.rate))).collect();
         let routes = counts.into_iter().filter_map(|(key, count)| {
             let key = ObjectKey::parse(&key)?;
             Some(RouteDemand {
                 namespace: key.namespace.to_string(),
                 name: key.name.to_string(),
                 concurrency: count.concurrency.try_into().unwrap_or(0),
-                total: count.request_count.try_into().unwrap_or(0),
+                total: count.request_count.unwrap_or(0).try_into().unwrap_or(0),
                 idle_ms,
                 window_ms: catalog.rate_window(&key).as_millis() as u64,
                 ..RouteDemand::default()
             })
         });
-        self.apply(Report { instance, snapshot: true, routes: routes.collect() }, fleet, now)
+        let mut changed =
+            self.apply(Report { instance, snapshot: true, routes: routes.collect() }, fleet, now);
+        let source = self.sources.entry(instance).or_default();
+        for (key, rate) in &rates {
+            // A rate that holds or rises has had new requests, whereas one that falls may only be running out.
+            if source.rates.get(key).is_none_or(|before| rate >= before) {
+                self.arrivals.entry(key.clone()).or_default().latest = now;
+                changed.push(key.clone());
+            }
+        }
+        source.rates = rates;
+        changed
     }
 
     pub(crate) fn locate(&mut self, instance: u64, address: SocketAddr) {
@@ -233,7 +249,9 @@ impl Ledger {
     }
 
     pub(crate) fn arrivals_within(&self, key: &ObjectKey, window: Duration, now: Duration) -> u64 {
-        self.steps_within(key, window, now).fold(0, u64::saturating_add)
+        let rate: f64 = self.current().filter_map(|source| source.rates.get(key)).sum();
+        let uncounted = (rate * window.as_secs_f64()).round() as u64;
+        self.steps_within(key, window, now).fold(uncounted, u64::saturating_add)
     }
 
     pub(crate) fn total(&self, key: &ObjectKey) -> u64 {

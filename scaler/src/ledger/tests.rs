@@ -131,7 +131,8 @@ fn a_route_that_is_removed_or_left_out_of_a_snapshot_has_no_requests() {
 fn a_polled_total_shows_requests_only_when_it_moves() {
     let (mut ledger, catalog) = (Ledger::default(), Catalog::default());
     let mut poll = |request_count, now| {
-        let counts = [("shop/web".to_owned(), Count { concurrency: 0, request_count })];
+        let counts =
+            [("shop/web".to_owned(), Count { request_count: Some(request_count), ..Count::default() })];
         ledger.apply_counts(1, counts.into(), Fleet::Own, &catalog, at(now));
         ledger.reading(&key()).last_request
     };

@@ -1,5 +1,6 @@
 //! The interceptor as its clients and backends see it.
 
+mod balancing;
 mod draining;
 mod endings;
 mod endpoints;

@@ -45,7 +45,7 @@ async fn requests_are_routed_by_host_path_and_header_and_an_unknown_host_gets_40
         [unknown.header("content-type"), unknown.header("x-content-type-options")],
         [Some("text/plain; charset=utf-8"), Some("nosniff")]
     );
-    let expected = json!({"matched/canary": {"Concurrency": 0, "RequestCount": 1}, "matched/web": {"Concurrency": 0, "RequestCount": 2}});
+    let expected = json!({"matched/canary": {"Concurrency": 0, "RequestCount": 1, "RPS": 0.0}, "matched/web": {"Concurrency": 0, "RequestCount": 2, "RPS": 0.0}});
     until_equal("the queue", expected, async || proxy.queue().await).await
 }
 
