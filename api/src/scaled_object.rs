@@ -7,6 +7,7 @@ use kube::{
     api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta},
 };
 use serde::{Deserialize, Serialize};
+use siphasher::sip::SipHasher13;
 
 use crate::{
     ObjectKey,
@@ -25,6 +26,8 @@ const POLLING_INTERVAL_SECONDS: i32 = 15;
 /// With the value `true` on a route, each keeps it from having a ScaledObject.
 pub const SKIP: &str = "httpscaledobject.keda.sh/skip-scaledobject-creation";
 pub const ORPHAN: &str = "httpscaledobject.keda.sh/orphan-scaledobject";
+/// KEDA's webhook refuses a ScaledObject whose HPA would have a longer name.
+const MAX_HPA_NAME: usize = 63;
 const ADDRESS_KEY: &str = "scalerAddress";
 
 pub fn resource() -> ApiResource {
@@ -80,6 +83,30 @@ pub struct WorkloadRef {
 pub struct Advanced {
     #[serde(default)]
     pub restore_to_original_replica_count: bool,
+    #[serde(default, skip_serializing_if = "HpaConfig::is_empty")]
+    pub horizontal_pod_autoscaler_config: HpaConfig,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+pub struct HpaConfig {
+    pub name: Option<String>,
+}
+
+impl HpaConfig {
+    /// Names the HPA only if KEDA's own name for it would be too long.
+    fn for_scaled_object(name: &str) -> Self {
+        let usual = format!("keda-hpa-{name}");
+        let shorten = || {
+            let hash = format!("-{:08x}", SipHasher13::new().hash(name.as_bytes()) as u32);
+            let start = &usual[..usual.floor_char_boundary(MAX_HPA_NAME - hash.len())];
+            format!("{}{hash}", start.trim_end_matches(['-', '.']))
+        };
+        Self { name: (usual.len() > MAX_HPA_NAME).then(shorten) }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.name.is_none()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -198,12 +225,16 @@ impl ScaledObjectSpec {
                 kind: given(workload.kind),
                 name: workload.name,
             },
-            polling_interval: Some(POLLING_INTERVAL_SECONDS),
+            // KEDA warns of a polling interval on a workload that never reaches zero.
+            polling_interval: (workload.min_replicas.unwrap_or(0) <= 0).then_some(POLLING_INTERVAL_SECONDS),
             min_replica_count: workload.min_replicas,
             max_replica_count: workload.max_replicas,
             cooldown_period: workload.cooldown_period,
             initial_cooldown_period: workload.initial_cooldown_period,
-            advanced: Advanced { restore_to_original_replica_count: true },
+            advanced: Advanced {
+                restore_to_original_replica_count: true,
+                horizontal_pod_autoscaler_config: HpaConfig::for_scaled_object(&route.name_any()),
+            },
             triggers: vec![Trigger::for_route(kind, &route.name_any(), scaler)],
         })
     }

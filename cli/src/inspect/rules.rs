@@ -95,15 +95,17 @@ impl Findings {
 
     fn scaling(&mut self, source: Option<RouteKind>, object: &DynamicObject, spec: &ScaledObjectSpec) {
         self.errors.extend(bounds::faults(source, spec));
-        let too_long = || {
-            Finding::new(
-                "metadata.name",
-                "is too long for KEDA, which puts it in a label and in its HPA's name. Use at most 54 characters",
-            )
-        };
+        let names_its_hpa = spec.advanced.horizontal_pod_autoscaler_config.name.is_some();
         match object.name_any().len() {
-            64.. => self.errors.push(too_long()),
-            55.. => self.warnings.push(too_long()),
+            64.. => self.errors.push(Finding::new(
+                "metadata.name",
+                "is too long for KEDA, which puts it in a label. Use at most 63 characters",
+            )),
+            55.. if !names_its_hpa => self.warnings.push(Finding::new(
+                "metadata.name",
+                "is too long for KEDA, which puts it in its HPA's name. Use at most 54 characters, \
+                 or set spec.advanced.horizontalPodAutoscalerConfig.name",
+            )),
             _ => {}
         }
     }

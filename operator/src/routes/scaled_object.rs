@@ -23,7 +23,8 @@ use crate::{
 };
 
 /// Fields that a route may leave out, as JSON pointers into the spec.
-const OPTIONAL_FIELDS: [&str; 6] = [
+const OPTIONAL_FIELDS: [&str; 7] = [
+    "/pollingInterval",
     "/minReplicaCount",
     "/maxReplicaCount",
     "/cooldownPeriod",

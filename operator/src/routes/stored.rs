@@ -121,7 +121,11 @@ impl StoredScaledObject {
             wanted.iter().flatten().all(|(key, _)| has(stored, key) == has(wanted, key))
                 && applied.iter().all(|key| has(wanted, key).is_some())
         };
-        self.spec == *spec
+        // A user may name the HPA wherever the operator does not.
+        let mut stored = self.spec.clone();
+        let wanted_hpa = &spec.advanced.horizontal_pod_autoscaler_config;
+        stored.advanced.horizontal_pod_autoscaler_config.name.take_if(|_| wanted_hpa.name.is_none());
+        stored == *spec
             && same(&metadata.labels, &self.metadata.labels, &self.applied[0])
             && same(&metadata.annotations, &self.metadata.annotations, &self.applied[1])
     }

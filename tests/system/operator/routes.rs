@@ -274,3 +274,33 @@ async fn a_route_over_its_namespaces_quota_is_told_so_and_keeps_its_children() -
     })
     .await
 }
+
+#[tokio::test]
+async fn a_route_that_never_sleeps_has_no_polling_interval_for_keda_to_warn_of() -> Result<()> {
+    let tenant = settled("never-asleep", json!({"replicas": {"min": 0}})).await?;
+    for (min, interval) in [(1, Value::Null), (0, json!(15))] {
+        tenant.patch(HSO, "web", json!({"spec": {"replicas": {"min": min}}})).await?;
+        tenant.until("ScaledObject", "web", "/spec/pollingInterval", interval).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn long_names_that_begin_alike_get_hpas_of_their_own_with_names_that_keda_accepts() -> Result<()> {
+    Installation::get().await?;
+    let tenant = Tenant::new("long-names").await?;
+    let mut hpas = Vec::new();
+    for name in [54, 55, 63].map(|length| "a".repeat(length)) {
+        tenant.deployment(&name).await?;
+        tenant.route(&name, json!({"workload": {"name": name}})).await?;
+        let hpa = eventually("the HPA", async || {
+            let scaled_object = tenant.get("ScaledObject", &name).await?;
+            scaled_object["status"]["hpaName"].as_str().map(String::from).context("there is none")
+        })
+        .await?;
+        assert!(hpa.len() <= 63 && !hpas.contains(&hpa), "{hpa}");
+        hpas.push(hpa);
+    }
+    assert_eq!(hpas[0], format!("keda-hpa-{}", "a".repeat(54)));
+    Ok(())
+}

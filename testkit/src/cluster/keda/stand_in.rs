@@ -247,7 +247,10 @@ impl Scaler {
 
     fn hpa(&self) -> Value {
         let metadata = &self.object["metadata"];
-        let name = format!("keda-hpa-{}", metadata["name"].as_str().unwrap_or_default());
+        let usual = format!("keda-hpa-{}", metadata["name"].as_str().unwrap_or_default());
+        let name = self.object["spec"]["advanced"]["horizontalPodAutoscalerConfig"]["name"]
+            .as_str()
+            .unwrap_or(&usual);
         json!({"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": {"name": name, "namespace": metadata["namespace"]}})
     }
 
