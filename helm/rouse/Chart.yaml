@@ -4,5 +4,5 @@ description: Lets HTTP services sleep at zero replicas, and wakes them on the fi
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-kubeVersion: ">=1.27.0-0"
+kubeVersion: ">=1.28.0-0"
 keywords: [keda, http, scale-to-zero]

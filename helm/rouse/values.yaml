@@ -26,8 +26,8 @@ images:
 keda:
   # False for a cluster without KEDA. Plain HPAs can then scale on `metricsApi`, but nothing wakes an app.
   enabled: true
-  # Where KEDA runs. If empty, Helm looks that up, and takes `keda` where it cannot. A cluster-wide
-  # operator also finds KEDA's pods at run time, and admits them through the NetworkPolicies.
+  # Where KEDA runs. If empty, Helm looks that up, and takes `keda` where it cannot or `watchNamespace` is set.
+  # A cluster-wide operator also finds KEDA's pods at run time, and admits them through the NetworkPolicies.
   namespace: ""
   # The labels of its operator's pods.
   podLabels:
@@ -90,7 +90,7 @@ mtls:
   enabled: false
   # Also allows calls in the clear. Upgrade through this step to turn mutual TLS on or off.
   permissive: false
-  # False expects the Secrets to exist. Use that wherever Helm only renders templates.
+  # The operator issues and renews the certificates, or Helm if there is no operator. False expects the Secrets to exist.
   generateCertificates: true
 
 serviceMonitor:
@@ -125,7 +125,6 @@ interceptor:
   scaledObject:
     # False runs `replicas.min` pods, and needs no KEDA.
     enabled: true
-    pollingInterval: 1
   # Each `service` is the end of a Service's name.
   proxy: {service: interceptor-proxy, port: 8080, appProtocol: ""}
   admin: {service: interceptor-admin, port: 9090, appProtocol: ""}
@@ -174,7 +173,8 @@ interceptor:
     limits: {memory: 768Mi}
   # A positive `minAvailable` wins.
   pdb: {enabled: true, minAvailable: 0, maxUnavailable: 1}
-  # The other components take all of the following too.
+  # The other components take all of the following too. Where the relay and the metrics API have no
+  # `imagePullSecrets`, `priorityClassName`, `nodeSelector` or `tolerations`, they take the scaler's.
   extraEnvs: {}
   extraVolumes: []
   extraVolumeMounts: []
@@ -184,6 +184,7 @@ interceptor:
   priorityClassName: ""
   nodeSelector: {}
   tolerations: []
+  # Without a `nodeAffinity` here or an architecture in `nodeSelector`, pods keep to amd64 and arm64.
   affinity: {}
   # If empty, pods spread over zones and nodes where they can.
   topologySpreadConstraints: []
@@ -215,7 +216,7 @@ operator:
   replicas: 2
   # Wins over the top-level value, for the operator alone.
   watchNamespace: ""
-  # Lets it read pods, to say in a route's status why they cannot start.
+  # Lets it read pods and ReplicaSets, to say in a route's status why they cannot start.
   diagnosePods: true
   # Lets it read any `/scale`, CRDs and HPAs, to say there why a workload would not scale,
   # and to notice an HPA with old targets.

@@ -8,7 +8,7 @@ use rouse_platform::{
     settings::{Configure, Settings, Value},
 };
 
-use crate::{records, registrations};
+use crate::{certificates, records, registrations};
 
 const SECURE_METRICS_PORT: u16 = 8443;
 
@@ -25,6 +25,7 @@ pub struct Config {
     pub(crate) diagnose_pods: bool,
     /// Selects the NetworkPolicies that are to admit KEDA.
     pub(crate) keda_policies: Option<String>,
+    pub(crate) certificates: Option<certificates::Config>,
     pub(crate) election: Option<Election>,
     pub(crate) probes: Option<ListenAddress>,
     pub(crate) metrics: Option<MetricsServer>,
@@ -108,7 +109,7 @@ impl Configure for Config {
         let own_role = settings.variable("KEDA_HTTP_OPERATOR_INGRESS_ROLE", help).optional();
         let help = "The ClusterRole that lets it run fleets. That role owns their objects, so that they go when it does.";
         let fleet_role = settings.variable("KEDA_HTTP_OPERATOR_FLEET_ROLE", help).optional();
-        let help = "Watches pods, to say in a route's status why they cannot start.";
+        let help = "Watches pods and ReplicaSets, to say in a route's status why pods cannot start.";
         let diagnose_pods = settings.variable("KEDA_HTTP_OPERATOR_DIAGNOSE_PODS", help).or("true");
         let help = "A label selector for NetworkPolicies in the admin namespace. It finds KEDA's operator, and \
                     admits its pods in each.";
@@ -125,6 +126,7 @@ impl Configure for Config {
             fleet_role,
             diagnose_pods,
             keda_policies,
+            certificates: certificates::Config::read(settings),
             election: read_election(settings),
             probes,
             metrics: MetricsServer::read(settings),

@@ -25,7 +25,7 @@ use crate::{
 const EXTERNAL_METRICS_API: &str = "v1beta1.external.metrics.k8s.io";
 /// The port of the Service by which KEDA's adapter reaches its operator, in KEDA's chart and manifests alike.
 const OPERATORS_PORT: &str = "metricsservice";
-/// On each of the policies, the port that KEDA calls.
+/// On each of the policies, the ports that KEDA calls, separated by commas.
 const PORT_ANNOTATION: &str = "http.keda.sh/keda-port";
 
 pub(crate) enum Event {
@@ -35,7 +35,7 @@ pub(crate) enum Event {
 }
 
 pub(crate) struct Policy {
-    port: u16,
+    ports: Vec<u16>,
     ingress: Value,
 }
 
@@ -65,8 +65,9 @@ pub(crate) fn watch(feed: &mut Feed<cache::Event>, client: &Client, config: &Con
     let policies = Watch::of::<NetworkPolicy>(client).labels(selector.clone()).optional();
     policies.feed(feed, &admin, |key, policy: Option<NetworkPolicy>| {
         let policy = policy.and_then(|policy| {
-            let port = policy.annotations().get(PORT_ANNOTATION)?.parse().ok()?;
-            Some(Policy { port, ingress: json!(policy.spec?.ingress) })
+            let ports = policy.annotations().get(PORT_ANNOTATION)?.split(',');
+            let ports = ports.map(str::parse).collect::<Result<_, _>>().ok()?;
+            Some(Policy { ports, ingress: json!(policy.spec?.ingress) })
         });
         cache::Event::Keda(Event::Policy(key, policy))
     });
@@ -96,7 +97,8 @@ pub(crate) fn admit<'a>(
     // A rule without peers would admit everyone.
     let peers = Some(Vec::from_iter(peers)).filter(|peers| !peers.is_empty())?;
     let outdated = cache.keda.policies.iter().filter_map(|(key, policy)| {
-        let ingress = json!([{"ports": [{"port": policy.port, "protocol": "TCP"}], "from": peers}]);
+        let ports = policy.ports.iter().map(|port| json!({"port": port, "protocol": "TCP"}));
+        let ingress = json!([{"ports": Vec::from_iter(ports), "from": peers}]);
         (ingress != policy.ingress).then(|| (key.clone(), json!({"spec": {"ingress": ingress}})))
     });
     let outdated: Vec<_> = outdated.collect();

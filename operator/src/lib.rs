@@ -1,9 +1,10 @@
 //! Reconciles routes, tenants' fleets, registrations and duck-typed objects.
 //!
 //! Start reading at [`controller`]. The reconcilers are [`routes`], [`mirror`], [`targets`], [`fleets`],
-//! [`records`], [`keda_pods`], [`registrations`] and [`duck`].
+//! [`records`], [`keda_pods`], [`certificates`], [`registrations`] and [`duck`].
 
 mod cache;
+mod certificates;
 mod children;
 mod config;
 mod controller;

@@ -6,7 +6,10 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::{
-    api::core::v1::{ContainerStatus, PodStatus},
+    api::{
+        apps::v1::ReplicaSetStatus,
+        core::v1::{ContainerStatus, PodStatus},
+    },
     jiff::Timestamp,
 };
 use kube::api::ObjectMeta;
@@ -22,6 +25,19 @@ const RESTARTS_OF_A_LOOP: i32 = 3;
 pub(crate) struct Pod {
     metadata: ObjectMeta,
     status: Option<PodStatus>,
+}
+
+/// Of the template, only the labels are read.
+#[derive(Deserialize)]
+pub(crate) struct ReplicaSet {
+    metadata: ObjectMeta,
+    spec: ReplicaSetSpec,
+    status: Option<ReplicaSetStatus>,
+}
+
+#[derive(Deserialize)]
+struct ReplicaSetSpec {
+    template: Pod,
 }
 
 /// All that is read of a pod.
@@ -54,6 +70,16 @@ impl Sighting {
             None => ready_since(&status).map(Health::Ready).or_else(|| unready(&name, &status))?,
         };
         Some(Self { labels: metadata.labels.unwrap_or_default(), health })
+    }
+
+    /// Returns the pod that the API server would not let a ReplicaSet make, as when a quota is full.
+    pub(crate) fn of_refused(ReplicaSet { metadata, spec, status }: ReplicaSet) -> Option<Self> {
+        let mut conditions = status?.conditions?.into_iter();
+        let refusal =
+            conditions.find(|it| it.status == "True" && it.reason.as_deref() == Some("FailedCreate"))?;
+        let message = format!("ReplicaSet {} cannot make a pod: {}", metadata.name?, refusal.message?);
+        let labels = spec.template.metadata.labels?;
+        Some(Self { labels, health: Health::Faulty(Verdict::no("PodRefused", message)) })
     }
 
     pub(crate) fn fault(&self) -> Option<&Verdict> {

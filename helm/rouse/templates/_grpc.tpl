@@ -57,6 +57,7 @@ spec:
 {{- end }}
 - ports:
     - port: {{ (get $root.Values (last .)).grpcPort }}
+    - port: {{ include "rouse.meshPort" $root }}
   from:
     {{- range $namespaces }}
     - namespaceSelector:

@@ -36,20 +36,30 @@
 {{ if .Values.hostOwnership.enabled }}{{ include "rouse.prefix" . }}-host-ownership{{ end }}
 {{- end }}
 
-{{/* The add-on's. A selector cannot change, and keeping it lets this chart upgrade that one's release. */}}
+{{/* The pods of every chart of the add-on have these labels, so they keep their traffic while this chart replaces them. */}}
 {{- define "rouse.selector" -}}
-app.kubernetes.io/name: http-add-on
 app.kubernetes.io/component: {{ last . | kebabcase }}
 app.kubernetes.io/part-of: keda-add-ons-http
 app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
 app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
 {{- end }}
 
+{{/* A Deployment's selector cannot change, and the add-on's charts before 0.11 had no name in theirs. */}}
+{{- define "rouse.deploymentSelector" -}}
+{{- $live := lookup "apps/v1" "Deployment" (first .).Release.Namespace (include "rouse.name" .) -}}
+{{- $selector := include "rouse.selector" . | fromYaml -}}
+{{- if not (deepEqual $selector (dig "spec" "selector" "matchLabels" dict $live)) -}}
+{{- $_ := set $selector "app.kubernetes.io/name" "http-add-on" -}}
+{{- end -}}
+{{ toYaml $selector }}
+{{- end }}
+
 {{- define "rouse.labels" -}}
 {{- $root := first . -}}
 {{- $chart := printf "%s-%s" $root.Chart.Name $root.Chart.Version | replace "+" "_" -}}
 {{- $versions := dict "app.kubernetes.io/version" $root.Chart.AppVersion "helm.sh/chart" $chart -}}
-{{ merge (include "rouse.selector" . | fromYaml) $root.Values.additionalLabels $versions | toYaml }}
+{{- $name := dict "app.kubernetes.io/name" "http-add-on" -}}
+{{ merge (include "rouse.selector" . | fromYaml) $name $root.Values.additionalLabels $versions | toYaml }}
 {{- end }}
 
 {{/* Takes (list $ component name). */}}

@@ -64,10 +64,12 @@ interceptor,scaler
 {{- if include "rouse.collects" . }},metricsApi{{ end }}
 {{- end }}
 
-{{/* The owner of the external metrics API tells where KEDA is. */}}
+{{/* The owner of the external metrics API tells where KEDA is. An installer for some namespaces may not read that. */}}
 {{- define "rouse.kedaNamespace" -}}
 {{- if .Values.keda.namespace -}}
 {{ .Values.keda.namespace }}
+{{- else if .Values.watchNamespace -}}
+keda
 {{- else -}}
 {{- $api := lookup "apiregistration.k8s.io/v1" "APIService" "" "v1beta1.external.metrics.k8s.io" -}}
 {{- $owner := dig "spec" "service" "name" "" $api -}}

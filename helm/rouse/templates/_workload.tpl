@@ -1,11 +1,12 @@
 {{/*
 A component's Deployment, account and disruption budget. The component defines "rouse.<component>.pod",
-as YAML with the keys replicas, grace, args, env (a map), secrets (NAME or NAME/KEY by mount path) and container.
+as YAML with the keys replicas, grace, args, env (a map), secrets (NAME or NAME/KEY,KEY by mount path) and container.
 */}}
 {{- define "rouse.workload" -}}
 {{- $root := first . -}}
 {{- $component := last . -}}
 {{- $values := get $root.Values $component -}}
+{{- $placement := include "rouse.placement" . | fromJson -}}
 {{- $own := include (printf "rouse.%s.pod" $component) $root | fromYaml -}}
 {{- if $own.Error }}{{ fail $own.Error }}{{ end -}}
 {{- $logging := get $root.Values.logging $component -}}
@@ -15,7 +16,11 @@ as YAML with the keys replicas, grace, args, env (a map), secrets (NAME or NAME/
 {{- $mounts := $values.extraVolumeMounts | default list -}}
 {{- range $path, $secret := $own.secrets -}}
 {{- $source := dict "secretName" (splitList "/" $secret | first) -}}
-{{- if contains "/" $secret }}{{ $_ := set $source "items" (list (dict "key" (base $secret) "path" (base $secret))) }}{{ end -}}
+{{- if contains "/" $secret -}}
+{{- $items := list -}}
+{{- range base $secret | splitList "," }}{{ $items = append $items (dict "key" . "path" .) }}{{ end -}}
+{{- $_ := set $source "items" $items -}}
+{{- end -}}
 {{- $volumes = append $volumes (dict "name" (base $path) "secret" $source) -}}
 {{- $mounts = append $mounts (dict "name" (base $path) "mountPath" $path "readOnly" true) -}}
 {{- end -}}
@@ -37,7 +42,7 @@ spec:
     rollingUpdate: {maxUnavailable: 0}
   selector:
     matchLabels:
-      {{- include "rouse.selector" . | nindent 6 }}
+      {{- include "rouse.deploymentSelector" . | nindent 6 }}
   template:
     metadata:
       labels:
@@ -54,11 +59,8 @@ spec:
       enableServiceLinks: false
       terminationGracePeriodSeconds: {{ $own.grace }}
       securityContext: {{ include "rouse.securityContext" (list $root.Values.podSecurityContext $component) }}
-      nodeSelector: {{ merge dict ($values.nodeSelector | default dict) (dict "kubernetes.io/os" "linux") | toJson }}
-      {{- range $field := list "imagePullSecrets" "priorityClassName" "tolerations" "affinity" }}
-      {{- with get $values $field }}
-      {{ $field }}: {{ toJson . }}
-      {{- end }}
+      {{- range $field, $value := $placement }}
+      {{ $field }}: {{ toJson $value }}
       {{- end }}
       topologySpreadConstraints:
         {{- $values.topologySpreadConstraints | default (include "rouse.spread" . | fromYamlArray) | toYaml | nindent 8 }}
@@ -107,6 +109,28 @@ spec:
     matchLabels:
       {{- include "rouse.selector" . | nindent 6 }}
 {{- end }}
+{{- end }}
+
+{{/* The fields of a component's pod that say where it runs and how it pulls its image, as JSON. */}}
+{{- define "rouse.placement" -}}
+{{- $all := (first .).Values -}}
+{{- $own := get $all (last .) -}}
+{{- /* The add-on's values have no keys for the relay and the metrics API, so those follow the scaler. */ -}}
+{{- $inherited := has (last .) (list "relay" "metricsApi") | ternary $all.scaler dict -}}
+{{- $fields := dict -}}
+{{- range $field := list "imagePullSecrets" "priorityClassName" "tolerations" "nodeSelector" -}}
+{{- with get $own $field | default (get $inherited $field) }}{{ $_ := set $fields $field . }}{{ end -}}
+{{- end -}}
+{{- $nodeSelector := merge dict ($fields.nodeSelector | default dict) (dict "kubernetes.io/os" "linux") -}}
+{{- $affinity := $own.affinity | default dict | deepCopy -}}
+{{- if not (or $affinity.nodeAffinity (hasKey $nodeSelector "kubernetes.io/arch")) -}}
+{{- $published := dict "key" "kubernetes.io/arch" "operator" "In" "values" (list "amd64" "arm64") -}}
+{{- $required := dict "nodeSelectorTerms" (list (dict "matchExpressions" (list $published))) -}}
+{{- $_ := set $affinity "nodeAffinity" (dict "requiredDuringSchedulingIgnoredDuringExecution" $required) -}}
+{{- end -}}
+{{- $_ := set $fields "nodeSelector" $nodeSelector -}}
+{{- with $affinity }}{{ $_ := set $fields "affinity" . }}{{ end -}}
+{{ toJson $fields }}
 {{- end }}
 
 {{/* A quoted string. `quote` alone would write a million as 1e+06. */}}

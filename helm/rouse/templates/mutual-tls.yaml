@@ -1,4 +1,4 @@
-{{- if or .Values.mtls.enabled (include "rouse.registers" .) (include "rouse.collects" .) -}}
+{{- if include "rouse.usesCertificates" . -}}
 {{- $prefix := include "rouse.prefix" . -}}
 {{- $caBundle := .Values.metricsApi.apiService.caBundle -}}
 {{- if .Values.keda.enabled -}}
@@ -15,51 +15,46 @@ spec:
     - {parameter: tlsClientKey, name: {{ $prefix }}-mtls-keda, key: tls.key}
 {{- end }}
 {{- if .Values.mtls.generateCertificates }}
-{{- $namespace := .Release.Namespace }}
-{{- $namespaces := dict "interceptor" $namespace "scaler" $namespace "relay" $namespace "keda" (ternary (include "rouse.kedaNamespace" .) $namespace .Values.keda.enabled) }}
-{{- $scaler := printf "%s.%s" (include "rouse.scalerService" .) $namespace }}
-{{- /* KEDA checks the name that it dials. The wildcards are for tenants' fleets and the metrics API. */}}
-{{- $relay := printf "%s.%s" (include "rouse.name" (list . "relay")) $namespace }}
-{{- $dialled := dict
-  "scaler" (list $scaler (printf "*.%s.svc" $namespace) (printf "*.%s.svc.cluster.local" $namespace))
-  "relay" (list $relay (printf "%s.svc" $relay) (printf "%s.svc.cluster.local" $relay)) }}
-{{- /* The authority's key is not kept, so all are reused or replaced together. */}}
-{{- $stored := dict }}
-{{- range $holder, $in := $namespaces }}
-{{- $secret := lookup "v1" "Secret" $in (printf "%s-mtls-%s" $prefix $holder) }}
-{{- if eq $scaler (dig "metadata" "annotations" "http.keda.sh/scaler" "" $secret) }}
-{{- $_ := set $stored $holder $secret.data }}
+{{- $certificates := include "rouse.certificates" . | fromYaml }}
+{{- $scaler := printf "%s.%s" (include "rouse.scalerService" .) .Release.Namespace }}
+{{- $live := dict }}
+{{- $isComplete := true }}
+{{- range $holder, $secret := $certificates }}
+{{- $_ := set $live $holder (lookup "v1" "Secret" $secret.namespace $secret.name) }}
+{{- $isForThisScaler := eq $scaler (dig $holder "metadata" "annotations" "http.keda.sh/scaler" "" $live) }}
+{{- $isComplete = and $isComplete $isForThisScaler (dig $holder "data" "tls.crt" "" $live) }}
 {{- end }}
-{{- end }}
+{{- /* Without an operator Helm makes them. It keeps no key for the authority, so it reuses or replaces them all. */}}
+{{- $byOperator := include "rouse.operatorIssues" . }}
 {{- $authority := "" }}
-{{- if lt (len $stored) (len $namespaces) }}
-{{- $authority = genCA $prefix 3650 }}
-{{- $caBundle = b64enc $authority.Cert }}
-{{- else }}
-{{- $caBundle = get $stored.scaler "ca.crt" }}
+{{- if not (or $byOperator $isComplete) }}{{ $authority = genCA $prefix 3650 }}{{ end }}
+{{- range $holder, $secret := $certificates }}
+{{- $type := dig $holder "type" "Opaque" $live }}
+{{- $data := dict }}
+{{- if $authority }}
+{{- $pair := genSignedCert (first $secret.dnsNames) nil $secret.dnsNames 3650 $authority }}
+{{- $data = dict "ca.crt" (b64enc $authority.Cert) "tls.crt" (b64enc $pair.Cert) "tls.key" (b64enc $pair.Key) }}
+{{- else if or (not $byOperator) (ne $type "Opaque") }}
+{{- /* A Secret's type cannot change, and one of type TLS cannot be emptied. */}}
+{{- $data = (get $live $holder).data }}
 {{- end }}
-{{- range $holder, $in := $namespaces }}
+{{- if eq $holder "scaler" }}{{ $caBundle = get $data "ca.crt" }}{{ end }}
 ---
 apiVersion: v1
 kind: Secret
 metadata:
-  name: {{ $prefix }}-mtls-{{ $holder }}
-  namespace: {{ quote $in }}
+  name: {{ $secret.name }}
+  namespace: {{ quote $secret.namespace }}
   labels:
     {{- include "rouse.labels" (list $ "scaler") | nindent 4 }}
   annotations:
     http.keda.sh/scaler: {{ $scaler }}
-type: kubernetes.io/tls
+    http.keda.sh/dns-names: {{ join "," $secret.dnsNames | quote }}
+type: {{ $type }}
+{{- with $data }}
 data:
-  {{- if $authority }}
-  {{- $name := printf "%s.rouse.internal" $holder }}
-  {{- $pair := genSignedCert $name nil (prepend (dig $holder list $dialled) $name) 3650 $authority }}
-  ca.crt: {{ b64enc $authority.Cert }}
-  tls.crt: {{ b64enc $pair.Cert }}
-  tls.key: {{ b64enc $pair.Key }}
-  {{- else }}
-  {{- get $stored $holder | toYaml | nindent 2 }}
-  {{- end }}
+  {{- toYaml . | nindent 2 }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- include "rouse.apiServices" (list . $caBundle) }}

@@ -5,6 +5,25 @@ matchExpressions:
   - {key: http.keda.sh/fleet, operator: Exists}
 {{- end }}
 
+{{- /* Istio's ambient mode carries all traffic between pods on this port. Nothing listens there without it. */ -}}
+{{- define "rouse.meshPort" }}15008{{ end }}
+
+{{- /* Takes (list $ component). These rules let a pod work in Istio's ambient mode. */ -}}
+{{- define "rouse.ambientIngress" -}}
+{{- $values := (first .).Values -}}
+# The kubelet's probes come from these addresses, which no pod can have.
+- ports:
+    - port: {{ eq (last .) "interceptor" | ternary $values.interceptor.admin.port (get $values (last .)).grpcPort }}
+  from:
+    - ipBlock: {cidr: 169.254.7.127/32}
+    - ipBlock: {cidr: "fd16:9254:7127:1337:ffff:ffff:ffff:ffff/128"}
+{{- /* The mesh's port leads to every other, so it is open to all only where those ask for a certificate. */}}
+{{- if or (has (last .) (list "relay" "metricsApi")) (and $values.mtls.enabled (not $values.mtls.permissive)) }}
+- ports:
+    - port: {{ include "rouse.meshPort" . }}
+{{- end }}
+{{- end }}
+
 {{- define "rouse.interceptor.ingress" }}
 - ports:
     - port: {{ .Values.interceptor.proxy.port }}
@@ -17,6 +36,7 @@ matchExpressions:
     {{- end }}
 - ports:
     - port: {{ .Values.interceptor.admin.port }}
+    - port: {{ include "rouse.meshPort" . }}
   from:
     - podSelector:
         matchLabels:
@@ -62,6 +82,7 @@ spec:
   policyTypes: [Ingress]
   ingress:
     {{- include (printf "rouse.%s.ingress" $component) $ | trim | nindent 4 }}
+    {{- include "rouse.ambientIngress" $self | nindent 4 }}
     {{- with include "rouse.metricsPort" $self }}
     - ports:
         - port: {{ . }}
@@ -87,7 +108,7 @@ metadata:
   {{- include "rouse.metadata" (append $self (printf "%s-keda" $name)) | nindent 2 }}
     http.keda.sh/admits-keda: {{ include "rouse.prefix" $ }}
   annotations:
-    http.keda.sh/keda-port: {{ (get $.Values $component).grpcPort | int | quote }}
+    http.keda.sh/keda-port: "{{ (get $.Values $component).grpcPort | int }},{{ include "rouse.meshPort" $ }}"
 spec:
   podSelector:
     {{- toYaml $selector | nindent 4 }}

@@ -27,7 +27,8 @@ spec:
       tlsConfig: {insecureSkipVerify: true}
       {{- end }}
       {{- if and (eq $component "operator") (include "rouse.authenticatesScrapers" $) }}
-      bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
+      authorization:
+        credentials: {name: {{ $name }}-scraper, key: token}
       {{- end }}
 {{- end }}
 {{- end }}

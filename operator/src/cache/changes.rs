@@ -47,6 +47,10 @@ impl Cache {
                 self.keda.apply(event);
                 BTreeSet::from([Key::KedaPolicies])
             }
+            Event::Certificate(event) => {
+                self.certificates.apply(event);
+                BTreeSet::from([Key::Certificates])
+            }
             Event::ScaledObject(key, stored) => self.set_scaled_object(key, stored),
             Event::Hpa(key, hpa) => self.set_hpa(key, hpa),
             Event::Touched(hpas) => {

@@ -36,6 +36,7 @@ pub(crate) use watches::{Event, feed};
 use rouse_platform::cluster::status::Verdict;
 
 use crate::{
+    certificates,
     children::{Family, Kind, Writes},
     config::Installation,
     controller::Key,
@@ -85,6 +86,7 @@ pub(crate) struct Cache {
     /// By ingress Service, whether its endpoints could be written. One that has yet to be tried is absent.
     pub(crate) mirrored: HashMap<ObjectKey, Result<(), Verdict>>,
     pub(crate) keda: keda_pods::Store,
+    pub(crate) certificates: certificates::Store,
     pub(crate) scaled_objects: BTreeMap<ObjectKey, Box<StoredScaledObject>>,
     pub(crate) autoscalers: Autoscalers,
     pub(crate) duck: duck::Store,

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use k8s_openapi::{
-    api::{autoscaling::v2::HorizontalPodAutoscaler, core::v1 as core, rbac::v1::ClusterRole},
+    api::{
+        apps::v1::ReplicaSet, autoscaling::v2::HorizontalPodAutoscaler, core::v1 as core,
+        rbac::v1::ClusterRole,
+    },
     apimachinery::pkg::apis::meta::v1::OwnerReference,
 };
 use kube::{
@@ -27,7 +30,7 @@ use tokio::time::Instant;
 
 use super::{RouteEntry, ServiceEntry};
 use crate::{
-    Config,
+    Config, certificates,
     children::{Id, Kind, authorship},
     duck::{self, projection::PROJECTED},
     fleets::FLEET_LABEL,
@@ -59,6 +62,7 @@ pub(crate) enum Event {
     /// Whether this ingress Service's endpoints could be written, if that is known.
     Mirrored(ObjectKey, Option<Result<(), Verdict>>),
     Keda(keda_pods::Event),
+    Certificate(certificates::Event),
     Registration(registrations::Event),
     Fleet(ObjectKey, Option<Box<HTTPScalingComponents>>),
     /// An object with one of our labels.
@@ -101,6 +105,11 @@ pub(crate) fn feed(client: &Client, config: &Config) -> Feed<Event> {
         let pods =
             Watch::of::<core::Pod>(client).fields("status.phase!=Succeeded,status.phase!=Failed").optional();
         pods.feed(&mut feed, scope, |key, pod| Event::Pod(key, pod.and_then(Sighting::of).map(Box::new)));
+        Watch::of::<ReplicaSet>(client).optional().feed(&mut feed, scope, |key, replica_set| {
+            // No pod's name has a slash, so this key stands for the pod that could not be made.
+            let key = key.sibling(&format!("replicaset/{}", key.name));
+            Event::Pod(key, replica_set.and_then(Sighting::of_refused).map(Box::new))
+        });
     }
     Watch::new(client, scaled_object::resource()).feed(&mut feed, scope, |key, object| {
         Event::ScaledObject(key, object.map(StoredScaledObject::new).map(Box::new))
@@ -121,6 +130,9 @@ pub(crate) fn feed(client: &Client, config: &Config) -> Feed<Event> {
         version,
     });
     keda_pods::watch(&mut feed, client, config);
+    if let Some(certificates) = &config.certificates {
+        certificates.watch(&mut feed, client, config.tenancy.admin_namespace(client), Event::Certificate);
+    }
 
     if config.registrations().enabled {
         registrations::watch(&mut feed, client, config);

@@ -12,7 +12,11 @@ pub(crate) enum Failure {
     Timeout,
     #[error("the API server has not begun to call the webhook for its type")]
     NotRewritten,
-    #[error("cannot make the webhook's certificate")]
+    #[error(
+        "the API server drops a webhook's matchConditions; turn on its gate AdmissionWebhookMatchConditions"
+    )]
+    NoMatchConditions,
+    #[error("cannot make a certificate")]
     Certificate(#[from] rcgen::Error),
 }
 

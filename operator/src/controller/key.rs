@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use rouse_api::{ObjectKey, route::RouteKind};
 
-pub(super) const CONTROLLERS: [&str; 14] = [
+pub(super) const CONTROLLERS: [&str; 15] = [
     "httpscaledobject",
     "interceptorroute",
     "endpointslice",
@@ -19,6 +19,7 @@ pub(super) const CONTROLLERS: [&str; 14] = [
     "hostclaims",
     "namespaceports",
     "networkpolicy",
+    "certificate",
 ];
 
 /// Something to reconcile.
@@ -46,6 +47,8 @@ pub(crate) enum Key {
     Ports,
     /// The NetworkPolicies that admit KEDA.
     KedaPolicies,
+    /// The Secrets for mutual TLS, which share one authority.
+    Certificates,
 }
 
 impl Key {
@@ -64,6 +67,7 @@ impl Key {
             Self::Claims => (CONTROLLERS[11], None),
             Self::Ports => (CONTROLLERS[12], None),
             Self::KedaPolicies => (CONTROLLERS[13], None),
+            Self::Certificates => (CONTROLLERS[14], None),
         }
     }
 }

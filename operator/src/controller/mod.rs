@@ -6,7 +6,10 @@
 mod failure;
 mod key;
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::HashMap,
+    time::{Duration, SystemTime},
+};
 
 pub(crate) use failure::{Failure, unless_outdated};
 use futures::{
@@ -27,6 +30,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Config,
     cache::{self, Cache, Event},
+    certificates,
     duck::{self, ObjectWatches},
     fleets, keda_pods,
     metrics::{RECONCILE_ERRORS, RECONCILE_TIME, RECONCILES},
@@ -140,6 +144,11 @@ impl Controller {
             }
             Key::Ports => writing(records::ports::plan(cache)?.carry_out(client)),
             Key::KedaPolicies => writing(keda_pods::admit(cache, client)?),
+            Key::Certificates => {
+                queue.add_at(key.clone(), Instant::now() + certificates::RECHECK);
+                let plan = cache.certificates.plan(SystemTime::now());
+                writing(async { plan?.carry_out(client).await })
+            }
             Key::Registration(registration) => writing(registrations::report(cache, registration, client)?),
             Key::Repair(kind, user) => writing(registrations::repair(cache, kind, user, client)?),
             Key::Retarget(user) => writing(registrations::retarget(cache, user, client)?),

@@ -83,19 +83,24 @@ impl Plan {
                     .await;
                 unless_outdated("write the webhook's Secret", written).map(drop)
             }
-            Some(Write::Configuration(wanted)) => {
-                let (api, params) = (
-                    Api::<MutatingWebhookConfiguration>::all(client.clone()),
-                    PatchParams::apply(FIELD_MANAGER).force(),
-                );
-                unless_outdated(
-                    "configure the webhook",
-                    api.patch(&self.name, &params, &Patch::Apply(wanted)).await,
-                )
-                .map(drop)
-            }
+            Some(Write::Configuration(wanted)) => configure(client, &self.name, wanted).await,
         }
     }
+}
+
+/// An API server whose feature gate is off drops `matchConditions` without an error. The webhook would then
+/// stand before every ScaledObject in the cluster, so a dry run comes first and such a server gets none.
+async fn configure(client: &Client, name: &str, mut wanted: Value) -> Result<(), Failure> {
+    let api = Api::<MutatingWebhookConfiguration>::all(client.clone());
+    let params = PatchParams::apply(FIELD_MANAGER).force();
+    let trial = api.patch(name, &params.clone().dry_run(), &Patch::Apply(&wanted)).await;
+    let Some(trial) = unless_outdated("configure the webhook", trial)? else { return Ok(()) };
+    let keeps_conditions = trial.webhooks.iter().flatten().any(|webhook| webhook.match_conditions.is_some());
+    if !keeps_conditions {
+        wanted["webhooks"] = json!([]);
+    }
+    unless_outdated("configure the webhook", api.patch(name, &params, &Patch::Apply(wanted)).await)?;
+    if keeps_conditions { Ok(()) } else { Err(Failure::NoMatchConditions) }
 }
 
 /// It fails closed, or a re-apply during an outage would store a type that KEDA does not know over a
@@ -163,4 +168,47 @@ pub(super) fn is_listed(store: &Store, key: &ObjectKey) -> bool {
 
 pub(super) fn has_room_for(directory: &Directory, key: &ObjectKey) -> bool {
     names(directory).contains(&listed_as(directory, key))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{convert::Infallible, sync::mpsc};
+
+    use http::{Request, Response};
+    use kube::client::Body;
+
+    use super::*;
+
+    /// The test cluster's API server is too new to have that feature gate, so this one echoes what it is sent.
+    #[tokio::test]
+    async fn an_api_server_that_drops_match_conditions_gets_no_webhook() {
+        for (drops, expected) in [(false, 1), (true, 0)] {
+            let (sender, stored) = mpsc::sync_channel(2);
+            let server = tower::service_fn(move |request: Request<Body>| {
+                let sender = sender.clone();
+                async move {
+                    let is_dry_run = request.uri().query().unwrap().contains("dryRun");
+                    let sent = request.into_body().collect_bytes().await.unwrap();
+                    let mut object: Value = serde_json::from_slice(&sent).unwrap();
+                    for webhook in object["webhooks"].as_array_mut().unwrap().iter_mut().filter(|_| drops) {
+                        webhook["matchConditions"].take();
+                    }
+                    if !is_dry_run {
+                        sender.send(object["webhooks"].as_array().unwrap().len()).unwrap();
+                    }
+                    Ok::<_, Infallible>(Response::new(Body::from(object.to_string().into_bytes())))
+                }
+            });
+            let webhook = Webhook {
+                name: "hook".into(),
+                port: 1,
+                rotation: Default::default(),
+                relay: Default::default(),
+            };
+            let wanted = wanted(&webhook, "admin", Vec::new(), &Directory::default());
+            let result = configure(&Client::new(server, "admin"), "hook", wanted).await;
+            assert_eq!(result.is_err(), drops, "{result:?}");
+            assert_eq!(Vec::from_iter(stored.try_iter()), [expected]);
+        }
+    }
 }

@@ -76,6 +76,36 @@ async fn the_guide_leads_from_the_add_on_to_rouse_and_back_and_nothing_is_lost()
     .await
 }
 
+#[tokio::test]
+async fn a_release_of_chart_0_10_whose_selectors_have_no_name_moves_over_without_a_failed_request()
+-> Result<()> {
+    in_own_cluster(async || {
+        let directory = logs()?;
+        let chart = stand_in(&directory).await?;
+        let description = chart.join("Chart.yaml");
+        fs::write(&description, fs::read_to_string(&description)?.replace("0.15.0", "0.10.0"))?;
+        let release = Release::new(Tenant::new("keda").await?, RELEASE, PREFIX);
+        release.deploy(&["install"], &chart, json!({})).await?;
+        let shop = Tenant::new("shop").await?;
+        for name in ["web", "later"] {
+            shop.deployment(name).await?;
+            shop.route(name, json!({})).await?;
+            shop.scale_by_hand(name, SCALER_ADDRESS).await?;
+        }
+        let proxy = release.proxy().await?;
+        shop.wakes_through(proxy, "web").await?;
+        let load = Load::start(proxy, &shop.host("web")).await?;
+
+        follow_guide("Moving over", &directory).await?;
+        release.settled().await?;
+        // The next upgrade has to find the same selectors.
+        release.upgrade(json!({"images": {"repository": "own.test/rouse"}})).await?;
+        shop.wakes_through(proxy, "later").await?;
+        load.finish().await.map(drop)
+    })
+    .await
+}
+
 async fn follow_guide(heading: &str, directory: &Path) -> Result<()> {
     let guide = fs::read_to_string(in_checkout("docs/migrating.md"))?;
     let section =

@@ -15,7 +15,7 @@ pub(crate) async fn render(values: Value) -> Result<Vec<Value>> {
     documents(&output_of(&mut helm).await?)
 }
 
-fn find<'a>(objects: &'a [Value], kind: &str, suffix: &str) -> &'a Value {
+pub(super) fn find<'a>(objects: &'a [Value], kind: &str, suffix: &str) -> &'a Value {
     let is_it = |object: &&Value| {
         object["kind"] == kind && object["metadata"]["name"] == format!("{PREFIX}-{suffix}")
     };
@@ -26,7 +26,7 @@ fn container<'a>(objects: &'a [Value], suffix: &str) -> &'a Value {
     &find(objects, "Deployment", suffix)["spec"]["template"]["spec"]["containers"][0]
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
+pub(super) fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
@@ -176,7 +176,7 @@ fn reaches(objects: &[Value], (namespace, client): (&str, &Value), server: &Valu
             Value::Null => namespace == "admin",
             selector => selects(selector, &json!({"kubernetes.io/metadata.name": namespace})),
         };
-        in_namespace && selects(&peer["podSelector"], client)
+        peer["ipBlock"].is_null() && in_namespace && selects(&peer["podSelector"], client)
     };
     let mut rules = policies.iter().flat_map(|policy| items(&policy["spec"]["ingress"]));
     policies.is_empty()
@@ -220,6 +220,31 @@ async fn network_policies_open_the_admin_port_to_scalers_and_the_scaler_to_keda(
         assert_eq!(own_ports, [false, true, true]);
         for scraper in ["monitoring", "kube-system", "observability"] {
             assert_eq!(open_to((scraper, &keda)), [true, true, false, false]);
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_ambient_mesh_gets_its_probes_through_and_its_port_opens_nothing_that_was_closed() -> Result<()> {
+    for (mtls, is_open) in [
+        (json!({}), false),
+        (json!({"enabled": true, "permissive": true}), false),
+        (json!({"enabled": true}), true),
+    ] {
+        let objects = render(json!({ "mtls": mtls })).await?;
+        let [interceptor, scaler] = ["interceptor", "external-scaler"]
+            .map(|suffix| &find(&objects, "Deployment", suffix)["spec"]["template"]["metadata"]["labels"]);
+        let keda = json!({"app": "keda-operator"});
+        assert!(reaches(&objects, ("admin", scaler), interceptor, 15_008));
+        assert!(reaches(&objects, ("keda", &keda), scaler, 15_008));
+        for server in [interceptor, scaler] {
+            assert_eq!(reaches(&objects, ("shop", &keda), server, 15_008), is_open, "{mtls}");
+        }
+        for suffix in ["interceptor", "external-scaler", "relay"] {
+            let mut rules = items(&find(&objects, "NetworkPolicy", suffix)["spec"]["ingress"]);
+            let probes = rules.find(|rule| rule["from"][0]["ipBlock"]["cidr"] == "169.254.7.127/32");
+            assert_eq!(probes.context(suffix)?["ports"], json!([{"port": 9090}]));
         }
     }
     Ok(())

@@ -49,3 +49,20 @@ async fn a_pod_that_cannot_start_is_explained_to_the_routes_owner_and_not_to_cli
     });
     futures::future::try_join_all(checks).await.map(drop)
 }
+
+#[tokio::test]
+async fn a_full_quota_is_named_until_it_has_room() -> Result<()> {
+    let rouse = Installation::get().await?;
+    let tenant = tenant("full-quota").await?;
+    tenant.apply("ResourceQuota", "small", json!({"spec": {"hard": {"pods": "0"}}})).await?;
+    tenant.until("ResourceQuota", "small", "/status/used/pods", json!("0")).await?;
+    tenant.sleeping_app("web", json!({})).await?;
+    tenant.until_routed(rouse.interceptors[0], "web").await?;
+    let repair = async {
+        let message = condition(&tenant, IR, "web", ["Scalable", "False", "PodRefused"]).await?;
+        ensure!(message.contains("exceeded quota: small"), "{message}");
+        tenant.delete("ResourceQuota", "small").await
+    };
+    tokio::try_join!(tenant.wakes_through(rouse.interceptors[0], "web"), repair)?;
+    condition(&tenant, IR, "web", SCALABLE).await.map(drop)
+}

@@ -17,7 +17,7 @@ async fn the_policies_admit_kedas_operator_wherever_it_runs_and_no_tenants_look_
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "keda"}},
         "podSelector": {"matchLabels": {"app": "renamed"}},
     });
-    let rules = json!([{"from": [peer], "ports": [{"port": 9090, "protocol": "TCP"}]}]);
+    let rules = json!([{"from": [peer], "ports": [{"port": 9090, "protocol": "TCP"}, {"port": 15008, "protocol": "TCP"}]}]);
     for suffix in ["external-scaler", "external-scaler-fleets", "relay", "metrics-api"] {
         admin
             .until("NetworkPolicy", &format!("{PREFIX}-{suffix}-keda"), "/spec/ingress", rules.clone())

@@ -12,7 +12,6 @@ spec:
   scaleTargetRef: {kind: Deployment, name: {{ include "rouse.name" $self }}}
   minReplicaCount: {{ $values.replicas.min }}
   maxReplicaCount: {{ $values.replicas.max }}
-  pollingInterval: {{ $values.scaledObject.pollingInterval }}
   triggers:
     - type: external
       metadata:

@@ -42,7 +42,7 @@ secrets:
   /certs: {{ dig "cert_secret" $tls.certSecret $tls | toJson }}
   {{- end }}
   {{- if .Values.mtls.enabled }}
-  /mtls: {{ include "rouse.prefix" . }}-mtls-interceptor
+  /mtls: {{ include "rouse.certificateVolume" (list . "interceptor") }}
   {{- end }}
 container:
   ports:

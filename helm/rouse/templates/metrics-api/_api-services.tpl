@@ -1,4 +1,4 @@
-{{/* Takes (list $ caBundle). mutual-tls.yaml includes it, since a new authority is known only there. */}}
+{{/* Takes (list $ caBundle). mutual-tls.yaml includes it, since it knows the authority. The operator writes one that is left out. */}}
 {{- define "rouse.apiServices" -}}
 {{- $root := first . -}}
 {{- $self := list $root "metricsApi" -}}

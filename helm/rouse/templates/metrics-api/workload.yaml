@@ -38,7 +38,7 @@ env:
   OTEL_PROM_EXPORTER_ENABLED: {{ $values.metrics.prometheus.enabled }}
   OTEL_PROM_EXPORTER_PORT: {{ $values.metrics.prometheus.port }}
 secrets:
-  /mtls: {{ include "rouse.prefix" . }}-mtls-scaler
+  /mtls: {{ include "rouse.certificateVolume" (list . "scaler") }}
   {{- if $keda.enabled }}
   # KEDA keeps its keys in the same Secret.
   /keda-ca: {{ $keda.caSecret }}/ca.crt

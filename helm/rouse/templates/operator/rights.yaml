@@ -10,6 +10,7 @@
 - {apiGroups: [""], resources: [services], verbs: [list, watch]}
 {{- if .Values.operator.diagnosePods }}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+- {apiGroups: [apps], resources: [replicasets], verbs: [list, watch]}
 {{- end }}
 {{- if .Values.operator.diagnoseWorkloads }}
 - {apiGroups: ["*"], resources: ["*/scale"], verbs: [get]}
@@ -86,6 +87,11 @@
 {{- $self := list . "operator" }}
 - {apiGroups: [""], resources: [services], verbs: [get, create, patch, delete]}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, list, watch, create, patch, delete]}
+{{- /* An installer can grant only what it has, so one without cluster-wide rights is asked for this only where it counts. */}}
+{{- if or (not .Values.watchNamespace) (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
+# OpenShift refuses a slice with pods' addresses from a writer without this right.
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices/restricted], verbs: [create]}
+{{- end }}
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [{{ include "rouse.watched" $self | empty | ternary "clusterroles" "roles" }}]
   resourceNames: [{{ include "rouse.name" $self }}-ingress]

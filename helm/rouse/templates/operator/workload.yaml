@@ -44,6 +44,13 @@ env:
   {{- if .Values.mtls.enabled }}
   KEDA_HTTP_OPERATOR_SCALER_AUTHENTICATION: {{ include "rouse.prefix" . }}-mtls
   {{- end }}
+  {{- if include "rouse.operatorIssues" . }}
+  {{- $secrets := list }}
+  {{- range include "rouse.certificates" . | fromYaml }}{{ $secrets = append $secrets (printf "%s/%s" .namespace .name) }}{{ end }}
+  KEDA_HTTP_OPERATOR_CERTIFICATE_AUTHORITY: {{ include "rouse.prefix" . }}-mtls-authority
+  KEDA_HTTP_OPERATOR_CERTIFICATES: {{ join "," $secrets | quote }}
+  KEDA_HTTP_OPERATOR_API_SERVICES: {{ include "rouse.apiServiceNames" . | quote }}
+  {{- end }}
   KEDA_HTTP_OPERATOR_REGISTRATIONS: {{ include "rouse.registers" . | default false }}
   {{- if include "rouse.registers" . }}
   KEDA_HTTP_OPERATOR_WEBHOOK: {{ include "rouse.prefix" . }}-webhook

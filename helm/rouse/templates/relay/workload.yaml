@@ -13,7 +13,7 @@ env:
   OTEL_PROM_EXPORTER_ENABLED: {{ .Values.relay.metrics.prometheus.enabled }}
   OTEL_PROM_EXPORTER_PORT: {{ .Values.relay.metrics.prometheus.port }}
 secrets:
-  /mtls: {{ include "rouse.prefix" . }}-mtls-relay
+  /mtls: {{ include "rouse.certificateVolume" (list . "relay") }}
 container:
   {{- include "rouse.grpcContainer" $self | nindent 2 }}
 {{- end }}

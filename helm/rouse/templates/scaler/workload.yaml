@@ -16,7 +16,7 @@ env:
   {{- include "rouse.dataPathVariables" $self | nindent 2 }}
 secrets:
   {{- if .Values.mtls.enabled }}
-  /mtls: {{ include "rouse.prefix" . }}-mtls-scaler
+  /mtls: {{ include "rouse.certificateVolume" (list . "scaler") }}
   {{- end }}
 container:
   {{- include "rouse.grpcContainer" $self | nindent 2 }}

@@ -1,4 +1,4 @@
-//! Fills a pod's volumes, once, when it starts.
+//! Fills a pod's volumes, once, when it starts. As under a kubelet, the pod waits for a Secret and its keys.
 
 use std::{
     collections::BTreeMap,
@@ -13,7 +13,10 @@ use k8s_openapi::api::{
 };
 use kube::{Api, ResourceExt, api::PostParams};
 
-use crate::cluster::{Cluster, STATE};
+use crate::{
+    cluster::{Cluster, STATE},
+    wait::eventually,
+};
 
 /// Returns each mount's source and target.
 pub(super) async fn prepare(
@@ -28,7 +31,7 @@ pub(super) async fn prepare(
         let volume = volumes().find(|volume| volume.name == mount.name).context("a mount names no volume")?;
         let source = directory.join("volumes").join(&volume.name);
         fs::create_dir_all(&source)?;
-        for (name, content) in files(cluster, pod, volume).await? {
+        for (name, content) in eventually(&volume.name, async || files(cluster, pod, volume).await).await? {
             fs::write(source.join(name), content)?;
         }
         mounts.push((source, mount.mount_path.clone().into()));
@@ -48,6 +51,12 @@ async fn files(cluster: &Cluster, pod: &Pod, volume: &Volume) -> Result<BTreeMap
             let object = Api::<Secret>::namespaced(client, &namespace)
                 .get(source.secret_name.as_deref().unwrap_or_default())
                 .await?;
+            let mut wanted = source.items.iter().flatten();
+            if let Some(missing) =
+                wanted.find(|item| object.data.as_ref().is_none_or(|data| !data.contains_key(&item.key)))
+            {
+                bail!("{}: the Secret has no key {}", volume.name, missing.key);
+            }
             let is_listed = |name: &String| {
                 source.items.as_ref().is_none_or(|items| items.iter().any(|it| it.key == *name))
             };

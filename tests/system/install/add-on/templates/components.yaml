@@ -7,11 +7,11 @@
 {{- $name := printf "%s-%s" $.Chart.Name (index . 1) }}
 {{- $ports := index . 2 }}
 {{- $labels := dict
-  "app.kubernetes.io/name" "http-add-on"
   "app.kubernetes.io/component" $component
   "app.kubernetes.io/part-of" $.Chart.Name
   "app.kubernetes.io/instance" $.Release.Name
   "app.kubernetes.io/managed-by" $.Release.Service }}
+{{- if semverCompare ">=0.11" $.Chart.Version }}{{ $_ := set $labels "app.kubernetes.io/name" "http-add-on" }}{{ end }}
 ---
 apiVersion: v1
 kind: ServiceAccount

@@ -1,0 +1,174 @@
+//! Fills the Secrets for mutual TLS, which the chart renders empty so that it renders the same each time.
+//!
+//! No object is ever created here, so that the operator's rights can name each one.
+
+mod authority;
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, SystemTime},
+};
+
+use authority::{AUTHORITY, Authority, Data, is_current};
+use k8s_openapi::{
+    ByteString, api::core::v1::Secret, kube_aggregator::pkg::apis::apiregistration::v1::APIService,
+};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{Patch, PostParams},
+};
+use rouse_api::ObjectKey;
+use rouse_platform::{
+    cluster::{Scope, Watch},
+    settings::Settings,
+    source::Feed,
+};
+use serde_json::json;
+
+use crate::{
+    FIELD_MANAGER,
+    controller::{Failure, unless_outdated},
+    patch_params,
+};
+
+/// On each holder's Secret, the chart lists the names for its certificate.
+const DNS_NAMES: &str = "http.keda.sh/dns-names";
+/// No event tells that a certificate has grown old.
+pub(crate) const RECHECK: Duration = Duration::from_secs(3_600);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Config {
+    /// The name of the authority's Secret, in the admin namespace.
+    authority: String,
+    holders: Vec<ObjectKey>,
+    api_services: Vec<String>,
+}
+
+impl Config {
+    pub(crate) fn read(settings: &mut Settings) -> Option<Self> {
+        let help = "Has it issue the certificates for mutual TLS. Names the Secret, which must exist, that keeps their authority.";
+        let authority = settings.variable("KEDA_HTTP_OPERATOR_CERTIFICATE_AUTHORITY", help).optional();
+        let help = "The Secrets that it fills, each as `NAMESPACE/NAME`. Their annotation `http.keda.sh/dns-names` has the names.";
+        let holders: Vec<String> = settings.variable("KEDA_HTTP_OPERATOR_CERTIFICATES", help).or("");
+        let help = "The APIServices into whose `caBundle` it writes that authority.";
+        let api_services = settings.variable("KEDA_HTTP_OPERATOR_API_SERVICES", help).or("");
+        let Some(holders) = holders.iter().map(|holder| ObjectKey::parse(holder)).collect() else {
+            settings.problem("KEDA_HTTP_OPERATOR_CERTIFICATES must be a list of NAMESPACE/NAME");
+            return None;
+        };
+        Some(Self { authority: authority?, holders, api_services })
+    }
+
+    pub(crate) fn watch<E: Send + 'static>(
+        &self,
+        feed: &mut Feed<E>,
+        client: &Client,
+        admin_namespace: &str,
+        wrap: fn(Event) -> E,
+    ) {
+        let authority = Watch::of::<Secret>(client).named(&self.authority).optional();
+        authority
+            .feed(feed, &Scope::namespace(admin_namespace), move |_, secret| wrap(Event::Authority(secret)));
+        for holder in &self.holders {
+            let watch = Watch::of::<Secret>(client).named(&holder.name).optional();
+            watch.feed(feed, &Scope::namespace(&holder.namespace), move |key, secret| {
+                wrap(Event::Holder(key, secret))
+            });
+        }
+        for name in &self.api_services {
+            let watch = Watch::of::<APIService>(client).named(name).optional();
+            watch.feed(feed, &Scope::default(), move |key, api: Option<APIService>| {
+                let trusted = api.map(|api| api.spec.and_then(|spec| spec.ca_bundle).unwrap_or_default());
+                wrap(Event::ApiService(key, trusted))
+            });
+        }
+    }
+}
+
+pub(crate) enum Event {
+    Authority(Option<Box<Secret>>),
+    Holder(ObjectKey, Option<Box<Secret>>),
+    /// This has the APIService's `caBundle`.
+    ApiService(ObjectKey, Option<ByteString>),
+}
+
+#[derive(Default)]
+pub(crate) struct Store {
+    authority: Option<Box<Secret>>,
+    holders: BTreeMap<ObjectKey, Box<Secret>>,
+    api_services: BTreeMap<ObjectKey, ByteString>,
+}
+
+#[derive(Default)]
+pub(crate) struct Plan {
+    secrets: Vec<Secret>,
+    api_services: Vec<(ObjectKey, ByteString)>,
+}
+
+impl Store {
+    pub(crate) fn apply(&mut self, event: Event) {
+        match event {
+            Event::Authority(secret) => self.authority = secret,
+            Event::Holder(key, Some(secret)) => drop(self.holders.insert(key, secret)),
+            Event::Holder(key, None) => drop(self.holders.remove(&key)),
+            Event::ApiService(key, Some(trusted)) => drop(self.api_services.insert(key, trusted)),
+            Event::ApiService(key, None) => drop(self.api_services.remove(&key)),
+        }
+    }
+
+    /// Certificates that work together stay, whoever issued them, because a new authority interrupts calls
+    /// until every holder has read it.
+    pub(crate) fn plan(&self, now: SystemTime) -> Result<Plan, rcgen::Error> {
+        let in_use = self.holders.values().find_map(|secret| secret.data.as_ref()?.get(AUTHORITY));
+        if let Some(in_use) = in_use.filter(|in_use| self.outdated(in_use, now).next().is_none()) {
+            let distrustful = self.api_services.iter().filter(|(_, trusted)| *trusted != in_use);
+            let api_services = distrustful.map(|(key, _)| (key.clone(), in_use.clone())).collect();
+            return Ok(Plan { api_services, ..Plan::default() });
+        }
+        let Some(stored) = &self.authority else { return Ok(Plan::default()) };
+        let secrets = match stored.data.as_ref().and_then(Authority::load) {
+            Some(authority) => {
+                let renew = |secret| Ok(with_data(secret, authority.issue(&dns_names(secret), now)?));
+                self.outdated(&authority.certificate, now).map(renew).collect::<Result<_, rcgen::Error>>()?
+            }
+            // The authority is stored before it issues anything, and that write's event starts the next round.
+            None => vec![with_data(stored, Authority::generate()?)],
+        };
+        Ok(Plan { secrets, ..Plan::default() })
+    }
+
+    fn outdated(&self, authority: &ByteString, now: SystemTime) -> impl Iterator<Item = &Secret> {
+        self.holders.values().map(|secret| &**secret).filter(move |secret| {
+            let names = dns_names(secret);
+            let is_current =
+                secret.data.as_ref().is_some_and(|data| is_current(data, &names, authority, now));
+            !names.is_empty() && !is_current
+        })
+    }
+}
+
+impl Plan {
+    pub(crate) async fn carry_out(self, client: &Client) -> Result<(), Failure> {
+        let params = PostParams { field_manager: Some(FIELD_MANAGER.into()), ..PostParams::default() };
+        for secret in self.secrets {
+            let api = Api::namespaced(client.clone(), &secret.namespace().unwrap_or_default());
+            unless_outdated("write a certificate", api.replace(&secret.name_any(), &params, &secret).await)?;
+        }
+        for (key, authority) in self.api_services {
+            let patch = Patch::Merge(json!({"spec": {"caBundle": authority}}));
+            let written =
+                Api::<APIService>::all(client.clone()).patch(&key.name, &patch_params(), &patch).await;
+            unless_outdated("write an APIService's caBundle", written)?;
+        }
+        Ok(())
+    }
+}
+
+fn dns_names(secret: &Secret) -> Vec<String> {
+    let names = secret.annotations().get(DNS_NAMES);
+    names.into_iter().flat_map(|names| names.split(',')).map(String::from).collect()
+}
+
+fn with_data(secret: &Secret, data: Data) -> Secret {
+    Secret { data: Some(data), ..secret.clone() }
+}
