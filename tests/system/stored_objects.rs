@@ -1,9 +1,8 @@
-//! Objects that were written for the add-on. These tests need other projects' files, and say so when
-//! those are absent.
+//! Objects that were written for the add-on. These tests need other projects' files, and are ignored without them.
 
 use std::{fs, path::PathBuf};
 
-use rouse_testkit::cluster::{ControlPlane, documents, third_party};
+use rouse_testkit::cluster::{ControlPlane, documents};
 
 use crate::{
     operator::own_operator,
@@ -11,12 +10,9 @@ use crate::{
     watches::{our_crds, text},
 };
 
-fn documents_in(folder: &str) -> Result<Option<Vec<(PathBuf, Value)>>> {
-    let Some(folder) = third_party(folder) else {
-        return not_run(folder).map(|()| None);
-    };
+fn documents_in(folder: &str) -> Result<Vec<(PathBuf, Value)>> {
     let mut found = Vec::new();
-    for entry in fs::read_dir(folder)? {
+    for entry in fs::read_dir(test_data(folder)?)? {
         let path = entry?.path();
         if path.extension().is_some_and(|extension| extension == "yaml") {
             found.extend(
@@ -25,7 +21,7 @@ fn documents_in(folder: &str) -> Result<Option<Vec<(PathBuf, Value)>>> {
         }
     }
     found.sort_by(|a, b| a.0.cmp(&b.0));
-    Ok(Some(found))
+    Ok(found)
 }
 
 /// Fails if `ours` lacks a field of `theirs`, or asks more of it.
@@ -70,8 +66,9 @@ fn assert_covers(ours: &Value, theirs: &Value, path: &str) {
 }
 
 #[tokio::test]
+#[cfg_attr(not(test_data = "add-on"), ignore = "needs the add-on's CRDs; see CONTRIBUTING.md")]
 async fn our_schemas_have_every_field_of_the_add_ons_with_the_same_constraints() -> Result<()> {
-    let Some(theirs) = documents_in("add-on")? else { return Ok(()) };
+    let theirs = documents_in("add-on")?;
     let ours = our_crds().await?;
     assert_eq!(theirs.len(), 2);
     for ((_, theirs), ours) in theirs.iter().zip(&ours) {
@@ -95,12 +92,41 @@ async fn our_schemas_have_every_field_of_the_add_ons_with_the_same_constraints()
 }
 
 #[tokio::test]
+#[cfg_attr(
+    not(all(test_data = "add-on", test_data = "manifests")),
+    ignore = "needs other projects' files; see CONTRIBUTING.md"
+)]
 async fn published_routes_survive_the_change_of_crds_and_are_served_edited_and_deleted() -> Result<()> {
-    let (Some(their_crds), Some(manifests)) = (documents_in("add-on")?, documents_in("manifests")?) else {
-        return Ok(());
-    };
-    let control_plane = ControlPlane::start_spare("migrated").await?;
-    let tenant = Tenant::on(control_plane.connect().await?, "migrated").await?;
+    survive("migrated", documents_in("manifests")?, 15).await
+}
+
+/// This needs only files that CI can fetch from their makers.
+#[tokio::test]
+#[cfg_attr(not(test_data = "add-on"), ignore = "needs the add-on's CRDs; see CONTRIBUTING.md")]
+async fn a_route_of_either_kind_survives_the_change_of_crds() -> Result<()> {
+    let rate = json!({"requestRate": {"targetValue": 5, "window": "2m", "granularity": "2s"}});
+    let older = json!({"apiVersion": "http.keda.sh/v1alpha1", "kind": HSO, "spec": {
+        "hosts": ["old.test"],
+        "pathPrefixes": ["/api"],
+        "scaleTargetRef": {"name": "old", "service": "old", "portName": "http"},
+        "replicas": {"min": 0, "max": 3},
+        "scaledownPeriod": 60,
+        "scalingMetric": rate,
+    }});
+    let newer = json!({"apiVersion": "http.keda.sh/v1beta1", "kind": IR, "spec": {
+        "target": {"service": "new", "port": 80},
+        "rules": [{"hosts": ["*.new.test"], "paths": [{"value": "/api"}], "headers": [{"name": "x-canary"}]}],
+        "timeouts": {"readiness": "20s"},
+        "scalingMetric": rate,
+    }});
+    survive("either-kind", vec![("older".into(), older), ("newer".into(), newer)], 2).await
+}
+
+/// Stores the routes under the add-on's CRDs, which must take `at_least` of them, and then changes to ours.
+async fn survive(namespace: &str, manifests: Vec<(PathBuf, Value)>, at_least: usize) -> Result<()> {
+    let their_crds = documents_in("add-on")?;
+    let control_plane = ControlPlane::start_spare(namespace).await?;
+    let tenant = Tenant::on(control_plane.connect().await?, namespace).await?;
     let cluster = &tenant.cluster;
     cluster.install_crds(their_crds.into_iter().map(|(_, definition)| definition).collect()).await?;
     let (mut stored, mut refused) = (Vec::new(), Vec::new());
@@ -110,14 +136,14 @@ async fn published_routes_survive_the_change_of_crds_and_are_served_edited_and_d
     for (index, (file, mut object)) in routes.enumerate() {
         let name = format!("{}-{index}", file.file_stem().unwrap_or_default().display());
         object["metadata"] =
-            json!({"name": name, "namespace": "migrated", "finalizers": ["httpscaledobject.http.keda.sh"]});
+            json!({"name": name, "namespace": namespace, "finalizers": ["httpscaledobject.http.keda.sh"]});
         // Created, not applied, so that retired fields are pruned as they were for their authors.
         match cluster.create(&object).await {
             Ok(object) => stored.push(object),
             Err(_) => refused.push(object),
         }
     }
-    assert!(stored.len() >= 15, "only {} were stored", stored.len());
+    assert!(stored.len() >= at_least, "only {} were stored", stored.len());
 
     cluster.install_crds(our_crds().await?).await?;
     // A field that only our schema has shows that it is in force.

@@ -3,7 +3,7 @@
 use std::fs;
 
 use rouse_testkit::{
-    cluster::{documents, in_checkout, third_party},
+    cluster::{documents, in_checkout},
     peers::http::get,
 };
 use tempfile::TempDir;
@@ -135,8 +135,9 @@ async fn json_output_has_each_problems_place_and_strict_fails_on_a_warning() -> 
 }
 
 #[tokio::test]
+#[cfg_attr(not(test_data = "manifests"), ignore = "needs published manifests; see CONTRIBUTING.md")]
 async fn check_refuses_a_published_route_only_if_the_api_server_does_or_it_could_not_work() -> Result<()> {
-    let Some(directory) = third_party("manifests") else { return not_run("manifests") };
+    let directory = test_data("manifests")?;
     let mut outcomes = [0; 2];
     for entry in fs::read_dir(directory)? {
         let path = entry?.path();

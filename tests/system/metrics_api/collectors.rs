@@ -3,7 +3,7 @@
 use std::fs;
 
 use rouse_testkit::{
-    cluster::{documents, faults::signal_pod, third_party},
+    cluster::{documents, faults::signal_pod},
     peers::{
         nginx::Nginx,
         relay::{Mode, Relay},
@@ -19,8 +19,7 @@ async fn a_fault_is_named_on_its_hpa_and_is_never_a_number() -> Result<()> {
         let prometheus = json!({"url": monitoring.url(), "aliases": {"spare": monitoring.url()}});
         let _release =
             install_without_keda(json!({"prometheus": prometheus, "allowedDestinations": [allowed]})).await?;
-        tokio::try_join!(annotations(), queries(), sources(allowed), destinations(), pods(), published())
-            .map(drop)
+        tokio::try_join!(annotations(), queries(), sources(allowed), destinations(), pods()).map(drop)
     })
     .await
 }
@@ -174,9 +173,20 @@ async fn pods() -> Result<()> {
     Ok(())
 }
 
+#[tokio::test]
+#[cfg_attr(not(test_data = "manifests"), ignore = "needs published manifests; see CONTRIBUTING.md")]
+async fn published_hpas_are_understood() -> Result<()> {
+    in_own_cluster_with(Keda::Absent, async || {
+        let monitoring = Monitoring::start().await?;
+        let _release = install_without_keda(json!({"prometheus": {"url": monitoring.url()}})).await?;
+        published().await
+    })
+    .await
+}
+
 /// Those whose version has gone, but whose fields are v2's.
 async fn published() -> Result<()> {
-    let Some(directory) = third_party("manifests") else { return not_run("manifests") };
+    let directory = test_data("manifests")?;
     let tenant = Tenant::new("published").await?;
     for file in ["hpa-01.yaml", "hpa-04.yaml", "hpa-05.yaml"] {
         let hpa = documents(&fs::read_to_string(directory.join(file))?)?.pop().context("no HPA")?;

@@ -8,7 +8,7 @@ pub(crate) use anyhow::{Context, Result, ensure};
 pub(crate) use components::{Interceptor, Scaler, command, spawn};
 pub(crate) use http::Request;
 pub(crate) use installation::{Installation, PREFIX, Release};
-pub(crate) use observing::{not_run, string};
+pub(crate) use observing::{string, test_data};
 pub(crate) use rouse_testkit::{
     cluster::{Cluster, in_own_cluster, unused_ip, unused_port},
     peers::{

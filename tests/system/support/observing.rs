@@ -1,8 +1,11 @@
 //! Reading what a namespace holds, as a user would.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+};
 
-use rouse_testkit::peers::http::get;
+use rouse_testkit::{cluster::third_party, peers::http::get};
 
 use tokio::{io::AsyncWriteExt, net::TcpStream};
 
@@ -167,8 +170,7 @@ pub(crate) fn string(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// Says that a test lacks other projects' data. It writes directly, because the harness hides what a passing test prints.
-pub(crate) fn not_run(folder: &str) -> Result<()> {
-    let notice = format!("NOT RUN: no `{folder}` data; see CONTRIBUTING.md\n");
-    Ok(std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes())?)
+/// Returns a folder of other projects' files. A test that calls this is ignored where `build.rs` does not find it.
+pub(crate) fn test_data(folder: &str) -> Result<PathBuf> {
+    third_party(folder).with_context(|| format!("there is no `{folder}` data; see CONTRIBUTING.md"))
 }
