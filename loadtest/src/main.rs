@@ -1,6 +1,7 @@
 //! Benchmarks of the `rouse` binary beside its peers. `docs/performance.md` has the method.
 
 mod benchmarks;
+mod cold_start;
 mod load;
 mod progress;
 mod remote;
@@ -8,7 +9,7 @@ mod report;
 mod rig;
 mod statistics;
 
-use std::{path::PathBuf, process::ExitCode, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use benchmarks::{Benchmark, Rounds};
@@ -53,6 +54,9 @@ struct Arguments {
     /// Also draws them as SVG files in this directory. Not with --url
     #[arg(long, value_name = "DIRECTORY", conflicts_with = "url")]
     charts: Option<PathBuf>,
+    /// Times cold starts through the ingress controller at this address. `scripts/test-node --cold-start` uses it
+    #[arg(long, hide = true, conflicts_with = "url")]
+    cold_start: Option<SocketAddr>,
     /// Stops before measuring. `scripts/bench` uses it, so that a mistake does not cost a build
     #[arg(long, hide = true)]
     check: bool,
@@ -60,13 +64,13 @@ struct Arguments {
 
 fn main() -> Result<ExitCode> {
     let arguments = Arguments::parse();
-    if arguments.url.is_none() {
+    if arguments.url.is_none() && arguments.cold_start.is_none() {
         rouse_testkit::cluster::isolate()?;
         rig::add_on_binary(&arguments.without)?;
     }
     let (mut report, runtime) =
         (Report::new()?, tokio::runtime::Builder::new_current_thread().enable_all().build()?);
-    // Now, so that a bad path does not cost a run.
+    // A report without tables only tries the paths, so that a bad one does not cost a run.
     save(&arguments, &report)?;
     if arguments.check {
         return Ok(ExitCode::SUCCESS);
@@ -91,8 +95,7 @@ async fn until_interrupted(work: impl Future<Output = Result<()>>) -> Result<()>
 
 fn save(Arguments { json, charts, .. }: &Arguments, report: &Report) -> Result<()> {
     if let Some(file) = json {
-        std::fs::write(file, serde_json::to_string_pretty(report)? + "\n")
-            .context("cannot write the JSON")?;
+        report.save(file).with_context(|| format!("cannot write the JSON to {}", file.display()))?;
     }
     charts.iter().try_for_each(|directory| report.draw(directory)).context("cannot write the charts")
 }
@@ -113,6 +116,9 @@ async fn measure(arguments: &Arguments, report: &mut Report) -> Result<()> {
         return add(
             remote::measure(url, arguments.host.clone(), arguments.rate.unwrap_or(100), &rounds).await?
         );
+    }
+    if let Some(ingress) = arguments.cold_start {
+        return add(cold_start::measure(ingress, &rounds).await?);
     }
     progress.begin("Starting the API server", 1);
     let rig = Rig::start(arguments.without.clone()).await?;

@@ -23,7 +23,7 @@ has() {
 # The conda-forge package of each program.
 package_of() {
   case $1 in
-    kube-apiserver | kube-controller-manager) echo "kubernetes-server=${KUBERNETES_VERSION%.*}" ;;
+    kube-apiserver | kube-controller-manager | kube-scheduler | kubelet | kube-proxy) echo "kubernetes-server=${KUBERNETES_VERSION%.*}" ;;
     kubectl) echo "kubernetes-client=${KUBERNETES_VERSION%.*}" ;;
     helm) echo kubernetes-helm ;;
     llvm-profdata) echo "llvm-tools=$(rustc -vV | sed -n 's/^LLVM version: \([0-9]*\).*/\1/p')" ;;
@@ -102,11 +102,12 @@ from_release() {
 debian_package_of() {
   case $1 in
     chromedriver) echo chromium-driver ;;
+    cni-plugins) echo containernetworking-plugins ;;
     h2load) echo nghttp2-client ;;
     ip) echo iproute2 ;;
     nginx) echo nginx-light ;;
     unshare | nsenter | prlimit | setpriv | taskset) echo util-linux ;;
-    curl | haproxy | mount | openssl | shellcheck | wrk) echo "$1" ;;
+    conntrack | containerd | curl | git | haproxy | iptables | mount | openssl | runc | shellcheck | wrk) echo "$1" ;;
     *) return 1 ;;
   esac
 }

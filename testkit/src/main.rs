@@ -5,7 +5,7 @@ use std::{ffi::OsString, path::PathBuf, process::ExitCode};
 use clap::Parser;
 use rouse_testkit::{
     cluster,
-    peers::{app, scaler},
+    peers::{app, pod_client, scaler},
 };
 
 #[derive(Parser)]
@@ -23,6 +23,11 @@ enum Command {
         #[arg(required = true, last = true)]
         command: Vec<OsString>,
     },
+    /// Runs a control plane for the real node
+    ControlPlane {
+        #[arg(long)]
+        logs: PathBuf,
+    },
     /// Gives a command a pod's mounts
     EnterPod {
         #[arg(long)]
@@ -39,6 +44,16 @@ enum Command {
     App,
     /// Serves KEDA's external scaler protocol on port 8080
     Scaler,
+    /// Sends requests at once, and prints each reply as a line of JSON
+    Get { address: String, host: String, path: String, count: usize },
+    /// Prints whether a connection can be made within five seconds
+    Connect { address: String },
+    /// Sends steady load until its input is closed, and fails if any request did
+    Load { address: String, host: String },
+    /// Does nothing until it is told to stop
+    Idle,
+    /// Takes 256 MiB of memory, and ends
+    Allocate,
 }
 
 fn main() -> anyhow::Result<ExitCode> {
@@ -50,6 +65,21 @@ fn main() -> anyhow::Result<ExitCode> {
         }
         Command::EnterPod { root, image, mount, command } => {
             cluster::enter_pod(&root, image.as_deref(), mount.as_chunks().0, &command)
+        }
+        Command::ControlPlane { logs } => runtime()?.block_on(cluster::run_control_plane(&logs)),
+        Command::Get { address, host, path, count } => {
+            runtime()?.block_on(pod_client::get(&address, &host, &path, count)).map(|()| ExitCode::SUCCESS)
+        }
+        Command::Connect { address } => {
+            runtime()?.block_on(pod_client::connect(&address)).map(|()| ExitCode::SUCCESS)
+        }
+        Command::Load { address, host } => {
+            runtime()?.block_on(pod_client::load(&address, &host)).map(|()| ExitCode::SUCCESS)
+        }
+        Command::Idle => runtime()?.block_on(pod_client::idle()).map(|()| ExitCode::SUCCESS),
+        Command::Allocate => {
+            std::hint::black_box(vec![1u8; 256 << 20]);
+            Ok(ExitCode::SUCCESS)
         }
         Command::Scaler => runtime()?.block_on(scaler::serve_as_pod()).map(|()| ExitCode::SUCCESS),
         Command::App => runtime()?.block_on(app::serve_as_pod()).map(|()| ExitCode::SUCCESS),

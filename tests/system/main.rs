@@ -17,6 +17,7 @@ mod manual;
 mod metrics_api;
 mod operator;
 mod proxy;
+mod real_node;
 mod registration;
 mod scaler;
 mod stored_objects;

@@ -12,7 +12,7 @@ pub(crate) struct Namespace {
 }
 
 impl Namespace {
-    pub(super) async fn create(cluster: &Cluster, name: &'static str) -> Result<Self> {
+    pub(crate) async fn create(cluster: &Cluster, name: &'static str) -> Result<Self> {
         cluster.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})).await?;
         Ok(Self { name, cluster: cluster.clone() })
     }

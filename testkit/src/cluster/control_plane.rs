@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::{
     Cluster, keda,
-    network::{NODE_IP, SERVICE_RANGE, unused_ip},
+    network::{API_SERVICE_IP, NODE_IP, SERVICE_RANGE, unused_ip},
 };
 use crate::{
     pki::Authority,
@@ -74,7 +74,7 @@ impl ControlPlane {
                  --requestheader-client-ca-file=front-ca.crt --requestheader-allowed-names=front \
                  --requestheader-username-headers=X-Remote-User --requestheader-group-headers=X-Remote-Group \
                  --requestheader-extra-headers-prefix=X-Remote-Extra- --proxy-client-cert-file=front.crt \
-                 --proxy-client-key-file=front.key --audit-policy-file=audit.json"
+                 --proxy-client-key-file=front.key --audit-policy-file=audit.json --kubelet-preferred-address-types=InternalIP"
             ),
             &[&format!("--audit-log-path={}", audit_log.display())],
         )?;
@@ -87,10 +87,16 @@ impl ControlPlane {
     pub(super) async fn start_controllers(&mut self, real_hpa: bool) -> Result<()> {
         let hpa = if real_hpa { "" } else { ",-horizontal-pod-autoscaler-controller" };
         let flags = format!(
+            "--controllers=*,-node-lifecycle-controller{hpa} --kube-api-qps=200 --kube-api-burst=400 \
+             --horizontal-pod-autoscaler-sync-period=2s --horizontal-pod-autoscaler-downscale-stabilization=5s"
+        );
+        self.start_controller_manager(&flags).await
+    }
+
+    pub(super) async fn start_controller_manager(&mut self, tuning: &str) -> Result<()> {
+        let flags = format!(
             "--kubeconfig=kubeconfig --leader-elect=false --secure-port=0 --root-ca-file=ca.crt \
-             --service-account-private-key-file=accounts.key --controllers=*,-node-lifecycle-controller{hpa} \
-             --kube-api-qps=200 --kube-api-burst=400 --horizontal-pod-autoscaler-sync-period=2s \
-             --horizontal-pod-autoscaler-downscale-stabilization=5s --flex-volume-plugin-dir=plugins"
+             --service-account-private-key-file=accounts.key --flex-volume-plugin-dir=plugins {tuning}"
         );
         self.spawn("kube-controller-manager", &flags, &[])?;
         let cluster = self.connect().await?;
@@ -139,7 +145,8 @@ impl ControlPlane {
         let (authority, front) = (Authority::new("cluster")?, Authority::new("front proxy")?);
         write("ca.crt", authority.pem())?;
         write("front-ca.crt", front.pem())?;
-        authority.issue(&["kubernetes", &self.address.ip().to_string()])?.write(&self.state, "server")?;
+        let names = ["kubernetes", "kubernetes.default.svc", API_SERVICE_IP, &self.address.ip().to_string()];
+        authority.issue(&names)?.write(&self.state, "server")?;
         for name in ["front", "front-other"] {
             front.issue(&[name])?.write(&self.state, name)?;
         }

@@ -109,6 +109,14 @@ pub async fn start_api_server(logs: &Path, crds: bool) -> Result<(ControlPlane, 
     Ok((control_plane, cluster))
 }
 
+/// Runs a control plane with Kubernetes' own defaults for `scripts/node/init`, which has set up the network.
+pub async fn run_control_plane(logs: &Path) -> Result<ExitCode> {
+    fs::create_dir_all(STATE)?;
+    let mut control_plane = ControlPlane::start(Path::new(STATE), logs).await?;
+    control_plane.start_controller_manager("").await?;
+    pending().await
+}
+
 /// Starts the whole cluster, and runs `command` with `KUBECONFIG` set.
 pub async fn run(logs: &Path, crds: bool, keda: Keda, command: &[OsString]) -> Result<ExitCode> {
     let _ = fs::remove_dir_all(logs);

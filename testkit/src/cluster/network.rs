@@ -19,6 +19,8 @@ use crate::process::{Command, output_of};
 
 pub const NODE_IP: Ipv4Addr = Ipv4Addr::new(10, 244, 0, 1);
 pub(super) const SERVICE_RANGE: &str = "10.96.0.0/16";
+/// The Service `kubernetes` gets the first address of that range.
+pub(super) const API_SERVICE_IP: &str = "10.96.0.1";
 /// A name that resolves to an address of the cluster's network that no Service or pod has.
 pub const EXTERNAL_HOST: (&str, Ipv4Addr) = ("external.test", Ipv4Addr::new(10, 245, 255, 1));
 

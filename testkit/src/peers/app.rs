@@ -16,10 +16,10 @@ use std::{
     collections::BTreeMap,
     net::SocketAddr,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicUsize, Ordering::SeqCst},
     },
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use anyhow::Result;
@@ -51,6 +51,8 @@ use crate::{cluster::unused_ip, wait::until_equal};
 pub const PORT: u16 = 8080;
 /// Set in a pod.
 const NAME_VARIABLE: &str = "APP_NAME";
+/// A pod waits for this many seconds before it listens, as an app that loads would.
+const DELAY_VARIABLE: &str = "APP_DELAY";
 
 /// Dropping it closes its listener and its connections.
 pub struct App {
@@ -66,6 +68,8 @@ struct State {
     requests: AtomicUsize,
     gate: CancellationToken,
     stats: Mutex<Bytes>,
+    /// When a pod's process began, and when it listened.
+    start_times: OnceLock<[SystemTime; 2]>,
 }
 
 impl App {
@@ -110,7 +114,11 @@ impl App {
 /// The app as a pod's process, which logs the body of each POST. After SIGTERM it serves on until it has left the endpoints.
 pub async fn serve_as_pod() -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
-    let _app = App::start_at(&std::env::var(NAME_VARIABLE)?, ([0, 0, 0, 0], PORT).into(), None).await?;
+    let started = SystemTime::now();
+    let delay = std::env::var(DELAY_VARIABLE).map_or(Ok(0), |seconds| seconds.parse())?;
+    tokio::time::sleep(Duration::from_secs(delay)).await;
+    let app = App::start_at(&std::env::var(NAME_VARIABLE)?, ([0, 0, 0, 0], PORT).into(), None).await?;
+    app.state.start_times.get_or_init(|| [started, SystemTime::now()]);
     terminate.recv().await;
     tokio::time::sleep(Duration::from_secs(5)).await;
     Ok(())
@@ -214,6 +222,7 @@ async fn answer(
     let headers: BTreeMap<_, _> = headers.into_iter().map(|(name, lines)| (name, lines.join("\n"))).collect();
     let description = json!({
         "app": state.name,
+        "start_times": state.start_times.get(),
         "connection": connection,
         "server_name": server_name,
         "method": head.method.as_str(),

@@ -6,6 +6,7 @@ pub mod grpc;
 pub mod http;
 pub mod load;
 pub mod nginx;
+pub mod pod_client;
 pub mod prometheus;
 pub mod relay;
 pub mod scaler;
