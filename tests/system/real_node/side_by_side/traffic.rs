@@ -108,7 +108,7 @@ async fn kedas_webhook_takes_the_longest_name_and_a_registered_type() -> Result<
         "triggers": [{"type": "keda-http", "metadata": {"interceptorRoute": "web"}}],
     }});
     let refused = tenant.apply("ScaledObject", &name, by_hand.clone()).await;
-    ensure!(format!("{refused:?}").contains("too long"), "{refused:?}");
+    ensure!(format!("{refused:?}").contains("no more than 63"), "{refused:?}");
 
     tenant.route(&name, json!({"target": {"service": "web"}, "workload": {"name": "web"}})).await?;
     condition(tenant, IR, &name, SCALABLE).await?;
