@@ -212,6 +212,9 @@ impl Entry {
             let in_flight = counts.entry(id).or_default().clone();
             match known.get(&address) {
                 Some(&pod) if pod.is_counted_in(&in_flight) && pod.may_be_admin == may_be_admin => {
+                    if matches!(address, Address::Service { .. }) {
+                        pod.pool.rebalance();
+                    }
                     pod.clone()
                 }
                 _ => Arc::new(Pod::new(address, in_flight, may_be_admin)),

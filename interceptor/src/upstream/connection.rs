@@ -13,7 +13,7 @@ use rouse_api::service::AppProtocol;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     task::AbortHandle,
-    time::timeout,
+    time::{Instant, timeout},
 };
 
 use super::{Failure, Reply, http2::Multiplexed};
@@ -79,6 +79,7 @@ pub(super) enum Sender {
 pub(super) struct Exclusive {
     pub(super) requests: http1::SendRequest<RequestBody>,
     pub(super) keeps_spelling: bool,
+    pub(super) opened: Instant,
     /// hyper keeps room for the largest heads that the connection has had.
     pub(super) heads: Charge,
     task: AbortHandle,
@@ -135,6 +136,7 @@ impl Connection {
             Sender::Http1(Exclusive {
                 requests,
                 keeps_spelling,
+                opened: Instant::now(),
                 heads: account.charge(0),
                 task,
                 is_mid_exchange: false,

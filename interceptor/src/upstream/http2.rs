@@ -15,7 +15,10 @@ use futures::TryFutureExt;
 use h2::{Reason, RecvStream, SendStream, client};
 use http::{Request, Response};
 use hyper::body::{Body, Frame};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    time::Instant,
+};
 
 use super::{
     connection::{Unanswered, Unsent},
@@ -41,6 +44,7 @@ struct Shared {
     /// h2 does not say whether a request that failed had gone out.
     writes: Arc<AtomicUsize>,
     protocol: Charge,
+    opened: Instant,
 }
 
 impl Multiplexed {
@@ -63,7 +67,16 @@ impl Multiplexed {
             // Its errors reach the requests on it.
             tokio::spawn(connection);
         }
-        Ok(Self(Arc::new(Shared { sender, writes, protocol: account.charge(costs::HTTP2) })))
+        Ok(Self(Arc::new(Shared {
+            sender,
+            writes,
+            protocol: account.charge(costs::HTTP2),
+            opened: Instant::now(),
+        })))
+    }
+
+    pub(super) fn opened(&self) -> Instant {
+        self.0.opened
     }
 
     pub(super) fn account(&self) -> &Account {

@@ -25,6 +25,8 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// Shorter than any server's keep-alive timeout.
 const RECENT: Duration = Duration::from_millis(500);
+/// kube-proxy applies a change of endpoints within this time, at its default rate.
+const KUBE_PROXY_LAG: Duration = Duration::from_secs(2);
 /// Well below a listener's usual backlog.
 pub(super) const CONCURRENT_DIALS: u32 = 64;
 
@@ -75,6 +77,8 @@ struct Connections {
     http2: Vec<Idle<Multiplexed>>,
     /// Set while a task sweeps this pool.
     limits: Option<Arc<IdleLimits>>,
+    /// When the pods last changed, if these connections lead to a Service's address.
+    rebalanced: Option<Instant>,
 }
 
 struct Idle<T> {
@@ -91,11 +95,18 @@ impl Default for Pool {
 }
 
 impl Pool {
+    /// kube-proxy chooses a pod once for each connection. So after a change, the connections through it
+    /// are replaced, or they would stay with a pod that is stopping and never reach a new one.
+    pub(crate) fn rebalance(&self) {
+        self.connections.lock().rebalanced = Some(Instant::now());
+    }
+
     pub(super) fn take(&self, transport: Transport, reuse: Reuse) -> Option<Connection> {
         if reuse == Reuse::Never || transport.is_private {
             return None;
         }
         let mut connections = self.connections.lock();
+        connections.drop_outdated();
         let (here, reused) = (workers::current(), |sender, worker| {
             Some(Connection { sender, tls: transport.tls, reused: true, is_private: false, worker })
         });
@@ -187,6 +198,17 @@ impl Connections {
         }
     }
 
+    fn drop_outdated(&mut self) {
+        let Some(changed) = self.rebalanced else { return };
+        // Those that replace them may be opened before kube-proxy knows, and so are replaced once more.
+        let settled = changed + KUBE_PROXY_LAG;
+        let oldest = if Instant::now() < settled { changed } else { settled };
+        let before = self.http1.len();
+        self.http1.retain(|idle| idle.sender.opened >= oldest);
+        self.uncount(before - self.http1.len());
+        self.http2.retain(|idle| idle.sender.opened() >= oldest);
+    }
+
     fn keep_swept(&mut self, pod: &Arc<Pod>, limits: &Arc<IdleLimits>) {
         if self.limits.is_none() {
             self.limits = Some(limits.clone());
@@ -225,7 +247,9 @@ async fn sweep_until_empty(pod: Weak<Pod>) {
         let mut connections = pod.pool.connections.lock();
         connections.sweep();
         if connections.http1.is_empty() && connections.http2.is_empty() {
+            let rebalanced = connections.rebalanced;
             *connections = Connections::default();
+            connections.rebalanced = rebalanced;
             return;
         }
     }

@@ -95,3 +95,19 @@ async fn a_service_that_keeps_traffic_near_is_dialled_by_name() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn connections_through_a_services_address_leave_a_pod_that_is_no_longer_listed() -> Result<()> {
+    for (namespace, protocol) in [("moved-http1", "http"), ("moved-http2", "kubernetes.io/h2c")] {
+        let tenant = Tenant::new(namespace).await?;
+        let [old, new] = [App::start("old").await?, App::start("new").await?];
+        tenant.routed("web", json!({}), &[old.address]).await?;
+        tenant.service("web", Some(protocol)).await?;
+        tenant.address_of("web").await?;
+        let proxy = Interceptor::start(&tenant, &[("KEDA_HTTP_DIRECT_POD_ROUTING", "false")]).await?;
+        assert_eq!(pod_of(&proxy, 0, "/").await?, "old");
+        tenant.endpoints("web", &[new.address]).await?;
+        until_equal("the pod that answers", "new", async || pod_of(&proxy, 0, "/").await).await?;
+    }
+    Ok(())
+}
