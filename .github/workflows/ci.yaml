@@ -24,6 +24,19 @@ jobs:
           rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt
           rustup default 1.95
       - uses: denoland/setup-deno@v2
+      - name: Fetch the add-on's CRDs and KEDA's
+        run: |
+          fetch() {
+            curl --fail --silent --show-error --location --retry 3 --create-dirs --output "$RUNNER_TEMP/data/$1/$3" \
+              "https://raw.githubusercontent.com/kedacore/$2/config/crd/bases/$3"
+          }
+          for kind in httpscaledobjects interceptorroutes; do
+            fetch add-on http-add-on/59b2f6a115ad735a108d830f4d525f8462497c7d "http.keda.sh_$kind.yaml"
+          done
+          for kind in scaledobjects scaledjobs triggerauthentications clustertriggerauthentications; do
+            fetch keda keda/v2.20.2 "keda.sh_$kind.yaml"
+          done
+          echo "ROUSE_TEST_DATA=$RUNNER_TEMP/data" >>"$GITHUB_ENV"
       - run: .ci/run
       - if: failure()
         uses: actions/upload-artifact@v4
@@ -31,10 +44,34 @@ jobs:
           name: test-cluster-logs
           path: target/test-cluster/**/*.log
 
-  image:
+  node:
     runs-on: ubuntu-24.04
-    timeout-minutes: 75
+    timeout-minutes: 120
     steps:
       - uses: actions/checkout@v4
-      - run: docker build --tag rouse .
-      - run: docker run --rm --read-only rouse --version
+        with:
+          # The upgrade test builds the last release.
+          fetch-depth: 0
+      - name: Build the images
+        run: |
+          rustup toolchain install 1.95 --profile minimal
+          rustup default 1.95
+          docker build --tag rouse:test .
+          docker run --rm --read-only rouse:test --version
+          cargo build --locked --workspace --all-targets
+          scripts/node/images "$RUNNER_TEMP/images" testkit last-release
+      - uses: helm/kind-action@v1
+        with:
+          version: v0.30.0
+          cluster_name: kind
+      - name: Test on kind
+        run: |
+          kind load docker-image rouse:test
+          kind load image-archive "$RUNNER_TEMP/images/testkit.tar"
+          kind load image-archive "$RUNNER_TEMP/images/last-release.tar"
+          scripts/test-node --kubeconfig ~/.kube/config
+      - if: failure()
+        uses: actions/upload-artifact@v4
+        with:
+          name: test-node-logs
+          path: target/test-node/*.log
