@@ -2,6 +2,7 @@
 //!
 //! No object is ever created here, so that the operator's rights can name each one.
 
+mod announcement;
 mod authority;
 
 use std::{
@@ -9,6 +10,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use announcement::Announcement;
 use authority::{AUTHORITY, Authority, Data, is_current};
 use k8s_openapi::{
     ByteString, api::core::v1::Secret, kube_aggregator::pkg::apis::apiregistration::v1::APIService,
@@ -27,12 +29,15 @@ use serde_json::json;
 
 use crate::{
     FIELD_MANAGER,
+    children::digest,
     controller::{Failure, unless_outdated},
     patch_params,
 };
 
 /// On each holder's Secret, the chart lists the names for its certificate.
 const DNS_NAMES: &str = "http.keda.sh/dns-names";
+/// On the authority's Secret, this has a digest of the authority that KEDA has been made to read.
+const ANNOUNCED: &str = "http.keda.sh/announced";
 /// No event tells that a certificate has grown old.
 pub(crate) const RECHECK: Duration = Duration::from_secs(3_600);
 
@@ -42,6 +47,7 @@ pub(crate) struct Config {
     authority: String,
     holders: Vec<ObjectKey>,
     api_services: Vec<String>,
+    authentication: Option<String>,
 }
 
 impl Config {
@@ -52,11 +58,15 @@ impl Config {
         let holders: Vec<String> = settings.variable("KEDA_HTTP_OPERATOR_CERTIFICATES", help).or("");
         let help = "The APIServices into whose `caBundle` it writes that authority.";
         let api_services = settings.variable("KEDA_HTTP_OPERATOR_API_SERVICES", help).or("");
+        let help = "The ClusterTriggerAuthentication that leads to KEDA's certificate. ScaledObjects that named it \
+                    before that was issued get a new generation, so that KEDA reads it again.";
+        let authentication =
+            settings.variable("KEDA_HTTP_OPERATOR_CERTIFICATE_AUTHENTICATION", help).optional();
         let Some(holders) = holders.iter().map(|holder| ObjectKey::parse(holder)).collect() else {
             settings.problem("KEDA_HTTP_OPERATOR_CERTIFICATES must be a list of NAMESPACE/NAME");
             return None;
         };
-        Some(Self { authority: authority?, holders, api_services })
+        Some(Self { authority: authority?, holders, api_services, authentication })
     }
 
     pub(crate) fn watch<E: Send + 'static>(
@@ -101,6 +111,7 @@ pub(crate) struct Store {
 
 #[derive(Default)]
 pub(crate) struct Plan {
+    announcement: Option<Announcement>,
     secrets: Vec<Secret>,
     api_services: Vec<(ObjectKey, ByteString)>,
 }
@@ -118,14 +129,25 @@ impl Store {
 
     /// Certificates that work together stay, whoever issued them, because a new authority interrupts calls
     /// until every holder has read it.
-    pub(crate) fn plan(&self, now: SystemTime) -> Result<Plan, rcgen::Error> {
+    pub(crate) fn plan(&self, config: &Config, scope: Scope, now: SystemTime) -> Result<Plan, rcgen::Error> {
+        let Some(stored) = &self.authority else { return Ok(Plan::default()) };
         let in_use = self.holders.values().find_map(|secret| secret.data.as_ref()?.get(AUTHORITY));
         if let Some(in_use) = in_use.filter(|in_use| self.outdated(in_use, now).next().is_none()) {
             let distrustful = self.api_services.iter().filter(|(_, trusted)| *trusted != in_use);
             let api_services = distrustful.map(|(key, _)| (key.clone(), in_use.clone())).collect();
-            return Ok(Plan { api_services, ..Plan::default() });
+            let mut plan = Plan { api_services, ..Plan::default() };
+            let digest = format!("{:016x}", digest(&String::from_utf8_lossy(&in_use.0)));
+            let is_complete = self.holders.len() == config.holders.len();
+            if is_complete && stored.annotations().get(ANNOUNCED) != Some(&digest) {
+                let authentication = config.authentication.clone();
+                plan.announcement =
+                    authentication.map(|authentication| Announcement { authentication, scope });
+                let mut marked = Secret::clone(stored);
+                marked.annotations_mut().insert(ANNOUNCED.into(), digest);
+                plan.secrets.push(marked);
+            }
+            return Ok(plan);
         }
-        let Some(stored) = &self.authority else { return Ok(Plan::default()) };
         let secrets = match stored.data.as_ref().and_then(Authority::load) {
             Some(authority) => {
                 let renew = |secret| Ok(with_data(secret, authority.issue(&dns_names(secret), now)?));
@@ -149,16 +171,20 @@ impl Store {
 
 impl Plan {
     pub(crate) async fn carry_out(self, client: &Client) -> Result<(), Failure> {
-        let params = PostParams { field_manager: Some(FIELD_MANAGER.into()), ..PostParams::default() };
-        for secret in self.secrets {
-            let api = Api::namespaced(client.clone(), &secret.namespace().unwrap_or_default());
-            unless_outdated("write a certificate", api.replace(&secret.name_any(), &params, &secret).await)?;
-        }
         for (key, authority) in self.api_services {
             let patch = Patch::Merge(json!({"spec": {"caBundle": authority}}));
             let written =
                 Api::<APIService>::all(client.clone()).patch(&key.name, &patch_params(), &patch).await;
             unless_outdated("write an APIService's caBundle", written)?;
+        }
+        if let Some(announcement) = self.announcement {
+            announcement.carry_out(client).await?;
+        }
+        // The Secrets come last, since the authority's records that the announcement was made.
+        let params = PostParams { field_manager: Some(FIELD_MANAGER.into()), ..PostParams::default() };
+        for secret in self.secrets {
+            let api = Api::namespaced(client.clone(), &secret.namespace().unwrap_or_default());
+            unless_outdated("write a certificate", api.replace(&secret.name_any(), &params, &secret).await)?;
         }
         Ok(())
     }

@@ -146,7 +146,9 @@ impl Controller {
             Key::KedaPolicies => writing(keda_pods::admit(cache, client)?),
             Key::Certificates => {
                 queue.add_at(key.clone(), Instant::now() + certificates::RECHECK);
-                let plan = cache.certificates.plan(SystemTime::now());
+                let scope = self.config.scope.with(&cache.installation.namespace);
+                let plan =
+                    cache.certificates.plan(self.config.certificates.as_ref()?, scope, SystemTime::now());
                 writing(async { plan?.carry_out(client).await })
             }
             Key::Registration(registration) => writing(registrations::report(cache, registration, client)?),

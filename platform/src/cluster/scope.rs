@@ -21,7 +21,7 @@ impl Scope {
         scope.or("")
     }
 
-    pub(super) fn with(&self, namespace: &str) -> Self {
+    pub fn with(&self, namespace: &str) -> Self {
         let is_missing = !self.includes(namespace);
         Self(self.0.iter().cloned().chain(is_missing.then(|| namespace.to_owned())).collect())
     }
@@ -39,7 +39,7 @@ impl Scope {
     }
 
     /// One item for each watch that the scope needs. `None` is cluster-wide.
-    pub(super) fn watches(&self) -> Vec<Option<&str>> {
+    pub fn watches(&self) -> Vec<Option<&str>> {
         if self.0.is_empty() { vec![None] } else { self.0.iter().map(|name| Some(name.as_str())).collect() }
     }
 }

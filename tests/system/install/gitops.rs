@@ -32,10 +32,22 @@ async fn a_rendering_that_is_applied_gets_certificates_and_keeps_them_when_it_is
         let file = logs()?.join("rendered.yaml");
         fs::write(&file, release.helm(&["template", "rouse", &chart, values]).await?)?;
         let kubectl = async |verb| output_of(Command::new("kubectl").args([verb, "--server-side", "-f"]).arg(&file)).await;
-        kubectl("apply").await?;
-        release.settled().await?;
-
+        // KEDA meets this ScaledObject, and the interceptors' own, before its certificate has been issued.
         let shop = Tenant::new("shop").await?;
+        shop.deployment("early").await?;
+        let trigger = json!({
+            "type": "external-push",
+            "metadata": {"scalerAddress": Installation::SCALER_ADDRESS, "interceptorRoute": "early", "enableTLS": "true"},
+            "authenticationRef": {"kind": "ClusterTriggerAuthentication", "name": release.named("mtls")},
+        });
+        let spec = json!({"scaleTargetRef": {"name": "early"}, "initialCooldownPeriod": 1, "triggers": [trigger]});
+        let early = shop.apply("ScaledObject", "early", json!({ "spec": spec })).await?;
+        kubectl("apply").await?;
+        eventually("the routes' CRD", async || shop.route("early", json!({})).await).await?;
+        release.settled().await?;
+        shop.until("ScaledObject", "early", "/status/conditions/0/status", json!("True")).await?;
+        assert_eq!(shop.get("ScaledObject", "early").await?["spec"], early["spec"]);
+
         shop.sleeping_app("web", json!({})).await?;
         shop.wakes_through(release.proxy().await?, "web").await?;
         eventually("the API server to trust the metrics API", async || {

@@ -152,11 +152,15 @@ async fn a_rendering_that_is_applied_server_side_works_and_stays_in_sync() -> Re
         fs::write(&file, output_of(&mut chart.helm(&["template", &values])).await?)?;
         output_of(Command::new("kubectl").args(verb).arg("--filename").arg(file.path())).await
     };
-    sync(&["apply", "--server-side"]).await?;
-    chart.until_interceptors(INTERCEPTORS).await?;
-    let traffic = Traffic::start("rendered").await?;
-    assert_eq!(sync(&["diff", "--server-side"]).await?, "");
-    sync(&["apply", "--server-side"]).await?;
-    traffic.finish().await?;
-    sync(&["delete", "--cascade=foreground"]).await.map(drop)
+    let test = async {
+        sync(&["apply", "--server-side"]).await?;
+        chart.until_interceptors(INTERCEPTORS).await?;
+        let traffic = Traffic::start("rendered").await?;
+        let differences = sync(&["diff", "--server-side"]).await?;
+        ensure!(differences.is_empty(), "{differences}");
+        sync(&["apply", "--server-side"]).await?;
+        traffic.finish().await
+    };
+    // Helm would refuse to install over what is left, and so fail the tests that follow.
+    test.await.and(chart.purge().await)
 }

@@ -58,6 +58,9 @@
 - {apiGroups: [""], resources: [services], verbs: [list, watch]}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
 - {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create, update, delete]}
+{{- if and (include "rouse.operatorIssues" .) .Values.keda.enabled }}
+- {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [list, patch]}
+{{- end }}
 {{- if include "rouse.findsKeda" . }}
 - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
 - apiGroups: [networking.k8s.io]

@@ -49,6 +49,9 @@ env:
   {{- range include "rouse.certificates" . | fromYaml }}{{ $secrets = append $secrets (printf "%s/%s" .namespace .name) }}{{ end }}
   KEDA_HTTP_OPERATOR_CERTIFICATE_AUTHORITY: {{ include "rouse.prefix" . }}-mtls-authority
   KEDA_HTTP_OPERATOR_CERTIFICATES: {{ join "," $secrets | quote }}
+  {{- if .Values.keda.enabled }}
+  KEDA_HTTP_OPERATOR_CERTIFICATE_AUTHENTICATION: {{ include "rouse.prefix" . }}-mtls
+  {{- end }}
   KEDA_HTTP_OPERATOR_API_SERVICES: {{ include "rouse.apiServiceNames" . | quote }}
   {{- end }}
   KEDA_HTTP_OPERATOR_REGISTRATIONS: {{ include "rouse.registers" . | default false }}

@@ -21,7 +21,10 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{jobs, trigger::Trigger};
+use super::{
+    jobs,
+    trigger::{MISSING_KEY, Trigger},
+};
 use crate::cluster::Cluster;
 
 const HPA_PERIOD: Duration = Duration::from_secs(1);
@@ -81,6 +84,8 @@ impl Scaler {
         let triggers = loop {
             match Trigger::all_of(&cluster, &object).await {
                 Ok(triggers) => break triggers,
+                // KEDA takes a missing key as empty, and keeps that until the ScaledObject's next generation.
+                Err(error) if error.downcast_ref() == Some(&MISSING_KEY) => return,
                 Err(_) => sleep(HPA_PERIOD).await,
             }
         };

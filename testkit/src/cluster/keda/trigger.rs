@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 use super::NAMESPACE;
 use crate::{cluster::Cluster, peers::grpc};
 
+pub(super) const MISSING_KEY: &str = "the Secret lacks a key";
+
 pub(super) struct Trigger {
     pub(super) client: grpc::ScalerClient,
     pub(super) reference: ScaledObjectRef,
@@ -67,7 +69,7 @@ async fn credentials(cluster: &Cluster, reference: &Value) -> Result<[Vec<u8>; 3
             sources.find(|source| source["parameter"] == parameter).context("a parameter is missing")?;
         let [name, key] = ["name", "key"].map(|field| source[field].as_str().unwrap_or_default());
         let secret = Api::<Secret>::namespaced(cluster.client.clone(), NAMESPACE).get(name).await?;
-        anyhow::Ok(secret.data.unwrap_or_default().remove(key).context("the Secret lacks a key")?.0)
+        anyhow::Ok(secret.data.unwrap_or_default().remove(key).context(MISSING_KEY)?.0)
     };
     Ok([read("caCert").await?, read("tlsClientCert").await?, read("tlsClientKey").await?])
 }
