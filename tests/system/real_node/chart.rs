@@ -57,11 +57,6 @@ impl Chart {
     pub(super) async fn purge(&self) -> Result<()> {
         let uninstall = ["uninstall", RELEASE, "--ignore-not-found", "--wait", "--cascade=foreground"];
         output_of(Command::new("helm").args(uninstall).args(["--namespace", ADMIN_NAMESPACE])).await?;
-        // A rendering that was applied is no release, and is known only by its labels.
-        let kinds = "deployments,services,serviceaccounts,configmaps,secrets,networkpolicies,poddisruptionbudgets,scaledobjects,\
-                     roles,rolebindings,clusterroles,clusterrolebindings,mutatingwebhookconfigurations,clustertriggerauthentications";
-        let selector = format!("--selector=app.kubernetes.io/instance={RELEASE}");
-        self.admin.kubectl(&["delete", kinds, "--all-namespaces", "--cascade=foreground", &selector]).await?;
         let definitions = in_checkout("helm/rouse/files/crds.yaml").display().to_string();
         self.admin.kubectl(&["delete", "--ignore-not-found", "--filename", &definitions]).await?;
         self.admin.kubectl(&["delete", "configmaps", "--selector=http.keda.sh/record-of"]).await.map(drop)

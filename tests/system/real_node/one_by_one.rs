@@ -162,5 +162,5 @@ async fn a_rendering_that_is_applied_server_side_works_and_stays_in_sync() -> Re
         traffic.finish().await
     };
     // Helm would refuse to install over what is left, and so fail the tests that follow.
-    test.await.and(chart.purge().await)
+    test.await.and(sync(&["delete", "--ignore-not-found", "--cascade=foreground"]).await.map(drop))
 }
