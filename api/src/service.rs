@@ -78,7 +78,7 @@ impl Balancing {
             || spec.traffic_distribution.is_some();
         if spec.session_affinity.as_deref() == Some("ClientIP") {
             Self::ByClient
-        } else if has_topology && spec.cluster_ip.as_deref() != Some("None") {
+        } else if has_topology && spec.cluster_ips.iter().flatten().any(|ip| ip != "None") {
             Self::ByTopology
         } else {
             Self::Any

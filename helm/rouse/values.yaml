@@ -26,8 +26,8 @@ images:
 keda:
   # False for a cluster without KEDA. Plain HPAs can then scale on `metricsApi`, but nothing wakes an app.
   enabled: true
-  # Where KEDA runs. If empty, Helm looks that up, and takes `keda` where it cannot or `watchNamespace` is set.
-  # A cluster-wide operator also finds KEDA's pods at run time, and admits them through the NetworkPolicies.
+  # Where KEDA runs. If empty, Helm looks that up, and takes `keda` where it cannot. With `watchNamespace`, it looks
+  # only in the release's namespace. A cluster-wide operator also finds KEDA's pods at run time, and admits them through the NetworkPolicies.
   namespace: ""
   # The labels of its operator's pods.
   podLabels:

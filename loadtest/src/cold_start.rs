@@ -150,7 +150,8 @@ async fn sleeping_app(namespace: &Namespace, name: &str, delay: u32, has_probe: 
     });
     namespace.apply(["http.keda.sh/v1beta1", "InterceptorRoute"], name, json!({ "spec": spec })).await?;
     let path = json!({"path": "/", "pathType": "Prefix", "backend": {"service": {"name": front, "port": {"name": "proxy"}}}});
-    let spec = json!({"rules": [{"host": name, "http": {"paths": [path]}}]});
+    let spec =
+        json!({"ingressClassName": "rouse-test", "rules": [{"host": name, "http": {"paths": [path]}}]});
     namespace.apply(["networking.k8s.io/v1", "Ingress"], name, json!({ "spec": spec })).await?;
     Ok(deployment)
 }

@@ -102,12 +102,11 @@ from_release() {
 debian_package_of() {
   case $1 in
     chromedriver) echo chromium-driver ;;
-    cni-plugins) echo containernetworking-plugins ;;
     h2load) echo nghttp2-client ;;
     ip) echo iproute2 ;;
     nginx) echo nginx-light ;;
     unshare | nsenter | prlimit | setpriv | taskset) echo util-linux ;;
-    conntrack | containerd | curl | git | haproxy | iptables | mount | openssl | runc | shellcheck | wrk) echo "$1" ;;
+    conntrack | curl | git | haproxy | iptables | mount | openssl | shellcheck | wrk) echo "$1" ;;
     *) return 1 ;;
   esac
 }

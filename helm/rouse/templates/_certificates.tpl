@@ -44,7 +44,7 @@ keda:
 
 {{/* The names of the APIServices that the metrics API serves, separated by commas. */}}
 {{- define "rouse.apiServiceNames" -}}
-{{- $external := ternary "v1beta1.external.metrics.k8s.io" "" .Values.metricsApi.external.enabled -}}
-{{- $custom := ternary "v1beta2.custom.metrics.k8s.io" "" .Values.metricsApi.custom.enabled -}}
+{{- $external := ternary "v1beta1.external.metrics.k8s.io" "" (.Values.metricsApi.external.enabled | default false) -}}
+{{- $custom := ternary "v1beta2.custom.metrics.k8s.io" "" (.Values.metricsApi.custom.enabled | default false) -}}
 {{ list $external $custom | compact | join "," }}
 {{- end }}

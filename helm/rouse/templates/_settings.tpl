@@ -69,7 +69,7 @@ interceptor,scaler
 {{- if .Values.keda.namespace -}}
 {{ .Values.keda.namespace }}
 {{- else if .Values.watchNamespace -}}
-keda
+{{ lookup "apps/v1" "Deployment" .Release.Namespace "keda-operator" | empty | ternary "keda" .Release.Namespace }}
 {{- else -}}
 {{- $api := lookup "apiregistration.k8s.io/v1" "APIService" "" "v1beta1.external.metrics.k8s.io" -}}
 {{- $owner := dig "spec" "service" "name" "" $api -}}

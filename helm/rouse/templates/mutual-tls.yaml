@@ -26,6 +26,7 @@ spec:
 {{- end }}
 {{- /* Without an operator Helm makes them. It keeps no key for the authority, so it reuses or replaces them all. */}}
 {{- $byOperator := include "rouse.operatorIssues" . }}
+{{- $operatorsKey := dig "data" "ca.key" "" (lookup "v1" "Secret" .Release.Namespace (printf "%s-mtls-authority" $prefix)) }}
 {{- $authority := "" }}
 {{- if not (or $byOperator $isComplete) }}{{ $authority = genCA $prefix 3650 }}{{ end }}
 {{- range $holder, $secret := $certificates }}
@@ -34,9 +35,9 @@ spec:
 {{- if $authority }}
 {{- $pair := genSignedCert (first $secret.dnsNames) nil $secret.dnsNames 3650 $authority }}
 {{- $data = dict "ca.crt" (b64enc $authority.Cert) "tls.crt" (b64enc $pair.Cert) "tls.key" (b64enc $pair.Key) }}
-{{- else if or (not $byOperator) (ne $type "Opaque") }}
-{{- /* A Secret's type cannot change, and one of type TLS cannot be emptied. */}}
-{{- $data = (get $live $holder).data }}
+{{- else if or (not $byOperator) (not $operatorsKey) (ne $type "Opaque") }}
+{{- /* Helm would remove what it has made and no longer renders. A Secret of type TLS cannot be emptied at all. */}}
+{{- $data = dig $holder "data" dict $live }}
 {{- end }}
 {{- if eq $holder "scaler" }}{{ $caBundle = get $data "ca.crt" }}{{ end }}
 ---

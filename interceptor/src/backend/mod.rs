@@ -155,8 +155,12 @@ impl Backend {
         } else {
             pod::choose(&view.pods, cap)
         };
-        let pod = pod?.clone();
-        Some(Lease { backend: self.clone(), pod, protocol: view.protocol, episode: None })
+        Some(self.lease_of(pod?, view))
+    }
+
+    /// Room on the pod must have been reserved.
+    fn lease_of(self: &Arc<Self>, pod: &Arc<Pod>, view: &View) -> Lease {
+        Lease { backend: self.clone(), pod: pod.clone(), protocol: view.protocol, episode: None }
     }
 }
 

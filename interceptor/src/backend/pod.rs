@@ -21,7 +21,8 @@ pub(crate) enum EndpointId {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Address {
-    /// `other_family` is a dual-stack pod's second address, for when the first cannot be reached.
+    /// `other_family` is a dual-stack pod's second address, for when the first cannot be reached. A Service that
+    /// keeps traffic near has its cluster IPs here.
     Pod { address: SocketAddr, other_family: Option<SocketAddr> },
     /// All of a Service's pods as one, where a mesh or kube-proxy is to choose.
     Service { host: Arc<str>, port: u16 },

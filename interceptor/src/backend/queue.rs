@@ -16,11 +16,10 @@ use tokio::sync::oneshot;
 
 use super::{
     Backend, ClientKey, Lease, Problem, View,
+    affinity::Lines,
+    pod,
     ramp::{self, Ramp},
 };
-
-/// With session affinity, this many requests that wait for a full pod can be passed by one for another pod.
-const MAX_OVERTAKEN: usize = 64;
 
 /// A request's position in line. It keeps it when it has to wait again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,6 +41,8 @@ type Outcome = Result<Lease, Problem>;
 #[derive(Default)]
 pub(super) struct Queue {
     waiting: BTreeMap<Place, (ClientKey, oneshot::Sender<Outcome>)>,
+    /// Under session affinity, this has the same requests by pod.
+    lines: Option<Box<Lines>>,
     episode: Episode,
     ramp: Ramp,
     unanswered: usize,
@@ -58,7 +59,15 @@ impl Queue {
         }
     }
 
+    fn remove(&mut self, place: Place) -> Option<oneshot::Sender<Outcome>> {
+        if let Some(lines) = &mut self.lines {
+            lines.leave(place);
+        }
+        self.waiting.remove(&place).map(|(_, sender)| sender)
+    }
+
     fn start_over(&mut self) {
+        self.lines = None;
         (self.episode, self.ramp, self.unanswered) = (Episode(self.episode.0 + 1), Ramp::default(), 0);
     }
 }
@@ -97,6 +106,9 @@ impl Backend {
         {
             let mut queue = self.queue.lock();
             queue.waiting.insert(place, (client, sender));
+            if let Some(lines) = &mut queue.lines {
+                lines.join(place, client);
+            }
             self.queued.store(true, SeqCst);
         }
         // A pod may have come, or come free, since the caller last looked.
@@ -130,12 +142,12 @@ impl Backend {
                 }
                 break;
             } else {
-                let Some((place, mut lease)) = self.lease_for_next(&queue, &view) else { break };
+                let Some((place, mut lease)) = self.lease_for_next(&mut queue, &view) else { break };
                 lease.episode = Some(queue.episode);
                 queue.unanswered += 1;
                 (place, Ok(lease))
             };
-            released.push((queue.waiting.remove(&place), outcome));
+            released.push((queue.remove(place), outcome));
         }
         if queue.waiting.is_empty() || pods_up == 0 {
             queue.start_over();
@@ -144,17 +156,23 @@ impl Backend {
         // A lease that nobody takes is dropped, which locks the queue.
         drop(queue);
         for (waiter, outcome) in released {
-            if let Some((_, sender)) = waiter {
+            if let Some(sender) = waiter {
                 let _ = sender.send(outcome);
             }
         }
     }
 
     /// Finds the earliest request whose pod has room.
-    fn lease_for_next(self: &Arc<Self>, queue: &Queue, view: &View) -> Option<(Place, Lease)> {
-        let overtaken = if view.has_affinity { MAX_OVERTAKEN } else { 0 };
-        let mut candidates = queue.waiting.iter().take(overtaken + 1);
-        candidates.find_map(|(&place, &(client, _))| Some((place, self.lease(view, view.cap, || client)?)))
+    fn lease_for_next(self: &Arc<Self>, queue: &mut Queue, view: &View) -> Option<(Place, Lease)> {
+        let Queue { waiting, lines, .. } = queue;
+        lines.take_if(|lines| !view.has_affinity || !lines.are_for(&view.pods));
+        let (place, pod) = if view.has_affinity {
+            let clients = waiting.iter().map(|(&place, &(client, _))| (place, client));
+            lines.get_or_insert_with(|| Box::new(Lines::new(&view.pods, clients))).reserve(view.cap)?
+        } else {
+            (*waiting.keys().next()?, pod::choose(&view.pods, view.cap)?)
+        };
+        Some((place, self.lease_of(pod, view)))
     }
 
     async fn step_ramp(self: Arc<Self>) {
@@ -178,7 +196,7 @@ struct Ticket<'a> {
 impl Drop for Ticket<'_> {
     fn drop(&mut self) {
         let mut queue = self.backend.queue.lock();
-        if queue.waiting.remove(&self.place).is_some() && queue.waiting.is_empty() {
+        if queue.remove(self.place).is_some() && queue.waiting.is_empty() {
             queue.start_over();
             self.backend.queued.store(false, SeqCst);
         }

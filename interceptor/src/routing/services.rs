@@ -11,7 +11,7 @@ use rouse_api::{
     route::Destination,
     service::{Balancing, Endpoints, PodState, PortRef, Service, ServiceKind, ServicePort},
 };
-use rouse_platform::destination::is_public;
+use rouse_platform::destination::{is_public, is_special};
 
 use super::AddressOwners;
 use crate::{
@@ -176,7 +176,10 @@ impl Entry {
         let ready = self.ready_pods(service, &port);
         let may_be_admin = ready.values().any(|(address, _)| dialling.own_ports.is_admin(address.port()));
         let mut cap = max_requests_per_pod.map_or(usize::MAX, usize::from);
-        let is_direct = dialling.direct && service.balancing != Balancing::ByTopology;
+        // A cap can be kept only by choosing the pod, and kube-proxy would not avoid a forbidden address.
+        let is_by_topology = service.balancing == Balancing::ByTopology
+            && max_requests_per_pod.is_none()
+            && !ready.values().any(|(address, _)| is_special(address.ip()));
 
         let endpoints = match &service.kind {
             ServiceKind::ExternalName(host) if self.slices.is_empty() => {
@@ -188,13 +191,23 @@ impl Entry {
                 vec![(EndpointId::Name(host.clone(), port.number), address)]
             }
             // An ExternalName with slices of its own is dialled by address, since its name may lead anywhere.
-            ServiceKind::ClusterIp | ServiceKind::Headless if !is_direct && !ready.is_empty() => {
+            ServiceKind::ClusterIp | ServiceKind::Headless if !dialling.direct && !ready.is_empty() => {
                 cap = cap.saturating_mul(ready.len());
                 let host = Arc::<str>::from(backend.service_name());
                 vec![(
                     EndpointId::Name(host.clone(), port.number),
                     Address::Service { host, port: port.number },
                 )]
+            }
+            ServiceKind::ClusterIp if is_by_topology && !ready.is_empty() => {
+                let mut addresses = service.cluster_ips.iter().map(|&ip| SocketAddr::new(ip, port.number));
+                let first = addresses.next();
+                let other_family = addresses.next();
+                Vec::from_iter(
+                    first.map(|address| {
+                        (EndpointId::Address(address), Address::Pod { address, other_family })
+                    }),
+                )
             }
             _ => Vec::from_iter(
                 ready
@@ -212,7 +225,7 @@ impl Entry {
             let in_flight = counts.entry(id).or_default().clone();
             match known.get(&address) {
                 Some(&pod) if pod.is_counted_in(&in_flight) && pod.may_be_admin == may_be_admin => {
-                    if matches!(address, Address::Service { .. }) {
+                    if is_by_topology || matches!(address, Address::Service { .. }) {
                         pod.pool.rebalance();
                     }
                     pod.clone()

@@ -29,6 +29,8 @@ impl Announcement {
     pub(super) async fn carry_out(self, client: &Client) -> Result<(), Failure> {
         sleep(KEDAS_LAG).await;
         let resource = scaled_object::resource();
+        // One tenant's failure must not keep another's object waiting, so it is returned only at the end.
+        let mut outcome = Ok(());
         for namespace in self.scope.watches() {
             let api = match namespace {
                 Some(namespace) => {
@@ -39,10 +41,10 @@ impl Announcement {
             let objects = api.list(&ListParams::default()).await;
             let objects = objects.map_err(|error| Failure::Api("list the ScaledObjects", error))?;
             for object in objects.iter().filter(|object| self.is_waiting(object)) {
-                raise_generation(client, object).await?;
+                outcome = outcome.and(raise_generation(client, object).await);
             }
         }
-        Ok(())
+        outcome
     }
 
     fn is_waiting(&self, object: &DynamicObject) -> bool {
@@ -71,7 +73,7 @@ async fn raise_generation(client: &Client, object: &DynamicObject) -> Result<(),
     for patch in patches {
         match api.patch(&object.name_any(), &patch_params(), &Patch::Merge(patch)).await {
             Ok(_) => {}
-            // An object that is gone, or that a webhook refuses, must not hold up other tenants' objects.
+            // An object that is gone, or that a webhook refuses, would fare no better the next time.
             Err(kube::Error::Api(status)) if matches!(status.code, 400 | 403 | 404 | 422) => break,
             Err(error) => return Err(Failure::Api("have KEDA read its certificate", error)),
         }

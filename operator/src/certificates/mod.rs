@@ -36,7 +36,7 @@ use crate::{
 
 /// On each holder's Secret, the chart lists the names for its certificate.
 const DNS_NAMES: &str = "http.keda.sh/dns-names";
-/// On the authority's Secret, this has a digest of the authority that KEDA has been made to read.
+/// On the authority's Secret, this has a digest of the authority and the Secrets that KEDA has been made to read.
 const ANNOUNCED: &str = "http.keda.sh/announced";
 /// No event tells that a certificate has grown old.
 pub(crate) const RECHECK: Duration = Duration::from_secs(3_600);
@@ -136,7 +136,8 @@ impl Store {
             let distrustful = self.api_services.iter().filter(|(_, trusted)| *trusted != in_use);
             let api_services = distrustful.map(|(key, _)| (key.clone(), in_use.clone())).collect();
             let mut plan = Plan { api_services, ..Plan::default() };
-            let digest = format!("{:016x}", digest(&String::from_utf8_lossy(&in_use.0)));
+            let uids = String::from_iter(self.holders.values().filter_map(|secret| secret.uid()));
+            let digest = format!("{:016x}", digest(&(uids + &String::from_utf8_lossy(&in_use.0))));
             let is_complete = self.holders.len() == config.holders.len();
             if is_complete && stored.annotations().get(ANNOUNCED) != Some(&digest) {
                 let authentication = config.authentication.clone();

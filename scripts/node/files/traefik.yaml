@@ -43,8 +43,8 @@ spec:
           image: TRAEFIK_IMAGE
           args:
             - --entryPoints.web.address=:8000
-            - --providers.kubernetesIngress
-            - --providers.kubernetesGateway
+            - --providers.kubernetesIngress.ingressClass=rouse-test
+            - --providers.kubernetesGateway.labelSelector=app.kubernetes.io/part-of=rouse-test
             - --ping
             - --global.checkNewVersion=false
             - --global.sendAnonymousUsage=false
@@ -65,9 +65,16 @@ spec:
   ports:
     - {name: web, port: 80, targetPort: 8000}
 ---
+apiVersion: networking.k8s.io/v1
+kind: IngressClass
+metadata: {name: rouse-test}
+spec: {controller: traefik.io/ingress-controller}
+---
 apiVersion: gateway.networking.k8s.io/v1
 kind: GatewayClass
-metadata: {name: rouse-test}
+metadata:
+  name: rouse-test
+  labels: {app.kubernetes.io/part-of: rouse-test}
 spec: {controllerName: traefik.io/gateway-controller}
 ---
 apiVersion: gateway.networking.k8s.io/v1

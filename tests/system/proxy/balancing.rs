@@ -60,37 +60,49 @@ async fn a_client_waits_for_its_own_full_pod_and_holds_up_no_other_pods_clients(
     let blocked = client_of("a")?;
     let passing = client_of("b")?;
     let pass = async {
-        proxy.until_concurrency("web", 2).await?;
+        proxy.until_concurrency("web", 200).await?;
         assert_eq!(pod_of(&proxy, passing, "/").await?, "b");
         apps[0].open_gate();
         Ok(())
     };
-    let (one, other, ()) =
-        tokio::try_join!(pod_of(&proxy, blocked, "/gate"), pod_of(&proxy, blocked, "/gate"), pass)?;
-    assert_eq!([one, other], ["a", "a"]);
+    let waiting = try_join_all((0..200).map(|_| pod_of(&proxy, blocked, "/gate")));
+    let (answers, ()) = tokio::try_join!(waiting, pass)?;
+    assert_eq!(answers, ["a"; 200]);
     Ok(())
 }
 
 #[tokio::test]
-async fn a_service_that_keeps_traffic_near_is_dialled_by_name() -> Result<()> {
+async fn a_service_that_keeps_traffic_near_is_dialled_at_its_cluster_ip_unless_its_pods_have_a_cap()
+-> Result<()> {
     let (tenant, app, proxy) = warm("near", json!({}), &[]).await?;
     let wishes = [
         ("plain", json!({"metadata": {"annotations": {"service.kubernetes.io/topology-mode": "Disabled"}}})),
+        ("capped", json!({"spec": {"internalTrafficPolicy": "Local"}})),
         ("node", json!({"spec": {"internalTrafficPolicy": "Local"}})),
         ("zone", json!({"spec": {"trafficDistribution": "PreferClose"}})),
         ("hints", json!({"metadata": {"annotations": {"service.kubernetes.io/topology-mode": "Auto"}}})),
     ];
     for (name, wish) in wishes {
-        tenant.routed(name, json!({}), &[app.address]).await?;
+        tenant
+            .routed(
+                name,
+                json!({"target": {"maxRequestsPerPod": (name == "capped").then_some(1)}}),
+                &[app.address],
+            )
+            .await?;
         tenant.patch("Service", name, wish).await?;
         let service = tenant.address_of(name).await?;
         proxy.until_status(name, "/", 200).await?;
         // The proxy keeps its connection, so the kernel's table shows where that leads.
-        until_equal(&format!("a connection to Service {name}"), name != "plain", async || {
-            proxy.get(name, "/").await?;
-            let to_service = ["-Htn", "state", "established", "dst", &service.to_string()];
-            Ok(!output_of(Command::new("ss").args(to_service)).await?.is_empty())
-        })
+        until_equal(
+            &format!("a connection to Service {name}"),
+            !["plain", "capped"].contains(&name),
+            async || {
+                proxy.get(name, "/").await?;
+                let to_service = ["-Htn", "state", "established", "dst", &service.to_string()];
+                Ok(!output_of(Command::new("ss").args(to_service)).await?.is_empty())
+            },
+        )
         .await?;
     }
     Ok(())

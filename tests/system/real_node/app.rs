@@ -43,8 +43,12 @@ impl Shop {
             Way::Ingress => &[IR, "Ingress"],
             Way::Gateway => &[IR, "HTTPRoute", "ReferenceGrant"],
         };
-        for manifest in manual::manifests("ingress.md")? {
+        for mut manifest in manual::manifests("ingress.md")? {
             if kinds.contains(&string(&manifest["kind"])) {
+                if manifest["kind"] == "Ingress" {
+                    // No other controller of the cluster is to publish it.
+                    manifest["spec"]["ingressClassName"] = ADMIN_NAMESPACE.into();
+                }
                 let text = manifest.to_string().replace("shop", &tenant.namespace);
                 let text = text.replace(r#""keda""#, &format!("{ADMIN_NAMESPACE:?}"));
                 let text = text.replace(r#""gateways""#, r#""rouse-test-traefik""#);

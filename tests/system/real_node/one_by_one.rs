@@ -43,7 +43,9 @@ impl Traffic {
 async fn interceptors_are_rolled_out_while_they_hold_requests_and_none_fails() -> Result<()> {
     const PAUSE: &str = "autoscaling.keda.sh/paused-replicas";
     let chart = Chart::current().await?;
-    chart.install(&[]).await?;
+    // Old pods keep their share of the node while they hold requests, and six of the usual size need more than two cores.
+    chart.install(&["--set=interceptor.resources.requests.cpu=100m"]).await?;
+    chart.until_interceptors(INTERCEPTORS).await?;
     let (traffic, paused) = tokio::try_join!(Traffic::start("restart"), Shop::open("held", Way::Ingress))?;
     let pause = async |value: Value| {
         paused.tenant.patch("ScaledObject", "web", json!({"metadata": {"annotations": {PAUSE: value}}})).await
@@ -118,8 +120,8 @@ async fn the_manuals_way_of_uninstalling_fails_no_request() -> Result<()> {
     let page = fs::read_to_string(in_checkout("docs/install.md"))?;
     let (_, section) = page.split_once("\n## Uninstalling").context("no such section")?;
     let steps = section.split("```sh\n").skip(1).filter_map(|block| block.split("```").next());
-    let [keep_awake, bypass, uninstall] = Vec::from_iter(steps)[..] else {
-        anyhow::bail!("there are not three steps")
+    let [keep_awake, bypass, uninstall, release] = Vec::from_iter(steps)[..] else {
+        anyhow::bail!("there are not four steps")
     };
     let follow = async |step: &str| {
         let step = step.replace("--namespace shop", &format!("--namespace {}", shop.tenant.namespace));
@@ -135,7 +137,10 @@ async fn the_manuals_way_of_uninstalling_fails_no_request() -> Result<()> {
     .await?;
     follow(uninstall).await?;
     until_equal("the release's pods", 0, async || Ok(chart.admin.list("pods", &[]).await?.len())).await?;
+    follow(release).await?;
+    shop.tenant.until_gone("ScaledObject", "web").await?;
     load.finish().await?;
+    shop.tenant.until_rolled_out("web", 2).await?;
     shop.close().await
 }
 

@@ -80,10 +80,17 @@ async fn a_client_keeps_its_pod_once_the_service_has_session_affinity() -> Resul
 
 #[tokio::test]
 #[ignore = "needs a real node; run scripts/test-node"]
-async fn an_app_whose_service_keeps_traffic_near_wakes_through_kube_proxy() -> Result<()> {
+async fn an_app_whose_service_keeps_traffic_near_is_woken_and_rolled_out_and_no_request_fails() -> Result<()>
+{
     Chart::shared().await?;
     let shop = Shop::open("near", Way::Ingress).await?;
-    shop.tenant.patch("Service", "web", json!({"spec": {"trafficDistribution": "PreferClose"}})).await?;
+    shop.tenant
+        .patch(
+            "Service",
+            "web",
+            json!({"metadata": {"annotations": {"service.kubernetes.io/topology-mode": "Auto"}}}),
+        )
+        .await?;
     shop.wakes(10).await?;
     let load = shop.load().await?;
     shop.tenant.kubectl(&["rollout", "restart", "deployment/web"]).await?;
