@@ -359,6 +359,10 @@ async fn rates_pass_to_and_from_an_add_on_that_is_too_old_to_know_totals() -> Re
     let add_on =
         Nginx::start(Command::new("nginx"), address, 64, &format!("server {{ listen {address}; }}")).await?;
     std::fs::write(add_on.root().join("queue"), r#"{"old-rates/web": {"Concurrency": 0, "RPS": 2.5}}"#)?;
+    // The route is younger than this window, which must not inflate a rate that is given.
+    tenant
+        .route("web", json!({"scalingMetric": {"requestRate": {"targetValue": 3, "window": "1000s"}}}))
+        .await?;
     tenant.endpoints("admin", &[address]).await?;
     let scaler = Scaler::start(&tenant, &[]).await?;
     until_equal("their rate", 2.5, async || scaler.value("web", "rate").await).await?;

@@ -59,6 +59,10 @@ impl Lines {
         self.0.iter_mut().any(|(_, line)| line.remove(&place));
     }
 
+    pub(super) fn is_anyone_waiting_with(&self, client: ClientKey) -> bool {
+        self.0.iter().max_by_key(|(pod, _)| client.score(pod)).is_none_or(|(_, line)| !line.is_empty())
+    }
+
     /// Reserves room for the earliest request whose pod has some.
     pub(super) fn reserve(&self, cap: usize) -> Option<(Place, &Arc<Pod>)> {
         let mut heads = Vec::from_iter(self.0.iter().filter_map(|(pod, line)| Some((*line.first()?, pod))));

@@ -137,11 +137,14 @@ impl Backend {
 
     /// A pod that has room, unless other requests were waiting first.
     pub(crate) fn try_lease(self: &Arc<Self>, client: impl FnOnce() -> ClientKey) -> Option<Lease> {
-        if self.queued.load(SeqCst) {
-            return None;
-        }
         let view = self.view();
-        self.lease(&view, view.cap, client)
+        if !self.queued.load(SeqCst) {
+            return self.lease(&view, view.cap, client);
+        }
+        // One pod's clients may have filled the hold, so another's must get by without entering it.
+        let client = view.has_affinity.then(client)?;
+        let may_pass = self.queue.lock().waits_only_for_other_pods(&view, client);
+        may_pass.then(|| self.lease(&view, view.cap, || client)).flatten()
     }
 
     /// A pod whatever the queue and the cap, for requests that are never held.

@@ -59,6 +59,13 @@ impl Queue {
         }
     }
 
+    /// Whether all who are waiting are waiting for other pods than this client's.
+    pub(super) fn waits_only_for_other_pods(&self, view: &View, client: ClientKey) -> bool {
+        self.lines
+            .as_ref()
+            .is_some_and(|lines| lines.are_for(&view.pods) && !lines.is_anyone_waiting_with(client))
+    }
+
     fn remove(&mut self, place: Place) -> Option<oneshot::Sender<Outcome>> {
         if let Some(lines) = &mut self.lines {
             lines.leave(place);

@@ -91,8 +91,8 @@ fn verify(data: &Data, names: &[String], at: SystemTime) -> Option<()> {
     let provider = Arc::new(aws_lc_rs::default_provider());
     let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider).build().ok()?;
     let at = UnixTime::since_unix_epoch(at.duration_since(UNIX_EPOCH).ok()?);
-    for name in names {
-        let name = ServerName::try_from(name.replace('*', "any")).ok()?;
+    // rustls cannot check a name that ends in a namespace of digits, and issuing it again would not change that.
+    for name in names.iter().filter_map(|name| ServerName::try_from(name.replace('*', "any")).ok()) {
         verifier.verify_server_cert(leaf, intermediates, &name, &[], at).ok()?;
     }
     Some(())
@@ -109,13 +109,13 @@ mod tests {
     #[test]
     fn a_certificate_stays_until_its_last_year_or_until_its_names_or_its_authority_change() {
         let [ours, other] = [(); 2].map(|()| Authority::load(&Authority::generate().unwrap()).unwrap());
-        let names = ["scaler.rouse.internal", "*.keda.svc", "new.keda"].map(String::from);
+        let names = ["scaler.rouse.internal", "*.keda.svc", "scaler.2024", "new.keda"].map(String::from);
         let now = SystemTime::now();
-        let data = ours.issue(&names[..2], now).unwrap();
+        let data = ours.issue(&names[..3], now).unwrap();
         let after_years =
-            |years: u32| is_current(&data, &names[..2], &ours.certificate, now + DAY * 365 * years);
+            |years: u32| is_current(&data, &names[..3], &ours.certificate, now + DAY * 365 * years);
         assert_eq!([0, 8, 10].map(after_years), [true, true, false]);
         assert!(!is_current(&data, &names, &ours.certificate, now));
-        assert!(!is_current(&data, &names[..2], &other.certificate, now));
+        assert!(!is_current(&data, &names[..3], &other.certificate, now));
     }
 }

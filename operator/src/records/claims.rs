@@ -82,7 +82,10 @@ fn grant(cache: &Cache, wanted: &mut BTreeMap<Arc<str>, Held>) {
         !is_held && host.is_recordable() && !current.is_shared(host)
     });
     let refused = refused_earlier(cache);
-    let was_refused = |namespace, host: &Host| refused.contains(&(namespace, host.clone()));
+    // A host that is being released is still in the records, and goes to whoever has waited longest.
+    let was_refused = |namespace: &Arc<str>, host: &Host| {
+        current.is_open_to(namespace, host) && refused.contains(&(namespace, host.clone()))
+    };
     let mut waiting = Vec::from_iter(
         waiting.map(|(since, namespace, host)| (was_refused(namespace, host), since, namespace, host)),
     );
@@ -119,4 +122,52 @@ fn refused_earlier(cache: &Cache) -> HashSet<(&Arc<str>, Host)> {
 
 fn size(host: &Host) -> usize {
     host.as_str().len() + BYTES_BESIDE_HOST
+}
+
+#[cfg(test)]
+mod tests {
+    use rouse_api::{
+        ObjectKey,
+        claims::claimed_elsewhere,
+        records::Sharing,
+        route::{HostPattern, Route, RouteKind},
+    };
+    use serde_json::{from_value, json};
+
+    use super::*;
+    use crate::cache::{Event, RouteEntry};
+
+    #[test]
+    fn a_released_host_goes_to_the_longest_waiter_and_a_lost_one_to_whoever_was_not_refused() {
+        let pattern = HostPattern::Exact("shop.test".into());
+        let owned = Record::Claims { namespace: "owner".into(), held: [(Host::of(&pattern), None)].into() };
+        for (record, winner) in [(Some(owned), "early"), (None, "late")] {
+            let mut cache = Cache::default();
+            let sharing = Record::Sharing(Sharing { everything: false, ..Sharing::default() });
+            for record in [sharing, Record::ClaimsBegun].into_iter().chain(record) {
+                cache.apply(Event::Record { record: Some(record), name: "record".into(), version: None });
+            }
+            for (namespace, year, message) in
+                [("early", 2020, claimed_elsewhere(&[&pattern])), ("late", 2021, String::new())]
+            {
+                let object = from_value(json!({
+                    "metadata": {"namespace": namespace, "name": "web", "generation": 1, "creationTimestamp": format!("{year}-01-01T00:00:00Z")},
+                    "spec": {
+                        "target": {"service": "web", "port": 80},
+                        "rules": [{"hosts": ["shop.test"]}],
+                        "scalingMetric": {"concurrency": {"targetValue": 1}},
+                    },
+                    "status": {"conditions": [{"type": "Ready", "message": message}]},
+                }))
+                .unwrap();
+                let kind = RouteKind::InterceptorRoute;
+                let route = Route::from_object(kind, &object).map(Arc::new);
+                let entry = Box::new(RouteEntry { object, route, edited_at: Instant::now() });
+                cache.apply(Event::Route(kind, ObjectKey::new(namespace, "web"), Some(entry)));
+            }
+            let mut wanted = BTreeMap::new();
+            grant(&cache, &mut wanted);
+            assert_eq!(Vec::from_iter(wanted.keys().map(|namespace| &**namespace)), [winner]);
+        }
+    }
 }

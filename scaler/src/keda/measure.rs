@@ -48,7 +48,8 @@ fn rate(route: &Route, metric: RateMetric, ledger: &Ledger, now: Duration) -> f6
     let arrivals = ledger.estimated_arrivals(&route.key, metric.window, now, |span| {
         ledger.arrivals_within(&route.key, span, now)
     });
-    let rate = per_second_over_at_least(metric.granularity, route, metric.window, arrivals);
+    let rate = per_second_over_at_least(metric.granularity, route, metric.window, arrivals)
+        + ledger.polled_rate(&route.key);
     match route.kind {
         RouteKind::HttpScaledObject => rate.ceil(),
         RouteKind::InterceptorRoute => (rate * 1_000.0).ceil() / 1_000.0,

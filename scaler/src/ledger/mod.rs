@@ -249,9 +249,12 @@ impl Ledger {
     }
 
     pub(crate) fn arrivals_within(&self, key: &ObjectKey, window: Duration, now: Duration) -> u64 {
-        let rate: f64 = self.current().filter_map(|source| source.rates.get(key)).sum();
-        let uncounted = (rate * window.as_secs_f64()).round() as u64;
-        self.steps_within(key, window, now).fold(uncounted, u64::saturating_add)
+        self.steps_within(key, window, now).fold(0, u64::saturating_add)
+    }
+
+    /// Returns the requests a second at interceptors that give no totals, and so add nothing to the arrivals.
+    pub(crate) fn polled_rate(&self, key: &ObjectKey) -> f64 {
+        self.current().filter_map(|source| source.rates.get(key)).sum()
     }
 
     pub(crate) fn total(&self, key: &ObjectKey) -> u64 {

@@ -51,7 +51,7 @@ async fn each_client_keeps_one_pod_on_every_interceptor_whether_it_was_held_or_n
 #[tokio::test]
 async fn a_client_waits_for_its_own_full_pod_and_holds_up_no_other_pods_clients() -> Result<()> {
     let apps = [App::start("a").await?, App::start("b").await?];
-    let capped = json!({"target": {"maxRequestsPerPod": 1}});
+    let capped = json!({"target": {"maxRequestsPerPod": 1}, "coldStart": {"maxPendingRequests": 199}});
     let tenant = sticky("sticky-capped", capped, &[apps[0].address, apps[1].address]).await?;
     let proxy = Interceptor::start(&tenant, &[]).await?;
     let pods = pods_of_all(&proxy).await?;
