@@ -47,10 +47,7 @@ impl Cache {
                 self.keda.apply(event);
                 BTreeSet::from([Key::KedaPolicies])
             }
-            Event::Certificate(event) => {
-                self.certificates.apply(event);
-                BTreeSet::from([Key::Certificates])
-            }
+            Event::Certificate(event) => self.certificates.apply(event),
             Event::ScaledObject(key, stored) => self.set_scaled_object(key, stored),
             Event::Hpa(key, hpa) => self.set_hpa(key, hpa),
             Event::Touched(hpas) => {

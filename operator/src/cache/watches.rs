@@ -131,7 +131,13 @@ pub(crate) fn feed(client: &Client, config: &Config) -> Feed<Event> {
     });
     keda_pods::watch(&mut feed, client, config);
     if let Some(certificates) = &config.certificates {
-        certificates.watch(&mut feed, client, config.tenancy.admin_namespace(client), Event::Certificate);
+        certificates.watch(
+            &mut feed,
+            client,
+            config.tenancy.admin_namespace(client),
+            scope,
+            Event::Certificate,
+        );
     }
 
     if config.registrations().enabled {

@@ -2,35 +2,36 @@
 //!
 //! No object is ever created here, so that the operator's rights can name each one.
 
-mod announcement;
 mod authority;
+mod reload;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     time::{Duration, SystemTime},
 };
 
-use announcement::Announcement;
 use authority::{AUTHORITY, Authority, Data, is_current};
 use k8s_openapi::{
     ByteString, api::core::v1::Secret, kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
 use kube::{
     Api, Client, ResourceExt,
-    api::{Patch, PostParams},
+    api::{DynamicObject, Patch, PostParams},
 };
-use rouse_api::ObjectKey;
+use reload::{Reload, Reloads};
+use rouse_api::{ObjectKey, scaled_object};
 use rouse_platform::{
     cluster::{Scope, Watch},
     settings::Settings,
     source::Feed,
 };
 use serde_json::json;
+use tokio::time::sleep;
 
 use crate::{
-    FIELD_MANAGER,
+    FIELD_MANAGER, cache,
     children::digest,
-    controller::{Failure, unless_outdated},
+    controller::{Failure, Key, Outcome, unless_outdated},
     patch_params,
 };
 
@@ -38,6 +39,8 @@ use crate::{
 const DNS_NAMES: &str = "http.keda.sh/dns-names";
 /// On the authority's Secret, this has a digest of the authority and the Secrets that KEDA has been made to read.
 const ANNOUNCED: &str = "http.keda.sh/announced";
+/// KEDA reads Secrets from a cache, which has caught up within this time.
+const KEDAS_LAG: Duration = Duration::from_secs(2);
 /// No event tells that a certificate has grown old.
 pub(crate) const RECHECK: Duration = Duration::from_secs(3_600);
 
@@ -74,6 +77,7 @@ impl Config {
         feed: &mut Feed<E>,
         client: &Client,
         admin_namespace: &str,
+        scope: &Scope,
         wrap: fn(Event) -> E,
     ) {
         let authority = Watch::of::<Secret>(client).named(&self.authority).optional();
@@ -92,6 +96,13 @@ impl Config {
                 wrap(Event::ApiService(key, trusted))
             });
         }
+        if let Some(authentication) = self.authentication.clone() {
+            // The interceptors' own ScaledObject is in the admin namespace, which the other watches may leave out.
+            let watch = Watch::new(client, scaled_object::resource()).optional();
+            watch.feed(feed, &scope.with(admin_namespace), move |key, object: Option<DynamicObject>| {
+                wrap(Event::ScaledObject(key, object.and_then(|object| Reload::of(&object, &authentication))))
+            });
+        }
     }
 }
 
@@ -100,6 +111,11 @@ pub(crate) enum Event {
     Holder(ObjectKey, Option<Box<Secret>>),
     /// This has the APIService's `caBundle`.
     ApiService(ObjectKey, Option<ByteString>),
+    ScaledObject(ObjectKey, Option<Reload>),
+    /// KEDA can read the certificates that have this digest.
+    Issued(String),
+    /// This ScaledObject has had a new generation since then.
+    Reloaded(ObjectKey),
 }
 
 #[derive(Default)]
@@ -107,29 +123,56 @@ pub(crate) struct Store {
     authority: Option<Box<Secret>>,
     holders: BTreeMap<ObjectKey, Box<Secret>>,
     api_services: BTreeMap<ObjectKey, ByteString>,
+    reloads: Reloads,
 }
 
 #[derive(Default)]
 pub(crate) struct Plan {
-    announcement: Option<Announcement>,
+    /// The digest of certificates that KEDA has yet to be made to read.
+    issued: Option<String>,
     secrets: Vec<Secret>,
     api_services: Vec<(ObjectKey, ByteString)>,
 }
 
 impl Store {
-    pub(crate) fn apply(&mut self, event: Event) {
+    /// Returns what may now need a write.
+    pub(crate) fn apply(&mut self, event: Event) -> BTreeSet<Key> {
+        let mut concerned = BTreeSet::from([Key::Certificates]);
         match event {
             Event::Authority(secret) => self.authority = secret,
             Event::Holder(key, Some(secret)) => drop(self.holders.insert(key, secret)),
             Event::Holder(key, None) => drop(self.holders.remove(&key)),
             Event::ApiService(key, Some(trusted)) => drop(self.api_services.insert(key, trusted)),
             Event::ApiService(key, None) => drop(self.api_services.remove(&key)),
+            Event::ScaledObject(key, reload) => {
+                if !self.reloads.is_pending(&key) {
+                    concerned.clear();
+                }
+                self.reloads.set(key.clone(), reload);
+                concerned.extend(self.reloads.due(&key).is_some().then_some(Key::Reload(key)));
+            }
+            Event::Issued(digest) => concerned.extend(self.reloads.begin(digest).cloned().map(Key::Reload)),
+            Event::Reloaded(key) => self.reloads.finish(&key),
         }
+        concerned
+    }
+
+    pub(crate) fn reload<'a>(
+        &self,
+        key: &ObjectKey,
+        client: &'a Client,
+    ) -> Option<impl Future<Output = Result<Outcome, Failure>> + use<'a>> {
+        let reload = self.reloads.due(key)?.clone();
+        let key = key.clone();
+        Some(async move {
+            let is_done = reload.carry_out(client, &key).await?;
+            Ok(learning(is_done.then_some(Event::Reloaded(key))))
+        })
     }
 
     /// Certificates that work together stay, whoever issued them, because a new authority interrupts calls
     /// until every holder has read it.
-    pub(crate) fn plan(&self, config: &Config, scope: Scope, now: SystemTime) -> Result<Plan, rcgen::Error> {
+    pub(crate) fn plan(&self, config: &Config, now: SystemTime) -> Result<Plan, rcgen::Error> {
         let Some(stored) = &self.authority else { return Ok(Plan::default()) };
         let in_use = self.holders.values().find_map(|secret| secret.data.as_ref()?.get(AUTHORITY));
         if let Some(in_use) = in_use.filter(|in_use| self.outdated(in_use, now).next().is_none()) {
@@ -140,12 +183,13 @@ impl Store {
             let digest = format!("{:016x}", digest(&(uids + &String::from_utf8_lossy(&in_use.0))));
             let is_complete = self.holders.len() == config.holders.len();
             if is_complete && stored.annotations().get(ANNOUNCED) != Some(&digest) {
-                let authentication = config.authentication.clone();
-                plan.announcement =
-                    authentication.map(|authentication| Announcement { authentication, scope });
-                let mut marked = Secret::clone(stored);
-                marked.annotations_mut().insert(ANNOUNCED.into(), digest);
-                plan.secrets.push(marked);
+                if self.reloads.digest.as_ref() != Some(&digest) {
+                    plan.issued = Some(digest);
+                } else if self.reloads.are_finished() {
+                    let mut marked = Secret::clone(stored);
+                    marked.annotations_mut().insert(ANNOUNCED.into(), digest);
+                    plan.secrets.push(marked);
+                }
             }
             return Ok(plan);
         }
@@ -171,24 +215,27 @@ impl Store {
 }
 
 impl Plan {
-    pub(crate) async fn carry_out(self, client: &Client) -> Result<(), Failure> {
+    pub(crate) async fn carry_out(self, client: &Client) -> Result<Outcome, Failure> {
         for (key, authority) in self.api_services {
             let patch = Patch::Merge(json!({"spec": {"caBundle": authority}}));
             let written =
                 Api::<APIService>::all(client.clone()).patch(&key.name, &patch_params(), &patch).await;
             unless_outdated("write an APIService's caBundle", written)?;
         }
-        if let Some(announcement) = self.announcement {
-            announcement.carry_out(client).await?;
-        }
-        // The Secrets come last, since the authority's records that the announcement was made.
         let params = PostParams { field_manager: Some(FIELD_MANAGER.into()), ..PostParams::default() };
         for secret in self.secrets {
             let api = Api::namespaced(client.clone(), &secret.namespace().unwrap_or_default());
             unless_outdated("write a certificate", api.replace(&secret.name_any(), &params, &secret).await)?;
         }
-        Ok(())
+        if self.issued.is_some() {
+            sleep(KEDAS_LAG).await;
+        }
+        Ok(learning(self.issued.map(Event::Issued)))
     }
+}
+
+fn learning(event: Option<Event>) -> Outcome {
+    Outcome { learned: event.map(cache::Event::Certificate), ..Outcome::default() }
 }
 
 fn dns_names(secret: &Secret) -> Vec<String> {

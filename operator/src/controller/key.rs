@@ -49,6 +49,8 @@ pub(crate) enum Key {
     KedaPolicies,
     /// The Secrets for mutual TLS, which share one authority.
     Certificates,
+    /// A ScaledObject for which KEDA has to read its certificate again.
+    Reload(ObjectKey),
 }
 
 impl Key {
@@ -68,6 +70,7 @@ impl Key {
             Self::Ports => (CONTROLLERS[12], None),
             Self::KedaPolicies => (CONTROLLERS[13], None),
             Self::Certificates => (CONTROLLERS[14], None),
+            Self::Reload(key) => (CONTROLLERS[14], Some(key)),
         }
     }
 }

@@ -146,11 +146,10 @@ impl Controller {
             Key::KedaPolicies => writing(keda_pods::admit(cache, client)?),
             Key::Certificates => {
                 queue.add_at(key.clone(), Instant::now() + certificates::RECHECK);
-                let scope = self.config.scope.with(&cache.installation.namespace);
-                let plan =
-                    cache.certificates.plan(self.config.certificates.as_ref()?, scope, SystemTime::now());
-                writing(async { plan?.carry_out(client).await })
+                let plan = cache.certificates.plan(self.config.certificates.as_ref()?, SystemTime::now());
+                async { plan?.carry_out(client).await }.boxed_local()
             }
+            Key::Reload(object) => cache.certificates.reload(object, client)?.boxed_local(),
             Key::Registration(registration) => writing(registrations::report(cache, registration, client)?),
             Key::Repair(kind, user) => writing(registrations::repair(cache, kind, user, client)?),
             Key::Retarget(user) => writing(registrations::retarget(cache, user, client)?),

@@ -42,11 +42,19 @@ async fn a_rendering_that_is_applied_gets_certificates_and_keeps_them_when_it_is
         });
         let spec = json!({"scaleTargetRef": {"name": "early"}, "initialCooldownPeriod": 1, "triggers": [trigger]});
         let early = shop.apply("ScaledObject", "early", json!({ "spec": spec })).await?;
+        // An operator that was stopped between its two writes has left this one with a field of its own.
+        shop.deployment("interrupted").await?;
+        let spec = json!({"scaleTargetRef": {"name": "interrupted"}, "triggers": [trigger]});
+        let interrupted = shop.apply("ScaledObject", "interrupted", json!({ "spec": spec })).await?;
+        let patch = r#"--patch={"spec": {"initialCooldownPeriod": 0}}"#;
+        shop.kubectl(&["patch", "scaledobject/interrupted", "--type=merge", "--field-manager=rouse-operator", patch])
+            .await?;
         kubectl("apply").await?;
         eventually("the routes' CRD", async || shop.route("early", json!({})).await).await?;
         release.settled().await?;
         shop.until("ScaledObject", "early", "/status/conditions/0/status", json!("True")).await?;
-        assert_eq!(shop.get("ScaledObject", "early").await?["spec"], early["spec"]);
+        shop.until("ScaledObject", "early", "/spec", early["spec"].clone()).await?;
+        shop.until("ScaledObject", "interrupted", "/spec", interrupted["spec"].clone()).await?;
 
         shop.sleeping_app("web", json!({})).await?;
         shop.wakes_through(release.proxy().await?, "web").await?;

@@ -59,7 +59,7 @@
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
 - {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create, update, delete]}
 {{- if and (include "rouse.operatorIssues" .) .Values.keda.enabled }}
-- {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [list, patch]}
+- {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [list, watch, patch]}
 {{- end }}
 {{- if include "rouse.findsKeda" . }}
 - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
