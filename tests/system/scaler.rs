@@ -364,8 +364,11 @@ async fn rates_pass_to_and_from_an_add_on_that_is_too_old_to_know_totals() -> Re
         .route("web", json!({"scalingMetric": {"requestRate": {"targetValue": 3, "window": "1000s"}}}))
         .await?;
     tenant.endpoints("admin", &[address]).await?;
-    let scaler = Scaler::start(&tenant, &[]).await?;
+    let page = SocketAddr::from(([127, 0, 0, 1], unused_port()));
+    let scaler = Scaler::start(&tenant, &[("--scaler-page-address", &page.to_string())]).await?;
     until_equal("their rate", 2.5, async || scaler.value("web", "rate").await).await?;
+    let traffic = get(page, "localhost", "/traffic").await?.json()?;
+    assert_eq!(traffic["old-rates/web"]["requestsPerSecond"], 2.5, "{traffic}");
     assert!(scaler.is_active(&scaler.trigger("web")).await?);
     Ok(())
 }

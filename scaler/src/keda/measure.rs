@@ -5,7 +5,7 @@ use std::time::Duration;
 use rouse_api::route::{RateMetric, Route, RouteKind};
 use rouse_proto::external_scaler::{GetMetricSpecResponse, MetricSpec, MetricValue};
 
-use crate::ledger::{Ledger, Reading, per_second_over_at_least};
+use crate::ledger::{Ledger, Reading};
 
 const BURST_SPAN: Duration = Duration::from_millis(1_500);
 
@@ -45,11 +45,7 @@ pub(super) fn values(
 
 /// Requests per second, rounded up so that any request at all reads above zero.
 fn rate(route: &Route, metric: RateMetric, ledger: &Ledger, now: Duration) -> f64 {
-    let arrivals = ledger.estimated_arrivals(&route.key, metric.window, now, |span| {
-        ledger.arrivals_within(&route.key, span, now)
-    });
-    let rate = per_second_over_at_least(metric.granularity, route, metric.window, arrivals)
-        + ledger.polled_rate(&route.key);
+    let rate = ledger.rate(route, metric.window, metric.granularity, now);
     match route.kind {
         RouteKind::HttpScaledObject => rate.ceil(),
         RouteKind::InterceptorRoute => (rate * 1_000.0).ceil() / 1_000.0,

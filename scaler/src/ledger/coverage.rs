@@ -57,7 +57,7 @@ impl Ledger {
 
     /// The arrivals in `window`, which `count` gives for any span up to now, with an allowance for the time since an
     /// interceptor was last heard. What it reported before that is counted already.
-    pub(crate) fn estimated_arrivals(
+    pub(super) fn estimated_arrivals(
         &self,
         key: &ObjectKey,
         window: Duration,

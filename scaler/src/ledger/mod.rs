@@ -248,26 +248,32 @@ impl Ledger {
         })
     }
 
-    pub(crate) fn arrivals_within(&self, key: &ObjectKey, window: Duration, now: Duration) -> u64 {
+    fn arrivals_within(&self, key: &ObjectKey, window: Duration, now: Duration) -> u64 {
         self.steps_within(key, window, now).fold(0, u64::saturating_add)
     }
 
-    /// Returns the requests a second at interceptors that give no totals, and so add nothing to the arrivals.
-    pub(crate) fn polled_rate(&self, key: &ObjectKey) -> f64 {
-        self.current().filter_map(|source| source.rates.get(key)).sum()
+    /// Returns the route's requests a second over `window`. A young route's are spread over at least `shortest`.
+    pub(crate) fn rate(&self, route: &Route, window: Duration, shortest: Duration, now: Duration) -> f64 {
+        let key = &route.key;
+        let arrivals = self.estimated_arrivals(key, window, now, |span| self.arrivals_within(key, span, now));
+        // An old add-on gives a rate and no totals, and so adds nothing to the arrivals.
+        let given: f64 = self.current().filter_map(|source| source.rates.get(key)).sum();
+        per_second(route, window, shortest, arrivals) + given
+    }
+
+    /// Returns the requests a second to one of the route's hosts, if it has several.
+    pub(crate) fn rate_for_host(&self, route: &Route, host: &str, window: Duration, now: Duration) -> f64 {
+        let key = &route.key;
+        let arrivals =
+            self.estimated_arrivals(key, window, now, |span| self.arrivals_for_host(key, host, span, now));
+        per_second(route, window, Duration::ZERO, arrivals)
     }
 
     pub(crate) fn total(&self, key: &ObjectKey) -> u64 {
         self.arrivals.get(key).map_or(0, |arrivals| arrivals.total)
     }
 
-    pub(crate) fn arrivals_for_host(
-        &self,
-        key: &ObjectKey,
-        host: &str,
-        window: Duration,
-        now: Duration,
-    ) -> u64 {
+    fn arrivals_for_host(&self, key: &ObjectKey, host: &str, window: Duration, now: Duration) -> u64 {
         let history = self.arrivals.get(key).and_then(|arrivals| arrivals.by_host.get(host));
         history
             .into_iter()
@@ -334,16 +340,7 @@ impl Arrivals {
 }
 
 /// A young route's rate would read low if the time before it existed counted as quiet.
-pub(crate) fn per_second(route: &Route, window: Duration, arrivals: u64) -> f64 {
-    per_second_over_at_least(Duration::ZERO, route, window, arrivals)
-}
-
-pub(crate) fn per_second_over_at_least(
-    shortest: Duration,
-    route: &Route,
-    window: Duration,
-    arrivals: u64,
-) -> f64 {
+fn per_second(route: &Route, window: Duration, shortest: Duration, arrivals: u64) -> f64 {
     let age = route.created.elapsed().unwrap_or_default();
     arrivals as f64 / age.max(shortest).max(Duration::from_secs(1)).min(window).as_secs_f64()
 }

@@ -1,12 +1,14 @@
 //! Routes' own figures, from what the interceptors report.
 
+use std::time::Duration;
+
 use rouse_api::{
     ObjectKey,
     route::{Catalog, HostPattern, MAX_COUNTED_HOSTS, Route, RouteKind},
 };
 
 use super::wire::Failure;
-use crate::{ledger::per_second, state::State};
+use crate::state::State;
 
 pub(super) const NAMES: [&str; 3] = ["concurrency", "held-requests", "requests-per-second"];
 const UNKNOWN: &str = "no interceptor is reporting, so demand is unknown";
@@ -31,11 +33,7 @@ pub(super) fn of_route(
         let value = match NAMES.iter().position(|name| *name == metric) {
             Some(0) => ledger.estimated_concurrency(key),
             Some(1) => ledger.reading(key).held as f64 * ledger.unheard_factor(key),
-            Some(_) => per_second(
-                route,
-                window,
-                ledger.estimated_arrivals(key, window, now, |span| ledger.arrivals_within(key, span, now)),
-            ),
+            Some(_) => ledger.rate(route, window, Duration::ZERO, now),
             None => {
                 return Err(Failure::NotFound(format!(
                     "a route has no metric {metric}, only {}",
@@ -58,12 +56,9 @@ pub(super) fn of_hosts(state: &State, namespace: &str, hostnames: &[String]) -> 
                 if !ledger.knows(key) {
                     return Err(UNKNOWN.into());
                 }
-                let arrivals = match route.hosts().len() {
-                    1 => ledger
-                        .estimated_arrivals(key, window, now, |span| ledger.arrivals_within(key, span, now)),
-                    ..=MAX_COUNTED_HOSTS => ledger.estimated_arrivals(key, window, now, |span| {
-                        ledger.arrivals_for_host(key, host, span, now)
-                    }),
+                rate += match route.hosts().len() {
+                    1 => ledger.rate(route, window, Duration::ZERO, now),
+                    ..=MAX_COUNTED_HOSTS => ledger.rate_for_host(route, host, window, now),
                     _ => {
                         return Err(format!(
                             "route {} has over {MAX_COUNTED_HOSTS} hosts, which are not counted apart",
@@ -71,7 +66,6 @@ pub(super) fn of_hosts(state: &State, namespace: &str, hostnames: &[String]) -> 
                         ));
                     }
                 };
-                rate += per_second(route, window, arrivals);
             }
         }
         Ok(rate)

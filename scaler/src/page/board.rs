@@ -15,7 +15,7 @@ use rouse_api::{
 use rouse_platform::source::Change;
 use tokio::time::Instant;
 
-use crate::{ledger::per_second, state::State};
+use crate::state::State;
 
 pub(super) const TICK: Duration = Duration::from_secs(5);
 pub(super) const POINTS: usize = 60;
@@ -96,7 +96,7 @@ impl Board {
                 let traffic = ledger.knows(key).then(|| Traffic {
                     held: reading.held,
                     in_flight: reading.concurrency.saturating_sub(reading.held),
-                    requests_per_second: per_second(route, window, ledger.arrivals_within(key, window, now)),
+                    requests_per_second: ledger.rate(route, window, Duration::ZERO, now),
                     last_request: entry.last_request,
                     waking: entry.waking.filter(|_| reading.waking),
                     lost_a_pod: reading.lost_a_pod,
