@@ -231,12 +231,17 @@ impl Endpoints {
         &self,
         port: &ServicePort,
     ) -> impl Iterator<Item = (SocketAddr, Option<&Arc<str>>)> + use<'_> {
+        let ready = self.listed(port).filter(|(_, pod)| pod.state == PodState::Ready);
+        ready.map(|(address, pod)| (address, pod.uid.as_ref()))
+    }
+
+    /// All pods behind one port of the Service, in any state.
+    pub fn listed(&self, port: &ServicePort) -> impl Iterator<Item = (SocketAddr, &Endpoint)> + use<'_> {
         let number = match &port.name {
             Some(wanted) => self.ports.iter().find(|(name, _)| name == wanted).map(|&(_, number)| number),
             None => Some(port.number),
         };
-        let ready = self.pods.iter().filter(|pod| pod.state == PodState::Ready);
-        ready.filter_map(move |pod| Some((SocketAddr::new(pod.ip, number?), pod.uid.as_ref())))
+        self.pods.iter().filter_map(move |pod| Some((SocketAddr::new(pod.ip, number?), pod)))
     }
 }
 

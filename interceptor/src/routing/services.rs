@@ -174,12 +174,15 @@ impl Entry {
         };
         let Some(port) = service.port(wanted) else { return no_such_port() };
         let ready = self.ready_pods(service, &port);
-        let may_be_admin = ready.values().any(|(address, _)| dialling.own_ports.is_admin(address.port()));
+        // kube-proxy may choose an endpoint that does not count as ready here, and avoids no address.
+        let addresses =
+            || self.slices.iter().flat_map(|(_, slice)| slice.listed(&port)).map(|(address, _)| address);
+        let may_be_admin = addresses().any(|address| dialling.own_ports.is_admin(address.port()));
+        let may_delegate = !ready.is_empty() && !addresses().any(|address| is_special(address.ip()));
         let mut cap = max_requests_per_pod.map_or(usize::MAX, usize::from);
-        // A cap can be kept only by choosing the pod, and kube-proxy would not avoid a forbidden address.
-        let is_by_topology = service.balancing == Balancing::ByTopology
-            && max_requests_per_pod.is_none()
-            && !ready.values().any(|(address, _)| is_special(address.ip()));
+        // A cap can be kept only by choosing the pod.
+        let is_by_topology =
+            may_delegate && service.balancing == Balancing::ByTopology && max_requests_per_pod.is_none();
 
         let endpoints = match &service.kind {
             ServiceKind::ExternalName(host) if self.slices.is_empty() => {
@@ -191,7 +194,7 @@ impl Entry {
                 vec![(EndpointId::Name(host.clone(), port.number), address)]
             }
             // An ExternalName with slices of its own is dialled by address, since its name may lead anywhere.
-            ServiceKind::ClusterIp | ServiceKind::Headless if !dialling.direct && !ready.is_empty() => {
+            ServiceKind::ClusterIp | ServiceKind::Headless if !dialling.direct && may_delegate => {
                 cap = cap.saturating_mul(ready.len());
                 let host = Arc::<str>::from(backend.service_name());
                 vec![(
@@ -199,7 +202,7 @@ impl Entry {
                     Address::Service { host, port: port.number },
                 )]
             }
-            ServiceKind::ClusterIp if is_by_topology && !ready.is_empty() => {
+            ServiceKind::ClusterIp if is_by_topology => {
                 let mut addresses = service.cluster_ips.iter().map(|&ip| SocketAddr::new(ip, port.number));
                 let first = addresses.next();
                 let other_family = addresses.next();

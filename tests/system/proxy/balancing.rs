@@ -109,6 +109,32 @@ async fn a_service_that_keeps_traffic_near_is_dialled_at_its_cluster_ip_unless_i
 }
 
 #[tokio::test]
+async fn a_service_that_lists_a_forbidden_address_in_any_state_is_not_left_to_kube_proxy() -> Result<()> {
+    for (namespace, is_direct) in [("unready-metadata", "true"), ("meshed-metadata", "false")] {
+        let tenant = Tenant::new(namespace).await?;
+        let app = App::start("web").await?;
+        tenant.routed("web", json!({}), &[app.address]).await?;
+        tenant.patch("Service", "web", json!({"spec": {"trafficDistribution": "PreferClose"}})).await?;
+        // kube-proxy falls back to an endpoint in this state.
+        let conditions = json!({"ready": false, "serving": true, "terminating": true});
+        let slice = json!({
+            "metadata": {"labels": {"kubernetes.io/service-name": "web"}},
+            "addressType": "IPv4",
+            "ports": [{"name": "http", "port": 80}],
+            "endpoints": [{"addresses": ["100.100.100.200"], "conditions": conditions}],
+        });
+        tenant.apply("EndpointSlice", "forbidden", slice).await?;
+        let service = tenant.address_of("web").await?;
+
+        let proxy = Interceptor::start(&tenant, &[("KEDA_HTTP_DIRECT_POD_ROUTING", is_direct)]).await?;
+        assert_eq!(pod_of(&proxy, 0, "/").await?, "web");
+        let to_service = ["-Htn", "state", "established", "dst", &service.to_string()];
+        assert_eq!(output_of(Command::new("ss").args(to_service)).await?, "");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn connections_through_a_services_address_leave_a_pod_that_is_no_longer_listed() -> Result<()> {
     for (namespace, protocol) in [("moved-http1", "http"), ("moved-http2", "kubernetes.io/h2c")] {
         let tenant = Tenant::new(namespace).await?;
