@@ -5,8 +5,8 @@ RUN apt-get update \
 WORKDIR /source
 COPY . .
 RUN scripts/build-release \
-    && strip target/release/rouse target/release/rouse-interceptor \
-    && scripts/image-root /image target/release/rouse target/release/rouse-interceptor
+    && strip target/release/rouse \
+    && scripts/image-root /image target/release/rouse
 
 FROM scratch
 COPY --from=build /image /

@@ -6,15 +6,11 @@
 pub mod burst;
 pub mod claims;
 pub mod crd;
-pub mod duck;
 pub mod duration;
 pub mod failed_wake;
 #[cfg(test)]
 mod fuzz;
-pub mod hpa;
-pub mod json_query;
 mod key;
-pub mod overview;
 pub mod owner_references;
 pub mod ownership;
 pub mod rate;
@@ -25,4 +21,4 @@ pub mod scaled_object;
 pub mod service;
 pub mod table;
 
-pub use key::ObjectKey;
+pub use key::{ObjectKey, is_dns_name};

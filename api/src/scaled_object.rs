@@ -16,6 +16,9 @@ use crate::{
     route::{Finding, RouteKind, decode_spec},
 };
 
+/// The key of a trigger's metadata that names a collector of the metrics API.
+pub const COLLECTOR_KEY: &str = "collector";
+
 // What KEDA takes where a ScaledObject is silent.
 pub const DEFAULT_API_VERSION: &str = "apps/v1";
 pub const DEFAULT_KIND: &str = "Deployment";

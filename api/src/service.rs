@@ -25,7 +25,7 @@ pub const SERVES_LABEL: &str = "http.keda.sh/serves";
 /// The Service that a pod in namespace `home` would mean by this host, if it has such a form.
 pub fn named_by_host(host: &str, home: &str) -> Option<ObjectKey> {
     match host.split('.').collect::<Vec<_>>()[..] {
-        _ if !crate::registration::is_dns_name(host) => None,
+        _ if !crate::is_dns_name(host) => None,
         [name] => Some(ObjectKey::new(home, name)),
         [name, namespace] | [name, namespace, "svc", ..] => Some(ObjectKey::new(namespace, name)),
         _ => None,

@@ -9,6 +9,7 @@ mod children;
 mod config;
 mod controller;
 mod duck;
+mod duck_typing;
 mod endpoints;
 mod finalizers;
 mod fleets;
@@ -27,6 +28,7 @@ mod work_queue;
 use std::io;
 
 pub use config::Config;
+pub use duck_typing::Listing;
 use futures::future::OptionFuture;
 use kube::{Client, api::PatchParams};
 pub use metrics::METRICS;

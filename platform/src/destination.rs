@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
-use rouse_api::registration::is_dns_name;
+use rouse_api::is_dns_name;
 
 use crate::settings::Value;
 

@@ -7,7 +7,6 @@ use std::{collections::HashMap, convert::Infallible, sync::Arc};
 use bytes::Bytes;
 use rouse_api::{
     ObjectKey,
-    overview::Census,
     ownership::HostOwnership,
     records::Record,
     route::{Observed, Route, RouteKind},
@@ -35,16 +34,6 @@ pub enum Change {
     Record(Option<Record>),
     /// The namespace that a tenant's fleet has to itself.
     ExclusiveFleet(ObjectKey, Option<Arc<str>>),
-}
-
-impl Change {
-    pub fn count_in(self, census: &mut Census) {
-        match self {
-            Self::Service(key, service) => census.set_service(key, service),
-            Self::Endpoints(key, endpoints) => census.set_endpoints(key, endpoints),
-            _ => {}
-        }
-    }
 }
 
 struct Batch<C> {

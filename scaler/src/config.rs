@@ -3,7 +3,7 @@ use rouse_platform::{
     settings::{Configure, Settings},
 };
 
-use crate::InterceptorsConfig;
+use rouse_demand::interceptors::Config as InterceptorsConfig;
 
 #[derive(Clone, Debug)]
 pub struct Config {

@@ -1,36 +1,25 @@
-//! Sums demand over all interceptors and serves it to KEDA, and through [`metrics_api`] to plain HPAs.
+//! Sums demand over all interceptors and serves it to KEDA.
 //!
 //! Each replica hears every interceptor, and needs no other to answer KEDA.
 
-mod collectors;
 mod config;
-mod following;
-mod interceptors;
-mod journal;
 mod keda;
-mod ledger;
-mod metrics;
-pub mod metrics_api;
-mod own_pods;
 mod page;
-pub mod relay;
 mod spans;
-mod state;
 mod writer;
 
 use std::{io, sync::Arc};
 
 pub use config::Config;
 use futures::{FutureExt, future::OptionFuture};
-pub use interceptors::Config as InterceptorsConfig;
 use kube::Client;
-pub use metrics::{METRICS, METRICS_API_METRICS};
 pub use page::Page;
 use rouse_platform::{
+    cluster::leader::LEADER,
     endpoint::{self, Security},
     net::{ListenError, Listener},
     source::{Change, Feed},
-    telemetry::traces::Tracer,
+    telemetry::{metrics::Metric, traces::Tracer},
     tls::{self, mutual::Peer},
 };
 use rouse_proto::external_scaler::{DESCRIPTOR, external_scaler_server::ExternalScalerServer};
@@ -39,7 +28,15 @@ use tonic::service::Routes;
 use tonic_health::{ServingStatus, server::HealthReporter};
 use tower::ServiceExt;
 
-use crate::{following::follow, interceptors::Interceptors, state::State};
+use rouse_demand::{
+    following::follow,
+    interceptors::Interceptors,
+    metrics::{ENDPOINTS, FETCH_DURATION, FETCH_ERRORS, UNREACHABLE},
+    state::State,
+};
+
+/// Every metric that the scaler records.
+pub const METRICS: &[Metric] = &[FETCH_DURATION, FETCH_ERRORS, UNREACHABLE, ENDPOINTS, LEADER];
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

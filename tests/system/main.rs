@@ -9,7 +9,6 @@ mod cold_start;
 mod command_line;
 mod end_to_end;
 mod faults;
-mod handover;
 mod inspection;
 mod install;
 mod local_mode;

@@ -9,7 +9,7 @@ pub use directory::{Change, Directory, Entry};
 use kube::api::{ApiResource, DynamicObject};
 use serde_json::Value;
 
-use crate::{ObjectKey, crd, route::decode_spec, service::named_by_host};
+use crate::{ObjectKey, crd, is_dns_name, route::decode_spec, service::named_by_host};
 
 /// In a rewritten trigger's metadata, the name of its registration.
 pub const NAME_KEY: &str = "registration";
@@ -182,14 +182,6 @@ fn authentication(given: &Value) -> Result<Authentication, String> {
                   ClusterTriggerAuthentication"
             .into()),
     }
-}
-
-/// Such a name is safe in a path of the API.
-pub fn is_dns_name(name: &str) -> bool {
-    let is_label = |label: &str| {
-        !label.is_empty() && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
-    };
-    name.len() <= 253 && name.split('.').all(is_label)
 }
 
 impl Address {

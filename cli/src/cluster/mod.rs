@@ -29,7 +29,7 @@ pub(crate) struct Flags {
 }
 
 pub(crate) fn namespace(text: &str) -> Result<String, String> {
-    let is_valid = rouse_api::registration::is_dns_name(text) && !text.contains('.');
+    let is_valid = rouse_api::is_dns_name(text) && !text.contains('.');
     is_valid.then(|| text.into()).ok_or("it is not a namespace's name".into())
 }
 

@@ -13,7 +13,8 @@ use kube::{
     Api, ResourceExt,
     api::{ApiResource, ListParams},
 };
-use rouse_api::{ObjectKey, overview::Traffic};
+use rouse_api::ObjectKey;
+use rouse_diagnosis::overview::Traffic;
 use rouse_platform::{net::ListenAddress, settings::Value};
 use tokio_util::task::AbortOnDropHandle;
 

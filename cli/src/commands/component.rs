@@ -52,8 +52,7 @@ impl<C: Component> Flags<C> {
     pub(super) fn start(self) -> anyhow::Result<(C, Registry)> {
         let (settings, warnings) = Settings::new(self.0, environment()).load::<C>()?;
         settings.logging().install();
-        let binary = std::env::current_exe().unwrap_or_default();
-        tracing::info!(version = env!("CARGO_PKG_VERSION"), binary = %binary.display(), "starting");
+        tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         Ok((settings, Registry::install(C::metrics())))
     }

@@ -1,3 +1,4 @@
+use rouse_metrics_api::Config;
 use rouse_platform::{
     shutdown,
     telemetry::{
@@ -5,14 +6,13 @@ use rouse_platform::{
         metrics::{Exporters, Metric},
     },
 };
-use rouse_scaler::metrics_api::{self, Config};
 
 use super::component::{Component, Flags, Untraced};
 
 pub(super) type Settings = Untraced<Config>;
 
 impl Component for Settings {
-    const METRICS: &[Metric] = rouse_scaler::METRICS_API_METRICS;
+    const METRICS: &[Metric] = rouse_metrics_api::METRICS;
 
     fn logging(&self) -> logging::Config {
         self.logging
@@ -25,5 +25,5 @@ pub(super) async fn run(flags: Flags<Settings>) -> anyhow::Result<()> {
     let client = access.connect().await?;
     let _exporters = Exporters::start(metrics, "rouse-metrics-api", registry)?;
     let demand = config.interceptors.watch(&client);
-    Ok(metrics_api::run(config, demand, client, shutdown).await?)
+    Ok(rouse_metrics_api::run(config, demand, client, shutdown).await?)
 }

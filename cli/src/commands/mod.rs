@@ -4,7 +4,6 @@ mod check;
 mod component;
 mod crds;
 mod explain;
-pub(crate) mod handover;
 mod interceptor;
 mod metrics_api;
 mod operator;
@@ -84,7 +83,7 @@ pub(crate) fn dispatch() -> anyhow::Result<ExitCode> {
         Command::Explain(arguments) => return block_on(explain::run(arguments)),
         Command::Status(arguments) => block_on(status::run(arguments)),
         Command::Run(arguments) => block_on(run::run(arguments)),
-        Command::Interceptor(flags) => handover::hand_over().and_then(|()| block_on(interceptor::run(flags))),
+        Command::Interceptor(flags) => block_on(interceptor::run(flags)),
         Command::Scaler(flags) => block_on(scaler::run(flags)),
         Command::Operator(flags) => block_on(operator::run(flags)),
         Command::Relay(flags) => block_on(relay::run(flags)),

@@ -6,14 +6,14 @@ use rouse_platform::{
         metrics::{Exporters, Metric},
     },
 };
-use rouse_scaler::relay::{self, Config};
+use rouse_relay::Config;
 
 use super::component::{Component, Flags, Untraced};
 
 pub(super) type Settings = Untraced<Config>;
 
 impl Component for Settings {
-    const METRICS: &[Metric] = relay::METRICS;
+    const METRICS: &[Metric] = rouse_relay::METRICS;
 
     fn logging(&self) -> logging::Config {
         self.logging
@@ -26,5 +26,5 @@ pub(super) async fn run(flags: Flags<Settings>) -> anyhow::Result<()> {
     let client = access.connect().await?;
     let listener = Listener::bind("KEDA", config.port)?;
     let _exporters = Exporters::start(metrics, "rouse-relay", registry)?;
-    Ok(relay::run(config, listener, client, shutdown).await?)
+    Ok(rouse_relay::run(config, listener, client, shutdown).await?)
 }

@@ -5,10 +5,10 @@ use std::{fmt, sync::Arc};
 use anyhow::Result;
 use http::{HeaderMap, Uri, header};
 use rouse_api::{
-    overview::Traffic,
     route::{Route, RouteKind},
     table::{AmbiguousPath, RequestTarget, Table},
 };
+use rouse_diagnosis::overview::Traffic;
 use serde::Serialize;
 
 use super::{

@@ -4,12 +4,12 @@ use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use kube::{ResourceExt, api::DynamicObject};
 use rouse_api::{
     ObjectKey,
-    duck::Listing,
-    hpa::{self, COLLECTOR_KEY},
     registration::{Change, Directory},
     route::{Finding, InvalidRoute, Route, RouteKind, decode_spec},
-    scaled_object::ScaledObjectSpec,
+    scaled_object::{COLLECTOR_KEY, ScaledObjectSpec},
 };
+use rouse_metrics_api::hpa;
+use rouse_operator::Listing;
 
 use super::objects::{HPA, SCALED_OBJECT};
 use crate::input::{Manifest, bounds, schema, spelling};

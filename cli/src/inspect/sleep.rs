@@ -1,11 +1,12 @@
 //! What keeps an app from sleeping.
 
 use rouse_api::{
-    overview::Traffic,
     owner_references::owner_of_kind,
     route::Route,
     scaled_object::{DEFAULT_COOLDOWN_SECONDS, is_annotated, paused_by},
 };
+use rouse_diagnosis::overview::DescribeWake;
+use rouse_diagnosis::overview::Traffic;
 
 use super::chain::Scaling;
 use crate::{input::bounds, output::count};

@@ -1,4 +1,5 @@
-use rouse_api::{ObjectKey, overview::Traffic};
+use rouse_api::ObjectKey;
+use rouse_diagnosis::overview::Traffic;
 use rouse_testkit::fuzz;
 
 use super::{

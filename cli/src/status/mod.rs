@@ -15,9 +15,9 @@ use rouse_api::{
     ObjectKey,
     crd::Wake,
     failed_wake::{FailedWake, WAKE_FAILED},
-    overview::{Census, Phase, Pods, Traffic},
     route::{Observed, Route, RouteKind},
 };
+use rouse_diagnosis::overview::{Census, Phase, Pods, Traffic};
 use rouse_platform::{
     cluster::{Scope, Watch, watch_endpoints, watch_services},
     source::{Change, Feed},
@@ -143,7 +143,17 @@ impl Routes {
                     self.summaries.remove(&id);
                     self.summaries.extend(summary.map(|summary| (id, summary)));
                 },
-                changes = self.feeds.1.next() => changes.into_iter().for_each(|change| change.count_in(&mut self.census)),
+                changes = self.feeds.1.next() => self.count_pods(changes),
+            }
+        }
+    }
+
+    fn count_pods(&mut self, changes: Vec<Change>) {
+        for change in changes {
+            match change {
+                Change::Service(key, service) => self.census.set_service(key, service),
+                Change::Endpoints(key, endpoints) => self.census.set_endpoints(key, endpoints),
+                _ => {}
             }
         }
     }

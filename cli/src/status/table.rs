@@ -2,6 +2,7 @@
 
 use super::Row;
 use crate::output::printable;
+use rouse_diagnosis::overview::DescribeWake;
 
 const HEAD: [&str; 11] = [
     "NAMESPACE",

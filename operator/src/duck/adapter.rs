@@ -1,5 +1,6 @@
 //! Mirrors a ScaleAdapter's count to its target, and the target's back.
 
+use crate::duck_typing::{Listing, Mapping};
 use kube::{
     Api, Client, ResourceExt,
     api::{ApiResource, DynamicObject, Patch},
@@ -7,7 +8,6 @@ use kube::{
 use rouse_api::{
     ObjectKey,
     crd::{ScaleAdapter, ScaleAdapterSpec},
-    duck::{Listing, Mapping},
     route::decode_spec,
 };
 use rouse_platform::cluster::status::{self, Status, Verdict};

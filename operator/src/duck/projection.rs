@@ -2,18 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
+use crate::duck_typing::{Block, Listing, Workload};
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{
     Api, Client, Resource, ResourceExt,
     api::{DynamicObject, Patch},
 };
-use rouse_api::{
-    ObjectKey,
-    crd::ScalableKind,
-    duck::{Block, Listing, Workload},
-    registration::is_dns_name,
-    scaled_object::group_of,
-};
+use rouse_api::{ObjectKey, crd::ScalableKind, is_dns_name, scaled_object::group_of};
 use rouse_platform::cluster::{events, status::Verdict};
 use serde_json::{Value, json};
 

@@ -5,11 +5,9 @@ use std::{
     sync::Arc,
 };
 
+use crate::duck_typing::{Listing, SCALABLE_LABEL};
 use kube::{ResourceExt, api::DynamicObject};
-use rouse_api::{
-    ObjectKey,
-    duck::{Listing, SCALABLE_LABEL},
-};
+use rouse_api::ObjectKey;
 use rouse_platform::cluster::status::Verdict;
 
 use crate::{

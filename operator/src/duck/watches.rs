@@ -2,12 +2,12 @@
 
 use std::{collections::HashMap, future::pending, sync::Arc};
 
+use crate::duck_typing::Listing;
 use futures::future::select_all;
 use kube::{Client, api::DynamicObject};
 use rouse_api::{
     ObjectKey,
     crd::{ScalableKind, ScaleAdapter},
-    duck::Listing,
 };
 use rouse_platform::{
     cluster::{Scope, Watch},

@@ -2,11 +2,12 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use crate::duck_typing::FieldPath;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSONSchemaProps,
 };
 use kube::{Api, Client, api::ApiResource, core::GroupVersion};
-use rouse_api::{duck::FieldPath, registration::is_dns_name};
+use rouse_api::is_dns_name;
 use tokio::{
     sync::Mutex,
     time::{Instant, timeout},

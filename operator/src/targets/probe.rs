@@ -13,7 +13,7 @@ use kube::{
     Api, Client,
     api::{ApiResource, DynamicObject, ObjectMeta, PostParams},
 };
-use rouse_api::{ObjectKey, registration::is_dns_name, scaled_object};
+use rouse_api::{ObjectKey, is_dns_name, scaled_object};
 use rouse_platform::{cluster::status::Verdict, describe};
 
 use super::{

@@ -3,6 +3,7 @@
 mod changes;
 pub mod events;
 pub mod leader;
+pub mod own_pods;
 mod quota;
 mod quota_total;
 mod raw_object;

@@ -15,7 +15,6 @@ use futures::{
     future::OptionFuture,
     stream::{self, BoxStream},
 };
-pub(crate) use measure::{burst_demand, steady_demand};
 use rouse_api::route::Route;
 use rouse_proto::external_scaler::{
     GetMetricSpecResponse, GetMetricsRequest, GetMetricsResponse, IsActiveResponse, ScaledObjectRef,
@@ -26,7 +25,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 use trigger::{RouteTrigger, Trigger};
 
-use crate::state::State;
+use rouse_demand::state::State;
 
 /// KEDA sets no deadline on its calls, so every wait here has one.
 const START_TIMEOUT: Duration = Duration::from_secs(5);

@@ -5,7 +5,8 @@ use tokio::time::Instant;
 use tonic::Code;
 
 use super::*;
-use crate::ledger::{Fleet, Ledger};
+use rouse_demand::ledger::{Fleet, Ledger};
+use rouse_demand::replicas::burst_demand;
 
 /// Asks for the specs of a route that appears after `route_at`, from a scaler that is warm after `warm_at`.
 async fn ask(warm_at: Duration, route_at: Duration) -> (Result<i64, Code>, Duration) {

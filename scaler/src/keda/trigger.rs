@@ -4,15 +4,15 @@ use std::{sync::Arc, time::Duration};
 
 use rouse_api::{
     ObjectKey, duration,
-    hpa::COLLECTOR_KEY,
     route::{Route, RouteKind, sole_metric_name},
+    scaled_object::COLLECTOR_KEY,
     scaled_object::named_route,
 };
 use rouse_proto::external_scaler::{GetMetricSpecResponse, MetricValue, ScaledObjectRef};
 use tonic::Status;
 
 use super::measure;
-use crate::state::State;
+use rouse_demand::state::State;
 
 /// KEDA's default polling interval, so that at least one poll sees every request.
 const DEFAULT_LINGER: Duration = Duration::from_secs(30);

@@ -6,16 +6,12 @@ use std::{
     time::Duration,
 };
 
-use rouse_api::{
-    ObjectKey,
-    crd::Wake,
-    overview::{Census, Phase, Pods, Traffic},
-    route::Route,
-};
+use rouse_api::{ObjectKey, crd::Wake, route::Route};
+use rouse_diagnosis::overview::{Census, Phase, Pods, Traffic};
 use rouse_platform::source::Change;
 use tokio::time::Instant;
 
-use crate::state::State;
+use rouse_demand::state::State;
 
 pub(super) const TICK: Duration = Duration::from_secs(5);
 pub(super) const POINTS: usize = 60;
@@ -66,7 +62,13 @@ impl Board {
 
     pub(super) fn apply(&mut self, changes: Vec<Change>, is_synced: bool) {
         self.knows_pods = is_synced;
-        changes.into_iter().for_each(|change| change.count_in(&mut self.census));
+        for change in changes {
+            match change {
+                Change::Service(key, service) => self.census.set_service(key, service),
+                Change::Endpoints(key, endpoints) => self.census.set_endpoints(key, endpoints),
+                _ => {}
+            }
+        }
     }
 
     pub(super) fn sample(&mut self) {

@@ -20,7 +20,7 @@ use rouse_platform::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::state::State;
+use rouse_demand::state::State;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
                       form-action 'self'; frame-ancestors 'none'";

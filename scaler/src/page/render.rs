@@ -2,11 +2,9 @@
 
 use std::collections::VecDeque;
 
-use rouse_api::{
-    crd::Wake,
-    overview::{Phase, Traffic, roughly},
-    route::Route,
-};
+use rouse_api::{crd::Wake, route::Route};
+use rouse_diagnosis::overview::DescribeWake;
+use rouse_diagnosis::overview::{Phase, Traffic, roughly};
 use rouse_platform::html::escape;
 
 use super::board::{Board, POINTS, Row, TICK};

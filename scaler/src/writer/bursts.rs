@@ -22,7 +22,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 use super::{
     Error, HPA_TOLERANCE, MANAGER, WRITE_TIMEOUT, params, patch_status, routes, scaled_objects::ScaledObjects,
 };
-use crate::state::State;
+use rouse_demand::state::State;
 
 const KIND: RouteKind = RouteKind::InterceptorRoute;
 /// Demand has to show in two looks in a row, so that one spike raises nothing.

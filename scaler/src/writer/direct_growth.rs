@@ -15,7 +15,7 @@ use super::{
     direct_scale::{self, Raise},
     scaled_objects::{Polled, ScaledObjects},
 };
-use crate::{keda::steady_demand, state::State};
+use rouse_demand::{replicas::steady_demand, state::State};
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(5);
 const CONCURRENCY: usize = 8;

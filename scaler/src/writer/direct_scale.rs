@@ -10,7 +10,7 @@ use serde_json::json;
 use tokio::time::timeout;
 
 use super::{Error, MANAGER, WRITE_TIMEOUT, params, routes};
-use crate::state::State;
+use rouse_demand::state::State;
 
 pub(super) struct Raise<'a> {
     pub(super) route: &'a ObjectKey,

@@ -14,7 +14,7 @@ use super::{
     direct_scale::{self, Raise},
     scaled_objects::ScaledObjects,
 };
-use crate::state::State;
+use rouse_demand::state::State;
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 /// KEDA has had four pushes by this time.

@@ -22,7 +22,8 @@ use rouse_platform::cluster::leader::{Election, Elector};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Config, state::State};
+use crate::Config;
+use rouse_demand::state::State;
 
 /// Owns the status fields, and is the source of the Events.
 const MANAGER: &str = "rouse-scaler";

@@ -14,7 +14,7 @@ use serde_json::json;
 use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 
 use super::{Error, MANAGER, WRITE_TIMEOUT, patch_status, routes};
-use crate::state::State;
+use rouse_demand::state::State;
 
 /// Every interceptor that held a request reports the wake, within a batch or two of the others.
 const GATHERING: Duration = Duration::from_secs(1);
@@ -121,7 +121,7 @@ mod tests {
         let mut report = async |ages: &[u64], then: Duration| {
             for &age_ms in ages {
                 let wake = demand::Wake { age_ms, start_ms: Some(age_ms), ..demand::Wake::default() };
-                backlog.add(key.clone(), crate::journal::dated(wake, Timestamp::UNIX_EPOCH));
+                backlog.add(key.clone(), rouse_demand::journal::dated(wake, Timestamp::UNIX_EPOCH));
             }
             assert_eq!(backlog.take_due(), None);
             advance(then).await;

@@ -28,7 +28,8 @@ pub use control_plane::{ControlPlane, credential};
 use futures::{FutureExt, future::pending};
 pub use keda::{Keda, has_real_keda, keda_api_service};
 pub use network::{EXTERNAL_HOST, NODE_IP, unused_ip, unused_ipv6, unused_port};
-pub use node::{enter_pod, process_of};
+pub use node::enter_pod;
+use node::process_of;
 pub use own::{in_own_cluster, in_own_cluster_with, is_own_cluster};
 
 use crate::process::{Command, built, output_of};
@@ -125,7 +126,7 @@ pub async fn run(logs: &Path, crds: bool, keda: Keda, command: &[OsString]) -> R
     let (mut control_plane, cluster) = start_api_server(logs, crds).await?;
     let mut build_image = Command::new(in_checkout("scripts/image-root"));
     build_image.arg(state.join(node::IMAGES).join("rouse"));
-    output_of(build_image.args([built("rouse")?, built("rouse-interceptor")?])).await?;
+    output_of(build_image.arg(built("rouse")?)).await?;
     if keda != Keda::Absent {
         keda::install_crds(&cluster).await?;
     }

@@ -6,10 +6,10 @@ mod traffic;
 
 use kube::api::DynamicObject;
 use rouse_api::{
-    overview::Traffic,
     route::{Route, RouteKind},
     scaled_object::ScaledObjectSpec,
 };
+use rouse_diagnosis::overview::Traffic;
 use serde::Serialize;
 
 use super::{

@@ -3,10 +3,10 @@
 use kube::{ResourceExt, api::DynamicObject};
 use rouse_api::{
     crd::NO_RULES,
-    overview::{Census, Phase, Pods},
     route::{Destination, RESPONSE_BODY_LABEL},
     service::{Endpoints, PortRef, SERVICE_NAME_LABEL, Service},
 };
+use rouse_diagnosis::overview::{Census, Phase, Pods};
 use serde_json::Value;
 
 use super::{Chain, Outcome, State, broken, fine, reported};

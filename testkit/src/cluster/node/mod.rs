@@ -32,7 +32,7 @@ const NODE: &str = "node";
 pub(super) const IMAGES: &str = "images";
 
 /// The id of a pod's process.
-pub fn process_of(pod: &Value) -> Result<&str> {
+pub(super) fn process_of(pod: &Value) -> Result<&str> {
     let container = pod["status"]["containerStatuses"][0]["containerID"].as_str();
     container.and_then(|id| id.strip_prefix("process://")).context("the pod is not running")
 }

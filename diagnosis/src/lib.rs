@@ -1,0 +1,3 @@
+//! Describes the state of a route from facts that the caller has gathered. Nothing here does I/O.
+
+pub mod overview;

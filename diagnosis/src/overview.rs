@@ -1,0 +1,208 @@
+//! A route at a glance, as both `rouse status` and the live page show it.
+
+use std::{collections::HashMap, fmt, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use rouse_api::{
+    ObjectKey,
+    crd::Wake,
+    service::{Endpoint, Endpoints, PodState, Service, ServiceKind},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    Awake,
+    Waking,
+    Asleep,
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Awake => "awake",
+            Self::Waking => "waking",
+            Self::Asleep => "asleep",
+        })
+    }
+}
+
+/// What only a scaler knows.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Traffic {
+    pub held: u64,
+    pub in_flight: u64,
+    pub requests_per_second: f64,
+    /// A sample from the latest batch of requests.
+    pub last_request: Option<Wake>,
+    /// The wake that is under way.
+    pub waking: Option<Wake>,
+    /// A pod has gone during that wake, without having been ready.
+    pub lost_a_pod: bool,
+    /// Pods are listed as ready, but none takes connections.
+    pub refusing: bool,
+}
+
+/// Those behind one Service.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Pods {
+    pub ready: usize,
+    pub starting: usize,
+    #[serde(skip)]
+    is_external: bool,
+}
+
+impl Pods {
+    pub fn phase(self, traffic: Option<&Traffic>) -> Phase {
+        if self.ready > 0 || self.is_external {
+            Phase::Awake
+        } else if self.starting > 0
+            || traffic.is_some_and(|traffic| traffic.held > 0 || traffic.waking.is_some())
+        {
+            Phase::Waking
+        } else {
+            Phase::Asleep
+        }
+    }
+}
+
+impl fmt::Display for Pods {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.ready + self.starting {
+            0 if self.is_external => f.write_str("external"),
+            all => write!(f, "{}/{all}", self.ready),
+        }
+    }
+}
+
+/// Counts the pods behind every Service.
+#[derive(Default)]
+pub struct Census {
+    services: HashMap<ObjectKey, Tally>,
+    /// What each slice has added, and to which Service.
+    slices: HashMap<ObjectKey, (ObjectKey, Counts)>,
+}
+
+/// Ready and starting, for IPv4 and for IPv6. A dual-stack Service lists each pod under both.
+type Counts = [[isize; 2]; 2];
+
+#[derive(Default, PartialEq)]
+struct Tally {
+    counts: Counts,
+    is_external: bool,
+}
+
+impl Census {
+    pub fn set_service(&mut self, key: ObjectKey, service: Option<Service>) {
+        let is_external = service.is_some_and(|service| matches!(service.kind, ServiceKind::ExternalName(_)));
+        self.edit(key, |tally| tally.is_external = is_external);
+    }
+
+    pub fn set_endpoints(&mut self, slice: ObjectKey, endpoints: Option<Endpoints>) {
+        if let Some((service, counts)) = self.slices.remove(&slice) {
+            self.add(service, counts, -1);
+        }
+        let Some(Endpoints { service, pods, .. }) = endpoints else { return };
+        let mut counts = Counts::default();
+        for Endpoint { ip, state, .. } in pods.into_iter().filter(|pod| pod.state != PodState::Terminating) {
+            counts[usize::from(ip.is_ipv6())][usize::from(state == PodState::Starting)] += 1;
+        }
+        self.add(service.clone(), counts, 1);
+        self.slices.insert(slice, (service, counts));
+    }
+
+    pub fn behind(&self, service: &ObjectKey) -> Pods {
+        self.services.get(service).map_or_else(Pods::default, |&Tally { counts: [v4, v6], is_external }| {
+            let [ready, starting] = v4.max(v6).map(isize::unsigned_abs);
+            Pods { ready, starting, is_external }
+        })
+    }
+
+    fn add(&mut self, service: ObjectKey, counts: Counts, sign: isize) {
+        self.edit(service, |tally| {
+            tally
+                .counts
+                .as_flattened_mut()
+                .iter_mut()
+                .zip(counts.as_flattened())
+                .for_each(|(sum, count)| *sum += sign * count);
+        });
+    }
+
+    fn edit(&mut self, service: ObjectKey, edit: impl FnOnce(&mut Tally)) {
+        let mut tally = self.services.remove(&service).unwrap_or_default();
+        edit(&mut tally);
+        self.services.extend((tally != Tally::default()).then_some((service, tally)));
+    }
+}
+
+/// Formats a wake for people to read.
+pub trait DescribeWake {
+    fn age(&self) -> String;
+    fn took(&self) -> String;
+    fn cause(&self) -> String;
+}
+
+impl DescribeWake for Wake {
+    fn age(&self) -> String {
+        let seconds = k8s_openapi::jiff::Timestamp::now().duration_since(self.time.0).as_secs();
+        roughly(Duration::from_secs(seconds.try_into().unwrap_or(0)))
+    }
+
+    fn took(&self) -> String {
+        match self.start_milliseconds {
+            Some(millis @ ..1_000) => format!("{millis}ms"),
+            Some(millis) => format!("{:.1}s", millis as f64 / 1e3),
+            None => "failed".into(),
+        }
+    }
+
+    /// Much of it is a client's own text.
+    fn cause(&self) -> String {
+        let Self { method, path, user_agent, source, via, .. } = self;
+        let agent = if user_agent.is_empty() { String::new() } else { format!(" ({user_agent})") };
+        let via = via.as_ref().map_or(String::new(), |route| format!(" to route {route}"));
+        format!("{method} {path}{via} from {source}{agent}")
+    }
+}
+
+/// As kubectl writes an age.
+pub fn roughly(time: Duration) -> String {
+    match time.as_secs() {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7_200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3_600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dual_stack_pod_counts_once_and_nothing_is_left_of_a_service_without_pods() {
+        let (service, mut census) = (ObjectKey::new("shop", "web"), Census::default());
+        let slices = [
+            ("a", "10.0.0.1", PodState::Ready),
+            ("b", "10.0.0.2", PodState::Starting),
+            ("c", "fd00::1", PodState::Ready),
+        ];
+        for (name, ip, state) in slices {
+            let slice = Endpoints {
+                service: service.clone(),
+                ports: Box::default(),
+                serves: None,
+                pods: Box::new([Endpoint { ip: ip.parse().unwrap(), state, uid: None }]),
+            };
+            census.set_endpoints(service.sibling(name), Some(slice));
+        }
+        assert_eq!(census.behind(&service).to_string(), "1/2");
+        ["a", "c"].into_iter().for_each(|name| census.set_endpoints(service.sibling(name), None));
+        assert_eq!(census.behind(&service).phase(None), Phase::Waking);
+        census.set_endpoints(service.sibling("b"), None);
+        assert!(census.services.is_empty() && census.slices.is_empty());
+    }
+}

@@ -1,0 +1,75 @@
+use std::path::PathBuf;
+
+use crate::hpa;
+use http::Uri;
+use rouse_platform::{
+    destination::Destination,
+    settings::{Configure, Settings, Value},
+};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Config {
+    pub(super) prometheus: Option<Url>,
+    pub(super) aliases: Vec<Alias>,
+    pub(super) token_file: Option<PathBuf>,
+    pub(super) namespace_parameter: Option<String>,
+    pub(super) unconfined_namespaces: Vec<String>,
+    pub(super) allowed: Vec<Destination>,
+    pub(super) authority_directories: Vec<PathBuf>,
+}
+
+impl Configure for Config {
+    fn read(settings: &mut Settings) -> Self {
+        let help = "The Prometheus that queries go to.";
+        let prometheus = settings.variable("KEDA_HTTP_METRICS_API_PROMETHEUS_URL", help).optional();
+        let help = "Other servers as `ALIAS=URL`, separated by commas.";
+        let aliases = settings.variable("KEDA_HTTP_METRICS_API_PROMETHEUS_ALIASES", help).or("");
+        let help = "A bearer token for the server at the first URL, and for no other.";
+        let token_file = settings.variable("KEDA_HTTP_METRICS_API_PROMETHEUS_TOKEN_FILE", help).optional();
+        let help =
+            "A query parameter that tells those servers which namespace asks, for a proxy that enforces it.";
+        let namespace_parameter =
+            settings.variable("KEDA_HTTP_METRICS_API_PROMETHEUS_NAMESPACE_PARAMETER", help).optional();
+        let help = "Namespaces whose queries may read every series, separated by commas, or `*` for all.";
+        let unconfined_namespaces =
+            settings.variable("KEDA_HTTP_METRICS_API_PROMETHEUS_UNCONFINED_NAMESPACES", help).or("");
+        let help =
+            "Host names, `*.suffix` and CIDR ranges that tenants' URLs may lead to, besides their own pods.";
+        let allowed = settings.variable("KEDA_HTTP_METRICS_API_ALLOWED_DESTINATIONS", help).or("");
+        let help =
+            "Directories of certificate authorities to trust besides the system's, separated by commas.";
+        let authority_directories = settings.variable("KEDA_HTTP_METRICS_API_CA_DIRS", help).or("");
+        Self {
+            prometheus,
+            aliases,
+            token_file,
+            namespace_parameter,
+            unconfined_namespaces,
+            allowed,
+            authority_directories,
+        }
+    }
+}
+
+/// An admin's.
+#[derive(Clone, Debug)]
+pub(crate) struct Url(pub(crate) Uri);
+
+impl Value for Url {
+    fn parse(text: &str) -> Result<Self, String> {
+        hpa::url(text).map(Self)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Alias {
+    pub(super) name: String,
+    pub(super) url: Url,
+}
+
+impl Value for Alias {
+    fn parse(text: &str) -> Result<Self, String> {
+        let (name, url) = text.split_once('=').ok_or("must be ALIAS=URL")?;
+        Ok(Self { name: name.into(), url: Url::parse(url)? })
+    }
+}

@@ -1,0 +1,100 @@
+//! Finds the pods that a Pods metric is read from.
+
+use std::{net::IpAddr, time::Duration};
+
+use crate::hpa::{Labels, Pods};
+use k8s_openapi::{
+    api::{autoscaling::v1::ScaleStatus, core::v1::Pod},
+    jiff::Timestamp,
+};
+use kube::{
+    Api, Client,
+    api::{DynamicObject, ListParams},
+    core::GroupVersion,
+    discovery::pinned_kind,
+};
+use rouse_api::{is_dns_name, scaled_object::DEFAULT_API_VERSION, scaled_object::WorkloadRef};
+use rouse_platform::cluster::own_pods;
+use rouse_platform::describe;
+
+const PAGE_SIZE: u32 = 100;
+const MAX_PODS: usize = 5_000;
+
+pub(super) struct Ready {
+    pub(super) name: String,
+    pub(super) labels: Labels,
+    pub(super) ip: IpAddr,
+}
+
+/// Returns them with their selector.
+pub(super) async fn ready(
+    client: &Client,
+    namespace: &str,
+    pods: &Pods,
+    min_age: Duration,
+) -> Result<(String, Vec<Ready>), String> {
+    let selector = match pods {
+        Pods::Selected(selector) => selector.clone(),
+        Pods::Of(workload) => selector_of(client, namespace, workload)
+            .await
+            .map_err(|cause| format!("cannot find the pods of {}: {cause}", workload.name))?,
+    };
+    // A pod on the host's network has the address of whatever else listens on that node.
+    let params = ListParams::default().fields(own_pods::RUNNING);
+    let (api, mut params) =
+        (Api::<Pod>::namespaced(client.clone(), namespace), params.labels(&selector).limit(PAGE_SIZE));
+    let mut ready = Vec::new();
+    loop {
+        let page =
+            api.list(&params).await.map_err(|error| format!("cannot list pods: {}", describe(&error)))?;
+        ready.extend(page.items.into_iter().filter_map(|pod| Ready::of(pod, min_age)));
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if ready.len() > MAX_PODS {
+            return Err(format!("{selector} selects more than {MAX_PODS} pods"));
+        } else if params.continue_token.is_none() {
+            return Ok((selector, ready));
+        }
+    }
+}
+
+async fn selector_of(client: &Client, namespace: &str, workload: &WorkloadRef) -> Result<String, String> {
+    let selector = scale_of(client, namespace, workload).await?.selector;
+    selector.filter(|selector| !selector.is_empty()).ok_or("its /scale has no selector".into())
+}
+
+/// From `/scale`, as the HPA does, so any kind will do.
+pub(super) async fn scale_of(
+    client: &Client,
+    namespace: &str,
+    workload: &WorkloadRef,
+) -> Result<ScaleStatus, String> {
+    let api_version =
+        workload.api_version.as_deref().filter(|it| !it.is_empty()).unwrap_or(DEFAULT_API_VERSION);
+    // Both are about to be part of a path.
+    let is_valid = api_version.splitn(2, '/').all(is_dns_name) && is_dns_name(&workload.name);
+    let version =
+        api_version.parse::<GroupVersion>().ok().filter(|_| is_valid).ok_or("scaleTargetRef is not valid")?;
+    let scale = async {
+        let (resource, _) =
+            pinned_kind(client, &version.with_kind(workload.kind.as_deref().unwrap_or_default())).await?;
+        Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource)
+            .get_scale(&workload.name)
+            .await
+    };
+    Ok(scale.await.map_err(|error| describe(&error))?.status.unwrap_or_default())
+}
+
+impl Ready {
+    fn of(pod: Pod, min_age: Duration) -> Option<Self> {
+        let status = pod.status.filter(|_| pod.metadata.deletion_timestamp.is_none())?;
+        let ready = status.conditions?.into_iter().find(|it| it.type_ == "Ready" && it.status == "True")?;
+        let age = ready
+            .last_transition_time
+            .and_then(|since| Timestamp::now().duration_since(since.0).try_into().ok());
+        (age.unwrap_or(Duration::ZERO) >= min_age).then_some(Self {
+            name: pod.metadata.name?,
+            labels: pod.metadata.labels.unwrap_or_default(),
+            ip: status.pod_ip?.parse().ok()?,
+        })
+    }
+}

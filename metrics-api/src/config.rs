@@ -1,0 +1,66 @@
+use std::path::PathBuf;
+
+use rouse_platform::settings::{Configure, Settings};
+
+use crate::collectors::{self, Url};
+use rouse_demand::interceptors::Config as InterceptorsConfig;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub interceptors: InterceptorsConfig,
+    pub(super) port: u16,
+    pub(super) grpc_port: u16,
+    pub(super) certificates: PathBuf,
+    pub(super) external: bool,
+    pub(super) custom: bool,
+    pub(super) triggers: bool,
+    pub(super) keda_adapter: Option<Url>,
+    pub(super) keda_token_file: PathBuf,
+    pub(super) collectors: collectors::Config,
+}
+
+impl Configure for Config {
+    fn read(settings: &mut Settings) -> Self {
+        let mut switch = |name, help| settings.variable(name, help).or("false");
+        let external = switch("KEDA_HTTP_METRICS_API_EXTERNAL", "Serves `external.metrics.k8s.io`.");
+        let custom = switch("KEDA_HTTP_METRICS_API_CUSTOM", "Serves `custom.metrics.k8s.io`.");
+        let triggers =
+            switch("KEDA_HTTP_METRICS_API_TRIGGERS", "Serves the collectors to KEDA, over mutual TLS.");
+        if !(external || custom || triggers) {
+            settings.problem(
+                "there is nothing to serve: set KEDA_HTTP_METRICS_API_EXTERNAL, _CUSTOM or _TRIGGERS",
+            );
+        }
+        let port =
+            settings.variable("KEDA_HTTP_METRICS_API_PORT", "Port for the API server's calls.").or("6443");
+        let help = "Port for KEDA's calls and gRPC health.";
+        let grpc_port = settings.variable("KEDA_HTTP_METRICS_API_GRPC_PORT", help).or("9090");
+        let help =
+            "Directory with `tls.crt` and `tls.key` for both ports, and `ca.crt` for KEDA's certificate.";
+        let certificates = settings.variable("KEDA_HTTP_METRICS_API_CERT_DIR", help).required();
+        let help = "KEDA's metrics adapter, to which external queries with KEDA's label are passed on.";
+        let keda_adapter: Option<Url> =
+            settings.variable("KEDA_HTTP_METRICS_API_KEDA_ADAPTER_URL", help).optional();
+        if keda_adapter.as_ref().is_some_and(|url| url.0.scheme_str() != Some("https")) {
+            settings
+                .problem("KEDA_HTTP_METRICS_API_KEDA_ADAPTER_URL must be https, since a token is sent to it");
+        }
+        let keda_token_file = settings
+            .variable("KEDA_HTTP_METRICS_API_KEDA_TOKEN_FILE", "The token to show it.")
+            .or("/var/run/secrets/kubernetes.io/serviceaccount/token");
+        let (collectors, interceptors) =
+            (collectors::Config::read(settings), InterceptorsConfig::read(settings));
+        Self {
+            interceptors,
+            port,
+            grpc_port,
+            certificates,
+            external,
+            custom,
+            triggers,
+            keda_adapter,
+            keda_token_file,
+            collectors,
+        }
+    }
+}

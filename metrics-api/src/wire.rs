@@ -1,0 +1,122 @@
+//! The documents of both APIs.
+
+use crate::hpa::Labels;
+use bytes::Bytes;
+use http::{Response, StatusCode};
+use http_body_util::Full;
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use rouse_api::route::RouteKind;
+use rouse_platform::endpoint;
+use serde_json::{Value, json};
+
+use super::{figures, question::Group};
+
+/// An HPA reads a quantity as 64 bits of thousandths.
+const LARGEST: f64 = 9e15;
+
+pub(super) type Reply = Response<Full<Bytes>>;
+
+#[derive(Debug)]
+pub(super) enum Failure {
+    Unauthenticated,
+    Forbidden(String),
+    NotFound(String),
+    MethodNotAllowed,
+    /// The metric exists, and has no value.
+    Unavailable(String),
+}
+
+impl Failure {
+    pub(super) fn reply(self) -> Reply {
+        let (code, reason, message) = match self {
+            Self::Unauthenticated => {
+                (StatusCode::UNAUTHORIZED, "Unauthorized", "ask through the API server".into())
+            }
+            Self::Forbidden(message) => (StatusCode::FORBIDDEN, "Forbidden", message),
+            Self::NotFound(message) => (StatusCode::NOT_FOUND, "NotFound", message),
+            Self::MethodNotAllowed => {
+                (StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", "metrics can only be read".into())
+            }
+            Self::Unavailable(message) => (StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", message),
+        };
+        let status = json!({
+            "apiVersion": "v1", "kind": "Status", "metadata": {},
+            "status": "Failure", "reason": reason, "message": message, "code": code.as_u16(),
+        });
+        reply(code, status.to_string())
+    }
+}
+
+pub(super) fn reply(status: StatusCode, json: impl Into<Bytes>) -> Reply {
+    endpoint::reply(status, "application/json", json)
+}
+
+pub(super) struct Item {
+    /// Null for an External metric.
+    pub(super) object: Value,
+    pub(super) labels: Labels,
+    pub(super) time: Timestamp,
+    pub(super) value: f64,
+}
+
+fn list_kind(group: Group) -> &'static str {
+    match group {
+        Group::External => "ExternalMetricValueList",
+        Group::Custom => "MetricValueList",
+    }
+}
+
+pub(super) fn list(group: Group, metric: &str, items: Vec<Item>) -> Result<Reply, Failure> {
+    let items = items.into_iter().map(|Item { object, labels, time, value }| {
+        let mut item = match group {
+            Group::External => json!({"metricName": metric, "metricLabels": labels}),
+            Group::Custom => {
+                let selector = (!labels.is_empty()).then(|| json!({ "matchLabels": labels }));
+                json!({"describedObject": object, "metric": {"name": metric, "selector": selector}})
+            }
+        };
+        (item["timestamp"], item["value"]) = (json!(Time(time)), quantity(value)?.into());
+        Ok(item)
+    });
+    let items = items.collect::<Result<Vec<_>, _>>()?;
+    let list =
+        json!({"apiVersion": group.api_version(), "kind": list_kind(group), "metadata": {}, "items": items});
+    Ok(reply(StatusCode::OK, list.to_string()))
+}
+
+fn quantity(value: f64) -> Result<String, Failure> {
+    let thousandths = (value.abs() <= LARGEST).then(|| (value * 1e3).round() as i64);
+    match thousandths
+        .ok_or_else(|| Failure::Unavailable(format!("an HPA cannot read the value {value:e}")))?
+    {
+        whole if whole % 1_000 == 0 => Ok((whole / 1_000).to_string()),
+        thousandths => Ok(format!("{thousandths}m")),
+    }
+}
+
+/// Only routes' metrics, because anyone may read this and collectors' names are their tenants'.
+pub(super) fn discovery(group: Group) -> Reply {
+    let prefixes = match group {
+        Group::External => vec![String::new()],
+        Group::Custom => RouteKind::ALL.map(|kind| format!("{}/", figures::resource_name(kind))).into(),
+    };
+    let names = prefixes.iter().flat_map(|prefix| figures::NAMES.map(|metric| format!("{prefix}{metric}")));
+    let resources = names.map(|name| json!({"name": name, "singularName": "", "namespaced": true, "kind": list_kind(group), "verbs": ["get"]}));
+    let list = json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": group.api_version(), "resources": Vec::from_iter(resources)});
+    reply(StatusCode::OK, list.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quantity_is_in_thousandths_and_never_out_of_range() {
+        let written =
+            [12.0, 1.5, -0.25, 0.0001, 1e16, f64::NAN, f64::INFINITY].map(|value| quantity(value).ok());
+        assert_eq!(
+            written.each_ref().map(Option::as_deref),
+            [Some("12"), Some("1500m"), Some("-250m"), Some("0"), None, None, None]
+        );
+    }
+}

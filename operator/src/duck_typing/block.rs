@@ -1,0 +1,206 @@
+//! An object's scaling block, and the specs of the children that it stands for.
+
+use kube::{
+    ResourceExt,
+    api::{ApiResource, DynamicObject},
+};
+use serde_json::{Map, Value, json};
+
+use super::{Listing, expand, listing::Source};
+use rouse_api::{
+    crd::{InterceptorRouteSpec, ScaleAdapter},
+    registration::scalar_text,
+    route::{Route, RouteKind, decode_spec},
+    scaled_object::{DEFAULT_MAX_REPLICAS, ScalerRef, Trigger},
+};
+
+const MAX_BYTES: usize = 64 * 1024;
+/// KEDA puts `keda-hpa-` before a ScaledObject's name, and the result must fit a label.
+const MAX_NAME_CHARS: usize = 54;
+const UID_CHARS: usize = 8;
+const DEFAULT_CONCURRENCY: i32 = 100;
+
+/// These go to KEDA as they are. Any other could name a target, and so is refused.
+const FOR_BOTH: [&str; 4] = ["minReplicaCount", "maxReplicaCount", "pollingInterval", "triggers"];
+const FOR_OBJECTS: [&str; 5] =
+    ["idleReplicaCount", "cooldownPeriod", "initialCooldownPeriod", "advanced", "fallback"];
+const FOR_JOBS: [&str; 5] =
+    ["jobTargetRef", "successfulJobsHistoryLimit", "failedJobsHistoryLimit", "scalingStrategy", "rollout"];
+
+#[derive(Debug)]
+pub(crate) struct Block {
+    /// Of every child.
+    pub name: String,
+    pub workload: Workload,
+    pub route: Option<Value>,
+    pub adapter: Option<Value>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Workload {
+    ScaledObject(Value),
+    ScaledJob(Value),
+}
+
+impl Block {
+    /// An error says where the block is, and what is wrong with it.
+    pub(crate) fn of(parent: &DynamicObject, listing: &Listing, scaler: &ScalerRef) -> Result<Self, String> {
+        let place = match &listing.block {
+            Source::Field(path) => path.to_string(),
+            Source::Annotation(name) => format!("annotation {name}"),
+        };
+        let block = read(parent, &listing.block)
+            .and_then(|fields| Self::from_fields(fields, parent, listing, scaler));
+        block.map_err(|fault| format!("{place}: {fault}"))
+    }
+
+    fn from_fields(
+        mut fields: Map<String, Value>,
+        parent: &DynamicObject,
+        listing: &Listing,
+        scaler: &ScalerRef,
+    ) -> Result<Self, String> {
+        fields.retain(|_, value| !value.is_null());
+        let (name, is_job) = (child_name(parent, &listing.resource), fields.contains_key("jobTargetRef"));
+        if is_job && !listing.allows_jobs {
+            return Err("jobTargetRef: the ScalableKind does not have allowJobs".into());
+        }
+        let http = if is_job { None } else { fields.remove("http") };
+        let known = [&FOR_BOTH[..], if is_job { &FOR_JOBS } else { &FOR_OBJECTS }].concat();
+        if let Some(unknown) = fields.keys().find(|field| !known.contains(&field.as_str())) {
+            let rest = if is_job { "" } else { ", http and jobTargetRef" };
+            return Err(format!("{unknown}: is not one of {}{rest}", known.join(", ")));
+        }
+        let mut spec = Value::Object(fields);
+        check_bounds(&spec)?;
+        // KEDA would take over any HPA of that name.
+        if !spec["advanced"]["horizontalPodAutoscalerConfig"]["name"].is_null() {
+            return Err("advanced.horizontalPodAutoscalerConfig.name: cannot be set in a block".into());
+        }
+        let route = http.map(|http| route(http, parent, listing)).transpose()?;
+        let mut triggers = triggers(spec["triggers"].take())?;
+        triggers.extend(
+            route.as_ref().map(|_| json!(Trigger::for_route(RouteKind::InterceptorRoute, &name, scaler))),
+        );
+        if triggers.is_empty() {
+            return Err("there is nothing to scale on. Give triggers or http".into());
+        }
+        spec["triggers"] = triggers.into();
+        if is_job {
+            return Ok(Self { name, workload: Workload::ScaledJob(spec), route, adapter: None });
+        }
+
+        let reference = |resource: &ApiResource, name: &str| json!({"apiVersion": resource.api_version, "kind": resource.kind, "name": name});
+        let itself = reference(&listing.resource, &parent.name_any());
+        let adapter = listing.adapter.as_ref().map(|_| json!({ "targetRef": itself }));
+        spec["scaleTargetRef"] = match adapter {
+            Some(_) => reference(&ApiResource::erase::<ScaleAdapter>(&()), &name),
+            None => itself,
+        };
+        Ok(Self { name, workload: Workload::ScaledObject(spec), route, adapter })
+    }
+}
+
+fn read(parent: &DynamicObject, source: &Source) -> Result<Map<String, Value>, String> {
+    let within_limit = |text: &str| match text.len() {
+        ..=MAX_BYTES => Ok(()),
+        _ => Err(format!("is larger than {} KiB", MAX_BYTES / 1024)),
+    };
+    let block = match source {
+        Source::Field(path) => path.get(&parent.data).clone(),
+        Source::Annotation(name) => {
+            let text = parent.annotations().get(name).map_or("null", String::as_str);
+            within_limit(text)?;
+            serde_saphyr::from_str(text).map_err(|error| format!("is neither YAML nor JSON: {error}"))?
+        }
+    };
+    within_limit(&block.to_string())?;
+    match block {
+        Value::Object(fields) => Ok(fields),
+        Value::Null if matches!(source, Source::Annotation(_)) => Err("is missing".into()),
+        Value::Null => {
+            Err("is missing. If the kind's schema prunes it, have the ScalableKind name an annotation".into())
+        }
+        _ => Err("must be a map".into()),
+    }
+}
+
+/// The kind keeps apart objects of one name, and the parent's own routes.
+fn child_name(parent: &DynamicObject, resource: &ApiResource) -> String {
+    let name = format!("{}-{}", parent.name_any(), resource.kind.to_lowercase());
+    if name.len() <= MAX_NAME_CHARS {
+        return name;
+    }
+    let start: String = name.chars().take(MAX_NAME_CHARS - UID_CHARS - 1).collect();
+    let uid: String = parent.uid().unwrap_or_default().chars().take(UID_CHARS).collect();
+    format!("{}-{uid}", start.trim_end_matches(['.', '-']))
+}
+
+/// KEDA's schema admits these, and it would then stop scaling.
+fn check_bounds(spec: &Value) -> Result<(), String> {
+    let number = |field: &str| match &spec[field] {
+        Value::Null => Ok(None),
+        value => value.as_u64().map(Some).ok_or(format!("{field}: must be a whole number, 0 or more")),
+    };
+    for field in ["pollingInterval", "cooldownPeriod", "initialCooldownPeriod"] {
+        number(field)?;
+    }
+    let (min, max) = (
+        number("minReplicaCount")?.unwrap_or(0),
+        number("maxReplicaCount")?.unwrap_or(DEFAULT_MAX_REPLICAS as u64),
+    );
+    if min > max {
+        return Err(format!("minReplicaCount: {min} is above maxReplicaCount, which is {max}"));
+    }
+    match number("idleReplicaCount")? {
+        Some(idle) if idle >= min => Err("idleReplicaCount: must be below minReplicaCount".into()),
+        _ => Ok(()),
+    }
+}
+
+/// With their metadata as text.
+fn triggers(given: Value) -> Result<Vec<Value>, String> {
+    let mut triggers: Vec<Value> = serde_json::from_value::<Option<_>>(given)
+        .map_err(|_| "triggers: must be a list")?
+        .unwrap_or_default();
+    for (index, trigger) in triggers.iter_mut().enumerate() {
+        if !trigger["type"].is_string() {
+            return Err(format!("triggers[{index}].type: is required"));
+        }
+        let metadata = &mut trigger["metadata"];
+        if metadata.is_null() {
+            *metadata = json!({});
+        }
+        for (key, value) in
+            metadata.as_object_mut().ok_or(format!("triggers[{index}].metadata: must be a map"))?
+        {
+            let fault =
+                || format!("triggers[{index}].metadata.{key}: must be a string, a number or a boolean");
+            *value = scalar_text(value).ok_or_else(fault)?.into();
+        }
+    }
+    Ok(triggers)
+}
+
+/// `http` is an InterceptorRoute's spec, with defaults.
+fn route(mut spec: Value, parent: &DynamicObject, listing: &Listing) -> Result<Value, String> {
+    let fields = spec.as_object_mut().ok_or("http: must be a map")?;
+    // Each would have the operator write an object that the admin has not listed.
+    if let Some(field) = ["workload", "ingressService"].into_iter().find(|field| fields.contains_key(*field))
+    {
+        return Err(format!("http.{field}: cannot be set in a block"));
+    }
+    fields.entry("scalingMetric").or_insert(json!({"concurrency": {"targetValue": DEFAULT_CONCURRENCY}}));
+    if !fields.contains_key("target") {
+        let service =
+            listing.service.as_ref().ok_or("http.target: is required, as the ScalableKind has no service")?;
+        spec["target"] = json!({"service": expand(&service.name, &parent.name_any()), "port": service.port});
+    }
+    let kind = RouteKind::InterceptorRoute;
+    let route = DynamicObject::new(&parent.name_any(), &kind.resource()).data(json!({ "spec": spec }));
+    let mut fault = Route::from_object(kind, &route).err().map(|invalid| invalid.to_string());
+    let _ = decode_spec::<InterceptorRouteSpec>(&route, |field| {
+        fault = Some(format!("{field}: is not a known field"))
+    });
+    fault.map_or(Ok(spec), |fault| Err(fault.replace("spec.", "http.")))
+}

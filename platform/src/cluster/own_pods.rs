@@ -1,0 +1,62 @@
+//! Keeps an address that a tenant chose to the pods of that tenant's namespace.
+
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+};
+
+use k8s_openapi::api::{core::v1 as core, discovery::v1::EndpointSlice};
+use kube::{Api, Client, api::ListParams};
+use rouse_api::{
+    ObjectKey,
+    service::{Endpoints, PortRef, SERVICE_NAME_LABEL, Service, ServiceKind},
+};
+
+/// A pod on the host's network has the node's address, which is not the tenant's.
+pub const RUNNING: &str = "status.phase=Running,spec.hostNetwork=false";
+const PODS_PER_PAGE: u32 = 20;
+
+/// A tenant writes its own Services and EndpointSlices, and those can lead anywhere. So DNS is not
+/// asked, and an endpoint counts only if it is, at this moment, a pod of the same namespace.
+pub async fn behind(client: &Client, key: &ObjectKey, port: u16) -> io::Result<SocketAddr> {
+    let fault = |text: &str| io::Error::other(format!("Service {key} {text}"));
+    let service = Api::<core::Service>::namespaced(client.clone(), &key.namespace).get_opt(&key.name).await;
+    let service =
+        Service::from_object(service.map_err(io::Error::other)?.ok_or_else(|| fault("does not exist"))?);
+    if matches!(service.kind, ServiceKind::ExternalName(_)) {
+        return Err(fault("is an ExternalName, and so leads to no pod of that namespace"));
+    }
+    let port = service.port(&PortRef::Number(port)).ok_or_else(|| fault(&format!("has no port {port}")))?;
+    let of_service = ListParams::default().labels(&format!("{SERVICE_NAME_LABEL}={}", key.name)).limit(10);
+    let slices = Api::<EndpointSlice>::namespaced(client.clone(), &key.namespace).list(&of_service).await;
+    let slices: Vec<_> =
+        slices.map_err(io::Error::other)?.into_iter().filter_map(Endpoints::from_object).collect();
+    let ready: Vec<_> =
+        slices.iter().flat_map(|slice| slice.ready(&port)).map(|(address, _)| address).collect();
+    let address = fastrand::choice(ready).ok_or_else(|| fault("has no ready endpoint"))?;
+
+    match include(client, &key.namespace, address.ip()).await.map_err(io::Error::other)? {
+        true => Ok(address),
+        false => Err(fault(&format!("leads to {}, which is not a pod of that namespace", address.ip()))),
+    }
+}
+
+pub async fn include(client: &Client, namespace: &str, ip: IpAddr) -> kube::Result<bool> {
+    let pods = Api::<core::Pod>::namespaced(client.clone(), namespace);
+    // The selector knows only a pod's first address, and a pod may have two.
+    for selector in [&format!("{RUNNING},status.podIP={ip}"), RUNNING] {
+        let mut params = ListParams::default().fields(selector).limit(PODS_PER_PAGE);
+        loop {
+            let page = pods.list(&params).await?;
+            let mut addresses = page.items.into_iter().filter_map(|pod| pod.status?.pod_ips).flatten();
+            if addresses.any(|address| address.ip.parse() == Ok(ip)) {
+                return Ok(true);
+            }
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                break;
+            }
+        }
+    }
+    Ok(false)
+}
