@@ -66,7 +66,7 @@ struct Sample {
     hosts: Vec<(String, u64)>,
     total: u64,
     need: Need,
-    summoned: bool,
+    woken_by_group: bool,
     starting: bool,
     refusing: bool,
     waking: bool,
@@ -89,7 +89,7 @@ pub struct Reading {
     pub held: u64,
     pub need: Need,
     /// A route that it wakes with is waking.
-    pub summoned: bool,
+    pub woken_by_group: bool,
     /// A start that a request caused is under way, and within its time.
     pub starting: bool,
     /// A wake is under way, however long it has taken.
@@ -121,7 +121,7 @@ impl Ledger {
                 hosts: route.hosts.iter().map(|host| (host.name.clone(), host.total)).collect(),
                 total: route.total,
                 need: route.need(),
-                summoned: route.summoned,
+                woken_by_group: route.woken_by_group,
                 starting: route.starting,
                 refusing: route.refusing,
                 waking: route.waking.is_some(),
@@ -140,7 +140,7 @@ impl Ledger {
                     now,
                 );
             }
-            if before.summoned && !sample.summoned {
+            if before.woken_by_group && !sample.woken_by_group {
                 // From here it lingers, as after a request.
                 self.arrivals.entry(key.clone()).or_default().latest = now;
             }
@@ -239,7 +239,7 @@ impl Ledger {
             concurrency: sum.concurrency.saturating_add(sample.concurrency),
             held: sum.held.saturating_add(sample.held),
             need: sum.need.max(sample.need),
-            summoned: sum.summoned || sample.summoned,
+            woken_by_group: sum.woken_by_group || sample.woken_by_group,
             starting: sum.starting || sample.starting,
             waking: sum.waking || sample.waking,
             lost_a_pod: sum.lost_a_pod || sample.lost_a_pod,

@@ -18,7 +18,7 @@ pub(super) struct Table {
     /// The routes that name others and whose own requests want a pod. Being summoned does not make
     /// one a caller, or two that name each other would never stop.
     callers: HashSet<ObjectKey>,
-    summoned: HashSet<ObjectKey>,
+    woken_by_group: HashSet<ObjectKey>,
 }
 
 impl Table {
@@ -52,8 +52,8 @@ impl Table {
 
     fn summon(&mut self, now: Duration) -> Vec<RouteDemand> {
         let reached = self.reached();
-        let before = std::mem::replace(&mut self.summoned, reached.keys().cloned().collect());
-        let turned: Vec<_> = before.symmetric_difference(&self.summoned).cloned().collect();
+        let before = std::mem::replace(&mut self.woken_by_group, reached.keys().cloned().collect());
+        let turned: Vec<_> = before.symmetric_difference(&self.woken_by_group).cloned().collect();
         let changes = turned.iter().filter_map(|key| {
             let caller = reached.get(key);
             let cause = caller.and_then(|caller| {
@@ -63,7 +63,7 @@ impl Table {
                 })
             });
             let tracked = self.routes.get_mut(key)?;
-            tracked.summoned = caller.is_some();
+            tracked.woken_by_group = caller.is_some();
             if let Some(cause) = cause.filter(|_| tracked.subject.backend.view().pods.is_empty()) {
                 let presence = tracked.subject.backend.presence();
                 tracked.demand.wakes.begin(presence, || cause);

@@ -37,7 +37,7 @@ pub(super) struct Tracked {
     pub(super) demand: Arc<Demand>,
     pub(super) subject: Subject,
     /// A route that names this one is waking.
-    pub(super) summoned: bool,
+    pub(super) woken_by_group: bool,
     /// Its own requests want a pod.
     pub(super) starved: bool,
     reported: Reported,
@@ -56,7 +56,7 @@ struct Reported {
     held: u64,
     total: u64,
     need: Need,
-    summoned: bool,
+    woken_by_group: bool,
     refusing: bool,
     waking: Option<Waking>,
 }
@@ -72,7 +72,7 @@ impl Tracked {
         Self {
             demand: Arc::new(demand),
             subject,
-            summoned: false,
+            woken_by_group: false,
             starved: false,
             reported: Reported::default(),
             misses: 0,
@@ -102,7 +102,7 @@ impl Tracked {
         self.demand.busy.load(SeqCst)
             || self.reported.concurrency > 0
             || self.reported.need != Need::None
-            || self.summoned
+            || self.woken_by_group
             || self.reported.refusing
             || self.demand.wakes.since().is_some()
     }
@@ -126,7 +126,15 @@ impl Tracked {
             lost_a_pod: self.subject.backend.view().start_interrupted.is_some_and(|at| at >= since),
         });
         let refusing = presence == Presence::Refusing;
-        let sample = Reported { concurrency, held, total, need, summoned: self.summoned, refusing, waking };
+        let sample = Reported {
+            concurrency,
+            held,
+            total,
+            need,
+            woken_by_group: self.woken_by_group,
+            refusing,
+            waking,
+        };
         let before = std::mem::replace(&mut self.reported, sample);
         let last_request = || self.last_request(now).filter(|_| before.total != total);
         (before != sample || wake.is_some()).then(|| RouteDemand {
@@ -166,8 +174,8 @@ impl Tracked {
             self.demand.starved.store(true, SeqCst);
         }
         let need = match presence {
-            Presence::Refusing | Presence::Starting if wanted || self.summoned => Need::Starting,
-            Presence::Absent if wanted || self.summoned => Need::Pod,
+            Presence::Refusing | Presence::Starting if wanted || self.woken_by_group => Need::Starting,
+            Presence::Absent if wanted || self.woken_by_group => Need::Pod,
             _ => Need::None,
         };
         (need, presence)
@@ -204,7 +212,7 @@ impl Tracked {
     }
 
     pub(super) fn report(&self, key: &ObjectKey, now: Duration) -> RouteDemand {
-        let Reported { concurrency, held, total, need, summoned, refusing, waking } = self.reported;
+        let Reported { concurrency, held, total, need, woken_by_group, refusing, waking } = self.reported;
         let hosts = self.hosts.iter().map(|(name, (total, _))| HostDemand {
             name: name.to_string(),
             total: *total,
@@ -218,7 +226,7 @@ impl Tracked {
             hosts: hosts.collect(),
             total,
             need: need.into(),
-            summoned,
+            woken_by_group,
             refusing,
             lost_a_pod: waking.is_some_and(|waking| waking.lost_a_pod),
             starting: waking.is_some_and(|waking| waking.keeps_active),

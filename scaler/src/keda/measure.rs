@@ -46,7 +46,7 @@ pub(super) fn values(
 
 /// When the route turns inactive if nothing more happens.
 pub(super) fn active_until(reading: &Reading, route: Option<&Route>, linger: Duration) -> Duration {
-    if reading.concurrency > 0 || reading.summoned || reading.starting {
+    if reading.concurrency > 0 || reading.woken_by_group || reading.starting {
         return Duration::MAX;
     }
     let window = route.and_then(|route| route.metrics.rate).map_or(Duration::ZERO, |rate| rate.window);
