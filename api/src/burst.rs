@@ -1,4 +1,4 @@
-//! What a ScaledObject allows a burst or a direct wake to do.
+//! Reads from a ScaledObject whether, and how far, the scaler may raise its workload without waiting for KEDA.
 
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use crate::scaled_object::{DEFAULT_MAX_REPLICAS, paused_by};
 
 const DEFAULT_POLLING_SECONDS: u64 = 30;
 
+/// The workload that a burst may raise, and the most replicas that the burst may give it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Leeway {
     pub resource: ApiResource,
@@ -16,7 +17,7 @@ pub struct Leeway {
     pub max_replicas: i32,
 }
 
-/// Each is a case in which the HPA would undo a raise, or its owner has said how to grow.
+/// Why a ScaledObject allows no burst: the HPA would undo the raise, or the owner has said how to scale up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Obstacle {
     #[error("it is paused")]
@@ -37,7 +38,7 @@ pub struct Start {
     pub resource: ApiResource,
     pub name: String,
     pub replicas: i32,
-    /// How long KEDA may take to learn of demand. That is no time at all with a push trigger.
+    /// How long KEDA may take to learn of demand: the polling interval, or zero with a push trigger.
     pub delay: Duration,
 }
 
@@ -52,17 +53,9 @@ impl Start {
         let (resource, name) = workload(scaled_object).filter(|_| !is_held_back)?;
         let replicas =
             spec["minReplicaCount"].as_i64().and_then(|min| min.try_into().ok()).unwrap_or(0).max(1);
-        let is_pushed = spec["triggers"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .any(|trigger| trigger["type"] == "external-push");
-        Some(Self {
-            resource,
-            name,
-            replicas,
-            delay: if is_pushed { Duration::ZERO } else { polling_interval(scaled_object) },
-        })
+        let is_pushed = triggers(spec).any(|trigger| trigger["type"] == "external-push");
+        let delay = if is_pushed { Duration::ZERO } else { polling_interval(scaled_object) };
+        Some(Self { resource, name, replicas, delay })
     }
 }
 
@@ -72,12 +65,16 @@ pub fn polling_interval(scaled_object: &DynamicObject) -> Duration {
     Duration::from_secs(seconds.min(u32::MAX.into()))
 }
 
+fn triggers(spec: &Value) -> impl Iterator<Item = &Value> {
+    spec["triggers"].as_array().into_iter().flatten()
+}
+
 /// KEDA writes unset blocks back as empty objects.
 fn is_set(block: &Value) -> bool {
     block.as_object().is_some_and(|fields| !fields.is_empty())
 }
 
-/// The workload's kind and name, once KEDA has found it.
+/// Returns the workload's kind and name, once KEDA has recorded the kind in the ScaledObject's status.
 fn workload(scaled_object: &DynamicObject) -> Option<(ApiResource, String)> {
     let found = &scaled_object.data["status"]["scaleTargetGVKR"];
     let kind =
@@ -88,37 +85,28 @@ fn workload(scaled_object: &DynamicObject) -> Option<(ApiResource, String)> {
 
 impl Leeway {
     pub fn of(scaled_object: &DynamicObject) -> Result<Self, Obstacle> {
-        let (spec, status) = (&scaled_object.data["spec"], &scaled_object.data["status"]);
-        let distorts = |trigger: &Value| {
+        let spec = &scaled_object.data["spec"];
+        let status = &scaled_object.data["status"];
+        let distorts_metric = |trigger: &Value| {
             trigger["metadata"]["interceptorRoute"].is_string()
                 && (trigger["useCachedMetrics"] == true
                     || trigger["metricType"].as_str().is_some_and(|kind| kind != "AverageValue"))
         };
-        let obstacles = [
-            (paused_by(&scaled_object.metadata).is_some(), Obstacle::Paused),
-            (
-                is_set(&spec["advanced"]["horizontalPodAutoscalerConfig"]["behavior"]["scaleUp"]),
-                Obstacle::ScaleUpPolicy,
-            ),
-            (is_set(&spec["advanced"]["scalingModifiers"]), Obstacle::Formula),
-            (spec["triggers"].as_array().into_iter().flatten().any(distorts), Obstacle::Trigger),
-            (
-                scaled_object.metadata.deletion_timestamp.is_some() || !status["hpaName"].is_string(),
-                Obstacle::NotInUse,
-            ),
-        ];
-        if let Some(&(_, obstacle)) = obstacles.iter().find(|(applies, _)| *applies) {
-            return Err(obstacle);
+        if paused_by(&scaled_object.metadata).is_some() {
+            Err(Obstacle::Paused)
+        } else if is_set(&spec["advanced"]["horizontalPodAutoscalerConfig"]["behavior"]["scaleUp"]) {
+            Err(Obstacle::ScaleUpPolicy)
+        } else if is_set(&spec["advanced"]["scalingModifiers"]) {
+            Err(Obstacle::Formula)
+        } else if triggers(spec).any(distorts_metric) {
+            Err(Obstacle::Trigger)
+        } else if scaled_object.metadata.deletion_timestamp.is_some() || !status["hpaName"].is_string() {
+            Err(Obstacle::NotInUse)
+        } else {
+            let (resource, name) = workload(scaled_object).ok_or(Obstacle::NotInUse)?;
+            let max_replicas = spec["maxReplicaCount"].as_i64().and_then(|max| max.try_into().ok());
+            Ok(Self { resource, name, max_replicas: max_replicas.unwrap_or(DEFAULT_MAX_REPLICAS) })
         }
-        let (resource, name) = workload(scaled_object).ok_or(Obstacle::NotInUse)?;
-        Ok(Self {
-            resource,
-            name,
-            max_replicas: spec["maxReplicaCount"]
-                .as_i64()
-                .and_then(|max| max.try_into().ok())
-                .unwrap_or(DEFAULT_MAX_REPLICAS),
-        })
     }
 }
 

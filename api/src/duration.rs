@@ -14,7 +14,7 @@ pub enum Error {
     TooLong(String),
 }
 
-/// Parses a duration. A negative one reads as zero, which every setting takes for "none".
+/// Parses a duration. A negative duration reads as zero, which every setting takes to mean "none".
 pub fn parse(text: &str) -> Result<Duration, Error> {
     // kube reads a lone sign and an empty string as zero; Go refuses both.
     let has_digit = text.bytes().any(|byte| byte.is_ascii_digit());

@@ -5,7 +5,7 @@ use kube::api::DynamicObject;
 
 use crate::{crd::WakeFailure, route::Observed};
 
-/// The reason of the `Scalable` condition, from a failed wake until the app has started.
+/// The `Scalable` condition has this reason from a failed wake until the app has started.
 pub const WAKE_FAILED: &str = "WakeFailed";
 
 pub struct FailedWake {
@@ -15,14 +15,14 @@ pub struct FailedWake {
 }
 
 impl FailedWake {
-    /// The route's last wake, if that failed.
+    /// Returns the route's last wake, if that wake failed.
     pub fn of(route: &DynamicObject) -> Option<Self> {
         let wake = Observed::from_object(route).last_wake?;
         let has_failed = wake.failure.is_some() || wake.start_milliseconds.is_none();
         has_failed.then_some(Self { time: wake.time.0, failure: wake.failure })
     }
 
-    /// A pod that turns ready proves nothing when a ready pod was the one to refuse.
+    /// Returns whether a ready pod shows that the route has recovered. It does not if ready pods refused connections.
     pub fn ends_with_a_ready_pod(&self) -> bool {
         self.failure != Some(WakeFailure::Refused)
     }
@@ -31,7 +31,7 @@ impl FailedWake {
         format!("The wake at {:.0} failed, and none has succeeded since.", self.time)
     }
 
-    /// As much as the interceptors saw.
+    /// Describes the failure as far as the interceptors could see it, and what to check.
     pub fn symptom(&self) -> &'static str {
         match self.failure {
             Some(WakeFailure::NoPod) => {
@@ -48,7 +48,7 @@ impl FailedWake {
         }
     }
 
-    /// The operator puts this in the `Scalable` condition, which then remembers it over a restart.
+    /// Returns the note in the `Scalable` condition by which the operator remembers a recovery over a restart.
     pub fn recovery_note(&self) -> String {
         format!("A pod has turned ready since the wake at {:.0} failed.", self.time)
     }

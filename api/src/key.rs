@@ -1,8 +1,10 @@
+//! Names of Kubernetes objects.
+
 use std::{fmt, sync::Arc};
 
 use kube::api::ObjectMeta;
 
-/// The namespace and name of an object. Cheap to clone.
+/// The namespace and name of an object. A clone copies no text.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectKey {
     pub namespace: Arc<str>,
@@ -26,7 +28,7 @@ impl ObjectKey {
         text.split_once('/').map(|(namespace, name)| Self::new(namespace, name))
     }
 
-    /// Another object in the same namespace.
+    /// Returns the key of another object in the same namespace.
     pub fn sibling(&self, name: &str) -> Self {
         Self { namespace: self.namespace.clone(), name: name.into() }
     }

@@ -10,12 +10,14 @@ pub mod duration;
 pub mod failed_wake;
 #[cfg(test)]
 mod fuzz;
+mod host;
 mod key;
 pub mod owner_references;
 pub mod ownership;
 pub mod rate;
 pub mod records;
 pub mod registration;
+mod request;
 pub mod route;
 pub mod scaled_object;
 pub mod service;

@@ -5,7 +5,7 @@ use kube::api::{ApiResource, ObjectMeta};
 
 use crate::scaled_object::group_of;
 
-/// The owner of this kind, in any version. Another API group may have a kind of the same name.
+/// Returns the owner of this kind and group, in any version. Another API group may have a kind of the same name.
 pub fn owner_of_kind<'a>(metadata: &'a ObjectMeta, resource: &ApiResource) -> Option<&'a OwnerReference> {
     let mut owners = metadata.owner_references.iter().flatten();
     owners.find(|owner| owner.kind == resource.kind && group_of(&owner.api_version) == resource.group)

@@ -1,4 +1,4 @@
-//! Which namespace may have which hosts: by the admin's lists, and otherwise by the first claim.
+//! Decides which namespace may use which hosts: by the admin's lists, and otherwise by the first claim.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -7,17 +7,17 @@ use std::{
 
 use crate::{
     claims::{Claims, Host},
+    request::{RequestTarget, wildcard_suffixes},
     route::{HostPattern, Route},
-    table::{RequestTarget, wildcard_suffixes},
 };
 
 type Namespaces = HashSet<Arc<str>>;
 
-/// Keys of the ConfigMap that are not namespaces, which cannot have capitals.
+/// These two keys of the ConfigMap are switches. They cannot clash with a namespace, whose name has no capitals.
 const CATCH_ALLS: &str = "allowCatchAlls";
 const UNLISTED: &str = "allowUnlistedNamespaces";
 
-/// An admin's lists. The default lists nothing.
+/// The admin's lists of each namespace's hosts. The default lists nothing and forbids nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct HostOwnership {
     exact: HashMap<Arc<str>, Namespaces>,
@@ -28,7 +28,7 @@ pub struct HostOwnership {
     forbid_unlisted: bool,
 }
 
-/// Why a route is refused. It names no other tenant.
+/// Why a route is refused. No message names another tenant.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("A rule matches every host, which this namespace may not claim. Name the route's hosts.")]
@@ -42,8 +42,8 @@ pub enum Refusal {
 }
 
 impl HostOwnership {
-    /// Reads a ConfigMap's data: for each namespace, hosts separated by commas or white space. A
-    /// switch forbids unless it is absent or says `true`, so that a slip allows nothing.
+    /// Reads a ConfigMap's data: for each namespace, hosts separated by commas or white space. A switch forbids unless
+    /// it is absent or says `true`, so that a typo allows nothing.
     pub fn from_data(data: &BTreeMap<String, String>) -> Self {
         let forbids = |switch| data.get(switch).is_some_and(|value| value.trim() != "true");
         let mut this = Self {
@@ -69,14 +69,14 @@ impl HostOwnership {
         this
     }
 
-    /// One host that is not allowed refuses the whole route.
+    /// Refuses the whole route if any of its hosts is not allowed.
     pub fn check(&self, route: &Route) -> Result<(), Refusal> {
         let mut claims = route.rules.iter().flat_map(|rule| &rule.hosts);
         claims.try_for_each(|claim| self.check_claim(&route.key.namespace, claim))
     }
 
-    /// Whether a route of this namespace may have the request. Its wildcard or its catch-all may be
-    /// allowed, and still cover a host that is another namespace's.
+    /// Returns whether a route of this namespace may have the request. Passing [`check`](Self::check) is not enough,
+    /// because an allowed wildcard or catch-all can still cover another namespace's host.
     pub fn allows(&self, claims: &Claims, namespace: &str, request: &RequestTarget<'_>) -> bool {
         let listed = if self.listed.is_empty() { None } else { self.owners(request.host()) };
         match listed {
@@ -85,7 +85,7 @@ impl HostOwnership {
         }
     }
 
-    /// Whether no list covers the host, and another namespace claimed it first.
+    /// Returns whether no list covers the host and another namespace claimed it first.
     pub fn is_lost(&self, claims: &Claims, namespace: &str, host: &HostPattern) -> bool {
         self.owners_of_pattern(host).is_none() && !claims.is_open_to(namespace, &Host::of(host))
     }
@@ -111,7 +111,7 @@ impl HostOwnership {
         }
     }
 
-    /// Those who list the narrowest entry that covers `host`.
+    /// Returns the namespaces that list the narrowest entry covering `host`.
     fn owners(&self, host: &str) -> Option<&Namespaces> {
         self.exact.get(host).or_else(|| wildcard_suffixes(host).find_map(|suffix| self.suffixes.get(suffix)))
     }

@@ -1,4 +1,4 @@
-//! When a route's requests arrived, in bounded memory whatever the window.
+//! Remembers when a route's requests arrived, in bounded memory whatever the window.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -8,12 +8,12 @@ const STEPS: u32 = 100;
 /// Counts of arrivals. Times are offsets from an epoch of the caller's choice.
 #[derive(Clone, Debug, Default)]
 pub struct History {
-    /// Oldest first. A step is dated by its latest arrival.
+    /// The time of each step's latest arrival and the step's count, oldest first.
     steps: VecDeque<(Duration, u64)>,
 }
 
 impl History {
-    /// Records arrivals, in any order, and forgets those that have left `window`.
+    /// Records arrivals, in any order, and forgets the steps that have left `window`.
     pub fn record(&mut self, at: Duration, count: u64, window: Duration) {
         if window.is_zero() {
             self.steps = VecDeque::new();
@@ -33,7 +33,7 @@ impl History {
         while self.steps.pop_front_if(|(time, _)| newest - *time >= window).is_some() {}
     }
 
-    /// The age and count of each step that is still within `window`.
+    /// Returns the age and count of each step that is still within `window`.
     pub fn within(&self, now: Duration, window: Duration) -> impl Iterator<Item = (Duration, u64)> {
         let ages = self.steps.iter().map(move |&(time, count)| (now.saturating_sub(time), count));
         ages.filter(move |&(age, _)| age < window)

@@ -1,6 +1,6 @@
 //! What an install records about its tenants, as ConfigMaps in the admin namespace.
 //!
-//! A route's status would not do, because a tenant may have the right to write that.
+//! The records are not kept in routes' statuses, because a tenant may have the right to write those.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,9 +9,9 @@ use std::{
 
 use k8s_openapi::jiff::Timestamp;
 
-use crate::{claims::Host, route::HostPattern};
+use crate::{host::Host, route::HostPattern};
 
-/// Marks a record. Its value is the name of the install, which also starts the record's name.
+/// This label marks a record. Its value is the name of the install, which also starts the record's name.
 pub const RECORD_LABEL: &str = "http.keda.sh/record-of";
 
 const SHARING: &str = "-host-sharing";
@@ -22,21 +22,21 @@ const PORTS: &str = "-namespace-ports";
 const HOSTS_KEY: &str = "hosts";
 /// A namespace's name has no capitals, so this key cannot be one.
 const LAST_PORT_KEY: &str = "lastGiven";
-/// Stands in place of the time of a claim that is older than the records.
+/// A claim that predates the records has this word in place of its time.
 const SHARED: &str = "shared";
 
 pub type Data = BTreeMap<String, String>;
 
-/// When a host was claimed. `None` is before the records began, and all such claims rank equally.
+/// When a host was claimed. `None` means before the records began, and all such claims rank equally.
 pub type ClaimedAt = Option<Timestamp>;
 /// The hosts that one namespace holds.
 pub type Held = BTreeMap<Host, ClaimedAt>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Record {
-    /// The chart writes this one, and the operator the others.
+    /// The chart writes this record. The operator writes all the others.
     Sharing(Sharing),
-    /// Says that the claims which were older than the records have all been stored.
+    /// This record says that all claims which predate the records have been stored.
     ClaimsBegun,
     Claims {
         namespace: Arc<str>,
@@ -55,7 +55,7 @@ pub struct Sharing {
 /// The interceptors' port for each namespace that has an ingress Service.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NamespacePorts {
-    /// The port for TLS is [`tls_port`] of this one.
+    /// Each namespace's plain port. [`tls_port`] derives its TLS port.
     pub by_namespace: BTreeMap<Arc<str>, u16>,
     pub last_given: Option<u16>,
 }
@@ -65,8 +65,8 @@ pub fn tls_port(plain: u16) -> u16 {
 }
 
 impl Record {
-    /// `data` is `None` for a ConfigMap that was deleted. That releases a namespace's claims. Any other
-    /// record then stands as it was last seen, so that a slip lifts no rule and closes no port.
+    /// Decodes a ConfigMap, whose `data` is `None` if it was deleted. Deleting a namespace's claims releases them.
+    /// Deleting any other record changes nothing, so that a mistake lifts no rule and closes no port.
     pub fn read(install: &str, name: &str, data: Option<&Data>) -> Option<Self> {
         let suffix = name.strip_prefix(install)?;
         if let Some(namespace) = suffix.strip_prefix(CLAIMS_OF) {
@@ -94,7 +94,7 @@ impl Record {
         }
     }
 
-    /// The data of a record that the operator writes.
+    /// Returns the ConfigMap's data for a record that the operator writes.
     pub fn data(&self) -> Data {
         match self {
             Self::Sharing(_) | Self::ClaimsBegun => Data::new(),
@@ -144,7 +144,7 @@ mod tests {
 
     #[test]
     fn what_the_operator_writes_is_read_back_unchanged() {
-        // The last is not `shop.test`, and must not turn into it.
+        // The last host is not `shop.test`, and must not turn into that name when it is read back.
         let hosts =
             ["*", "*.shop.test", "shop.test", "shop.test.."].map(|it| Host::of(&HostPattern::new(it)));
         let times = [None, Some(Timestamp::now()), None, Some(Timestamp::UNIX_EPOCH)];

@@ -16,17 +16,17 @@ use crate::{
     route::{Finding, RouteKind, decode_spec},
 };
 
-/// The key of a trigger's metadata that names a collector of the metrics API.
+/// This key of a trigger's metadata names a collector of the metrics API.
 pub const COLLECTOR_KEY: &str = "collector";
 
-// What KEDA takes where a ScaledObject is silent.
+// KEDA uses these values for fields that a ScaledObject leaves unset.
 pub const DEFAULT_API_VERSION: &str = "apps/v1";
 pub const DEFAULT_KIND: &str = "Deployment";
 pub const DEFAULT_MAX_REPLICAS: i32 = 100;
 pub const DEFAULT_COOLDOWN_SECONDS: i32 = 300;
 
 const POLLING_INTERVAL_SECONDS: i32 = 15;
-/// With the value `true` on a route, each keeps it from having a ScaledObject.
+/// Either of these two annotations, with the value `true`, stops the operator from writing a route's ScaledObject.
 pub const SKIP: &str = "httpscaledobject.keda.sh/skip-scaledobject-creation";
 pub const ORPHAN: &str = "httpscaledobject.keda.sh/orphan-scaledobject";
 /// KEDA's webhook refuses a ScaledObject whose HPA would have a longer name.
@@ -37,12 +37,12 @@ pub fn resource() -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk("keda.sh", "v1alpha1", "ScaledObject"))
 }
 
-/// Empty for the core group.
+/// Returns the API group of an `apiVersion`, which is empty for the core group.
 pub fn group_of(api_version: &str) -> &str {
     api_version.split_once('/').map_or("", |(group, _)| group)
 }
 
-/// The annotation, if any, that keeps KEDA from adding replicas. KEDA takes all but a clear "no" as "yes".
+/// Returns the annotation, if any, that keeps KEDA from adding replicas. KEDA reads all but a clear false as true.
 pub fn paused_by(metadata: &ObjectMeta) -> Option<&'static str> {
     const REPLICAS: &str = "autoscaling.keda.sh/paused-replicas";
     const NO: [&str; 6] = ["0", "f", "F", "false", "False", "FALSE"];
@@ -140,7 +140,7 @@ pub struct ScalerRef {
 
 impl Trigger {
     pub fn for_route(kind: RouteKind, name: &str, scaler: &ScalerRef) -> Self {
-        // KEDA only logs a missing authentication, and without this would go on in the clear.
+        // KEDA only logs a missing authentication, and without `enableTLS` it would then connect in the clear.
         let tls = scaler.authentication.is_some().then_some(("enableTLS", "true"));
         let metadata = [(ADDRESS_KEY, &*scaler.address), (kind.trigger_key(), name)].into_iter().chain(tls);
         Self {
@@ -153,7 +153,7 @@ impl Trigger {
         }
     }
 
-    /// Whether its address is that of this Service, in any of the forms that cluster DNS knows.
+    /// Returns whether the trigger's address names this Service, in any of the forms that cluster DNS knows.
     pub fn calls(&self, service: &ObjectKey) -> bool {
         self.metadata.get(ADDRESS_KEY).is_some_and(|address| {
             let mut labels = address.trim_start_matches("dns:///").split(['.', ':']);
@@ -161,12 +161,12 @@ impl Trigger {
         })
     }
 
-    /// The route that this trigger scales on, if it is one of Rouse's.
+    /// Returns the route that this trigger scales on, if the trigger is one of Rouse's.
     pub fn route(&self) -> Option<(RouteKind, &str)> {
         named_route(|key| self.metadata.get(key)).filter(|_| self.is_external())
     }
 
-    /// In a cluster, the webhook has turned our own type into one of KEDA's.
+    /// Returns whether an external scaler answers the trigger. In a cluster, the webhook rewrites [`OWN_SCALER`].
     pub fn is_external(&self) -> bool {
         ["external", "external-push", OWN_SCALER].contains(&&*self.kind)
     }
@@ -176,7 +176,7 @@ impl Trigger {
     }
 }
 
-/// The route that a trigger's metadata names. An InterceptorRoute wins if both keys are there.
+/// Returns the route that a trigger's metadata names. An InterceptorRoute wins if both keys are there.
 pub fn named_route<'a>(metadata: impl Fn(&str) -> Option<&'a String>) -> Option<(RouteKind, &'a str)> {
     [RouteKind::InterceptorRoute, RouteKind::HttpScaledObject]
         .into_iter()
@@ -188,34 +188,29 @@ pub fn is_annotated(route: &DynamicObject, name: &str) -> bool {
 }
 
 impl ScaledObjectSpec {
-    /// The one that the operator is to write.
+    /// Returns the spec that the operator should write for a route, unless the route opts out or is being deleted.
     pub fn wanted_by(kind: RouteKind, route: &DynamicObject, scaler: &ScalerRef) -> Option<Self> {
-        let declines = is_annotated(route, SKIP)
+        let opts_out = is_annotated(route, SKIP)
             || is_annotated(route, ORPHAN)
             || route.metadata.deletion_timestamp.is_some();
-        Self::generate(kind, route, scaler).filter(|_| !declines)
+        Self::generate(kind, route, scaler).filter(|_| !opts_out)
     }
 
-    /// What an HTTPScaledObject's schema admits and a ScaledObject cannot follow, with a condition's reason.
+    /// Returns a condition's reason and a finding if a stored HTTPScaledObject cannot have a ScaledObject.
     pub fn obstacle(&self, kind: RouteKind, route: &DynamicObject) -> Option<(&'static str, Finding)> {
         let metric = &route.data["spec"]["scalingMetric"];
         if kind == RouteKind::InterceptorRoute {
             None
         } else if metric["concurrency"].is_object() && metric["requestRate"].is_object() {
-            Some((
-                "InvalidSpec",
-                Finding::new(
-                    "spec.scalingMetric",
-                    "set concurrency or requestRate. For both, use an InterceptorRoute.",
-                ),
-            ))
+            let fix = "set concurrency or requestRate. For both, use an InterceptorRoute.";
+            Some(("InvalidSpec", Finding::new("spec.scalingMetric", fix)))
         } else {
             let finding = Finding::new("spec.scaleTargetRef.name", "is not set. Name the workload there.");
             self.scale_target_ref.name.is_empty().then_some(("TargetNotFound", finding))
         }
     }
 
-    /// The ScaledObject that a route stands for, if it names a workload.
+    /// Returns the spec of a route's ScaledObject, if the route names a workload.
     pub fn generate(kind: RouteKind, route: &DynamicObject, scaler: &ScalerRef) -> Option<Self> {
         let workload = match kind {
             RouteKind::HttpScaledObject => workload_of(decode_spec(route, drop).ok()?),

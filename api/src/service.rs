@@ -12,17 +12,17 @@ use k8s_openapi::api::{core::v1 as core, discovery::v1::EndpointSlice};
 
 use crate::ObjectKey;
 
-/// Ties an EndpointSlice to its Service.
+/// This label names the Service that an EndpointSlice belongs to.
 pub const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
 
-/// Marks a route's `ingressService`, and its EndpointSlices.
+/// This label marks a route's `ingressService` and that Service's EndpointSlices.
 pub const INGRESS_SERVICE_LABEL: &str = "http.keda.sh/ingress-service";
-/// On a tenant fleet's admin Service, names the shared fleet's, whose scalers then hear both.
+/// On a tenant fleet's admin Service, this label names the shared fleet's. The shared scalers then follow both fleets.
 pub const PEER_LABEL: &str = "http.keda.sh/peer-of";
-/// On the same Service, names the one namespace that the fleet serves.
+/// On a tenant fleet's admin Service, this label names the one namespace that the fleet serves.
 pub const SERVES_LABEL: &str = "http.keda.sh/serves";
 
-/// The Service that a pod in namespace `home` would mean by this host, if it has such a form.
+/// Returns the Service that a pod in namespace `home` would reach at `host`, if `host` can be a Service's name.
 pub fn named_by_host(host: &str, home: &str) -> Option<ObjectKey> {
     match host.split('.').collect::<Vec<_>>()[..] {
         _ if !crate::is_dns_name(host) => None,
@@ -52,7 +52,7 @@ pub struct Service {
     pub kind: ServiceKind,
     pub ports: Box<[ServicePort]>,
     pub cluster_ips: Box<[IpAddr]>,
-    /// IPv6 is the first of its `ipFamilies`.
+    /// True if IPv6 is the first of the Service's `ipFamilies`.
     pub prefers_ipv6: bool,
     pub balancing: Balancing,
 }
@@ -61,9 +61,9 @@ pub struct Service {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Balancing {
     Any,
-    /// It has `sessionAffinity: ClientIP`. That wins over topology, because sessions break without it.
+    /// The Service has `sessionAffinity: ClientIP`. Affinity wins over topology, because sessions break without it.
     ByClient,
-    /// It keeps traffic in a zone or on a node, which kube-proxy does only for its cluster IP.
+    /// The Service keeps traffic in a zone or on a node, which kube-proxy does only for its cluster IP.
     ByTopology,
 }
 
@@ -140,7 +140,7 @@ impl Service {
         Self { kind, ports: ports.collect(), cluster_ips, prefers_ipv6, balancing }
     }
 
-    /// For a message.
+    /// Lists the Service's ports for a message to a user.
     pub fn port_list(&self) -> String {
         let ports = self.ports.iter().map(|port| match port.name.as_deref() {
             None | Some("") => port.number.to_string(),
@@ -178,7 +178,7 @@ pub struct Endpoints {
 pub struct Endpoint {
     pub ip: IpAddr,
     pub state: PodState,
-    /// The pod's UID. A dual-stack Service lists a pod once for each family, with the same one.
+    /// The pod's UID. A dual-stack Service lists a pod once for each address family, with the same UID.
     pub uid: Option<Arc<str>>,
 }
 
@@ -190,19 +190,20 @@ pub enum PodState {
 }
 
 impl Endpoints {
-    /// Returns `None` for a slice that belongs to no Service, and for one of names, whose addresses
-    /// the API server does not check.
+    /// Returns `None` for a slice that belongs to no Service, and for an FQDN slice, whose addresses the API server
+    /// does not check.
     pub fn from_object(slice: EndpointSlice) -> Option<Self> {
         if slice.address_type == "FQDN" {
             return None;
         }
-        let service = slice.metadata.labels.as_ref()?.get(SERVICE_NAME_LABEL)?;
+        let labels = slice.metadata.labels.as_ref()?;
+        let service = labels.get(SERVICE_NAME_LABEL)?;
         let ports = slice.ports.into_iter().flatten().filter(|port| is_tcp(port.protocol.as_deref()));
         let ports = ports
             .filter_map(|port| Some((port.name.unwrap_or_default().into(), port.port?.try_into().ok()?)));
         let pods = slice.endpoints.into_iter().filter_map(|endpoint| {
             let conditions = endpoint.conditions.unwrap_or_default();
-            // With `publishNotReadyAddresses`, `ready` is always true and only the other two tell.
+            // With `publishNotReadyAddresses`, `ready` is always true, so the other two conditions are read too.
             let state = if conditions.terminating == Some(true) {
                 PodState::Terminating
             } else if conditions.ready == Some(false) || conditions.serving == Some(false) {
@@ -217,16 +218,11 @@ impl Endpoints {
             service: ObjectKey::of(&slice.metadata).sibling(service),
             ports: ports.collect(),
             pods: pods.collect(),
-            serves: slice
-                .metadata
-                .labels
-                .as_ref()?
-                .get(SERVES_LABEL)
-                .map(|namespace| namespace.as_str().into()),
+            serves: labels.get(SERVES_LABEL).map(|namespace| namespace.as_str().into()),
         })
     }
 
-    /// The ready pods behind one port of the Service, each with its UID.
+    /// Returns the address and UID of each ready pod behind one port of the Service.
     pub fn ready(
         &self,
         port: &ServicePort,
@@ -235,7 +231,7 @@ impl Endpoints {
         ready.map(|(address, pod)| (address, pod.uid.as_ref()))
     }
 
-    /// All pods behind one port of the Service, in any state.
+    /// Returns all pods behind one port of the Service, in any state.
     pub fn listed(&self, port: &ServicePort) -> impl Iterator<Item = (SocketAddr, &Endpoint)> + use<'_> {
         let number = match &port.name {
             Some(wanted) => self.ports.iter().find(|(name, _)| name == wanted).map(|&(_, number)| number),

@@ -3,14 +3,11 @@
 //! The operator grants claims and stores them as [`Record`]s. Until it has, a route is served only while
 //! no other namespace names its host, so that nobody gains from the delay or from a stopped operator.
 
-mod host;
-
 use std::{collections::HashMap, sync::Arc};
 
-pub use host::Host;
-use host::{CATCH_ALL, covering, is_public_wildcard};
-
+pub use crate::host::Host;
 use crate::{
+    host::{CATCH_ALL, covering, is_public_wildcard},
     records::{ClaimedAt, Held, Record, Sharing},
     route::{HostPattern, Route},
 };
@@ -20,15 +17,15 @@ pub struct Claims {
     sharing: Sharing,
     has_begun: bool,
     hosts: HashMap<Host, Entry>,
-    /// Leads from a namespace's record to its entries.
+    /// The hosts in each namespace's record, so that their entries can be found when the record changes.
     held: HashMap<Arc<str>, Box<[Host]>>,
 }
 
 #[derive(Clone, Default)]
 struct Entry {
-    /// Earliest first. Only those that tie with the first one own the host.
+    /// The recorded claims, earliest first. The host is owned by the first namespace and any that tie with it.
     recorded: Vec<(ClaimedAt, Arc<str>)>,
-    /// The namespace of each route that names the host, in order.
+    /// The namespace of each route that names the host, sorted.
     named_by: Vec<Arc<str>>,
 }
 
@@ -65,7 +62,7 @@ impl Claims {
         }
     }
 
-    /// Until the claims that are older than the records have been stored, every host is shared.
+    /// Returns whether the claims that predate the records have been stored. Until then, every host is shared.
     pub fn has_begun(&self) -> bool {
         self.has_begun
     }
@@ -78,12 +75,12 @@ impl Claims {
         self.has_begun && !self.sharing.everything
     }
 
-    /// Whether the admin lets every namespace have it.
+    /// Returns whether the admin lets every namespace use this host.
     pub fn is_shared(&self, host: &Host) -> bool {
         self.sharing.hosts.contains(host)
     }
 
-    /// Counts a route's hosts as named. [`remove_route`](Self::remove_route) undoes that.
+    /// Notes that the route's namespace names each of its hosts. [`remove_route`](Self::remove_route) undoes this.
     pub fn add_route(&mut self, route: &Route) {
         let namespace = &route.key.namespace;
         for host in route.hosts() {
@@ -108,14 +105,13 @@ impl Claims {
         });
     }
 
-    /// Counts one claim as recorded.
+    /// Adds a recorded claim of `namespace` to `host`.
     pub fn grant(&mut self, namespace: &Arc<str>, host: &Host, time: ClaimedAt) {
         self.edit(host.clone(), |entry| insert_in_order(&mut entry.recorded, (time, namespace.clone())));
     }
 
-    /// Whether the records leave this host, wildcard or catch-all to the namespace. A wildcard reserves the
-    /// names below it. The catch-all and a wildcard such as `*.com` reserve none, or one route would close the cluster
-    /// to all others.
+    /// Returns whether the records leave this host, wildcard or catch-all to the namespace. A wildcard reserves the
+    /// names below it. The catch-all and a wildcard such as `*.com` reserve none, or one route would block all others.
     pub fn is_open_to(&self, namespace: &str, host: &Host) -> bool {
         let verdict = covering(host.as_str()).find_map(|pattern| {
             if self.sharing.hosts.contains(pattern) {
@@ -128,18 +124,18 @@ impl Claims {
         !self.is_in_force() || verdict.unwrap_or(true)
     }
 
-    /// Whether another namespace's routes may get requests for this host too.
+    /// Returns whether another namespace's routes may get requests for this host too.
     pub fn has_rivals(&self, namespace: &str, host: &str) -> bool {
         let mut owners = self.hosts.get(host).into_iter().flat_map(Entry::owners);
         self.sharing.everything || self.sharing.hosts.contains(host) || owners.any(|owner| owner != namespace)
     }
 
-    /// Whether a route of this namespace that matches a request for `host` may have it.
+    /// Returns whether a request for `host` may go to a matching route of this namespace.
     pub(crate) fn allows(&self, namespace: &str, host: &str, catch_all_is_listed: bool) -> bool {
         if !self.is_in_force() {
             return true;
         }
-        // These are about the narrower patterns, which have no record yet.
+        // Both flags describe the narrower patterns seen so far, which routes name but no record holds yet.
         let mut is_named = false;
         let mut is_contested = false;
         for pattern in covering(host) {
@@ -168,8 +164,8 @@ impl Claims {
             })
     }
 
-    /// A wildcard or a catch-all that was getting a host's unmatched requests goes on getting them. That ends
-    /// if its namespace names the host in any newer way, since such a rule could outrank the owner's.
+    /// Returns whether the namespace covered `host` with a wildcard or a catch-all before the records began, and so
+    /// keeps its unmatched requests. A newer rule for the host ends that right, since it could outrank the owner's.
     fn covered_before_records(&self, namespace: &str, host: &str) -> bool {
         let entries = covering(host).chain([CATCH_ALL]).filter_map(|pattern| self.hosts.get(pattern));
         let mut named = entries.filter(|entry| entry.is_named_by(namespace)).peekable();
@@ -182,7 +178,7 @@ impl Claims {
         }
         for (host, time) in held {
             self.grant(namespace, host, *time);
-            // Claims get a time only after the records have begun, so losing their marker lifts no rule.
+            // Only claims made after the records began have a time, so one proves that even if `ClaimsBegun` is lost.
             self.has_begun |= time.is_some();
         }
         if !held.is_empty() {
@@ -203,10 +199,12 @@ impl Claims {
 const MAX_NAMED: usize = 10;
 const AND_OTHERS: &str = "and others";
 
-/// Why a route does not get these hosts' requests. It names no other tenant.
+/// Returns the message that says why a route does not get these hosts' requests. It names no other tenant.
 pub fn claimed_elsewhere(hosts: &[&HostPattern]) -> String {
     let mut names = Vec::from_iter(hosts.iter().take(MAX_NAMED).map(ToString::to_string));
-    names.extend((hosts.len() > MAX_NAMED).then(|| AND_OTHERS.into()));
+    if hosts.len() > MAX_NAMED {
+        names.push(AND_OTHERS.into());
+    }
     format!(
         "Another namespace claimed host {} first, and gets its requests on the shared ports. Remove the host, \
          call it through an ingress Service, or ask an admin to add it to hostOwnership.sharedHosts.",
@@ -214,7 +212,7 @@ pub fn claimed_elsewhere(hosts: &[&HostPattern]) -> String {
     )
 }
 
-/// Whether a message of [`claimed_elsewhere`] is about this host, or may be.
+/// Returns whether a message from [`claimed_elsewhere`] names this host, or may have left it out for length.
 pub fn is_refused_by(message: &str, host: &HostPattern) -> bool {
     let names = message.split_once("claimed host ").and_then(|(_, rest)| rest.split_once(" first, "));
     names.is_some_and(|(names, _)| {
@@ -222,7 +220,7 @@ pub fn is_refused_by(message: &str, host: &HostPattern) -> bool {
     })
 }
 
-/// Nearly every list has one item, so none is given spare room.
+/// Inserts into a sorted list. Nearly every list has one item, so no spare capacity is allocated.
 fn insert_in_order<T: Ord>(list: &mut Vec<T>, item: T) {
     list.reserve_exact(1);
     list.insert(list.partition_point(|other| *other < item), item);

@@ -1,3 +1,5 @@
+//! Tests of which namespace gets a host's requests.
+
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
@@ -20,7 +22,7 @@ fn route(namespace: &str, host: &str) -> Route {
     Route::from_object(RouteKind::InterceptorRoute, &serde_json::from_value(object).unwrap()).unwrap()
 }
 
-/// Each claim has its second, or `None` if it is older than the records.
+/// Builds claims from a namespace, a host and the second of the claim, which is `None` if it predates the records.
 fn recorded(list: &[(&str, &str, Option<i64>)]) -> Claims {
     let mut claims = Claims::default();
     claims.apply(&Record::ClaimsBegun);

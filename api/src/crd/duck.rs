@@ -1,3 +1,5 @@
+//! ScalableKind and ScaleAdapter, which let KEDA scale objects of any kind.
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResource;
 use schemars::JsonSchema;

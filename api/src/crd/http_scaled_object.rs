@@ -1,3 +1,5 @@
+//! HTTPScaledObject, the add-on's older route kind.
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResource;
 use schemars::JsonSchema;

@@ -1,3 +1,5 @@
+//! HTTPScalingComponents, which asks for a tenant's own fleet.
+
 use std::collections::BTreeMap;
 
 use k8s_openapi::{
@@ -104,10 +106,10 @@ pub enum FleetPhase {
 }
 
 impl HTTPScalingComponents {
-    /// The namespace that the shared fleet is not to serve.
+    /// Returns the namespace that the shared fleet must not serve.
     ///
-    /// Only the operator's status can start that, but the spec or a deletion ends it at once, so
-    /// that the shared fleet is serving again before any traffic moves back.
+    /// Exclusivity starts only when the operator says so in the status. An edit of the spec or a deletion ends it at
+    /// once, so that the shared fleet is serving again before any traffic moves back.
     pub fn exclusive_namespace(&self) -> Option<&str> {
         let granted = self.status.as_ref()?.phase == Some(FleetPhase::Exclusive);
         let wanted = self.spec.exclusive == Some(true) && self.metadata.deletion_timestamp.is_none();

@@ -1,3 +1,5 @@
+//! InterceptorRoute, the newer route kind.
+
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
@@ -300,6 +302,6 @@ pub struct InterceptorRouteStatus {
     pub last_burst: Option<Burst>,
 }
 
-/// What the author of a route without rules is told, unless another route wakes it.
+/// The message for a route that has no rules and that no other route wakes.
 pub const NO_RULES: &str = "The route has no rules, so it matches no request. Add a rule with its hosts, or write \
                             `rules: [{}]` for every host.";

@@ -24,7 +24,7 @@ pub use registration::*;
 pub use shared::*;
 pub use wake::*;
 
-/// Every CRD that Rouse serves.
+/// Returns every CRD that Rouse serves.
 pub fn definitions() -> Vec<CustomResourceDefinition> {
     let mut definitions = vec![
         HTTPScaledObject::crd(),

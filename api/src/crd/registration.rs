@@ -1,3 +1,5 @@
+//! The two kinds that register an external scaler under a name.
+
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector};

@@ -1,3 +1,5 @@
+//! Types and schemas that several CRDs use.
+
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
@@ -52,7 +54,7 @@ pub(super) fn conditions_schema(generator: &mut SchemaGenerator) -> Schema {
     })
 }
 
-/// A schema cannot say "a string, a number or a boolean", nor "a string or an object".
+/// Admits any value, since a CRD's schema cannot say "a string, a number or a boolean" or "a string or an object".
 pub(super) fn anything(_: &mut SchemaGenerator) -> Schema {
-    schemars::json_schema!({"x-kubernetes-preserve-unknown-fields": true})
+    json_schema!({"x-kubernetes-preserve-unknown-fields": true})
 }

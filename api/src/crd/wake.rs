@@ -1,8 +1,10 @@
+//! The wakes and bursts that scalers record in a route's status.
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// How many wakes a route remembers.
+/// A route's status keeps this many wakes.
 pub const RECENT_WAKES: usize = 5;
 
 /// A request that found no pod.

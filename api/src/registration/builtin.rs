@@ -1,4 +1,6 @@
-/// The trigger types of KEDA 2.20 and of its next release, and `stan`, which it once had.
+//! The names of KEDA's own trigger types, which a registration may not take.
+
+/// These are the trigger types of KEDA 2.20 and of its next release, and `stan`, which KEDA once had.
 const NAMES: &str = "\
     activemq apache-kafka arangodb artemis-queue aws-cloudwatch aws-dynamodb aws-dynamodb-streams \
     aws-kinesis-stream aws-sqs-queue azure-app-insights azure-blob azure-data-explorer azure-eventhub \

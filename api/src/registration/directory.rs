@@ -1,4 +1,4 @@
-//! Which registration a name means in each namespace.
+//! Finds the registration that a trigger type means in each namespace.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -12,7 +12,7 @@ use crate::{ObjectKey, crd::ClusterRegistrationSpec, route::decode_spec};
 
 pub enum Change {
     Registration(ObjectKey, Option<Box<DynamicObject>>),
-    /// With its labels.
+    /// A namespace and its labels, which are `None` once it has been deleted.
     Namespace(Arc<str>, Option<BTreeMap<String, String>>),
 }
 
@@ -20,9 +20,9 @@ pub enum Change {
 pub struct Entry {
     pub key: ObjectKey,
     pub object: Arc<DynamicObject>,
-    /// The same `Arc` for as long as only the status changes.
+    /// The parsed spec, or why it is invalid. The `Arc` stays the same while only the object's status changes.
     pub registration: Result<Arc<Registration>, String>,
-    /// `None` selects nothing.
+    /// The namespaces that may use the registration. An invalid selector is `None`, and selects no namespace.
     selector: Option<Selector>,
 }
 
@@ -89,7 +89,8 @@ impl Directory {
         self.entries.values()
     }
 
-    /// The nearest, even if it is invalid: a fault must not send a trigger to some other scaler.
+    /// Returns the nearest registration: the namespace's own, then the admin namespace's, then the cluster's. An
+    /// invalid one is returned too, because a mistake must not send a trigger to some other scaler.
     pub fn resolve(&self, namespace: &str, name: &str) -> Option<&Entry> {
         let labels = self.namespaces.get(namespace);
         let selects = |entry: &&Entry| {
@@ -97,7 +98,10 @@ impl Directory {
                 selector.selects_all() || labels.is_some_and(|labels| selector.matches(labels))
             })
         };
-        let homes = [namespace, &self.admin_namespace, ""];
-        homes.into_iter().filter_map(|home| self.entries.get(&ObjectKey::new(home, name))).find(selects)
+        let search_order = [namespace, &self.admin_namespace, ""];
+        search_order
+            .into_iter()
+            .filter_map(|home| self.entries.get(&ObjectKey::new(home, name)))
+            .find(selects)
     }
 }

@@ -11,13 +11,13 @@ use serde_json::Value;
 
 use crate::{ObjectKey, crd, is_dns_name, route::decode_spec, service::named_by_host};
 
-/// In a rewritten trigger's metadata, the name of its registration.
+/// This key of a rewritten trigger's metadata holds the name of its registration.
 pub const NAME_KEY: &str = "registration";
-/// The type that stands for Rouse's own scaler.
+/// This trigger type stands for Rouse's own scaler.
 pub const OWN_SCALER: &str = "keda-http";
-/// The parameters of a connection, as KEDA names them: the authority, the certificate and its key.
+/// These are KEDA's names for a connection's certificate authority, client certificate and key.
 pub const CREDENTIALS: [&str; 3] = ["caCert", "tlsClientCert", "tlsClientKey"];
-/// Keys that say how to reach a scaler, and so are never a trigger's to set.
+/// These keys say how to reach a scaler, so a trigger may never set them.
 pub const CONNECTION_KEYS: [&str; 8] = [
     "scalerAddress",
     "enableTLS",
@@ -29,7 +29,7 @@ pub const CONNECTION_KEYS: [&str; 8] = [
     NAME_KEY,
 ];
 
-/// A cluster-scoped registration's key has an empty namespace.
+/// Returns the kind of the registration with this key. A cluster-scoped registration's key has an empty namespace.
 pub fn resource_of(key: &ObjectKey) -> ApiResource {
     match &*key.namespace {
         "" => ApiResource::erase::<crd::ClusterExternalScalerRegistration>(&()),
@@ -37,7 +37,7 @@ pub fn resource_of(key: &ObjectKey) -> ApiResource {
     }
 }
 
-/// A number or a boolean as KEDA would have it.
+/// Returns a string, a number or a boolean as the text that KEDA's metadata holds.
 pub fn scalar_text(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text.clone()),
@@ -48,12 +48,12 @@ pub fn scalar_text(value: &Value) -> Option<String> {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Registration {
-    /// Where a short address and a TriggerAuthentication are looked for.
+    /// The namespace in which a short address and a TriggerAuthentication are looked up.
     pub home: String,
     pub address: Address,
     pub tls: bool,
     pub skip_verify: bool,
-    /// In the order of [`CREDENTIALS`].
+    /// The paths of the files, in the order of [`CREDENTIALS`].
     pub files: [Option<PathBuf>; 3],
     pub authentication: Option<Authentication>,
     defaults: BTreeMap<String, String>,
@@ -67,7 +67,7 @@ pub struct Address {
     pub port: u16,
     /// The Service that `host` names, if it has such a form.
     pub service: Option<ObjectKey>,
-    /// It is a tenant's, and may lead only to pods of the Service's namespace.
+    /// True for a tenant's registration, whose address may lead only to pods of the Service's namespace.
     pub confined: bool,
 }
 
@@ -78,7 +78,7 @@ pub enum Authentication {
 }
 
 impl Registration {
-    /// An error names the field and the fix.
+    /// Validates a registration's spec. An error names the field and the fix.
     fn parse(object: &DynamicObject, admin_namespace: &str) -> Result<Self, String> {
         let spec: crd::RegistrationSpec = decode_spec(object, drop).map_err(|finding| finding.to_string())?;
         let home = object.metadata.namespace.as_deref().unwrap_or(admin_namespace);
@@ -91,18 +91,15 @@ impl Registration {
         }
         let [address, tls, skip_verify, old_authority, authority, certificate, key, _] =
             CONNECTION_KEYS.map(|key| defaults.remove(key).filter(|value| !value.is_empty()));
-        let mut warnings: Vec<_> = old_authority
-            .iter()
-            .map(|_| "spec.metadata.tlsCertFile is deprecated, and is read as caCert".to_owned())
-            .collect();
+        let mut warnings = Vec::new();
+        if old_authority.is_some() {
+            warnings.push("spec.metadata.tlsCertFile is deprecated, and is read as caCert".to_owned());
+        }
         let files = [authority.or(old_authority), certificate, key];
-        // KEDA takes the content under these names. A path is quoted in errors, and a key must not be.
+        // KEDA takes PEM content under these keys, so a user may paste a private key. Later errors would quote it.
         if files.iter().flatten().any(|path| !path.starts_with('/') || path.contains('\n')) {
-            return Err(
-                "spec.metadata: a certificate or a key is given by an absolute path. For its content, use \
-                        authenticationRef"
-                    .into(),
-            );
+            let fix = "For its content, use authenticationRef";
+            return Err(format!("spec.metadata: a certificate or a key is given by an absolute path. {fix}"));
         }
         let files = files.map(|path| path.map(PathBuf::from));
         if confined && files.iter().any(Option::is_some) {
@@ -118,9 +115,9 @@ impl Registration {
             );
         }
         let locked = spec.locked.unwrap_or_default();
-        let unset = locked.iter().filter(|key| !spec.metadata.contains_key(*key));
-        warnings
-            .extend(unset.map(|key| format!("spec.locked has {key:?}, which spec.metadata does not set")));
+        for key in locked.iter().filter(|key| !spec.metadata.contains_key(*key)) {
+            warnings.push(format!("spec.locked has {key:?}, which spec.metadata does not set"));
+        }
         let address = address.ok_or("spec.metadata.scalerAddress: is required")?;
         Ok(Self {
             address: Address::parse(&address, home, confined)
@@ -136,26 +133,23 @@ impl Registration {
         })
     }
 
-    /// What the scaler is sent for a trigger with this metadata. A locked key without a default is left out.
+    /// Returns the metadata to send to the scaler for a trigger. A locked key without a default is left out.
     pub fn metadata_for(
         &self,
         trigger: impl IntoIterator<Item = (String, String)>,
     ) -> BTreeMap<String, String> {
         let mut metadata = self.defaults.clone();
-        metadata.extend(
-            trigger
-                .into_iter()
-                .filter(|(key, _)| !CONNECTION_KEYS.contains(&key.as_str()) && !self.locks(key)),
-        );
+        let is_settable = |key: &str| !CONNECTION_KEYS.contains(&key) && !self.locks(key);
+        metadata.extend(trigger.into_iter().filter(|(key, _)| is_settable(key)));
         metadata
     }
 
-    /// Whether a trigger that says this would not get its way.
+    /// Returns whether a lock keeps a trigger from setting `key` to `value`.
     pub fn overrules(&self, key: &str, value: &str) -> bool {
         self.locks(key) && self.defaults.get(key).is_none_or(|fixed| fixed != value)
     }
 
-    /// Scalers take `keyFromEnv` in place of `key`.
+    /// Returns whether `key` is locked. A lock also covers `keyFromEnv`, which scalers take in place of `key`.
     fn locks(&self, key: &str) -> bool {
         self.locked.iter().any(|locked| locked == key || Some(locked.as_str()) == key.strip_suffix("FromEnv"))
     }
@@ -171,13 +165,10 @@ fn authentication(given: &Value) -> Result<Authentication, String> {
     if let Some(unknown) = fields.find(|field| !["name", "kind"].contains(&field.as_str())) {
         return Err(format!("spec.authenticationRef.{unknown}: is neither name nor kind"));
     }
-    match (given.as_str().or(given["name"].as_str()).map(String::from), given["kind"].as_str()) {
-        (Some(name), None | Some("TriggerAuthentication")) if is_dns_name(&name) => {
-            Ok(Authentication::Namespaced(name))
-        }
-        (Some(name), Some("ClusterTriggerAuthentication")) if is_dns_name(&name) => {
-            Ok(Authentication::Cluster(name))
-        }
+    let name = given.as_str().or(given["name"].as_str()).filter(|name| is_dns_name(name));
+    match (name, given["kind"].as_str()) {
+        (Some(name), None | Some("TriggerAuthentication")) => Ok(Authentication::Namespaced(name.into())),
+        (Some(name), Some("ClusterTriggerAuthentication")) => Ok(Authentication::Cluster(name.into())),
         _ => Err("spec.authenticationRef: give a name, or a name and the kind TriggerAuthentication or \
                   ClusterTriggerAuthentication"
             .into()),
@@ -188,8 +179,8 @@ impl Address {
     fn parse(text: &str, home: &str, confined: bool) -> Result<Self, String> {
         let malformed = || format!("{text:?} is not a host and a port");
         let (host, port) = text.trim_start_matches("dns:///").rsplit_once(':').ok_or_else(malformed)?;
-        let (host, port) =
-            (host.trim_matches(['[', ']']).to_lowercase(), port.parse().map_err(|_| malformed())?);
+        let host = host.trim_matches(['[', ']']).to_lowercase();
+        let port = port.parse().map_err(|_| malformed())?;
         if host.parse::<IpAddr>().is_err() && !is_dns_name(&host) {
             return Err(malformed());
         }

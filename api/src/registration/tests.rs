@@ -1,3 +1,5 @@
+//! Tests of how registrations are parsed and found.
+
 use serde_json::json;
 
 use super::*;

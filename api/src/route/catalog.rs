@@ -1,10 +1,11 @@
+//! Keeps the routes of both kinds by name.
+
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use super::{Route, RouteKind};
 use crate::ObjectKey;
 
-/// The valid routes of both kinds. Two of the same name share one counter, and the
-/// InterceptorRoute does the routing.
+/// The valid routes of both kinds. Two routes of one name share a counter, and the InterceptorRoute does the routing.
 #[derive(Debug, Default)]
 pub struct Catalog {
     routes: HashMap<ObjectKey, [Option<Arc<Route>>; 2]>,
@@ -28,7 +29,7 @@ impl Catalog {
         self.routes.get(key)?[kind as usize].as_ref()
     }
 
-    /// The route that requests are matched against.
+    /// Returns the route of this name that requests are matched against.
     pub fn serving(&self, key: &ObjectKey) -> Option<&Arc<Route>> {
         self.get(RouteKind::InterceptorRoute, key).or_else(|| self.get(RouteKind::HttpScaledObject, key))
     }
@@ -37,12 +38,10 @@ impl Catalog {
         self.routes.keys()
     }
 
-    /// How far back the routes of this name look at request arrivals. HPAs can ask about any route.
+    /// Returns the longest rate window of the routes of this name, or the default, as an HPA can ask for any rate.
     pub fn rate_window(&self, key: &ObjectKey) -> Duration {
         let routes = self.routes.get(key).into_iter().flatten().flatten();
-        routes
-            .filter_map(|route| Some(route.metrics.rate?.window))
-            .max()
-            .unwrap_or(super::DEFAULT_RATE_WINDOW)
+        let windows = routes.filter_map(|route| Some(route.metrics.rate?.window));
+        windows.max().unwrap_or(super::DEFAULT_RATE_WINDOW)
     }
 }

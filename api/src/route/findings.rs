@@ -10,7 +10,7 @@ use crate::{duration, service::PortRef};
 
 const DEFAULT_RATE_GRANULARITY: Duration = Duration::from_secs(1);
 
-/// Something wrong with one field.
+/// A problem with one field of an object.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Finding {
     /// A path such as `spec.rules[0].hosts`.
@@ -63,7 +63,7 @@ fn field_path(path: &serde_ignored::Path<'_>) -> String {
     }
 }
 
-/// Each check records what it finds and returns a stand-in, so that checking can go on.
+/// The problems found so far. A check that fails records why and returns a dummy value, so that checking can go on.
 #[derive(Default)]
 pub(super) struct Findings {
     errors: Vec<Finding>,
@@ -84,7 +84,7 @@ impl Findings {
         if self.errors.is_empty() { Ok(self.warnings) } else { Err(InvalidRoute(self.errors)) }
     }
 
-    /// Unknown fields are tolerated: a newer CRD may be installed than this binary knows.
+    /// Decodes the spec. An unknown field is only a warning, since the installed CRD may be newer than this binary.
     pub(super) fn decode<T: DeserializeOwned>(&mut self, object: &DynamicObject) -> Result<T, InvalidRoute> {
         decode_spec(object, |field| self.warn(field, "is not a known field, and is ignored"))
             .map_err(|finding| InvalidRoute(vec![finding]))
@@ -134,7 +134,7 @@ impl Findings {
         value.unsigned_abs() as usize
     }
 
-    /// Go clients write an unset duration as `0s`, so zero takes the default too.
+    /// Reads a rate metric. Go clients write an unset duration as `0s`, so zero takes the default too.
     pub(super) fn rate(
         &mut self,
         target: i64,

@@ -1,3 +1,5 @@
+//! Validates an HTTPScaledObject and converts it to a [`Route`].
+
 use std::time::{Duration, SystemTime};
 
 use super::{ColdStart, Destination, Findings, Metrics, Route, RouteKind, Rule, Timeouts};
@@ -13,7 +15,8 @@ pub(super) fn fold(
     findings: &mut Findings,
 ) -> Route {
     let paths = spec.path_prefixes.iter().flatten().map(String::as_str);
-    let (hosts, headers) = (spec.hosts.as_deref(), spec.headers.as_deref());
+    let hosts = spec.hosts.as_deref();
+    let headers = spec.headers.as_deref();
     let rule = Rule::fold("spec", hosts.unwrap_or_default(), paths, headers.unwrap_or_default(), findings);
     let rules = Vec::from_iter(rule);
     Rule::check_size("spec.hosts", &rules, findings);
@@ -63,7 +66,7 @@ fn metrics(spec: &HTTPScaledObjectSpec, findings: &mut Findings) -> Metrics {
     Metrics { concurrency: Some(target(field, value, findings)), rate: None }
 }
 
-/// This kind's schema admits any integer, and such objects must keep routing.
+/// Replaces a target that is not positive. This kind's schema admits any integer, and such objects must keep routing.
 fn target(field: &str, value: Option<i64>, findings: &mut Findings) -> i64 {
     match value {
         Some(value @ 1..) => value,

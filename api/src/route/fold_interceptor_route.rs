@@ -1,3 +1,5 @@
+//! Validates an InterceptorRoute and converts it to a [`Route`].
+
 use std::{
     num::NonZeroUsize,
     time::{Duration, SystemTime},
@@ -13,8 +15,8 @@ use crate::{ObjectKey, crd};
 
 const DEFAULT_PAGE_AFTER: Duration = Duration::from_secs(2);
 
-/// The server sets these itself. A route that did could desynchronise a connection that an ingress
-/// shares between tenants.
+/// Only the server sets these headers. A route that set them could desynchronise a connection that an ingress shares
+/// between tenants.
 const FRAMING_HEADERS: [HeaderName; 4] =
     [header::CONTENT_LENGTH, header::TRANSFER_ENCODING, header::CONNECTION, header::UPGRADE];
 
@@ -92,13 +94,10 @@ fn metrics(given: &crd::ScalingMetric, findings: &mut Findings) -> Metrics {
 
 fn cold_start(key: &ObjectKey, given: crd::ColdStart, findings: &mut Findings) -> ColdStart {
     let fallback = given.fallback.and_then(|crd::Fallback { service }| {
+        let field = "spec.coldStart.fallback.service";
         findings.optional("the fallback", |findings| Destination {
-            service: key.sibling(findings.name("spec.coldStart.fallback.service.name", &service.name)),
-            port: findings.port(
-                "spec.coldStart.fallback.service",
-                service.port,
-                service.port_name.as_deref(),
-            ),
+            service: key.sibling(findings.name(&format!("{field}.name"), &service.name)),
+            port: findings.port(field, service.port, service.port_name.as_deref()),
             tls: service.tls,
             max_requests_per_pod: None,
         })
@@ -116,22 +115,13 @@ fn cold_start(key: &ObjectKey, given: crd::ColdStart, findings: &mut Findings) -
     }
     let waiting_page = given.waiting_page.and_then(|page| {
         findings.optional("the waiting page", |findings| {
-            Box::new(WaitingPage {
-                after: findings
-                    .duration("spec.coldStart.waitingPage.after", page.after.as_deref())
-                    .unwrap_or(DEFAULT_PAGE_AFTER),
-                title: page.title,
-                message: page.message,
-            })
+            let after = findings.duration("spec.coldStart.waitingPage.after", page.after.as_deref());
+            let after = after.unwrap_or(DEFAULT_PAGE_AFTER);
+            Box::new(WaitingPage { after, title: page.title, message: page.message })
         })
     });
-    ColdStart {
-        waiting_page,
-        fallback,
-        placeholder,
-        placeholder_on_overflow: on_overflow && max_pending.is_some(),
-        max_pending,
-    }
+    let placeholder_on_overflow = on_overflow && max_pending.is_some();
+    ColdStart { waiting_page, fallback, placeholder, placeholder_on_overflow, max_pending }
 }
 
 fn canned(

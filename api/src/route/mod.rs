@@ -25,15 +25,15 @@ pub use metric_names::sole_metric_name;
 pub use observed::{Observed, typical_start};
 pub use rule::{Fit, HeaderMatch, HostPattern, Rule};
 
-use crate::{ObjectKey, crd, service::PortRef, table::RequestTarget};
+use crate::{ObjectKey, crd, request::RequestTarget, service::PortRef};
 
-/// Marks the ConfigMaps that may supply response bodies, with the value `true`.
+/// A ConfigMap may supply response bodies only if it has this label, with the value `true`.
 pub const RESPONSE_BODY_LABEL: &str = "http.keda.sh/response-body";
 
-/// A watch sets this field, to the quota in MiB, on an object that it has emptied to keep its namespace within that.
+/// A watch sets this field to the quota in MiB on an object that it has emptied because its namespace is over quota.
 pub const OVER_QUOTA_FIELD: &str = "overQuota";
 
-/// Requests are also counted by host for a route that has no more than this many.
+/// A route's requests are also counted by host if the route has at most this many hosts.
 pub const MAX_COUNTED_HOSTS: usize = 64;
 const DEFAULT_RATE_WINDOW: Duration = Duration::from_secs(60);
 
@@ -59,7 +59,7 @@ impl RouteKind {
         }
     }
 
-    /// The key of a KEDA trigger's metadata that names a route of this kind.
+    /// Returns the key of a KEDA trigger's metadata that names a route of this kind.
     pub fn trigger_key(self) -> &'static str {
         match self {
             Self::HttpScaledObject => "httpScaledObject",
@@ -91,7 +91,7 @@ pub struct Route {
     pub static_routes: Vec<StaticRoute>,
     pub wake_with: Vec<ObjectKey>,
     pub burst: bool,
-    /// Parts of the object that are ignored or replaced by a default. The rest of it works.
+    /// The parts of the object that are ignored or replaced by a default. The rest of the route works.
     pub warnings: Vec<Finding>,
 }
 
@@ -104,14 +104,10 @@ impl Route {
         self.static_routes.iter().find(|fixed| fixed.rules.iter().any(|rule| target.satisfies(rule)))
     }
 
-    /// Each ConfigMap that a response takes its body from, with the key if one is named.
+    /// Returns each ConfigMap that a response takes its body from, with the key if the response names one.
     pub fn config_map_bodies(&self) -> impl Iterator<Item = (&ObjectKey, Option<&str>)> {
-        let responses = self
-            .cold_start
-            .placeholder
-            .as_deref()
-            .into_iter()
-            .chain(self.static_routes.iter().map(|it| &it.response));
+        let static_responses = self.static_routes.iter().map(|fixed| &fixed.response);
+        let responses = self.cold_start.placeholder.as_deref().into_iter().chain(static_responses);
         responses.filter_map(|response| match &response.body {
             CannedBody::ConfigMap { name, key } => Some((name, key.as_deref())),
             CannedBody::Inline(_) => None,
@@ -152,7 +148,7 @@ pub struct Destination {
     pub max_requests_per_pod: Option<NonZeroUsize>,
 }
 
-/// Per-replica targets. At least one is set.
+/// A route's targets for one replica. At least one target is set.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Metrics {
     pub concurrency: Option<i64>,
@@ -166,7 +162,7 @@ pub struct RateMetric {
     pub granularity: Duration,
 }
 
-/// `None` takes the interceptor's setting, and zero switches the limit off.
+/// A route's timeouts. For each, `None` takes the interceptor's setting, and zero switches the limit off.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Timeouts {
     pub readiness: Option<Duration>,
@@ -178,9 +174,9 @@ pub struct Timeouts {
 pub struct ColdStart {
     pub fallback: Option<Destination>,
     pub placeholder: Option<Box<Canned>>,
-    /// Serve the placeholder only to requests that find the hold full.
+    /// If true, only requests that find the hold full get the placeholder.
     pub placeholder_on_overflow: bool,
-    /// `None` takes the interceptor's setting, and zero switches the limit off.
+    /// The most requests to hold. `None` takes the interceptor's setting, and zero switches the limit off.
     pub max_pending: Option<usize>,
     pub waiting_page: Option<Box<WaitingPage>>,
 }
@@ -196,7 +192,7 @@ pub struct WaitingPage {
 pub struct StaticRoute {
     pub rules: Vec<Rule>,
     pub response: Canned,
-    /// Answer even while a pod is ready.
+    /// If true, the interceptor answers even while a pod is ready.
     pub always: bool,
 }
 
@@ -211,7 +207,7 @@ pub struct Canned {
 #[derive(Clone, Debug, PartialEq)]
 pub enum CannedBody {
     Inline(Arc<[u8]>),
-    /// Without a key, the request path chooses one.
+    /// The body is a value of a ConfigMap. Without a `key`, the request's path chooses the value.
     ConfigMap {
         name: ObjectKey,
         key: Option<String>,

@@ -1,4 +1,4 @@
-//! What scalers have recorded in a route's status. It changes without the route being edited.
+//! Reads a route's status, which changes without the route being edited.
 
 use std::time::{Duration, SystemTime};
 
@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use crate::crd::{Burst, Wake};
 
-/// Several of the HPA's syncs, and the default window in which a rate catches up.
+/// A burst is a floor for this long, which spans several of the HPA's syncs and the default rate window.
 const BURST_FLOOR: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -34,7 +34,7 @@ impl Observed {
         }
     }
 
-    /// The replicas that the route's metrics must support at this time.
+    /// Returns the fewest replicas that the route's metrics may ask for, if there has been a recent burst.
     pub fn floor(&self, now: SystemTime) -> Option<i32> {
         let burst = self.burst.as_ref()?;
         // The writer's clock may be a little ahead of ours.
@@ -43,13 +43,10 @@ impl Observed {
     }
 }
 
-/// The median, which one start with a slow image pull does not move.
+/// Returns the median time to start, which one slow image pull does not move.
 pub fn typical_start<'a>(wakes: impl IntoIterator<Item = &'a Wake>) -> Option<Duration> {
-    let mut starts: Vec<u64> = wakes
-        .into_iter()
-        .filter(|wake| !wake.irregular)
-        .filter_map(|wake| wake.start_milliseconds?.try_into().ok())
-        .collect();
+    let regular = wakes.into_iter().filter(|wake| !wake.irregular);
+    let mut starts: Vec<u64> = regular.filter_map(|wake| wake.start_milliseconds?.try_into().ok()).collect();
     starts.sort_unstable();
     starts.get(starts.len().checked_sub(1)? / 2).copied().map(Duration::from_millis)
 }

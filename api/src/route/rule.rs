@@ -7,22 +7,22 @@ use http::{HeaderMap, HeaderName};
 use super::Findings;
 use crate::{
     crd::HeaderCondition,
-    table::{is_prefix, normalize_host, trim_slashes},
+    request::{RequestTarget, is_prefix, normalize_host, trim_slashes},
 };
 
 /// A rule's hosts and paths multiply, and finding a route's conflicts takes time for every pair.
 const MAX_PAIRS_PER_ROUTE: usize = 10_000;
 
-/// Matches when one host, one path and all headers do. `hosts` and `paths` are never empty.
+/// A rule matches a request when one host, one path and all headers do. `hosts` and `paths` are never empty.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rule {
     pub hosts: Vec<HostPattern>,
-    /// Prefixes without their outer slashes. They are sorted, and the empty one matches every path.
+    /// Path prefixes without their outer slashes, sorted. The empty prefix matches every path.
     pub paths: Vec<Arc<[u8]>>,
     pub headers: Arc<[HeaderMatch]>,
 }
 
-/// The parts of a rule that a request meets. Of hosts and prefixes, the closest.
+/// How a request compares with a rule: the most specific matching host and prefix, and the first unmet header.
 pub struct Fit<'a> {
     pub rule: &'a Rule,
     pub host: Option<&'a HostPattern>,
@@ -30,23 +30,27 @@ pub struct Fit<'a> {
     pub unmet: Option<&'a HeaderMatch>,
 }
 
-impl Rule {
-    /// `host` and `path` are in the forms that [`RequestTarget`](crate::table::RequestTarget) holds.
-    pub(crate) fn fit(&self, host: &str, path: &[u8], headers: &HeaderMap) -> Fit<'_> {
+impl RequestTarget<'_> {
+    pub fn fit<'r>(&self, rule: &'r Rule) -> Fit<'r> {
+        let hosts = rule.hosts.iter().filter(|pattern| pattern.matches(self.host()));
+        let prefixes = rule.paths.iter().map(|path| &**path).filter(|prefix| is_prefix(prefix, self.path()));
         Fit {
-            rule: self,
-            host: self.hosts.iter().filter(|pattern| pattern.matches(host)).max_by_key(|it| it.specificity()),
-            prefix: self
-                .paths
-                .iter()
-                .map(|it| &**it)
-                .filter(|prefix| is_prefix(prefix, path))
-                .max_by_key(|it| it.len()),
-            unmet: self.headers.iter().find(|header| !header.matches(headers)),
+            rule,
+            host: hosts.max_by_key(|pattern| pattern.specificity()),
+            prefix: prefixes.max_by_key(|prefix| prefix.len()),
+            unmet: rule.headers.iter().find(|header| !header.matches(self.headers)),
         }
     }
 
-    pub(crate) fn matches(&self, host: &str, path: &[u8], headers: &HeaderMap) -> bool {
+    /// Returns whether the request matches the rule, however its dot segments are read.
+    pub fn satisfies(&self, rule: &Rule) -> bool {
+        let mut readings = [self.path()].into_iter().chain(self.resolved.iter().map(Vec::as_slice));
+        readings.all(|path| rule.matches(self.host(), path, self.headers))
+    }
+}
+
+impl Rule {
+    pub(super) fn matches(&self, host: &str, path: &[u8], headers: &HeaderMap) -> bool {
         self.hosts.iter().any(|pattern| pattern.matches(host))
             && self.paths.iter().any(|prefix| is_prefix(prefix, path))
             && self.headers.iter().all(|header| header.matches(headers))
@@ -124,7 +128,7 @@ impl HostPattern {
         }
     }
 
-    /// Of two that match one host, the higher wins.
+    /// Ranks the patterns that match one host. The highest value wins.
     pub fn specificity(&self) -> usize {
         match self {
             Self::Exact(_) => usize::MAX,
@@ -145,14 +149,16 @@ impl HostPattern {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HeaderMatch {
     pub name: HeaderName,
-    /// `None` asks only for presence.
+    /// The value that one line of the header must equal. With `None`, the header only has to be present.
     pub value: Option<Box<str>>,
 }
 
 impl fmt::Display for HeaderMatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name.as_str())?;
-        self.value.iter().try_for_each(|value| write!(f, ": {value}"))
+        match &self.value {
+            Some(value) => write!(f, "{}: {value}", self.name),
+            None => f.write_str(self.name.as_str()),
+        }
     }
 }
 
@@ -162,7 +168,7 @@ impl HeaderMatch {
         lines.any(|line| self.value.as_deref().is_none_or(|value| line.as_bytes() == value.as_bytes()))
     }
 
-    /// Whether every request that satisfies `self` also satisfies `other`.
+    /// Returns whether every request that satisfies `self` also satisfies `other`.
     pub(crate) fn implies(&self, other: &Self) -> bool {
         self.name == other.name && (other.value.is_none() || self.value == other.value)
     }

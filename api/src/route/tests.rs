@@ -1,3 +1,5 @@
+//! Tests of how objects of both kinds are validated and converted to routes.
+
 use serde_json::{Value, json};
 
 use super::*;

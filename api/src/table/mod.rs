@@ -4,34 +4,26 @@
 //! conditions, then the oldest route. A change costs only the rules of the route that changed.
 
 mod paths;
-mod target;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::HashMap, sync::Arc};
 
 use paths::Paths;
-pub use target::RequestTarget;
-pub(crate) use target::{is_prefix, normalize_host, trim_slashes};
 
+pub use crate::request::RequestTarget;
 use crate::{
     ObjectKey,
+    request::wildcard_suffixes,
     route::{HostPattern, Route},
 };
-
-/// No DNS name is longer, and the limit bounds the work that a host of many labels can cause.
-const LONGEST_SUFFIX: usize = 253;
-
-/// What follows the `*` of each wildcard that covers `host`, narrowest first.
-pub(crate) fn wildcard_suffixes(host: &str) -> impl Iterator<Item = &str> {
-    let dots = host.match_indices('.').map(|(dot, _)| dot);
-    dots.filter(|&dot| dot > 0 && host.len() - dot <= LONGEST_SUFFIX).map(|dot| &host[dot..])
-}
 
 /// The path's dot segments lead to different routes depending on how they are read.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("dot segments in the path cross from one route to another")]
 pub struct AmbiguousPath;
 
-/// Holds a `T` for each route.
+/// The match table. `T` is a route, or a type that wraps one with the caller's own state.
 #[derive(Debug)]
 pub struct Table<T> {
     routes: HashMap<ObjectKey, Arc<T>>,
@@ -52,7 +44,7 @@ impl<T> Default for Table<T> {
 }
 
 impl<T: AsRef<Route>> Table<T> {
-    /// Adds a route, and returns the one of the same key that it replaces.
+    /// Adds a route, and returns the route of the same key that it replaces.
     pub fn insert(&mut self, value: Arc<T>) -> Option<Arc<T>> {
         let route = T::as_ref(&value);
         let replaced = self.remove(&route.key);
@@ -97,7 +89,7 @@ impl<T: AsRef<Route>> Table<T> {
         self.routes.get(key)
     }
 
-    /// As if the table held only the routes that are `eligible`.
+    /// Returns the best route for the request among those that are `eligible`.
     pub fn find(
         &self,
         target: &RequestTarget<'_>,
@@ -122,7 +114,7 @@ impl<T: AsRef<Route>> Table<T> {
         tiers.find_map(|paths| paths.find(path, target.headers, &eligible))
     }
 
-    /// If other routes take every request that this one could match, returns one of them.
+    /// If other routes take every request that this route could match, returns one of them.
     pub fn shadowed_by(&self, key: &ObjectKey) -> Option<&Arc<T>> {
         let value = self.routes.get(key)?;
         let mut winner = None;
@@ -136,7 +128,7 @@ impl<T: AsRef<Route>> Table<T> {
         winner
     }
 
-    /// The routes that claim a host and prefix that `route` claims too. Each may appear many times.
+    /// Returns the routes that claim a host and prefix that `route` claims too. A route may appear many times.
     pub fn rivals<'a>(&'a self, route: &'a Route) -> impl Iterator<Item = &'a Arc<T>> {
         route.rules.iter().flat_map(move |rule| {
             let hosts = rule.hosts.iter().filter_map(|host| self.paths(host));
@@ -158,6 +150,3 @@ impl AsRef<Route> for Route {
         self
     }
 }
-
-#[cfg(test)]
-mod tests;

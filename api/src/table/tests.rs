@@ -1,3 +1,5 @@
+//! Tests of the match table, by example and against a naive model.
+
 use std::cmp::Reverse;
 
 use http::{HeaderMap, HeaderName};
@@ -18,7 +20,9 @@ fn route(key: &str, created: u8, rules: Value) -> Arc<Route> {
 
 fn table(routes: impl IntoIterator<Item = Arc<Route>>) -> Table<Route> {
     let mut table = Table::default();
-    routes.into_iter().for_each(|route| drop(table.insert(route)));
+    for route in routes {
+        table.insert(route);
+    }
     table
 }
 
@@ -100,7 +104,8 @@ fn dot_segments_may_not_cross_routes() {
 
 #[test]
 fn the_older_claim_wins_in_either_order_and_shadows_the_other() {
-    let (old, new) = (route("a/old", 1, at("/x")), route("b/new", 2, at("/x/")));
+    let old = route("a/old", 1, at("/x"));
+    let new = route("b/new", 2, at("/x/"));
     for table in [table([old.clone(), new.clone()]), table([new.clone(), old.clone()])] {
         assert_eq!(find(&table, "h", "/x", &[]), "a/old");
         assert_eq!(table.shadowed_by(&new.key), Some(&old));
@@ -132,7 +137,7 @@ impl ModelRule {
         json!({"hosts": self.hosts, "paths": paths, "headers": headers})
     }
 
-    /// How specific the match is, worked out on the raw strings and with none of the table's code.
+    /// Returns how specific the match is, worked out on the raw strings and with none of the table's code.
     fn score(&self, host: &str, path: &str, headers: &[(&str, &str)]) -> Option<[usize; 4]> {
         let segments =
             |path: &str| path.split('/').filter(|s| !s.is_empty()).map(String::from).collect::<Vec<_>>();
@@ -202,7 +207,9 @@ proptest! {
             let expected = best.max().map_or("none", |(_, _, key)| key);
             prop_assert_eq!(find(&table, host, path, &headers), expected);
         }
-        model.keys().for_each(|key| drop(table.remove(&ObjectKey::parse(key).unwrap())));
+        for key in model.keys() {
+            table.remove(&ObjectKey::parse(key).unwrap());
+        }
         prop_assert!(table.exact.is_empty() && table.suffixes.is_empty() && table.any.is_empty());
     }
 }

@@ -1,9 +1,11 @@
+//! The key under which claims to a host, a wildcard or the catch-all are recorded.
+
 use std::{borrow::Borrow, fmt, sync::Arc};
 
-use crate::{route::HostPattern, table::wildcard_suffixes};
+use crate::{request::wildcard_suffixes, route::HostPattern};
 
 const LONGEST_DNS_NAME: usize = 253;
-pub(super) const CATCH_ALL: &str = "";
+pub(crate) const CATCH_ALL: &str = "";
 
 /// A host pattern as text, so that the parts of a request's host can be looked up without a copy.
 ///
@@ -19,12 +21,12 @@ impl Host {
         }
     }
 
-    /// The text is not normalised again, since that could turn it into another namespace's host.
+    /// Reads a host from a record. Normalising the text again could turn it into another namespace's host.
     pub(crate) fn from_record(text: &str) -> Self {
         Self(text.strip_prefix('*').unwrap_or(text).into())
     }
 
-    /// Whether a record can hold it. Every DNS name and IP address fits.
+    /// Returns whether a record can store this host, which is true of every DNS name and IP address.
     pub fn is_recordable(&self) -> bool {
         self.0.len() <= LONGEST_DNS_NAME && self.0.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'*')
     }
@@ -38,13 +40,13 @@ impl Host {
     }
 }
 
-/// The host itself, and then each wildcard that covers it, narrowest first.
-pub(super) fn covering(host: &str) -> impl Iterator<Item = &str> {
+/// Returns `host` and then the suffix of each wildcard that covers it, narrowest first.
+pub(crate) fn covering(host: &str) -> impl Iterator<Item = &str> {
     [host].into_iter().chain(wildcard_suffixes(host))
 }
 
-/// Whether this wildcard covers names that belong to unrelated parties, as `*.com` and `*.svc.cluster.local` do.
-pub(super) fn is_public_wildcard(pattern: &str) -> bool {
+/// Returns whether `pattern` is a wildcard over unrelated parties' names, as `*.com` and `*.svc.cluster.local` are.
+pub(crate) fn is_public_wildcard(pattern: &str) -> bool {
     pattern.strip_prefix('.').is_some_and(|suffix| {
         ["cluster.local", "svc.cluster.local"].contains(&suffix) || psl::suffix_str(suffix) == Some(suffix)
     })

@@ -4,20 +4,21 @@ use std::borrow::Cow;
 
 use http::HeaderMap;
 
-use crate::route::{Fit, Rule};
+/// No DNS name is longer than this, and the limit bounds the work that a host of many labels can cause.
+const LONGEST_SUFFIX: usize = 253;
 
-/// What a request is matched on.
+/// The parts of a request that routes match on.
 #[derive(Debug)]
 pub struct RequestTarget<'a> {
-    pub(super) host: Cow<'a, str>,
+    host: Cow<'a, str>,
     decoded: Cow<'a, [u8]>,
-    /// The paths that a backend could arrive at by resolving `.` and `..`. Empty without any.
-    pub(super) resolved: Vec<Vec<u8>>,
-    pub(super) headers: &'a HeaderMap,
+    /// The paths that a backend could arrive at by resolving `.` and `..`. The list is empty without such segments.
+    pub(crate) resolved: Vec<Vec<u8>>,
+    pub(crate) headers: &'a HeaderMap,
 }
 
 impl<'a> RequestTarget<'a> {
-    /// `authority` may carry a port. `path` is as it was sent, without the query.
+    /// Takes an `authority`, which may have a port, and the `path` as it was sent, without the query.
     pub fn new(authority: &'a str, path: &'a str, headers: &'a HeaderMap) -> Self {
         let decoded = decode(path.as_bytes());
         let mut resolved = Vec::new();
@@ -36,20 +37,16 @@ impl<'a> RequestTarget<'a> {
         &self.host
     }
 
-    /// The percent-decoded path without its outer slashes.
+    /// Returns the percent-decoded path without its outer slashes.
     pub fn path(&self) -> &[u8] {
         trim_slashes(&self.decoded)
     }
+}
 
-    pub fn fit<'r>(&self, rule: &'r Rule) -> Fit<'r> {
-        rule.fit(&self.host, self.path(), self.headers)
-    }
-
-    /// Whether the rule holds, however dot segments are read.
-    pub fn satisfies(&self, rule: &Rule) -> bool {
-        let mut readings = [self.path()].into_iter().chain(self.resolved.iter().map(Vec::as_slice));
-        readings.all(|path| rule.matches(&self.host, path, self.headers))
-    }
+/// Returns what follows the `*` of each wildcard that covers `host`, narrowest first.
+pub(crate) fn wildcard_suffixes(host: &str) -> impl Iterator<Item = &str> {
+    let dots = host.match_indices('.').map(|(dot, _)| dot);
+    dots.filter(|&dot| dot > 0 && host.len() - dot <= LONGEST_SUFFIX).map(|dot| &host[dot..])
 }
 
 fn decode(bytes: &[u8]) -> Cow<'_, [u8]> {
@@ -77,7 +74,7 @@ fn resolve<'a>(segments: impl Iterator<Item = &'a [u8]>, merge_slashes: bool) ->
 pub(crate) fn normalize_host(authority: &str) -> Cow<'_, str> {
     let host = match authority.strip_prefix('[') {
         Some(literal) => literal.split_once(']').map_or(authority, |(address, _)| address),
-        // More than one colon is a bare IPv6 address, which a pattern may be.
+        // Text with several colons is a bare IPv6 address, as a route's host pattern may be.
         None => match authority.split_once(':') {
             Some((host, port)) if !port.contains(':') => host,
             _ => authority,
@@ -98,7 +95,7 @@ pub(crate) fn trim_slashes(mut path: &[u8]) -> &[u8] {
     path
 }
 
-pub(super) fn ends_segment(path: &[u8], length: usize) -> bool {
+pub(crate) fn ends_segment(path: &[u8], length: usize) -> bool {
     length == 0 || path.get(length).is_none_or(|&byte| byte == b'/')
 }
 
