@@ -7,7 +7,7 @@ use rouse_api::is_dns_name;
 
 use crate::settings::Value;
 
-/// Instance metadata and node agents are not link-local at these addresses of AWS, Google, Azure and Alibaba.
+/// AWS, Google, Azure and Alibaba serve instance metadata or a node agent at these addresses, which are not link-local.
 const METADATA: [IpAddr; 4] = [
     IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254)),
     IpAddr::V6(Ipv6Addr::new(0xfd20, 0xce, 0, 0, 0, 0, 0, 0x254)),
@@ -19,7 +19,7 @@ const METADATA: [IpAddr; 4] = [
 #[derive(Clone, Debug)]
 pub enum Destination {
     Host(String),
-    /// The suffix has its leading dot.
+    /// A wildcard's suffix, with its leading dot.
     Suffix(String),
     Range(IpNet),
 }
@@ -51,7 +51,7 @@ impl Value for Destination {
     }
 }
 
-/// Whether the address is this machine's, its link's or a cloud's metadata service, and so never an app's.
+/// Returns whether the address is this machine's, its link's or a cloud's metadata service's, and so never an app's.
 pub fn is_special(ip: IpAddr) -> bool {
     let ip = untranslated(ip);
     let is_link_local = match ip {
@@ -61,7 +61,7 @@ pub fn is_special(ip: IpAddr) -> bool {
     is_link_local || ip.is_loopback() || ip.is_unspecified() || ip.is_multicast() || METADATA.contains(&ip)
 }
 
-/// Whether the address is routed on the internet. Clusters take their ranges from all of the others.
+/// Returns whether the address is routed on the internet. A cluster's own ranges can be any of the other addresses.
 pub fn is_public(ip: IpAddr) -> bool {
     let is_global = match untranslated(ip) {
         IpAddr::V4(ip) => {

@@ -32,12 +32,12 @@ const MAX_STREAMS: u32 = 250_000;
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// An interceptor marks a tenant's request with this if it could end at one of these servers, which all refuse it.
+/// An interceptor adds this header to a tenant's request that could reach one of these servers, which all refuse it.
 pub const EXTERNAL_HOP: HeaderName = HeaderName::from_static("x-rouse-external-hop");
 
 /// The first byte of a TLS handshake.
 const TLS_RECORD: u8 = 0x16;
-/// A kubelet has no certificate to show, so these stay open under mutual TLS.
+/// A kubelet has no certificate to show, so these paths stay open under mutual TLS.
 const PROBES: [&str; 3] = ["/livez", "/readyz", "/grpc.health.v1.Health/Check"];
 
 #[derive(Clone)]
@@ -70,11 +70,11 @@ impl Security {
     }
 }
 
-/// Among a request's extensions: the chain that its client showed, checked as its TLS settings say.
+/// A request extension with the client's certificate chain, which has been verified as the server's TLS settings say.
 #[derive(Clone)]
 pub struct PeerCertificates(pub Arc<[CertificateDer<'static>]>);
 
-/// Among a request's extensions: the address that it came from.
+/// A request extension with the client's address.
 #[derive(Clone, Copy)]
 pub struct PeerAddress(pub IpAddr);
 
@@ -100,7 +100,9 @@ where
             Some(_) = connections.join_next() => continue,
             () = stop.cancelled() => break,
         };
-        let (security, service, stop) = (security.clone(), service.clone(), stop.clone());
+        let security = security.clone();
+        let service = service.clone();
+        let stop = stop.clone();
         connections.spawn(async move {
             match timeout(HEAD_TIMEOUT, security.accept(stream)).await {
                 Ok(Ok((stream, trusted))) => {
@@ -116,24 +118,13 @@ where
     Ok(())
 }
 
-/// Lets a caller that is not trusted through only for probes.
-async fn answer<S, B>(
-    service: S,
-    trusted: bool,
-    request: Request<Incoming>,
-) -> Result<Response<BoxedBody>, Infallible>
-where
-    S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send>,
-    S: Clone + Send + 'static,
-    B: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
-{
+/// Refuses a tenant's request, and anything but a probe from a caller that is not trusted.
+fn refusal(request: &Request<Incoming>, trusted: bool) -> Option<Response<Full<Bytes>>> {
     if request.headers().contains_key(EXTERNAL_HOP) {
-        return Ok(phrase(StatusCode::FORBIDDEN).map(BoxedBody::new));
+        return Some(phrase(StatusCode::FORBIDDEN));
     }
-    if !trusted && !PROBES.contains(&request.uri().path()) {
-        return Ok(text(StatusCode::FORBIDDEN, "this port needs mutual TLS").map(BoxedBody::new));
-    }
-    Ok(service.oneshot(request).await?.map(BoxedBody::new))
+    let is_allowed = trusted || PROBES.contains(&request.uri().path());
+    (!is_allowed).then(|| text(StatusCode::FORBIDDEN, "this port needs mutual TLS"))
 }
 
 async fn serve_connection<S, B>(io: Stream, ip: IpAddr, trusted: bool, service: S, stop: CancellationToken)
@@ -151,7 +142,13 @@ where
         if let Some(peer) = &peer {
             request.extensions_mut().insert(peer.clone());
         }
-        answer(service.clone(), trusted, request)
+        let service = service.clone();
+        async move {
+            match refusal(&request, trusted) {
+                Some(response) => Ok(response.map(BoxedBody::new)),
+                None => service.oneshot(request).await.map(|response| response.map(BoxedBody::new)),
+            }
+        }
     });
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder.http1().timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
@@ -184,12 +181,12 @@ pub fn text(status: StatusCode, body: impl Into<Bytes>) -> Response<Full<Bytes>>
     reply(status, "text/plain; charset=utf-8", body)
 }
 
-/// A response whose body is its status phrase.
+/// Returns a response whose body is its status phrase.
 pub fn phrase(status: StatusCode) -> Response<Full<Bytes>> {
     text(status, status.canonical_reason().unwrap_or_default())
 }
 
-/// The answer to a readiness probe.
+/// Returns the answer to a readiness probe.
 pub fn readiness(ready: bool) -> Response<Full<Bytes>> {
     phrase(if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE })
 }

@@ -1,6 +1,6 @@
-//! Users' text in a page.
+//! Makes users' text safe to put in a page.
 
-/// For an element's content, or an attribute in double quotes.
+/// Escapes text for an element's content, or for an attribute in double quotes.
 pub fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }

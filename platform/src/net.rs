@@ -15,12 +15,12 @@ use crate::settings::Value;
 const BACKLOG: i32 = 65_535;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
-/// Finds peers that vanished without closing within about two minutes.
+/// Returns keepalive settings that notice within about two minutes a peer that vanished without closing.
 pub fn keepalive() -> TcpKeepalive {
     TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10))
 }
 
-/// Where to listen. Without an IP address, on all of both families.
+/// Where to listen. Without an IP address, a listener takes all addresses of both families.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ListenAddress {
     pub ip: Option<IpAddr>,
@@ -65,7 +65,7 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// `purpose` names the listener in errors.
+    /// Binds and listens. `purpose` names the listener in errors.
     pub fn bind(purpose: &'static str, address: impl Into<ListenAddress>) -> Result<Self, ListenError> {
         let ListenAddress { ip, port } = address.into();
         let listener = match ip {
@@ -85,7 +85,7 @@ impl Listener {
         }
         socket.set_reuse_address(true)?;
         socket.set_nonblocking(true)?;
-        // Accepted sockets inherit these, which saves system calls on every connection.
+        // Accepted sockets inherit these options, which saves system calls on every connection.
         socket.set_tcp_nodelay(true)?;
         socket.set_tcp_keepalive(&keepalive())?;
         socket.bind(&wanted.into())?;
@@ -98,7 +98,7 @@ impl Listener {
         self.address
     }
 
-    /// Accepted sockets inherit most options that are set on this one.
+    /// Returns the listening socket. Accepted sockets inherit most options that are set on it.
     pub fn socket(&self) -> &Socket {
         &self.socket
     }
@@ -113,7 +113,7 @@ impl Listener {
 pub struct Acceptor(TcpListener);
 
 impl Acceptor {
-    /// Waits out failures such as a lack of descriptors: the connection stays in the backlog.
+    /// Accepts a connection. It retries after a failure such as a lack of descriptors, since the backlog is kept.
     pub async fn accept(&self) -> (TcpStream, SocketAddr) {
         let mut reported = false;
         loop {
@@ -130,14 +130,14 @@ impl Acceptor {
         }
     }
 
-    /// Asks the kernel, which may have connections that the runtime has yet to hear of.
+    /// Accepts a connection without waiting. The kernel may have one that the runtime has yet to hear of.
     pub fn accept_waiting(&self) -> Option<(TcpStream, SocketAddr)> {
         loop {
             match SockRef::from(&self.0).accept() {
                 Ok((socket, peer)) => {
                     let stream =
                         socket.set_nonblocking(true).and_then(|()| TcpStream::from_std(socket.into()));
-                    // One that fails is no reason to leave the rest behind.
+                    // A connection that cannot be set up is skipped, so that the rest of the backlog is still accepted.
                     if let (Ok(stream), Some(peer)) = (stream, peer.as_socket()) {
                         return Some((stream, peer));
                     }
@@ -159,7 +159,8 @@ mod tests {
     async fn a_connection_is_found_before_the_runtime_has_heard_of_it()
     -> Result<(), Box<dyn std::error::Error>> {
         let listener = Listener::bind("a test", SocketAddr::from((Ipv4Addr::LOCALHOST, 0)))?;
-        let (address, acceptor) = (listener.address(), listener.start()?);
+        let address = listener.address();
+        let acceptor = listener.start()?;
         assert!(acceptor.accept_waiting().is_none());
         // Nothing here awaits, so the runtime never looks at its sockets.
         let client = std::net::TcpStream::connect(address)?;

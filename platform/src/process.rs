@@ -4,13 +4,13 @@ use std::{fs, path::Path};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// Assumed where the system does not say.
+/// This much memory is assumed if the system reports no limit.
 const DEFAULT_MEMORY: usize = 2 << 30;
-/// For cgroups of version 2 and 1: what starts the process's line, their root, and the file with the limit.
+/// Each cgroup version (2, then 1) has a marker in `/proc/self/cgroup`, a mount point, and a file with the limit.
 const CGROUPS: [[&str; 3]; 2] =
     [["0::", "/sys/fs/cgroup", "memory.max"], [":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes"]];
 
-/// Container runtimes often leave the soft limit at 1,024. Returns the limit in force.
+/// Raises the soft limit on open files, which container runtimes often leave at 1,024. Returns the limit in force.
 pub fn raise_descriptor_limit() -> usize {
     let maximum = getrlimit(Resource::Nofile).maximum;
     // Where the system refuses, the old limit stands.
@@ -18,10 +18,11 @@ pub fn raise_descriptor_limit() -> usize {
     getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX)
 }
 
-/// The least of the machine's memory and the limits of our cgroup and those above it.
+/// Returns the least of the machine's memory and the limits of our cgroup and its ancestors.
 pub fn memory_limit() -> usize {
     let read = |path: &str| fs::read_to_string(path).unwrap_or_default();
-    let (groups, machine) = (read("/proc/self/cgroup"), read("/proc/meminfo"));
+    let groups = read("/proc/self/cgroup");
+    let machine = read("/proc/meminfo");
     let files = CGROUPS.into_iter().flat_map(|[marker, root, file]| {
         let own = groups.lines().find_map(|line| Some(line.split_once(marker)?.1)).unwrap_or("/");
         Path::new(own).ancestors().map(move |group| format!("{root}{}/{file}", group.display()))

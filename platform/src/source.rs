@@ -1,6 +1,6 @@
-//! What the interceptor and the scaler are told about the world.
+//! The feed through which the interceptor and the scaler learn of routes, Services and other objects.
 //!
-//! They take [`Change`]s from a [`Feed`] and do not know whether a cluster or files produce them.
+//! Both take [`Change`]s from a [`Feed`], and do not know whether a cluster or files produce them.
 
 use std::{collections::HashMap, convert::Infallible, sync::Arc};
 
@@ -14,23 +14,23 @@ use rouse_api::{
 };
 use tokio::{sync::mpsc, task::JoinSet};
 
-use crate::cluster::QuotaTotals;
+use crate::quota::QuotaTotals;
 
 /// Producers wait when the consumer is this many batches behind.
 const CAPACITY: usize = 256;
 
-/// The new state of one object. `None` means that it is gone or cannot be used.
+/// The new state of one object. `None` means that the object is gone or cannot be used.
 #[derive(Clone, Debug)]
 pub enum Change {
     Route(RouteKind, ObjectKey, Option<Arc<Route>>, Observed),
     Service(ObjectKey, Option<Service>),
-    /// Keyed by the EndpointSlice.
+    /// The key is the EndpointSlice's, not its Service's.
     Endpoints(ObjectKey, Option<Endpoints>),
     /// The data of a ConfigMap that supplies response bodies.
     Bodies(ObjectKey, Option<HashMap<String, Bytes>>),
-    /// With `None`, the last rules stand.
+    /// The admin's lists of hosts. With `None`, the last lists stay in force.
     HostOwnership(Option<HostOwnership>),
-    /// `None` for one that changes nothing.
+    /// A record about tenants. `None` stands for a ConfigMap that changes nothing.
     Record(Option<Record>),
     /// The namespace that a tenant's fleet has to itself.
     ExclusiveFleet(ObjectKey, Option<Arc<str>>),
@@ -69,7 +69,7 @@ impl<C> Feed<C> {
         self.tasks.spawn(task);
     }
 
-    /// Cancel-safe. Panics if a producer's task has, since its kind would otherwise never change again.
+    /// Returns the next batch, and is cancel-safe. Panics if a producer has, since its objects would go stale.
     pub async fn next(&mut self) -> Vec<C> {
         let batch = tokio::select! {
             never = crate::first_panic(&mut self.tasks) => match never {},
@@ -80,12 +80,12 @@ impl<C> Feed<C> {
         batch.changes
     }
 
-    /// An estimate of the memory that the objects under a quota take.
+    /// Returns an estimate of the memory that the objects under a quota take.
     pub fn kept_bytes(&self) -> usize {
         self.totals.kept()
     }
 
-    /// Whether every producer's first batch has been returned.
+    /// Returns whether every producer's first batch has been returned.
     pub fn is_synced(&self) -> bool {
         self.unsynced == 0
     }

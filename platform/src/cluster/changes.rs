@@ -22,7 +22,7 @@ pub fn watch_routes(feed: &mut Feed<Change>, client: &Client, scope: &Scope) {
     watch_routes_with(feed, client, scope, |_, _, _| {});
 }
 
-/// A namespace's quota of response bodies goes first to the ConfigMaps that its routes name.
+/// Watches routes and response bodies. A namespace's quota of bodies goes first to the ConfigMaps that its routes name.
 pub fn watch_routes_and_bodies(feed: &mut Feed<Change>, client: &Client, scope: &Scope) {
     let (sender, named) = watch::channel(HashSet::new());
     let by_route = Arc::new(Mutex::new(HashMap::new()));
@@ -33,15 +33,15 @@ pub fn watch_routes_and_bodies(feed: &mut Feed<Change>, client: &Client, scope: 
         if by_route.remove(&(kind, key.clone())).unwrap_or_default() != bodies {
             sender.send_replace(by_route.values().flatten().chain(&bodies).cloned().collect());
         }
-        by_route.extend((!bodies.is_empty()).then(|| ((kind, key.clone()), bodies)));
+        if !bodies.is_empty() {
+            by_route.insert((kind, key.clone()), bodies);
+        }
     });
     let watch = Watch::of::<core::ConfigMap>(client).labels(format!("{RESPONSE_BODY_LABEL}=true")).optional();
     watch.quota(Quota::bodies(named)).feed(feed, scope, |key, object: Option<core::ConfigMap>| {
         let data = object.map(|object| object.data.unwrap_or_default());
-        Change::Bodies(
-            key,
-            data.map(|data| data.into_iter().map(|(name, body)| (name, body.into())).collect()),
-        )
+        let bodies = data.map(|data| data.into_iter().map(|(name, body)| (name, body.into())).collect());
+        Change::Bodies(key, bodies)
     });
 }
 
@@ -72,29 +72,25 @@ pub fn watch_services(feed: &mut Feed<Change>, client: &Client, scope: &Scope) {
         .feed(feed, scope, |key, service| Change::Service(key, service.map(Service::from_object)));
 }
 
-/// Leaves out those that lead back to the interceptor, so that a route to one cannot loop.
+/// Watches EndpointSlices, except those of ingress Services, which would lead a route back to the interceptor.
 pub fn watch_endpoints(feed: &mut Feed<Change>, client: &Client, scope: &Scope) {
-    watch_slices(feed, client, scope, format!("{SERVICE_NAME_LABEL},!{INGRESS_SERVICE_LABEL}"));
+    slices(client, format!("{SERVICE_NAME_LABEL},!{INGRESS_SERVICE_LABEL}")).feed(feed, scope, to_change);
 }
 
-/// Adds the admin namespace's endpoints, where they are not among those `served` already. By them, an interceptor knows
-/// the scalers. It can serve without, so a lack of the right holds nothing up.
+/// Also watches the admin namespace's EndpointSlices, unless `served` includes them. An interceptor recognises the
+/// scalers by those addresses. It can serve without them, so missing permission does not hold up the feed.
 pub fn watch_admin_endpoints(feed: &mut Feed<Change>, client: &Client, admin: &str, served: &Scope) {
     if !served.includes(admin) {
         slices(client, SERVICE_NAME_LABEL.into()).optional().feed(feed, &Scope::namespace(admin), to_change);
     }
 }
 
-/// Follows an admin Service, the Services in `peers`, and those that are labelled as its peers.
+/// Watches the endpoints of an admin Service, of the Services in `peers`, and of Services labelled as its peers.
 pub fn watch_endpoints_of(feed: &mut Feed<Change>, client: &Client, admin: &ObjectKey, peers: &[String]) {
     let scope = Scope::namespace(&admin.namespace);
     let names = peers.iter().fold(admin.name.to_string(), |names, peer| names + "," + peer);
-    watch_slices(feed, client, &scope, format!("{SERVICE_NAME_LABEL} in ({names})"));
-    watch_slices(feed, client, &scope, format!("{PEER_LABEL}={}", admin.name));
-}
-
-fn watch_slices(feed: &mut Feed<Change>, client: &Client, scope: &Scope, labels: String) {
-    slices(client, labels).feed(feed, scope, to_change);
+    slices(client, format!("{SERVICE_NAME_LABEL} in ({names})")).feed(feed, &scope, to_change);
+    slices(client, format!("{PEER_LABEL}={}", admin.name)).feed(feed, &scope, to_change);
 }
 
 fn slices(client: &Client, labels: String) -> Watch {

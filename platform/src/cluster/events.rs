@@ -1,4 +1,4 @@
-//! Events on the objects that users write.
+//! Records Events on the objects that users write.
 
 use k8s_openapi::{
     api::core::v1::{Event, EventSource, ObjectReference},
@@ -16,10 +16,10 @@ pub enum Severity {
     Warning,
 }
 
-/// The status has the whole message.
+/// An Event's message is cut to this length. The object's status has the whole message.
 const MAX_MESSAGE_CHARS: usize = 1_024;
 
-/// A failure is only logged: the object's status says the same.
+/// Records an Event. A failure is only logged, because the object's status says the same as the Event.
 pub async fn record(
     client: &Client,
     component: &str,
@@ -29,19 +29,11 @@ pub async fn record(
     message: &str,
 ) {
     let generate_name = object.name.as_ref().map(|name| format!("{name}-"));
-    create(
-        client,
-        component,
-        ObjectMeta { generate_name, ..ObjectMeta::default() },
-        object,
-        severity,
-        reason,
-        message,
-    )
-    .await;
+    let metadata = ObjectMeta { generate_name, ..ObjectMeta::default() };
+    create(client, component, metadata, object, severity, reason, message).await;
 }
 
-/// Does nothing while an Event with this `id` is stored.
+/// Records a warning, unless an Event with this `id` is still stored.
 pub async fn warn_once(
     client: &Client,
     component: &str,
@@ -50,17 +42,8 @@ pub async fn warn_once(
     reason: &str,
     message: &str,
 ) {
-    let name = Some(format!("{component}-{id:016x}"));
-    create(
-        client,
-        component,
-        ObjectMeta { name, ..ObjectMeta::default() },
-        object,
-        Severity::Warning,
-        reason,
-        message,
-    )
-    .await;
+    let metadata = ObjectMeta { name: Some(format!("{component}-{id:016x}")), ..ObjectMeta::default() };
+    create(client, component, metadata, object, Severity::Warning, reason, message).await;
 }
 
 async fn create(

@@ -18,7 +18,6 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep_until, timeout, timeout_at},
 };
-
 use tokio_util::sync::CancellationToken;
 
 use crate::telemetry::metrics::{Kind, Metric};
@@ -42,7 +41,7 @@ pub struct Election {
 }
 
 impl Election {
-    /// With the timing that is usual in Kubernetes.
+    /// Returns an election with the timing that Kubernetes' own controllers use.
     pub fn standard(lease: String) -> Self {
         let [lease_duration, renew_deadline, retry_period] = [15, 10, 2].map(Duration::from_secs);
         Self { lease, lease_duration, renew_deadline, retry_period }
@@ -73,7 +72,7 @@ impl Elector {
         self.leading.subscribe()
     }
 
-    /// Starts `work` for each term and drops it when that ends. Returns after `shutdown`, once the Lease is given up.
+    /// Runs `work` while this replica leads, and drops it when the term ends. On `shutdown`, steps down and returns.
     pub async fn while_leading<F: Future<Output = Infallible>>(
         &self,
         shutdown: &CancellationToken,
@@ -97,14 +96,15 @@ impl Elector {
     }
 
     pub async fn run(&self) -> Infallible {
-        let (mut observed, mut reported) = (None, None);
-        // Counted from before the write, so that it ends before anyone else sees the Lease expire.
+        let mut observed = None;
+        let mut reported = None;
+        // The term is counted from before the write, so that it ends before any other replica sees the Lease expire.
         let mut term_end: Option<Instant> = None;
         loop {
             let started = Instant::now();
             let new_term_end = started + self.election.renew_deadline;
-            let failure = match timeout_at(term_end.unwrap_or(new_term_end), self.claim(&mut observed)).await
-            {
+            let deadline = term_end.unwrap_or(new_term_end);
+            let failure = match timeout_at(deadline, self.claim(&mut observed)).await {
                 Ok(Ok(held)) => {
                     term_end = held.then_some(new_term_end);
                     None
@@ -123,7 +123,7 @@ impl Elector {
         }
     }
 
-    /// Takes or renews the Lease. `observed` is its last version, and when that was first seen.
+    /// Tries to take or renew the Lease. `observed` is the Lease's last version, and when that was first seen.
     async fn claim(&self, observed: &mut Option<(Option<String>, Instant)>) -> kube::Result<bool> {
         let stored = self.leases.get_opt(&self.election.lease).await?;
         let mut lease = stored.clone().unwrap_or_default();
@@ -139,14 +139,13 @@ impl Elector {
             return Ok(false);
         }
         let now = MicroTime(Timestamp::now());
+        let transitions = before.lease_transitions.map_or(0, |count| count.saturating_add((!ours).into()));
         lease.spec = Some(LeaseSpec {
             holder_identity: Some(self.identity.clone()),
             lease_duration_seconds: Some(self.election.lease_duration.as_secs_f64().ceil() as i32),
             acquire_time: before.acquire_time.filter(|_| ours).or(Some(now.clone())),
             renew_time: Some(now),
-            lease_transitions: Some(
-                before.lease_transitions.map_or(0, |count| count.saturating_add((!ours).into())),
-            ),
+            lease_transitions: Some(transitions),
             ..LeaseSpec::default()
         });
         let written = if stored.is_some() {

@@ -4,8 +4,6 @@ mod changes;
 pub mod events;
 pub mod leader;
 pub mod own_pods;
-mod quota;
-mod quota_total;
 mod raw_object;
 pub mod registrations;
 mod scope;
@@ -21,12 +19,12 @@ pub use changes::{
     watch_services,
 };
 use kube::config::{KubeConfigOptions, Kubeconfig};
-pub use quota::Quota;
-pub(crate) use quota_total::QuotaTotals;
 pub use scope::Scope;
 pub use tenancy::Tenancy;
-pub use watch::{STALENESS, Watch};
+pub use watch::Watch;
+pub use watch_task::STALENESS;
 
+pub use crate::quota::Quota;
 use crate::settings::{Configure, Settings};
 
 #[derive(Debug, thiserror::Error)]
@@ -57,11 +55,8 @@ impl Access {
     pub async fn connect(&self) -> Result<kube::Client, ConnectError> {
         let mut config = match &self.kubeconfig {
             Some(path) => {
-                kube::Config::from_custom_kubeconfig(
-                    Kubeconfig::read_from(path)?,
-                    &KubeConfigOptions::default(),
-                )
-                .await?
+                let kubeconfig = Kubeconfig::read_from(path)?;
+                kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?
             }
             None => kube::Config::infer().await?,
         };

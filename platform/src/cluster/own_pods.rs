@@ -1,4 +1,4 @@
-//! Keeps an address that a tenant chose to the pods of that tenant's namespace.
+//! Makes sure that an address which a tenant chose leads only to pods of that tenant's namespace.
 
 use std::{
     io,
@@ -12,12 +12,12 @@ use rouse_api::{
     service::{Endpoints, PortRef, SERVICE_NAME_LABEL, Service, ServiceKind},
 };
 
-/// A pod on the host's network has the node's address, which is not the tenant's.
+/// This selects running pods, except those on the host's network, whose address is the node's and not the tenant's.
 pub const RUNNING: &str = "status.phase=Running,spec.hostNetwork=false";
 const PODS_PER_PAGE: u32 = 20;
 
-/// A tenant writes its own Services and EndpointSlices, and those can lead anywhere. So DNS is not
-/// asked, and an endpoint counts only if it is, at this moment, a pod of the same namespace.
+/// Returns the address of a ready pod behind a Service. A tenant's Services and EndpointSlices can lead anywhere, so
+/// DNS is not asked, and an endpoint counts only if it is now a pod of the same namespace.
 pub async fn behind(client: &Client, key: &ObjectKey, port: u16) -> io::Result<SocketAddr> {
     let fault = |text: &str| io::Error::other(format!("Service {key} {text}"));
     let service = Api::<core::Service>::namespaced(client.clone(), &key.namespace).get_opt(&key.name).await;
@@ -35,15 +35,16 @@ pub async fn behind(client: &Client, key: &ObjectKey, port: u16) -> io::Result<S
         slices.iter().flat_map(|slice| slice.ready(&port)).map(|(address, _)| address).collect();
     let address = fastrand::choice(ready).ok_or_else(|| fault("has no ready endpoint"))?;
 
-    match include(client, &key.namespace, address.ip()).await.map_err(io::Error::other)? {
-        true => Ok(address),
-        false => Err(fault(&format!("leads to {}, which is not a pod of that namespace", address.ip()))),
+    if !include(client, &key.namespace, address.ip()).await.map_err(io::Error::other)? {
+        return Err(fault(&format!("leads to {}, which is not a pod of that namespace", address.ip())));
     }
+    Ok(address)
 }
 
+/// Returns whether `ip` belongs to a running pod of this namespace.
 pub async fn include(client: &Client, namespace: &str, ip: IpAddr) -> kube::Result<bool> {
     let pods = Api::<core::Pod>::namespaced(client.clone(), namespace);
-    // The selector knows only a pod's first address, and a pod may have two.
+    // The selector `status.podIP` sees only a pod's first address, so all pods are searched for a second one.
     for selector in [&format!("{RUNNING},status.podIP={ip}"), RUNNING] {
         let mut params = ListParams::default().fields(selector).limit(PODS_PER_PAGE);
         loop {

@@ -1,13 +1,11 @@
-//! The parts of an object that a watch reads itself, whatever the state of the rest.
-
-use std::collections::BTreeMap;
+//! The fields of an object that a watch reads itself, even if the rest of the object cannot be decoded.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use rouse_api::{ObjectKey, route::OVER_QUOTA_FIELD};
 use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 
-use super::Quota;
+use crate::quota::Quota;
 
 /// A stub keeps only annotations that are short, such as switches.
 const MAX_STUB_ANNOTATION: usize = 256;
@@ -23,7 +21,7 @@ pub(super) struct RawObject<'a> {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Metadata<'a> {
-    /// Empty for a cluster-scoped object.
+    /// The namespace is empty for a cluster-scoped object.
     #[serde(default)]
     namespace: String,
     name: String,
@@ -47,11 +45,8 @@ impl<'a> RawObject<'a> {
     }
 
     pub(super) fn created(&self) -> u32 {
-        self.metadata
-            .creation_timestamp
-            .as_ref()
-            .and_then(|time| time.0.as_second().try_into().ok())
-            .unwrap_or(0)
+        let created = self.metadata.creation_timestamp.as_ref();
+        created.and_then(|time| time.0.as_second().try_into().ok()).unwrap_or(0)
     }
 
     pub(super) fn weight(&self, quota: &Quota) -> usize {
@@ -60,7 +55,7 @@ impl<'a> RawObject<'a> {
     }
 }
 
-/// The object without its content. It keeps enough for the operator to say so in its status, and to leave its children alone.
+/// Returns the object's JSON without its content. Enough stays for the operator to report that and keep its children.
 pub(super) fn stub(json: &RawValue, quota_mib: usize) -> String {
     #[derive(Default, Deserialize)]
     #[serde(default, rename_all = "camelCase")]
@@ -72,8 +67,9 @@ pub(super) fn stub(json: &RawValue, quota_mib: usize) -> String {
     }
     let Kept { api_version, kind, mut metadata, status } =
         serde_json::from_str(json.get()).unwrap_or_default();
-    let is_short = |_: &String, value: &mut String| value.len() <= MAX_STUB_ANNOTATION;
-    metadata.annotations.iter_mut().for_each(|annotations: &mut BTreeMap<_, _>| annotations.retain(is_short));
+    if let Some(annotations) = &mut metadata.annotations {
+        annotations.retain(|_, value| value.len() <= MAX_STUB_ANNOTATION);
+    }
     metadata.managed_fields = None;
     let mut stub = json!({"metadata": metadata, "status": status, OVER_QUOTA_FIELD: quota_mib});
     // The items of a list of a built-in kind have neither field.

@@ -15,7 +15,7 @@ pub fn read_more_built_ins(settings: &mut Settings) -> Vec<String> {
     settings.variable("KEDA_HTTP_BUILTIN_TRIGGERS", help).or("")
 }
 
-/// Cluster-scoped registrations count only for a cluster-wide `scope`.
+/// Watches registrations. Only a cluster-wide `scope` includes cluster-scoped ones and namespaces' labels.
 pub fn watch<C: Send + 'static>(
     feed: &mut Feed<C>,
     client: &Client,
@@ -24,22 +24,12 @@ pub fn watch<C: Send + 'static>(
     wrap: fn(Change) -> C,
 ) {
     let convert = move |key, object: Option<Box<DynamicObject>>| wrap(Change::Registration(key, object));
-    Watch::of::<ExternalScalerRegistration>(client).optional().feed(
-        feed,
-        &scope.with(admin_namespace),
-        convert,
-    );
+    let with_admin = scope.with(admin_namespace);
+    Watch::of::<ExternalScalerRegistration>(client).optional().feed(feed, &with_admin, convert);
     if scope.is_cluster_wide() {
         Watch::of::<ClusterExternalScalerRegistration>(client).optional().feed(feed, scope, convert);
-        Watch::of::<Namespace>(client).optional().feed(
-            feed,
-            scope,
-            move |key, namespace: Option<Namespace>| {
-                wrap(Change::Namespace(
-                    key.name,
-                    namespace.map(|namespace| namespace.metadata.labels.unwrap_or_default()),
-                ))
-            },
-        );
+        Watch::of::<Namespace>(client).optional().feed(feed, scope, move |key, object: Option<Namespace>| {
+            wrap(Change::Namespace(key.name, object.map(|object| object.metadata.labels.unwrap_or_default())))
+        });
     }
 }

@@ -1,8 +1,10 @@
+//! The setting that limits a component to some namespaces.
+
 use std::fmt;
 
 use crate::settings::{Settings, Value};
 
-/// The namespaces that a component watches. Empty means all.
+/// The namespaces that a component watches. An empty list means all of them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Scope(Vec<String>);
 
@@ -22,8 +24,11 @@ impl Scope {
     }
 
     pub fn with(&self, namespace: &str) -> Self {
-        let is_missing = !self.includes(namespace);
-        Self(self.0.iter().cloned().chain(is_missing.then(|| namespace.to_owned())).collect())
+        if self.includes(namespace) {
+            self.clone()
+        } else {
+            Self([&self.0[..], &[namespace.into()]].concat())
+        }
     }
 
     pub fn is_cluster_wide(&self) -> bool {
@@ -38,7 +43,7 @@ impl Scope {
         &self.0
     }
 
-    /// One item for each watch that the scope needs. `None` is cluster-wide.
+    /// Returns the namespace of each watch that the scope needs, or `None` for one cluster-wide watch.
     pub fn watches(&self) -> Vec<Option<&str>> {
         if self.0.is_empty() { vec![None] } else { self.0.iter().map(|name| Some(name.as_str())).collect() }
     }

@@ -1,4 +1,4 @@
-//! Writes an object's status, and an Event for each condition that turns.
+//! Writes an object's status, and an Event for each condition that changes.
 
 use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{Condition, Time},
@@ -15,7 +15,8 @@ use super::events::{self, Severity};
 /// The CRDs refuse a longer message.
 const MAX_MESSAGE_CHARS: usize = 32_768;
 
-const LEADING: [&str; 4] = ["Ready", "Scalable", "Wired", "Reachable"];
+/// These conditions come first in a status, in this order.
+const CONDITION_ORDER: [&str; 4] = ["Ready", "Scalable", "Wired", "Reachable"];
 
 /// What a condition should say. A message about a problem names the cause and the fix.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,7 +36,7 @@ impl Verdict {
         Self { holds: false, severity: Severity::Warning, reason, message: message.into() }
     }
 
-    /// False, with nothing wrong.
+    /// Returns a false condition that is no cause for a warning.
     pub fn in_progress(reason: &'static str, message: impl Into<String>) -> Self {
         Self { holds: false, ..Self::yes(reason, message) }
     }
@@ -43,9 +44,9 @@ impl Verdict {
 
 pub struct Status {
     pub manager: &'static str,
-    /// Beside the conditions. Null removes one.
+    /// The status's fields other than its conditions. A null removes a field.
     pub fields: Value,
-    /// By type. `None` removes the condition.
+    /// Each condition's type and what it should say. `None` removes the condition.
     pub verdicts: Vec<(&'static str, Option<Verdict>)>,
 }
 
@@ -54,7 +55,7 @@ impl Status {
         self.update(object).is_some()
     }
 
-    /// Returns whether it wrote. It does not if `object` has changed since it was read.
+    /// Writes the status if it differs, unless `object` has changed since it was read. Returns whether it wrote.
     pub async fn write(
         self,
         client: &Client,
@@ -73,14 +74,14 @@ impl Status {
             Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => return Ok(false),
             written => written?,
         };
-        for Verdict { severity, reason, message, .. } in self.news(object) {
+        for Verdict { severity, reason, message, .. } in self.worth_an_event(object) {
             events::record(client, self.manager, object.object_ref(resource), *severity, reason, message)
                 .await;
         }
         Ok(true)
     }
 
-    /// The status that `object` should have, or `None` if it has it.
+    /// Returns the status that `object` should have, or `None` if it has that status already.
     fn update(&self, object: &DynamicObject) -> Option<Value> {
         let stored = &object.data["status"];
         // Old releases of the add-on left entries of another shape, which are dropped here.
@@ -102,16 +103,15 @@ impl Status {
             })
         });
         let mut conditions: Vec<_> = ours.collect();
-        for other in
-            before.into_iter().filter(|other| self.verdicts.iter().all(|(kind, _)| other.type_ != *kind))
-        {
-            if conditions.iter().all(|condition| condition.type_ != other.type_) {
+        for other in before {
+            let is_ours = self.verdicts.iter().any(|(kind, _)| other.type_ == *kind);
+            if !is_ours && conditions.iter().all(|condition| condition.type_ != other.type_) {
                 conditions.push(other);
             }
         }
         // Two writers must agree on the order, or each would see a change to make.
         conditions.sort_by_key(|condition| {
-            LEADING.iter().position(|kind| *kind == condition.type_).unwrap_or(LEADING.len())
+            CONDITION_ORDER.iter().position(|kind| *kind == condition.type_).unwrap_or(CONDITION_ORDER.len())
         });
         let mut status = self.fields.clone();
         status["conditions"] = json!(conditions);
@@ -119,35 +119,29 @@ impl Status {
         differs.then_some(status)
     }
 
-    /// A new reason, or a problem that an edit has changed and not solved. Starting out well is no news.
-    fn news(&self, object: &DynamicObject) -> Vec<&Verdict> {
-        let mut news: Vec<_> = self
-            .verdicts
-            .iter()
-            .filter_map(|(kind, verdict)| {
-                verdict.as_ref().filter(|verdict| match condition(object, kind) {
-                    None => !verdict.holds,
-                    Some(old) if old["reason"] != verdict.reason => true,
-                    Some(old) => {
-                        verdict.severity == Severity::Warning
-                            && old["message"] != verdict.message
-                            && is_outdated(object)
-                    }
-                })
-            })
-            .collect();
-        news.dedup_by_key(|verdict| verdict.reason);
-        news
+    /// Returns the verdicts that deserve an Event: a new reason, or a warning that an edit has changed but not solved.
+    /// A condition that is true from the start deserves none.
+    fn worth_an_event(&self, object: &DynamicObject) -> Vec<&Verdict> {
+        let is_new = |kind: &str, verdict: &Verdict| match condition(object, kind) {
+            None => !verdict.holds,
+            Some(old) if old["reason"] != verdict.reason => true,
+            Some(old) if old["message"] == verdict.message => false,
+            Some(_) => verdict.severity == Severity::Warning && is_outdated(object),
+        };
+        let verdicts = self.verdicts.iter().filter_map(|(kind, verdict)| Some((kind, verdict.as_ref()?)));
+        let mut new = Vec::from_iter(verdicts.filter(|(kind, new)| is_new(kind, new)).map(|(_, new)| new));
+        new.dedup_by_key(|verdict| verdict.reason);
+        new
     }
 }
 
-/// Whether no status has been written for this spec yet. A route that was replaced has none at all.
+/// Returns whether no status has been written for this spec yet. A route that was replaced has no status at all.
 pub fn is_outdated(object: &DynamicObject) -> bool {
     condition(object, "Ready")
         .is_none_or(|ready| ready["observedGeneration"].as_i64() != object.metadata.generation)
 }
 
-/// Whether the stored `Ready` condition says this already.
+/// Returns whether the message of the stored `Ready` condition contains `text`.
 pub fn mentions(object: &DynamicObject, text: &str) -> bool {
     condition(object, "Ready")
         .and_then(|ready| ready["message"].as_str())

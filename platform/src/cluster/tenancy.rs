@@ -20,7 +20,7 @@ use crate::{
 pub struct Tenancy {
     admin_namespace: Option<String>,
     pub host_ownership: Option<String>,
-    /// The name that this install's [`Record`]s go by.
+    /// The name of this install, which starts the name of each of its [`Record`]s.
     pub records: Option<String>,
 }
 
@@ -45,8 +45,8 @@ impl Tenancy {
         self.admin_namespace.as_deref().unwrap_or(client.default_namespace())
     }
 
-    /// The feed is not synced until the ConfigMap exists, and `None` means that it has gone again.
-    /// Either way, losing it must not lift the rules.
+    /// Watches the admin's lists of hosts. Losing the ConfigMap must not lift the rules, so the feed is not synced
+    /// until it exists, and on `None`, which means that it was deleted, the consumer keeps the last rules.
     pub fn watch_host_ownership<C: Send + 'static>(
         &self,
         feed: &mut Feed<C>,
@@ -55,13 +55,10 @@ impl Tenancy {
     ) {
         let Some(name) = &self.host_ownership else { return };
         let scope = Scope::namespace(self.admin_namespace(client));
-        Watch::of::<ConfigMap>(client).named(name).required().feed(
-            feed,
-            &scope,
-            move |_, map: Option<ConfigMap>| {
-                change(map.map(|map| HostOwnership::from_data(&map.data.unwrap_or_default())))
-            },
-        );
+        let watch = Watch::of::<ConfigMap>(client).named(name).required();
+        watch.feed(feed, &scope, move |_, map: Option<ConfigMap>| {
+            change(map.map(|map| HostOwnership::from_data(&map.data.unwrap_or_default())))
+        });
     }
 
     /// Passes `change` each record with its ConfigMap's name and, unless that was deleted, its version.
@@ -81,15 +78,15 @@ impl Tenancy {
         });
     }
 
-    /// Leaves out the claims and the ports of namespaces that are not `served`. So a tenant's fleet, which
-    /// no other tenant's traffic reaches, goes by no other tenant's claims.
+    /// Watches the records, without the claims and the ports of namespaces that are not `served`. A tenant's fleet gets
+    /// no other tenant's traffic, so other tenants' claims do not bind it.
     pub fn watch_records_of(&self, feed: &mut Feed<Change>, client: &Client, served: &Scope) {
         let served = served.clone();
         self.watch_records(feed, client, move |mut record, _, _| {
-            record
-                .take_if(|it| matches!(it, Record::Claims { namespace, .. } if !served.includes(namespace)));
-            if let Some(Record::Ports(ports)) = &mut record {
-                ports.by_namespace.retain(|namespace, _| served.includes(namespace));
+            match &mut record {
+                Some(Record::Claims { namespace, .. }) if !served.includes(namespace) => record = None,
+                Some(Record::Ports(ports)) => ports.by_namespace.retain(|name, _| served.includes(name)),
+                _ => {}
             }
             Change::Record(record)
         });

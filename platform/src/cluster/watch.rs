@@ -1,30 +1,12 @@
-//! Lists and watches one kind of object.
+//! Describes a watch on one kind of object. [`Watch::feed`] starts it.
 //!
 //! This is not kube's watcher, for three reasons: an object that fails to decode must not fail the
 //! list that it is in, a kind whose CRD is missing must count as empty, and staleness can only be
 //! measured by someone who sees bookmarks.
 
-use kube::{
-    Client, Resource,
-    api::{ApiResource, DynamicObject},
-    core::Request,
-};
-use rouse_api::ObjectKey;
-use serde::de::DeserializeOwned;
+use kube::{Client, Resource, api::ApiResource};
 
-use super::{Quota, Scope, quota::Inventory, quota_total::Group, watch_task::Task};
-use crate::{
-    source::Feed,
-    telemetry::metrics::{Kind, Metric},
-};
-
-pub const STALENESS: Metric = Metric {
-    name: "rouse_watch_staleness_seconds",
-    otel_name: Some("rouse.watch.staleness"),
-    kind: Kind::Elapsed,
-    labels: &["resource", "namespace"],
-    help: "Time since the API server last confirmed what is cached. At most 35 on a healthy watch.",
-};
+use crate::quota::Quota;
 
 #[derive(Clone)]
 pub struct Watch {
@@ -39,15 +21,8 @@ pub struct Watch {
 
 impl Watch {
     pub fn new(client: &Client, resource: ApiResource) -> Self {
-        Self {
-            client: client.clone(),
-            resource,
-            labels: None,
-            fields: None,
-            optional: false,
-            required: false,
-            quota: None,
-        }
+        let client = client.clone();
+        Self { client, resource, labels: None, fields: None, optional: false, required: false, quota: None }
     }
 
     pub fn of<K: Resource<DynamicType = ()>>(client: &Client) -> Self {
@@ -58,7 +33,7 @@ impl Watch {
         Self { labels: Some(selector), ..self }
     }
 
-    /// Only the object of this name, which is also all that RBAC has to allow.
+    /// Watches only the object of this name, so RBAC need allow no other.
     pub fn named(self, name: &str) -> Self {
         self.fields(&format!("metadata.name={name}"))
     }
@@ -67,48 +42,17 @@ impl Watch {
         Self { fields: Some(selector.to_owned()), ..self }
     }
 
-    /// An empty list is a failure, and so holds up the feed.
+    /// Treats an empty list as a failure, so that the feed is not synced until an object exists.
     pub(super) fn required(self) -> Self {
         Self { required: true, ..self }
     }
 
-    /// Lacking permission to list the kind does not hold up the feed.
+    /// Lets the feed sync even without permission to list the kind.
     pub fn optional(self) -> Self {
         Self { optional: true, ..self }
     }
 
     pub fn quota(self, quota: Quota) -> Self {
         Self { quota: Some(quota), ..self }
-    }
-
-    /// Sends `convert(key, object)` for each change in `scope`, with `None` for a deletion. A
-    /// relist is one batch.
-    pub fn feed<K, C, F>(self, feed: &mut Feed<C>, scope: &Scope, convert: F)
-    where
-        K: DeserializeOwned + 'static,
-        C: Send + 'static,
-        F: Fn(ObjectKey, Option<K>) -> C + Clone + Send + Sync + 'static,
-    {
-        for namespace in scope.watches() {
-            let convert = convert.clone();
-            let task = Task {
-                request: Request::new(DynamicObject::url_path(&self.resource, namespace)),
-                staleness: STALENESS.gauge(&[&self.resource.plural, namespace.unwrap_or_default()]),
-                watch: self.clone(),
-                producer: feed.producer(),
-                inventory: Inventory::new(
-                    self.quota.as_ref().map_or(0, |quota| quota.bytes),
-                    feed.totals.of(self.quota.as_ref().map_or(Group::Routing, |quota| quota.group)),
-                ),
-                convert: Box::new(move |key, json| {
-                    let decoded = json.map(serde_json::from_str).transpose();
-                    let report = |error: &serde_json::Error| {
-                        tracing::warn!(object = %key, cause = error.to_string(), "cannot decode; ignoring it");
-                    };
-                    convert(key.clone(), decoded.inspect_err(report).unwrap_or_default())
-                }),
-            };
-            feed.spawn(task.run());
-        }
     }
 }

@@ -1,4 +1,4 @@
-//! Lists and watches one kind in one namespace, or in all.
+//! The task behind a [`Watch`], which lists and watches one kind in one namespace, or in all.
 
 use std::{collections::HashSet, convert::Infallible, pin::pin, time::Duration};
 
@@ -9,28 +9,40 @@ use kube::{
     core::Request,
 };
 use rouse_api::ObjectKey;
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::{
-    Watch,
-    quota::Inventory,
     raw_object::{RawObject, stub},
+    scope::Scope,
+    watch::Watch,
 };
-use crate::source::Producer;
+use crate::{
+    quota::{Group, Inventory},
+    source::{Feed, Producer},
+    telemetry::metrics::{Kind, Metric},
+};
+
+pub const STALENESS: Metric = Metric {
+    name: "rouse_watch_staleness_seconds",
+    otel_name: Some("rouse.watch.staleness"),
+    kind: Kind::Elapsed,
+    labels: &["resource", "namespace"],
+    help: "Time since the API server last confirmed what is cached. At most 35 on a healthy watch.",
+};
 
 const MAX_PAGE_OBJECTS: u32 = 500;
 /// A page that is larger than this is asked for again with fewer objects. One object has at most 1.5 MiB in etcd.
 const MAX_PAGE_BYTES: usize = 4 << 20;
 const LIST_TIMEOUT: Duration = Duration::from_secs(60);
-/// The server ends each watch after this long. One that outlives it by `MUTE_MARGIN` is dead.
+/// The server ends each watch after this long. A watch that outlives this by `WATCH_GRACE` has lost its connection.
 const WATCH_SECONDS: u32 = 30;
-const MUTE_MARGIN: Duration = Duration::from_secs(5);
-const FIRST_RETRY: Duration = Duration::from_millis(200);
-const LAST_RETRY: Duration = Duration::from_secs(4);
-/// The pause grows this far while the server is overloaded, or while each attempt makes it list.
-const LAST_COSTLY_RETRY: Duration = Duration::from_secs(30);
+const WATCH_GRACE: Duration = Duration::from_secs(5);
+const MIN_BACKOFF: Duration = Duration::from_millis(200);
+const MAX_BACKOFF: Duration = Duration::from_secs(4);
+/// The backoff grows this far while the server is overloaded, or while each attempt costs it a full list.
+const MAX_COSTLY_BACKOFF: Duration = Duration::from_secs(30);
 /// A namespace over its quota can have this many objects fetched again in each interval.
 const CORRECTIONS_PER_INTERVAL: usize = 50;
 const CORRECTION_INTERVAL: Duration = Duration::from_secs(1);
@@ -42,7 +54,7 @@ enum Error {
     #[error(transparent)]
     Request(#[from] kube::core::request::Error),
     #[error("the API server stopped answering")]
-    Mute(#[from] tokio::time::error::Elapsed),
+    TimedOut(#[from] tokio::time::error::Elapsed),
     #[error("cannot read a list")]
     Read(#[from] std::io::Error),
     #[error("there is no such object with {0}")]
@@ -57,11 +69,11 @@ impl Error {
     fn retry_after(&self) -> Duration {
         let Self::Api(kube::Error::Api(status)) = self else { return Duration::ZERO };
         let seconds = status.details.as_ref().map_or(0, |details| details.retry_after_seconds);
-        LAST_COSTLY_RETRY.min(Duration::from_secs(seconds.into()))
+        MAX_COSTLY_BACKOFF.min(Duration::from_secs(seconds.into()))
     }
 
-    /// Whether the watch cannot go on from its version: that has expired, is from a restored or re-created
-    /// store, or is followed by an event that cannot be read.
+    /// Returns whether the watch cannot resume from its resource version, because the version has expired, is from a
+    /// restored or re-created store, or is followed by an event that cannot be read.
     fn needs_list(&self) -> bool {
         match self {
             Self::Api(kube::Error::Api(status)) => {
@@ -73,29 +85,60 @@ impl Error {
     }
 }
 
-pub(super) type Convert<C> = Box<dyn Fn(ObjectKey, Option<&str>) -> C + Send + Sync>;
+impl Watch {
+    /// Sends `convert(key, object)` for each change in `scope`, with `None` for a deletion. A whole list is one batch.
+    pub fn feed<K, C, F>(self, feed: &mut Feed<C>, scope: &Scope, convert: F)
+    where
+        K: DeserializeOwned + 'static,
+        C: Send + 'static,
+        F: Fn(ObjectKey, Option<K>) -> C + Clone + Send + Sync + 'static,
+    {
+        let quota_bytes = self.quota.as_ref().map_or(0, |quota| quota.bytes);
+        let group = self.quota.as_ref().map_or(Group::Routing, |quota| quota.group);
+        for namespace in scope.watches() {
+            let convert = convert.clone();
+            let task = Task {
+                request: Request::new(DynamicObject::url_path(&self.resource, namespace)),
+                staleness: STALENESS.gauge(&[&self.resource.plural, namespace.unwrap_or_default()]),
+                watch: self.clone(),
+                producer: feed.producer(),
+                inventory: Inventory::new(quota_bytes, feed.totals.of(group)),
+                convert: Box::new(move |key, json| {
+                    let object = json.map(serde_json::from_str).transpose().unwrap_or_else(|error| {
+                        tracing::warn!(object = %key, cause = error.to_string(), "cannot decode; ignoring it");
+                        None
+                    });
+                    convert(key, object)
+                }),
+            };
+            feed.spawn(task.run());
+        }
+    }
+}
 
-pub(super) struct Task<C> {
-    pub(super) watch: Watch,
-    pub(super) request: Request,
-    pub(super) convert: Convert<C>,
-    pub(super) producer: Producer<C>,
-    pub(super) inventory: Inventory,
-    pub(super) staleness: metrics::Gauge,
+type Convert<C> = Box<dyn Fn(ObjectKey, Option<&str>) -> C + Send + Sync>;
+
+struct Task<C> {
+    watch: Watch,
+    request: Request,
+    convert: Convert<C>,
+    producer: Producer<C>,
+    inventory: Inventory,
+    staleness: metrics::Gauge,
 }
 
 impl<C> Task<C> {
-    pub(super) async fn run(mut self) -> Infallible {
+    async fn run(mut self) -> Infallible {
         let mut version = None;
-        let mut pause = FIRST_RETRY;
+        let mut pause = MIN_BACKOFF;
         let mut reported = None;
         loop {
             let started = Instant::now();
             let had_version = version.is_some();
             let Err(error) = self.list_and_watch(&mut version).await;
             let has_listed = !had_version && version.is_some();
-            if version.is_some() && started.elapsed() > LAST_RETRY {
-                pause = FIRST_RETRY;
+            if version.is_some() && started.elapsed() > MAX_BACKOFF {
+                pause = MIN_BACKOFF;
                 reported = None;
             }
             let code = error.code();
@@ -118,11 +161,12 @@ impl<C> Task<C> {
             }
             sleep(pause.mul_f32(0.5 + fastrand::f32() / 2.0).max(error.retry_after())).await;
             let is_costly = code == Some(429) || has_listed && version.is_none();
-            pause = (pause * 2).min(if is_costly { LAST_COSTLY_RETRY } else { LAST_RETRY });
+            pause = (pause * 2).min(if is_costly { MAX_COSTLY_BACKOFF } else { MAX_BACKOFF });
         }
     }
 
-    /// A proxy in front of the API server can answer 404 too, so objects are let go only on the server's own word.
+    /// Returns whether the kind's CRD is absent. A proxy can answer 404 too, so dropping objects needs discovery's
+    /// word.
     async fn is_uninstalled(&self) -> bool {
         let resource = &self.watch.resource;
         let is_custom = resource.group.contains('.') && !resource.group.ends_with(".k8s.io");
@@ -147,7 +191,7 @@ impl<C> Task<C> {
             None => version.insert(self.list().await?),
         };
         loop {
-            let earliest_next = Instant::now() + FIRST_RETRY;
+            let earliest_next = Instant::now() + MIN_BACKOFF;
             self.watch_from(version).await?;
             sleep_until(earliest_next).await;
         }
@@ -228,25 +272,25 @@ impl<C> Task<C> {
             ..WatchParams::default()
         };
         let request = self.request.watch(&params.timeout(WATCH_SECONDS), version)?;
-        let deadline = Instant::now() + Duration::from_secs(WATCH_SECONDS.into()) + MUTE_MARGIN;
+        let deadline = Instant::now() + Duration::from_secs(WATCH_SECONDS.into()) + WATCH_GRACE;
         let client = self.watch.client.clone();
         let mut events = pin!(timeout_at(deadline, client.request_events::<Box<RawValue>>(request)).await??);
         let mut next_correction = Instant::now();
         let mut ceiling = self.inventory.ceiling_changes();
-        // The ceiling may have moved while nothing was watching it.
+        // The quotas' ceiling may have moved since the last watch ended.
         ceiling.mark_changed();
         loop {
             let preferred = self.watch.quota.as_mut().and_then(|quota| quota.preferred.as_mut());
             tokio::select! {
                 biased;
-                () = sleep_until(next_correction), if self.inventory.is_unsettled() => {
+                () = sleep_until(next_correction), if self.inventory.needs_recheck() => {
                     self.correct().await?;
                     next_correction = Instant::now() + CORRECTION_INTERVAL;
                 }
                 Some(Ok(())) = OptionFuture::from(preferred.map(|preferred| preferred.changed())) => {
-                    self.inventory.unsettle_all();
+                    self.inventory.recheck_all();
                 }
-                Ok(()) = ceiling.changed() => self.inventory.unsettle_all(),
+                Ok(()) = ceiling.changed() => self.inventory.recheck_all(),
                 event = timeout_at(deadline, events.next()) => {
                     let Some(event) = event? else { break };
                     self.apply(event?, version).await?;
@@ -276,19 +320,19 @@ impl<C> Task<C> {
         Ok(())
     }
 
-    /// Fetches some of the objects that are kept and should not be, or the reverse. The watch later replays any
-    /// version of them that this skips, and then catches up.
+    /// Fetches again some objects that the quota wrongly keeps or refuses. A fetched object may be ahead of the watch,
+    /// which then replays the versions in between and catches up.
     async fn correct(&mut self) -> Result<(), Error> {
         let corrections = match self.watch.quota.as_ref().and_then(|quota| quota.preferred.as_ref()) {
             Some(preferred) => self.inventory.take_corrections(&preferred.borrow()),
             None => self.inventory.take_corrections(&HashSet::new()),
         };
         if !corrections.is_empty() {
-            // Those that are left over, or that fail, are found again by the next round.
-            self.inventory.unsettle_all();
+            // The next round finds the corrections that this round leaves out or fails to make.
+            self.inventory.recheck_all();
         }
         for (key, keep) in corrections.into_iter().take(CORRECTIONS_PER_INTERVAL) {
-            // A list needs no right that the watch lacks.
+            // The object is fetched by a list, because the component may have no permission to `get` it.
             let request = Request::new(DynamicObject::url_path(&self.watch.resource, Some(&key.namespace)));
             let mut params = self.list_params().fields(&format!("metadata.name={}", key.name));
             let page = timeout(LIST_TIMEOUT, fetch_page(&self.watch, &request, &mut params)).await??;

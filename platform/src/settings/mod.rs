@@ -10,23 +10,23 @@ use std::{collections::HashMap, fmt::Display};
 pub use value::Value;
 
 pub trait Configure: Sized {
-    /// Must ask for the same settings whatever their values.
+    /// Reads the settings. It must ask for the same ones whatever their values, or `--help` would miss some.
     fn read(settings: &mut Settings) -> Self;
 }
 
 #[derive(Clone, Debug)]
 pub struct Setting {
-    /// Without its dashes.
+    /// The flag's name, without its leading dashes.
     pub flag: String,
     pub variable: Option<&'static str>,
     pub help: String,
     pub default: Option<&'static str>,
     pub required: bool,
-    /// The flag alone means `true`.
+    /// If true, the flag without a value means `true`.
     pub switch: bool,
 }
 
-/// Every setting that `C` reads.
+/// Returns every setting that `C` reads.
 pub fn describe<C: Configure>() -> Vec<Setting> {
     let mut settings = Settings::new(HashMap::new(), HashMap::new());
     C::read(&mut settings);
@@ -37,7 +37,7 @@ pub fn describe<C: Configure>() -> Vec<Setting> {
 #[error("invalid settings:{}", .0.iter().fold(String::new(), |list, problem| list + "\n  - " + problem))]
 pub struct InvalidSettings(Vec<String>);
 
-/// A reading that fails is recorded and yields a stand-in, so that one run reports every problem.
+/// The given flags and variables. A bad value is recorded and replaced by a default, so one run reports every problem.
 pub struct Settings {
     flags: HashMap<String, String>,
     variables: HashMap<String, String>,
@@ -61,18 +61,18 @@ impl Settings {
         }
     }
 
-    /// An environment variable, with a flag named after it: `KEDA_HTTP_PROXY_PORT` is `--proxy-port`.
+    /// Declares an environment variable and a flag named after it: `KEDA_HTTP_PROXY_PORT` gives `--proxy-port`.
     pub fn variable(&mut self, name: &'static str, help: &str) -> Reading<'_> {
         let flag = name.strip_prefix("KEDA_HTTP_").unwrap_or(name).to_lowercase().replace('_', "-");
         self.reading(flag, Some(name), help)
     }
 
-    /// A flag that has no variable.
+    /// Declares a flag that has no variable.
     pub fn flag(&mut self, name: &'static str, help: &str) -> Reading<'_> {
         self.reading(name.to_owned(), None, help)
     }
 
-    /// Reports a problem that no single reading shows.
+    /// Reports a problem that no single setting shows, such as two that conflict.
     pub fn problem(&mut self, message: impl Display) {
         self.problems.push(message.to_string());
     }
@@ -96,7 +96,7 @@ pub struct Reading<'a> {
 }
 
 impl Reading<'_> {
-    /// Another variable that is read when this one is unset.
+    /// Adds a variable that is read when the setting is otherwise unset.
     pub fn alias(mut self, variable: &'static str) -> Self {
         self.setting.help += &format!(" Also read from `{variable}`.");
         self.aliases.push(variable);
@@ -125,7 +125,7 @@ impl Reading<'_> {
         self.finish::<String>();
     }
 
-    /// The text and where it came from. Charts often render an unset value as an empty one.
+    /// Returns the flag or variable that was given, and its text. Charts often render an unset value as an empty one.
     fn given(&self) -> Option<(String, String)> {
         let flag = &self.setting.flag;
         let flag = self.settings.flags.get(flag).map(|text| (format!("--{flag}"), text));
@@ -143,7 +143,7 @@ impl Reading<'_> {
                 T::parse(&text).map_err(|error| self.settings.problem(format!("{source}: {error}"))).ok()
             }
             None => {
-                if let (true, Some(variable)) = (self.setting.required, self.setting.variable) {
+                if let Some(variable) = self.setting.variable.filter(|_| self.setting.required) {
                     self.settings.problem(format!("{variable} (or --{}) is required", self.setting.flag));
                 }
                 None

@@ -1,10 +1,12 @@
+//! Parses the text of a setting.
+
 use std::{path::PathBuf, time::Duration};
 
 /// What a setting can hold.
 pub trait Value: Sized {
     const SWITCH: bool = false;
 
-    /// The error says what was given and what would be right.
+    /// Parses a setting's text. An error says what was given and what would be right.
     fn parse(text: &str) -> Result<Self, String>;
 
     /// Parses one of a fixed set of words, in any case.
@@ -44,7 +46,7 @@ impl Value for bool {
     }
 }
 
-/// A port.
+/// Every `u16` setting is a port.
 impl Value for u16 {
     fn parse(text: &str) -> Result<Self, String> {
         text.parse().map_err(|_| format!("{text:?} is not a port number"))
@@ -64,7 +66,7 @@ impl Value for Duration {
     }
 }
 
-/// A comma-separated list.
+/// A list is written with commas between its items.
 impl<T: Value> Value for Vec<T> {
     fn parse(text: &str) -> Result<Self, String> {
         text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(T::parse).collect()

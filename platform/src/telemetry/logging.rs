@@ -14,7 +14,7 @@ use tracing_subscriber::{
 
 use crate::settings::{Settings, Value};
 
-/// The target of debug lines that show only above level 1. Release builds have no trace level.
+/// Debug lines with this target show only above log level 1. It replaces the trace level, which release builds lack.
 pub const DETAIL: &str = "detail";
 
 #[derive(Clone, Copy, Debug)]
@@ -25,7 +25,7 @@ pub struct Config {
 }
 
 impl Config {
-    /// Only warnings and errors, for commands that have output of their own.
+    /// This logs only warnings and errors, for commands that have output of their own.
     pub const QUIET: Self =
         Self { level: LevelFilter::WARN, encoder: Encoder::Console, time: TimeFormat::Millis };
 
@@ -66,20 +66,18 @@ impl Config {
 
 impl Value for LevelFilter {
     fn parse(text: &str) -> Result<Self, String> {
+        let names = [
+            ("debug", Self::DEBUG),
+            ("info", Self::INFO),
+            ("warn", Self::WARN),
+            ("error", Self::ERROR),
+            ("panic", Self::OFF),
+        ];
         match text.parse::<u8>() {
             Ok(0) => Ok(Self::INFO),
             Ok(1) => Ok(Self::DEBUG),
             Ok(_) => Ok(Self::TRACE),
-            Err(_) => Self::choose(
-                text,
-                &[
-                    ("debug", Self::DEBUG),
-                    ("info", Self::INFO),
-                    ("warn", Self::WARN),
-                    ("error", Self::ERROR),
-                    ("panic", Self::OFF),
-                ],
-            ),
+            Err(_) => Self::choose(text, &names),
         }
     }
 }

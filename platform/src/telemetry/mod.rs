@@ -8,7 +8,7 @@ pub mod traces;
 use opentelemetry::{Key, KeyValue};
 use opentelemetry_sdk::Resource;
 
-/// Describes this process to a collector. `OTEL_SERVICE_NAME` and `OTEL_RESOURCE_ATTRIBUTES` win.
+/// Describes this process to a collector. `OTEL_SERVICE_NAME` and `OTEL_RESOURCE_ATTRIBUTES` override the defaults.
 fn resource(service: &'static str) -> Resource {
     let detected = Resource::builder().build();
     let mut resource = Resource::builder();

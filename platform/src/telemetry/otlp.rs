@@ -25,13 +25,13 @@ const MAX_REPLY_BYTES: usize = 1 << 20;
 /// The certificates that OpenTelemetry's standard variables name for one signal.
 #[derive(Clone, Default)]
 pub(super) struct Tls {
-    /// These take the place of the system's authorities, as they do in other SDKs.
+    /// These authorities replace the system's, as they do in other SDKs.
     authorities: Option<RootCertStore>,
     client: Option<(Arc<SingleCertAndKey>, Identity)>,
 }
 
 impl Tls {
-    /// Takes the signal's own variables for the authorities, the client's certificate and its key.
+    /// Reads the settings. `own` names the signal's variables for the authorities, the certificate and the key.
     pub(super) fn read(settings: &mut Settings, own: [&'static str; 3], is_used: bool) -> Self {
         let help =
             "A PEM file with the authorities of the collector's certificate, in place of the system's.";
@@ -89,7 +89,7 @@ impl fmt::Debug for Tls {
     }
 }
 
-/// Works from any thread: the SDK exports spans from one that has no runtime.
+/// An HTTP client that works from any thread, because the SDK exports spans from a thread that has no runtime.
 #[derive(Clone, Debug)]
 pub(super) struct HttpClient {
     client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,

@@ -1,6 +1,6 @@
 //! Span export. Endpoint, headers, sampler and batching follow the standard `OTEL_*` variables.
 
-use opentelemetry::trace::TracerProvider;
+use opentelemetry::{propagation::TextMapCompositePropagator, trace::TracerProvider};
 use opentelemetry_otlp::{
     ExporterBuildError, Protocol, SpanExporter, WithExportConfig, WithHttpConfig, WithTonicConfig,
 };
@@ -72,16 +72,14 @@ impl Traces {
                 provider.with_batch_exporter(grpc.build()?)
             }
         };
-        opentelemetry::global::set_text_map_propagator(
-            opentelemetry::propagation::TextMapCompositePropagator::new(vec![
-                Box::new(TraceContextPropagator::new()),
-                Box::new(BaggagePropagator::new()),
-            ]),
-        );
+        opentelemetry::global::set_text_map_propagator(TextMapCompositePropagator::new(vec![
+            Box::new(TraceContextPropagator::new()),
+            Box::new(BaggagePropagator::new()),
+        ]));
         Ok(Self(Some(provider.build())))
     }
 
-    /// `None` while tracing is off.
+    /// Returns `None` if tracing is off.
     pub fn tracer(&self) -> Option<Tracer> {
         self.0.as_ref().map(|provider| provider.tracer("rouse"))
     }
@@ -89,7 +87,7 @@ impl Traces {
     /// Sends the spans that are still queued.
     pub async fn finish(self) {
         let Some(provider) = self.0 else { return };
-        // It blocks on an export that needs this runtime to keep running.
+        // `shutdown` blocks on an export, and that export needs this runtime to keep running.
         if let Ok(Err(error)) = tokio::task::spawn_blocking(move || provider.shutdown()).await {
             tracing::warn!(%error, "cannot send the last spans");
         }

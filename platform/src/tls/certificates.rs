@@ -17,12 +17,12 @@ pub struct Certificates(ArcSwap<Index>);
 #[derive(Debug, Default)]
 struct Index {
     all: Vec<Arc<CertifiedKey>>,
-    /// By subject alternative name, wildcards as they are written.
+    /// The certificates by subject alternative name. A wildcard name keeps its `*`.
     by_name: HashMap<String, Vec<Arc<CertifiedKey>>>,
 }
 
 impl Certificates {
-    /// The first pair is the default.
+    /// Replaces all certificates. The first pair is the default.
     pub fn replace(&self, pairs: Vec<Arc<CertifiedKey>>) {
         let mut by_name = HashMap::<_, Vec<_>>::new();
         for pair in &pairs {
@@ -54,7 +54,7 @@ impl ResolvesServerCert for Certificates {
 
 impl ResolvesClientCert for Certificates {
     fn resolve(&self, accepted_issuers: &[&[u8]], schemes: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
-        // The server's names keep their outer DER tag and length, which webpki strips.
+        // The issuers that the server lists keep their outer DER tag and length, which webpki strips from ours.
         let accepted = |pair: &CertifiedKey| {
             let mut chain = pair.cert.iter().filter_map(parse);
             chain.any(|link| accepted_issuers.iter().any(|issuer| issuer.ends_with(link.issuer())))

@@ -18,7 +18,7 @@ use rustls::{
 
 /// Polling sees the symlink swap of a Secret volume, which file notifications easily miss.
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
-/// Also ends a loop of symbolic links.
+/// Directories are searched to this depth, which also ends a loop of symbolic links.
 const MAX_DEPTH: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
@@ -54,7 +54,7 @@ pub struct Material {
 }
 
 impl Material {
-    /// From a certificate with its key, and authorities. Each comes with a name for errors.
+    /// Parses a certificate with its key, and authorities. Each PEM text comes with a name to use in errors.
     pub fn from_pem(
         pair: Option<[(&str, Vec<u8>); 2]>,
         authorities: Option<(&str, Vec<u8>)>,
@@ -62,11 +62,10 @@ impl Material {
         let file = |(name, bytes): (&str, Vec<u8>)| File { path: name.into(), bytes };
         let pairs = pair.map(|pair| pair.map(file).into()).into_iter().collect();
         let contents = Contents { pairs, authorities: authorities.map(file).into_iter().collect() };
-        match (contents.parse()?, contents.authorities.first()) {
-            (material, Some(file)) if material.authorities.is_empty() => {
-                Err(file.invalid(pem::Error::NoItemsFound))
-            }
-            (material, _) => Ok(material),
+        let material = contents.parse()?;
+        match contents.authorities.first() {
+            Some(file) if material.authorities.is_empty() => Err(file.invalid(pem::Error::NoItemsFound)),
+            _ => Ok(material),
         }
     }
 }
@@ -102,16 +101,15 @@ impl Files {
         for (certificate, key) in self.default_pair.clone().into_iter().chain(pairs) {
             contents.pairs.push((File::read(certificate)?, File::read(key)?));
         }
-        for path in
-            list(&self.authority_directories, MAX_DEPTH)?.into_iter().chain(self.authority_files.clone())
-        {
+        let authorities = list(&self.authority_directories, MAX_DEPTH)?;
+        for path in authorities.into_iter().chain(self.authority_files.clone()) {
             contents.authorities.push(File::read(path)?);
         }
         Ok(contents)
     }
 }
 
-/// The files below `directories`, without the hidden copies that a volume mount keeps.
+/// Returns the files below `directories`, without the hidden copies that a volume mount keeps.
 fn list(directories: &[PathBuf], depth: usize) -> Result<Vec<PathBuf>, Error> {
     let hidden = |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
     let mut found = Vec::new();
@@ -179,23 +177,22 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    /// Waits for the files to change into something usable. Anything else is logged and waited out.
+    /// Waits until the files have changed and are valid. An invalid change is logged and otherwise ignored.
     pub async fn changed(&mut self) -> Material {
         let mut reported = String::new();
         loop {
             tokio::time::sleep(POLL_INTERVAL).await;
             let files = self.files.clone();
             let Ok(read) = tokio::task::spawn_blocking(move || files.read()).await else { continue };
-            let error = match read {
-                Ok(contents) if contents == self.contents => continue,
-                Ok(contents) => match contents.parse() {
-                    Ok(material) => {
-                        self.contents = contents;
-                        tracing::info!("reloaded certificates");
-                        return material;
-                    }
-                    Err(error) => error,
-                },
+            if read.as_ref().is_ok_and(|contents| *contents == self.contents) {
+                continue;
+            }
+            let error = match read.and_then(|contents| Ok((contents.parse()?, contents))) {
+                Ok((material, contents)) => {
+                    self.contents = contents;
+                    tracing::info!("reloaded certificates");
+                    return material;
+                }
                 Err(error) => error,
             };
             let cause = crate::describe(&error);

@@ -13,7 +13,7 @@ pub use policy::Policy;
 use rustls::RootCertStore;
 pub use verifier::Verifier;
 
-/// The certificate authorities of the operating system. An image may have none.
+/// Returns the operating system's certificate authorities. An image may have none.
 pub(crate) fn system_roots() -> RootCertStore {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);

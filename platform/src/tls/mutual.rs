@@ -1,13 +1,13 @@
 //! Mutual TLS between KEDA, the scalers and the interceptors.
 //!
-//! A certificate's DNS name says which of them holds it. Pods are dialled by address, so the names
-//! are fixed and only the authority tells one installation from another.
+//! A certificate's DNS name says which component holds it. Pods are dialled by address, so the names are fixed, and
+//! only the authority tells one installation from another.
 
 use std::{io, path::PathBuf, sync::Arc};
 
 use arc_swap::ArcSwap;
 use rustls::{
-    ClientConfig, RootCertStore, ServerConfig,
+    RootCertStore,
     crypto::aws_lc_rs,
     pki_types::{DnsName, ServerName},
     server::WebPkiClientVerifier,
@@ -16,7 +16,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Certificates, Error, Files, Material};
+use super::{Certificates, Error, Files, Material, Policy};
 use crate::settings::{Configure, Settings};
 
 #[derive(Clone, Copy, Debug)]
@@ -63,28 +63,25 @@ impl Config {
             ..Files::default()
         };
         let (material, mut watcher) = files.load()?;
-        let sides = Arc::new(ArcSwap::from_pointee(Sides::new(material)?));
-        let current = sides.clone();
+        let configs = Arc::new(ArcSwap::from_pointee(TlsConfigs::new(material)?));
+        let current = configs.clone();
         let reload = tokio::spawn(async move {
             loop {
-                match Sides::new(watcher.changed().await) {
-                    Ok(sides) => current.store(Arc::new(sides)),
+                match TlsConfigs::new(watcher.changed().await) {
+                    Ok(configs) => current.store(Arc::new(configs)),
                     Err(error) => {
                         tracing::warn!(cause = crate::describe(&error), "keeping the old certificates")
                     }
                 }
             }
         });
-        Ok(Some(Arc::new(Mutual {
-            sides,
-            permissive: self.permissive,
-            _reload: AbortOnDropHandle::new(reload),
-        })))
+        let _reload = AbortOnDropHandle::new(reload);
+        Ok(Some(Arc::new(Mutual { configs, permissive: self.permissive, _reload })))
     }
 }
 
 pub struct Mutual {
-    sides: Arc<ArcSwap<Sides>>,
+    configs: Arc<ArcSwap<TlsConfigs>>,
     pub permissive: bool,
     _reload: AbortOnDropHandle<()>,
 }
@@ -95,7 +92,7 @@ impl Mutual {
         stream: TcpStream,
         from: Peer,
     ) -> io::Result<server::TlsStream<TcpStream>> {
-        let acceptor = self.sides.load().server.clone();
+        let acceptor = self.configs.load().server.clone();
         let stream = acceptor.accept(stream).await?;
         let leaf = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
         let leaf = webpki::EndEntityCert::try_from(leaf.ok_or(io::ErrorKind::PermissionDenied)?);
@@ -107,33 +104,29 @@ impl Mutual {
     }
 
     pub async fn connect(&self, stream: TcpStream, to: Peer) -> io::Result<client::TlsStream<TcpStream>> {
-        let connector = self.sides.load().client.clone();
+        let connector = self.configs.load().client.clone();
         connector.connect(to.name()?, stream).await
     }
 }
 
-struct Sides {
+struct TlsConfigs {
     server: TlsAcceptor,
     client: TlsConnector,
 }
 
-impl Sides {
+impl TlsConfigs {
     fn new(material: Material) -> Result<Self, Error> {
-        let (provider, own) = (Arc::new(aws_lc_rs::default_provider()), Arc::new(Certificates::default()));
+        let own = Arc::new(Certificates::default());
         own.replace(material.pairs);
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(material.authorities);
         let roots = Arc::new(roots);
-        let clients = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone()).build()?;
-        let mut server = ServerConfig::builder_with_provider(provider.clone())
-            .with_safe_default_protocol_versions()?
-            .with_client_cert_verifier(clients)
-            .with_cert_resolver(own.clone());
+        let provider = Arc::new(aws_lc_rs::default_provider());
+        let clients = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider).build()?;
+        let policy = Policy::default();
+        let mut server = policy.server()?.with_client_cert_verifier(clients).with_cert_resolver(own.clone());
         server.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-        let mut client = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots)
-            .with_client_cert_resolver(own);
+        let mut client = policy.client()?.with_root_certificates(roots).with_client_cert_resolver(own);
         client.alpn_protocols = vec![b"h2".into()];
         Ok(Self { server: Arc::new(server).into(), client: Arc::new(client).into() })
     }

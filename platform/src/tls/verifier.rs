@@ -15,7 +15,7 @@ use super::Material;
 
 #[derive(Debug)]
 pub struct Verifier {
-    /// `None` trusts anyone.
+    /// With `None`, every server is trusted.
     trusted: Option<Trusted>,
     algorithms: WebPkiSupportedAlgorithms,
     aliases: Vec<ServerName<'static>>,
@@ -38,7 +38,7 @@ impl Verifier {
         Self { trusted: Some(Trusted { roots, supplied }), ..Self::trusting_anyone() }
     }
 
-    /// Further names under which the server may be certified.
+    /// Adds names that the server's certificate may have in place of the name that was dialled.
     pub fn also_named(self, aliases: Vec<ServerName<'static>>) -> Self {
         Self { aliases, ..self }
     }
@@ -65,16 +65,10 @@ impl ServerCertVerifier for Verifier {
             return Ok(ServerCertVerified::assertion());
         };
         let parsed = ParsedCertificate::try_from(leaf)?;
-        match verify_server_cert_signed_by_trust_anchor(
-            &parsed,
-            roots,
-            intermediates,
-            now,
-            self.algorithms.all,
-        ) {
-            // A server may present a supplied certificate itself. webpki refuses that if it is
-            // marked as a CA, as `openssl req -x509` does, or if its issuer is unknown. It checks
-            // the dates before either.
+        let algorithms = self.algorithms.all;
+        match verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, algorithms) {
+            // A server may present a supplied certificate itself. webpki refuses one that is marked as a CA, as by
+            // `openssl req -x509`, or whose issuer is unknown. It checks the dates first, so expiry still counts.
             Err(Error::InvalidCertificate(error))
                 if supplied.contains(leaf) && is_about_the_chain(&error) => {}
             result => result?,

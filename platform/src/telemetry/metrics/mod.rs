@@ -40,7 +40,7 @@ pub enum Kind {
     UpDown,
     /// A gauge that grows by one each second from where it was last set.
     Elapsed,
-    /// With its buckets' upper bounds.
+    /// A histogram, with the upper bound of each bucket.
     Histogram(&'static [f64]),
 }
 
@@ -55,7 +55,7 @@ impl Kind {
 }
 
 impl Metric {
-    /// `values` are in the order of `labels`, here and below.
+    /// Returns a handle to the series with these label `values`, which are in the order of `labels`.
     pub fn counter(&self, values: &[&str]) -> Counter {
         metrics::counter!(self.name, self.label(values))
     }
@@ -96,9 +96,11 @@ pub struct Exporters {
 
 impl Exporters {
     pub fn start(config: Config, service: &'static str, registry: Registry) -> Result<Self, ListenError> {
-        let (mut tasks, stop) = (JoinSet::new(), CancellationToken::new());
+        let mut tasks = JoinSet::new();
+        let stop = CancellationToken::new();
         if let Some(port) = config.prometheus_port {
-            let (listener, registry) = (Listener::bind("metrics", port)?, registry.clone());
+            let listener = Listener::bind("metrics", port)?;
+            let registry = registry.clone();
             let service = tower::service_fn(move |request| {
                 std::future::ready(Ok::<_, Infallible>(scrape(&registry, &request)))
             });
@@ -115,7 +117,7 @@ impl Exporters {
         Ok(Self { tasks, stop })
     }
 
-    /// Pushes the final values.
+    /// Stops the exporters, once they have pushed the final values.
     pub async fn finish(self) {
         self.stop.cancel();
         self.tasks.join_all().await;

@@ -1,7 +1,7 @@
 //! Pushes the registry to a collector as OTLP over HTTP.
 //!
-//! The OpenTelemetry SDK would record every sample a second time and never forget a series, so
-//! this encodes the values that are there already.
+//! The OpenTelemetry SDK would record every sample a second time and never forget a series, so this module encodes the
+//! registry's values itself.
 
 use std::time::{Duration, SystemTime};
 

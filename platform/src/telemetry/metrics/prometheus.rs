@@ -1,4 +1,4 @@
-//! Prometheus's text format.
+//! Writes metrics in Prometheus's text format.
 
 use std::fmt::{self, Display, Write};
 
@@ -30,7 +30,7 @@ impl Display for Exposition<'_> {
     }
 }
 
-/// A series' labels, and a bucket's bound.
+/// A series' labels and, for a histogram's bucket, its upper bound.
 struct Labels<'a>(&'a [Label], Option<&'a str>);
 
 impl Display for Labels<'_> {
@@ -39,11 +39,13 @@ impl Display for Labels<'_> {
         let mut opener = '{';
         for (name, value) in labels.chain(self.1.map(|bound| ("le", bound))) {
             write!(f, "{opener}{name}=\"")?;
-            value.chars().try_for_each(|char| match char {
-                '\\' | '"' => write!(f, "\\{char}"),
-                '\n' => f.write_str("\\n"),
-                _ => f.write_char(char),
-            })?;
+            for char in value.chars() {
+                match char {
+                    '\\' | '"' => write!(f, "\\{char}")?,
+                    '\n' => f.write_str("\\n")?,
+                    _ => f.write_char(char)?,
+                }
+            }
             f.write_char('"')?;
             opener = ',';
         }
@@ -67,7 +69,8 @@ mod tests {
     fn a_series_is_exported_with_escaped_labels_until_its_last_handle_goes() {
         let registry = Registry::new([WAIT]);
         let handle = || metrics::with_local_recorder(&registry, || WAIT.histogram(&["a\"\n\\"]));
-        let (first, second) = (handle(), handle());
+        let first = handle();
+        let second = handle();
         first.record(0.5);
         second.record(2.0);
         drop(first);

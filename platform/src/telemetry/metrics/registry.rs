@@ -1,7 +1,7 @@
 //! The recorder behind the `metrics` handles.
 //!
-//! The stock Prometheus recorder queues every histogram sample and never forgets a series. This
-//! one counts straight into buckets and holds series weakly, so they go when their route does.
+//! The stock Prometheus recorder queues every histogram sample and never forgets a series. This recorder counts
+//! straight into buckets and holds series weakly, so a route's series are dropped with the route.
 
 use std::{
     collections::BTreeMap,
@@ -30,15 +30,15 @@ struct Family {
 #[derive(Default)]
 struct Members {
     by_labels: BTreeMap<Vec<Label>, Weak<Series>>,
-    /// The size at which to drop dead entries, so that they go even if nothing scrapes.
+    /// Dead entries are dropped when the map reaches this size, so that they go even if nothing scrapes.
     sweep_at: usize,
-    /// Once set, holds on to every series.
+    /// After [`Registry::keep_everything`], this list keeps every series alive.
     kept: Option<Vec<Arc<Series>>>,
 }
 
 pub(super) struct Series {
     kind: Kind,
-    born: Instant,
+    created: Instant,
     /// A count, or the bits of a float: a gauge's value or a histogram's sum.
     value: AtomicU64,
     buckets: Box<[AtomicU64]>,
@@ -47,14 +47,14 @@ pub(super) struct Series {
 pub(super) struct Sample {
     pub(super) labels: Vec<Label>,
     pub(super) since: SystemTime,
-    /// For a histogram, the sum.
+    /// The value of a counter or a gauge, or the sum of a histogram.
     pub(super) value: f64,
-    /// Not cumulative. The last one has no upper bound.
+    /// The count in each bucket, not cumulative. The last bucket has no upper bound.
     pub(super) buckets: Vec<u64>,
 }
 
 impl Registry {
-    /// Makes this the process's recorder. Metrics that are not listed are discarded.
+    /// Creates the registry and makes it the process's recorder. Metrics that are not listed are discarded.
     pub fn install(metrics: impl IntoIterator<Item = Metric>) -> Self {
         let registry = Self::new(metrics);
         if metrics::set_global_recorder(registry.clone()).is_err() {
@@ -67,7 +67,7 @@ impl Registry {
         Self(metrics.into_iter().map(|metric| Family { metric, series: Mutex::default() }).collect())
     }
 
-    /// Stops forgetting series, so that a last export has those of a component that has stopped.
+    /// Stops forgetting series, so that the last export includes those of a component that has stopped.
     pub fn keep_everything(&self) {
         for family in self.0.iter() {
             let mut members = family.series.lock();
@@ -77,7 +77,7 @@ impl Registry {
 
     pub(super) fn snapshot(&self) -> Vec<(Metric, Vec<Sample>)> {
         let families = self.0.iter().map(|family| {
-            // Request threads take this lock to register, so read the values outside it.
+            // Request threads take this lock to register a series, so the values are read outside it.
             let members = family.series.lock().by_labels.clone();
             let live =
                 members.into_iter().filter_map(|(labels, series)| Some(series.upgrade()?.sample(labels)));
@@ -98,7 +98,9 @@ impl Registry {
         Some(slot.upgrade().unwrap_or_else(|| {
             let series = Arc::new(Series::new(family.metric.kind));
             *slot = Arc::downgrade(&series);
-            kept.iter_mut().for_each(|kept| kept.push(series.clone()));
+            if let Some(kept) = kept {
+                kept.push(series.clone());
+            }
             series
         }))
     }
@@ -127,20 +129,24 @@ impl Series {
     fn new(kind: Kind) -> Self {
         let buckets = if let Kind::Histogram(bounds) = kind { bounds.len() + 1 } else { 0 };
         let buckets = (0..buckets).map(|_| AtomicU64::new(0)).collect();
-        Self { kind, born: Instant::now(), value: AtomicU64::new(0), buckets }
+        Self { kind, created: Instant::now(), value: AtomicU64::new(0), buckets }
     }
 
-    /// What the clock contributes to the value.
-    fn drift(&self) -> f64 {
-        if self.kind == Kind::Elapsed { self.born.elapsed().as_secs_f64() } else { 0.0 }
+    /// Returns the seconds that the clock adds to the stored value, which is zero except for [`Kind::Elapsed`].
+    fn clock_offset(&self) -> f64 {
+        if self.kind == Kind::Elapsed { self.created.elapsed().as_secs_f64() } else { 0.0 }
     }
 
     fn sample(&self, labels: Vec<Label>) -> Sample {
         let bits = self.value.load(Relaxed);
         Sample {
             labels,
-            since: SystemTime::now() - self.born.elapsed(),
-            value: if self.kind == Kind::Counter { bits as f64 } else { f64::from_bits(bits) + self.drift() },
+            since: SystemTime::now() - self.created.elapsed(),
+            value: if self.kind == Kind::Counter {
+                bits as f64
+            } else {
+                f64::from_bits(bits) + self.clock_offset()
+            },
             buckets: self.buckets.iter().map(|bucket| bucket.load(Relaxed)).collect(),
         }
     }
@@ -166,7 +172,7 @@ impl GaugeFn for Series {
     }
 
     fn set(&self, value: f64) {
-        self.value.store((value - self.drift()).to_bits(), Relaxed);
+        self.value.store((value - self.clock_offset()).to_bits(), Relaxed);
     }
 }
 

@@ -1,7 +1,4 @@
-//! Limits what one namespace's objects of one kind can make a component keep.
-//!
-//! A namespace's oldest objects are kept, up to its quota. That depends only on the objects, so every replica of
-//! every component agrees on it. The others are passed on as stubs without their content.
+//! Decides which of a watch's objects fit their namespace's quota.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -11,65 +8,22 @@ use std::{
 use rouse_api::ObjectKey;
 use tokio::sync::watch;
 
-use super::quota_total::{Group, QuotaTotal};
-
-const MIB: usize = 1 << 20;
-/// A component with less memory than this has quotas that are smaller in proportion.
-const FULL_MEMORY: usize = 256 * MIB;
-
-#[derive(Clone)]
-pub struct Quota {
-    pub(super) bytes: usize,
-    pub(super) group: Group,
-    /// An object is taken to need this much, and as much as its JSON, and `per_item` for each field or element in it.
-    per_object: usize,
-    per_item: usize,
-    /// These objects are kept before any others.
-    pub(super) preferred: Option<watch::Receiver<HashSet<ObjectKey>>>,
-}
-
-impl Quota {
-    pub fn routes() -> Self {
-        Self::new(Group::Routing, 64 * MIB, 3_584, 160)
-    }
-
-    pub fn services() -> Self {
-        Self::new(Group::Routing, 32 * MIB, 512, 16)
-    }
-
-    pub(super) fn endpoints() -> Self {
-        Self { group: Group::Endpoints, ..Self::services() }
-    }
-
-    pub(super) fn bodies(named_by_routes: watch::Receiver<HashSet<ObjectKey>>) -> Self {
-        Self { preferred: Some(named_by_routes), ..Self::new(Group::Bodies, 16 * MIB, 512, 0) }
-    }
-
-    fn new(group: Group, bytes: usize, per_object: usize, per_item: usize) -> Self {
-        let bytes = bytes / MIB * crate::process::memory_limit().min(FULL_MEMORY) / (FULL_MEMORY / MIB);
-        Self { bytes, group, per_object, per_item, preferred: None }
-    }
-
-    pub(super) fn weigh(&self, content: &str) -> usize {
-        let items = content.bytes().filter(|byte| *byte == b',').count();
-        self.per_object + content.len() + items * self.per_item
-    }
-}
+use super::total::QuotaTotal;
 
 /// The objects that a watch has seen, and which of them are kept whole.
-pub(super) struct Inventory {
+pub(crate) struct Inventory {
     quota: usize,
     objects: HashMap<ObjectKey, Entry>,
     namespaces: HashMap<Arc<str>, Usage>,
-    /// The namespaces in which the wrong objects may be kept.
-    unsettled: HashSet<Arc<str>>,
-    /// The feed's other watches share this.
+    /// The namespaces whose kept objects may not be the oldest that fit, and so must be checked again.
+    to_recheck: HashSet<Arc<str>>,
+    /// The limit on all namespaces together, which the feed's other watches share.
     total: Arc<QuotaTotal>,
 }
 
 #[derive(Clone, Copy)]
 struct Entry {
-    /// In seconds since 1970.
+    /// The creation time, in seconds since 1970.
     created: u32,
     weight: u32,
     is_kept: bool,
@@ -78,40 +32,42 @@ struct Entry {
 #[derive(Default, PartialEq)]
 struct Usage {
     kept_bytes: usize,
-    /// This includes the objects that are refused.
+    /// The weight of all of the namespace's objects, kept or refused.
     all_bytes: usize,
     refused: usize,
 }
 
 impl Inventory {
-    pub(super) fn new(quota: usize, total: Arc<QuotaTotal>) -> Self {
-        Self { quota, objects: HashMap::new(), namespaces: HashMap::new(), unsettled: HashSet::new(), total }
+    pub(crate) fn new(quota: usize, total: Arc<QuotaTotal>) -> Self {
+        Self { quota, objects: HashMap::new(), namespaces: HashMap::new(), to_recheck: HashSet::new(), total }
     }
 
-    /// What one namespace may keep at present.
-    pub(super) fn limit(&self) -> usize {
+    /// Returns how many bytes one namespace may keep at present.
+    pub(crate) fn limit(&self) -> usize {
         self.quota.min(*self.total.ceiling.borrow())
     }
 
-    pub(super) fn ceiling_changes(&self) -> watch::Receiver<usize> {
+    pub(crate) fn ceiling_changes(&self) -> watch::Receiver<usize> {
         self.total.ceiling.subscribe()
     }
 
-    pub(super) fn keys(&self) -> impl Iterator<Item = &ObjectKey> {
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &ObjectKey> {
         self.objects.keys()
     }
 
-    /// Records an object's new state, and returns whether to keep it whole. It is, if it `may_be_kept` and fits.
-    pub(super) fn set(&mut self, key: &ObjectKey, created: u32, weight: usize, may_be_kept: bool) -> bool {
+    /// Records an object's new state. Returns whether to keep it whole, which is so if it `may_be_kept` and fits.
+    pub(crate) fn set(&mut self, key: &ObjectKey, created: u32, weight: usize, may_be_kept: bool) -> bool {
         let before = self.objects.get(key).copied().filter(|entry| entry.weight > 0);
         let mut entry = Entry { created, weight: weight as u32, is_kept: true };
         self.change_wanted(&key.namespace, before.map_or(0, |entry| entry.weight as usize), weight);
-        before.into_iter().for_each(|before| self.uncount(&key.namespace, before));
+        if let Some(before) = before {
+            self.uncount(&key.namespace, before);
+        }
         if weight > 0 {
             let limit = self.limit();
             let usage = self.namespaces.entry(key.namespace.clone()).or_default();
-            // An update is measured against the namespace's own quota, or after the ceiling has fallen it would cost
-            // even the oldest object its place until the newest had been let go.
+            // An update of a kept object is measured against the quota and not the ceiling. Otherwise, just after the
+            // ceiling fell, updating even the oldest object would evict it.
             let fits = if before.is_some_and(|entry| entry.is_kept) {
                 usage.kept_bytes + weight <= self.quota
             } else {
@@ -125,14 +81,14 @@ impl Inventory {
                 usage.refused += 1;
             }
             if usage.refused > 0 || usage.kept_bytes > limit {
-                self.unsettled.insert(key.namespace.clone());
+                self.to_recheck.insert(key.namespace.clone());
             }
         }
         self.objects.insert(key.clone(), entry);
         entry.is_kept
     }
 
-    pub(super) fn remove(&mut self, key: &ObjectKey) {
+    pub(crate) fn remove(&mut self, key: &ObjectKey) {
         let Some(entry) = self.objects.remove(key).filter(|entry| entry.weight > 0) else { return };
         self.change_wanted(&key.namespace, entry.weight as usize, 0);
         self.uncount(&key.namespace, entry);
@@ -157,42 +113,46 @@ impl Inventory {
             usage.refused -= 1;
         }
         if usage.refused > 0 {
-            self.unsettled.insert(namespace.clone());
+            self.to_recheck.insert(namespace.clone());
         } else if *usage == Usage::default() {
             self.namespaces.remove(namespace);
         }
     }
 
-    pub(super) fn has_refusals_in(&self, namespace: &str) -> bool {
+    pub(crate) fn has_refusals_in(&self, namespace: &str) -> bool {
         self.namespaces.get(namespace).is_some_and(|usage| usage.refused > 0)
     }
 
-    pub(super) fn is_unsettled(&self) -> bool {
-        !self.unsettled.is_empty()
+    pub(crate) fn needs_recheck(&self) -> bool {
+        !self.to_recheck.is_empty()
     }
 
-    pub(super) fn unsettle_all(&mut self) {
+    pub(crate) fn recheck_all(&mut self) {
         let limit = self.limit();
         let doubtful =
             self.namespaces.iter().filter(|(_, usage)| usage.refused > 0 || usage.kept_bytes > limit);
-        self.unsettled.extend(doubtful.map(|(namespace, _)| namespace.clone()));
+        self.to_recheck.extend(doubtful.map(|(namespace, _)| namespace.clone()));
     }
 
-    /// Returns the objects that are in the wrong state, each with whether to keep it. Those to let go come first.
-    pub(super) fn take_corrections(&mut self, preferred: &HashSet<ObjectKey>) -> Vec<(ObjectKey, bool)> {
-        let unsettled = std::mem::take(&mut self.unsettled);
+    /// Returns the objects that are wrongly kept or refused, each with whether to keep it. Evictions come first.
+    pub(crate) fn take_corrections(&mut self, preferred: &HashSet<ObjectKey>) -> Vec<(ObjectKey, bool)> {
+        let to_recheck = std::mem::take(&mut self.to_recheck);
         let mut objects =
-            Vec::from_iter(self.objects.iter().filter(|(key, _)| unsettled.contains(&key.namespace)));
+            Vec::from_iter(self.objects.iter().filter(|(key, _)| to_recheck.contains(&key.namespace)));
         objects.sort_unstable_by_key(|&(key, entry)| (!preferred.contains(key), entry.created, key));
         let limit = self.limit();
         let mut sums = HashMap::<_, usize>::new();
-        let corrections = objects.into_iter().filter_map(|(key, entry)| {
+        let mut corrections = Vec::new();
+        for (key, entry) in objects {
             let sum = sums.entry(&key.namespace).or_default();
             let fits = *sum + entry.weight as usize <= limit;
-            *sum += if fits { entry.weight as usize } else { 0 };
-            (fits != entry.is_kept).then(|| (key.clone(), fits))
-        });
-        let mut corrections = Vec::from_iter(corrections);
+            if fits {
+                *sum += entry.weight as usize;
+            }
+            if fits != entry.is_kept {
+                corrections.push((key.clone(), fits));
+            }
+        }
         corrections.sort_by_key(|(_, keep)| *keep);
         corrections
     }
@@ -203,6 +163,7 @@ mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
+    use crate::quota::MIB;
 
     /// Returns which objects are kept after seeing them in this order, and the most that was ever kept.
     fn settle(objects: &[(usize, usize)], preferred: &HashSet<ObjectKey>) -> (Vec<ObjectKey>, usize) {
@@ -221,7 +182,9 @@ mod tests {
         assert!(inventory.take_corrections(preferred).is_empty());
         let mut kept = Vec::from_iter(inventory.keys().filter(|key| inventory.objects[key].is_kept).cloned());
         kept.sort();
-        objects.iter().for_each(|&(number, _)| inventory.remove(&key(number)));
+        for &(number, _) in objects {
+            inventory.remove(&key(number));
+        }
         assert!(total.kept() == 0 && inventory.namespaces.is_empty());
         (kept, peak)
     }
@@ -238,7 +201,7 @@ mod tests {
         let mut inventory = Inventory::new(8 * MIB, total.clone());
         let key = |namespace: &str, number: u32| ObjectKey::new(namespace, &number.to_string());
         let settle = |inventory: &mut Inventory| {
-            inventory.unsettle_all();
+            inventory.recheck_all();
             for (wrong, keep) in inventory.take_corrections(&HashSet::new()) {
                 let created = inventory.objects[&wrong].created;
                 assert_eq!(inventory.set(&wrong, created, MIB, keep), keep);
@@ -254,7 +217,9 @@ mod tests {
         }
         assert!(inventory.set(&key("a", 0), 0, MIB, true), "an update cost the oldest its place");
         assert_eq!(settle(&mut inventory), [3, 3, 2]);
-        (0..8).for_each(|number| inventory.remove(&key("b", number)));
+        for number in 0..8 {
+            inventory.remove(&key("b", number));
+        }
         assert_eq!(settle(&mut inventory), [8, 0, 2]);
     }
 

@@ -1,7 +1,7 @@
 //! Limits what all namespaces' objects together can make a component keep.
 //!
-//! When their quotas add up to more than the total, one ceiling lowers the largest of them, so that whoever can create
-//! namespaces gains nothing by it. The ceiling depends only on the objects, so replicas agree on it.
+//! When the namespaces' quotas add up to more than the total, one ceiling lowers the largest quotas, so that creating
+//! more namespaces gains nobody more memory. The ceiling depends only on the objects, so replicas agree on it.
 
 use std::sync::Arc;
 
@@ -11,35 +11,35 @@ use tokio::sync::watch;
 /// The ceiling moves in steps, each seven eighths of the last, so that a change costs no pass over the namespaces.
 const STEPS: usize = 64;
 const HIGHEST_CEILING: usize = 64 << 20;
-/// A namespace that keeps less than the total divided by this need not wait for larger ones to give way.
+/// A namespace that keeps less than the total divided by this need not wait for larger ones' objects to be evicted.
 const SMALL_SHARE: usize = 256;
 
-pub(super) struct QuotaTotal {
+pub(crate) struct QuotaTotal {
     limit: usize,
     state: Mutex<State>,
-    pub(super) ceiling: watch::Sender<usize>,
+    pub(crate) ceiling: watch::Sender<usize>,
 }
 
 struct State {
     kept: usize,
-    /// Each ceiling, highest first, with what would be kept under it.
+    /// Each possible ceiling, highest first, with the bytes that all namespaces would keep under it.
     steps: [(usize, usize); STEPS],
 }
 
-/// Kinds that share a total. Routes share theirs only with Services, which the operator watches too, so that it arrives
-/// at the interceptors' ceiling and can say which are ignored.
+/// The kinds that share a total. Routes share theirs only with Services, because the operator watches both. It thus
+/// arrives at the same ceiling as the interceptors, and can report which routes they ignore.
 #[derive(Clone, Copy)]
-pub(super) enum Group {
+pub(crate) enum Group {
     Routing,
     Endpoints,
     Bodies,
 }
 
-/// One feed's totals.
+/// The total of each [`Group`], for one feed.
 pub(crate) struct QuotaTotals([Arc<QuotaTotal>; 3]);
 
 impl Default for QuotaTotals {
-    /// The totals are in tenths of the memory. Listing a kind again needs as much as its total once more.
+    /// The groups get 30%, 20% and 10% of the memory. Listing a kind again needs as much as its total once more.
     fn default() -> Self {
         let tenth = crate::process::memory_limit() / 10;
         Self([3, 2, 1].map(|tenths| Arc::new(QuotaTotal::new(tenths * tenth))))
@@ -47,7 +47,7 @@ impl Default for QuotaTotals {
 }
 
 impl QuotaTotals {
-    pub(super) fn of(&self, group: Group) -> Arc<QuotaTotal> {
+    pub(crate) fn of(&self, group: Group) -> Arc<QuotaTotal> {
         self.0[group as usize].clone()
     }
 
@@ -57,9 +57,9 @@ impl QuotaTotals {
 }
 
 impl QuotaTotal {
-    pub(super) fn new(limit: usize) -> Self {
+    pub(crate) fn new(limit: usize) -> Self {
         let mut next = HIGHEST_CEILING;
-        let steps = [(); STEPS].map(|()| {
+        let steps = std::array::from_fn(|_| {
             let ceiling = next;
             next = next / 8 * 7;
             (ceiling, 0)
@@ -71,17 +71,17 @@ impl QuotaTotal {
         }
     }
 
-    pub(super) fn kept(&self) -> usize {
+    pub(crate) fn kept(&self) -> usize {
         self.state.lock().kept
     }
 
-    pub(super) fn change_kept(&self, before: usize, after: usize) {
+    pub(crate) fn change_kept(&self, before: usize, after: usize) {
         let mut state = self.state.lock();
         state.kept = state.kept + after - before;
     }
 
-    /// Takes note of how much one namespace would keep of one kind under its own quota alone.
-    pub(super) fn change_wanted(&self, before: usize, after: usize) {
+    /// Updates how much one namespace would keep of one kind under its own quota alone, and moves the ceiling to suit.
+    pub(crate) fn change_wanted(&self, before: usize, after: usize) {
         if before == after {
             return;
         }
@@ -93,8 +93,8 @@ impl QuotaTotal {
         self.ceiling.send_if_modified(|current| std::mem::replace(current, ceiling) != ceiling);
     }
 
-    /// Objects above a ceiling that has just fallen take a while to be let go, and their room is not free until then.
-    pub(super) fn has_room(&self, weight: usize, kept_by_namespace: usize) -> bool {
+    /// Returns whether an object fits now. After the ceiling falls, evictions take a while to free their room.
+    pub(crate) fn has_room(&self, weight: usize, kept_by_namespace: usize) -> bool {
         self.kept() + weight <= self.limit || kept_by_namespace + weight <= self.limit / SMALL_SHARE
     }
 }
