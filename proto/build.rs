@@ -1,3 +1,5 @@
+//! Compiles the `.proto` files without `protoc`.
+
 use std::{env, error::Error, fs, path::PathBuf};
 
 fn main() -> Result<(), Box<dyn Error>> {

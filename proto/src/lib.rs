@@ -4,7 +4,7 @@
 pub mod external_scaler {
     tonic::include_proto!("externalscaler");
 
-    /// For gRPC reflection.
+    /// The scaler serves this descriptor for gRPC reflection.
     pub const DESCRIPTOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/externalscaler.descriptor"));
 }
 
@@ -14,7 +14,7 @@ pub mod demand {
 
     tonic::include_proto!("rouse.demand.v1");
 
-    /// The longest that a healthy stream stays silent.
+    /// A healthy stream is never silent for longer than this.
     pub const HEARTBEAT: Duration = Duration::from_secs(1);
 }
 
@@ -24,20 +24,20 @@ pub mod queue {
 
     use serde::{Deserialize, Serialize};
 
-    /// Carries `Report::instance`, so that a scaler can tell that a poll and a stream are one source.
+    /// This header carries `Report::instance`, so that a scaler can match a poll with the same interceptor's stream.
     pub const INSTANCE_HEADER: &str = "x-rouse-instance";
 
-    /// Keyed by `namespace/name`.
+    /// Each route's count, keyed by `namespace/name`.
     pub type Counts = BTreeMap<String, Count>;
 
     #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
     #[serde(rename_all = "PascalCase", default)]
     pub struct Count {
         pub concurrency: i64,
-        /// The add-on has sent this since 0.14.
+        /// The route's total of requests, which the add-on has sent since 0.14.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub request_count: Option<i64>,
-        /// Requests a second over the route's window, which is all that older add-ons send and read.
+        /// Requests per second over the route's window. Add-ons before 0.14 send and read this in place of a total.
         #[serde(rename = "RPS")]
         pub rate: f64,
     }

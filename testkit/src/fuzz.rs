@@ -9,7 +9,7 @@ use std::{
 use fastrand::Rng;
 
 const USUAL_CASES: usize = 2_000;
-/// What parsers tend to trip over.
+/// Parsers tend to trip over these strings.
 const TRAPS: [&str; 16] = [
     "",
     "é",
@@ -29,23 +29,25 @@ const TRAPS: [&str; 16] = [
     "\\",
 ];
 
-/// Panics, naming the input, if `parse` does.
+/// Calls `parse` on mutations of `samples`. If `parse` panics, the test fails and names the input.
 pub fn run(samples: &[&str], mut parse: impl FnMut(&str)) {
     let seconds = env::var("FUZZ_SECONDS").ok().and_then(|text| text.parse().ok());
     let end = seconds.map(|seconds| Instant::now() + Duration::from_secs(seconds));
     let mut random = if end.is_some() { Rng::new() } else { Rng::with_seed(1) };
-    let cases =
-        (0..).take_while(|case| end.map_or(*case < USUAL_CASES, |end| Instant::now() < end)).map(|_| {
-            let input = mutation(samples, &mut random);
-            assert!(catch_unwind(AssertUnwindSafe(|| parse(&input))).is_ok(), "the input was {input:?}");
-        });
-    eprintln!("{} inputs", cases.count());
+    let mut cases = 0;
+    while end.map_or(cases < USUAL_CASES, |end| Instant::now() < end) {
+        let input = mutation(samples, &mut random);
+        assert!(catch_unwind(AssertUnwindSafe(|| parse(&input))).is_ok(), "the input was {input:?}");
+        cases += 1;
+    }
+    eprintln!("{cases} inputs");
 }
 
 fn mutation(samples: &[&str], random: &mut Rng) -> String {
     let mut text = samples[random.usize(..samples.len())].to_owned();
     for _ in 0..random.usize(1..6) {
-        let (place, donor) = (span(&text, random), samples[random.usize(..samples.len())]);
+        let place = span(&text, random);
+        let donor = samples[random.usize(..samples.len())];
         let piece = match random.u8(..4) {
             0 => TRAPS[random.usize(..TRAPS.len())].to_owned(),
             1 => text[place.clone()].repeat(random.usize(2..40)),

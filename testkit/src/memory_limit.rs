@@ -7,12 +7,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::process::Command;
 use anyhow::Result;
+
+use crate::process::Command;
 
 pub struct MemoryLimit {
     bytes: usize,
-    /// A cgroup below our own, where we may make one.
+    /// A cgroup below our own, or `None` if we may not create one.
     group: Option<PathBuf>,
 }
 
@@ -45,7 +46,7 @@ impl MemoryLimit {
         }
     }
 
-    /// Runs, under the limit, the command that the caller appends.
+    /// Returns a command that runs, under the limit, the program and arguments that the caller appends.
     pub fn command(&self) -> Command {
         let (script, argument) = match &self.group {
             Some(group) => (r#"echo 0 >"$0/cgroup.procs""#, Path::display(group).to_string()),

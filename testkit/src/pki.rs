@@ -1,4 +1,4 @@
-//! Certificates made on the spot.
+//! Certificates that tests generate as they run.
 
 use std::{fs, path::Path, sync::Arc};
 
@@ -38,7 +38,7 @@ impl Authority {
         Ok(roots)
     }
 
-    /// Good for servers and clients. The first name is also the common name.
+    /// Issues a certificate for both servers and clients. The first name is also the common name.
     pub fn issue(&self, names: &[&str]) -> Result<Identity> {
         let mut params =
             CertificateParams::new(names.iter().map(|&name| name.to_owned()).collect::<Vec<_>>())?;

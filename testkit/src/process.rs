@@ -20,7 +20,7 @@ pub struct Process {
 }
 
 impl Process {
-    /// Both output streams are appended to `log`.
+    /// Starts `command`, and appends both of its output streams to `log`.
     pub fn spawn(command: &mut Command, log: PathBuf) -> Result<Self> {
         let file = File::options().create(true).append(true).open(&log)?;
         let spawned =
@@ -52,12 +52,12 @@ impl Process {
         .await
     }
 
-    /// Waits however long it takes.
+    /// Waits for the process to end, with no deadline.
     pub async fn ended(&mut self) -> Result<ExitStatus> {
         Ok(self.child.wait().await?)
     }
 
-    /// Fails as soon as the process ends, so that a wait on it need not run out.
+    /// Runs `work`, but fails as soon as the process ends, so that a wait for a dead process need not time out.
     pub async fn while_running<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
         tokio::select! {
             result = work => result,
@@ -85,15 +85,15 @@ pub async fn output_of(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
-/// Whether a process has closed its sockets, even if nobody has waited for it. Its first thread can be a
-/// zombie while the others still hold them.
+/// Returns whether a process has closed its sockets, even if nobody has waited for it. Its first thread can be a zombie
+/// while its other threads still hold the sockets.
 pub fn has_ended(id: u32) -> bool {
     let Ok(threads) = fs::read_dir(format!("/proc/{id}/task")) else { return true };
     threads.count() <= 1
         && fs::read_to_string(format!("/proc/{id}/stat")).ok().is_none_or(|stat| stat.contains(") Z "))
 }
 
-/// One of the workspace's binaries, from the same build as the caller.
+/// Returns the path of one of the workspace's binaries, from the same build as the caller.
 pub fn built(name: &str) -> Result<PathBuf> {
     let own = std::env::current_exe()?;
     let found = own

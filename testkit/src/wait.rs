@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-/// Generous, since it is reached only by a test that is failing anyway.
+/// Every wait gives up after this long. The limit is generous, since only a failing test reaches it.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Retries `attempt` until it succeeds. On giving up, the error is the last attempt's.
@@ -17,7 +17,7 @@ pub async fn eventually<T>(what: &str, mut attempt: impl AsyncFnMut() -> Result<
         let error = match timeout_at(deadline + pause, attempt()).await {
             Ok(Ok(value)) => return Ok(value),
             Ok(Err(error)) => error,
-            // An attempt that was cut off says less than the one before it.
+            // A timeout says less than the previous attempt's error.
             Err(late) => last_error.take().unwrap_or(late.into()),
         };
         if Instant::now() >= deadline {

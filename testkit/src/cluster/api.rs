@@ -1,4 +1,4 @@
-//! The API server, spoken to in plain JSON as a user's manifests are.
+//! A client for the API server that takes and returns plain JSON, like a user's manifests.
 
 use std::path::Path;
 
@@ -15,11 +15,11 @@ use crate::wait::eventually;
 #[derive(Clone)]
 pub struct Cluster {
     pub client: Client,
-    /// Does not hide a 503 by retrying.
-    plain: Client,
+    /// This client does not hide a 503 by retrying.
+    no_retry: Client,
 }
 
-/// The objects in a YAML text.
+/// Returns the objects in a YAML text.
 pub fn documents(yaml: &str) -> Result<Vec<Value>> {
     let documents: Vec<Value> = serde_saphyr::from_str_multiple(yaml)?;
     Ok(documents.into_iter().filter(Value::is_object).collect())
@@ -30,12 +30,12 @@ impl Cluster {
         let config =
             kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(kubeconfig)?, &Default::default())
                 .await?;
-        let mut plain = config.clone();
-        plain.default_retry = false;
-        Ok(Self { client: config.try_into()?, plain: plain.try_into()? })
+        let mut no_retry = config.clone();
+        no_retry.default_retry = false;
+        Ok(Self { client: config.try_into()?, no_retry: no_retry.try_into()? })
     }
 
-    /// The cluster that this command was started beside. Never the one that a user's `KUBECONFIG` names.
+    /// Connects to the cluster that this command was started beside, never to one that a user's `KUBECONFIG` names.
     pub async fn shared() -> Result<Self> {
         super::logs()?;
         Self::connect(&Path::new(super::STATE).join("kubeconfig")).await
@@ -46,15 +46,15 @@ impl Cluster {
     }
 
     pub async fn raw_once(&self, path: &str) -> Result<String> {
-        Ok(self.plain.request_text(http::Request::get(path).body(Vec::new())?).await?)
+        Ok(self.no_retry.request_text(http::Request::get(path).body(Vec::new())?).await?)
     }
 
-    /// The API and the name of `object`, of which only the type and the metadata are read.
+    /// Returns the API and the name of `object`, of which only the type and the metadata are read.
     pub fn locate<'a>(&self, object: &'a Value) -> Result<(Api<DynamicObject>, &'a str)> {
         let types: TypeMeta = serde_json::from_value(object.clone())?;
-        let (mut resource, client) =
-            (ApiResource::from_gvk(&GroupVersionKind::try_from(types)?), self.client.clone());
-        // kube guesses the plural, and this kind is one already.
+        let mut resource = ApiResource::from_gvk(&GroupVersionKind::try_from(types)?);
+        let client = self.client.clone();
+        // kube guesses the plural by adding a suffix, but HTTPScalingComponents is a plural already.
         resource.plural = resource.plural.replace("componentses", "components");
         let api = match object["metadata"]["namespace"].as_str() {
             Some(namespace) => Api::namespaced_with(client, namespace, &resource),
@@ -63,7 +63,7 @@ impl Cluster {
         Ok((api, object["metadata"]["name"].as_str().context("the object has no name")?))
     }
 
-    /// Server-side apply. Returns the stored object, as do the others.
+    /// Applies `object` on the server side. Returns the stored object, as do the other methods that write.
     pub async fn apply(&self, object: &Value) -> Result<Value> {
         let (api, name) = self.locate(object)?;
         Ok(serde_json::to_value(
@@ -71,7 +71,7 @@ impl Cluster {
         )?)
     }
 
-    /// Unlike applying, this lets the API server prune unknown fields.
+    /// Creates `object`. Unlike applying, creating lets the API server prune unknown fields.
     pub async fn create(&self, object: &Value) -> Result<Value> {
         let created = self
             .locate(object)?
@@ -91,7 +91,7 @@ impl Cluster {
         Ok(api.get_opt(name).await?.is_some())
     }
 
-    /// A JSON merge patch.
+    /// Sends a JSON merge patch.
     pub async fn patch(&self, object: &Value, patch: Value) -> Result<Value> {
         let (api, name) = self.locate(object)?;
         Ok(serde_json::to_value(api.patch(name, &PatchParams::default(), &Patch::Merge(patch)).await?)?)

@@ -1,4 +1,4 @@
-//! etcd, the API server and the controller manager.
+//! Runs etcd, the API server and the controller manager.
 
 use std::{
     fs,
@@ -20,12 +20,12 @@ use crate::{
 };
 
 pub(super) const API_PORT: u16 = 6443;
-/// A file in the state directory.
+/// This file in the state directory holds the API server's process id.
 pub(super) const API_SERVER_PID: &str = "kube-apiserver.pid";
 const ADMIN_TOKEN: &str = "admin";
 
-/// A certificate and its key, less the extension: the API server's `server`, its front proxy's `front`,
-/// or `front-other`, which has the same authority and a name that is not allowed.
+/// Returns the path of a certificate and its key, without the extension. `server` is the API server's, `front` is its
+/// front proxy's, and `front-other` has the front proxy's authority but a name that is not allowed.
 pub fn credential(name: &str) -> PathBuf {
     Path::new(super::STATE).join(name)
 }
@@ -42,9 +42,10 @@ impl ControlPlane {
         Self::start_at(SocketAddr::from((NODE_IP, API_PORT)), state.into(), logs.into()).await
     }
 
-    /// Another API server, empty and without controllers, for a test that changes CRDs.
+    /// Starts another API server, empty and without controllers, for a test that changes CRDs.
     pub async fn start_spare(name: &str) -> Result<Self> {
-        let (state, logs) = (Path::new(super::STATE).join(name), super::logs()?.join(name));
+        let state = Path::new(super::STATE).join(name);
+        let logs = super::logs()?.join(name);
         fs::create_dir_all(&state)?;
         fs::create_dir_all(&logs)?;
         Self::start_at(SocketAddr::new(unused_ip(), API_PORT), state, logs).await
@@ -53,8 +54,10 @@ impl ControlPlane {
     async fn start_at(address: SocketAddr, state: PathBuf, logs: PathBuf) -> Result<Self> {
         let mut this = Self { address, state, logs, processes: Vec::new() };
         this.write_credentials()?;
-        let (ip, audit_log) = (address.ip(), this.logs.join("audit.log"));
-        let (etcd, peers) = (format!("http://{ip}:2379"), format!("http://{ip}:2380"));
+        let ip = address.ip();
+        let audit_log = this.logs.join("audit.log");
+        let etcd = format!("http://{ip}:2379");
+        let peers = format!("http://{ip}:2380");
         this.spawn(
             "etcd",
             &format!(
@@ -83,7 +86,7 @@ impl ControlPlane {
         Ok(this)
     }
 
-    /// The stand-in for KEDA does the HPA controller's work itself.
+    /// Starts the controllers. The HPA controller is optional, because the stand-in for KEDA does that work itself.
     pub(super) async fn start_controllers(&mut self, real_hpa: bool) -> Result<()> {
         let hpa = if real_hpa { "" } else { ",-horizontal-pod-autoscaler-controller" };
         let flags = format!(
@@ -132,7 +135,7 @@ impl ControlPlane {
         Ok(())
     }
 
-    /// Waits on the process that was started last.
+    /// Waits until `check` passes, and fails early if the process that was started last ends.
     async fn wait_for(&mut self, what: &str, check: impl AsyncFnMut() -> Result<()>) -> Result<()> {
         match self.processes.last_mut() {
             Some(process) => process.while_running(eventually(what, check)).await,
@@ -142,7 +145,8 @@ impl ControlPlane {
 
     fn write_credentials(&self) -> Result<()> {
         let write = |name: &str, content: String| fs::write(self.state.join(name), content);
-        let (authority, front) = (Authority::new("cluster")?, Authority::new("front proxy")?);
+        let authority = Authority::new("cluster")?;
+        let front = Authority::new("front proxy")?;
         write("ca.crt", authority.pem())?;
         write("front-ca.crt", front.pem())?;
         let names = ["kubernetes", "kubernetes.default.svc", API_SERVICE_IP, &self.address.ip().to_string()];
@@ -154,9 +158,9 @@ impl ControlPlane {
         write("accounts.key", accounts.serialize_pem())?;
         write("accounts.pub", accounts.public_key_pem())?;
         write("tokens", format!("{ADMIN_TOKEN},admin,admin,system:masters\n"))?;
-        // Only what workloads write, so that a test can tell that one wrote nothing.
+        // The audit log has only what ServiceAccounts write, so that a test can tell that a component wrote nothing.
         let rule = json!({"level": "Metadata", "userGroups": ["system:serviceaccounts"], "verbs": ["create", "update", "patch", "delete"]});
-        // A review is a question, although it is sent as a creation.
+        // An access review changes nothing, although it is sent as a creation.
         let reviews = json!({"level": "None", "resources": [{"group": "authorization.k8s.io"}]});
         let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["ResponseComplete"], "rules": [reviews, rule]});
         write("audit.json", policy.to_string())?;

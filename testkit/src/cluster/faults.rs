@@ -12,30 +12,27 @@ use crate::{
     wait::until_equal,
 };
 
-/// Returns, for a kill, once the process is gone.
+/// Sends a signal to a pod's process. After SIGKILL, it also waits until the process is gone.
 pub async fn signal_pod(pod: &Value, signal: Signal) -> Result<()> {
     send(process_of(pod)?, signal).await
 }
 
-/// While its link is down, packets to and from the pod vanish.
+/// Connects or disconnects a pod's network. While the link is down, packets to and from the pod vanish.
 pub async fn set_link(pod: &Value, up: bool) -> Result<()> {
-    network::set_link(
-        pod["status"]["podIP"].as_str().context("the pod has no address")?.parse::<Ipv4Addr>()?,
-        up,
-    )
-    .await
+    let ip: Ipv4Addr = pod["status"]["podIP"].as_str().context("the pod has no address")?.parse()?;
+    network::set_link(ip, up).await
 }
 
-/// Kills the API server, and returns what starts it again.
+/// Kills the API server, and returns a function that starts it again.
 pub async fn kill_api_server() -> Result<impl FnOnce() -> Result<Process>> {
     ensure!(own::is_own_cluster(), "other tests need this API server");
     let id = fs::read_to_string(Path::new(STATE).join(API_SERVER_PID))?;
-    let words = fs::read_to_string(format!("/proc/{id}/cmdline"))?;
+    let command_line = fs::read_to_string(format!("/proc/{id}/cmdline"))?;
     send(&id, Signal::KILL).await?;
     Ok(move || {
         let mut command = Command::new("env");
         Process::spawn(
-            command.args(words.split_terminator('\0')).current_dir(STATE),
+            command.args(command_line.split_terminator('\0')).current_dir(STATE),
             logs()?.join("kube-apiserver.log"),
         )
     })

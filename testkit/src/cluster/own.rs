@@ -1,4 +1,4 @@
-//! A whole cluster for one test, for those that install Rouse differently or break the control plane.
+//! Gives a whole cluster to a test that installs Rouse differently or breaks the control plane.
 
 use std::{any::type_name_of_val, env};
 
@@ -9,15 +9,15 @@ use super::{Keda, logs};
 use crate::process::{Command, Process, built};
 
 const MARKER: &str = "ROUSE_TEST_OWN_CLUSTER";
-/// Each is a control plane's worth of work.
+/// Only two such tests run at once, because each runs a whole control plane.
 static AT_ONCE: Semaphore = Semaphore::const_new(2);
 
 pub fn is_own_cluster() -> bool {
     env::var_os(MARKER).is_some()
 }
 
-/// Runs the calling test again beside a new cluster that has KEDA and nothing of Rouse, and there
-/// runs `body`. That must be a closure written in the test function, whose name it carries.
+/// Runs the calling test again beside a new cluster that has KEDA and nothing of Rouse, and there runs `body`. The body
+/// must be a closure written in the test function, because the test's name is read from the closure's type.
 pub async fn in_own_cluster(body: impl AsyncFnOnce() -> Result<()>) -> Result<()> {
     in_own_cluster_with(Keda::RealOrStandIn, body).await
 }
@@ -29,7 +29,7 @@ pub async fn in_own_cluster_with(keda: Keda, body: impl AsyncFnOnce() -> Result<
     let (_crate, path) = type_name_of_val(&body).split_once("::").context("the closure has no path")?;
     let (test, _) = path.split_once("::{{").context("the body is not a closure")?;
     let name = format!("own.{}", test.replace("::", "."));
-    let _turn = AT_ONCE.acquire().await?;
+    let _permit = AT_ONCE.acquire().await?;
     let mut command = Command::new(built("rouse-testkit")?);
     command.args(["with-cluster", "--without-crds", "--logs"]).arg(logs()?.join(&name)).env(MARKER, "1");
     command.arg(format!("--keda={keda:?}")).arg("--").arg(env::current_exe()?).args([

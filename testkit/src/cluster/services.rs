@@ -1,6 +1,6 @@
 //! Stands in for cluster DNS and kube-proxy: a line in the hosts file and a TCP relay for each Service.
 //!
-//! Like them, it goes by what it last saw while the API server is away.
+//! Like the real ones, the stand-in keeps using what it last saw while the API server is down.
 
 use std::{
     collections::HashMap,
@@ -27,14 +27,16 @@ use super::Cluster;
 
 pub(super) async fn run(cluster: &Cluster) -> Result<()> {
     let (slices, writer) = reflector::store();
-    let (mut backends, mut tasks) = (HashMap::<SocketAddr, watch::Sender<Backend>>::new(), JoinSet::new());
+    let mut backends = HashMap::<SocketAddr, watch::Sender<Backend>>::new();
+    let mut tasks = JoinSet::new();
     let watch = watcher(Api::<EndpointSlice>::all(cluster.client.clone()), watcher::Config::default());
     tasks.spawn(watch.default_backoff().reflect(writer).for_each(async |_| ()));
     let services = watcher(Api::<Service>::all(cluster.client.clone()), watcher::Config::default());
     let mut services = pin!(services.default_backoff().applied_objects());
     while let Some(service) = services.next().await {
         let Ok(service) = service else { continue };
-        let (name, namespace) = (service.name_any(), service.namespace().unwrap_or_default());
+        let name = service.name_any();
+        let namespace = service.namespace().unwrap_or_default();
         let spec = service.spec.unwrap_or_default();
         let Some(ip) = spec.cluster_ip.and_then(|ip| ip.parse::<IpAddr>().ok()) else { continue };
         if backends.keys().all(|address| address.ip() != ip) {
@@ -83,10 +85,11 @@ async fn relay(
 ) {
     for turn in 0.. {
         let Ok((mut client, _)) = listener.accept().await else { continue };
-        let (backend, api) = (backend.borrow().clone(), api.clone());
+        let backend = backend.borrow().clone();
+        let api = api.clone();
         let chosen = backend.choose(slices.state().iter().map(|slice| &**slice), turn);
         tokio::spawn(async move {
-            // Where kube-proxy would refuse, this has accepted already. So it must not be behind its client.
+            // The connection is already accepted, so a stale cache must not fail it. The API server is asked first.
             let chosen = match chosen {
                 Ok(chosen) => chosen,
                 Err(_) => {

@@ -49,12 +49,12 @@ use super::http::{Body, MAX_HEAD_BYTES, MAX_HEADERS, full, streamed};
 use crate::{cluster::unused_ip, wait::until_equal};
 
 pub const PORT: u16 = 8080;
-/// Set in a pod.
+/// This variable names the app, and is set only in a pod.
 const NAME_VARIABLE: &str = "APP_NAME";
 /// A pod waits for this many seconds before it listens, as an app that loads would.
 const DELAY_VARIABLE: &str = "APP_DELAY";
 
-/// Dropping it closes its listener and its connections.
+/// A running app. Dropping the value closes its listener and its connections.
 pub struct App {
     pub address: SocketAddr,
     state: Arc<State>,
@@ -92,7 +92,7 @@ impl App {
         Ok(Self { address, state, task })
     }
 
-    /// Returns once nothing listens on its address any more.
+    /// Stops the app, and returns once nothing listens on its address any more.
     pub async fn stop(self) {
         self.task.abort();
         let _ = self.task.await;
@@ -111,7 +111,8 @@ impl App {
     }
 }
 
-/// The app as a pod's process, which logs the body of each POST. After SIGTERM it serves on until it has left the endpoints.
+/// Runs the app as a pod's process, which logs the body of each POST. After SIGTERM it serves for five more seconds, so
+/// that it has left the endpoints before it stops.
 pub async fn serve_as_pod() -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let started = SystemTime::now();
@@ -128,7 +129,8 @@ async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, state: Arc<Stat
     let mut connections = JoinSet::new();
     while let Ok((stream, _)) = listener.accept().await {
         while connections.try_join_next().is_some() {}
-        let (tls, state) = (tls.clone(), state.clone());
+        let tls = tls.clone();
+        let state = state.clone();
         connections.spawn(async move {
             let Some(tls) = tls else { return serve(stream, state, None).await };
             if let Ok(stream) = tls.accept(stream).await {
@@ -173,9 +175,9 @@ async fn answer(
                 }
             });
             let mut response = Response::new(echo);
-            response
-                .headers_mut()
-                .extend(head.headers.get("trailer").map(|names| (http::header::TRAILER, names.clone())));
+            if let Some(names) = head.headers.get("trailer") {
+                response.headers_mut().insert(http::header::TRAILER, names.clone());
+            }
             return Ok(response);
         }
         "/gate-body" => {
@@ -218,7 +220,7 @@ async fn answer(
     for (name, value) in &head.headers {
         headers.entry(name.as_str()).or_default().push(String::from_utf8_lossy(value.as_bytes()));
     }
-    // Lines are joined by a newline, which cannot be in one, so that a test sees how they came.
+    // A header's lines are joined by newlines, which no line can contain, so that a test sees each line as it came.
     let headers: BTreeMap<_, _> = headers.into_iter().map(|(name, lines)| (name, lines.join("\n"))).collect();
     let description = json!({
         "app": state.name,

@@ -21,9 +21,10 @@ pub struct Browser {
 }
 
 impl Browser {
-    /// Every name resolves to loopback.
+    /// Starts a browser in which every host name resolves to loopback.
     pub async fn start() -> Result<Self> {
-        let (driver, home) = (SocketAddr::from(([127, 0, 0, 1], unused_port())), TempDir::new()?);
+        let driver = SocketAddr::from(([127, 0, 0, 1], unused_port()));
+        let home = TempDir::new()?;
         let mut command = Command::new("chromedriver");
         command
             .arg(format!("--port={}", driver.port()))
@@ -51,7 +52,7 @@ impl Browser {
         self.call("POST", "/url", json!({ "url": url })).await.map(drop)
     }
 
-    /// The value of a JavaScript expression in the page.
+    /// Returns the value of a JavaScript expression in the page.
     pub async fn evaluate(&self, expression: &str) -> Result<Value> {
         self.call("POST", "/execute/sync", json!({"script": format!("return {expression}"), "args": []}))
             .await

@@ -1,3 +1,5 @@
+//! gRPC clients for external scalers and health checks.
+
 use std::{fmt::Display, net::SocketAddr};
 
 use anyhow::Result;
@@ -9,7 +11,7 @@ use tonic_health::pb::{
 
 pub type ScalerClient = ExternalScalerClient<Channel>;
 
-/// Connects when it is first used, and again when it has to.
+/// Returns a channel that connects when it is first used, and again when it has to.
 pub fn channel(address: impl Display) -> Result<Channel> {
     Ok(Endpoint::try_from(format!("http://{address}"))?.connect_lazy())
 }
@@ -18,20 +20,22 @@ pub fn scaler(address: impl Display) -> Result<ScalerClient> {
     channel(address).map(ScalerClient::new)
 }
 
-/// Takes PEM: the authority to trust, and the client's own certificate and key.
+/// Returns a channel with mutual TLS. The PEM texts are the authority to trust, the client's certificate and its key.
 pub fn secure_channel(
     address: impl Display,
     [authority, certificate, key]: &[Vec<u8>; 3],
     name: Option<&str>,
 ) -> Result<Channel> {
-    let tls = ClientTlsConfig::new()
+    let mut tls = ClientTlsConfig::new()
         .ca_certificate(Certificate::from_pem(authority))
         .identity(Identity::from_pem(certificate, key));
-    let tls = name.into_iter().fold(tls, ClientTlsConfig::domain_name);
+    if let Some(name) = name {
+        tls = tls.domain_name(name);
+    }
     Ok(Endpoint::try_from(format!("https://{address}"))?.tls_config(tls)?.connect_lazy())
 }
 
-/// What KEDA sends for a trigger with this metadata.
+/// Returns what KEDA sends for a trigger with this metadata.
 pub fn trigger(namespace: &str, metadata: &[(&str, &str)]) -> ScaledObjectRef {
     let scaler_metadata = metadata.iter().map(|&(key, value)| (key.into(), value.into())).collect();
     ScaledObjectRef { name: "scaled".into(), namespace: namespace.into(), scaler_metadata }

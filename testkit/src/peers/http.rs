@@ -21,7 +21,7 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use crate::wait::soon;
 
-/// Above the proxy's own limits, so that a test's peers are never what refuses.
+/// These two limits are above the proxy's own, so that a test's peers never refuse a message first.
 pub(super) const MAX_HEADERS: usize = 2_000;
 pub(super) const MAX_HEAD_BYTES: u32 = 1 << 20;
 
@@ -31,7 +31,7 @@ pub fn full(bytes: impl Into<Bytes>) -> Body {
     Full::new(bytes.into()).boxed()
 }
 
-/// A body of unknown length, which ends when the sender is dropped.
+/// Returns a body of unknown length, which ends when the sender is dropped.
 pub fn streamed() -> (mpsc::Sender<Frame<Bytes>>, Body) {
     let (sender, receiver) = mpsc::channel(1);
     (sender, BodyExt::boxed(StreamBody::new(ReceiverStream::new(receiver).map(Ok))))
@@ -96,13 +96,13 @@ impl Connection {
         Ok(Self::Http1(sender))
     }
 
-    /// Another handle to an HTTP/2 connection.
+    /// Returns another handle to an HTTP/2 connection.
     pub fn share(&self) -> Result<Self> {
         let Self::Http2(sender) = self else { anyhow::bail!("HTTP/1 cannot be shared") };
         Ok(Self::Http2(sender.clone()))
     }
 
-    /// Takes a request with a path and a `Host`, whichever version the connection speaks.
+    /// Sends a request and returns the response's head. Give it a path and a `Host`, whichever version is spoken.
     pub async fn start(&mut self, mut request: Request<Body>) -> Result<Response<Incoming>> {
         let exchange = async {
             Ok(match self {

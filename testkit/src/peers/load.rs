@@ -23,7 +23,7 @@ use super::http::{Connection, full};
 use crate::wait::until_equal;
 
 const PAUSE: Duration = Duration::from_millis(50);
-/// For each client, so that a test that hangs does not send for ever.
+/// Each client stops after this many requests, so that a test that hangs does not send for ever.
 const MAX_REQUESTS: usize = 20_000;
 
 /// Clients that POST to the test app and never try again. Some keep their connection for as long as
@@ -36,14 +36,14 @@ pub struct Load {
 
 #[derive(Debug)]
 pub struct Sent {
-    /// No other request has it.
+    /// The body, which is unique to this request.
     pub body: String,
     pub began: Instant,
     pub failure: Option<String>,
 }
 
 impl Load {
-    /// Returns once requests are flowing.
+    /// Starts the clients, and returns once requests are flowing.
     pub async fn start(address: SocketAddr, host: &str) -> Result<Self> {
         static NEXT: AtomicUsize = AtomicUsize::new(0);
         // A test's own runtime can be busy for so long that the load would not be steady.
@@ -53,17 +53,23 @@ impl Load {
         let mut load =
             Self { clients: JoinSet::new(), ended: Arc::default(), stop: CancellationToken::new() };
         for (path, keep_alive) in [("/", true), ("/", true), ("/", false), ("/slow", false)] {
-            let (host, ended, stop) = (host.to_owned(), load.ended.clone(), load.stop.clone());
+            let host = host.to_owned();
+            let ended = load.ended.clone();
+            let stop = load.stop.clone();
             let client = async move {
-                let (mut open, mut sent) = (None, Vec::new());
+                let mut open = None;
+                let mut sent = Vec::new();
                 while sent.len() < MAX_REQUESTS && !stop.is_cancelled() {
-                    let (body, began) = (format!("request-{}", NEXT.fetch_add(1, SeqCst)), Instant::now());
+                    let body = format!("request-{}", NEXT.fetch_add(1, SeqCst));
+                    let began = Instant::now();
                     let failure = post(&mut open, address, &host, path, &body).await.err();
                     let failure = failure.map(|error| {
                         format!("{host}{path} at {address}, keep-alive {keep_alive}: {error:#}")
                     });
                     sent.push(Sent { body, began, failure });
-                    open.take_if(|_| !keep_alive);
+                    if !keep_alive {
+                        open = None;
+                    }
                     ended.fetch_add(1, SeqCst);
                     sleep(PAUSE).await;
                 }
@@ -75,7 +81,7 @@ impl Load {
         Ok(load)
     }
 
-    /// Waits for this many more requests to end. At most 62 do in a second.
+    /// Waits for this many more requests to end. At most 62 end in a second.
     pub async fn goes_on(&self, requests: usize) -> Result<()> {
         let goal = self.ended.load(SeqCst) + requests;
         until_equal("more requests", true, async || Ok(self.ended.load(SeqCst) >= goal)).await

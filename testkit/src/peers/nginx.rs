@@ -17,8 +17,8 @@ pub struct Nginx {
 }
 
 impl Nginx {
-    /// `http` goes into the `http` block, and must listen on `address`. `launch` is `nginx`, or
-    /// a command that leads up to it.
+    /// Starts nginx with `http` in its `http` block, which must listen on `address`. `launch` is the command `nginx`,
+    /// or a wrapper whose last argument is `nginx`.
     pub async fn start(
         mut launch: Command,
         address: SocketAddr,
@@ -43,7 +43,7 @@ impl Nginx {
         Ok(Self { process, directory })
     }
 
-    /// The directory that it serves files from.
+    /// Returns the directory that nginx serves files from.
     pub fn root(&self) -> &Path {
         self.directory.path()
     }

@@ -31,7 +31,7 @@ pub async fn get(address: &str, host: &str, path: &str, count: usize) -> Result<
     Ok(())
 }
 
-/// A NetworkPolicy drops packets, so only a deadline shows that a port is closed.
+/// Prints whether a connection succeeds. A NetworkPolicy drops packets, so only a deadline shows that a port is closed.
 pub async fn connect(address: &str) -> Result<()> {
     let attempt = timeout(Duration::from_secs(5), TcpStream::connect(resolve(address).await?)).await;
     println!("{}", matches!(attempt, Ok(Ok(_))));
@@ -46,7 +46,7 @@ pub async fn load(address: &str, host: &str) -> Result<()> {
     Ok(())
 }
 
-/// A container's first process gets only the signals that it handles.
+/// Waits for SIGTERM. A container's first process gets only the signals that it handles.
 pub async fn idle() -> Result<()> {
     signal(SignalKind::terminate())?.recv().await;
     Ok(())

@@ -25,7 +25,8 @@ impl Prometheus {
     }
 
     pub fn with_rules(targets: &[SocketAddr], path: &str, rules: &Value) -> Result<Self> {
-        let (directory, address) = (TempDir::new()?, SocketAddr::new(unused_ip(), 9090));
+        let directory = TempDir::new()?;
+        let address = SocketAddr::new(unused_ip(), 9090);
         let job = json!({"job_name": "rouse", "scrape_interval": "2s", "metrics_path": path, "static_configs": [{"targets": targets}]});
         let config = json!({"global": {"evaluation_interval": "1s"}, "scrape_configs": [job], "rule_files": ["rules"]});
         fs::write(directory.path().join("config"), config.to_string())?;
@@ -43,7 +44,8 @@ impl Prometheus {
     /// Waits until `query` has one result.
     pub async fn finds(&mut self, query: &str) -> Result<()> {
         let encoded: String = query.bytes().map(|byte| format!("%{byte:02x}")).collect();
-        let (address, path) = (self.address, format!("/api/v1/query?query={encoded}"));
+        let address = self.address;
+        let path = format!("/api/v1/query?query={encoded}");
         let results = async || {
             Ok(get(address, "prometheus", &path).await?.json()?["data"]["result"].as_array().map(Vec::len))
         };

@@ -27,7 +27,8 @@ pub struct Relay {
 
 impl Relay {
     pub async fn start(address: SocketAddr, target: SocketAddr) -> Result<Self> {
-        let (listener, (mode, modes)) = (TcpListener::bind(address).await?, watch::channel(Mode::Open));
+        let listener = TcpListener::bind(address).await?;
+        let (mode, modes) = watch::channel(Mode::Open);
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {

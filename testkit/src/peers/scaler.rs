@@ -1,4 +1,4 @@
-//! Somebody else's external scaler. A trigger's metadata tells it what to do.
+//! A third party's external scaler, for tests. A trigger's metadata tells it what to do.
 //!
 //! | Key | Effect |
 //! |---|---|
@@ -35,7 +35,7 @@ pub struct TestScaler {
 }
 
 impl TestScaler {
-    /// With `tls`, it demands a client certificate. That is PEM: the authority, its certificate and its key.
+    /// Starts the scaler. With `tls`, the PEM of an authority, a certificate and a key, it requires mutual TLS.
     pub fn start(name: &str, address: SocketAddr, tls: Option<[String; 3]>) -> Result<Self> {
         let mut server = Server::builder();
         if let Some([authority, certificate, key]) = tls {
@@ -50,7 +50,7 @@ impl TestScaler {
         Ok(Self { address, spec, task: AbortOnDropHandle::new(tokio::spawn(serve)) })
     }
 
-    /// From now on, and whatever a trigger says.
+    /// Fixes the metric's name and target from now on, whatever a trigger says.
     pub fn set_metric(&self, name: &str, target: i64) {
         self.spec.send_replace(Some(MetricSpec {
             metric_name: name.into(),
@@ -60,7 +60,7 @@ impl TestScaler {
     }
 }
 
-/// Under mutual TLS, from a Secret that is mounted at `/tls`.
+/// Runs the scaler as a pod's process, under mutual TLS from a Secret that is mounted at `/tls`.
 pub async fn serve_as_pod() -> Result<()> {
     let [authority, certificate, key] =
         ["ca.crt", "tls.crt", "tls.key"].map(|file| fs::read_to_string(format!("/tls/{file}")));
@@ -97,12 +97,11 @@ impl ExternalScaler for Service {
         &self,
         request: Request<ScaledObjectRef>,
     ) -> Result<Response<Self::StreamIsActiveStream>, Status> {
-        match request.get_ref().scaler_metadata.contains_key("push") {
-            true => Ok(Response::new(
-                stream::iter([Ok(IsActiveResponse { result: true })]).chain(stream::pending()).boxed(),
-            )),
-            false => Err(Status::unimplemented("poll me")),
+        if !request.get_ref().scaler_metadata.contains_key("push") {
+            return Err(Status::unimplemented("poll me"));
         }
+        let push = stream::iter([Ok(IsActiveResponse { result: true })]);
+        Ok(Response::new(push.chain(stream::pending()).boxed()))
     }
 
     async fn get_metric_spec(
@@ -110,13 +109,12 @@ impl ExternalScaler for Service {
         request: Request<ScaledObjectRef>,
     ) -> Result<Response<GetMetricSpecResponse>, Status> {
         let object = request.into_inner();
-        let (target_size, metadata) =
-            (number(&object, "threshold").await, BTreeMap::from_iter(object.scaler_metadata));
-        let metric_name = match metadata.contains_key("describe") {
-            true => {
-                json!({"scaler": self.name, "namespace": object.namespace, "metadata": metadata}).to_string()
-            }
-            false => "queue".to_owned(),
+        let target_size = number(&object, "threshold").await;
+        let metadata = BTreeMap::from_iter(object.scaler_metadata);
+        let metric_name = if metadata.contains_key("describe") {
+            json!({"scaler": self.name, "namespace": object.namespace, "metadata": metadata}).to_string()
+        } else {
+            "queue".to_owned()
         };
         let spec = self.fixed_spec.borrow().clone().unwrap_or(MetricSpec {
             metric_name,

@@ -36,7 +36,7 @@ impl Words {
             .into_inner())
     }
 
-    /// The server sends each word back, and fails at `fail` with a 20 KiB message.
+    /// Returns the words as the server streams them back. At the word `fail`, the call fails with a 20 KiB message.
     pub async fn server_stream(&self, sentence: &str) -> Result<Vec<String>, Status> {
         let call = self
             .client()
@@ -64,7 +64,8 @@ impl Words {
             .await?
             .streaming(Request::new(ReceiverStream::new(receiver)), path("/Words/Split"), Codec::default())
             .await;
-        let (mut replies, mut echoed) = (call?.into_inner(), Vec::new());
+        let mut replies = call?.into_inner();
+        let mut echoed = Vec::new();
         for &word in words {
             sender.send(word.to_owned()).await.map_err(|_| Status::aborted("the call ended"))?;
             echoed.extend(replies.message().await?);

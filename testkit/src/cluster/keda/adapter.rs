@@ -1,4 +1,4 @@
-//! The place of KEDA's metrics adapter, under the names that KEDA's chart gives it.
+//! Registers KEDA's metrics adapter with the API server, under the names that KEDA's chart gives it.
 
 use std::net::SocketAddr;
 
@@ -26,7 +26,7 @@ pub fn keda_api_service() -> Value {
     })
 }
 
-/// Returns the certificate that the adapter is to serve.
+/// Creates the adapter's Service and APIService, and returns the certificate that the adapter is to serve.
 pub(super) async fn register(cluster: &Cluster, authority: &Authority) -> Result<Identity> {
     let metadata =
         json!({"name": SERVICE, "namespace": NAMESPACE, "labels": {"kubernetes.io/service-name": SERVICE}});
@@ -49,7 +49,7 @@ pub(super) async fn register(cluster: &Cluster, authority: &Authority) -> Result
     authority.issue(&["127.0.0.1", &format!("{SERVICE}.{NAMESPACE}.svc")])
 }
 
-/// Answers each query with a description of it.
+/// Runs, in the adapter's place, a server that answers each request with a description of that request.
 pub(in crate::cluster) async fn run_echo(cluster: &Cluster) -> Result<()> {
     let tls = register(cluster, &Authority::new("keda")?).await?.acceptor()?;
     let _echo = App::start_at("adapter", SocketAddr::from((NODE_IP, PORT)), Some(tls)).await?;

@@ -1,4 +1,4 @@
-//! The least of a ScaledJob: one Job, once a poll finds a trigger active.
+//! A minimal stand-in for a ScaledJob, which creates one Job once a poll finds a trigger active.
 
 use std::time::Duration;
 
@@ -18,7 +18,8 @@ pub(super) async fn scale(cluster: Cluster, object: Value) {
 async fn poll(cluster: &Cluster, object: &Value) -> Result<bool> {
     for mut trigger in Trigger::all_of(cluster, object).await? {
         if trigger.client.is_active(trigger.reference).await?.into_inner().result {
-            let (name, mut spec) = (&object["metadata"]["name"], object["spec"]["jobTargetRef"].clone());
+            let name = &object["metadata"]["name"];
+            let mut spec = object["spec"]["jobTargetRef"].clone();
             spec["template"]["spec"]["restartPolicy"] = "OnFailure".into();
             let metadata = json!({"name": name, "namespace": object["metadata"]["namespace"], "labels": {"scaledjob.keda.sh/name": name}});
             cluster

@@ -17,9 +17,9 @@ pub(super) use stand_in::run as run_stand_in;
 
 use super::{Cluster, documents, third_party};
 
-/// Where KEDA runs, and reads the Secrets of ClusterTriggerAuthentications.
+/// KEDA runs in this namespace, and reads the Secrets of ClusterTriggerAuthentications there.
 const NAMESPACE: &str = "keda";
-/// What KEDA's operator watches: group, kind and scope.
+/// KEDA's operator watches these kinds, each given by its group, name and scope.
 const KINDS: [(&str, &str, &str); 6] = [
     ("keda.sh", "ScaledObject", "Namespaced"),
     ("keda.sh", "ScaledJob", "Namespaced"),
@@ -29,12 +29,12 @@ const KINDS: [(&str, &str, &str); 6] = [
     ("eventing.keda.sh", "ClusterCloudEventSource", "Cluster"),
 ];
 
-/// What a cluster has of KEDA. Without the stand-in, it has the real HPA controller.
+/// Which KEDA a cluster runs. A cluster without the stand-in runs the real HPA controller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 #[value(rename_all = "verbatim")]
 pub enum Keda {
     RealOrStandIn,
-    /// The echo takes only the metrics adapter's place.
+    /// Without the real KEDA, an echo server replaces the metrics adapter, and nothing replaces KEDA's operator.
     RealOrEcho,
     Absent,
 }
@@ -47,7 +47,7 @@ pub fn has_real_keda() -> bool {
     binaries().is_some()
 }
 
-/// Installs KEDA's own CRDs where they are at hand, and otherwise ones without a schema.
+/// Installs KEDA's own CRDs if their files are available, and otherwise CRDs without a schema.
 pub(super) async fn install_crds(cluster: &Cluster) -> Result<()> {
     if third_party("keda").is_none() {
         eprintln!(

@@ -17,7 +17,7 @@ use crate::{
     process::{Command, Process},
 };
 
-/// Returns only if one of the two ends.
+/// Runs the operator and the adapter, and returns only if one of them ends.
 pub(in crate::cluster) async fn run(
     binaries: PathBuf,
     cluster: &Cluster,

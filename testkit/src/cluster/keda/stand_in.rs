@@ -1,7 +1,7 @@
 //! Scales on external triggers as KEDA 2.20 and the HPA controller do together.
 //!
-//! It keeps the habits that a scaler has to live with: it goes to zero only at a poll, backs off
-//! after a failed stream, and rereads targets only when its ScaledObject or HPA is touched.
+//! The stand-in copies the behaviour that a scaler must cope with: it goes to zero only at a poll, backs off after a
+//! failed stream, and rereads targets only when its ScaledObject or HPA is touched.
 
 use std::{collections::HashMap, pin::pin, time::Duration};
 
@@ -13,7 +13,6 @@ use kube::{
     api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, TypeMeta},
     runtime::{WatchStreamExt, watcher},
 };
-
 use serde_json::{Value, json};
 use tokio::{
     sync::Mutex,
@@ -30,8 +29,8 @@ use crate::cluster::Cluster;
 const HPA_PERIOD: Duration = Duration::from_secs(1);
 /// In this time an HPA by default doubles a workload, or adds four pods.
 const GROWTH_PERIOD: Duration = Duration::from_secs(15);
-const FIRST_BACKOFF: Duration = Duration::from_secs(2);
-const LAST_BACKOFF: Duration = Duration::from_secs(60);
+const MIN_BACKOFF: Duration = Duration::from_secs(2);
+const MAX_BACKOFF: Duration = Duration::from_secs(60);
 
 pub(in crate::cluster) async fn run(cluster: &Cluster) -> Result<()> {
     tokio::try_join!(
@@ -51,7 +50,8 @@ where
         Api::<DynamicObject>::all_with(cluster.client.clone(), &resource),
         watcher::Config::default(),
     );
-    let (mut events, mut loops) = (pin!(events.default_backoff()), HashMap::new());
+    let mut events = pin!(events.default_backoff());
+    let mut loops = HashMap::new();
     while let Some(event) = events.next().await {
         match event {
             Ok(watcher::Event::Apply(object) | watcher::Event::InitApply(object)) => {
@@ -59,7 +59,8 @@ where
                 if loops.get(&object.uid()).is_none_or(|(running, _)| *running != generation) {
                     let uid = object.uid();
                     let mut object = serde_json::to_value(object)?;
-                    (object["apiVersion"], object["kind"]) = ("keda.sh/v1alpha1".into(), kind.into());
+                    object["apiVersion"] = "keda.sh/v1alpha1".into();
+                    object["kind"] = kind.into();
                     let scaler = scale(cluster.clone(), object);
                     loops.insert(uid, (generation, AbortOnDropHandle::new(tokio::spawn(scaler))));
                 }
@@ -75,7 +76,7 @@ struct Scaler {
     cluster: Cluster,
     object: Value,
     triggers: Vec<Trigger>,
-    /// Locked for the length of each decision, as KEDA locks a ScaledObject.
+    /// When a trigger was last active. The lock is held for each whole decision, as KEDA locks a ScaledObject.
     last_active: Mutex<Option<Instant>>,
 }
 
@@ -135,8 +136,10 @@ impl Scaler {
             }));
         }
         ensure!(!metrics.is_empty(), "no metric specs");
-        let (mut hpa, target) = (self.hpa(), self.target());
-        let (kind, metadata) = (&self.object["kind"], &self.object["metadata"]);
+        let mut hpa = self.hpa();
+        let target = self.target();
+        let kind = &self.object["kind"];
+        let metadata = &self.object["metadata"];
         let owner = json!({"apiVersion": self.object["apiVersion"], "kind": kind, "name": metadata["name"], "uid": metadata["uid"]});
         hpa["metadata"]["ownerReferences"] = json!([owner]);
         hpa["spec"] = json!({
@@ -176,7 +179,7 @@ impl Scaler {
     }
 
     async fn listen(&self, trigger: &Trigger) {
-        let mut backoff = FIRST_BACKOFF;
+        let mut backoff = MIN_BACKOFF;
         loop {
             let stream = async {
                 let mut pushes =
@@ -189,17 +192,18 @@ impl Scaler {
                 anyhow::Ok(())
             };
             if stream.await.is_ok() {
-                backoff = FIRST_BACKOFF;
+                backoff = MIN_BACKOFF;
             }
             sleep(backoff).await;
-            backoff = LAST_BACKOFF.min(backoff * 2);
+            backoff = MAX_BACKOFF.min(backoff * 2);
         }
     }
 
-    /// KEDA's part: between zero and the minimum.
+    /// Does KEDA's part of scaling, between zero and the minimum.
     async fn decide(&self, active: bool) -> Result<()> {
         let mut last_active = self.last_active.lock().await;
-        let (replicas, min) = (self.replicas().await?, self.setting("minReplicaCount", 0));
+        let replicas = self.replicas().await?;
+        let min = self.setting("minReplicaCount", 0);
         if active {
             *last_active = Some(Instant::now());
         }
@@ -218,8 +222,8 @@ impl Scaler {
         Ok(())
     }
 
-    /// The HPA controller's part: from one replica up.
-    /// `growth` is when the present period of growing began, and from how many.
+    /// Does the HPA controller's part of scaling, from one replica up. `growth` is when the present `GROWTH_PERIOD`
+    /// began, and the replicas at that time.
     async fn sync_hpa(&self, growth: &mut Option<(Instant, u64)>) -> Result<()> {
         let hpa = self.cluster.get(&self.hpa()).await?;
         if hpa["metadata"]["annotations"].is_object() {
@@ -227,8 +231,8 @@ impl Scaler {
             return self.reconcile().await;
         }
         let _deciding = self.last_active.lock().await;
-        let (replicas, selector) =
-            (self.replicas().await?, self.read_scale().await?.status.and_then(|it| it.selector));
+        let replicas = self.replicas().await?;
+        let selector = self.read_scale().await?.status.and_then(|it| it.selector);
         if replicas == 0 || selector.is_none_or(|selector| selector.is_empty()) {
             return Ok(());
         }

@@ -42,7 +42,7 @@ impl Trigger {
         Ok(self.client.clone().get_metric_spec(self.reference.clone()).await?.into_inner().metric_specs)
     }
 
-    /// Every value that comes back counts as the metric that was asked for.
+    /// Returns the sum of all values in the scaler's answer, whatever their names, as KEDA does.
     pub(super) async fn value(&self, metric_name: String) -> Result<f64> {
         let request = GetMetricsRequest { scaled_object_ref: Some(self.reference.clone()), metric_name };
         let values = self.client.clone().get_metrics(request).await?.into_inner().metric_values;
@@ -59,7 +59,7 @@ impl Trigger {
     }
 }
 
-/// From the Secrets that a ClusterTriggerAuthentication names.
+/// Reads the authority, the certificate and the key from the Secrets that a ClusterTriggerAuthentication names.
 async fn credentials(cluster: &Cluster, reference: &Value) -> Result<[Vec<u8>; 3]> {
     let wanted = json!({"apiVersion": "keda.sh/v1alpha1", "kind": reference["kind"], "metadata": {"name": reference["name"]}});
     let authentication = cluster.get(&wanted).await?;

@@ -47,7 +47,7 @@ pub(super) fn image_name(container: &Container) -> &str {
     image.rsplit('/').next().and_then(|name| name.split([':', '@']).next()).unwrap_or_default()
 }
 
-/// An image exists if a program has its name.
+/// Returns whether the container's image exists, which here means that a program has the image's name.
 pub(super) fn can_pull(container: &Container) -> Result<bool> {
     Ok(env::split_paths(&path()?).any(|directory| directory.join(image_name(container)).is_file()))
 }

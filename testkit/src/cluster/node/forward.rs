@@ -22,13 +22,13 @@ use crate::{
 };
 
 pub(super) const PORT: u16 = 10_250;
-/// A message starts with its channel. Errors have the other.
+/// Each message starts with the number of its channel, which is for either data or errors.
 const DATA: u8 = 0;
 const ERRORS: u8 = 1;
 
 pub(super) async fn serve(cluster: Cluster) -> Result<()> {
-    let (listener, tls) =
-        (TcpListener::bind((NODE_IP, PORT)).await?, Authority::new("node")?.issue(&["node"])?.acceptor()?);
+    let listener = TcpListener::bind((NODE_IP, PORT)).await?;
+    let tls = Authority::new("node")?.issue(&["node"])?.acceptor()?;
     loop {
         tokio::spawn(forward(listener.accept().await?.0, tls.clone(), cluster.clone()));
     }
@@ -48,7 +48,8 @@ async fn forward(stream: TcpStream, tls: TlsAcceptor, cluster: Cluster) -> Resul
         .strip_prefix("/portForward/")
         .and_then(|rest| rest.split_once("?port="))
         .context("not a port-forward")?;
-    let ((namespace, name), port) = (pod.split_once('/').context("no pod")?, port.parse::<u16>()?);
+    let (namespace, name) = pod.split_once('/').context("no pod")?;
+    let port = port.parse::<u16>()?;
     let pod = cluster
         .get(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": namespace, "name": name}}))
         .await?;
@@ -71,7 +72,7 @@ async fn forward(stream: TcpStream, tls: TlsAcceptor, cluster: Cluster) -> Resul
     }
 }
 
-/// To the pod's own loopback, from a thread that has moved into its network.
+/// Connects to a port on the pod's loopback, from a thread that has moved into the pod's network namespace.
 fn connect_inside(process: &str, port: u16) -> Result<TcpStream> {
     let network = File::open(format!("/proc/{process}/ns/net"))?;
     let connect = thread::spawn(move || {

@@ -28,10 +28,10 @@ use tokio::sync::watch;
 use super::{Cluster, NODE_IP};
 
 const NODE: &str = "node";
-/// In the cluster's state, a directory of files for each image that has been built.
+/// This folder of the cluster's state has a directory of files for each image that has been built.
 pub(super) const IMAGES: &str = "images";
 
-/// The id of a pod's process.
+/// Returns the id of a pod's process.
 pub(super) fn process_of(pod: &Value) -> Result<&str> {
     let container = pod["status"]["containerStatuses"][0]["containerID"].as_str();
     container.and_then(|id| id.strip_prefix("process://")).context("the pod is not running")
@@ -45,7 +45,7 @@ pub(super) async fn run(cluster: &Cluster, state: &Path, logs: &Path) -> Result<
     let mut forwards = pin!(forward::serve(cluster.clone()));
     let events = watcher(Api::<Pod>::all(cluster.client.clone()), watcher::Config::default());
     let mut events = pin!(events.default_backoff());
-    // Each pod's grace period, once it is being deleted.
+    // Each pod's task is sent its grace period once the pod is being deleted.
     let mut deletions = HashMap::<String, watch::Sender<Option<Duration>>>::new();
     let mut running = FuturesUnordered::new();
     loop {
@@ -60,7 +60,9 @@ pub(super) async fn run(cluster: &Cluster, state: &Path, logs: &Path) -> Result<
         };
         let uid = pod.uid().unwrap_or_default();
         if gone {
-            deletions.remove(&uid).inspect(|deletion| _ = deletion.send_replace(Some(Duration::ZERO)));
+            if let Some(deletion) = deletions.remove(&uid) {
+                deletion.send_replace(Some(Duration::ZERO));
+            }
             continue;
         }
         let grace = pod

@@ -1,4 +1,4 @@
-//! The life of one pod.
+//! Schedules, runs, restarts and stops one pod, and reports its status.
 
 use std::{path::Path, time::Duration};
 
@@ -29,7 +29,8 @@ const KILLED: i32 = 137;
 type Deletion = watch::Receiver<Option<Duration>>;
 
 pub(super) async fn run(cluster: &Cluster, pod: Pod, mut deletion: Deletion, state: &Path, logs: &Path) {
-    let (name, namespace) = (pod.name_any(), pod.namespace().unwrap_or_default());
+    let name = pod.name_any();
+    let namespace = pod.namespace().unwrap_or_default();
     let agent = Agent { pods: Api::namespaced(cluster.client.clone(), &namespace), pod, cluster };
     let log = logs.join(format!("pod.{namespace}.{name}.log"));
     if let Err(error) = agent.run(&mut deletion, &state.join(agent.pod.uid().unwrap_or_default()), &log).await
@@ -41,7 +42,7 @@ pub(super) async fn run(cluster: &Cluster, pod: Pod, mut deletion: Deletion, sta
     let params = DeleteParams::default()
         .grace_period(0)
         .preconditions(Preconditions { uid: agent.pod.uid(), resource_version: None });
-    // It may be gone already.
+    // The pod may be gone already.
     let _ = agent.pods.delete(&name, &params).await;
 }
 
@@ -53,7 +54,8 @@ struct Agent<'a> {
 
 impl Agent<'_> {
     async fn run(&self, deletion: &mut Deletion, directory: &Path, log: &Path) -> Result<()> {
-        let (name, spec) = (self.pod.name_any(), self.pod.spec.as_ref().context("no spec")?);
+        let name = self.pod.name_any();
+        let spec = self.pod.spec.as_ref().context("no spec")?;
         if spec.node_selector.iter().flatten().any(|(label, _)| label != "kubernetes.io/os") {
             let refusal = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "The node lacks a label."});
             return self.write_status(json!({"conditions": [refusal]})).await;
@@ -114,7 +116,7 @@ impl Agent<'_> {
         network.remove().await
     }
 
-    /// Returns the exit code.
+    /// Runs the container until it ends, fails its liveness probe or is deleted. Returns the exit code.
     async fn run_container(
         &self,
         command: &mut Command,
@@ -181,8 +183,9 @@ impl Agent<'_> {
 }
 
 fn container_status(container: &Container, ready: bool, mut fields: Value) -> Value {
-    (fields["name"], fields["image"], fields["ready"]) =
-        (json!(container.name), json!(container.image), ready.into());
+    fields["name"] = json!(container.name);
+    fields["image"] = json!(container.image);
+    fields["ready"] = ready.into();
     fields
 }
 

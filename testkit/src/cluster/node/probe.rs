@@ -17,7 +17,7 @@ use tokio::{
 
 use crate::peers::{grpc, http};
 
-/// Longer than a kubelet's, since the whole cluster shares a few cores.
+/// This timeout is longer than a kubelet's, since the whole cluster shares a few cores.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) async fn is_ready(container: &Container, ip: Ipv4Addr) -> bool {

@@ -12,10 +12,10 @@ use std::{
 use anyhow::{Context, Result};
 use rustix::mount::{MountFlags, mount, mount_bind_recursive, mount_remount};
 
-/// What a container runtime adds to any image.
+/// A container runtime adds these paths to any image.
 const FROM_THE_NODE: [&str; 5] = ["/dev", "/proc", "/sys", "/etc/hosts", "/etc/resolv.conf"];
 
-/// Becomes `command`. Must run in a mount namespace of its own.
+/// Builds the pod's root and replaces this process with `command`. The caller must have a mount namespace of its own.
 pub fn enter_pod(
     root: &Path,
     image: Option<&Path>,
@@ -77,7 +77,9 @@ fn fill_from_machine(root: &Path, mounts: &[[PathBuf; 2]]) -> Result<()> {
 fn mirror(from: &Path, to: &Path, targets: &[PathBuf]) -> Result<()> {
     for entry in fs::read_dir(from)? {
         let entry = entry?;
-        let (source, copy, kind) = (entry.path(), to.join(entry.file_name()), entry.file_type()?);
+        let source = entry.path();
+        let copy = to.join(entry.file_name());
+        let kind = entry.file_type()?;
         if kind.is_symlink() {
             symlink(fs::read_link(&source)?, copy)?;
         } else if source == Path::new("/run") {

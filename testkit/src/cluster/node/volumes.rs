@@ -40,7 +40,8 @@ pub(super) async fn prepare(
 }
 
 async fn files(cluster: &Cluster, pod: &Pod, volume: &Volume) -> Result<BTreeMap<String, Vec<u8>>> {
-    let (client, namespace) = (cluster.client.clone(), pod.namespace().unwrap_or_default());
+    let client = cluster.client.clone();
+    let namespace = pod.namespace().unwrap_or_default();
     Ok(match volume {
         Volume { empty_dir: Some(_), .. } => BTreeMap::new(),
         Volume { config_map: Some(source), .. } => {
@@ -68,7 +69,7 @@ async fn files(cluster: &Cluster, pod: &Pod, volume: &Volume) -> Result<BTreeMap
                 .map(|(name, bytes)| (name, bytes.0))
                 .collect()
         }
-        // The volume that the API server adds for the ServiceAccount.
+        // The API server adds this volume for the ServiceAccount.
         Volume { projected: Some(_), name, .. } if name.starts_with("kube-api-access") => {
             let account =
                 pod.spec.as_ref().and_then(|spec| spec.service_account_name.as_deref()).unwrap_or("default");
