@@ -5,7 +5,7 @@ use rouse_testkit::peers::http::get;
 
 use crate::support::*;
 
-/// Its generation counts the times that it has been scaled.
+/// Returns the Deployment's generation, which counts the times that it has been scaled.
 async fn generation(tenant: &Tenant) -> Result<Value> {
     Ok(tenant.get("Deployment", "web").await?["metadata"]["generation"].take())
 }
@@ -15,7 +15,7 @@ async fn until_keda_is_watching(tenant: &Tenant) -> Result<()> {
         .await
 }
 
-/// An app behind an InterceptorRoute and a ScaledObject written by hand.
+/// Creates an app behind an InterceptorRoute, with a ScaledObject that the operator does not manage.
 async fn by_hand(namespace: &str, route: Value, polling_interval: u32) -> Result<Tenant> {
     let tenant = Tenant::new(namespace).await?;
     tenant.deployment("web").await?;
@@ -68,8 +68,9 @@ async fn a_request_wakes_one_of_three_sleeping_apps_and_it_goes_back_to_sleep() 
 async fn load_on_both_interceptors_grows_an_app_through_the_hpa_and_no_request_fails() -> Result<()> {
     let rouse = Installation::get().await?;
     let tenant = by_hand("growing", json!({"scalingMetric": {"concurrency": {"targetValue": 4}}}), 1).await?;
-    let (host, grown) = (tenant.host("web"), tokio_util::sync::CancellationToken::new());
-    // Six on each: either interceptor's share alone would ask for only two replicas.
+    let host = tenant.host("web");
+    let grown = tokio_util::sync::CancellationToken::new();
+    // Each interceptor gets six requests, which alone would ask for only two replicas.
     let clients = rouse.interceptors.iter().cycle().take(12).map(async |&interceptor| {
         while !grown.is_cancelled() {
             let reply = get(interceptor, &host, "/slow").await?;

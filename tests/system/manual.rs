@@ -1,3 +1,5 @@
+//! The manual's manifests, links and named tests are all valid.
+
 use rouse_testkit::cluster::in_checkout;
 
 use crate::support::*;
@@ -16,10 +18,11 @@ async fn every_guarantee_names_a_test_that_exists() -> Result<()> {
     Ok(())
 }
 
-/// `metrics_api` and `any_kind` also run theirs.
+/// This test only validates the manifests. The suites `metrics_api` and `any_kind` also run some of them.
 #[tokio::test]
 async fn the_api_server_takes_every_manifest() -> Result<()> {
-    let (cluster, mut count) = (Cluster::shared().await?, 0);
+    let cluster = Cluster::shared().await?;
+    let mut count = 0;
     let strict = kube::api::PatchParams::apply("manual").force().dry_run().validation_strict();
     for page in std::fs::read_dir(in_checkout("docs"))? {
         let page = page?.file_name().to_string_lossy().into_owned();

@@ -75,7 +75,7 @@ async fn our_schemas_have_every_field_of_the_add_ons_with_the_same_constraints()
         for field in ["/metadata/name", "/spec/names/kind", "/spec/scope", "/spec/versions/0/name"] {
             assert_eq!(ours.pointer(field), theirs.pointer(field), "{field}");
         }
-        // Ours come after theirs, so that a script that counts columns still finds its own.
+        // Our columns come after the add-on's, so that a script that counts columns keeps working.
         let columns = |definition: &Value| {
             definition["spec"]["versions"][0]["additionalPrinterColumns"].as_array().cloned()
         };
@@ -100,7 +100,7 @@ async fn published_routes_survive_the_change_of_crds_and_are_served_edited_and_d
     survive("migrated", documents_in("manifests")?, 15).await
 }
 
-/// This needs only files that CI can fetch from their makers.
+/// This test needs only files that CI can fetch from their makers.
 #[tokio::test]
 #[cfg_attr(not(test_data = "add-on"), ignore = "needs the add-on's CRDs; see CONTRIBUTING.md")]
 async fn a_route_of_either_kind_survives_the_change_of_crds() -> Result<()> {
@@ -129,7 +129,8 @@ async fn survive(namespace: &str, manifests: Vec<(PathBuf, Value)>, at_least: us
     let tenant = Tenant::on(control_plane.connect().await?, namespace).await?;
     let cluster = &tenant.cluster;
     cluster.install_crds(their_crds.into_iter().map(|(_, definition)| definition).collect()).await?;
-    let (mut stored, mut refused) = (Vec::new(), Vec::new());
+    let mut stored = Vec::new();
+    let mut refused = Vec::new();
     let routes = manifests
         .into_iter()
         .filter(|(_, object)| object["apiVersion"].as_str().is_some_and(|group| group.starts_with("http.")));
@@ -137,7 +138,7 @@ async fn survive(namespace: &str, manifests: Vec<(PathBuf, Value)>, at_least: us
         let name = format!("{}-{index}", file.file_stem().unwrap_or_default().display());
         object["metadata"] =
             json!({"name": name, "namespace": namespace, "finalizers": ["httpscaledobject.http.keda.sh"]});
-        // Created, not applied, so that retired fields are pruned as they were for their authors.
+        // The object is created and not applied, so that retired fields are pruned as they were for its author.
         match cluster.create(&object).await {
             Ok(object) => stored.push(object),
             Err(_) => refused.push(object),
@@ -146,7 +147,7 @@ async fn survive(namespace: &str, manifests: Vec<(PathBuf, Value)>, at_least: us
     assert!(stored.len() >= at_least, "only {} were stored", stored.len());
 
     cluster.install_crds(our_crds().await?).await?;
-    // A field that only our schema has shows that it is in force.
+    // The API server accepts `tls`, which only our schema has, once that schema is in force.
     eventually("our schema", async || tenant.route("web", json!({"target": {"tls": false}})).await).await?;
     for object in
         refused.iter().filter(|object| object["spec"]["coldStart"]["maxPendingRequests"].is_number())

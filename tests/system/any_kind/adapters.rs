@@ -56,7 +56,8 @@ async fn kubectl_scales_an_object_through_its_adapter() -> Result<()> {
 #[tokio::test]
 async fn a_route_wakes_an_object_through_its_adapter_and_sees_what_is_wrong_behind_it() -> Result<()> {
     const KIND: &str = "RoutedWidget";
-    let (proxy, tenant) = (Installation::get().await?.interceptors[0], tenant("routed-adapter").await?);
+    let proxy = Installation::get().await?.interceptors[0];
+    let tenant = tenant("routed-adapter").await?;
     let unscalable = async |reason, cause| {
         eventually(cause, async || {
             let message = condition(&tenant, IR, "web", ["Scalable", "False", reason]).await?;
@@ -68,7 +69,7 @@ async fn a_route_wakes_an_object_through_its_adapter_and_sees_what_is_wrong_behi
     define(&tenant, KIND, usual_scale()).await?;
     let fields = json!({"replicasPath": ".spec.replicas", "selector": "app={name}"});
     let listing = tenant.cluster.apply(&listing(KIND, json!({ "adapter": fields }))).await?;
-    // This one may write nothing, and so is in nobody's way.
+    // This adapter names a field that it may not write, so it does not conflict with the next adapter.
     adapt(&tenant, "a-refused", KIND, json!({"fields": {"replicasPath": ".spec.size"}})).await?;
     adapt(&tenant, "web", KIND, json!({"replicas": 0})).await?;
     let workload = json!({"apiVersion": "duck.keda.sh/v1alpha1", "kind": ADAPTER, "name": "web"});
@@ -103,7 +104,8 @@ async fn a_route_wakes_an_object_through_its_adapter_and_sees_what_is_wrong_behi
 #[tokio::test]
 async fn an_adapter_touches_no_field_kind_or_namespace_that_is_not_listed() -> Result<()> {
     const KIND: &str = "GuardedWidget";
-    let (inside, outside) = (tenant("guarded").await?, tenant("guarded-outside").await?);
+    let inside = tenant("guarded").await?;
+    let outside = tenant("guarded-outside").await?;
     define(&inside, KIND, Value::Null).await?;
     let allowed = json!({"namespaces": ["guarded"], "writableFields": [".spec.size", ".spec.absent"]});
     inside.cluster.apply(&listing(KIND, allowed)).await?;

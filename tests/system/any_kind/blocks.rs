@@ -6,7 +6,7 @@ use crate::registration::{plain_scaler, register};
 const LABEL: &str = "duck.keda.sh/scalable";
 const ERROR: &str = "/metadata/annotations/duck.keda.sh~1error";
 
-/// With the block in its status, where its own operator would put it.
+/// Creates a labelled object with the scaling block in its status, where the kind's own operator would put it.
 async fn labelled(tenant: &Tenant, kind: &str, name: &str, block: Value) -> Result<Value> {
     let object =
         tenant.apply(kind, name, json!({"metadata": {"labels": {LABEL: "true"}}, "spec": {}})).await?;
@@ -38,7 +38,8 @@ fn http(tenant: &Tenant) -> Value {
 async fn a_block_gets_an_adapter_and_a_malformed_one_leaves_the_children_as_they_were() -> Result<()> {
     const KIND: &str = "BlockWidget";
     const CHILD: &str = "web-blockwidget";
-    let (tenant, scaler) = (tenant("blocks").await?, plain_scaler("queue")?);
+    let tenant = tenant("blocks").await?;
+    let scaler = plain_scaler("queue")?;
     register(&Installation::admin().await?, "blocks.example.com", scaler.address, json!({})).await?;
     define(&tenant, KIND, Value::Null).await?;
     tenant.cluster.apply(&listing(KIND, json!({"adapter": {"replicasPath": ".spec.size"}}))).await?;
@@ -95,8 +96,8 @@ async fn children_go_with_the_label_the_object_and_the_listing_which_also_ends_t
     const KIND: &str = "PassingWidget";
     let tenant = Tenant::new("passing").await?;
     define(&tenant, KIND, usual_scale()).await?;
-    // An operator of its own, whose metrics show its watches. It needs no help from the shared one,
-    // which has no rights to this kind.
+    // The test runs its own operator, whose metrics show its watches. The shared operator has no rights to this kind,
+    // and so does not interfere.
     let port = unused_port();
     let _operator =
         crate::operator::own_operator(&tenant, &[("--metrics-bind-address", &format!("127.0.0.1:{port}"))])?;
@@ -131,45 +132,46 @@ async fn children_go_with_the_label_the_object_and_the_listing_which_also_ends_t
 #[tokio::test]
 async fn a_block_can_run_jobs_but_takes_over_no_object_and_counts_for_no_heir() -> Result<()> {
     const KIND: &str = "BatchWidget";
-    let (tenant, outside, scaler) =
-        (tenant("batches").await?, tenant("batches-outside").await?, plain_scaler("queue")?);
-    define(&tenant, KIND, Value::Null).await?;
-    tenant.cluster.apply(&listing(KIND, json!({"allowJobs": true, "namespaces": ["batches"]}))).await?;
+    let inside = tenant("batches").await?;
+    let outside = tenant("batches-outside").await?;
+    let scaler = plain_scaler("queue")?;
+    define(&inside, KIND, Value::Null).await?;
+    inside.cluster.apply(&listing(KIND, json!({"allowJobs": true, "namespaces": ["batches"]}))).await?;
     let template =
         json!({"spec": {"containers": [{"name": "work", "image": "rouse-testkit", "args": ["app"]}]}});
     let block = json!({"jobTargetRef": {"template": template}, "pollingInterval": 1, "maxReplicaCount": 1, "triggers": [asking_for(&scaler, 1)]});
     labelled(&outside, KIND, "web", block.clone()).await?;
-    let parent = labelled(&tenant, KIND, "web", block.clone()).await?;
+    let parent = labelled(&inside, KIND, "web", block.clone()).await?;
     let owner = json!({"apiVersion": "example.com/v1", "kind": KIND, "name": "web", "uid": parent["metadata"]["uid"]});
-    tenant
+    inside
         .cluster
-        .create(&tenant.object(KIND, "heir", json!({"metadata": {"ownerReferences": [owner]}})))
+        .create(&inside.object(KIND, "heir", json!({"metadata": {"ownerReferences": [owner]}})))
         .await?;
-    labelled(&tenant, KIND, "heir", block).await?;
+    labelled(&inside, KIND, "heir", block).await?;
     until_equal("a Job", 1, async || {
-        Ok(tenant
+        Ok(inside
             .items("apis/batch/v1", "jobs?labelSelector=scaledjob.keda.sh/name%3Dweb-batchwidget")
             .await?
             .len())
     })
     .await?;
 
-    let own = tenant.route("taken-batchwidget", json!({})).await?;
-    labelled(&tenant, KIND, "taken", json!({"http": http(&tenant)})).await?;
+    let own = inside.route("taken-batchwidget", json!({})).await?;
+    labelled(&inside, KIND, "taken", json!({"http": http(&inside)})).await?;
     assert!(
-        tenant
+        inside
             .until_event("taken", "NameConflict")
             .await?
             .contains("InterceptorRoute batches/taken-batchwidget")
     );
-    assert_eq!(tenant.get(IR, "taken-batchwidget").await?["spec"], own["spec"]);
+    assert_eq!(inside.get(IR, "taken-batchwidget").await?["spec"], own["spec"]);
     assert_eq!(
-        [tenant.list("scaledjobs", &[]).await?.len(), outside.list("scaledjobs", &[]).await?.len()],
+        [inside.list("scaledjobs", &[]).await?.len(), outside.list("scaledjobs", &[]).await?.len()],
         [1, 0]
     );
 
-    tenant.patch(KIND, "web", json!({"metadata": {"labels": {LABEL: null}}})).await?;
-    tenant.until("ScaledJob", "heir-batchwidget", "/spec/maxReplicaCount", json!(1)).await
+    inside.patch(KIND, "web", json!({"metadata": {"labels": {LABEL: null}}})).await?;
+    inside.until("ScaledJob", "heir-batchwidget", "/spec/maxReplicaCount", json!(1)).await
 }
 
 #[tokio::test]

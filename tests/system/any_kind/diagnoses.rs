@@ -11,7 +11,7 @@ async fn route_to(tenant: &Tenant, kind: &str, name: &str, more: Value) -> Resul
     tenant.route(name, json!({"workload": merged(workload, more)})).await
 }
 
-/// Waits for the condition and its Event, which must say all of `phrases`.
+/// Waits for the `Scalable` condition and its Event, both of which must contain all of `phrases`.
 async fn diagnosed(tenant: &Tenant, reason: &str, phrases: &[&str]) -> Result<()> {
     let complete = |message: &String| phrases.iter().all(|phrase| message.contains(phrase));
     eventually(reason, async || {
@@ -24,7 +24,8 @@ async fn diagnosed(tenant: &Tenant, reason: &str, phrases: &[&str]) -> Result<()
 
 #[tokio::test]
 async fn a_request_wakes_a_stateful_set_a_rollout_and_strimzis_other_kinds() -> Result<()> {
-    let (proxy, tenant) = (Installation::get().await?.interceptors[0], tenant("any-scale").await?);
+    let proxy = Installation::get().await?.interceptors[0];
+    let tenant = tenant("any-scale").await?;
     let spec = tenant.get("Deployment", "web").await?["spec"].take();
     let spec = json!({"replicas": 0, "selector": spec["selector"], "template": spec["template"], "serviceName": "web"});
     tenant.apply("StatefulSet", "web", json!({ "spec": spec })).await?;
@@ -57,7 +58,8 @@ async fn a_request_wakes_a_stateful_set_a_rollout_and_strimzis_other_kinds() -> 
 #[tokio::test]
 async fn each_fault_of_a_kind_that_comes_late_is_named_until_it_wakes() -> Result<()> {
     const KIND: &str = "LateWidget";
-    let (proxy, tenant) = (Installation::get().await?.interceptors[0], tenant("late-kind").await?);
+    let proxy = Installation::get().await?.interceptors[0];
+    let tenant = tenant("late-kind").await?;
     let redefine = async |minimum: i32, scale| {
         let properties = json!({"replicas": {"type": "integer", "minimum": minimum}});
         tenant.cluster.install_crds(vec![definition(&tenant, KIND, properties, scale)]).await

@@ -1,4 +1,4 @@
-//! The files in `examples/`, on Strimzi's own CRDs where those are at hand.
+//! Runs the files in `examples/`, on Strimzi's own CRDs if those are available.
 
 use std::fs;
 
@@ -32,7 +32,7 @@ async fn apply(tenant: &Tenant, example: &str) -> Result<()> {
     tenant.kubectl(&["apply", "--filename", &file.display().to_string()]).await.map(drop)
 }
 
-/// Applies an example with a KafkaBridge, and runs that as Strimzi would.
+/// Applies an example that has a KafkaBridge, and runs the bridge as Strimzi would.
 async fn bridge(tenant: &Tenant, example: &str, name: &'static str) -> Result<AbortOnDropHandle<()>> {
     let properties = json!({"replicas": {"type": "integer", "minimum": 0}});
     install(tenant, "KafkaBridge", "046-Crd-kafkabridge.yaml", properties, usual_scale()).await?;
@@ -43,7 +43,7 @@ async fn bridge(tenant: &Tenant, example: &str, name: &'static str) -> Result<Ab
     Ok(operate(tenant, "KafkaBridge", name))
 }
 
-/// One request wakes it, and twelve at a time then take it to three pods.
+/// Checks that one request wakes the bridge, and that twelve concurrent requests then take it to three pods.
 async fn wakes_and_grows(tenant: &Tenant, name: &str, host: &str) -> Result<()> {
     let proxy = Installation::get().await?.interceptors[0];
     assert_eq!(tenant.get("KafkaBridge", name).await?["spec"]["replicas"], 0);
@@ -53,8 +53,8 @@ async fn wakes_and_grows(tenant: &Tenant, name: &str, host: &str) -> Result<()> 
 
     // Requests whose bodies never end stay in flight.
     let _open = try_join_all((0..12).map(async |_| {
-        let (mut stream, head) =
-            (TcpStream::connect(proxy).await?, format!("Host: {host}\r\nContent-Length: 9"));
+        let mut stream = TcpStream::connect(proxy).await?;
+        let head = format!("Host: {host}\r\nContent-Length: 9");
         stream.write_all(format!("POST /topics/orders HTTP/1.1\r\n{head}\r\n\r\n").as_bytes()).await?;
         anyhow::Ok(stream)
     }))
@@ -88,7 +88,8 @@ async fn a_labelled_resource_is_scaled_from_its_own_block() -> Result<()> {
 
 #[tokio::test]
 async fn a_kafka_connector_goes_from_stopped_to_three_tasks_and_back() -> Result<()> {
-    let (tenant, lag) = (tenant("connector").await?, plain_scaler("lag")?);
+    let tenant = tenant("connector").await?;
+    let lag = plain_scaler("lag")?;
     let properties = json!({"tasksMax": {"type": "integer", "minimum": 1}, "state": {"type": "string"}});
     let scale = json!({"specReplicasPath": ".spec.tasksMax", "statusReplicasPath": ".status.tasksMax"});
     install(&tenant, "KafkaConnector", "047-Crd-kafkaconnector.yaml", properties, scale).await?;
@@ -98,7 +99,7 @@ async fn a_kafka_connector_goes_from_stopped_to_three_tasks_and_back() -> Result
         if object["kind"] != "ScalableKind" {
             object["metadata"]["namespace"] = json!(tenant.namespace);
         }
-        // There is no Kafka here.
+        // There is no Kafka here, so the test scaler replaces the example's trigger.
         let object = if object["kind"] == "ScaledObject" { merged(object, with_lag(0)) } else { object };
         tenant.cluster.apply(&object).await?;
     }

@@ -18,14 +18,12 @@ fn usual_scale() -> Value {
     json!({"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas", "labelSelectorPath": ".status.labelSelector"})
 }
 
-/// A CRD whose spec has these properties and whose status takes anything.
+/// Returns a CRD whose spec has these properties and whose status takes anything.
 fn definition(tenant: &Tenant, kind: &str, properties: Value, scale: Value) -> Value {
     let api_version = tenant.object(kind, "", json!({}))["apiVersion"].take();
     let (group, version) = string(&api_version).split_once('/').unwrap_or_default();
-    let (plural, anything) = (
-        format!("{}s", kind.to_lowercase()),
-        json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true}),
-    );
+    let plural = format!("{}s", kind.to_lowercase());
+    let anything = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     let schema = json!({"type": "object", "properties": {"spec": {"type": "object", "properties": properties}, "status": anything}});
     let subresources = merged(json!({"status": {}}), json!({ "scale": scale }));
     json!({
@@ -46,7 +44,7 @@ async fn define(tenant: &Tenant, kind: &str, scale: Value) -> Result<()> {
     tenant.cluster.install_crds(vec![definition(tenant, kind, properties, scale)]).await
 }
 
-/// A ScalableKind for one of the tests' own kinds.
+/// Returns a ScalableKind for one of the tests' own kinds.
 fn listing(kind: &str, spec: Value) -> Value {
     json!({
         "apiVersion": "duck.keda.sh/v1alpha1",
@@ -65,15 +63,15 @@ async fn until_listing_is(tenant: &Tenant, listing: &Value, reason: &str) -> Res
     .await
 }
 
-/// Stands in for a kind's own operator: it runs the Deployment of the object's name, and reports on it.
+/// Stands in for a kind's own operator: it scales the Deployment of the same name, and writes the object's status.
 fn operate(tenant: &Tenant, kind: &'static str, name: &'static str) -> AbortOnDropHandle<()> {
     let reconcile = async move |tenant: Tenant| {
         let object = tenant.get(kind, name).await?;
         let deployment = tenant
             .patch("Deployment", name, json!({"spec": {"replicas": object["spec"]["replicas"]}}))
             .await?;
-        let (replicas, selector) =
-            (deployment["status"]["replicas"].as_i64().unwrap_or(0), format!("app={name}"));
+        let replicas = deployment["status"]["replicas"].as_i64().unwrap_or(0);
+        let selector = format!("app={name}");
         let status = match kind {
             "Rollout" => json!({"HPAReplicas": replicas, "selector": selector}),
             _ => json!({"replicas": replicas, "labelSelector": selector}),
@@ -83,14 +81,14 @@ fn operate(tenant: &Tenant, kind: &'static str, name: &'static str) -> AbortOnDr
     let tenant = tenant.clone();
     AbortOnDropHandle::new(tokio::spawn(async move {
         loop {
-            // The object may not exist yet, and the test notices what stays undone.
+            // The object may not exist yet. A lasting failure shows in what the test waits for.
             let _ = reconcile(tenant.clone()).await;
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
     }))
 }
 
-/// A trigger for the test scaler that asks for this many replicas.
+/// Returns a trigger for the test scaler that asks for this many replicas.
 fn asking_for(scaler: &rouse_testkit::peers::scaler::TestScaler, replicas: i32) -> Value {
     json!({"type": "external", "metadata": {"scalerAddress": scaler.address, "threshold": "1", "value": replicas.to_string()}})
 }

@@ -1,4 +1,4 @@
-//! With `KEDA_BIN_DIR`, these run against the real HPA controller.
+//! Bursts, in which the scaler raises a workload itself. With `KEDA_BIN_DIR`, the tests meet the real HPA controller.
 
 use std::{fs, net::SocketAddr, time::Instant};
 
@@ -7,7 +7,7 @@ use rouse_testkit::{cluster::logs, peers::grpc};
 
 use crate::{operator::tenant, support::*};
 
-/// A burst route to `web` that asks for one replica for each open request.
+/// Returns the spec of a route with bursts that asks for one replica for each open request.
 fn route(workload: Value) -> Value {
     json!({"burst": true, "scalingMetric": {"concurrency": {"targetValue": 1}}, "workload": workload})
 }
@@ -16,7 +16,7 @@ fn target(value: u32) -> Value {
     json!({"scalingMetric": {"concurrency": {"targetValue": value}}})
 }
 
-/// The scalers' writes to the namespace's workloads.
+/// Returns the audit log's entries for the scalers' writes to the namespace's workload.
 fn raises(tenant: &Tenant) -> Result<Vec<String>> {
     let log = fs::read_to_string(logs()?.join("audit.log"))?;
     let scale = format!("/namespaces/{}/deployments/web/scale", tenant.namespace);
@@ -30,8 +30,8 @@ async fn metric(scaler: SocketAddr, tenant: &Tenant) -> Result<f64> {
     Ok(grpc::scaler(scaler)?.get_metrics(request).await?.into_inner().metric_values[0].metric_value_float)
 }
 
-/// Waits until every scaler has counted the open requests, so that a lower target brings all of their demand
-/// at once. Of demand that comes request by request, a burst can take the first part and the HPA the rest.
+/// Waits until every scaler has counted the open requests, so that lowering the target raises the demand in one step.
+/// If demand rose request by request, a burst could serve the first part of it and the HPA the rest.
 async fn until_counted(admin: &Tenant, scalers: &str, tenant: &Tenant, requests: f64) -> Result<()> {
     for pod in admin.pods_behind(scalers).await? {
         until_equal("the demand", requests, async || metric((pod.ip(), 9090).into(), tenant).await).await?;
@@ -44,8 +44,9 @@ async fn one_scaler_raises_the_workload_and_the_hpa_leaves_it_there_after_the_de
 {
     in_own_cluster(async || {
         let release = Release::install("rouse", "rouse", json!({})).await?;
-        let (admin, scalers, shop) =
-            (&release.admin, release.named("external-scaler"), Tenant::new("shop").await?);
+        let admin = &release.admin;
+        let scalers = release.named("external-scaler");
+        let shop = Tenant::new("shop").await?;
         admin.patch("Deployment", &scalers, json!({"spec": {"replicas": 2}})).await?;
         shop.sleeping_app("web", merged(route(json!({"minReplicas": 1, "maxReplicas": 10})), target(100)))
             .await?;
@@ -64,10 +65,10 @@ async fn one_scaler_raises_the_workload_and_the_hpa_leaves_it_there_after_the_de
         assert!(!raises(&shop)?.is_empty());
         let raised = shop.get("Deployment", "web").await?["metadata"]["generation"].take();
 
-        // A replica that starts now has seen none of the demand.
+        // A scaler replica that starts now has seen none of the demand.
         admin.patch("Deployment", &scalers, json!({"spec": {"replicas": 3}})).await?;
         admin.until_rolled_out(&scalers, 3).await?;
-        // At least 15 s: several syncs of the HPA, and three times its window for scaling down.
+        // The load lasts at least 15 s, which is several syncs of the HPA and three times its window for scaling down.
         let load = Load::start(proxy, &shop.host("web")).await?;
         load.goes_on(930).await?;
         load.finish().await?;
@@ -85,7 +86,7 @@ async fn one_scaler_raises_the_workload_and_the_hpa_leaves_it_there_after_the_de
         }
         assert_eq!(writers, 1);
 
-        // Once the minute is over, the HPA has the workload again.
+        // Once the burst's minute is over, the HPA scales the workload down again.
         shop.until("Deployment", "web", "/spec/replicas", json!(1)).await
     })
     .await
@@ -96,15 +97,15 @@ async fn nothing_is_raised_from_zero_while_paused_under_a_policy_or_without_aski
     let proxy = Installation::get().await?.interceptors[0];
     let paused = json!({"metadata": {"annotations": {"autoscaling.keda.sh/paused": "true"}}});
     let policy = json!({"spec": {"advanced": {"horizontalPodAutoscalerConfig": {"behavior": {"scaleUp": {"selectPolicy": "Disabled"}}}}}});
-    // KEDA hears no push and does not poll again, and so leaves the workload at zero.
-    let deaf = json!({"spec": {"triggers": [{"type": "external", "metadata": {"scalerAddress": Installation::SCALER_ADDRESS, "interceptorRoute": "web"}}], "pollingInterval": 3_600}});
+    // With this trigger KEDA gets no push and does not poll again, and so leaves the workload at zero.
+    let never_polled = json!({"spec": {"triggers": [{"type": "external", "metadata": {"scalerAddress": Installation::SCALER_ADDRESS, "interceptorRoute": "web"}}], "pollingInterval": 3_600}});
     let cases = [
         ("burst-paused", true, 1, paused),
         ("burst-policy", true, 1, policy),
-        ("burst-zero", true, 0, deaf),
+        ("burst-zero", true, 0, never_polled),
         ("burst-unasked", false, 1, json!({})),
     ];
-    let mut pressed = Vec::new();
+    let mut tenants = Vec::new();
     for (namespace, burst, min, patch) in cases {
         let tenant = tenant(namespace).await?;
         tenant.route("web", merged(route(Value::Null), json!({ "burst": burst }))).await?;
@@ -116,21 +117,21 @@ async fn nothing_is_raised_from_zero_while_paused_under_a_policy_or_without_aski
         tenant.until("ScaledObject", "web", "/status/conditions/0/status", json!("True")).await?;
         tenant.until("Deployment", "web", "/spec/replicas", json!(min)).await?;
         tenant.patch("ScaledObject", "web", later).await?;
-        pressed.push(tenant);
+        tenants.push(tenant);
     }
-    condition(&pressed[0], IR, "web", ["Scalable", "False", "Paused"]).await?;
+    condition(&tenants[0], IR, "web", ["Scalable", "False", "Paused"]).await?;
     let warned = async || {
-        Ok(condition(&pressed[1], IR, "web", SCALABLE)
+        Ok(condition(&tenants[1], IR, "web", SCALABLE)
             .await?
             .contains("no bursts, because it has a scale-up policy"))
     };
     until_equal("a warning", true, warned).await?;
     let mut open = Vec::new();
-    for tenant in &pressed {
+    for tenant in &tenants {
         open.push(tenant.open_requests(proxy, "web", 6).await?);
     }
 
-    // Demand that came later has been acted on, so theirs has been weighed too.
+    // The control's demand comes last. Once the scaler has acted on it, it has considered the other tenants' too.
     let control = tenant("burst-control").await?;
     control
         .sleeping_app("web", merged(route(json!({"minReplicas": 1, "maxReplicas": 6})), target(100)))
@@ -139,10 +140,10 @@ async fn nothing_is_raised_from_zero_while_paused_under_a_policy_or_without_aski
     open.push(control.open_requests(proxy, "web", 6).await?);
     until_counted(&Installation::admin().await?, &format!("{PREFIX}-external-scaler"), &control, 6.0).await?;
     control.patch(IR, "web", json!({ "spec": target(1) })).await?;
-    // In its first 15 s the HPA stops at five, so the sixth is a burst's.
+    // In its first 15 s the HPA stops at five replicas, so the sixth comes from a burst.
     control.until(IR, "web", "/status/lastBurst/replicas", json!(6)).await?;
     control.until("Deployment", "web", "/spec/replicas", json!(6)).await?;
-    for tenant in &pressed {
+    for tenant in &tenants {
         assert_eq!(raises(tenant)?, [""; 0], "{}", tenant.namespace);
         assert_eq!(tenant.get(IR, "web").await?["status"]["lastBurst"], Value::Null, "{}", tenant.namespace);
     }

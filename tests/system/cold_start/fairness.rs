@@ -1,14 +1,17 @@
+//! One tenant's flood of held requests leaves room for other tenants.
+
 use futures::{StreamExt, stream::FuturesUnordered};
 use rouse_testkit::peers::http::get;
 
 use crate::support::*;
 
-/// Room for twenty small requests.
+/// This budget has room for twenty small requests.
 const BUDGET: (&str, &str) = ("KEDA_HTTP_HOLD_BUDGET_BYTES", "500000");
 
 #[tokio::test]
 async fn a_flood_takes_the_idle_budget_and_gives_half_back_to_a_tenant_that_needs_it() -> Result<()> {
-    let (loud, quiet) = (Tenant::new("loud").await?, Tenant::new("quiet").await?);
+    let loud = Tenant::new("loud").await?;
+    let quiet = Tenant::new("quiet").await?;
     let warm = App::start("warm").await?;
     quiet.routed("warm", json!({}), &[warm.address]).await?;
     // More routes give a namespace no more room.
@@ -17,7 +20,8 @@ async fn a_flood_takes_the_idle_budget_and_gives_half_back_to_a_tenant_that_need
     }
     let proxy = Interceptor::start(&loud, &[BUDGET, ("WATCH_NAMESPACE", "loud,quiet")]).await?;
     let send = |tenant: &Tenant, name: &str| {
-        let (address, host) = (proxy.address, tenant.host(name));
+        let address = proxy.address;
+        let host = tenant.host(name);
         tokio::spawn(async move { get(address, &host, "/").await })
     };
     let mut flood: FuturesUnordered<_> =
@@ -50,7 +54,8 @@ async fn a_flood_takes_the_idle_budget_and_gives_half_back_to_a_tenant_that_need
 
 #[tokio::test]
 async fn a_flood_that_would_take_every_descriptor_leaves_warm_traffic_alone() -> Result<()> {
-    let (tenant, app) = (Tenant::new("swamped").await?, App::start("warm").await?);
+    let tenant = Tenant::new("swamped").await?;
+    let app = App::start("warm").await?;
     tenant.routed("warm", json!({}), &[app.address]).await?;
     tenant.routed("asleep", json!({}), &[]).await?;
     let mut limited = Command::new("prlimit");
@@ -65,12 +70,13 @@ async fn a_flood_that_would_take_every_descriptor_leaves_warm_traffic_alone() ->
     let _app = tenant.wake("asleep").await?;
     proxy.until_concurrency("asleep", 0).await?;
 
-    // The same with one request on each of many HTTP/2 connections.
+    // The flood is repeated with one request on each of many HTTP/2 connections.
     tenant.routed("also-asleep", json!({}), &[]).await?;
     proxy.until_concurrency("also-asleep", 0).await?;
-    let (load, flood) = (Load::start(proxy.address, &tenant.host("warm")).await?, FuturesUnordered::new());
+    let load = Load::start(proxy.address, &tenant.host("warm")).await?;
+    let flood = FuturesUnordered::new();
     for _ in 0..1_000 {
-        // One by one: a full server closes a connection whose first request is a second late.
+        // Connections open one by one, because a full server closes one whose first request is a second late.
         let mut connection = Connection::open(proxy.address, true).await?;
         let request = proxy.request("GET", "also-asleep", "/").body(full(""))?;
         flood.push(tokio::spawn(async move { connection.send(request).await }));

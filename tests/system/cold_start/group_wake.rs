@@ -1,10 +1,13 @@
+//! Routes that wake together through `wakeWith`.
+
 use crate::{operator::tenant, support::*};
 
 #[tokio::test]
 async fn a_chain_starts_while_its_first_link_is_still_waiting_and_goes_back_to_sleep() -> Result<()> {
-    let (rouse, tenant) = (Installation::get().await?, tenant("chained").await?);
+    let rouse = Installation::get().await?;
+    let tenant = tenant("chained").await?;
     tenant.sleeping_app("bystander", json!({})).await?;
-    // The chain closes on itself, which must not keep it awake.
+    // The two routes name each other, and that cycle must not keep them awake.
     for (name, next) in [("api", "store"), ("store", "api")] {
         tenant.deployment(name).await?;
         tenant.route(name, json!({"wakeWith": [next]})).await?;
@@ -17,7 +20,8 @@ async fn a_chain_starts_while_its_first_link_is_still_waiting_and_goes_back_to_s
     tenant.routed("front", json!({"wakeWith": ["api", "apj"]}), &[]).await?;
     assert!(condition(&tenant, IR, "front", READY).await?.contains("wakeWith names apj, which"));
 
-    let (proxy, host) = (rouse.interceptors[0], tenant.host("front"));
+    let proxy = rouse.interceptors[0];
+    let host = tenant.host("front");
     let held = tokio::spawn(async move { rouse_testkit::peers::http::get(proxy, &host, "/start").await });
     for name in ["api", "store"] {
         tenant.until(IR, name, "/status/recentWakes/0/via", json!("front")).await?;

@@ -1,3 +1,5 @@
+//! The page that browsers get while an app starts.
+
 use rouse_testkit::peers::browser::Browser;
 
 use crate::support::*;
@@ -15,7 +17,8 @@ async fn navigate(proxy: &Interceptor) -> Result<Reply> {
 #[tokio::test]
 async fn a_browser_shows_the_page_and_then_the_app_while_an_api_call_stays_held() -> Result<()> {
     let (tenant, proxy) = cold("browsed", page(json!({"title": MARKUP, "message": MARKUP})), &[]).await?;
-    let (browser, call) = (Browser::start().await?, proxy.begin("GET", "web", "/api", ""));
+    let browser = Browser::start().await?;
+    let call = proxy.begin("GET", "web", "/api", "");
     browser
         .open(&format!("http://{}:{}/cart?item=7#total", tenant.host("web"), proxy.address.port()))
         .await?;

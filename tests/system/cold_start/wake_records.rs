@@ -1,3 +1,5 @@
+//! What interceptors and a route's status record about wakes, and who may read it.
+
 use std::{net::SocketAddr, time::Duration};
 
 use rouse_proto::demand::{WatchRequest, demand_client::DemandClient};
@@ -11,7 +13,8 @@ const BETWEEN_REQUESTS: Duration = Duration::from_secs(1);
 
 #[tokio::test]
 async fn a_wake_that_two_interceptors_see_is_recorded_once_with_its_first_request() -> Result<()> {
-    let (rouse, tenant) = (Installation::get().await?, tenant("recorded").await?);
+    let rouse = Installation::get().await?;
+    let tenant = tenant("recorded").await?;
     tenant.routed("slow", json!({}), &[]).await?;
     let mut held = Vec::new();
     for (&pod, agent) in rouse.interceptors.iter().zip(["first\tcrawler \u{202e}", "second"]) {
@@ -99,7 +102,7 @@ async fn an_interceptor_remembers_five_wakes_in_bounded_text_and_who_keeps_the_r
     let mut app = None;
     for number in 0..7 {
         tenant.endpoints("web", &[]).await?;
-        // A later change on the same watch shows that the interceptor has seen that one.
+        // The marker's later change comes on the same watch, so it shows that the interceptor has seen `web` emptied.
         tenant.routed("marker", json!({}), &[]).await?;
         let marker = App::start(&number.to_string()).await?;
         tenant.endpoints("marker", &[marker.address]).await?;
@@ -144,7 +147,7 @@ async fn a_wake_ends_with_its_attempt_and_only_a_clean_start_is_regular() -> Res
     let (tenant, proxy) = cold("attempts", json!({}), &[]).await?;
     let list_starting = async || {
         tenant.endpoints_in_state("web", &[(unused_ip(), 8080).into()], json!({"ready": false})).await?;
-        // A wake is looked at five times a second, and must see this pod.
+        // The interceptor samples a wake five times a second, and must get to see this pod.
         tokio::time::sleep(BETWEEN_REQUESTS).await;
         anyhow::Ok(())
     };
@@ -171,7 +174,7 @@ async fn a_wake_ends_with_its_attempt_and_only_a_clean_start_is_regular() -> Res
 async fn a_wake_whose_pod_takes_no_connection_has_failed_until_one_does() -> Result<()> {
     let (tenant, proxy) = cold("refused-wake", json!({}), &[]).await?;
     let latest = async || anyhow::Ok(log_of(&proxy, &tenant).await?["recentWakes"][0].clone());
-    // No request waits as the pod turns ready, so only a later one can find that it refuses.
+    // No request is waiting when the pod turns ready, so only a later request can find that the pod refuses.
     let client = tenant.open_requests(proxy.address, "web", 1).await?;
     proxy.until_concurrency("web", 1).await?;
     drop(client);

@@ -1,10 +1,12 @@
+//! An app's pods are replaced and killed under load.
+
 use std::{collections::HashMap, fs, time::Instant};
 
 use rouse_testkit::cluster::{faults::signal_pod, logs};
 
 use crate::support::*;
 
-/// How often the namespace's pods have received each body.
+/// Returns how often the namespace's pods have received each body.
 fn received(tenant: &Tenant) -> Result<HashMap<String, usize>> {
     let mut counts = HashMap::new();
     for file in fs::read_dir(logs()?)? {
@@ -22,7 +24,8 @@ fn received(tenant: &Tenant) -> Result<HashMap<String, usize>> {
 #[tokio::test]
 async fn app_pods_are_rolled_scaled_to_zero_and_killed_and_no_post_is_lost_unsent_or_sent_twice() -> Result<()>
 {
-    let (rouse, tenant) = (Installation::get().await?, Tenant::new("shaken").await?);
+    let rouse = Installation::get().await?;
+    let tenant = Tenant::new("shaken").await?;
     tenant.sleeping_app("web", json!({})).await?;
     let load = Load::start(rouse.interceptors[0], &tenant.host("web")).await?;
     tenant.kubectl(&["rollout", "restart", "deployment/web"]).await?;
@@ -32,7 +35,8 @@ async fn app_pods_are_rolled_scaled_to_zero_and_killed_and_no_post_is_lost_unsen
     tenant.kubectl(&["scale", "deployment/web", "--replicas=0"]).await?;
     tenant.until_gone("Pod", string(&before["metadata"]["name"])).await?;
     tenant.until_rolled_out("web", 1).await?;
-    let (graceful, counts) = (load.stop().await?, received(&tenant)?);
+    let graceful = load.stop().await?;
+    let counts = received(&tenant)?;
     for sent in &graceful {
         assert!(
             sent.failure.is_none() && counts.get(&sent.body) == Some(&1),
@@ -45,11 +49,12 @@ async fn app_pods_are_rolled_scaled_to_zero_and_killed_and_no_post_is_lost_unsen
     signal_pod(&pod().await?, Signal::KILL).await?;
     let dead = Instant::now();
     load.goes_on(60).await?;
-    let (abrupt, counts) = (load.stop().await?, received(&tenant)?);
+    let abrupt = load.stop().await?;
+    let counts = received(&tenant)?;
     for sent in &abrupt {
         match (&sent.failure, counts.get(&sent.body).copied().unwrap_or(0)) {
             (None, 1) => {}
-            // It was on its way to the pod, or in it.
+            // The request was on its way to the pod, or in it, when the pod was killed.
             (Some(failure), 0 | 1) if sent.began < dead && failure.contains("status: 502") => {}
             (_, count) => panic!("received {count} times: {sent:?}"),
         }

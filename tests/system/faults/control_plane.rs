@@ -1,3 +1,5 @@
+//! Rouse's own components and the API server fail while apps are under load.
+
 use std::net::SocketAddr;
 
 use rouse_testkit::cluster::faults::{kill_api_server, set_link, signal_pod};
@@ -5,12 +7,12 @@ use rouse_testkit::cluster::faults::{kill_api_server, set_link, signal_pod};
 use super::{pods_of, traffic_port};
 use crate::support::*;
 
-/// At least 8 s of load: more than the HPA's window for scaling down and one sync.
-const A_WHILE: usize = 500;
+/// This many requests take at least 8 s, which is more than the HPA's window for scaling down plus one sync.
+const SETTLING_REQUESTS: usize = 500;
 
-/// A warm app under load, and one that three open requests keep at three replicas. Those go through
-/// the interceptor that faults may hit, and the load through the other.
-struct Scene {
+/// A warm app under load, and a busy app that three open requests keep at three replicas. The open requests go through
+/// the `exposed` interceptor, which faults may hit, and the load goes through the `healthy` one.
+struct Fixture {
     release: Release,
     shop: Tenant,
     healthy: SocketAddr,
@@ -20,10 +22,10 @@ struct Scene {
     _open: Vec<tokio::net::TcpStream>,
 }
 
-impl Scene {
-    async fn set(sleepers: &[&str]) -> Result<Self> {
-        let (release, shop) =
-            (Release::install("rouse", "rouse", json!({})).await?, Tenant::new("shop").await?);
+impl Fixture {
+    async fn start(sleepers: &[&str]) -> Result<Self> {
+        let release = Release::install("rouse", "rouse", json!({})).await?;
+        let shop = Tenant::new("shop").await?;
         for name in sleepers.iter().chain(&["web"]) {
             shop.sleeping_app(name, json!({})).await?;
         }
@@ -42,10 +44,10 @@ impl Scene {
         Ok(Self { release, shop, healthy, exposed: exposed.clone(), load, generation, _open: open })
     }
 
-    /// A Deployment's generation counts the times that it has been scaled.
+    /// Checks that `sleeper` wakes, and that the busy app has not been scaled, which would change its generation.
     async fn still_wakes(&self, sleeper: &str) -> Result<()> {
         self.shop.wakes_through(self.healthy, sleeper).await?;
-        self.load.goes_on(A_WHILE).await?;
+        self.load.goes_on(SETTLING_REQUESTS).await?;
         let busy = self.shop.get("Deployment", "busy").await?;
         ensure!(
             busy["metadata"]["generation"] == self.generation,
@@ -55,12 +57,12 @@ impl Scene {
         Ok(())
     }
 
-    async fn only(&self, component: &str) -> Result<Value> {
+    async fn only_pod(&self, component: &str) -> Result<Value> {
         self.release.settled().await?;
         pods_of(&self.release, component).await?.pop().context("no pod")
     }
 
-    async fn end(self) -> Result<()> {
+    async fn finish(self) -> Result<()> {
         println!("{} requests, all answered", self.load.finish().await?);
         Ok(())
     }
@@ -69,19 +71,19 @@ impl Scene {
 #[tokio::test]
 async fn a_scaler_that_is_killed_rolled_or_frozen_costs_no_request_no_replica_and_no_wake() -> Result<()> {
     in_own_cluster(async || {
-        let scene = Scene::set(&["killed", "rolled", "frozen"]).await?;
-        signal_pod(&scene.only("scaler").await?, Signal::KILL).await?;
-        scene.still_wakes("killed").await?;
-        scene
+        let fixture = Fixture::start(&["killed", "rolled", "frozen"]).await?;
+        signal_pod(&fixture.only_pod("scaler").await?, Signal::KILL).await?;
+        fixture.still_wakes("killed").await?;
+        fixture
             .release
             .admin
-            .kubectl(&["rollout", "restart", "deployment", &scene.release.named("external-scaler")])
+            .kubectl(&["rollout", "restart", "deployment", &fixture.release.named("external-scaler")])
             .await?;
-        scene.still_wakes("rolled").await?;
-        // Nothing thaws it. The chart's liveness probe has to.
-        signal_pod(&scene.only("scaler").await?, Signal::STOP).await?;
-        scene.still_wakes("frozen").await?;
-        scene.end().await
+        fixture.still_wakes("rolled").await?;
+        // The test never resumes the scaler, so the chart's liveness probe has to restart it.
+        signal_pod(&fixture.only_pod("scaler").await?, Signal::STOP).await?;
+        fixture.still_wakes("frozen").await?;
+        fixture.finish().await
     })
     .await
 }
@@ -89,29 +91,30 @@ async fn a_scaler_that_is_killed_rolled_or_frozen_costs_no_request_no_replica_an
 #[tokio::test]
 async fn nor_does_a_killed_operator_a_silent_interceptor_or_an_absent_api_server() -> Result<()> {
     in_own_cluster(async || {
-        let scene = Scene::set(&["unoperated", "frozen", "cut-off", "asked-meanwhile"]).await?;
-        signal_pod(&scene.only("operator").await?, Signal::KILL).await?;
-        scene.still_wakes("unoperated").await?;
+        let fixture = Fixture::start(&["unoperated", "frozen", "cut-off", "asked-meanwhile"]).await?;
+        signal_pod(&fixture.only_pod("operator").await?, Signal::KILL).await?;
+        fixture.still_wakes("unoperated").await?;
 
-        signal_pod(&scene.exposed, Signal::STOP).await?;
-        scene.still_wakes("frozen").await?;
-        signal_pod(&scene.exposed, Signal::CONT).await?;
-        scene.release.settled().await?;
-        scene.load.goes_on(A_WHILE / 4).await?;
-        set_link(&scene.exposed, false).await?;
-        scene.still_wakes("cut-off").await?;
-        set_link(&scene.exposed, true).await?;
+        signal_pod(&fixture.exposed, Signal::STOP).await?;
+        fixture.still_wakes("frozen").await?;
+        signal_pod(&fixture.exposed, Signal::CONT).await?;
+        fixture.release.settled().await?;
+        fixture.load.goes_on(SETTLING_REQUESTS / 4).await?;
+        set_link(&fixture.exposed, false).await?;
+        fixture.still_wakes("cut-off").await?;
+        set_link(&fixture.exposed, true).await?;
 
         let start_again = kill_api_server().await?;
-        let (proxy, host) = (scene.healthy, scene.shop.host("asked-meanwhile"));
+        let proxy = fixture.healthy;
+        let host = fixture.shop.host("asked-meanwhile");
         let held = tokio::spawn(async move { rouse_testkit::peers::http::get(proxy, &host, "/").await });
-        scene.load.goes_on(A_WHILE).await?;
+        fixture.load.goes_on(SETTLING_REQUESTS).await?;
         let _api_server = start_again()?;
         assert_eq!(held.await??.status, 200);
         // The operator and every watch are back at work too.
-        scene.shop.sleeping_app("afterwards", json!({})).await?;
-        scene.still_wakes("afterwards").await?;
-        scene.end().await
+        fixture.shop.sleeping_app("afterwards", json!({})).await?;
+        fixture.still_wakes("afterwards").await?;
+        fixture.finish().await
     })
     .await
 }

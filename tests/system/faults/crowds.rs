@@ -1,3 +1,5 @@
+//! Many apps wake at once, and one app wakes under heavy load.
+
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
@@ -9,12 +11,13 @@ use crate::support::*;
 #[tokio::test]
 async fn a_hundred_apps_wake_at_once_and_one_takes_3000_requests_a_second_from_zero() -> Result<()> {
     in_own_cluster(async || {
-        let (release, shop) =
-            (Release::install("rouse", "rouse", json!({})).await?, Tenant::new("shop").await?);
+        let release = Release::install("rouse", "rouse", json!({})).await?;
+        let shop = Tenant::new("shop").await?;
         let pods = release.interceptors().await?;
         shop.sleeping_app("launch", json!({})).await?;
-        let (mut requests, mut pace) = (JoinSet::new(), interval(Duration::from_millis(10)));
-        // For three seconds, and without waiting for answers.
+        let mut requests = JoinSet::new();
+        let mut pace = interval(Duration::from_millis(10));
+        // Requests are sent for three seconds, without waiting for answers.
         for _ in 0..300 {
             pace.tick().await;
             for &pod in pods.iter().cycle().take(30) {

@@ -1,3 +1,5 @@
+//! Interceptors are restarted and killed while they hold requests.
+
 use rouse_proto::external_scaler::GetMetricsRequest;
 use rouse_testkit::{
     cluster::faults::signal_pod,
@@ -11,7 +13,9 @@ use crate::support::*;
 async fn a_rolling_restart_fails_no_request_and_a_kill_only_those_of_its_own_pod() -> Result<()> {
     in_own_cluster(async || {
         let release = Release::install("rouse", "rouse", json!({})).await?;
-        let (admin, proxy, shop) = (&release.admin, release.proxy().await?, Tenant::new("shop").await?);
+        let admin = &release.admin;
+        let proxy = release.proxy().await?;
+        let shop = Tenant::new("shop").await?;
         shop.sleeping_app("web", json!({})).await?;
         shop.routed("slow", json!({}), &[]).await?;
         let scaler = grpc::scaler(admin.address_of(&release.named("external-scaler")).await?)?;

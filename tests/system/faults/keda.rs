@@ -1,3 +1,5 @@
+//! The scaler wakes and grows apps itself when KEDA cannot hear it.
+
 use rouse_testkit::peers::relay::{Mode, Relay};
 
 use crate::support::*;
@@ -21,7 +23,7 @@ async fn apps_wake_and_grow_while_kedas_connection_to_the_scaler_hangs_unless_th
         }
         let pause = json!({"metadata": {"annotations": {"autoscaling.keda.sh/paused": "true"}}});
         shop.patch("ScaledObject", "paused", pause).await?;
-        // A node that loses its power resets nothing.
+        // The connection goes silent without a reset, as when a node loses power.
         link.set(Mode::Mute);
 
         let proxy = super::traffic_port(&super::pods_of(&release, "interceptor").await?[0])?;

@@ -9,7 +9,7 @@ mod overload;
 
 use crate::support::*;
 
-/// The pods of one of a release's components.
+/// Returns the pods of one of a release's components.
 async fn pods_of(release: &Release, component: &str) -> Result<Vec<Value>> {
     release
         .admin

@@ -42,7 +42,7 @@ async fn a_rendering_that_is_applied_gets_certificates_and_keeps_them_when_it_is
         });
         let spec = json!({"scaleTargetRef": {"name": "early"}, "initialCooldownPeriod": 1, "triggers": [trigger]});
         let early = shop.apply("ScaledObject", "early", json!({ "spec": spec })).await?;
-        // An operator that was stopped between its two writes has left this one with a field of its own.
+        // This ScaledObject has a leftover field, as if an operator had been stopped between its two writes.
         shop.deployment("interrupted").await?;
         let spec = json!({"scaleTargetRef": {"name": "interrupted"}, "triggers": [trigger]});
         let interrupted = shop.apply("ScaledObject", "interrupted", json!({ "spec": spec })).await?;

@@ -19,8 +19,10 @@ async fn upgrades_under_load_turn_mutual_tls_on_and_fail_no_request_and_an_unins
 -> Result<()> {
     in_own_cluster(async || {
         let release = Release::install("rouse", "rouse", json!({})).await?;
-        let (admin, proxy) = (&release.admin, release.proxy().await?);
-        let (shop, mall) = (Tenant::new("shop").await?, Tenant::new("mall").await?);
+        let admin = &release.admin;
+        let proxy = release.proxy().await?;
+        let shop = Tenant::new("shop").await?;
+        let mall = Tenant::new("mall").await?;
         let one = json!({"replicas": 1});
         admin.apply(FLEET, "mall", json!({"spec": {"watchNamespace": "mall", "exclusive": true, "interceptor": one, "scaler": one}})).await?;
         for tenant in [&shop, &mall] {
@@ -29,7 +31,8 @@ async fn upgrades_under_load_turn_mutual_tls_on_and_fail_no_request_and_an_unins
         shop.sleeping_app("later", json!({})).await?;
         shop.wakes_through(proxy, "web").await?;
         condition(admin, FLEET, "mall", ["Ready", "True", "Exclusive"]).await?;
-        let (shop_front, mall_front) = (shop.address_of("front").await?, mall.address_of("front").await?);
+        let shop_front = shop.address_of("front").await?;
+        let mall_front = mall.address_of("front").await?;
         let mut loads = Vec::new();
         for (address, tenant) in [(proxy, &shop), (shop_front, &shop), (mall_front, &mall)] {
             loads.push(Load::start(address, &tenant.host("web")).await?);
@@ -98,10 +101,8 @@ async fn only_the_right_certificate_gets_in(release: &Release) -> Result<()> {
         [200, 403]
     );
 
-    let (scaler, keda) = (
-        credentials(&release.admin, "scaler").await?,
-        credentials(&Tenant::new("keda").await?, "keda").await?,
-    );
+    let scaler = credentials(&release.admin, "scaler").await?;
+    let keda = credentials(&Tenant::new("keda").await?, "keda").await?;
     let forged = Authority::new("stranger")?.issue(&["scaler.rouse.internal", "keda.rouse.internal"])?;
     let forged = [scaler[0].clone(), forged.certificate.into(), forged.key.into()];
     let hears = async |channel: Channel| match DemandClient::new(channel).watch(WatchRequest::default()).await
@@ -125,7 +126,8 @@ async fn only_the_right_certificate_gets_in(release: &Release) -> Result<()> {
     }
     assert_eq!(admitted, [[false, false], [false, false], [true, false], [false, true]]);
 
-    let (relay, mut looked_up) = (release.admin.pods_behind(&release.named("relay")).await?[0], Vec::new());
+    let relay = release.admin.pods_behind(&release.named("relay")).await?[0];
+    let mut looked_up = Vec::new();
     for client in [&forged, &scaler, &keda] {
         let channel =
             grpc::secure_channel(SocketAddr::new(relay.ip(), 9090), client, Some("relay.rouse.internal"))?;

@@ -1,7 +1,7 @@
 //! Runs the commands of docs/migrating.md on a release of the add-on.
 //!
-//! That is the add-on itself if `ADD_ON_CHART` names its chart and its programs are on the PATH, and
-//! otherwise the stand-in in `add-on/`.
+//! The release is the real add-on if `ADD_ON_CHART` names its chart and its programs are on the PATH. Otherwise it is
+//! the stand-in in `add-on/`.
 
 use std::{
     env, fs,
@@ -18,7 +18,8 @@ const SCALER_ADDRESS: &str = "keda-add-ons-http-external-scaler.keda:9090";
 #[tokio::test]
 async fn the_guide_leads_from_the_add_on_to_rouse_and_back_and_nothing_is_lost() -> Result<()> {
     in_own_cluster(async || {
-        let (real, directory) = (env::var_os("ADD_ON_CHART").map(PathBuf::from), logs()?);
+        let real = env::var_os("ADD_ON_CHART").map(PathBuf::from);
+        let directory = logs()?;
         let release = Release::new(Tenant::new("keda").await?, RELEASE, PREFIX);
         let chart = if let Some(chart) = &real { chart.clone() } else { stand_in(&directory).await? };
         let values = json!({
@@ -27,7 +28,8 @@ async fn the_guide_leads_from_the_add_on_to_rouse_and_back_and_nothing_is_lost()
         });
         release.deploy(&["install"], &chart, values).await?;
 
-        let (shop, proxy) = (Tenant::new("shop").await?, release.proxy().await?);
+        let shop = Tenant::new("shop").await?;
+        let proxy = release.proxy().await?;
         for name in ["web", "moved"] {
             shop.deployment(name).await?;
             shop.scaled_route(name, json!({"replicas": {"min": 0, "max": 1}})).await?;
@@ -41,7 +43,8 @@ async fn the_guide_leads_from_the_add_on_to_rouse_and_back_and_nothing_is_lost()
         shop.route("by-hand", json!({})).await?;
         shop.scale_by_hand("by-hand", SCALER_ADDRESS).await?;
         shop.wakes_through(proxy, "web").await?;
-        let (before, load) = (inventory(&shop).await?, Load::start(proxy, &shop.host("web")).await?);
+        let before = inventory(&shop).await?;
+        let load = Load::start(proxy, &shop.host("web")).await?;
 
         follow_guide("Moving over", &directory).await?;
         release.settled().await?;
@@ -52,7 +55,7 @@ async fn the_guide_leads_from_the_add_on_to_rouse_and_back_and_nothing_is_lost()
         assert!(container.contains("\"own.test/rouse:") && container.contains("\"42s\""), "{container}");
         tokio::try_join!(shop.wakes_through(proxy, "moved"), shop.wakes_through(proxy, "by-hand"))?;
 
-        // What the add-on's operator wrote is now ours to remove.
+        // Rouse's operator can now remove fields that the add-on's operator wrote.
         shop.patch(HSO, "web", json!({"metadata": {"labels": null}, "spec": {"replicas": {"min": null}}}))
             .await?;
         shop.until("ScaledObject", "web", "/metadata/labels/team", Value::Null).await?;
@@ -128,7 +131,7 @@ async fn follow_guide(heading: &str, directory: &Path) -> Result<()> {
     .map(drop)
 }
 
-/// An object that was deleted and made again has another uid.
+/// Returns each object's name and UID. An object that was deleted and created again has another UID.
 async fn inventory(tenant: &Tenant) -> Result<Vec<String>> {
     let objects = tenant.list("httpscaledobjects,interceptorroutes,scaledobjects", &[]).await?;
     let line = |metadata: &Value| ["name", "uid"].map(|field| string(&metadata[field])).join(" ");
@@ -152,9 +155,10 @@ async fn stand_in(directory: &Path) -> Result<PathBuf> {
     Ok(chart)
 }
 
-/// Like the add-on, it creates and does not apply, and so owns the fields by `Update`.
+/// Writes a route's ScaledObject as the add-on's operator does: by a create, so that it owns the fields by `Update`.
 async fn act_as_its_operator(tenant: &Tenant, route: &Value) -> Result<()> {
-    let (name, metadata) = (&route["metadata"]["name"], &route["metadata"]);
+    let name = &route["metadata"]["name"];
+    let metadata = &route["metadata"];
     let owner = json!({"apiVersion": route["apiVersion"], "kind": HSO, "name": name, "uid": metadata["uid"], "controller": true});
     let spec = json!({
         "scaleTargetRef": {"name": name},
@@ -164,7 +168,7 @@ async fn act_as_its_operator(tenant: &Tenant, route: &Value) -> Result<()> {
         "advanced": {"restoreToOriginalReplicaCount": true},
         "triggers": [{"type": "external-push", "metadata": {"scalerAddress": SCALER_ADDRESS, "httpScaledObject": name}}],
     });
-    // It copies every annotation of the route, the one that `kubectl apply` leaves included.
+    // The add-on copies every annotation of the route, including the one that `kubectl apply` leaves.
     let annotations = json!({"kubectl.kubernetes.io/last-applied-configuration": route.to_string()});
     let fields = json!({"metadata": {"annotations": annotations, "labels": metadata["labels"], "ownerReferences": [owner]}, "spec": spec});
     tenant.cluster.create(&tenant.object("ScaledObject", string(name), fields)).await?;

@@ -166,7 +166,8 @@ fn selects(selector: &Value, labels: &Value) -> bool {
             .all(|term| term["operator"] == "Exists" && labels[string(&term["key"])].is_string())
 }
 
-/// The test cluster enforces no NetworkPolicy, so this reads them as a network plugin would.
+/// Returns whether `client` may reach a port of `server`. The test cluster enforces no NetworkPolicy, so this function
+/// reads the policies as a network plugin would.
 fn reaches(objects: &[Value], (namespace, client): (&str, &Value), server: &Value, port: u16) -> bool {
     let policies = objects.iter().filter(|object| object["kind"] == "NetworkPolicy");
     let policies: Vec<_> =
@@ -197,7 +198,8 @@ async fn network_policies_open_the_admin_port_to_scalers_and_the_scaler_to_keda(
     let shared =
         |suffix| find(&objects, "Deployment", suffix)["spec"]["template"]["metadata"]["labels"].clone();
     let tenants = |component| json!({"http.keda.sh/fleet": "mall", "app.kubernetes.io/component": component});
-    let (scalers, keda) = ([shared("external-scaler"), tenants("scaler")], json!({"app": "keda-operator"}));
+    let scalers = [shared("external-scaler"), tenants("scaler")];
+    let keda = json!({"app": "keda-operator"});
     let to_relay = |client| reaches(&objects, client, &shared("relay"), 9090);
     assert_eq!(
         [("autoscaling", &keda), ("shop", &keda), ("admin", &scalers[0])].map(to_relay),
@@ -302,7 +304,7 @@ async fn the_default_memory_limit_has_room_for_a_routes_default_number_of_held_r
     let budget = ((mebibytes << 20) / 2).to_string();
     let (_tenant, proxy) =
         cold("chart-budget", json!({}), &[("KEDA_HTTP_HOLD_BUDGET_BYTES", &budget)]).await?;
-    // Over HTTP/2, so that the machine's limit on descriptors plays no part.
+    // The requests use HTTP/2, so that the machine's limit on descriptors plays no part.
     let mut clients = JoinSet::new();
     for _ in 0..most / 100 {
         let connection = Connection::open(proxy.address, true).await?;
@@ -339,7 +341,8 @@ async fn the_default_drain_outlasts_the_default_hold_and_ends_within_the_grace_p
     let objects = render(json!({})).await?;
     let seconds =
         |name| variable(container(&objects, "interceptor"), name)[0].trim_end_matches('s').parse::<u64>();
-    let (delay, drain) = (seconds("KEDA_HTTP_SHUTDOWN_DELAY")?, seconds("KEDA_HTTP_DRAIN_TIMEOUT")?);
+    let delay = seconds("KEDA_HTTP_SHUTDOWN_DELAY")?;
+    let drain = seconds("KEDA_HTTP_DRAIN_TIMEOUT")?;
     let grace = &find(&objects, "Deployment", "interceptor")["spec"]["template"]["spec"]["terminationGracePeriodSeconds"];
     assert!(drain > 600 && grace.as_u64() > Some(delay + drain), "{delay} + {drain} in {grace}");
     Ok(())

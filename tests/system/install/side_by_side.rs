@@ -1,3 +1,5 @@
+//! Two single-tenant releases in one cluster.
+
 use rouse_testkit::peers::http::get;
 
 use crate::support::*;
@@ -47,13 +49,13 @@ async fn two_single_tenant_installs_share_an_admin_namespace_and_nothing_else() 
             assert_eq!(get(pod, &blue.host("web"), "/").await?.status, 404);
         }
 
-        // Even the one that owns the CRDs can go without the other noticing.
+        // Even the release that owns the CRDs can be uninstalled without the other noticing.
         red_release.helm(&["uninstall", "red"]).await?;
         until_equal("no endpoints", 0, async || Ok(red.pods_behind("front").await?.len())).await?;
         blue.sleeping_app("later", json!({})).await?;
         blue.wakes_through(blue_release.proxy().await?, "later").await?;
 
-        // Endpoints that nothing would keep current go at once.
+        // With ingress Services turned off, nothing would keep their endpoints current, so those are removed at once.
         let values = json!({"fullnameOverride": "blue", "watchNamespace": "blue", "crds": {"install": false}, "ingressServices": {"enabled": false}});
         blue_release.upgrade(values).await?;
         condition(blue, IR, "web", ["Wired", "False", "Disabled"]).await?;

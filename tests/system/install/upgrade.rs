@@ -13,10 +13,10 @@ const STORED: &str = include_str!("stored-by-0.1.0.jsonl");
 const FLEET: &str = "HTTPScalingComponents";
 const REGISTRATION: &str = "ExternalScalerRegistration";
 
-/// A host and a path, and the namespace and name of the app that answered them under 0.1.0.
+/// Each row is a host and a path, and the namespace and name of the app that answered them under 0.1.0.
 const TRAFFIC: [[&str; 4]; 7] = [
     ["shop.example.test", "/", "shop", "web"],
-    // A path on another namespace's host, a name under its wildcard, and the rest of that name.
+    // These three are a path on another namespace's host, a name under another's wildcard, and that name's other paths.
     ["shop.example.test", "/blog", "blog", "web"],
     ["news.example.test", "/today", "blog", "news"],
     ["news.example.test", "/", "site", "web"],
@@ -46,7 +46,7 @@ async fn what_the_last_release_stored_is_read_whole_and_its_traffic_still_arrive
             let name = string(&object["metadata"]["name"]);
             match string(&object["kind"]) {
                 kind @ (IR | HSO) => {
-                    // Its conditions are then this version's.
+                    // Clearing the conditions makes sure that the ones read below were written by this version.
                     cluster.patch_status(object, json!({"conditions": null})).await?;
                     assert!(!condition(&tenant, kind, name, READY).await?.contains("is ignored"));
                     condition(&tenant, kind, name, SCALABLE).await?;
@@ -126,7 +126,7 @@ async fn what_the_last_release_stored_is_read_whole_and_its_traffic_still_arrive
     .await
 }
 
-/// Returns the objects with their new UIDs. In the file, owners come before what they own.
+/// Creates the stored objects, and returns them with their new UIDs. In the file, owners come before what they own.
 async fn restore(cluster: &Cluster) -> Result<Vec<Value>> {
     let mut uids = HashMap::<String, String>::new();
     let mut restored = Vec::new();
@@ -134,7 +134,7 @@ async fn restore(cluster: &Cluster) -> Result<Vec<Value>> {
         let line = uids.iter().fold(line.to_owned(), |line, (old, new)| line.replace(old, new));
         let mut object: Value = serde_json::from_str(&line)?;
         let old_uid = string(&object["metadata"]["uid"]).to_owned();
-        // This cluster hands these out anew.
+        // This cluster assigns its own UIDs, versions and cluster IPs.
         object = merged(object, json!({"metadata": {"uid": null, "resourceVersion": null}}));
         if object["kind"] == "Service" {
             object = merged(object, json!({"spec": {"clusterIP": null, "clusterIPs": null}}));

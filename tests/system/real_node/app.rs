@@ -11,7 +11,7 @@ use crate::support::*;
 const PROBE_PATH: &str = "/is-routed";
 
 #[derive(Clone, Copy)]
-pub(super) enum Way {
+pub(super) enum Entrance {
     Ingress,
     Gateway,
 }
@@ -23,12 +23,12 @@ pub(super) struct Shop {
 }
 
 impl Shop {
-    pub(super) async fn open(name: &str, way: Way) -> Result<Self> {
-        Self::open_with(name, way, json!({})).await
+    pub(super) async fn open(name: &str, entrance: Entrance) -> Result<Self> {
+        Self::open_with(name, entrance, json!({})).await
     }
 
-    /// `container` is merged over that of the app, which is the Deployment `web`.
-    pub(super) async fn open_with(name: &str, way: Way, container: Value) -> Result<Self> {
+    /// Creates the app as the Deployment `web`, with `container` merged over its container.
+    pub(super) async fn open_with(name: &str, entrance: Entrance, container: Value) -> Result<Self> {
         let tenant = namespace(&format!("{ADMIN_NAMESPACE}-{name}")).await?;
         let probe = json!({"readinessProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 1}});
         let labels = json!({"app": "web"});
@@ -39,14 +39,14 @@ impl Shop {
         let service = json!({"selector": labels, "ports": [{"port": 80, "targetPort": 8080}]});
         tenant.apply("Service", "web", json!({ "spec": service })).await?;
 
-        let kinds: &[&str] = match way {
-            Way::Ingress => &[IR, "Ingress"],
-            Way::Gateway => &[IR, "HTTPRoute", "ReferenceGrant"],
+        let kinds: &[&str] = match entrance {
+            Entrance::Ingress => &[IR, "Ingress"],
+            Entrance::Gateway => &[IR, "HTTPRoute", "ReferenceGrant"],
         };
         for mut manifest in manual::manifests("ingress.md")? {
             if kinds.contains(&string(&manifest["kind"])) {
                 if manifest["kind"] == "Ingress" {
-                    // No other controller of the cluster is to publish it.
+                    // The class keeps any other ingress controller in the cluster from publishing this Ingress.
                     manifest["spec"]["ingressClassName"] = ADMIN_NAMESPACE.into();
                 }
                 let text = manifest.to_string().replace("shop", &tenant.namespace);
@@ -92,7 +92,7 @@ impl Shop {
         self.tenant.patch(IR, "web", json!({ "spec": spec })).await.map(drop)
     }
 
-    /// Gives the node its room back.
+    /// Deletes the namespace, to free the node for other tests.
     pub(super) async fn close(self) -> Result<()> {
         self.tenant.kubectl(&["delete", "namespace", &self.tenant.namespace, "--wait=false"]).await.map(drop)
     }

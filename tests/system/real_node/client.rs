@@ -35,7 +35,7 @@ impl Client {
         printed.lines().map(|line| Ok(serde_json::from_str(line)?)).collect()
     }
 
-    /// Returns once requests are flowing through Traefik.
+    /// Starts steady load, and returns once requests are flowing through Traefik.
     pub(super) async fn load(&self, host: &str) -> Result<SteadyLoad> {
         let mut kubectl = self.run(&["load", TRAEFIK, host]);
         let mut process =

@@ -1,6 +1,6 @@
 //! Tests on a real kubelet, behind kube-proxy and Traefik, with real KEDA. `scripts/test-node` runs them.
 //!
-//! Those in `side_by_side` share one release and run at once. Those in `one_by_one` change the release.
+//! The tests in `side_by_side` share one release and run at once. The tests in `one_by_one` change the release.
 
 mod app;
 mod chart;
@@ -12,7 +12,7 @@ use std::{env, path::PathBuf};
 
 use crate::support::*;
 
-/// The namespace of the release, and the start of every other that these tests make.
+/// The release is in this namespace, and the name of every other namespace of these tests starts with it.
 const ADMIN_NAMESPACE: &str = "rouse-test";
 
 fn variable(name: &str) -> Result<String> {
@@ -23,7 +23,7 @@ fn image(name: &str) -> String {
     env::var("ROUSE_IMAGE_PREFIX").unwrap_or_default() + name
 }
 
-/// The namespace enforces the `restricted` level, and has the label by which the script cleans up.
+/// Creates a namespace that enforces the `restricted` level, with the label by which the script cleans up.
 async fn namespace(name: &str) -> Result<Tenant> {
     let cluster = Cluster::connect(&PathBuf::from(variable("ROUSE_TEST_KUBECONFIG")?)).await?;
     let labels = json!({"pod-security.kubernetes.io/enforce": "restricted", "http.keda.sh/test": "true"});

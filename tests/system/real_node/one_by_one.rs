@@ -6,13 +6,13 @@ use rouse_testkit::cluster::in_checkout;
 
 use super::{
     ADMIN_NAMESPACE,
-    app::{Shop, Way},
+    app::{Entrance, Shop},
     chart::{Chart, INTERCEPTOR, RELEASE},
     client::SteadyLoad,
 };
 use crate::support::*;
 
-/// The chart's default number.
+/// The chart runs this many interceptors by default.
 const INTERCEPTORS: usize = 3;
 const HELD: usize = 12;
 
@@ -21,12 +21,15 @@ struct Traffic([(Shop, SteadyLoad); 2]);
 
 impl Traffic {
     async fn start(name: &str) -> Result<Self> {
-        let start = async |suffix, way| {
-            let shop = Shop::open(&format!("{name}-{suffix}"), way).await?;
+        let start = async |suffix, entrance| {
+            let shop = Shop::open(&format!("{name}-{suffix}"), entrance).await?;
             let load = shop.load().await?;
             anyhow::Ok((shop, load))
         };
-        Ok(Self(tokio::try_join!(start("ingress", Way::Ingress), start("gateway", Way::Gateway))?.into()))
+        Ok(Self(
+            tokio::try_join!(start("ingress", Entrance::Ingress), start("gateway", Entrance::Gateway))?
+                .into(),
+        ))
     }
 
     async fn finish(self) -> Result<()> {
@@ -46,7 +49,8 @@ async fn interceptors_are_rolled_out_while_they_hold_requests_and_none_fails() -
     // Old pods keep their share of the node while they hold requests, and six of the usual size need more than two cores.
     chart.install(&["--set=interceptor.resources.requests.cpu=100m"]).await?;
     chart.until_interceptors(INTERCEPTORS).await?;
-    let (traffic, paused) = tokio::try_join!(Traffic::start("restart"), Shop::open("held", Way::Ingress))?;
+    let (traffic, paused) =
+        tokio::try_join!(Traffic::start("restart"), Shop::open("held", Entrance::Ingress))?;
     let pause = async |value: Value| {
         paused.tenant.patch("ScaledObject", "web", json!({"metadata": {"annotations": {PAUSE: value}}})).await
     };
@@ -63,7 +67,7 @@ async fn interceptors_are_rolled_out_while_they_hold_requests_and_none_fails() -
         let deployment = format!("deployment/{INTERCEPTOR}");
         chart.admin.kubectl(&["rollout", "restart", &deployment]).await?;
         chart.admin.kubectl(&["rollout", "status", &deployment]).await?;
-        // Only pods that are draining now know that the app is wanted.
+        // Now only the draining interceptors know that requests are waiting for the app.
         pause(Value::Null).await
     };
     tokio::try_join!(paused.wakes(HELD), rollout)?;
@@ -92,7 +96,7 @@ async fn release_0_1_0_is_upgraded_and_no_request_fails() -> Result<()> {
     old.install(&[]).await?;
     old.until_interceptors(INTERCEPTORS).await?;
     let (traffic, asleep) =
-        tokio::try_join!(Traffic::start("upgrade"), Shop::open("left-asleep", Way::Ingress))?;
+        tokio::try_join!(Traffic::start("upgrade"), Shop::open("left-asleep", Entrance::Ingress))?;
     let certificate = async || {
         anyhow::Ok(old.admin.get("Secret", &format!("{PREFIX}-mtls-relay")).await?["data"]["tls.crt"].take())
     };
@@ -114,7 +118,7 @@ async fn release_0_1_0_is_upgraded_and_no_request_fails() -> Result<()> {
 async fn the_manuals_way_of_uninstalling_fails_no_request() -> Result<()> {
     let chart = Chart::current().await?;
     chart.install(&[]).await?;
-    let shop = Shop::open("leaving", Way::Ingress).await?;
+    let shop = Shop::open("leaving", Entrance::Ingress).await?;
     let load = shop.load().await?;
 
     let page = fs::read_to_string(in_checkout("docs/install.md"))?;

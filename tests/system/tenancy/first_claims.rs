@@ -101,7 +101,7 @@ async fn an_operator_that_has_lost_its_records_does_not_share_a_host_with_a_rout
     thief.answering_route("web", login_at("forgotten.example"), json!({})).await?;
     condition(&thief, IR, "web", CLAIMED).await?;
 
-    // Its other host stays its own, although that is in the same route and the owner has asked for it since.
+    // The thief keeps its other host, although that host is in the refused route and the owner has since named it.
     let both = json!([{"hosts": ["forgotten.example", "own.forgetful.example"]}]);
     thief.answering_route("web", both.clone(), json!({})).await?;
     Installation::admin().await?.until_claimed(&thief, "own.forgetful.example").await?;

@@ -28,8 +28,10 @@ async fn children(namespace: &Tenant, fleet: &str) -> Result<usize> {
 async fn a_namespace_passes_to_its_own_fleet_and_back_and_loses_no_request() -> Result<()> {
     const OWN_SCALER: &str = "mall-external-scaler.rouse.svc:9090";
     let rouse = Installation::get().await?;
-    let (admin, shared) = (&Installation::admin().await?, rouse.interceptors[0]);
-    let (mall, neighbour) = (tenant("mall").await?, tenant("mall-neighbour").await?);
+    let admin = &Installation::admin().await?;
+    let shared = rouse.interceptors[0];
+    let mall = tenant("mall").await?;
+    let neighbour = tenant("mall-neighbour").await?;
     neighbour.sleeping_app("web", json!({})).await?;
     mall.sleeping_app("web", json!({"ingressService": {"name": "front"}})).await?;
     for name in ["by-shared", "by-own", "afterwards"] {
@@ -81,19 +83,19 @@ async fn a_namespace_passes_to_its_own_fleet_and_back_and_loses_no_request() -> 
         Ok(get(shared, &mall.host("web"), "/").await?.status)
     })
     .await?;
-    // A connection from before is served once more and then closed, as were the load's.
+    // A connection from before the hand-over is served once more and then closed, as the load's connections were.
     assert_eq!(idle.send(request()?).await?.status, 200);
     until_equal("the connection to close", true, async || Ok(idle.send(request()?).await.is_err())).await?;
     let _app = mall.wake("slow").await?;
     assert_eq!(held.await??.status, 200);
     mall.wakes_through(own, "by-own").await?;
 
-    // A ScaledObject that would lose its scaler holds the fleet, and a neighbour's look-alike does not.
+    // A ScaledObject that would lose its scaler delays the fleet's deletion. A neighbour's look-alike Role does not.
     let look_alike =
         json!({"metadata": {"labels": {"http.keda.sh/fleet": "mall"}, "finalizers": ["a.test/keep"]}});
     neighbour.apply("Role", "rouse-fleet-mall-interceptor", look_alike).await?;
     mall.scale_by_hand("by-hand", OWN_SCALER).await?;
-    // In the foreground, as Argo CD prunes, which must not take the pods before the hand-over.
+    // Argo CD prunes in the foreground, and such a deletion must not remove the pods before the hand-over.
     admin.kubectl(&["delete", "httpscalingcomponents/mall", "--cascade=foreground", "--wait=false"]).await?;
     assert!(
         condition(admin, FLEET, "mall", ["Ready", "False", "InUse"])
@@ -115,7 +117,8 @@ async fn a_namespace_passes_to_its_own_fleet_and_back_and_loses_no_request() -> 
 
 #[tokio::test]
 async fn a_fleet_follows_its_spec_and_its_scale_is_repaired_and_then_rests() -> Result<()> {
-    let (admin, tenant) = (&Installation::admin().await?, tenant("tuned").await?);
+    let admin = &Installation::admin().await?;
+    let tenant = tenant("tuned").await?;
     let interceptor = json!({"settings": {"KEDA_HTTP_READINESS_TIMEOUT": "100ms"}, "resources": {"limits": {"cpu": 1, "memory": "2048Mi"}}});
     admin.apply(FLEET, "tuned", small("tuned", json!({ "interceptor": interceptor }))).await?;
     tenant.route("web", json!({})).await?;
@@ -155,8 +158,8 @@ async fn a_fleet_follows_its_spec_and_its_scale_is_repaired_and_then_rests() -> 
             ours.filter(|line| line.contains("tuned-interceptor") || line.contains("tuned-external")).count(),
         )
     };
-    let (before, set) =
-        (writes()?, |value| json!({"spec": {"scaler": {"settings": {"WATCH_NAMESPACE": value}}}}));
+    let before = writes()?;
+    let set = |value| json!({"spec": {"scaler": {"settings": {"WATCH_NAMESPACE": value}}}});
     admin.patch(FLEET, "tuned", set(json!("other"))).await?;
     let message = condition(admin, FLEET, "tuned", ["Ready", "False", "InvalidSpec"]).await?;
     assert!(message.starts_with("spec.scaler.settings.WATCH_NAMESPACE"), "{message}");
@@ -172,7 +175,7 @@ async fn a_fleet_follows_its_spec_and_its_scale_is_repaired_and_then_rests() -> 
             .starts_with("Pod tuned-interceptor-")
     );
 
-    // Without its finalizer, the Roles in the other namespace are still found by their label.
+    // Even if the fleet loses its finalizer, its Roles in the other namespace are found by their label.
     assert_eq!(children(&tenant, "tuned").await?, 4);
     admin.delete(FLEET, "tuned").await?;
     admin.patch(FLEET, "tuned", json!({"metadata": {"finalizers": null}})).await?;
@@ -181,7 +184,8 @@ async fn a_fleet_follows_its_spec_and_its_scale_is_repaired_and_then_rests() -> 
 
 #[tokio::test]
 async fn a_fleet_in_the_wrong_place_or_for_a_namespace_that_has_one_is_refused() -> Result<()> {
-    let (admin, stranger) = (&Installation::admin().await?, tenant("self-served").await?);
+    let admin = &Installation::admin().await?;
+    let stranger = tenant("self-served").await?;
     let refused = async |namespace: &Tenant, name, reason| {
         condition(namespace, FLEET, name, ["Ready", "False", reason]).await
     };
@@ -200,7 +204,7 @@ async fn a_fleet_in_the_wrong_place_or_for_a_namespace_that_has_one_is_refused()
     let moved = admin.patch(FLEET, "unborn-z", json!({"spec": {"watchNamespace": "other"}})).await;
     assert!(format!("{moved:?}").contains("cannot be changed"), "{moved:?}");
 
-    // The second takes the first one's place.
+    // Once the first fleet is gone, the second is no longer a duplicate.
     admin.delete(FLEET, "unborn-z").await?;
     refused(admin, "unborn-a", "NamespaceNotFound").await?;
     admin.delete(FLEET, "unborn-a").await

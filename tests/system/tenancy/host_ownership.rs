@@ -1,3 +1,5 @@
+//! The admin's lists of which namespace owns which hosts.
+
 use rouse_testkit::peers::http::get;
 
 use crate::{operator::tenant, support::*};
@@ -5,7 +7,8 @@ use crate::{operator::tenant, support::*};
 #[tokio::test]
 async fn a_host_that_is_listed_for_one_namespace_is_taken_from_another_which_is_told_why() -> Result<()> {
     let rouse = Installation::get().await?;
-    let (owner, squatter) = (tenant("owner").await?, tenant("squatter").await?);
+    let owner = tenant("owner").await?;
+    let squatter = tenant("squatter").await?;
     let login_is_served_by = async |namespace: &str| {
         for &pod in &rouse.interceptors {
             let read = async || Ok(get(pod, "www.owned.example", "/login").await?.text().to_owned());
@@ -63,7 +66,8 @@ async fn an_interceptor_serves_nothing_before_it_has_the_rules_and_keeps_them_wh
 
 #[tokio::test]
 async fn a_wildcard_never_gets_the_requests_for_a_host_that_another_namespace_owns() -> Result<()> {
-    let (rouse, site) = (Installation::get().await?, tenant("wide").await?);
+    let rouse = Installation::get().await?;
+    let site = tenant("wide").await?;
     let lists = json!({"data": {"wide": "*.wide.example", "narrow": "shop.wide.example"}});
     Installation::admin().await?.patch("ConfigMap", &format!("{PREFIX}-host-ownership"), lists).await?;
     site.answering_route("web", json!([{"hosts": ["*.wide.example"]}]), json!({})).await?;

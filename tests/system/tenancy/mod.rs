@@ -1,3 +1,5 @@
+//! What keeps tenants apart: their hosts, their ports and their fleets.
+
 mod first_claims;
 mod fleets;
 mod host_ownership;

@@ -18,7 +18,7 @@ use crate::support::*;
 /// A proxy in front of the API server, which can answer by itself and remembers what it was asked.
 struct Gateway {
     kubeconfig: String,
-    /// While it is set, every request gets this status. A change resets all connections.
+    /// While this is set, every request gets this status. Changing it resets all connections.
     status: watch::Sender<Option<u16>>,
     requests: Arc<Mutex<String>>,
     _running: (Process, AbortOnDropHandle<()>),
@@ -55,7 +55,7 @@ impl Gateway {
         })
     }
 
-    /// The numbers of lists and of watches of Services so far.
+    /// Returns the number of lists and the number of watches of Services so far.
     fn asked(&self) -> [usize; 2] {
         let requests = self.requests.lock();
         let lines = || requests.lines().filter(|line| line.contains("/services?"));
@@ -63,7 +63,7 @@ impl Gateway {
         [lines().count() - watches, watches]
     }
 
-    /// Answers with this status until it has been asked about Services several times.
+    /// Starts answering with this status, and returns once Services have been asked for three more times.
     async fn fail_for_a_while(&self, status: u16) -> Result<()> {
         let before: usize = self.asked().iter().sum();
         self.status.send_replace(Some(status));

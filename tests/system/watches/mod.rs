@@ -18,7 +18,7 @@ use rouse_testkit::{
 
 use crate::{operator::own_operator, support::*};
 
-/// A relay to the API server, and the path of a kubeconfig that goes through it.
+/// Returns a relay to the API server, and the path of a kubeconfig that goes through it.
 pub(crate) async fn kubeconfig_via(token_file: Option<&Path>) -> Result<(Relay, String)> {
     let relay = Relay::start(SocketAddr::new(unused_ip(), 6443), (NODE_IP, 6443).into()).await?;
     let mut config: Value = serde_json::from_slice(&fs::read(std::env::var("KUBECONFIG")?)?)?;
@@ -66,7 +66,8 @@ async fn issue_token(tenant: &Tenant) -> Result<PathBuf> {
 #[tokio::test]
 async fn a_scaler_whose_token_is_revoked_keeps_its_counts_and_takes_up_the_next_token() -> Result<()> {
     let (tenant, proxy) = cold("rotated", json!({}), &[]).await?;
-    let (admin, _held) = (proxy.expose().await?, proxy.begin("GET", "web", "/", ""));
+    let admin = proxy.expose().await?;
+    let _held = proxy.begin("GET", "web", "/", "");
     tenant.endpoints("admin", &[admin.address]).await?;
     grant(&tenant, "rotated").await?;
     let (relay, kubeconfig) = kubeconfig_via(Some(&issue_token(&tenant).await?)).await?;
@@ -86,7 +87,8 @@ async fn a_scaler_whose_token_is_revoked_keeps_its_counts_and_takes_up_the_next_
 
 #[tokio::test]
 async fn watch_namespace_serves_only_its_namespaces_and_needs_only_roles_there() -> Result<()> {
-    let (app, mut tenants) = (App::start("web").await?, Vec::new());
+    let app = App::start("web").await?;
+    let mut tenants = Vec::new();
     for namespace in ["scope-a", "scope-b", "scope-c"] {
         let tenant = Tenant::new(namespace).await?;
         tenant.routed("web", json!({}), &[app.address]).await?;
@@ -108,7 +110,8 @@ async fn watch_namespace_serves_only_its_namespaces_and_needs_only_roles_there()
 
 #[tokio::test]
 async fn a_request_that_comes_before_the_routes_waits_for_them() -> Result<()> {
-    let (tenant, app) = (Tenant::new("unsynced").await?, App::start("web").await?);
+    let tenant = Tenant::new("unsynced").await?;
+    let app = App::start("web").await?;
     tenant.routed("web", json!({}), &[app.address]).await?;
     let (relay, kubeconfig) = kubeconfig_via(None).await?;
     relay.set(Mode::Closed);
@@ -158,8 +161,8 @@ async fn missing_crds_block_nothing_and_are_picked_up_when_they_come() -> Result
     let tenant = Tenant::on(control_plane.connect().await?, "no-crds").await?;
     let kubeconfig = text(&control_plane.kubeconfig());
     let settings = [("KUBECONFIG", &*kubeconfig)];
-    let (proxy, _scaler) =
-        (Interceptor::start(&tenant, &settings).await?, Scaler::start(&tenant, &settings).await?);
+    let proxy = Interceptor::start(&tenant, &settings).await?;
+    let _scaler = Scaler::start(&tenant, &settings).await?;
     let _operator = own_operator(&tenant, &settings)?;
 
     tenant.cluster.install_crds(our_crds().await?).await?;

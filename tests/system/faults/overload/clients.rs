@@ -1,3 +1,5 @@
+//! Clients try to use up an interceptor's memory and descriptors.
+
 use std::net::SocketAddr;
 
 use bytes::Bytes;
@@ -7,7 +9,7 @@ use tokio::{
     net::{TcpSocket, TcpStream},
 };
 
-use super::{DESCRIPTORS, Scene, kibibytes};
+use super::{DESCRIPTORS, Fixture, kibibytes};
 use crate::support::*;
 
 /// Opens connections that each send these bytes, and read little or nothing. The proxy may reset any of them.
@@ -29,18 +31,18 @@ async fn until_answered(clients: &mut [TcpStream]) -> Result<()> {
 
 /// Starts 2,000 requests on each of some HTTP/2 connections that never read a body.
 async fn flood_http2(
-    scene: &Scene,
+    fixture: &Fixture,
     connections: usize,
     path: &str,
 ) -> Result<Vec<h2::client::ResponseFuture>> {
     let mut responses = Vec::new();
     for _ in 0..connections {
-        let stream = TcpStream::connect(scene.proxy.address).await?;
+        let stream = TcpStream::connect(fixture.proxy.address).await?;
         let (client, connection) =
             h2::client::Builder::new().initial_window_size(1).handshake::<_, Bytes>(stream).await?;
         tokio::spawn(connection);
         for _ in 0..2_000 {
-            let request = Request::get(format!("http://{}{path}", scene.loud.host("web"))).body(())?;
+            let request = Request::get(format!("http://{}{path}", fixture.loud.host("web"))).body(())?;
             responses.push(client.clone().ready().await?.send_request(request, true)?.0);
         }
     }
@@ -49,35 +51,35 @@ async fn flood_http2(
 
 #[tokio::test]
 async fn clients_that_do_not_read_their_downloads_give_way() -> Result<()> {
-    let scene = Scene::set("unread-downloads", DESCRIPTORS).await?;
-    let request = format!("GET /endless HTTP/1.1\r\nHost: {}\r\n\r\n", scene.loud.host("web"));
-    let mut clients = flood(scene.proxy.address, 2_700, &request).await?;
+    let fixture = Fixture::start("unread-downloads", DESCRIPTORS).await?;
+    let request = format!("GET /endless HTTP/1.1\r\nHost: {}\r\n\r\n", fixture.loud.host("web"));
+    let mut clients = flood(fixture.proxy.address, 2_700, &request).await?;
     until_answered(&mut clients).await?;
-    scene.holds_up().await
+    fixture.check_others_unharmed().await
 }
 
 #[tokio::test]
 async fn http2_streams_that_are_not_read_give_way() -> Result<()> {
-    let scene = Scene::set("unread-streams", DESCRIPTORS).await?;
-    let _responses = soon("answers", join_all(flood_http2(&scene, 3, "/endless").await?)).await?;
-    scene.holds_up().await
+    let fixture = Fixture::start("unread-streams", DESCRIPTORS).await?;
+    let _responses = soon("answers", join_all(flood_http2(&fixture, 3, "/endless").await?)).await?;
+    fixture.check_others_unharmed().await
 }
 
 #[tokio::test]
 async fn heads_that_never_end_give_way() -> Result<()> {
-    let scene = Scene::set("unfinished", DESCRIPTORS).await?;
+    let fixture = Fixture::start("unfinished", DESCRIPTORS).await?;
     let _clients =
-        flood(scene.proxy.address, 2_600, &format!("GET / HTTP/1.1\r\nCookie: {}", "x".repeat(120_000)))
+        flood(fixture.proxy.address, 2_600, &format!("GET / HTTP/1.1\r\nCookie: {}", "x".repeat(120_000)))
             .await?;
-    scene.holds_up().await
+    fixture.check_others_unharmed().await
 }
 
 #[tokio::test]
 async fn idle_clients_keep_nothing_of_their_uploads() -> Result<()> {
-    let scene = Scene::set("uploaded", DESCRIPTORS).await?;
+    let fixture = Fixture::start("uploaded", DESCRIPTORS).await?;
     let head = format!(
         "POST /discard HTTP/1.1\r\nHost: {}\r\nContent-Length: 300000\r\n\r\n",
-        scene.loud.host("web")
+        fixture.loud.host("web")
     );
     let request = head + &"x".repeat(300_000);
     let upload = async |client: &mut TcpStream| {
@@ -85,37 +87,41 @@ async fn idle_clients_keep_nothing_of_their_uploads() -> Result<()> {
         read_until(client, "\r\n\r\n").await
     };
     let mut clients = Vec::new();
-    // Their buffers would take twice the limit, and the connections themselves fit.
+    // These uploads' buffers would take twice the limit if they were kept. The connections themselves fit.
     for _ in 0..700 {
-        let mut client = TcpStream::connect(scene.proxy.address).await?;
+        let mut client = TcpStream::connect(fixture.proxy.address).await?;
         assert!(upload(&mut client).await?.starts_with("HTTP/1.1 200 "));
         clients.push(client);
     }
     assert!(upload(&mut clients[0]).await?.starts_with("HTTP/1.1 200 "));
-    // From here on idle ones have to make way, and a new one may be asked to come back.
+    // From here on, idle connections are closed to make room, and a new one may be told to retry.
     for _ in 0..2_600 {
-        let mut client = TcpStream::connect(scene.proxy.address).await?;
+        let mut client = TcpStream::connect(fixture.proxy.address).await?;
         let _ = upload(&mut client).await;
         clients.push(client);
     }
-    scene.holds_up().await
+    fixture.check_others_unharmed().await
 }
 
 #[tokio::test]
 async fn one_hung_app_cannot_take_every_descriptor() -> Result<()> {
-    let scene = Scene::set("hung", 512).await?;
-    let responses = flood_http2(&scene, 3, "/gate").await?;
+    let fixture = Fixture::start("hung", 512).await?;
+    let responses = flood_http2(&fixture, 3, "/gate").await?;
     let answers = stream::iter(responses).buffer_unordered(usize::MAX).take(5_400).collect::<Vec<_>>();
     let answers = soon("refusals", answers).await?;
     let refusal = answers.iter().flatten().next().context("every stream was reset")?;
     assert!(refusal.status() == 503 && refusal.headers().contains_key("retry-after"), "{refusal:?}");
 
-    let request = format!("GET /gate HTTP/1.1\r\nHost: {}\r\n\r\n", scene.loud.host("web"));
-    let _clients = flood(scene.proxy.address, 2_600, &request).await?;
+    let request = format!("GET /gate HTTP/1.1\r\nHost: {}\r\n\r\n", fixture.loud.host("web"));
+    let _clients = flood(fixture.proxy.address, 2_600, &request).await?;
     assert!(
-        scene.proxy.scrape().await?.contains(r#"rouse_shed_total{action="refused",route_namespace="hung"}"#)
+        fixture
+            .proxy
+            .scrape()
+            .await?
+            .contains(r#"rouse_shed_total{action="refused",route_namespace="hung"}"#)
     );
-    scene.holds_up().await
+    fixture.check_others_unharmed().await
 }
 
 #[tokio::test]
@@ -126,31 +132,31 @@ async fn held_requests_pay_for_their_fields_and_their_bodies() -> Result<()> {
     for (name, count, rest) in
         [("fields", 4_300, fields + "\r\n"), ("held-bodies", 2_000, body), ("chunks", 1_000, chunks)]
     {
-        let scene = Scene::set(name, DESCRIPTORS).await?;
-        let request = format!("POST / HTTP/1.1\r\nHost: {}\r\n{rest}", scene.loud.host("asleep"));
-        let mut clients = flood(scene.proxy.address, count, &request).await?;
+        let fixture = Fixture::start(name, DESCRIPTORS).await?;
+        let request = format!("POST / HTTP/1.1\r\nHost: {}\r\n{rest}", fixture.loud.host("asleep"));
+        let mut clients = flood(fixture.proxy.address, count, &request).await?;
         let answers =
             stream::iter(clients.iter_mut().map(|client| client.read_u8())).buffer_unordered(usize::MAX);
         soon("refusals", answers.take(count / 10 * 9).count()).await?;
-        scene.holds_up().await?;
+        fixture.check_others_unharmed().await?;
     }
     Ok(())
 }
 
 #[tokio::test]
 async fn memory_comes_back_after_many_aborted_connections() -> Result<()> {
-    let scene = Scene::set("aborted", DESCRIPTORS).await?;
-    let before = kibibytes(&scene.proxy, "RssAnon")?;
-    let request = format!("GET /endless HTTP/1.1\r\nHost: {}\r\n\r\n", scene.loud.host("web"));
+    let fixture = Fixture::start("aborted", DESCRIPTORS).await?;
+    let before = kibibytes(&fixture.proxy, "RssAnon")?;
+    let request = format!("GET /endless HTTP/1.1\r\nHost: {}\r\n\r\n", fixture.loud.host("web"));
     for _ in 0..8 {
-        let mut clients = flood(scene.proxy.address, 500, &request).await?;
+        let mut clients = flood(fixture.proxy.address, 500, &request).await?;
         until_answered(&mut clients).await?;
     }
     eventually("the memory", async || {
-        let after = kibibytes(&scene.proxy, "RssAnon")?;
+        let after = kibibytes(&fixture.proxy, "RssAnon")?;
         ensure!(after < before + 4 * 1024, "{before} KiB before, and {after} KiB now");
         Ok(())
     })
     .await?;
-    scene.holds_up().await
+    fixture.check_others_unharmed().await
 }

@@ -12,7 +12,7 @@ const MEMORY_LIMIT: usize = 64 << 20;
 const DESCRIPTORS: usize = 8_192;
 
 /// A loud tenant with an app `web`, a second tenant's warm app under load, and a third's sleeping app.
-struct Scene {
+struct Fixture {
     proxy: Interceptor,
     loud: Tenant,
     warm: Tenant,
@@ -24,8 +24,8 @@ struct Scene {
     _turn: MutexGuard<'static, ()>,
 }
 
-impl Scene {
-    async fn set(name: &str, descriptors: usize) -> Result<Self> {
+impl Fixture {
+    async fn start(name: &str, descriptors: usize) -> Result<Self> {
         static TURN: Mutex<()> = Mutex::const_new(());
         let turn = TURN.lock().await;
         let loud = Tenant::new(name).await?;
@@ -43,11 +43,11 @@ impl Scene {
     }
 
     /// Checks, while the flood goes on, that the process lives and that neither other tenant has noticed.
-    async fn holds_up(self) -> Result<()> {
+    async fn check_others_unharmed(self) -> Result<()> {
         self.finish().await.map(drop)
     }
 
-    /// Does the same, and returns the apps, which go on running.
+    /// Makes the checks of [`Self::check_others_unharmed`], and returns the apps, which go on running.
     async fn finish(mut self) -> Result<[App; 2]> {
         let address = self.proxy.address;
         let admin = self.proxy.admin;
@@ -72,7 +72,7 @@ impl Scene {
     }
 }
 
-/// Where no cgroup enforces the limit, the peak says whether one would have killed the process.
+/// Checks the peak memory and stops the proxy. Without a cgroup, the peak shows whether one would have killed it.
 async fn check_peak_and_stop(mut proxy: Interceptor, limit: &MemoryLimit) -> Result<()> {
     let peak = kibibytes(&proxy, "VmHWM")? - kibibytes(&proxy, "RssFile")?;
     println!("{peak} KiB at the peak, under a limit that is {}", limit.kind());

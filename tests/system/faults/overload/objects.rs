@@ -1,9 +1,10 @@
-//! These have a cluster of their own, since they would fill the shared one.
+//! Tenants create more objects than fit in an interceptor. Each test has its own cluster, as it would fill the shared
+//! one.
 
 use futures::{StreamExt, TryStreamExt, stream};
 use rouse_testkit::cluster::{Keda, in_own_cluster_with};
 
-use super::{DESCRIPTORS, Scene, start_under};
+use super::{DESCRIPTORS, Fixture, start_under};
 use crate::{operator::own_operator, support::*, watches::our_crds};
 
 async fn create_many(count: usize, create: impl AsyncFn(usize) -> Result<Value>) -> Result<()> {
@@ -18,11 +19,14 @@ async fn wide_route(tenant: &Tenant, name: &str) -> Result<Value> {
         .await
 }
 
-/// The load is on a pod that keeps running, so it is checked first. A new one must then start within the limit too.
-async fn holds_up_and_restarts(scene: Scene, check: impl AsyncFn(&Interceptor) -> Result<()>) -> Result<()> {
-    let loud = scene.loud.clone();
-    check(&scene.proxy).await?;
-    let _apps = scene.finish().await?;
+/// Runs `check` on the interceptor that is under load, and then on a new one, which must start within the limit too.
+async fn check_before_and_after_restart(
+    fixture: Fixture,
+    check: impl AsyncFn(&Interceptor) -> Result<()>,
+) -> Result<()> {
+    let loud = fixture.loud.clone();
+    check(&fixture.proxy).await?;
+    let _apps = fixture.finish().await?;
     let limit = super::MemoryLimit::new(super::MEMORY_LIMIT)?;
     let proxy = start_under(&limit, DESCRIPTORS, &loud).await?;
     check(&proxy).await?;
@@ -33,8 +37,8 @@ async fn holds_up_and_restarts(scene: Scene, check: impl AsyncFn(&Interceptor) -
 async fn a_namespaces_routes_stay_within_its_quota_and_the_oldest_are_served() -> Result<()> {
     in_own_cluster_with(Keda::Absent, async || {
         Cluster::shared().await?.install_crds(our_crds().await?).await?;
-        let scene = Scene::set("wide", DESCRIPTORS).await?;
-        let loud = scene.loud.clone();
+        let fixture = Fixture::start("wide", DESCRIPTORS).await?;
+        let loud = fixture.loud.clone();
         let wide = async |name: String| wide_route(&loud, &name).await;
         wide("older".into()).await?;
         // Creation times have whole seconds.
@@ -48,7 +52,7 @@ async fn a_namespaces_routes_stay_within_its_quota_and_the_oldest_are_served() -
         .await?;
         create_many(1_000, async |number| wide(format!("many-{number}")).await).await?;
         wide("newest".into()).await?;
-        holds_up_and_restarts(scene, async |proxy| {
+        check_before_and_after_restart(fixture, async |proxy| {
             proxy.process.line_with("exceed their quota").await?;
             proxy.until_status("older-99", "/99/x", 200).await?;
             proxy.until_status("newest-0", "/0", 404).await
@@ -62,8 +66,8 @@ async fn a_namespaces_routes_stay_within_its_quota_and_the_oldest_are_served() -
 async fn response_bodies_stay_within_a_quota_that_goes_first_to_those_that_routes_name() -> Result<()> {
     in_own_cluster_with(Keda::Absent, async || {
         Cluster::shared().await?.install_crds(our_crds().await?).await?;
-        let scene = Scene::set("bodies", DESCRIPTORS).await?;
-        let loud = scene.loud.clone();
+        let fixture = Fixture::start("bodies", DESCRIPTORS).await?;
+        let loud = fixture.loud.clone();
         let body = "x".repeat(1_000_000);
         let config_map = async |name: &str| {
             let labels = json!({"http.keda.sh/response-body": "true"});
@@ -79,7 +83,7 @@ async fn response_bodies_stay_within_a_quota_that_goes_first_to_those_that_route
         let placeholder =
             json!({"response": {"statusCode": 200, "bodyFromConfigMap": {"name": "named", "key": "page"}}});
         loud.routed("paged", json!({"coldStart": {"placeholder": placeholder}}), &[]).await?;
-        holds_up_and_restarts(scene, async |proxy| {
+        check_before_and_after_restart(fixture, async |proxy| {
             until_equal("the body", body.len(), async || Ok(proxy.get("paged", "/").await?.body.len())).await
         })
         .await
@@ -91,8 +95,8 @@ async fn response_bodies_stay_within_a_quota_that_goes_first_to_those_that_route
 async fn many_namespaces_that_each_fill_their_quota_share_one_total() -> Result<()> {
     in_own_cluster_with(Keda::Absent, async || {
         Cluster::shared().await?.install_crds(our_crds().await?).await?;
-        let scene = Scene::set("crowd", DESCRIPTORS).await?;
-        let quiet = scene.loud.clone();
+        let fixture = Fixture::start("crowd", DESCRIPTORS).await?;
+        let quiet = fixture.loud.clone();
         // Sixteen such routes fill a namespace's quota, and the namespaces together have over ten times the total.
         let statics = vec![json!({"rules": [{}], "response": {"body": "x".repeat(32_000)}}); 32];
         for number in 0..16 {
@@ -102,7 +106,8 @@ async fn many_namespaces_that_each_fill_their_quota_share_one_total() -> Result<
                 .await?;
         }
         quiet.route("newest", json!({"target": {"service": "web"}})).await?;
-        holds_up_and_restarts(scene, async |proxy| proxy.until_status("newest", "/", 200).await).await
+        check_before_and_after_restart(fixture, async |proxy| proxy.until_status("newest", "/", 200).await)
+            .await
     })
     .await
 }

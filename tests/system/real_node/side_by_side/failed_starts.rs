@@ -2,7 +2,7 @@
 
 use crate::{
     real_node::{
-        app::{Shop, Way},
+        app::{Entrance, Shop},
         chart::Chart,
     },
     support::*,
@@ -23,7 +23,8 @@ async fn is_named(shop: Shop, reason: &str, detail: &str) -> Result<()> {
 #[ignore = "needs a real node; run scripts/test-node"]
 async fn a_crash_loop_is_named() -> Result<()> {
     Chart::shared().await?;
-    let shop = Shop::open_with("crashing", Way::Ingress, json!({"args": ["app", "--no-such-flag"]})).await?;
+    let shop =
+        Shop::open_with("crashing", Entrance::Ingress, json!({"args": ["app", "--no-such-flag"]})).await?;
     is_named(shop, "CrashLoop", "exit code 2").await
 }
 
@@ -33,7 +34,7 @@ async fn a_missing_image_is_named() -> Result<()> {
     Chart::shared().await?;
     // No registry can have this name, so the pull goes nowhere.
     let missing = "registry.invalid/absent:1";
-    let shop = Shop::open_with("imageless", Way::Ingress, json!({ "image": missing })).await?;
+    let shop = Shop::open_with("imageless", Entrance::Ingress, json!({ "image": missing })).await?;
     is_named(shop, "ImagePullFailed", missing).await
 }
 
@@ -42,16 +43,20 @@ async fn a_missing_image_is_named() -> Result<()> {
 async fn a_kill_for_lack_of_memory_is_named() -> Result<()> {
     Chart::shared().await?;
     let container = json!({"args": ["allocate"], "resources": {"limits": {"memory": "48Mi"}}});
-    is_named(Shop::open_with("greedy", Way::Ingress, container).await?, "CrashLoop", "for lack of memory")
-        .await
+    is_named(
+        Shop::open_with("greedy", Entrance::Ingress, container).await?,
+        "CrashLoop",
+        "for lack of memory",
+    )
+    .await
 }
 
 #[tokio::test]
 #[ignore = "needs a real node; run scripts/test-node"]
 async fn a_full_quota_is_named() -> Result<()> {
     Chart::shared().await?;
-    let shop = Shop::open("over-quota", Way::Ingress).await?;
-    // The client's pod takes the one place.
+    let shop = Shop::open("over-quota", Entrance::Ingress).await?;
+    // The client's pod uses up the quota of one pod.
     shop.tenant.apply("ResourceQuota", "small", json!({"spec": {"hard": {"pods": "1"}}})).await?;
     shop.tenant.until("ResourceQuota", "small", "/status/used/pods", json!("1")).await?;
     is_named(shop, "PodRefused", "exceeded quota: small").await

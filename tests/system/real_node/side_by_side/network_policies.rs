@@ -3,7 +3,7 @@
 use crate::{
     real_node::{
         ADMIN_NAMESPACE,
-        app::{Shop, Way},
+        app::{Entrance, Shop},
         chart::Chart,
     },
     support::*,
@@ -13,7 +13,7 @@ use crate::{
 #[ignore = "needs a real node; run scripts/test-node"]
 async fn a_tenants_pod_reaches_the_traffic_port_and_no_other() -> Result<()> {
     Chart::shared().await?;
-    let shop = Shop::open("fenced", Way::Ingress).await?;
+    let shop = Shop::open("fenced", Entrance::Ingress).await?;
     for (service, port, is_open) in [
         ("interceptor-proxy", 8080, true),
         ("interceptor-admin", 9090, false),

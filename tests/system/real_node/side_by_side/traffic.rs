@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 
 use crate::{
     real_node::{
-        app::{Shop, Way},
+        app::{Entrance, Shop},
         chart::Chart,
     },
     support::*,
 };
 
-async fn wake_and_sleep(name: &str, way: Way) -> Result<()> {
+async fn wake_and_sleep(name: &str, entrance: Entrance) -> Result<()> {
     Chart::shared().await?;
-    let shop = Shop::open(name, way).await?;
+    let shop = Shop::open(name, entrance).await?;
     shop.edit_route(json!({"workload": {"cooldownPeriod": 1}})).await?;
     ensure!(shop.tenant.get("Deployment", "web").await?["spec"]["replicas"] == 0, "the app is not asleep");
     shop.load().await?.finish().await?;
@@ -34,20 +34,20 @@ async fn wake_and_sleep(name: &str, way: Way) -> Result<()> {
 #[tokio::test]
 #[ignore = "needs a real node; run scripts/test-node"]
 async fn an_app_wakes_and_sleeps_behind_an_ingress_and_no_request_fails() -> Result<()> {
-    wake_and_sleep("ingress", Way::Ingress).await
+    wake_and_sleep("ingress", Entrance::Ingress).await
 }
 
 #[tokio::test]
 #[ignore = "needs a real node; run scripts/test-node"]
 async fn an_app_wakes_and_sleeps_behind_a_gateway_and_no_request_fails() -> Result<()> {
-    wake_and_sleep("gateway", Way::Gateway).await
+    wake_and_sleep("gateway", Entrance::Gateway).await
 }
 
 #[tokio::test]
 #[ignore = "needs a real node; run scripts/test-node"]
 async fn an_app_is_rolled_out_and_no_request_fails() -> Result<()> {
     Chart::shared().await?;
-    let shop = Shop::open("rolled", Way::Ingress).await?;
+    let shop = Shop::open("rolled", Entrance::Ingress).await?;
     let load = shop.load().await?;
     // The second rollout leaves the app without a pod for a while.
     for strategy in [json!({"type": "RollingUpdate"}), json!({"type": "Recreate", "rollingUpdate": null})] {
@@ -65,7 +65,7 @@ async fn an_app_is_rolled_out_and_no_request_fails() -> Result<()> {
 #[ignore = "needs a real node; run scripts/test-node"]
 async fn a_client_keeps_its_pod_once_the_service_has_session_affinity() -> Result<()> {
     Chart::shared().await?;
-    let shop = Shop::open("sticky", Way::Ingress).await?;
+    let shop = Shop::open("sticky", Entrance::Ingress).await?;
     shop.edit_route(json!({"workload": {"minReplicas": 3}})).await?;
     let pods = async || {
         let replies = shop.client.get(&shop.host, "/", 30).await?;
@@ -83,7 +83,7 @@ async fn a_client_keeps_its_pod_once_the_service_has_session_affinity() -> Resul
 async fn an_app_whose_service_keeps_traffic_near_is_woken_and_rolled_out_and_no_request_fails() -> Result<()>
 {
     Chart::shared().await?;
-    let shop = Shop::open("near", Way::Ingress).await?;
+    let shop = Shop::open("near", Entrance::Ingress).await?;
     shop.tenant
         .patch(
             "Service",
@@ -103,12 +103,12 @@ async fn an_app_whose_service_keeps_traffic_near_is_woken_and_rolled_out_and_no_
 #[ignore = "needs a real node; run scripts/test-node"]
 async fn kedas_webhook_takes_the_longest_name_and_a_registered_type() -> Result<()> {
     Chart::shared().await?;
-    let shop = Shop::open("admitted", Way::Ingress).await?;
+    let shop = Shop::open("admitted", Entrance::Ingress).await?;
     let tenant = &shop.tenant;
     shop.edit_route(json!({"workload": null})).await?;
     tenant.until_gone("ScaledObject", "web").await?;
 
-    // The webhook is shown to be in force, since it admits everything while it is away.
+    // A refusal first proves that the webhook is running, since everything is admitted while it is down.
     let name = "a".repeat(63);
     let by_hand = json!({"spec": {
         "scaleTargetRef": {"name": "web"},
