@@ -1,3 +1,20 @@
-//! Describes the state of a route from facts that the caller has gathered. Nothing here does I/O.
+//! Answers "why does this route not wake?" from facts that the caller has gathered. Nothing here does I/O.
+//!
+//! [`rules`] turn single facts into a [`Finding`]. The operator combines them through [`conditions`],
+//! `rouse explain` through [`chain`], and `rouse check` through [`review`].
 
+pub mod chain;
+pub mod conditions;
+pub mod fields;
+mod finding;
+#[cfg(test)]
+mod fixtures;
 pub mod overview;
+pub mod review;
+pub mod rules;
+pub mod sleep;
+pub mod snapshot;
+pub mod status;
+pub mod text;
+
+pub use finding::{Finding, Place};

@@ -1,0 +1,44 @@
+//! Checks, link by link, everything that has to hold for a request to wake an app.
+
+mod facts;
+mod link;
+mod reports;
+mod scaling;
+mod traffic;
+
+pub use facts::RouteFacts;
+pub(crate) use facts::Scaling;
+pub use link::{Link, Outcome, State};
+pub(crate) use traffic::service;
+
+use crate::{fields, snapshot::SERVICE};
+
+/// Returns the links in the order in which a request meets them. Links that do not apply are left out.
+pub fn links(facts: &RouteFacts<'_>) -> Vec<Link> {
+    let route = facts.route;
+    let scaling = facts.scaling.as_ref();
+    let target = facts.snapshot.get(SERVICE, &route.target.service);
+    let service_field = fields::routing(route.kind).service;
+    let scaling_field = if scaling.is_some_and(|scaling| scaling.generated_from == Some(route.kind)) {
+        fields::scaling(Some(route.kind)).workload
+    } else {
+        "metadata.name"
+    };
+    let outcomes = [
+        ("Route", "spec", Some(traffic::route(facts))),
+        ("Responses", "spec", traffic::responses(facts)),
+        ("Service", service_field, Some(service(facts, &route.target))),
+        ("Endpoints", service_field, target.map(|service| traffic::endpoints(facts, service))),
+        ("ScaledObject", scaling_field, Some(scaling::scaled_object(facts))),
+        ("HPA", scaling_field, scaling.map(|scaling| scaling::hpa(facts, scaling))),
+        ("Workload", scaling_field, scaling.map(|scaling| scaling::workload(facts, scaling))),
+        ("Ingress", "spec.ingressService", reports::ingress_service(facts)),
+        ("Last wake", scaling_field, reports::last_wake(facts)),
+    ];
+    let link = |(name, field, outcome): (_, _, Option<_>)| Some(Link { name, field, outcome: outcome? });
+    let mut links: Vec<_> = outcomes.into_iter().filter_map(link).collect();
+    if links.iter().all(|link| link.outcome.fix.is_none()) {
+        links.extend(link(("Status", scaling_field, reports::other_problem(facts))));
+    }
+    links
+}

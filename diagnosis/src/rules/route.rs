@@ -1,0 +1,38 @@
+//! Rules about the route itself, and about its place among other routes.
+
+use rouse_api::{
+    ObjectKey,
+    route::{Catalog, Route},
+};
+
+use crate::Finding;
+
+/// A route without rules is useful only if another route names it in `wakeWith`.
+pub(crate) fn no_rules(route: &Route, is_woken_by_another: impl FnOnce() -> bool) -> Option<Finding> {
+    if !route.rules.is_empty() || is_woken_by_another() {
+        return None;
+    }
+    Some(Finding::new(
+        "NoRules",
+        "The route has no rules, so it matches no request",
+        "Add a rule with its hosts, or write `rules: [{}]` for every host.",
+    ))
+}
+
+/// `winner` is one of the routes that, between them, take every request that the route matches.
+pub(crate) fn host_conflict(winner: &Route) -> Finding {
+    let Route { kind, key, .. } = winner;
+    Finding::new(
+        "HostConflict",
+        format!("{kind} {key} claims the same requests and has precedence, so this route gets none"),
+        "Change the hosts, paths or headers.",
+    )
+}
+
+/// Returns the names in the route's `wakeWith` for which there is no valid route.
+pub(crate) fn unknown_members<'a>(
+    route: &'a Route,
+    catalog: &Catalog,
+) -> impl Iterator<Item = &'a ObjectKey> {
+    route.wake_with.iter().filter(|member| catalog.serving(member).is_none())
+}

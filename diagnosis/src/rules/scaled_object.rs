@@ -1,0 +1,105 @@
+//! Rules about the ScaledObject that should wake a route's workload.
+
+use std::fmt::Display;
+
+use kube::{ResourceExt, api::DynamicObject};
+use rouse_api::{
+    route::{Finding as FieldFinding, Route, RouteKind},
+    scaled_object::{ScaledObjectSpec, paused_by},
+};
+
+use crate::{Finding, fields, status::false_condition};
+
+/// Returns the finding for a route that no ScaledObject's trigger names.
+pub(crate) fn missing(route: &Route) -> Finding {
+    let first_step = match route.kind {
+        RouteKind::HttpScaledObject => "Create",
+        RouteKind::InterceptorRoute => "Set spec.workload, or create",
+    };
+    let metadata = format!("{}: {}", route.kind.trigger_key(), route.key.name);
+    Finding::new(
+        "NoScaledObject",
+        "no ScaledObject scales on this route, so nothing will wake its workload",
+        format!("{first_step} a ScaledObject with an external-push trigger that has {metadata}."),
+    )
+}
+
+pub fn paused(scaled_object: &DynamicObject) -> Option<Finding> {
+    let annotation = paused_by(&scaled_object.metadata)?;
+    let message = format!("ScaledObject {} is paused", scaled_object.name_any());
+    Some(Finding::new("Paused", message, format!("Remove the annotation {annotation}.")))
+}
+
+/// Returns what KEDA has written in the ScaledObject's status about why it cannot scale.
+pub fn reported_by_keda(scaled_object: &DynamicObject) -> Option<Finding> {
+    not_ready(scaled_object).or_else(|| {
+        let hpa =
+            false_condition(scaled_object, "HPAActive").filter(|hpa| hpa.reason == "InvalidSelector")?;
+        let fix = "The workload wakes but cannot grow. Give its /scale a selector.";
+        Some(Finding::new("SelectorMissing", quote_keda(scaled_object, hpa.message), fix))
+    })
+}
+
+pub(crate) fn not_ready(scaled_object: &DynamicObject) -> Option<Finding> {
+    let ready = false_condition(scaled_object, "Ready")?;
+    let fix = "The log of KEDA's operator has the detail. If it gets no metrics, see that scalers run and that \
+               it can reach scalerAddress.";
+    Some(Finding::new("ScaledObjectNotReady", quote_keda(scaled_object, ready.message), fix))
+}
+
+fn quote_keda(scaled_object: &DynamicObject, message: &str) -> String {
+    let message = if message.is_empty() { "not ready" } else { message };
+    format!("KEDA says of ScaledObject {}: {message}", scaled_object.name_any())
+}
+
+/// The kind of a second autoscaler on a ScaledObject's workload.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Autoscaler {
+    ScaledObject,
+    /// An HPA that KEDA does not own.
+    Hpa,
+    ScaleAdapter,
+}
+
+/// Returns the finding for the ScaledObject `own`, whose workload is scaled by `other` too.
+pub fn conflict(own: &str, kind: Autoscaler, other: &str, workload: impl Display) -> Finding {
+    let (message, fix) = match kind {
+        Autoscaler::ScaledObject => (
+            format!("ScaledObjects {own} and {other} both scale {workload}"),
+            format!("Keep only one: merge ScaledObject {other} and {own}, with a trigger for each route."),
+        ),
+        Autoscaler::Hpa => (
+            format!("HPA {other} scales {workload} too, and undoes the work of ScaledObject {own}"),
+            format!("Keep only one: delete HorizontalPodAutoscaler {other}, since KEDA writes its own."),
+        ),
+        Autoscaler::ScaleAdapter => (
+            format!("ScaleAdapter {other} scales {workload} too, and undoes the work of ScaledObject {own}"),
+            "Keep only one.".into(),
+        ),
+    };
+    Finding::new("AutoscalerConflict", message, fix)
+}
+
+/// Returns the values that KEDA or the scaler would refuse, each under the field that the user wrote.
+pub fn invalid_values(generated_from: Option<RouteKind>, spec: &ScaledObjectSpec) -> Vec<FieldFinding> {
+    let fields = fields::scaling(generated_from);
+    let mut findings = Vec::new();
+    for (field, value, least) in [
+        (fields.min, spec.min_replica_count, 0),
+        (fields.max, spec.max_replica_count, spec.min_replica_count.unwrap_or(0).max(1)),
+        (fields.cooldown, spec.cooldown_period, 0),
+    ] {
+        if let Some(value) = value.filter(|value| *value < least) {
+            findings.push(FieldFinding::new(field, format!("must be at least {least}, not {value}")));
+        }
+    }
+    for (index, trigger) in spec.triggers.iter().enumerate() {
+        if trigger.route().is_some()
+            && let Some(Err(error)) =
+                trigger.metadata.get("linger").map(|text| rouse_api::duration::parse(text))
+        {
+            findings.push(FieldFinding::new(format!("spec.triggers[{index}].metadata.linger"), error));
+        }
+    }
+    findings
+}

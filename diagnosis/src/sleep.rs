@@ -1,0 +1,85 @@
+//! Explains what keeps an app from sleeping, and when it would sleep.
+
+use rouse_api::{
+    owner_references::owner_of_kind,
+    scaled_object::{DEFAULT_COOLDOWN_SECONDS, is_annotated, paused_by},
+};
+
+use crate::{
+    chain::{RouteFacts, Scaling},
+    fields,
+    overview::{DescribeWake, Traffic},
+    text::count,
+};
+
+const KEEP_AWAKE_ANNOTATIONS: [&str; 2] =
+    ["autoscaling.keda.sh/paused-scale-in", "autoscaling.keda.sh/force-activation"];
+
+/// Returns a sentence for each reason to stay awake. The last sentence says when the app would sleep.
+pub fn reasons(RouteFacts { route, scaling, traffic, .. }: &RouteFacts<'_>) -> Vec<String> {
+    let Some(Scaling { object, generated_from, spec }) = scaling else {
+        return vec!["No ScaledObject takes its workload to zero.".into()];
+    };
+    let mut reasons = Vec::new();
+    if let Some(annotation) = paused_by(&object.metadata) {
+        reasons.push(format!("The annotation {annotation} pauses its scaling."));
+    }
+    let annotations: Vec<_> =
+        KEEP_AWAKE_ANNOTATIONS.into_iter().filter(|it| is_annotated(object, it)).collect();
+    for annotation in &annotations {
+        reasons.push(format!("It does not sleep while its ScaledObject has the annotation {annotation}."));
+    }
+    if !annotations.is_empty() {
+        return reasons;
+    }
+    for trigger in &spec.triggers {
+        let other = match trigger.route() {
+            Some((_, name)) if *name == *route.key.name => continue,
+            Some((_, name)) => format!("trigger for route {name}"),
+            None => format!("{} trigger", trigger.kind),
+        };
+        reasons
+            .push(format!("Its ScaledObject also has a {other}, which keeps it awake while that is active."));
+    }
+    if let Some(traffic) = traffic {
+        describe_traffic(traffic, &mut reasons);
+    }
+
+    let is_generated = owner_of_kind(&object.metadata, &route.kind.resource()).is_some();
+    let fields = fields::scaling(generated_from.or(is_generated.then_some(route.kind)));
+    let min = spec.min_replica_count.unwrap_or(0);
+    if min > 0 && object.data["spec"]["idleReplicaCount"] != 0 {
+        reasons.push(format!("It never sleeps, because {} is {min}.", fields.min));
+        return reasons;
+    }
+    let linger = spec.triggers.iter().find_map(|trigger| trigger.metadata.get("linger"));
+    let window = route.metrics.rate.map(|rate| format!(" or the rate window of {}s", rate.window.as_secs()));
+    reasons.push(format!(
+        "It sleeps once it has had no request for the linger time of {}{}, and then for {}s ({}).",
+        linger.map_or("30s", String::as_str),
+        window.unwrap_or_default(),
+        spec.cooldown_period.unwrap_or(DEFAULT_COOLDOWN_SECONDS),
+        fields.cooldown
+    ));
+    reasons
+}
+
+fn describe_traffic(traffic: &Traffic, reasons: &mut Vec<String>) {
+    if traffic.in_flight > 0 {
+        let requests = count(traffic.in_flight, "request");
+        reasons.push(format!("It has {requests} in flight. A WebSocket or a stream counts until it closes."));
+    }
+    if let Some(wake) = &traffic.waking {
+        reasons.push(format!(
+            "It has been waking for {}, and stays up until a pod is ready or timeouts.readiness has passed.",
+            wake.age()
+        ));
+    }
+    if let Some(request) = &traffic.last_request {
+        let mut reason = format!("The last request came {} ago: {}.", request.age(), request.cause());
+        if traffic.requests_per_second > 0.0 {
+            reason += " If that is an uptime check, answer it with a static route.";
+        }
+        reasons.push(reason);
+    }
+}
