@@ -31,7 +31,3 @@ impl Format {
 pub(crate) fn printable(text: &str) -> String {
     text.replace(char::is_control, "?")
 }
-
-pub(crate) fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}

@@ -67,7 +67,7 @@ impl Cluster {
         };
         let (mut params, mut objects) = (params.limit(PAGE_SIZE), Vec::new());
         loop {
-            let page = in_time(async {
+            let page = with_timeout(async {
                 match api.list(&params).await {
                     Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
                     page => page.map(Some),
@@ -84,7 +84,7 @@ impl Cluster {
 }
 
 /// Gives a refusal in the API server's own words.
-pub(crate) async fn in_time<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T> {
+pub(crate) async fn with_timeout<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T> {
     match tokio::time::timeout(TIMEOUT, call).await.ok().context("the API server did not answer in time")? {
         Err(kube::Error::Api(status)) => Err(anyhow!("{}", status.message)),
         outcome => outcome.context("cannot reach the API server"),

@@ -18,7 +18,7 @@ use rouse_diagnosis::overview::Traffic;
 use rouse_platform::{net::ListenAddress, settings::Value};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Cluster, TIMEOUT, in_time};
+use super::{Cluster, TIMEOUT, with_timeout};
 
 /// The shared scalers hear tenants' fleets too.
 const SCALERS: &str =
@@ -59,7 +59,7 @@ impl Cluster {
 
     async fn ask(&self, pod: &ObjectKey, port: u16, path: &str) -> Result<HashMap<String, Traffic>> {
         let pods = Api::<Pod>::namespaced(self.client.clone(), &pod.namespace);
-        let mut forward = in_time(pods.portforward(&pod.name, &[port]))
+        let mut forward = with_timeout(pods.portforward(&pod.name, &[port]))
             .await
             .context("no port-forward, which takes the right to pods/portforward")?;
         let stream = forward.take_stream(port).context("the port was not forwarded")?;

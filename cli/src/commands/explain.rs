@@ -59,7 +59,7 @@ pub(super) async fn run(
         problems.0.extend(
             manifests
                 .iter()
-                .flat_map(|manifest| manifest.misspellings().into_iter().map(|it| manifest.report(&it))),
+                .flat_map(|manifest| manifest.misspellings().into_iter().map(|it| manifest.locate(&it))),
         );
         anyhow::ensure!(problems.0.is_empty(), problems);
         anyhow::ensure!(!manifests.is_empty(), "the files hold no object");

@@ -1,15 +1,14 @@
 //! Manifests as people save them, for `run`, `check` and `explain`.
 
-pub(crate) mod bounds;
 mod files;
 pub(crate) mod schema;
-pub(crate) mod spelling;
 mod yaml;
 
 use std::{collections::HashMap, fmt};
 
 pub(crate) use files::{Files, Source};
 use rouse_api::{ObjectKey, route::Finding, scaled_object::group_of};
+use rouse_diagnosis::text;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -76,7 +75,7 @@ pub(crate) fn read<'a>(
     // The one file that may leave out its kind.
     manifests.retain(|it| !(it.kind().is_empty() && it.file.to_lowercase().contains("kustomization.y")));
     manifests.retain_mut(|manifest| {
-        manifest.settle(namespace).map_err(|finding| problems.push(manifest.report(&finding))).is_ok()
+        manifest.settle(namespace).map_err(|finding| problems.push(manifest.locate(&finding))).is_ok()
     });
     let mut first_of = HashMap::new();
     for manifest in manifests.iter().filter(|manifest| !manifest.key().name.is_empty()) {
@@ -86,8 +85,10 @@ pub(crate) fn read<'a>(
             let (kind, key, line) =
                 (manifest.kind(), manifest.key(), first.document.line_of("metadata.name"));
             problems.push(
-                manifest
-                    .at("metadata.name", format!("{kind} {key} is also defined at {}:{line}", first.file)),
+                manifest.problem(
+                    "metadata.name",
+                    format!("{kind} {key} is also defined at {}:{line}", first.file),
+                ),
             );
         }
     }
@@ -109,7 +110,7 @@ impl Manifest<'_> {
         ObjectKey::new(namespace, name)
     }
 
-    pub(crate) fn at(&self, field: &str, message: impl fmt::Display) -> Problem {
+    pub(crate) fn problem(&self, field: &str, message: impl fmt::Display) -> Problem {
         let (line, message) = (Some(self.document.line_of(field)), message.to_string());
         Problem {
             file: self.file.into(),
@@ -119,14 +120,14 @@ impl Manifest<'_> {
         }
     }
 
-    pub(crate) fn report(&self, finding: &Finding) -> Problem {
-        self.at(&finding.field, &finding.message)
+    pub(crate) fn locate(&self, finding: &Finding) -> Problem {
+        self.problem(&finding.field, &finding.message)
     }
 
     /// Those of its kind, its version and its fields, if it is one of ours.
     pub(crate) fn misspellings(&self) -> Vec<Finding> {
-        match schema::kind_of(self.api_version(), self.kind()) {
-            Ok(kind) => kind.map(|kind| kind.judge(&self.json).unknown).unwrap_or_default(),
+        match schema::find(self.api_version(), self.kind()) {
+            Ok(kind) => kind.map(|kind| kind.validate(&self.json).unknown).unwrap_or_default(),
             Err(finding) => vec![finding],
         }
     }
@@ -139,7 +140,7 @@ impl Manifest<'_> {
     fn settle(&mut self, namespace: &str) -> Result<(), Finding> {
         if let Some(field) = ["kind", "apiVersion"].into_iter().find(|field| !self.json[field].is_string()) {
             let given = self.json.as_object().into_iter().flat_map(|fields| fields.keys());
-            let hint = spelling::nearest(field, given.map(String::as_str).filter(|given| *given != field));
+            let hint = text::nearest(field, given.map(String::as_str).filter(|given| *given != field));
             let hint = hint.map_or(String::new(), |given| format!("; is {given} a misspelling of it?"));
             return Err(Finding::new(field, format!("is required in a Kubernetes object{hint}")));
         }

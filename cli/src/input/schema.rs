@@ -5,9 +5,8 @@ use std::{cell::RefCell, collections::HashMap, sync::LazyLock};
 use kube_cel::{CompiledSchema, compile_schema, validate_compiled};
 use regex::Regex;
 use rouse_api::{route::Finding, scaled_object::group_of};
+use rouse_diagnosis::text;
 use serde_json::{Map, Value, json};
-
-use super::spelling;
 
 /// Fields of old add-on releases, which stored objects still have.
 const RETIRED: [&str; 2] = ["spec.host", "spec.scaleTargetRef.deployment"];
@@ -34,14 +33,14 @@ const LABEL_PATTERN: &str = r"^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
 const KEY_PATTERN: &str = r"^([a-z0-9.-]{1,253}/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
 const NAME_PATTERN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
 
-static KINDS: LazyLock<Vec<Kind>> =
-    LazyLock::new(|| rouse_api::crd::definitions().iter().map(|it| Kind::new(&json!(it.spec))).collect());
+static SCHEMAS: LazyLock<Vec<Schema>> =
+    LazyLock::new(|| rouse_api::crd::definitions().iter().map(|it| Schema::new(&json!(it.spec))).collect());
 
 thread_local! {
     static COMPILED: RefCell<HashMap<String, Option<Regex>>> = RefCell::default();
 }
 
-pub(crate) struct Kind {
+pub(crate) struct Schema {
     api_version: String,
     name: String,
     schema: Value,
@@ -49,40 +48,40 @@ pub(crate) struct Kind {
 }
 
 #[derive(Default)]
-pub(crate) struct Verdict {
+pub(crate) struct Violations {
     pub(crate) unknown: Vec<Finding>,
     pub(crate) retired: Vec<Finding>,
     pub(crate) invalid: Vec<Finding>,
 }
 
-impl Verdict {
+impl Violations {
     fn is_full(&self) -> bool {
         self.unknown.len() + self.invalid.len() >= MAX_FINDINGS
     }
 }
 
 /// Returns `None` for another project's kind, and an error for what is nearly one of ours.
-pub(crate) fn kind_of(api_version: &str, kind: &str) -> Result<Option<&'static Kind>, Finding> {
+pub(crate) fn find(api_version: &str, kind: &str) -> Result<Option<&'static Schema>, Finding> {
     let group = group_of(api_version);
-    let mut siblings = KINDS.iter().filter(|known| group_of(&known.api_version) == group).peekable();
-    match KINDS.iter().find(|known| known.name == kind) {
+    let mut siblings = SCHEMAS.iter().filter(|known| group_of(&known.api_version) == group).peekable();
+    match SCHEMAS.iter().find(|known| known.name == kind) {
         Some(known) if known.api_version == api_version => Ok(Some(known)),
         Some(known)
             if group.is_empty()
                 || group.contains("keda")
-                || spelling::nearest(group, [group_of(&known.api_version)]).is_some() =>
+                || text::nearest(group, [group_of(&known.api_version)]).is_some() =>
         {
             Err(Finding::new("apiVersion", format!("must be {} for this kind", known.api_version)))
         }
         None if siblings.peek().is_some() => {
-            let hint = spelling::hint(kind, siblings.map(|known| &*known.name));
+            let hint = text::hint(kind, siblings.map(|known| &*known.name));
             Err(Finding::new("kind", format!("{kind:?} is not a kind of {group}{hint}")))
         }
         _ => Ok(None),
     }
 }
 
-impl Kind {
+impl Schema {
     fn new(spec: &Value) -> Self {
         let (version, text) =
             (&spec["versions"][0], |value: &Value| value.as_str().unwrap_or_default().to_owned());
@@ -108,36 +107,36 @@ impl Kind {
         Self { api_version, name: text(&spec["names"]["kind"]), rules: compile_schema(&schema), schema }
     }
 
-    pub(crate) fn judge(&self, object: &Value) -> Verdict {
-        let mut verdict = Verdict::default();
-        self.walk(&self.schema, object, "", &mut verdict);
+    pub(crate) fn validate(&self, object: &Value) -> Violations {
+        let mut found = Violations::default();
+        self.walk(&self.schema, object, "", &mut found);
         // A misspelt field would break these too, and is the better thing to report.
-        if verdict.unknown.is_empty()
-            && verdict.invalid.is_empty()
+        if found.unknown.is_empty()
+            && found.invalid.is_empty()
             && let Err(errors) = validate_compiled(&self.rules, object, None)
         {
-            verdict.invalid.extend(
+            found.invalid.extend(
                 errors.into_vec().into_iter().map(|error| Finding::new(error.field_path, error.message)),
             );
         }
-        verdict
+        found
     }
 
-    fn walk(&self, schema: &Value, value: &Value, path: &str, verdict: &mut Verdict) {
-        if verdict.is_full() {
+    fn walk(&self, schema: &Value, value: &Value, path: &str, found: &mut Violations) {
+        if found.is_full() {
             return;
         } else if let Some(fault) = wrong_type(schema, value).or_else(|| out_of_bounds(schema, value)) {
-            return verdict.invalid.push(Finding::new(path, fault));
+            return found.invalid.push(Finding::new(path, fault));
         }
         match value {
-            Value::Object(fields) => self.walk_fields(schema, fields, path, verdict),
+            Value::Object(fields) => self.walk_fields(schema, fields, path, found),
             Value::Array(items) => {
                 let mut seen = std::collections::HashSet::new();
                 for (index, item) in items.iter().enumerate() {
                     let path = format!("{path}[{index}]");
-                    self.walk(&schema["items"], item, &path, verdict);
+                    self.walk(&schema["items"], item, &path, found);
                     if schema["x-kubernetes-list-type"] == "set" && !seen.insert(item) {
-                        verdict.invalid.push(Finding::new(path, format!("{item} is in the list twice")));
+                        found.invalid.push(Finding::new(path, format!("{item} is in the list twice")));
                     }
                 }
             }
@@ -145,40 +144,38 @@ impl Kind {
         }
     }
 
-    fn walk_fields(&self, schema: &Value, fields: &Map<String, Value>, path: &str, verdict: &mut Verdict) {
+    fn walk_fields(&self, schema: &Value, fields: &Map<String, Value>, path: &str, found: &mut Violations) {
         let (known, mut meant) = (schema["properties"].as_object(), Vec::new());
         for (name, value) in fields {
-            if verdict.is_full() {
+            if found.is_full() {
                 return;
             }
             let field = below(path, name);
             match known.map(|known| (known, known.get(name))) {
                 None => {
-                    self.walk(&schema["propertyNames"], &json!(name), &field, verdict);
-                    self.walk(&schema["additionalProperties"], value, &field, verdict);
+                    self.walk(&schema["propertyNames"], &json!(name), &field, found);
+                    self.walk(&schema["additionalProperties"], value, &field, found);
                 }
-                Some((_, Some(schema))) => self.walk(schema, value, &field, verdict),
+                Some((_, Some(schema))) => self.walk(schema, value, &field, found),
                 Some(_) if schema["x-kubernetes-preserve-unknown-fields"] == true => {}
                 Some(_) if self.name == "HTTPScaledObject" && RETIRED.contains(&&*field) => {
-                    verdict
+                    found
                         .retired
                         .push(Finding::new(field, "is from an old release of the add-on, and has no effect"));
                 }
                 Some((known, None)) => {
-                    let nearest = spelling::nearest(name, known.keys().map(String::as_str));
+                    let nearest = text::nearest(name, known.keys().map(String::as_str));
                     meant.extend(nearest);
                     let guess = nearest.map(String::from).or_else(|| place_of(name, &self.schema));
                     let hint = guess.map_or(String::new(), |guess| format!("; did you mean {guess}?"));
-                    verdict
-                        .unknown
-                        .push(Finding::new(field, format!("is not a field of {}{hint}", self.name)));
+                    found.unknown.push(Finding::new(field, format!("is not a field of {}{hint}", self.name)));
                 }
             }
         }
         let required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
         let missing = required.filter(|name| !fields.contains_key(*name) && !meant.contains(name));
         let missing = missing.filter(|name| schema["properties"][name]["default"].is_null());
-        verdict.invalid.extend(missing.map(|name| Finding::new(below(path, name), "is required")));
+        found.invalid.extend(missing.map(|name| Finding::new(below(path, name), "is required")));
     }
 }
 

@@ -1,6 +1,6 @@
-//! What becomes of a request for one URL.
+//! `rouse explain`: finds the route that gets a request, and the routes that nearly got it.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::Result;
 use http::{HeaderMap, Uri, header};
@@ -8,106 +8,87 @@ use rouse_api::{
     route::{Route, RouteKind},
     table::{AmbiguousPath, RequestTarget, Table},
 };
-use rouse_diagnosis::overview::Traffic;
-use serde::Serialize;
+use rouse_diagnosis::{
+    chain::{self, RouteFacts},
+    overview::Traffic,
+    sleep,
+    snapshot::Snapshot,
+    status::false_condition,
+};
+use rouse_platform::describe;
 
 use super::{
-    chain::{Chain, Link, State},
-    false_condition, matching,
-    objects::Objects,
+    explanation::{Candidate, Explanation},
+    gather, matching,
     owners::Owners,
-    sleep,
 };
-use crate::{cluster::Cluster, input::Manifest, output::printable};
+use crate::{cluster::Cluster, input::Manifest};
 
-const MAX_NEAR: usize = 10;
+const MAX_NEARLY_MATCHED: usize = 10;
 
 pub(crate) struct Request {
     pub(crate) url: Uri,
     pub(crate) headers: HeaderMap,
 }
 
-/// How the request reaches the interceptors, which decides the routes that may have it.
+/// Where the request arrives, which decides the routes that may have it.
 #[derive(Clone, Copy)]
-enum Way<'a> {
-    /// With the rules of host ownership, if they could be read.
+enum Entry<'a> {
+    /// It arrives on the ports that all namespaces share. The rules of host ownership are `None` if unreadable.
     Shared(Option<&'a Owners>),
-    /// An ingress Service or the fleet of the one namespace that is searched.
-    Own,
-}
-
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Explanation {
-    winner: Option<Candidate>,
-    /// What the client gets, if that is not the app's answer.
-    answer: Option<String>,
-    nearly_matched: Vec<Candidate>,
-    chain: Vec<Link>,
-    sleep: Vec<String>,
-    warnings: Vec<String>,
-}
-
-#[derive(Serialize)]
-struct Candidate {
-    kind: String,
-    route: String,
-    reason: String,
-}
-
-impl Candidate {
-    fn new(route: &Route, reason: String) -> Self {
-        Self { kind: route.kind.to_string(), route: route.key.to_string(), reason }
-    }
+    /// It arrives through an ingress Service or the fleet of the one namespace that is searched.
+    Namespace,
 }
 
 impl Request {
     pub(crate) fn in_files(&self, manifests: &[Manifest<'_>]) -> Explanation {
-        self.explain(&Objects::of_files(manifests), Way::Shared(None), None)
+        self.explain(&gather::files(manifests), Entry::Shared(None), None)
     }
 
     pub(crate) async fn in_cluster(&self, cluster: &Cluster, namespace: Option<&str>) -> Result<Explanation> {
         let mut warnings = Vec::new();
-        let mut objects = match Objects::routes_of(cluster, namespace).await {
+        let mut snapshot = match gather::routes(cluster, namespace).await {
             Err(error) if namespace.is_none() => {
                 let own = cluster.client.default_namespace();
                 warnings.push(format!("only namespace {own} was searched: {error}"));
-                Objects::routes_of(cluster, Some(own)).await?
+                gather::routes(cluster, Some(own)).await?
             }
-            objects => objects?,
+            snapshot => snapshot?,
         };
-        let owners = Owners::read(cluster, routes(&objects)).await.inspect_err(|error| {
-            warnings.push(format!("host ownership was not checked: {}", rouse_platform::describe(&**error)));
-        });
-        let mut way = Way::Shared(owners.as_ref().ok());
-        if let Some((namespace, owners)) = namespace.zip(owners.as_ref().ok()) {
-            warnings.extend(self.caveat(&objects, namespace, owners));
-            if owners.has_own_way_in(namespace) {
-                way = Way::Own;
+        let owners = Owners::read(cluster, snapshot.serving_routes()).await;
+        let mut entry = Entry::Shared(owners.as_ref().ok());
+        match (&owners, namespace) {
+            (Err(error), _) => {
+                warnings.push(format!("host ownership was not checked: {}", describe(&**error)))
             }
-        }
-        let mut traffic = None;
-        if let Ok(Some(route)) = self.winner(&objects, way) {
-            objects.fetch_around(cluster, &route).await;
-            match cluster.traffic(Some(&route.key.namespace)).await {
-                Ok(mut all) => traffic = all.remove(&route.key.to_string()),
-                Err(error) => {
-                    warnings.push(format!("traffic is not shown: {}", rouse_platform::describe(&*error)))
+            (Ok(owners), Some(namespace)) => {
+                warnings.extend(self.shared_port_warning(&snapshot, namespace, owners));
+                if owners.has_own_entry(namespace) {
+                    entry = Entry::Namespace;
                 }
             }
+            (Ok(_), None) => {}
         }
-        Ok(Explanation { warnings, ..self.explain(&objects, way, traffic.as_ref()) })
+        let mut traffic = None;
+        if let Ok(Some(route)) = self.winner(&snapshot, entry) {
+            gather::dependencies(&mut snapshot, cluster, &route).await;
+            match cluster.traffic(Some(&route.key.namespace)).await {
+                Ok(mut by_route) => traffic = by_route.remove(&route.key.to_string()),
+                Err(error) => warnings.push(format!("traffic is not shown: {}", describe(&*error))),
+            }
+        }
+        Ok(Explanation { warnings, ..self.explain(&snapshot, entry, traffic.as_ref()) })
     }
 
-    /// What one namespace's routes alone do not show of the shared ports.
-    fn caveat(&self, objects: &Objects, namespace: &str, owners: &Owners) -> Option<String> {
+    /// Returns a warning if the answer for one namespace's routes may not hold on the shared ports.
+    fn shared_port_warning(&self, snapshot: &Snapshot, namespace: &str, owners: &Owners) -> Option<String> {
         let target = self.target();
-        let route = self.winner(objects, Way::Own).ok()??;
+        let route = self.winner(snapshot, Entry::Namespace).ok()??;
         match owners.refusal(&route, &target) {
-            Some(refusal) => owners.has_own_way_in(namespace).then(|| {
+            Some(refusal) => owners.has_own_entry(namespace).then(|| {
                 format!("this holds only through the ingress Services or the fleet of namespace {namespace}. {refusal}")
             }),
-            None => owners.has_rivals(namespace, &target).then(|| {
+            None => owners.is_host_shared(namespace, &target).then(|| {
                 let host = target.host();
                 format!("other namespaces share host {host}, and may win on the shared ports. Ask again without -n")
             }),
@@ -119,160 +100,95 @@ impl Request {
         RequestTarget::new(host.or(self.url.host()).unwrap_or_default(), self.url.path(), &self.headers)
     }
 
-    fn winner(&self, objects: &Objects, way: Way<'_>) -> Result<Option<Arc<Route>>, AmbiguousPath> {
+    fn winner(&self, snapshot: &Snapshot, entry: Entry<'_>) -> Result<Option<Arc<Route>>, AmbiguousPath> {
         let target = self.target();
         let mut table = Table::default();
-        routes(objects)
-            .filter(|route| way.refusal(objects, route, &target).is_none())
-            .for_each(|route| drop(table.insert(route.clone())));
+        for route in
+            snapshot.serving_routes().filter(|route| entry.refusal(snapshot, route, &target).is_none())
+        {
+            table.insert(route.clone());
+        }
         Ok(table.find(&target, |_| true)?.cloned())
     }
 
-    fn explain(&self, objects: &Objects, way: Way<'_>, traffic: Option<&Traffic>) -> Explanation {
+    fn explain(&self, snapshot: &Snapshot, entry: Entry<'_>, traffic: Option<&Traffic>) -> Explanation {
         let target = self.target();
-        let winner = self.winner(objects, way);
-        let nearly_matched = near(objects, way, winner.as_ref().ok().and_then(Option::as_deref), &target);
-        let route = match winner {
-            Ok(Some(route)) => route,
-            outcome => {
-                let answer = outcome.map_or_else(
-                    |error| format!("400, because {error}"),
-                    |_| "404, because no route matches".into(),
-                );
-                return Explanation { answer: Some(answer), nearly_matched, ..Explanation::default() };
+        let winner = self.winner(snapshot, entry);
+        let nearly_matched =
+            nearly_matched(snapshot, entry, winner.as_ref().ok().and_then(Option::as_deref), &target);
+        let mut explanation = Explanation { nearly_matched, ..Explanation::default() };
+        match winner {
+            Err(error) => explanation.answer = Some(format!("400, because {error}")),
+            Ok(None) => explanation.answer = Some("404, because no route matches".into()),
+            Ok(Some(route)) => {
+                let facts = RouteFacts::new(snapshot, &route, traffic);
+                let reason = matching::why_it_matches(&route, &target);
+                explanation.winner = Some(Candidate::new(route.kind, &route.key, reason));
+                explanation.chain = chain::links(&facts);
+                explanation.sleep = sleep::reasons(&facts);
+                explanation.answer = route.static_route_for(&target).map(|static_route| {
+                    let status = static_route.response.status.as_u16();
+                    let when = if static_route.always { "" } else { " while no pod is ready" };
+                    format!("{status}{when}, from a static route. Such a request wakes nothing")
+                });
             }
-        };
-        let fixed =
-            route.static_routes.iter().find(|fixed| fixed.rules.iter().any(|rule| target.satisfies(rule)));
-        let answer = fixed.map(|fixed| {
-            let when = if fixed.always { "" } else { " while no pod is ready" };
-            format!(
-                "{}{when}, from a static route. Such a request wakes nothing",
-                fixed.response.status.as_u16()
-            )
-        });
-        let chain = Chain::new(objects, &route, traffic);
-        Explanation {
-            winner: Some(Candidate::new(&route, matching::why_it_matches(&route, &target))),
-            answer,
-            nearly_matched,
-            chain: chain.links(),
-            sleep: sleep::reasons(&route, chain.scaling.as_ref(), traffic),
-            warnings: Vec::new(),
         }
+        explanation
     }
 }
 
-fn routes(objects: &Objects) -> impl Iterator<Item = &Arc<Route>> {
-    objects.catalog.keys().filter_map(|key| objects.catalog.serving(key))
-}
-
-impl Way<'_> {
-    fn refusal(self, objects: &Objects, route: &Route, target: &RequestTarget<'_>) -> Option<String> {
+impl Entry<'_> {
+    /// Returns why a request that arrives here cannot go to the route.
+    fn refusal(self, snapshot: &Snapshot, route: &Route, target: &RequestTarget<'_>) -> Option<String> {
         match self {
-            Self::Own => None,
+            Self::Namespace => None,
             Self::Shared(Some(owners)) => owners.refusal(route, target),
-            // The route's status then tells a part of it.
+            // Without the rules of ownership, the route's status still shows a refusal by the admin's lists.
             Self::Shared(None) => {
-                let (reason, message) = false_condition(objects.source_of(route.kind, &route.key)?, "Ready")?;
-                (reason == "HostNotAllowed").then(|| message.into())
+                let ready = false_condition(snapshot.route_object(route.kind, &route.key)?, "Ready")?;
+                (ready.reason == "HostNotAllowed").then(|| ready.message.into())
             }
         }
     }
 }
 
-/// Those that match come first.
-fn near(
-    objects: &Objects,
-    way: Way<'_>,
+/// Returns the routes that came close to getting the request. Routes that match it are listed first.
+fn nearly_matched(
+    snapshot: &Snapshot,
+    entry: Entry<'_>,
     winner: Option<&Route>,
     target: &RequestTarget<'_>,
 ) -> Vec<Candidate> {
-    let others = routes(objects).filter(|route| winner.is_none_or(|winner| winner.key != route.key));
-    let valid = others.filter_map(|route| {
-        let matches = route.rules.iter().any(|rule| target.satisfies(rule));
-        let refused = way
-            .refusal(objects, route, target)
-            .filter(|_| matches)
-            .map(|message| format!("it matches, but is not served: {message}"));
-        Some((
-            !matches,
-            Candidate::new(route, refused.or_else(|| matching::why_it_lost(route, winner, target))?),
-        ))
-    });
-    let invalid = objects.invalid.iter().filter_map(|(kind, key, invalid)| {
-        let names_host = objects.source_of(*kind, key)?.data["spec"]
-            .to_string()
-            .contains(&format!("\"{}\"", target.host()));
-        let reason = format!("it is invalid, and so not served: {invalid}");
-        (names_host || winner.is_none())
-            .then(|| (!names_host, Candidate { kind: kind.to_string(), route: key.to_string(), reason }))
-    });
-    let superseded = objects.catalog.keys().filter_map(|key| {
-        let route = objects
-            .catalog
-            .get(RouteKind::HttpScaledObject, key)
-            .filter(|route| objects.catalog.serving(key) != Some(route))?;
-        let reason = "it matches, but the InterceptorRoute of the same name does the routing";
-        route
-            .rules
-            .iter()
-            .any(|rule| target.satisfies(rule))
-            .then(|| (false, Candidate::new(route, reason.into())))
-    });
-    let mut near: Vec<_> = valid.chain(invalid).chain(superseded).collect();
-    near.sort_by(|one, other| (one.0, &one.1.route).cmp(&(other.0, &other.1.route)));
-    near.into_iter().take(MAX_NEAR).map(|(_, candidate)| candidate).collect()
-}
-
-impl Explanation {
-    fn first_broken(&self) -> Option<&Link> {
-        self.chain.iter().find(|link| link.fix.is_some())
-    }
-
-    pub(crate) fn is_sound(&self) -> bool {
-        self.winner.is_some() && self.first_broken().is_none()
-    }
-}
-
-impl fmt::Display for Explanation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let winner = self
-            .winner
-            .iter()
-            .map(|Candidate { kind, route, reason }| format!("{kind} {route} wins: {reason}."));
-        let near = self
-            .nearly_matched
-            .iter()
-            .map(|Candidate { kind, route, reason }| format!("{kind} {route}: {reason}"));
-        let links = self.chain.iter().map(|Link { name, state, finding, .. }| {
-            let mark = match state {
-                State::Ok => "ok",
-                State::Unknown => "unknown",
-                State::Doubtful => "doubtful",
-                State::Missing => "MISSING",
-                State::Paused => "PAUSED",
-                State::Broken => "BROKEN",
-            };
-            format!("{mark:9}{name:14}{finding}")
-        });
-        let fix = self
-            .first_broken()
-            .map(|link| format!("{}: {}", link.name, link.fix.as_deref().unwrap_or_default()));
-        for line in winner.chain(self.answer.iter().map(|answer| format!("The client gets {answer}."))) {
-            writeln!(f, "{}", printable(&line))?;
+    let matches = |route: &Route| route.rules.iter().any(|rule| target.satisfies(rule));
+    let mut found = Vec::new();
+    for route in snapshot.serving_routes() {
+        let reason = match entry.refusal(snapshot, route, target) {
+            _ if winner.is_some_and(|winner| winner.key == route.key) => None,
+            Some(refusal) if matches(route) => Some(format!("it matches, but is not served: {refusal}")),
+            _ => matching::why_it_lost(route, winner, target),
+        };
+        if let Some(reason) = reason {
+            found.push((matches(route), Candidate::new(route.kind, &route.key, reason)));
         }
-        let sections = [
-            ("Nearly matched", near.collect()),
-            ("Waking", links.collect()),
-            ("Fix this first", Vec::from_iter(fix)),
-            ("Sleeping", self.sleep.clone()),
-            ("Warnings", self.warnings.clone()),
-        ];
-        for (title, lines) in sections.iter().filter(|(_, lines)| !lines.is_empty()) {
-            writeln!(f, "\n{title}")?;
-            lines.iter().try_for_each(|line| writeln!(f, "  {}", printable(line)))?;
+        if let Some(superseded) = snapshot.catalog.get(RouteKind::HttpScaledObject, &route.key)
+            && superseded.kind != route.kind
+            && matches(superseded)
+        {
+            let reason = "it matches, but the InterceptorRoute of the same name does the routing";
+            found.push((true, Candidate::new(superseded.kind, &route.key, reason)));
         }
-        Ok(())
     }
+    let quoted_host = format!("\"{}\"", target.host());
+    for (kind, key, error) in &snapshot.invalid_routes {
+        let object = snapshot.route_object(*kind, key);
+        let names_host = object.is_some_and(|object| object.data["spec"].to_string().contains(&quoted_host));
+        if names_host || winner.is_none() {
+            found.push((
+                names_host,
+                Candidate::new(*kind, key, format!("it is invalid, and so not served: {error}")),
+            ));
+        }
+    }
+    found.sort_by_cached_key(|(matches, candidate)| (!matches, candidate.route.clone()));
+    found.into_iter().take(MAX_NEARLY_MATCHED).map(|(_, candidate)| candidate).collect()
 }

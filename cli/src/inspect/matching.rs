@@ -4,8 +4,7 @@ use rouse_api::{
     route::{Fit, HostPattern, Route},
     table::RequestTarget,
 };
-
-use crate::input::spelling;
+use rouse_diagnosis::text;
 
 /// How closely a rule fits. The order of the fields is that of precedence.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -78,6 +77,6 @@ fn similar_host(route: &Route, host: &str) -> Option<String> {
     if let Some(wildcard) = patterns.iter().find(|pattern| pattern.strip_prefix("*.") == Some(host)) {
         return Some(format!("{wildcard} covers only the names below {host}"));
     }
-    let similar = spelling::nearest(host, patterns.iter().map(String::as_str))?;
+    let similar = text::nearest(host, patterns.iter().map(String::as_str))?;
     (strsim::osa_distance(similar, host) <= 1).then(|| format!("its host is {similar}"))
 }

@@ -34,7 +34,7 @@ struct Install {
     lists: HostOwnership,
     claims: Claims,
     /// Those with an ingress Service or a fleet.
-    with_own_way_in: BTreeSet<Arc<str>>,
+    with_own_entry: BTreeSet<Arc<str>>,
 }
 
 impl Owners {
@@ -47,7 +47,7 @@ impl Owners {
             let install = installs.entry(key.sibling(&name)).or_default();
             let data = map.data.unwrap_or_default();
             match Record::read(&name, &key.name, Some(&data)) {
-                Some(Record::Ports(ports)) => install.with_own_way_in.extend(ports.by_namespace.into_keys()),
+                Some(Record::Ports(ports)) => install.with_own_entry.extend(ports.by_namespace.into_keys()),
                 Some(record) => install.claims.apply(&record),
                 None => {}
             }
@@ -93,12 +93,12 @@ impl Owners {
         })
     }
 
-    pub(super) fn has_own_way_in(&self, namespace: &str) -> bool {
-        self.install_for(namespace).is_some_and(|install| install.with_own_way_in.contains(namespace))
+    pub(super) fn has_own_entry(&self, namespace: &str) -> bool {
+        self.install_for(namespace).is_some_and(|install| install.with_own_entry.contains(namespace))
     }
 
     /// Whether the shared ports may give requests for this host to another namespace's routes too.
-    pub(super) fn has_rivals(&self, namespace: &str, target: &RequestTarget<'_>) -> bool {
+    pub(super) fn is_host_shared(&self, namespace: &str, target: &RequestTarget<'_>) -> bool {
         self.install_for(namespace).is_some_and(|install| install.claims.has_rivals(namespace, target.host()))
     }
 }
@@ -123,7 +123,7 @@ impl Install {
                 fleet.status.and_then(|it| it.phase),
                 Some(FleetPhase::Serving | FleetPhase::Exclusive)
             ) {
-                self.with_own_way_in.insert(fleet.spec.watch_namespace.into());
+                self.with_own_entry.insert(fleet.spec.watch_namespace.into());
             }
         }
         Ok(())

@@ -1,13 +1,11 @@
 use rouse_api::ObjectKey;
-use rouse_diagnosis::overview::Traffic;
+use rouse_diagnosis::{
+    chain::{self, RouteFacts, State},
+    overview::Traffic,
+};
 use rouse_testkit::fuzz;
 
-use super::{
-    chain::{Chain, State},
-    check,
-    explain::Request,
-    objects::Objects,
-};
+use super::{check, explain::Request, gather};
 use crate::input::{self, Source};
 
 const APP: &str = "\
@@ -244,16 +242,16 @@ fn held_requests_beside_a_ready_pod_are_a_fault_only_if_it_refuses_them() {
         slice,
     );
     let sources = sources(&text);
-    let mut objects = Objects::of_files(&input::read(&sources, "default", &mut Vec::new()));
+    let mut objects = gather::files(&input::read(&sources, "default", &mut Vec::new()));
     objects.is_live = true;
     let route = objects.catalog.serving(&ObjectKey::new("default", "web")).unwrap();
     for (refusing, state, finding) in
         [(false, State::Ok, "releasing 5000"), (true, State::Broken, "take no connection")]
     {
         let traffic = Traffic { held: 5_000, refusing, ..Traffic::default() };
-        let links = Chain::new(&objects, route, Some(&traffic)).links();
-        let link = links.iter().find(|link| link.name == "Endpoints").unwrap();
-        assert!(link.state == state && link.finding.contains(finding), "{}", link.finding);
+        let links = chain::links(&RouteFacts::new(&objects, route, Some(&traffic)));
+        let link = links.iter().find(|link| link.name == "Endpoints").map(|link| &link.outcome).unwrap();
+        assert!(link.state == state && link.message.contains(finding), "{}", link.message);
     }
 }
 

@@ -99,7 +99,7 @@ pub(crate) async fn run(
 
 /// Files without a route are more likely emptied by accident than meant.
 fn load(sources: &[Source]) -> anyhow::Result<Manifests> {
-    let manifests = Manifests::load(sources)?;
+    let manifests = manifests::load(sources)?;
     ensure!(!manifests.routes.is_empty(), "the manifests hold no HTTPScaledObject or InterceptorRoute");
     Ok(manifests)
 }

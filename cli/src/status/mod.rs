@@ -14,10 +14,13 @@ use kube::api::{ApiResource, DynamicObject, ListParams};
 use rouse_api::{
     ObjectKey,
     crd::Wake,
-    failed_wake::{FailedWake, WAKE_FAILED},
     route::{Observed, Route, RouteKind},
 };
-use rouse_diagnosis::overview::{Census, Phase, Pods, Traffic};
+use rouse_diagnosis::{
+    overview::{Census, Phase, Pods, Traffic},
+    rules::failed_wake,
+    status::first_problem,
+};
 use rouse_platform::{
     cluster::{Scope, Watch, watch_endpoints, watch_services},
     source::{Change, Feed},
@@ -27,7 +30,6 @@ use table::Table;
 
 use crate::{
     cluster::Cluster,
-    inspect::problem_of,
     output::{Format, print, printable},
 };
 
@@ -197,12 +199,10 @@ impl Summary {
     fn of(kind: RouteKind, object: &DynamicObject) -> Self {
         let service = Route::from_object(kind, object).ok().map(|route| route.target.service);
         // The last two are for a route on which no operator has reported.
-        let problem = problem_of(object)
-            .map(|(reason, _)| reason)
+        let problem = first_problem(object)
+            .map(|condition| condition.reason)
             .or(service.is_none().then_some("InvalidSpec"))
-            .or(FailedWake::of(object)
-                .filter(|wake| !wake.is_noted_as_recovered(object))
-                .map(|_| WAKE_FAILED))
+            .or(failed_wake::from_status(object).map(|finding| finding.reason))
             .map(String::from);
         Self { service, last_wake: Observed::from_object(object).last_wake.map(|wake| *wake), problem }
     }

@@ -17,7 +17,7 @@ use rouse_api::{
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::Program;
+use super::program::Program;
 use crate::input::{self, Manifest, Problem};
 
 type Labels = BTreeMap<String, String>;
@@ -54,7 +54,7 @@ impl<'a> Object<'a> {
         // As strict as `kubectl apply`: a misspelt `hosts` would otherwise make a catch-all.
         let (mut findings, parsed) = (manifest.misspellings(), parse(&manifest));
         findings.extend(parsed.as_ref().err().iter().flat_map(|invalid| invalid.0.clone()));
-        problems.extend(findings.iter().map(|finding| manifest.report(finding)));
+        problems.extend(findings.iter().map(|finding| manifest.locate(finding)));
         Some(Self { key: manifest.key(), parsed: parsed.ok()??, manifest })
     }
 }

@@ -1,5 +1,7 @@
-use super::*;
-use crate::input::EXAMPLE;
+use rouse_api::ObjectKey;
+
+use super::{Manifests, Scaling};
+use crate::input::{EXAMPLE, Problem, Problems, Source};
 
 const ROUTE: &str = "\
 apiVersion: http.keda.sh/v1beta1
@@ -35,7 +37,7 @@ spec:
 fn load(texts: &[&str]) -> Result<Manifests, Problems> {
     let source =
         |(index, text): (usize, &&str)| Source { name: format!("{index}.yaml"), text: Ok((*text).into()) };
-    Manifests::load(&texts.iter().enumerate().map(source).collect::<Vec<_>>())
+    super::load(&texts.iter().enumerate().map(source).collect::<Vec<_>>())
 }
 
 fn problems(texts: &[&str]) -> Vec<String> {
