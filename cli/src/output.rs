@@ -1,6 +1,9 @@
-//! Printing for people and for programs.
+//! Prints results as text or as JSON.
 
-use std::io::{self, Write};
+use std::{
+    fmt::Display,
+    io::{self, Write},
+};
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub(crate) enum Format {
@@ -9,7 +12,7 @@ pub(crate) enum Format {
     Json,
 }
 
-/// Returns false once the reader has gone, as `head` does. That is no error.
+/// Returns false if the reader has closed the pipe, as `head` does. That is not an error.
 pub(crate) fn print(text: &str) -> io::Result<bool> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
@@ -18,7 +21,7 @@ pub(crate) fn print(text: &str) -> io::Result<bool> {
 }
 
 impl Format {
-    pub(crate) fn print(self, report: &(impl std::fmt::Display + serde::Serialize)) -> anyhow::Result<()> {
+    pub(crate) fn print(self, report: &(impl Display + serde::Serialize)) -> anyhow::Result<()> {
         print(&match self {
             Self::Text => report.to_string(),
             Self::Json => serde_json::to_string_pretty(report)? + "\n",
@@ -27,7 +30,13 @@ impl Format {
     }
 }
 
-/// Others' text must not steer the terminal.
+/// Replaces control characters, so that text from a file or a cluster cannot send commands to the terminal.
 pub(crate) fn printable(text: &str) -> String {
     text.replace(char::is_control, "?")
+}
+
+/// Prints a line and ignores any error, so that a closed output cannot keep local mode from stopping its
+/// processes.
+pub(crate) fn say(line: impl Display) {
+    let _ = writeln!(io::stdout(), "{line}");
 }

@@ -1,14 +1,13 @@
-//! A route at a glance, as both `rouse status` and the live page show it.
+//! Summarizes a route's state, for both `rouse status` and the live page.
 
 use std::{collections::HashMap, fmt, time::Duration};
-
-use serde::{Deserialize, Serialize};
 
 use rouse_api::{
     ObjectKey,
     crd::Wake,
     service::{Endpoint, Endpoints, PodState, Service, ServiceKind},
 };
+use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -28,7 +27,7 @@ impl fmt::Display for Phase {
     }
 }
 
-/// What only a scaler knows.
+/// The facts about a route's traffic, which only a scaler knows.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Traffic {
@@ -45,12 +44,13 @@ pub struct Traffic {
     pub refusing: bool,
 }
 
-/// Those behind one Service.
+/// The number of pods behind one Service.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Pods {
     pub ready: usize,
     pub starting: usize,
     #[serde(skip)]
+    /// The Service is an ExternalName, which has no pods and is always awake.
     is_external: bool,
 }
 
@@ -81,11 +81,11 @@ impl fmt::Display for Pods {
 #[derive(Default)]
 pub struct Census {
     services: HashMap<ObjectKey, Tally>,
-    /// What each slice has added, and to which Service.
+    /// For each EndpointSlice, its Service and the counts that it has added to that Service's tally.
     slices: HashMap<ObjectKey, (ObjectKey, Counts)>,
 }
 
-/// Ready and starting, for IPv4 and for IPv6. A dual-stack Service lists each pod under both.
+/// The counts are laid out as `[IPv4, IPv6]`, and each of those as `[ready, starting]`.
 type Counts = [[isize; 2]; 2];
 
 #[derive(Default, PartialEq)]
@@ -115,6 +115,7 @@ impl Census {
 
     pub fn behind(&self, service: &ObjectKey) -> Pods {
         self.services.get(service).map_or_else(Pods::default, |&Tally { counts: [v4, v6], is_external }| {
+            // A dual-stack Service lists each pod in both families, so the larger count stands for both.
             let [ready, starting] = v4.max(v6).map(isize::unsigned_abs);
             Pods { ready, starting, is_external }
         })
@@ -122,19 +123,19 @@ impl Census {
 
     fn add(&mut self, service: ObjectKey, counts: Counts, sign: isize) {
         self.edit(service, |tally| {
-            tally
-                .counts
-                .as_flattened_mut()
-                .iter_mut()
-                .zip(counts.as_flattened())
-                .for_each(|(sum, count)| *sum += sign * count);
+            for (sum, count) in tally.counts.as_flattened_mut().iter_mut().zip(counts.as_flattened()) {
+                *sum += sign * count;
+            }
         });
     }
 
+    /// Changes a tally, and drops it once it is empty, so that a deleted Service leaves nothing behind.
     fn edit(&mut self, service: ObjectKey, edit: impl FnOnce(&mut Tally)) {
         let mut tally = self.services.remove(&service).unwrap_or_default();
         edit(&mut tally);
-        self.services.extend((tally != Tally::default()).then_some((service, tally)));
+        if tally != Tally::default() {
+            self.services.insert(service, tally);
+        }
     }
 }
 
@@ -159,7 +160,8 @@ impl DescribeWake for Wake {
         }
     }
 
-    /// Much of it is a client's own text.
+    /// Describes the request that caused the wake. A client wrote much of the text, so callers must escape
+    /// it.
     fn cause(&self) -> String {
         let Self { method, path, user_agent, source, via, .. } = self;
         let agent = if user_agent.is_empty() { String::new() } else { format!(" ({user_agent})") };
@@ -168,7 +170,7 @@ impl DescribeWake for Wake {
     }
 }
 
-/// As kubectl writes an age.
+/// Formats a duration in one unit, as kubectl writes an age.
 pub fn roughly(time: Duration) -> String {
     match time.as_secs() {
         seconds @ ..120 => format!("{seconds}s"),
@@ -184,7 +186,8 @@ mod tests {
 
     #[test]
     fn a_dual_stack_pod_counts_once_and_nothing_is_left_of_a_service_without_pods() {
-        let (service, mut census) = (ObjectKey::new("shop", "web"), Census::default());
+        let service = ObjectKey::new("shop", "web");
+        let mut census = Census::default();
         let slices = [
             ("a", "10.0.0.1", PodState::Ready),
             ("b", "10.0.0.2", PodState::Starting),
@@ -200,7 +203,8 @@ mod tests {
             census.set_endpoints(service.sibling(name), Some(slice));
         }
         assert_eq!(census.behind(&service).to_string(), "1/2");
-        ["a", "c"].into_iter().for_each(|name| census.set_endpoints(service.sibling(name), None));
+        census.set_endpoints(service.sibling("a"), None);
+        census.set_endpoints(service.sibling("c"), None);
         assert_eq!(census.behind(&service).phase(None), Phase::Waking);
         census.set_endpoints(service.sibling("b"), None);
         assert!(census.services.is_empty() && census.slices.is_empty());

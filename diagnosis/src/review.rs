@@ -44,8 +44,8 @@ impl Review {
         }
     }
 
-    /// Checks what KEDA would refuse in a ScaledObject. `object` is that ScaledObject, or the route that it is
-    /// generated from.
+    /// Checks what KEDA would refuse in a ScaledObject. `object` is that ScaledObject, or the route that it
+    /// is generated from.
     pub fn check_scaling(
         &mut self,
         generated_from: Option<RouteKind>,

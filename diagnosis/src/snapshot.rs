@@ -129,7 +129,8 @@ impl Snapshot {
         place.lacks(kind.1, key) + &text::hint(&key.name, names)
     }
 
-    /// Returns the ScaledObject that scales on the route, or on the route of the other kind that has its name.
+    /// Returns the ScaledObject that scales on the route, or on the route of the other kind that has its
+    /// name.
     pub fn scaled_object_of(&self, route: &Route) -> Option<(&DynamicObject, ScaledObjectSpec)> {
         let kinds = RouteKind::ALL.into_iter().filter(|kind| self.catalog.get(*kind, &route.key).is_some());
         let key =
@@ -138,7 +139,8 @@ impl Snapshot {
         Some((object, decode_spec(object, drop).ok()?))
     }
 
-    /// Returns the ScaledObject that the operator will write for a route in a file. A cluster has the real one.
+    /// Returns the ScaledObject that the operator will write for a route in a file. A cluster has the real
+    /// one.
     pub(crate) fn generated_spec(&self, kind: RouteKind, route: &DynamicObject) -> Option<ScaledObjectSpec> {
         ScaledObjectSpec::wanted_by(kind, route, &Default::default()).filter(|_| !self.is_live)
     }

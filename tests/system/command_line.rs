@@ -1,3 +1,5 @@
+//! What the commands print, and how they treat bad or retired settings.
+
 use rouse_testkit::cluster::documents;
 
 use crate::support::*;

@@ -1,3 +1,5 @@
+//! `rouse run`, with real processes and no cluster.
+
 use std::{collections::HashSet, fs, net::SocketAddr};
 
 use futures::future::try_join_all;
@@ -15,14 +17,15 @@ struct Local {
 }
 
 impl Local {
-    /// Without a manifest, the built-in example.
+    /// Runs the built-in example if `manifest` is `None`.
     async fn start(manifest: Option<&str>) -> Result<Self> {
-        let (directory, mut command) = (TempDir::new()?, command(&["run", "--listen", "127.0.0.1:0"])?);
+        let directory = TempDir::new()?;
+        let mut command = command(&["run", "--listen", "127.0.0.1:0"])?;
         if let Some(manifest) = manifest {
             fs::write(directory.path().join("app.yaml"), manifest)?;
             command.arg("-f").arg(directory.path());
         }
-        // Neither a cluster nor any other program is needed.
+        // The empty environment shows that neither a cluster nor any other program is needed.
         let process = Process::spawn(command.env_clear(), directory.path().join("output"))?;
         let line = process.line_with("curl ").await?;
         let address =
@@ -30,7 +33,7 @@ impl Local {
         Ok(Self { process, address, directory })
     }
 
-    /// The id of the process that answers.
+    /// Returns the id of the process that answers the request.
     async fn ask(&self, host: &str, path: &str) -> Result<u32> {
         let reply = get(self.address, host, path).await?;
         Ok(reply
@@ -85,7 +88,8 @@ async fn load_grows_a_workload_to_its_maximum_and_it_returns_to_zero() -> Result
 #[tokio::test]
 async fn edits_take_effect_and_a_bad_one_leaves_the_last_good_routes() -> Result<()> {
     let local = Local::start(Some(&for_host("a.test"))).await?;
-    let (file, app) = (local.directory.path().join("app.yaml"), local.ask("a.test", "/").await?);
+    let file = local.directory.path().join("app.yaml");
+    let app = local.ask("a.test", "/").await?;
     assert_eq!(get(local.address, "b.test", "/").await?.status, 404);
 
     fs::write(&file, for_host("b.test").replace("port: 80\n  replicas", "port: eighty\n  replicas"))?;

@@ -1,4 +1,4 @@
-//! Asks one scaler of each install, through a port-forward.
+//! Asks one scaler of each install for the routes' traffic, through a port-forward.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -9,33 +9,33 @@ use http::Request;
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
-use kube::{
-    Api, ResourceExt,
-    api::{ApiResource, ListParams},
-};
+use kube::{Api, ResourceExt, api::ListParams};
 use rouse_api::ObjectKey;
 use rouse_diagnosis::overview::Traffic;
 use rouse_platform::{net::ListenAddress, settings::Value};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Cluster, TIMEOUT, with_timeout};
+use super::client::{Cluster, TIMEOUT, with_timeout};
 
-/// The shared scalers hear tenants' fleets too.
+/// This selector leaves out the scalers of tenants' fleets, because the shared scalers know their traffic
+/// too.
 const SCALERS: &str =
     "app.kubernetes.io/part-of=keda-add-ons-http,app.kubernetes.io/component=scaler,!http.keda.sh/fleet";
 const ADDRESS_VARIABLE: &str = "KEDA_HTTP_SCALER_PAGE_ADDRESS";
 const MAX_REPLY_BYTES: usize = 64 << 20;
 
 impl Cluster {
-    /// By `NAMESPACE/NAME`. Fails only if no scaler answers.
+    /// Returns each route's traffic under the key `NAMESPACE/NAME`. It fails only if no scaler answers.
     pub(crate) async fn traffic(&self, namespace: Option<&str>) -> Result<HashMap<String, Traffic>> {
-        let (resource, scalers) = (ApiResource::erase::<Pod>(&()), ListParams::default().labels(SCALERS));
-        let pods = self.list(&resource, self.rouse_namespace.as_deref(), scalers).await;
+        let scalers = ListParams::default().labels(SCALERS);
+        let pods = self.list_typed::<Pod>(self.rouse_namespace.as_deref(), scalers).await;
         let pods = pods.context("cannot find a scaler; try --rouse-namespace")?;
         let mut installs = BTreeMap::new();
-        for pod in pods.into_iter().filter_map(|pod| pod.try_parse::<Pod>().ok()) {
+        for pod in pods {
             let install = (pod.namespace(), pod.labels().get("app.kubernetes.io/instance").cloned());
-            installs.extend(page_port(&pod).map(|port| (install, (ObjectKey::of(&pod.metadata), port))));
+            if let Some(port) = page_port(&pod) {
+                installs.insert(install, (ObjectKey::of(&pod.metadata), port));
+            }
         }
         ensure!(
             !installs.is_empty(),
@@ -46,10 +46,13 @@ impl Cluster {
             let answer = tokio::time::timeout(TIMEOUT, self.ask(pod, *port, &path)).await;
             answer.map_err(Into::into).flatten().with_context(|| format!("cannot ask scaler {pod}"))
         }));
-        let (answers, failures): (Vec<_>, Vec<_>) = answers.await.into_iter().partition(Result::is_ok);
-        let mut all = failures.into_iter().find(|_| answers.is_empty()).unwrap_or(Ok(HashMap::new()))?;
+        let mut answers = answers.await;
+        if answers.iter().all(Result::is_err) {
+            return answers.swap_remove(0);
+        }
+        let mut all = HashMap::new();
         for (route, traffic) in answers.into_iter().flatten().flatten() {
-            // Two installs may watch one route, and only one get its requests.
+            // Two installs may watch one route. The answer of the one that gets its requests wins.
             if traffic.last_request.is_some() || !all.contains_key(&route) {
                 all.insert(route, traffic);
             }
@@ -75,7 +78,7 @@ impl Cluster {
     }
 }
 
-/// Of a pod that is ready.
+/// Returns the port of the scaler's live page, or `None` if the pod is not ready or serves no page.
 fn page_port(pod: &Pod) -> Option<u16> {
     let conditions =
         pod.status.as_ref()?.conditions.as_ref().filter(|_| pod.metadata.deletion_timestamp.is_none())?;

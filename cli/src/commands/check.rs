@@ -1,3 +1,5 @@
+//! The flags and the exit code of `rouse check`.
+
 use std::{path::PathBuf, process::ExitCode};
 
 use crate::{cluster, input::Files, inspect::check, output::Format};

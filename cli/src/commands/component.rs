@@ -1,4 +1,4 @@
-//! What the commands for the components share.
+//! The flags, logging and telemetry that the commands for the long-running components share.
 
 use std::{collections::HashMap, marker::PhantomData, time::Duration};
 
@@ -53,7 +53,9 @@ impl<C: Component> Flags<C> {
         let (settings, warnings) = Settings::new(self.0, environment()).load::<C>()?;
         settings.logging().install();
         tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
-        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        for warning in warnings {
+            tracing::warn!("{warning}");
+        }
         Ok((settings, Registry::install(C::metrics())))
     }
 }
@@ -103,7 +105,7 @@ impl<C> FromArgMatches for Flags<C> {
     }
 }
 
-/// How the interceptor and the scaler export metrics and traces.
+/// The settings for how the interceptor and the scaler export metrics and traces.
 pub(super) struct Exports {
     pub(super) metrics: metrics::Config,
     traces: traces::Config,

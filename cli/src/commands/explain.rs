@@ -1,10 +1,12 @@
+//! The flags and the exit code of `rouse explain`.
+
 use std::{path::PathBuf, process::ExitCode};
 
 use http::{HeaderName, HeaderValue, Uri};
 
 use crate::{
     cluster,
-    input::{self, Files, Problems},
+    input::{self, Files, Manifest, Problems},
     inspect::explain::Request,
     output::Format,
 };
@@ -53,15 +55,12 @@ pub(super) async fn run(
     let explanation = if paths.is_empty() {
         request.in_cluster(&cluster.connect().await?, namespace.as_deref()).await?
     } else {
-        let (sources, mut problems) = (Files::new(paths).read(), Problems::default());
-        let manifests = input::read(&sources, namespace.as_deref().unwrap_or("default"), &mut problems.0);
-        // A misspelt `hosts` would pass for a catch-all.
-        problems.0.extend(
-            manifests
-                .iter()
-                .flat_map(|manifest| manifest.misspellings().into_iter().map(|it| manifest.locate(&it))),
-        );
-        anyhow::ensure!(problems.0.is_empty(), problems);
+        let sources = Files::new(paths).read();
+        let mut problems = Vec::new();
+        let manifests = input::read(&sources, namespace.as_deref().unwrap_or("default"), &mut problems);
+        // A rule with a misspelt `hosts` would otherwise be taken for a catch-all.
+        problems.extend(manifests.iter().flat_map(Manifest::misspellings));
+        anyhow::ensure!(problems.is_empty(), Problems(problems));
         anyhow::ensure!(!manifests.is_empty(), "the files hold no object");
         request.in_files(&manifests)
     };

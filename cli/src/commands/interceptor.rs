@@ -1,3 +1,5 @@
+//! `rouse interceptor`: reads the interceptor's settings, starts its watches and runs it.
+
 use rouse_interceptor::{Config, Listeners};
 use rouse_platform::{
     cluster::{self, Access, Scope, Tenancy},

@@ -1,3 +1,5 @@
+//! `rouse metrics-api`: reads the settings of the metrics API and runs it.
+
 use rouse_metrics_api::Config;
 use rouse_platform::{
     shutdown,

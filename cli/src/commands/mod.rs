@@ -1,8 +1,7 @@
-//! One module for each subcommand.
+//! Parses the command line and runs the subcommand. Each larger subcommand has a module here.
 
 mod check;
 mod component;
-mod crds;
 mod explain;
 mod interceptor;
 mod metrics_api;
@@ -88,7 +87,7 @@ pub(crate) fn dispatch() -> anyhow::Result<ExitCode> {
         Command::Operator(flags) => block_on(operator::run(flags)),
         Command::Relay(flags) => block_on(relay::run(flags)),
         Command::MetricsApi(flags) => block_on(metrics_api::run(flags)),
-        Command::Crds => print(&crds::yaml()?),
+        Command::Crds => print(&serde_saphyr::to_string_multiple(&rouse_api::crd::definitions())?),
         Command::Completion { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "rouse", &mut script);

@@ -1,3 +1,5 @@
+//! `rouse operator`: reads the operator's settings and runs it.
+
 use rouse_operator::Config;
 use rouse_platform::{
     cluster::Access,

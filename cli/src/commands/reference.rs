@@ -1,4 +1,4 @@
-//! The pages of the manual that are generated from the code.
+//! Generates the pages of `docs/reference/` from the code.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     JSONSchemaProps, JSONSchemaPropsOrArray,
@@ -91,8 +91,10 @@ fn fields() -> String {
     for definition in rouse_api::crd::definitions() {
         for version in &definition.spec.versions {
             let mut rows = Vec::new();
-            let schema = version.schema.iter().flat_map(|schema| &schema.open_api_v3_schema);
-            schema.for_each(|root| describe_fields(root, "", &mut rows));
+            if let Some(root) = version.schema.as_ref().and_then(|schema| schema.open_api_v3_schema.as_ref())
+            {
+                describe_fields(root, "", &mut rows);
+            }
             let title =
                 format!("{} (`{}/{}`)", definition.spec.names.kind, definition.spec.group, version.name);
             page += &table(&title, &["Field", "Type", "Default", "Meaning"], rows);
@@ -124,7 +126,7 @@ fn describe_fields(parent: &JSONSchemaProps, prefix: &str, rows: &mut Vec<Vec<St
             default.unwrap_or_default(),
             schema.description.clone().unwrap_or_default(),
         ]);
-        // These have Kubernetes' standard fields.
+        // The fields below these are Kubernetes' standard ones, so the page leaves them out.
         if !["conditions", "resources", "tolerations", "namespaceSelector"].contains(&name.as_str()) {
             describe_fields(item, &format!("{path}."), rows);
         }

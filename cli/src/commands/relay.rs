@@ -1,3 +1,5 @@
+//! `rouse relay`: reads the relay's settings and runs it.
+
 use rouse_platform::{
     net::Listener,
     shutdown,

@@ -1,3 +1,5 @@
+//! The flags of `rouse run`, which starts local mode.
+
 use std::path::PathBuf;
 
 use anyhow::anyhow;
@@ -24,13 +26,14 @@ pub(super) struct Arguments {
 
 fn address(flag: &str, text: &str) -> anyhow::Result<ListenAddress> {
     let mut address = ListenAddress::parse(text).map_err(|error| anyhow!("{flag}: {error}"))?;
-    // Opening a laptop's processes to the network takes saying so, as in `0.0.0.0:8080`.
+    // An address without an IP stays on loopback. Opening it to the network takes an explicit `0.0.0.0:8080`.
     address.ip.get_or_insert(std::net::Ipv4Addr::LOCALHOST.into());
     Ok(address)
 }
 
 pub(super) async fn run(Arguments { paths, listen, page }: Arguments) -> anyhow::Result<()> {
-    let addresses = [address("--listen", &listen)?, address("--page", &page)?];
+    let listen = address("--listen", &listen)?;
+    let page = address("--page", &page)?;
     logging::Config::QUIET.install();
-    local::run(paths, addresses, environment(), shutdown::on_signal()?).await
+    local::run(paths, listen, page, environment(), shutdown::on_signal()?).await
 }

@@ -1,3 +1,5 @@
+//! `rouse scaler`: reads the scaler's settings, starts its watches and runs it.
+
 use rouse_platform::{
     cluster::{self, Access},
     net::Listener,

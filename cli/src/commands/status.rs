@@ -1,3 +1,5 @@
+//! The flags of `rouse status`.
+
 use rouse_platform::telemetry::logging;
 
 use crate::{cluster, output::Format, status};

@@ -1,6 +1,10 @@
-//! Holds an object against its CRD, as the API server does under `kubectl apply`.
+//! Validates an object against its CRD, as the API server does for `kubectl apply`.
 
-use std::{cell::RefCell, collections::HashMap, sync::LazyLock};
+use std::{
+    cell::RefCell,
+    collections::{HashMap, HashSet, VecDeque},
+    sync::LazyLock,
+};
 
 use kube_cel::{CompiledSchema, compile_schema, validate_compiled};
 use regex::Regex;
@@ -8,7 +12,7 @@ use rouse_api::{route::Finding, scaled_object::group_of};
 use rouse_diagnosis::text;
 use serde_json::{Map, Value, json};
 
-/// Fields of old add-on releases, which stored objects still have.
+/// Old releases of the add-on had these fields, and stored objects may still have them.
 const RETIRED: [&str; 2] = ["spec.host", "spec.scaleTargetRef.deployment"];
 const METADATA: [&str; 15] = [
     "annotations",
@@ -27,7 +31,7 @@ const METADATA: [&str; 15] = [
     "selfLink",
     "uid",
 ];
-/// More would help nobody, and each has its line to be looked up.
+/// More findings for one object would help nobody, and looking up the line of each takes time.
 const MAX_FINDINGS: usize = 100;
 const LABEL_PATTERN: &str = r"^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$";
 const KEY_PATTERN: &str = r"^([a-z0-9.-]{1,253}/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
@@ -37,7 +41,7 @@ static SCHEMAS: LazyLock<Vec<Schema>> =
     LazyLock::new(|| rouse_api::crd::definitions().iter().map(|it| Schema::new(&json!(it.spec))).collect());
 
 thread_local! {
-    static COMPILED: RefCell<HashMap<String, Option<Regex>>> = RefCell::default();
+    static PATTERNS: RefCell<HashMap<String, Option<Regex>>> = RefCell::default();
 }
 
 pub(crate) struct Schema {
@@ -49,7 +53,9 @@ pub(crate) struct Schema {
 
 #[derive(Default)]
 pub(crate) struct Violations {
+    /// These fields are not in the schema.
     pub(crate) unknown: Vec<Finding>,
+    /// These fields are in `RETIRED`, and only cause a warning.
     pub(crate) retired: Vec<Finding>,
     pub(crate) invalid: Vec<Finding>,
 }
@@ -60,7 +66,8 @@ impl Violations {
     }
 }
 
-/// Returns `None` for another project's kind, and an error for what is nearly one of ours.
+/// Returns `None` for another project's kind, and an error for what looks like a misspelling of one of
+/// Rouse's.
 pub(crate) fn find(api_version: &str, kind: &str) -> Result<Option<&'static Schema>, Finding> {
     let group = group_of(api_version);
     let mut siblings = SCHEMAS.iter().filter(|known| group_of(&known.api_version) == group).peekable();
@@ -83,10 +90,10 @@ pub(crate) fn find(api_version: &str, kind: &str) -> Result<Option<&'static Sche
 
 impl Schema {
     fn new(spec: &Value) -> Self {
-        let (version, text) =
-            (&spec["versions"][0], |value: &Value| value.as_str().unwrap_or_default().to_owned());
+        let version = &spec["versions"][0];
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let mut schema = version["schema"]["openAPIV3Schema"].clone();
-        // A CRD leaves these to the API server, which also ignores a status.
+        // A CRD's schema does not describe the metadata, so the API server's own rules for it are added here.
         let mut metadata = Value::from_iter(METADATA.map(|name| (name, json!({}))));
         metadata["name"] = json!({"type": "string", "pattern": NAME_PATTERN, "maxLength": 253});
         metadata["namespace"] = json!({"type": "string", "pattern": NAME_PATTERN, "maxLength": 63});
@@ -110,7 +117,7 @@ impl Schema {
     pub(crate) fn validate(&self, object: &Value) -> Violations {
         let mut found = Violations::default();
         self.walk(&self.schema, object, "", &mut found);
-        // A misspelt field would break these too, and is the better thing to report.
+        // A misspelt or invalid field would break the CEL rules too, and is the clearer thing to report.
         if found.unknown.is_empty()
             && found.invalid.is_empty()
             && let Err(errors) = validate_compiled(&self.rules, object, None)
@@ -131,7 +138,7 @@ impl Schema {
         match value {
             Value::Object(fields) => self.walk_fields(schema, fields, path, found),
             Value::Array(items) => {
-                let mut seen = std::collections::HashSet::new();
+                let mut seen = HashSet::new();
                 for (index, item) in items.iter().enumerate() {
                     let path = format!("{path}[{index}]");
                     self.walk(&schema["items"], item, &path, found);
@@ -145,12 +152,13 @@ impl Schema {
     }
 
     fn walk_fields(&self, schema: &Value, fields: &Map<String, Value>, path: &str, found: &mut Violations) {
-        let (known, mut meant) = (schema["properties"].as_object(), Vec::new());
+        let known = schema["properties"].as_object();
+        let mut meant = Vec::new();
         for (name, value) in fields {
             if found.is_full() {
                 return;
             }
-            let field = below(path, name);
+            let field = child_path(path, name);
             match known.map(|known| (known, known.get(name))) {
                 None => {
                     self.walk(&schema["propertyNames"], &json!(name), &field, found);
@@ -166,32 +174,33 @@ impl Schema {
                 Some((known, None)) => {
                     let nearest = text::nearest(name, known.keys().map(String::as_str));
                     meant.extend(nearest);
-                    let guess = nearest.map(String::from).or_else(|| place_of(name, &self.schema));
+                    let guess = nearest.map(String::from).or_else(|| find_field(name, &self.schema));
                     let hint = guess.map_or(String::new(), |guess| format!("; did you mean {guess}?"));
                     found.unknown.push(Finding::new(field, format!("is not a field of {}{hint}", self.name)));
                 }
             }
         }
+        // A required field that is only misspelt has been reported above.
         let required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
         let missing = required.filter(|name| !fields.contains_key(*name) && !meant.contains(name));
         let missing = missing.filter(|name| schema["properties"][name]["default"].is_null());
-        found.invalid.extend(missing.map(|name| Finding::new(below(path, name), "is required")));
+        found.invalid.extend(missing.map(|name| Finding::new(child_path(path, name), "is required")));
     }
 }
 
-fn below(path: &str, name: &str) -> String {
+fn child_path(path: &str, name: &str) -> String {
     if path.is_empty() { name.into() } else { format!("{path}.{name}") }
 }
 
-/// The shallowest field of this name, for one that is only indented wrongly.
-fn place_of(name: &str, root: &Value) -> Option<String> {
-    let mut queue = std::collections::VecDeque::from([(String::new(), root)]);
+/// Returns the path of the shallowest field of this name, as a guess for a field that is indented wrongly.
+fn find_field(name: &str, root: &Value) -> Option<String> {
+    let mut queue = VecDeque::from([(String::new(), root)]);
     while let Some((path, schema)) = queue.pop_front() {
         for (known, child) in schema["properties"].as_object().into_iter().flatten() {
             match child.get("items") {
-                _ if known == name => return Some(below(&path, name)),
-                Some(item) => queue.push_back((below(&path, known) + "[]", item)),
-                None => queue.push_back((below(&path, known), child)),
+                _ if known == name => return Some(child_path(&path, name)),
+                Some(item) => queue.push_back((child_path(&path, known) + "[]", item)),
+                None => queue.push_back((child_path(&path, known), child)),
             }
         }
     }
@@ -241,7 +250,8 @@ fn out_of_bounds(schema: &Value, value: &Value) -> Option<String> {
     let high =
         most.filter(|most| size > *most).map(|most| format!("must be at most {most}{unit}, not {size}"));
     low.or(high).or_else(|| {
-        let (pattern, text) = (schema["pattern"].as_str()?, value.as_str()?);
+        let pattern = schema["pattern"].as_str()?;
+        let text = value.as_str()?;
         let message = match pattern {
             NAME_PATTERN => "be lower-case letters, digits, - and .".into(),
             LABEL_PATTERN | KEY_PATTERN => {
@@ -249,7 +259,7 @@ fn out_of_bounds(schema: &Value, value: &Value) -> Option<String> {
             }
             _ => format!("match {pattern}"),
         };
-        let is_match = COMPILED.with_borrow_mut(|all| {
+        let is_match = PATTERNS.with_borrow_mut(|all| {
             all.entry(pattern.into())
                 .or_insert_with(|| Regex::new(pattern).ok())
                 .as_ref()

@@ -1,6 +1,6 @@
-//! YAML documents that remember the line of each field.
+//! Parses YAML into documents that remember the line of each field.
 
-use std::fmt;
+use std::{collections::VecDeque, fmt};
 
 use serde::{
     Deserialize, Deserializer,
@@ -25,9 +25,9 @@ pub(super) struct SyntaxError {
     pub(super) message: String,
 }
 
-/// The documents in `text`, with each item of a `kind: List` as one of its own.
+/// Returns the documents in `text`. Each item of a `kind: List` becomes a document of its own.
 pub(super) fn parse(text: &str) -> Result<Vec<Document>, SyntaxError> {
-    // The file's size bounds the rest.
+    // The limit on a file's size bounds everything that this budget does not.
     let budget = serde_saphyr::budget! {
         max_depth: MAX_DEPTH,
         max_nodes: MAX_VALUES,
@@ -35,13 +35,12 @@ pub(super) fn parse(text: &str) -> Result<Vec<Document>, SyntaxError> {
         max_documents: MAX_VALUES,
         enforce_alias_anchor_ratio: false,
     };
-    // `cat` leaves each file's byte order mark in place.
-    let text = separated(&text.replace("\n\u{feff}", "\n"));
+    // Files that were joined with `cat` keep their byte order marks in the middle of the text.
+    let text = separate_json_objects(&text.replace("\n\u{feff}", "\n"));
     let nodes =
         serde_saphyr::from_str_multiple_with_options(&text, serde_saphyr::options! { budget: budget });
-    let nodes: Vec<Spanned<Node>> = nodes.map_err(|error| SyntaxError::new(&error, &text))?;
+    let mut nodes: VecDeque<Spanned<Node>> = nodes.map_err(|error| SyntaxError::new(&error, &text))?;
     let mut documents = Vec::new();
-    let mut nodes = std::collections::VecDeque::from(nodes);
     while let Some(mut node) = nodes.pop_front() {
         match node.value.take_list_items() {
             Some(items) => items.into_iter().rev().for_each(|item| nodes.push_front(item)),
@@ -53,8 +52,8 @@ pub(super) fn parse(text: &str) -> Result<Vec<Document>, SyntaxError> {
 }
 
 /// kubectl and jq write JSON objects one after another, where YAML needs a marker between them.
-/// Each line keeps its number.
-fn separated(text: &str) -> String {
+/// The marker goes on the object's first line, so that line numbers do not change.
+fn separate_json_objects(text: &str) -> String {
     let objects = serde_json::Deserializer::from_str(text).into_iter::<serde::de::IgnoredAny>();
     if text.starts_with('{') && objects.collect::<Result<Vec<_>, _>>().is_ok() {
         text.replace("\n{", "\n--- {")
@@ -64,10 +63,10 @@ fn separated(text: &str) -> String {
 }
 
 impl SyntaxError {
-    /// The parser's own advice is for programmers.
+    /// Rewords the parser's error for users, since its own advice is about the parser's options.
     fn new(error: &serde_saphyr::Error, text: &str) -> Self {
-        let (line, message) =
-            (error.location().map(|location| location.line()), error.without_snippet().to_string());
+        let line = error.location().map(|location| location.line());
+        let message = error.without_snippet().to_string();
         let is_template = line
             .and_then(|line| text.lines().nth(line.saturating_sub(1) as usize))
             .is_some_and(|line| line.contains("{{"));
@@ -92,11 +91,14 @@ impl Document {
         self.0.value.to_json()
     }
 
-    /// The line of a field such as `spec.rules[0].hosts`, or of the nearest parent that is there.
+    /// Returns the line of a field such as `spec.rules[0].hosts`, or of its nearest parent if it is absent.
     pub(super) fn line_of(&self, mut field: &str) -> u64 {
-        let (mut node, mut line) = (&self.0.value, self.0.referenced.line());
+        let mut node = &self.0.value;
+        let mut line = self.0.referenced.line();
         while let Some((child, child_line, rest)) = node.step(field.trim_start_matches('.')) {
-            (node, line, field) = (child, child_line, rest);
+            node = child;
+            line = child_line;
+            field = rest;
         }
         line
     }
@@ -113,7 +115,8 @@ impl Node {
         }
     }
 
-    /// Follows the first part of a field's path. Keys may themselves contain dots.
+    /// Follows the first part of a path, and returns that child, its line and the rest. A key may contain
+    /// dots.
     fn step<'a>(&self, field: &'a str) -> Option<(&Node, u64, &'a str)> {
         match self {
             Node::Scalar(_) => None,
@@ -167,7 +170,7 @@ impl<'de> Visitor<'de> for NodeVisitor {
         f.write_str("a YAML value")
     }
 
-    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64,  visit_str: &str);
+    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_str: &str);
 
     /// kubectl reads `10.0` as a whole number too.
     fn visit_f64<E>(self, value: f64) -> Result<Node, E> {

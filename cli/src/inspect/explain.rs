@@ -34,7 +34,8 @@ pub(crate) struct Request {
 /// Where the request arrives, which decides the routes that may have it.
 #[derive(Clone, Copy)]
 enum Entry<'a> {
-    /// It arrives on the ports that all namespaces share. The rules of host ownership are `None` if unreadable.
+    /// It arrives on the ports that all namespaces share. The rules of host ownership are `None` if
+    /// unreadable.
     Shared(Option<&'a Owners>),
     /// It arrives through an ingress Service or the fleet of the one namespace that is searched.
     Namespace,

@@ -12,13 +12,13 @@ use rouse_diagnosis::snapshot::{
 
 use crate::{
     cluster::{Cluster, with_timeout},
-    input::Manifest,
+    input::{Manifest, decode},
 };
 
 pub(super) fn files(manifests: &[Manifest<'_>]) -> Snapshot {
     let mut snapshot = Snapshot::default();
     for manifest in manifests {
-        let Ok(mut object) = manifest.decode::<DynamicObject>() else { continue };
+        let Ok(mut object) = decode::<DynamicObject>(&manifest.json) else { continue };
         // The output of `kubectl get` has a status, which applying the file would ignore.
         if let Some(fields) = object.data.as_object_mut() {
             fields.remove("status");

@@ -1,4 +1,4 @@
-//! Puts the table's choice into words. The table itself makes it.
+//! Describes why a route won or lost a request. The match table makes the actual choice.
 
 use rouse_api::{
     route::{Fit, HostPattern, Route},
@@ -6,23 +6,27 @@ use rouse_api::{
 };
 use rouse_diagnosis::text;
 
-/// How closely a rule fits. The order of the fields is that of precedence.
+/// How closely a rule fits a request. The fields are in the order of their precedence in the match table.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Closeness {
     is_match: bool,
     host: Option<usize>,
     path: Option<usize>,
-    headers: [usize; 2],
+    headers: usize,
+    headers_with_values: usize,
 }
 
 fn closeness(fit: &Fit<'_>) -> Closeness {
-    let (host, path) = (fit.host.map(HostPattern::specificity), fit.prefix.map(<[u8]>::len));
-    let headers =
-        [fit.rule.headers.len(), fit.rule.headers.iter().filter(|header| header.value.is_some()).count()];
-    Closeness { is_match: host.is_some() && path.is_some() && fit.unmet.is_none(), host, path, headers }
+    Closeness {
+        is_match: fit.host.is_some() && fit.prefix.is_some() && fit.unmet.is_none(),
+        host: fit.host.map(HostPattern::specificity),
+        path: fit.prefix.map(<[u8]>::len),
+        headers: fit.rule.headers.len(),
+        headers_with_values: fit.rule.headers.iter().filter(|header| header.value.is_some()).count(),
+    }
 }
 
-fn best<'a>(route: &'a Route, target: &RequestTarget<'_>) -> Option<Fit<'a>> {
+fn best_fit<'a>(route: &'a Route, target: &RequestTarget<'_>) -> Option<Fit<'a>> {
     route.rules.iter().map(|rule| target.fit(rule)).max_by_key(closeness)
 }
 
@@ -31,7 +35,7 @@ fn path(prefix: &[u8]) -> String {
 }
 
 pub(super) fn why_it_matches(route: &Route, target: &RequestTarget<'_>) -> String {
-    let Some(Fit { rule, host: Some(host), prefix: Some(prefix), .. }) = best(route, target) else {
+    let Some(Fit { rule, host: Some(host), prefix: Some(prefix), .. }) = best_fit(route, target) else {
         return String::new();
     };
     let host = if *host == HostPattern::Any { "any host".into() } else { format!("the host {host}") };
@@ -42,13 +46,13 @@ pub(super) fn why_it_matches(route: &Route, target: &RequestTarget<'_>) -> Strin
     })
 }
 
-/// Returns `None` for a route that is nowhere near.
+/// Returns `None` for a route that did not come close to matching.
 pub(super) fn why_it_lost(
     route: &Route,
     winner: Option<&Route>,
     target: &RequestTarget<'_>,
 ) -> Option<String> {
-    let fit = best(route, target)?;
+    let fit = best_fit(route, target)?;
     match (&fit, winner) {
         (Fit { host: None, .. }, _) => similar_host(route, target.host()),
         (Fit { prefix: None, rule, .. }, _) => {
@@ -58,14 +62,20 @@ pub(super) fn why_it_lost(
         (Fit { unmet: Some(header), .. }, _) => {
             Some(format!("the host and the path fit, but it needs the header {header}"))
         }
-        (_, winner) => {
-            let (own, theirs) = (closeness(&fit), closeness(&best(winner?, target)?));
-            let reason = match () {
-                () if own.host != theirs.host => "has a more specific host",
-                () if own.path != theirs.path => "has a longer path prefix",
-                () if own.headers != theirs.headers => "asks more of the headers",
-                () if route.created != winner?.created => "is older",
-                () => "comes later by name. In a cluster, the one created first would win",
+        (_, None) => None,
+        (_, Some(winner)) => {
+            let own = closeness(&fit);
+            let winning = closeness(&best_fit(winner, target)?);
+            let reason = if own.host != winning.host {
+                "has a more specific host"
+            } else if own.path != winning.path {
+                "has a longer path prefix"
+            } else if own != winning {
+                "asks more of the headers"
+            } else if route.created != winner.created {
+                "is older"
+            } else {
+                "comes later by name. In a cluster, the one created first would win"
             };
             Some(format!("it matches too, but the winner {reason}"))
         }

@@ -1,4 +1,5 @@
-//! `rouse check` and `rouse explain`. Both gather objects, hand them to `rouse_diagnosis`, and print the result.
+//! `rouse check` and `rouse explain`. Both gather objects, hand them to `rouse_diagnosis`, and print the
+//! result.
 
 pub(crate) mod check;
 pub(crate) mod explain;

@@ -1,4 +1,4 @@
-//! Which namespace gets which hosts, read from where the interceptors read it.
+//! Reads which namespace gets which hosts, from the same ConfigMaps that the interceptors watch.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,10 +7,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{
-    ResourceExt,
-    api::{ApiResource, ListParams},
-};
+use kube::{ResourceExt, api::ListParams};
 use rouse_api::{
     ObjectKey,
     claims::{Claims, claimed_elsewhere},
@@ -24,16 +21,18 @@ use rouse_platform::{cluster::Scope, settings::Value};
 
 use crate::cluster::Cluster;
 
-/// The rules of every install that was found.
+/// The rules of host ownership of every install of Rouse that was found.
 pub(super) struct Owners(Vec<Install>);
 
 #[derive(Default)]
 struct Install {
-    /// `None` for the records that an uninstalled release has left behind.
+    /// The namespaces that the install serves. This is `None` for records that an uninstalled release left
+    /// behind.
     served: Option<Scope>,
+    /// The admin's lists of which namespace may have which hosts.
     lists: HostOwnership,
     claims: Claims,
-    /// Those with an ingress Service or a fleet.
+    /// The namespaces that have an ingress Service or a fleet.
     with_own_entry: BTreeSet<Arc<str>>,
 }
 
@@ -41,7 +40,7 @@ impl Owners {
     pub(super) async fn read(cluster: &Cluster, routes: impl Iterator<Item = &Arc<Route>>) -> Result<Self> {
         let records = ListParams::default().labels(RECORD_LABEL);
         let mut installs = BTreeMap::<ObjectKey, Install>::new();
-        for map in config_maps(cluster, cluster.rouse_namespace.as_deref(), records).await? {
+        for map in cluster.list_typed::<ConfigMap>(cluster.rouse_namespace.as_deref(), records).await? {
             let key = ObjectKey::of(&map.metadata);
             let name = map.labels().get(RECORD_LABEL).cloned().unwrap_or_default();
             let install = installs.entry(key.sibling(&name)).or_default();
@@ -74,7 +73,7 @@ impl Owners {
         self.0.iter().find(|install| install.serves(namespace))
     }
 
-    /// Why the shared ports keep this request from the route.
+    /// Returns why the shared ports would not give this request to the route.
     pub(super) fn refusal(&self, route: &Route, target: &RequestTarget<'_>) -> Option<String> {
         let namespace = &route.key.namespace;
         let Some(Install { lists, claims, .. }) = self.install_for(namespace) else {
@@ -97,7 +96,7 @@ impl Owners {
         self.install_for(namespace).is_some_and(|install| install.with_own_entry.contains(namespace))
     }
 
-    /// Whether the shared ports may give requests for this host to another namespace's routes too.
+    /// Returns whether the shared ports may give requests for this host to another namespace's routes too.
     pub(super) fn is_host_shared(&self, namespace: &str, target: &RequestTarget<'_>) -> bool {
         self.install_for(namespace).is_some_and(|install| install.claims.has_rivals(namespace, target.host()))
     }
@@ -108,17 +107,16 @@ impl Install {
         self.served.as_ref().is_some_and(|scope| scope.includes(namespace))
     }
 
-    /// `key` has the admin namespace and the install's name.
+    /// `key` is made of the admin namespace and the install's name.
     async fn read_lists_and_fleets(&mut self, cluster: &Cluster, key: &ObjectKey) -> Result<()> {
         let named = ListParams::default().fields(&format!("metadata.name={}-host-ownership", key.name));
-        for map in config_maps(cluster, Some(&key.namespace), named).await? {
+        for map in cluster.list_typed::<ConfigMap>(Some(&key.namespace), named).await? {
             self.lists = HostOwnership::from_data(&map.data.unwrap_or_default());
         }
-        // Not being allowed to see fleets is no reason to leave the ownership unchecked.
-        let resource = ApiResource::erase::<HTTPScalingComponents>(&());
+        // A user who may not list fleets still gets the ownership checked.
         let fleets =
-            cluster.list(&resource, Some(&key.namespace), ListParams::default()).await.unwrap_or_default();
-        for fleet in fleets.into_iter().filter_map(|it| it.try_parse::<HTTPScalingComponents>().ok()) {
+            cluster.list_typed::<HTTPScalingComponents>(Some(&key.namespace), ListParams::default()).await;
+        for fleet in fleets.unwrap_or_default() {
             if matches!(
                 fleet.status.and_then(|it| it.phase),
                 Some(FleetPhase::Serving | FleetPhase::Exclusive)
@@ -128,13 +126,4 @@ impl Install {
         }
         Ok(())
     }
-}
-
-async fn config_maps(
-    cluster: &Cluster,
-    namespace: Option<&str>,
-    params: ListParams,
-) -> Result<Vec<ConfigMap>> {
-    let objects = cluster.list(&ApiResource::erase::<ConfigMap>(&()), namespace, params).await?;
-    Ok(objects.into_iter().filter_map(|object| object.try_parse().ok()).collect())
 }

@@ -337,6 +337,6 @@ fn fuzzed_manifests_give_reports_that_cannot_steer_a_terminal() {
             assert!(!reports.contains(|it: char| it.is_control() && it != '\n'));
         })
     };
-    // With the stack that the main thread has.
+    // The thread gets as much stack as the command's main thread has.
     std::thread::Builder::new().stack_size(8 << 20).spawn(fuzz).unwrap().join().unwrap();
 }

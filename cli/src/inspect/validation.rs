@@ -16,9 +16,10 @@ use rouse_diagnosis::{
 use rouse_metrics_api::hpa;
 use rouse_operator::Listing;
 
-use crate::input::{Manifest, schema};
+use crate::input::{Manifest, decode, schema};
 
-/// KEDA's CRD is not built in, so an unknown field of a ScaledObject is an error only if it is close to one of these.
+/// KEDA's CRD is not built in, so an unknown field of a ScaledObject is an error only if it is close to one
+/// of these.
 const SCALED_OBJECT_FIELDS: [&str; 6] =
     ["scaleTargetRef", "pollingInterval", "minReplicaCount", "maxReplicaCount", "cooldownPeriod", "triggers"];
 
@@ -41,7 +42,7 @@ fn own_kind(manifest: &Manifest<'_>, schema: &schema::Schema, review: &mut Revie
     if !review.errors.is_empty() {
         return Ok(());
     }
-    let object = manifest.decode()?;
+    let object = decode(&manifest.json)?;
     match (RouteKind::of(manifest.api_version(), manifest.kind()), manifest.kind()) {
         (Some(kind), _) => route(kind, &object, review),
         (_, "ScalableKind") => _ = Listing::parse(&object).map_err(|message| split_field(&message))?,
@@ -56,8 +57,8 @@ fn own_kind(manifest: &Manifest<'_>, schema: &schema::Schema, review: &mut Revie
 fn other_kind(manifest: &Manifest<'_>, review: &mut Review) -> Result<(), Finding> {
     let (keda_version, keda_kind) = SCALED_OBJECT;
     match (manifest.api_version(), manifest.kind()) {
-        SCALED_OBJECT => scaled_object(&manifest.decode()?, review)?,
-        HPA => hpa(&manifest.decode()?, review),
+        SCALED_OBJECT => scaled_object(&decode(&manifest.json)?, review)?,
+        HPA => hpa(&decode(&manifest.json)?, review),
         (version, kind) if version.starts_with("keda.sh/") && nearest(kind, [keda_kind]).is_some() => {
             let field = if kind == keda_kind { "apiVersion" } else { "kind" };
             review

@@ -18,17 +18,19 @@ use tonic::{Status, transport::Channel};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
-/// Lingering is there to span the time between two polls, which is far shorter here than in KEDA.
+/// The linger time has to span two polls, which are far closer together here than in KEDA.
 const DEFAULT_LINGER: &str = "1s";
 
 pub(super) struct Autoscaler {
     client: ExternalScalerClient<Channel>,
     triggers: Vec<ScaledObjectRef>,
     pushes: BoxStream<'static, ()>,
-    bounds: (usize, usize),
+    min_replicas: usize,
+    max_replicas: usize,
     cooldown: Duration,
-    /// Recent wishes, each lower than the one before. The highest within the cooldown counts.
-    wishes: VecDeque<(Instant, usize)>,
+    /// The replica counts that were asked for within the cooldown, oldest and highest first. The first one
+    /// applies.
+    recent: VecDeque<(Instant, usize)>,
 }
 
 impl Autoscaler {
@@ -49,7 +51,8 @@ impl Autoscaler {
                     .collect(),
             })
             .collect();
-        // The scaler is in this process, so a stream does not break. Polls would cover it if it did.
+        // A stream is never reopened. The scaler is in this process, and the polls would make up for a broken
+        // one.
         let pushes = stream::select_all(triggers.iter().cloned().map(|trigger| {
             let mut client = client.clone();
             let opened = stream::once(async move { client.stream_is_active(trigger).await.ok() });
@@ -57,52 +60,54 @@ impl Autoscaler {
         }));
         let count =
             |given: Option<i32>, default| given.and_then(|count| count.try_into().ok()).unwrap_or(default);
-        let min = count(spec.min_replica_count, 0);
+        let min_replicas = count(spec.min_replica_count, 0);
         Self {
             client,
             triggers,
             pushes: pushes.filter_map(async |push| push.ok().map(drop)).chain(stream::pending()).boxed(),
-            bounds: (min, count(spec.max_replica_count, DEFAULT_MAX_REPLICAS as usize).max(min)),
+            min_replicas,
+            max_replicas: count(spec.max_replica_count, DEFAULT_MAX_REPLICAS as usize).max(min_replicas),
             cooldown: Duration::from_secs(
                 count(spec.cooldown_period, DEFAULT_COOLDOWN_SECONDS as usize) as u64
             ),
-            wishes: [(Instant::now(), running)].into(),
+            recent: [(Instant::now(), running)].into(),
         }
     }
 
     /// Waits for a push or the next poll, and returns the number of processes to run.
     pub(super) async fn next(&mut self) -> usize {
-        let wish = match timeout(POLL_INTERVAL, self.pushes.next()).await {
+        let desired = match timeout(POLL_INTERVAL, self.pushes.next()).await {
             Ok(_) => Some(1),
-            // Unknown is not zero: without an answer, things stay as they are.
+            // A poll that fails says nothing about demand, so the number of processes stays as it is.
             Err(_) => timeout(CALL_TIMEOUT, self.poll()).await.ok().and_then(Result::ok),
         };
-        if let Some(wish) = wish {
+        if let Some(desired) = desired {
             let now = Instant::now();
-            self.wishes
-                .retain(|&(at, earlier)| earlier > wish && now - at < self.cooldown.max(POLL_INTERVAL));
-            self.wishes.push_back((now, wish));
+            self.recent
+                .retain(|&(at, earlier)| earlier > desired && now - at < self.cooldown.max(POLL_INTERVAL));
+            self.recent.push_back((now, desired));
         }
-        self.wishes.front().map_or(0, |&(_, wish)| wish).clamp(self.bounds.0, self.bounds.1)
+        self.recent.front().map_or(0, |&(_, desired)| desired).clamp(self.min_replicas, self.max_replicas)
     }
 
     async fn poll(&mut self) -> Result<usize, Status> {
-        let mut wish = 0;
+        let mut desired = 0;
         for trigger in &self.triggers {
             if !self.client.is_active(trigger.clone()).await?.into_inner().result {
                 continue;
             }
-            wish = wish.max(1);
+            desired = desired.max(1);
             for spec in self.client.get_metric_spec(trigger.clone()).await?.into_inner().metric_specs {
                 let request = GetMetricsRequest {
                     scaled_object_ref: Some(trigger.clone()),
                     metric_name: spec.metric_name,
                 };
                 for value in self.client.get_metrics(request).await?.into_inner().metric_values {
-                    wish = wish.max((value.metric_value_float / spec.target_size_float).ceil() as usize);
+                    desired =
+                        desired.max((value.metric_value_float / spec.target_size_float).ceil() as usize);
                 }
             }
         }
-        Ok(wish)
+        Ok(desired)
     }
 }

@@ -1,4 +1,4 @@
-//! The built-in example's app.
+//! The app that the built-in example runs.
 
 use std::{
     convert::Infallible,

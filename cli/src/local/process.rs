@@ -1,4 +1,4 @@
-//! One replica: a process that is started, probed, restarted if it dies, and stopped.
+//! Runs one replica: starts its process, probes it, restarts it if it dies, and stops it.
 
 use std::{
     io,
@@ -24,21 +24,24 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{manifests::Program, say, tether};
+use super::{manifests::Program, tether};
+use crate::output::say;
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(10);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+/// The user gets a hint about `$PORT` if a process is not ready after this long.
 const SLOW_START: Duration = Duration::from_secs(10);
-/// Between leaving the endpoints and SIGTERM, for requests that were already sent.
+/// A process gets this long between leaving the endpoints and SIGTERM, to answer requests that are on their
+/// way.
 const STOP_DELAY: Duration = Duration::from_millis(500);
-const FIRST_RESTART: Duration = Duration::from_millis(250);
-const LAST_RESTART: Duration = Duration::from_secs(10);
+const MIN_RESTART_PAUSE: Duration = Duration::from_millis(250);
+const MAX_RESTART_PAUSE: Duration = Duration::from_secs(10);
 
 pub(super) struct ReplicaEvent {
     pub(super) workload: ObjectKey,
     pub(super) number: u64,
     pub(super) address: SocketAddr,
-    /// `None` once the process is gone.
+    /// This is `None` once the process has ended or is about to be stopped.
     pub(super) state: Option<PodState>,
 }
 
@@ -47,7 +50,7 @@ pub(super) struct Replica {
     number: u64,
     program: Arc<Program>,
     events: mpsc::Sender<ReplicaEvent>,
-    /// Says when it is ready, because it is the one that wakes the workload.
+    /// This replica wakes the workload, so the user is told when it is ready.
     announce: bool,
 }
 
@@ -63,7 +66,7 @@ impl Replica {
     }
 
     pub(super) async fn run(self, stop: CancellationToken) {
-        let mut pause = FIRST_RESTART;
+        let mut pause = MIN_RESTART_PAUSE;
         while !stop.is_cancelled() {
             let started = Instant::now();
             let ending = match self.run_once(&stop).await {
@@ -71,15 +74,18 @@ impl Replica {
                 Ok(Some(status)) => format!("ended ({status})"),
                 Err(error) => format!("cannot start ({error})"),
             };
-            pause = if started.elapsed() > LAST_RESTART { FIRST_RESTART } else { pause };
+            if started.elapsed() > MAX_RESTART_PAUSE {
+                pause = MIN_RESTART_PAUSE;
+            }
             eprintln!("rouse: {}: its process {ending}; trying again in {pause:?}", self.workload);
             stop.run_until_cancelled(sleep(pause)).await;
-            pause = LAST_RESTART.min(pause * 2);
+            pause = MAX_RESTART_PAUSE.min(pause * 2);
         }
     }
 
-    /// Returns how the process ended, unless we stopped it.
+    /// Returns the process's exit status, or `None` if it ended because `stop` was cancelled.
     async fn run_once(&self, stop: &CancellationToken) -> io::Result<Option<ExitStatus>> {
+        // The kernel picks a free port, and this listener closes at once so that the process can bind it.
         let address = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
         let mut process = self.spawn(address.port())?;
         let serve = async {
@@ -103,7 +109,7 @@ impl Replica {
                 sleep(STOP_DELAY).await;
             }
             process.signal(Signal::TERM);
-            if timeout(self.program.grace, process.all_ended()).await.is_err() {
+            if timeout(self.program.grace, process.wait_for_group()).await.is_err() {
                 process.signal(Signal::KILL);
                 process.child.wait().await?;
             }
@@ -153,23 +159,22 @@ impl Replica {
     }
 
     async fn report(&self, address: SocketAddr, state: Option<PodState>) {
-        // Nobody listens once local mode is shutting down.
-        let _ = self
-            .events
-            .send(ReplicaEvent { workload: self.workload.clone(), number: self.number, address, state })
-            .await;
+        // Sending fails only once local mode is shutting down.
+        let event = ReplicaEvent { workload: self.workload.clone(), number: self.number, address, state };
+        let _ = self.events.send(event).await;
     }
 }
 
-/// A process and all that it starts. Dropping it kills whatever is left of them.
+/// A process and its process group. Dropping this value kills whatever is left of the group.
 struct Process {
     child: Child,
     group: Option<Pid>,
 }
 
 impl Process {
-    /// A shell dies of SIGTERM at once, while the server that it started may still be cleaning up.
-    async fn all_ended(&mut self) {
+    /// Waits for the whole group, since a shell dies of SIGTERM at once while its server may still be
+    /// cleaning up.
+    async fn wait_for_group(&mut self) {
         let _ = self.child.wait().await;
         while self.group.is_some_and(|group| test_kill_process_group(group).is_ok()) {
             sleep(PROBE_INTERVAL).await;
@@ -177,8 +182,10 @@ impl Process {
     }
 
     fn signal(&self, signal: Signal) {
-        // Fails only when the group has no members left.
-        let _ = self.group.map(|group| kill_process_group(group, signal));
+        // Signalling fails only when the group has no members left.
+        if let Some(group) = self.group {
+            let _ = kill_process_group(group, signal);
+        }
     }
 }
 

@@ -1,10 +1,10 @@
-//! Tells the interceptor and the scaler what changed, as a cluster's watches would.
+//! Tells the interceptor, the scaler and the live page what changed, as a cluster's watches would.
 
 use std::{collections::BTreeMap, net::SocketAddr};
 
 use rouse_api::{
     ObjectKey,
-    service::{Endpoint, Endpoints, PodState, Service, ServiceKind},
+    service::{Endpoint, Endpoints, PodState, ServiceKind},
 };
 use rouse_platform::source::{Change, Producer};
 
@@ -16,7 +16,7 @@ pub(super) struct Publisher {
     page: Producer<Change>,
     admin: SocketAddr,
     manifests: Manifests,
-    /// By replica number.
+    /// For each replica's number, its workload, its address and its state.
     replicas: BTreeMap<u64, (ObjectKey, SocketAddr, PodState)>,
     endpoints: BTreeMap<ObjectKey, Endpoints>,
 }
@@ -35,42 +35,35 @@ impl Publisher {
     }
 
     pub(super) async fn set_manifests(&mut self, mut manifests: Manifests) {
-        // A process has one port, so only listed ports can be mapped to it.
-        let headless =
-            manifests.services.values_mut().filter(|service| service.kind == ServiceKind::Headless);
-        headless.for_each(|service: &mut Service| service.kind = ServiceKind::ClusterIp);
+        // A headless Service would let a route dial an unlisted port, but only listed ones are mapped to a
+        // process.
+        for service in manifests.services.values_mut().filter(|service| service.kind == ServiceKind::Headless)
+        {
+            service.kind = ServiceKind::ClusterIp;
+        }
         let before = std::mem::replace(&mut self.manifests, manifests);
         let routes = differences(&before.routes, &self.manifests.routes);
         let mut changes: Vec<_> =
             routes.map(|((kind, key), route)| Change::Route(kind, key, route, Default::default())).collect();
 
+        // The scaler finds the interceptor through this EndpointSlice, as it would in a cluster.
         let key = ObjectKey::new("local", "interceptor");
-        let admin = Endpoints {
-            service: key.clone(),
-            ports: Box::default(),
-            serves: None,
-            pods: Box::new([Endpoint { ip: self.admin.ip(), state: PodState::Ready, uid: None }]),
-        };
+        let admin = slice_of_one(&key, Box::default(), self.admin, PodState::Ready);
         self.scaler
             .send(changes.iter().cloned().chain([Change::Endpoints(key, Some(admin))]).collect())
             .await;
 
-        changes.extend(
-            differences(&before.services, &self.manifests.services)
-                .map(|(key, new)| Change::Service(key, new)),
-        );
-        changes.extend(
-            differences(&before.bodies, &self.manifests.bodies).map(|(key, new)| Change::Bodies(key, new)),
-        );
+        let services = differences(&before.services, &self.manifests.services);
+        changes.extend(services.map(|(key, service)| Change::Service(key, service)));
+        let bodies = differences(&before.bodies, &self.manifests.bodies);
+        changes.extend(bodies.map(|(key, bodies)| Change::Bodies(key, bodies)));
         changes.extend(self.endpoint_changes());
         self.page.send(changes.clone()).await;
         self.interceptor.send(changes).await;
     }
 
-    pub(super) async fn set_replica(
-        &mut self,
-        ReplicaEvent { workload, number, address, state }: ReplicaEvent,
-    ) {
+    pub(super) async fn set_replica(&mut self, event: ReplicaEvent) {
+        let ReplicaEvent { workload, number, address, state } = event;
         match state {
             Some(state) => self.replicas.insert(number, (workload, address, state)),
             None => self.replicas.remove(&number),
@@ -89,12 +82,7 @@ impl Publisher {
                 let ports =
                     self.manifests.services.get(service).into_iter().flat_map(|service| &service.ports);
                 let ports = ports.filter_map(|port| Some((port.name.clone()?, address.port()))).collect();
-                let slice = Endpoints {
-                    service: service.clone(),
-                    ports,
-                    serves: None,
-                    pods: Box::new([Endpoint { ip: address.ip(), state: *state, uid: None }]),
-                };
+                let slice = slice_of_one(service, ports, *address, *state);
                 endpoints.insert(service.sibling(&format!("{}#{number}", service.name)), slice);
             }
         }
@@ -103,7 +91,17 @@ impl Publisher {
     }
 }
 
-/// The entries that are new or different, and with `None`, those that are gone.
+fn slice_of_one(
+    service: &ObjectKey,
+    ports: Box<[(Box<str>, u16)]>,
+    pod: SocketAddr,
+    state: PodState,
+) -> Endpoints {
+    let pods = Box::new([Endpoint { ip: pod.ip(), state, uid: None }]);
+    Endpoints { service: service.clone(), ports, serves: None, pods }
+}
+
+/// Returns each entry that is new or has changed, and `None` for each key that is gone.
 fn differences<K: Ord + Clone, V: PartialEq + Clone>(
     before: &BTreeMap<K, V>,
     after: &BTreeMap<K, V>,

@@ -1,4 +1,4 @@
-//! Starts workloads through our own binary, which asks Linux to end them if `rouse run` is killed.
+//! Starts a workload's process through `rouse tethered`, which asks Linux to end it if `rouse run` is killed.
 
 use std::{ffi::OsString, io, os::unix::process::CommandExt, path::PathBuf};
 
@@ -13,7 +13,7 @@ pub(super) fn command(words: &[String]) -> io::Result<tokio::process::Command> {
     Ok(command)
 }
 
-/// Becomes `command`, and returns only if that fails.
+/// Replaces this process with `command`, and returns only if that fails.
 pub(crate) fn exec(command: &[OsString]) -> anyhow::Result<()> {
     #[cfg(target_os = "linux")]
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;

@@ -1,6 +1,6 @@
-//! Keeps the right number of one workload's processes running, and tells the user about it.
+//! Keeps the right number of each workload's processes running, and tells the user about it.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use rouse_api::ObjectKey;
 use tokio::sync::{mpsc, watch};
@@ -12,10 +12,10 @@ use tonic::transport::Channel;
 
 use super::{
     autoscaler::Autoscaler,
-    manifests::{Program, Scaling, Workload},
+    manifests::{Manifests, Program, Scaling, Workload},
     process::{Replica, ReplicaEvent},
-    say,
 };
+use crate::output::say;
 
 #[derive(Clone)]
 pub(super) struct Context {
@@ -24,8 +24,38 @@ pub(super) struct Context {
     pub(super) tasks: TaskTracker,
 }
 
-/// Ends, stopping its processes, when the sender of `specs` is dropped.
-pub(super) async fn run(key: ObjectKey, mut specs: watch::Receiver<Workload>, context: Context) {
+/// Runs a task for each workload in the manifests, and passes each change of a workload on to its task.
+pub(super) struct Workloads {
+    specs: BTreeMap<ObjectKey, watch::Sender<Workload>>,
+    context: Context,
+}
+
+impl Workloads {
+    pub(super) fn new(context: Context) -> Self {
+        Self { specs: BTreeMap::new(), context }
+    }
+
+    pub(super) fn update(&mut self, manifests: &Manifests) {
+        self.specs.retain(|key, _| manifests.workloads.contains_key(key));
+        for (key, spec) in &manifests.workloads {
+            let sender = self.specs.entry(key.clone()).or_insert_with(|| {
+                let (sender, receiver) = watch::channel(spec.clone());
+                self.context.tasks.spawn(run(key.clone(), receiver, self.context.clone()));
+                sender
+            });
+            sender.send_if_modified(|current| std::mem::replace(current, spec.clone()) != *spec);
+        }
+    }
+
+    pub(super) async fn stop(self) {
+        drop(self.specs);
+        self.context.tasks.close();
+        self.context.tasks.wait().await;
+    }
+}
+
+/// Runs one workload until the sender of `specs` is dropped, and then stops its processes.
+async fn run(key: ObjectKey, mut specs: watch::Receiver<Workload>, context: Context) {
     let program = specs.borrow().program.clone();
     let mut replicas = Replicas { key, program, context, running: Vec::new() };
     loop {
@@ -42,7 +72,7 @@ struct Replicas {
     key: ObjectKey,
     program: Arc<Program>,
     context: Context,
-    /// Dropping one stops its process.
+    /// Dropping one of these guards stops that replica's process.
     running: Vec<DropGuard>,
 }
 

@@ -1,10 +1,11 @@
-//! Rows in columns, as kubectl prints them.
+//! Lays rows out in columns, as kubectl does.
 
-use super::Row;
-use crate::output::printable;
 use rouse_diagnosis::overview::DescribeWake;
 
-const HEAD: [&str; 11] = [
+use super::row::Row;
+use crate::output::printable;
+
+const HEADER: [&str; 11] = [
     "NAMESPACE",
     "NAME",
     "STATE",
@@ -21,8 +22,8 @@ const GAP: usize = 3;
 
 pub(super) struct Table {
     first_column: usize,
-    /// They only grow, so that later rows line up. Zero until the head has been printed.
-    widths: [usize; HEAD.len()],
+    /// The widths only grow, so that later rows line up. They are zero until the header has been printed.
+    widths: [usize; HEADER.len()],
 }
 
 impl Table {
@@ -31,15 +32,14 @@ impl Table {
     }
 
     pub(super) fn lines(&mut self, rows: &[Row]) -> String {
-        let head = (self.widths[0] == 0 && !rows.is_empty()).then(|| HEAD.map(String::from));
-        let lines: Vec<_> = head.into_iter().chain(rows.iter().map(cells)).collect();
+        let header = (self.widths[0] == 0 && !rows.is_empty()).then(|| HEADER.map(String::from));
+        let lines: Vec<_> = header.into_iter().chain(rows.iter().map(cells)).collect();
         for line in &lines {
-            self.widths
-                .iter_mut()
-                .zip(line)
-                .for_each(|(width, cell)| *width = (cell.chars().count() + GAP).max(*width));
+            for (width, cell) in self.widths.iter_mut().zip(line) {
+                *width = (cell.chars().count() + GAP).max(*width);
+            }
         }
-        let text = |line: &[String; HEAD.len()]| {
+        let text = |line: &[String; HEADER.len()]| {
             let cells = line.iter().zip(self.widths).skip(self.first_column);
             cells.map(|(cell, width)| format!("{cell:width$}")).collect::<String>().trim_end().to_owned()
                 + "\n"
@@ -48,10 +48,10 @@ impl Table {
     }
 }
 
-fn cells(
-    Row { namespace, name, state, replicas, traffic, last_wake, problem, .. }: &Row,
-) -> [String; HEAD.len()] {
-    let (traffic, wake) = (traffic.as_ref(), last_wake.as_ref());
+fn cells(row: &Row) -> [String; HEADER.len()] {
+    let Row { namespace, name, state, replicas, traffic, last_wake, problem, .. } = row;
+    let traffic = traffic.as_ref();
+    let wake = last_wake.as_ref();
     let cells = [
         Some(namespace.to_string()),
         Some(name.to_string()),

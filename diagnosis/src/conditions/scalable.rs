@@ -41,7 +41,8 @@ pub struct ScaledObjectFacts<'a> {
 }
 
 impl ScaledObjectFacts<'_> {
-    /// Returns why the ScaledObject would not scale. KEDA's report comes last, since it seldom names the cause.
+    /// Returns why the ScaledObject would not scale. KEDA's report comes last, since it seldom names the
+    /// cause.
     pub fn fault(&self) -> Option<Finding> {
         let workload = if let Some(Diagnosis::Fault(finding)) = self.workload { Some(finding) } else { None };
         let own =

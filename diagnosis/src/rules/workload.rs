@@ -33,7 +33,8 @@ pub struct ScaleSchema {
     pub other_replicas: Option<OtherReplicas>,
 }
 
-/// The kind has a `.spec.replicas` that its `/scale` does not write. KEDA still reads that field as the count.
+/// The kind has a `.spec.replicas` that its `/scale` does not write. KEDA still reads that field as the
+/// count.
 #[derive(Clone, Copy)]
 pub enum OtherReplicas {
     AlwaysSet,

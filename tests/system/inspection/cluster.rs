@@ -1,4 +1,4 @@
-//! `explain` and `status`, under the shared installation.
+//! `rouse explain` and `rouse status`, against the shared installation.
 
 use std::fs;
 
@@ -11,7 +11,8 @@ use super::*;
 
 #[tokio::test]
 async fn explain_names_each_broken_link_in_turn_and_then_what_keeps_the_app_awake() -> Result<()> {
-    let (tenant, proxy) = (Tenant::new("explained").await?, Installation::get().await?.interceptors[0]);
+    let tenant = Tenant::new("explained").await?;
+    let proxy = Installation::get().await?.interceptors[0];
     let explain = ["explain", "https://web.explained.test/cart"];
     until_printed(&[&explain[..], &["-n", "explained"]].concat(), 1, &["404, because no route matches"])
         .await?;
@@ -80,7 +81,8 @@ async fn explain_names_each_broken_link_in_turn_and_then_what_keeps_the_app_awak
 
 #[tokio::test]
 async fn status_follows_a_route_from_asleep_to_awake() -> Result<()> {
-    let (tenant, proxy) = (Tenant::new("listed").await?, Installation::get().await?.interceptors[0]);
+    let tenant = Tenant::new("listed").await?;
+    let proxy = Installation::get().await?.interceptors[0];
     tenant.routed("web", json!({}), &[]).await?;
     let status = ["status", "-n", "listed"];
     until_printed(&status, 0, &["NAME STATE REPLICAS HELD", "web asleep 0/0 0 0 0/s NoScaledObject - - -"])
@@ -114,7 +116,7 @@ async fn status_follows_a_route_from_asleep_to_awake() -> Result<()> {
 async fn a_tenant_gets_its_contexts_namespace_and_all_but_the_traffic() -> Result<()> {
     Installation::get().await?;
     let tenant = Tenant::new("viewed").await?;
-    // The route's status would otherwise say, sooner or later, that nothing scales it.
+    // The route needs a workload, or its status would soon say that nothing scales it.
     tenant.sleeping_app("web", json!({})).await?;
     condition(&tenant, IR, "web", SCALABLE).await?;
     let rule = json!({"apiGroups": ["", "http.keda.sh", "discovery.k8s.io"], "resources": ["*"], "verbs": ["list", "watch"]});

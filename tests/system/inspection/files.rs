@@ -1,4 +1,4 @@
-//! Files as people save them.
+//! `rouse check` and `rouse run`, on files in the many forms in which people save them.
 
 use std::fs;
 
@@ -21,8 +21,9 @@ async fn check(content: impl AsRef<[u8]>) -> Result<(i32, String)> {
 
 #[tokio::test]
 async fn every_way_of_saving_a_file_checks_and_runs_like_the_clean_one() -> Result<()> {
-    let (tenant, objects) = (Tenant::new("saved").await?, documents(HELLO)?);
-    // Its catch-all would take other tests' requests.
+    let tenant = Tenant::new("saved").await?;
+    let objects = documents(HELLO)?;
+    // The stored route gets a host, because the example's catch-all would take other tests' requests.
     let mut stored = objects.clone();
     for object in &mut stored {
         object["metadata"]["namespace"] = tenant.namespace.clone().into();

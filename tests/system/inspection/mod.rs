@@ -1,4 +1,4 @@
-//! What an operator looks with: `check`, `explain`, `status`, the live page and the dashboard.
+//! The tools for looking at routes: `check`, `explain`, `status`, the live page and the dashboard.
 
 mod cluster;
 mod files;
@@ -7,7 +7,7 @@ mod page;
 
 use crate::support::*;
 
-/// The exit code, and all that it printed.
+/// Runs `rouse`, and returns its exit code and everything that it printed.
 async fn rouse(arguments: &[&str]) -> Result<(i32, String)> {
     let output = soon("an exit", command(arguments)?.output()).await??;
     Ok((

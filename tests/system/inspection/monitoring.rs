@@ -37,7 +37,7 @@ async fn every_panel_has_data_and_each_alert_waits_for_its_fault() -> Result<()>
     proxy.until_concurrency("late", 1).await?;
     let _late = tenant.wake("late").await?;
     held.await??;
-    // Once each, as for a route with little traffic.
+    // Each failure happens only once, as on a route with little traffic, and must still raise its alert.
     let first = proxy.begin("GET", "dead", "/", "");
     let second = proxy.get("dead", "/").await?;
     ensure!([first.await??.status, second.status].contains(&504));
@@ -55,7 +55,7 @@ async fn every_panel_has_data_and_each_alert_waits_for_its_fault() -> Result<()>
     prometheus.finds("ALERTS{alertname=\"RouseGatewayErrors\", route_name=\"dead\"}").await?;
 
     let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
-    // A watch takes minutes to go stale, so this checks all of each rule but its threshold.
+    // A watch takes minutes to go stale, so each alert's expression is run without its threshold.
     let measures = items(&rules["groups"][0]["rules"])
         .into_iter()
         .map(|rule| string(&rule["expr"]).rsplitn(3, ' ').last().map(String::from));

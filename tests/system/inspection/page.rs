@@ -94,7 +94,7 @@ async fn an_app_that_cannot_start_is_shown_as_waking_with_its_caller_and_its_tro
         })
         .await
     };
-    // Nothing is held and no pod is listed, as between two crashes.
+    // The placeholder answers, so no request is held and no pod is listed, as between two crashes.
     proxy.get("web", "/cart").await?;
     let waking = [r#"class="state waking""#, "waking for ", "GET /cart from 127.0.0.1"];
     until_shown(&waking).await?;

@@ -57,7 +57,8 @@ pub(super) fn add_workloads(objects: &[Object<'_>], manifests: &mut Manifests, p
     }
 }
 
-/// A written ScaledObject wins over an InterceptorRoute's generated one, which wins over an HTTPScaledObject's.
+/// A written ScaledObject wins over an InterceptorRoute's generated one, which wins over an
+/// HTTPScaledObject's.
 fn declared_scaling<'a>(
     neighbours: impl Iterator<Item = &'a Object<'a>>,
     workload: &str,

@@ -1,4 +1,4 @@
-//! One document, decoded as the kind that it says it is.
+//! Decodes one manifest as the kind that it names.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -29,9 +29,9 @@ pub(super) struct Object<'a> {
 }
 
 pub(super) enum Parsed {
-    /// With the ScaledObject that the operator would generate.
     Route {
         route: Arc<Route>,
+        /// The ScaledObject that the operator would generate for the route.
         generated: Option<ScaledObjectSpec>,
     },
     ScaledObject(ScaledObjectSpec),
@@ -44,18 +44,24 @@ pub(super) enum Parsed {
     Workload {
         labels: Labels,
         replicas: usize,
+        /// A workload that cannot run is an error only if a route leads to it.
         program: Result<Arc<Program>, Finding>,
     },
 }
 
 impl<'a> Object<'a> {
-    /// Returns `None` for a document that has problems, or that local mode has no use for.
+    /// Returns `None` for a manifest that cannot be decoded, or whose kind local mode does not use.
     pub(super) fn parse(manifest: Manifest<'a>, problems: &mut Vec<Problem>) -> Option<Self> {
-        // As strict as `kubectl apply`: a misspelt `hosts` would otherwise make a catch-all.
-        let (mut findings, parsed) = (manifest.misspellings(), parse(&manifest));
-        findings.extend(parsed.as_ref().err().iter().flat_map(|invalid| invalid.0.clone()));
-        problems.extend(findings.iter().map(|finding| manifest.locate(finding)));
-        Some(Self { key: manifest.key(), parsed: parsed.ok()??, manifest })
+        // Unknown fields are refused, as by `kubectl apply`. A misspelt `hosts` would otherwise make a
+        // catch-all.
+        problems.extend(manifest.misspellings());
+        match parse(&manifest) {
+            Ok(parsed) => Some(Self { key: manifest.key(), parsed: parsed?, manifest }),
+            Err(InvalidRoute(findings)) => {
+                problems.extend(findings.iter().map(|finding| manifest.locate(finding)));
+                None
+            }
+        }
     }
 }
 
@@ -64,8 +70,9 @@ fn decode<T: DeserializeOwned>(json: &Value) -> Result<T, InvalidRoute> {
 }
 
 fn parse(manifest: &Manifest<'_>) -> Result<Option<Parsed>, InvalidRoute> {
-    let (json, api_version, kind) = (&manifest.json, manifest.api_version(), manifest.kind());
-    let parsed = match (api_version, kind, RouteKind::of(api_version, kind)) {
+    let json = &manifest.json;
+    let route_kind = RouteKind::of(manifest.api_version(), manifest.kind());
+    let parsed = match (manifest.api_version(), manifest.kind(), route_kind) {
         (_, _, Some(kind)) => {
             let object = decode(json)?;
             let generated = ScaledObjectSpec::generate(kind, &object, &ScalerRef::default());

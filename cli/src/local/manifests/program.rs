@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::PodSpec;
 use rouse_api::route::Finding;
 
-/// Shorter than Kubernetes' 30 s, because someone is waiting at a terminal.
+/// The default grace period is shorter than Kubernetes' 30 s, because someone is waiting at a terminal.
 const DEFAULT_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, PartialEq, Eq)]
@@ -13,9 +13,9 @@ pub(crate) struct Program {
     words: Vec<String>,
     variables: Vec<(String, String)>,
     pub(crate) directory: Option<String>,
-    /// The path of an HTTP readiness probe. Without one, an open port is ready.
+    /// The path of an HTTP readiness probe. Without one, a process is ready once its port is open.
     pub(crate) probe_path: Option<String>,
-    /// Between SIGTERM and SIGKILL.
+    /// The time that a process gets between SIGTERM and SIGKILL.
     pub(crate) grace: Duration,
 }
 
@@ -46,7 +46,7 @@ impl Program {
         })
     }
 
-    /// The command line and the variables of a process that is to listen on `port`.
+    /// Returns the command line and the variables of a process that is to listen on `port`.
     pub(crate) fn instantiate(&self, port: u16) -> (Vec<String>, Vec<(String, String)>) {
         let mut variables = vec![("PORT".to_owned(), port.to_string())];
         for (name, value) in &self.variables {
@@ -58,7 +58,8 @@ impl Program {
 
 /// Replaces `$(NAME)` as a kubelet does: `$$` is a dollar sign, and unknown names stay as they are.
 fn expand(text: &str, variables: &[(String, String)]) -> String {
-    let (mut expanded, mut rest) = (String::new(), text);
+    let mut expanded = String::new();
+    let mut rest = text;
     while let Some((before, after)) = rest.split_once('$') {
         let reference = after.strip_prefix('(').and_then(|inside| inside.split_once(')'));
         let known = reference

@@ -1,0 +1,139 @@
+//! Watches routes and the pods behind their Services, and makes a row of each route.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::{core::v1::Service, discovery::v1::EndpointSlice};
+use kube::api::{ApiResource, DynamicObject, ListParams};
+use rouse_api::{
+    ObjectKey,
+    crd::Wake,
+    route::{Observed, Route, RouteKind},
+};
+use rouse_diagnosis::{
+    overview::{Census, Traffic},
+    rules::failed_wake,
+    status::first_problem,
+};
+use rouse_platform::{
+    cluster::{Scope, Watch, watch_endpoints, watch_services},
+    source::{Change, Feed},
+};
+
+use super::row::Row;
+use crate::cluster::Cluster;
+
+const LOAD_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub(super) type RouteId = (ObjectKey, RouteKind);
+
+/// The part of a stored route that its row needs.
+struct Summary {
+    /// This is `None` for an invalid route.
+    service: Option<ObjectKey>,
+    last_wake: Option<Wake>,
+    problem: Option<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Routes {
+    route_feed: Feed<(RouteId, Option<Summary>)>,
+    service_feed: Feed<Change>,
+    summaries: BTreeMap<RouteId, Summary>,
+    census: Census,
+}
+
+impl Routes {
+    pub(super) async fn load(cluster: &Cluster, namespace: Option<&str>) -> Result<Self> {
+        // A watch would retry a refusal for ever, so an empty list of each kind checks the user's rights
+        // first.
+        let others = [ApiResource::erase::<Service>(&()), ApiResource::erase::<EndpointSlice>(&())];
+        for resource in RouteKind::ALL.map(RouteKind::resource).iter().chain(&others) {
+            cluster.list(resource, namespace, ListParams::default().fields("metadata.name=-")).await?;
+        }
+        let scope = namespace.map_or_else(Scope::default, Scope::namespace);
+        let mut routes = Self::default();
+        for kind in RouteKind::ALL {
+            let summarize = move |key, object: Option<DynamicObject>| {
+                ((key, kind), object.map(|it| Summary::of(kind, &it)))
+            };
+            Watch::new(&cluster.client, kind.resource()).feed(&mut routes.route_feed, &scope, summarize);
+        }
+        watch_services(&mut routes.service_feed, &cluster.client, &scope);
+        watch_endpoints(&mut routes.service_feed, &cluster.client, &scope);
+        let loaded =
+            routes.follow_until(|routes| routes.route_feed.is_synced() && routes.service_feed.is_synced());
+        let loaded = tokio::time::timeout(LOAD_TIMEOUT, loaded).await;
+        loaded.ok().context("the API server did not list the routes in time")?;
+        Ok(routes)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.summaries.is_empty()
+    }
+
+    /// Applies the watches' changes until `is_done` holds.
+    pub(super) async fn follow_until(&mut self, is_done: impl Fn(&Self) -> bool) {
+        while !is_done(self) {
+            tokio::select! {
+                changes = self.route_feed.next() => for (id, summary) in changes {
+                    match summary {
+                        Some(summary) => self.summaries.insert(id, summary),
+                        None => self.summaries.remove(&id),
+                    };
+                },
+                changes = self.service_feed.next() => for change in changes {
+                    match change {
+                        Change::Service(key, service) => self.census.set_service(key, service),
+                        Change::Endpoints(key, endpoints) => self.census.set_endpoints(key, endpoints),
+                        _ => {}
+                    }
+                },
+            }
+        }
+    }
+
+    /// The keys of `traffic` have the form `NAMESPACE/NAME`.
+    pub(super) fn rows(&self, traffic: &HashMap<String, Traffic>) -> BTreeMap<RouteId, Row> {
+        let rows = self.summaries.iter().map(|(id @ (key, kind), summary)| {
+            let pods = summary.service.as_ref().map(|service| self.census.behind(service));
+            let traffic = traffic.get(&key.to_string()).map(|traffic| Traffic {
+                requests_per_second: (traffic.requests_per_second * 100.0).round() / 100.0,
+                ..traffic.clone()
+            });
+            let namesake = self.summaries.get(&(key.clone(), RouteKind::InterceptorRoute));
+            let is_superseded =
+                *kind == RouteKind::HttpScaledObject && namesake.is_some_and(|it| it.service.is_some());
+            let is_refusing = traffic.as_ref().is_some_and(|traffic| traffic.refusing);
+            let problem = summary.problem.as_deref().or(is_superseded.then_some("Superseded"));
+            let row = Row {
+                namespace: key.namespace.clone(),
+                name: key.name.clone(),
+                kind: kind.to_string(),
+                state: pods.map(|pods| pods.phase(traffic.as_ref())),
+                replicas: pods.unwrap_or_default(),
+                traffic,
+                last_wake: summary.last_wake.clone(),
+                problem: problem.or(is_refusing.then_some("PodsRefuse")).map(String::from),
+            };
+            (id.clone(), row)
+        });
+        rows.collect()
+    }
+}
+
+impl Summary {
+    fn of(kind: RouteKind, object: &DynamicObject) -> Self {
+        let service = Route::from_object(kind, object).ok().map(|route| route.target.service);
+        // The two fallbacks are for a route on which no operator has reported.
+        let problem = first_problem(object)
+            .map(|condition| condition.reason)
+            .or(service.is_none().then_some("InvalidSpec"))
+            .or(failed_wake::from_status(object).map(|finding| finding.reason))
+            .map(String::from);
+        Self { service, last_wake: Observed::from_object(object).last_wake.map(|wake| *wake), problem }
+    }
+}
