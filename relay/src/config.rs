@@ -1,3 +1,5 @@
+//! The relay's settings.
+
 use std::time::Duration;
 
 use rouse_platform::{
@@ -9,13 +11,13 @@ use rouse_platform::{
 #[derive(Clone, Debug)]
 pub struct Config {
     pub port: u16,
-    pub(super) namespace: Option<String>,
-    pub(super) keda_namespace: Option<String>,
-    pub(super) scope: Scope,
-    pub(super) timeout: Duration,
-    pub(super) lease: String,
-    pub(super) more_built_ins: Vec<String>,
-    pub(super) mutual_tls: mutual::Config,
+    pub(crate) namespace: Option<String>,
+    pub(crate) keda_namespace: Option<String>,
+    pub(crate) scope: Scope,
+    pub(crate) timeout: Duration,
+    pub(crate) lease: String,
+    pub(crate) more_built_ins: Vec<String>,
+    pub(crate) mutual_tls: mutual::Config,
 }
 
 impl Configure for Config {

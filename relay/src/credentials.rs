@@ -5,24 +5,26 @@ use kube::{
     Api, Client,
     api::{ApiResource, DynamicObject, GroupVersionKind},
 };
-use rouse_api::is_dns_name;
-use rouse_api::registration::{Authentication, CREDENTIALS, Registration};
+use rouse_api::{
+    is_dns_name,
+    registration::{Authentication, CREDENTIALS, Registration},
+};
 
-/// PEM, in the order of [`CREDENTIALS`].
-pub(super) type Credentials = [Option<Vec<u8>>; 3];
+/// The authority, certificate and key as PEM, in the order of [`CREDENTIALS`].
+pub(crate) type Credentials = [Option<Vec<u8>>; 3];
 
-/// No message has any of a Secret's content.
+/// These messages reach tenants, so none of them quotes a Secret's content.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Error {
+pub(crate) enum Error {
     #[error("{0}")]
     Fault(String),
-    /// What was read before may well still be right.
+    /// The API server could not be asked, so credentials that were read before may still be right.
     #[error("cannot read its credentials: {0}")]
     Outage(String),
 }
 
-/// A parameter from the authentication wins over a file.
-pub(super) async fn load(
+/// Reads the credentials. A parameter of the registration's authentication wins over a file.
+pub(crate) async fn load(
     client: &Client,
     registration: &Registration,
     keda_namespace: &str,
@@ -81,7 +83,7 @@ async fn from_secrets(
         let value = secret.data.unwrap_or_default().remove(key);
         *slot = Some(value.ok_or_else(|| Error::Fault(format!("{what} has no key {key:?}")))?.0);
     }
-    // Going on in the clear would hide the slip.
+    // Connecting without TLS would hide the mistake.
     if credentials == Credentials::default() {
         return Err(Error::Fault(format!("{what} has none of the parameters {}", CREDENTIALS.join(", "))));
     }

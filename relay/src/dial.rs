@@ -8,7 +8,11 @@ use rouse_api::{
     ObjectKey,
     registration::{Address, CREDENTIALS, Registration},
 };
-use rouse_platform::tls::{Certificates, Material, Policy, Verifier};
+use rouse_platform::{
+    cluster::own_pods,
+    describe,
+    tls::{Certificates, Material, Policy, Verifier},
+};
 use rustls::pki_types::ServerName;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
@@ -19,34 +23,36 @@ use tokio::{
 use tokio_rustls::TlsConnector;
 use tokio_util::either::Either;
 use tonic::transport::{Channel, Endpoint};
+use tower::BoxError;
 
-use super::credentials::Credentials;
-use rouse_platform::cluster::own_pods;
+use crate::credentials::Credentials;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// For noticing a peer that has vanished. gRPC servers hang up on clients that send frequent pings.
-const TCP_PATIENCE: Duration = Duration::from_secs(15);
+/// TCP notices a vanished peer after this long. HTTP/2 pings cannot be used, because gRPC servers hang up on clients
+/// that ping often.
+const TCP_TIMEOUT: Duration = Duration::from_secs(15);
 
-pub(super) struct Dialler {
+pub(crate) struct Dialler {
     client: Client,
     address: Address,
     tls: Option<(TlsConnector, ServerName<'static>)>,
 }
 
 impl Dialler {
-    /// As in KEDA, any certificate implies TLS.
-    pub(super) fn new(
+    /// Uses TLS if the registration asks for it or, as in KEDA, if any certificate is given.
+    pub(crate) fn new(
         client: &Client,
         registration: &Registration,
         credentials: &Credentials,
     ) -> Result<Arc<Self>, String> {
         let secure = registration.tls || credentials.iter().any(Option::is_some);
-        let tls = secure.then(|| tls(registration, credentials.clone())).transpose()?;
+        let tls = secure.then(|| tls(registration, credentials.clone())).transpose();
+        let tls = tls.map_err(|error| describe(&*error))?;
         Ok(Arc::new(Self { client: client.clone(), address: registration.address.clone(), tls }))
     }
 
-    /// It connects when it is first used, and again when it has to.
-    pub(super) fn channel(self: &Arc<Self>) -> Result<Channel, String> {
+    /// Returns a channel that connects when it is first used, and again whenever its connection is lost.
+    pub(crate) fn channel(self: &Arc<Self>) -> Result<Channel, String> {
         let dialler = self.clone();
         let connector = tower::service_fn(move |_| {
             let dialler = dialler.clone();
@@ -67,9 +73,9 @@ impl Dialler {
         };
         stream.set_nodelay(true)?;
         let socket = SockRef::from(&stream);
-        socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(TCP_PATIENCE).with_interval(TCP_PATIENCE))?;
+        socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(TCP_TIMEOUT).with_interval(TCP_TIMEOUT))?;
         #[cfg(target_os = "linux")]
-        socket.set_tcp_user_timeout(Some(TCP_PATIENCE))?;
+        socket.set_tcp_user_timeout(Some(TCP_TIMEOUT))?;
         Ok(match &self.tls {
             Some((connector, name)) => Either::Right(connector.connect(name.clone(), stream).await?),
             None => Either::Left(stream),
@@ -80,37 +86,31 @@ impl Dialler {
 fn tls(
     registration: &Registration,
     [authority, certificate, key]: Credentials,
-) -> Result<(TlsConnector, ServerName<'static>), String> {
-    let describe = |error: &dyn std::error::Error| rouse_platform::describe(error);
+) -> Result<(TlsConnector, ServerName<'static>), BoxError> {
     let pair = match (certificate, key) {
         (Some(certificate), Some(key)) => Some([(CREDENTIALS[1], certificate), (CREDENTIALS[2], key)]),
         (None, None) => None,
-        _ => return Err(format!("{} and {} go together", CREDENTIALS[1], CREDENTIALS[2])),
+        _ => return Err(format!("{} and {} go together", CREDENTIALS[1], CREDENTIALS[2]).into()),
     };
-    let mut material = Material::from_pem(pair, authority.map(|pem| (CREDENTIALS[0], pem)))
-        .map_err(|error| describe(&error))?;
+    let mut material = Material::from_pem(pair, authority.map(|pem| (CREDENTIALS[0], pem)))?;
     let own = Arc::new(Certificates::default());
     own.replace(std::mem::take(&mut material.pairs));
-    // A Service's certificate may have any of its names. Elsewhere, `a.b` may be no Service at all.
-    let at_home =
+    // The certificate of a Service in the registration's namespace may have any of that Service's names. Other hosts
+    // get no such allowance, since `a.b` may not be a Service at all.
+    let local_service =
         registration.address.service.iter().filter(|service| *service.namespace == *registration.home);
-    let names = at_home.flat_map(|ObjectKey { namespace, name }| {
-        [
-            name.to_string(),
-            format!("{name}.{namespace}"),
-            format!("{name}.{namespace}.svc"),
-            format!("{name}.{namespace}.svc.cluster.local"),
-        ]
+    let names = local_service.flat_map(|ObjectKey { namespace, name }| {
+        let qualified =
+            ["", ".svc", ".svc.cluster.local"].map(|suffix| format!("{name}.{namespace}{suffix}"));
+        qualified.into_iter().chain([name.to_string()])
     });
     let verifier =
         if registration.skip_verify { Verifier::trusting_anyone() } else { Verifier::new(&material) };
     let verifier = verifier.also_named(names.filter_map(|name| name.try_into().ok()).collect());
-    let builder = Policy::default().client().map_err(|error| describe(&error))?;
-    let mut config = builder
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(verifier))
-        .with_client_cert_resolver(own);
+    let builder = Policy::default().client()?;
+    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+    let mut config = builder.with_client_cert_resolver(own);
     config.alpn_protocols = vec![b"h2".into()];
-    let name = ServerName::try_from(registration.address.host.clone()).map_err(|error| describe(&error))?;
+    let name = ServerName::try_from(registration.address.host.clone())?;
     Ok((Arc::new(config).into(), name))
 }

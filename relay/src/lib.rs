@@ -1,12 +1,13 @@
 //! Passes KEDA's calls on to registered scalers, with credentials that KEDA never sees.
 //!
-//! It believes the namespace in a call, which KEDA fills in. So nobody else may call it.
+//! The relay trusts the namespace in a call, which KEDA fills in. So nobody but KEDA may call it.
 
 mod config;
 mod credentials;
 mod dial;
 mod reachability;
 mod service;
+mod state;
 mod upstream;
 
 use std::sync::Arc;
@@ -25,6 +26,7 @@ use rouse_platform::{
     tls::mutual::Peer,
 };
 use rouse_proto::external_scaler::external_scaler_server::ExternalScalerServer;
+use state::Relay;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic_health::ServingStatus;
@@ -40,14 +42,6 @@ pub enum Error {
 
 pub const METRICS: &[Metric] = &[LEADER];
 
-struct Relay {
-    directory: RwLock<Directory>,
-    upstreams: Upstreams,
-    synced: CancellationToken,
-    shutdown: CancellationToken,
-    config: Config,
-}
-
 /// Serves until `shutdown`.
 pub async fn run(
     config: Config,
@@ -59,12 +53,10 @@ pub async fn run(
     let admin_namespace = config.namespace.as_deref().unwrap_or(client.default_namespace()).to_owned();
     let mut feed = Feed::default();
     registrations::watch(&mut feed, &client, &config.scope, &admin_namespace, |change| change);
+    let keda_namespace = config.keda_namespace.as_deref().unwrap_or(&admin_namespace);
     let relay = Arc::new(Relay {
         directory: RwLock::new(Directory::new(&admin_namespace, &config.more_built_ins)),
-        upstreams: Upstreams::new(
-            client.clone(),
-            config.keda_namespace.as_deref().unwrap_or(&admin_namespace),
-        ),
+        upstreams: Upstreams::new(client.clone(), keda_namespace),
         synced: CancellationToken::new(),
         shutdown: shutdown.clone(),
         config,
@@ -80,7 +72,7 @@ pub async fn run(
             for change in feed.next().await {
                 relay.directory.write().apply(change);
             }
-            relay.upstreams.forget_all_but(&relay.directory.read());
+            relay.upstreams.retain_registered(&relay.directory.read());
             if feed.is_synced() && !relay.synced.is_cancelled() {
                 relay.synced.cancel();
                 health.set_service_status("readiness", ServingStatus::Serving).await;

@@ -1,4 +1,4 @@
-//! KEDA's five calls, passed on.
+//! Forwards the five calls of KEDA's external scaler protocol to the scaler that each call names.
 
 use std::{sync::Arc, time::Duration};
 
@@ -14,27 +14,28 @@ use rouse_proto::external_scaler::{
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Request, Response, Status, Streaming, transport::Channel};
 
-use super::{Relay, upstream::Upstream};
+use crate::{state::Relay, upstream::Upstream};
 
-/// How often a stream checks that its registration still means the same scaler.
-const STREAM_RECHECK: Duration = Duration::from_secs(2);
+/// An open stream checks this often that its registration still means the same scaler.
+const STREAM_RECHECK_INTERVAL: Duration = Duration::from_secs(2);
 
-/// A scaler's replies are a few numbers, and all registrations share the relay's memory.
+/// The limit is low because a scaler's replies are a few numbers, and all registrations share the relay's memory.
 const MAX_REPLY_BYTES: usize = 32 * 1024;
 
 type Client = ExternalScalerClient<Channel>;
+type Reply<T> = Result<Response<T>, Status>;
 type Items<T> = BoxStream<'static, Result<T, Status>>;
 
-pub(super) struct Service(pub(super) Arc<Relay>);
+pub(crate) struct Service(pub(crate) Arc<Relay>);
 
 /// The registration that a call names.
-struct Named {
+struct Target {
     relay: Arc<Relay>,
     namespace: String,
     name: String,
 }
 
-impl Named {
+impl Target {
     fn new(relay: &Arc<Relay>, object: &ScaledObjectRef) -> Result<Self, Status> {
         let name = object.scaler_metadata.get(NAME_KEY).filter(|_| !object.namespace.is_empty());
         let name = name.ok_or_else(|| {
@@ -47,42 +48,36 @@ impl Named {
         Status::new(code, format!("registration {:?}: {cause}", self.name))
     }
 
-    /// Keeps the code, which KEDA acts on.
-    fn passed_on(&self, status: &Status) -> Status {
-        self.error(status.code(), explain(status))
+    /// Adds the registration's name to a scaler's error. The status code is kept, because KEDA acts on it.
+    fn forwarded(&self, status: &Status) -> Status {
+        self.error(status.code(), root_cause(status))
     }
 
     async fn upstream(&self) -> Result<Arc<Upstream>, Status> {
-        let synced = timeout(self.relay.config.timeout, self.relay.synced.cancelled()).await;
-        synced
-            .map_err(|_| self.error(Code::Unavailable, "the relay has not loaded its registrations yet"))?;
-        let entry = self
-            .relay
-            .directory
-            .read()
-            .resolve(&self.namespace, &self.name)
-            .map(|entry| (entry.key.clone(), entry.registration.clone()));
-        let (key, registration) = entry.ok_or_else(|| {
-            self.error(Code::NotFound, format!("there is none for namespace {}", self.namespace))
-        })?;
+        let Relay { directory, upstreams, synced, config, .. } = &*self.relay;
+        if timeout(config.timeout, synced.cancelled()).await.is_err() {
+            return Err(self.error(Code::Unavailable, "the relay has not loaded its registrations yet"));
+        }
+        let missing =
+            || self.error(Code::NotFound, format!("there is none for namespace {}", self.namespace));
+        let (key, registration) = match directory.read().resolve(&self.namespace, &self.name) {
+            Some(entry) => (entry.key.clone(), entry.registration.clone()),
+            None => return Err(missing()),
+        };
         let registration = registration.map_err(|fault| self.error(Code::FailedPrecondition, fault))?;
-        self.relay
-            .upstreams
-            .get(&key, &registration)
-            .await
-            .map_err(|fault| self.error(Code::FailedPrecondition, fault))
+        upstreams.get(&key, &registration).await.map_err(|fault| self.error(Code::FailedPrecondition, fault))
     }
 
-    /// Returns once the name means another scaler, or the same one with other settings.
+    /// Returns once the registration's name means another scaler, or the same scaler with other settings.
     async fn superseded(self: Arc<Self>, upstream: Arc<Upstream>) {
         while self.upstream().await.is_ok_and(|current| Arc::ptr_eq(&current, &upstream)) {
-            sleep(STREAM_RECHECK).await;
+            sleep(STREAM_RECHECK_INTERVAL).await;
         }
     }
 }
 
-/// A transport's failure has its cause behind the message.
-pub(super) fn explain(status: &Status) -> String {
+/// Returns the innermost cause of a transport failure, whose own message says little, or else the message.
+pub(crate) fn root_cause(status: &Status) -> String {
     let causes = std::iter::successors(std::error::Error::source(status), |cause| cause.source());
     causes.last().map_or_else(|| status.message().to_owned(), ToString::to_string)
 }
@@ -91,7 +86,8 @@ fn client(channel: &Channel) -> Client {
     Client::new(channel.clone()).max_decoding_message_size(MAX_REPLY_BYTES)
 }
 
-fn completed(upstream: &Upstream, object: ScaledObjectRef) -> ScaledObjectRef {
+/// Adds the registration's metadata to that of the call.
+fn with_metadata(upstream: &Upstream, object: ScaledObjectRef) -> ScaledObjectRef {
     let scaler_metadata = upstream.registration.metadata_for(object.scaler_metadata).into_iter().collect();
     ScaledObjectRef { scaler_metadata, ..object }
 }
@@ -101,51 +97,49 @@ impl Service {
         &self,
         object: ScaledObjectRef,
         call: impl FnOnce(Client, ScaledObjectRef) -> F,
-    ) -> Result<Response<T>, Status>
+    ) -> Reply<T>
     where
-        F: Future<Output = Result<Response<T>, Status>>,
+        F: Future<Output = Reply<T>>,
     {
-        let (named, limit) = (Named::new(&self.0, &object)?, self.0.config.timeout);
-        let upstream = named.upstream().await?;
-        let _room = upstream
-            .room
-            .try_acquire()
-            .map_err(|_| named.error(Code::ResourceExhausted, "too many calls are waiting for it"))?;
-        let reply = timeout(limit, call(client(&upstream.calls), completed(&upstream, object))).await;
+        let target = Target::new(&self.0, &object)?;
+        let limit = self.0.config.timeout;
+        let upstream = target.upstream().await?;
+        let permit = upstream.call_permits.try_acquire();
+        let _permit =
+            permit.map_err(|_| target.error(Code::ResourceExhausted, "too many calls are waiting for it"))?;
+        let reply = timeout(limit, call(client(&upstream.calls), with_metadata(&upstream, object))).await;
         let reply = reply.map_err(|_| {
-            named.error(Code::DeadlineExceeded, format!("the scaler did not answer within {limit:?}"))
+            target.error(Code::DeadlineExceeded, format!("the scaler did not answer within {limit:?}"))
         })?;
-        reply.map(|reply| Response::new(reply.into_inner())).map_err(|status| named.passed_on(&status))
+        reply.map(|reply| Response::new(reply.into_inner())).map_err(|status| target.forwarded(&status))
     }
 
-    /// It ends with OK when it is superseded or we stop, since only that has KEDA come back promptly.
+    /// Forwards a stream. The stream ends with OK when its registration changes or the relay stops, because KEDA
+    /// reconnects promptly only after OK.
     async fn stream<T, F>(
         &self,
         object: ScaledObjectRef,
         open: impl FnOnce(Client, ScaledObjectRef) -> F,
         adapt: fn(Items<T>) -> Items<T>,
-    ) -> Result<Response<Items<T>>, Status>
+    ) -> Reply<Items<T>>
     where
         T: Send + 'static,
-        F: Future<Output = Result<Response<Streaming<T>>, Status>> + Send + 'static,
+        F: Future<Output = Reply<Streaming<T>>> + Send + 'static,
     {
-        let named = Arc::new(Named::new(&self.0, &object)?);
-        let upstream = named.upstream().await?;
-        // Not awaited here: a scaler may send no headers until it has something to say.
-        let opened = stream::once(open(client(&upstream.streams), completed(&upstream, object)));
-        let superseded = named.clone().superseded(upstream);
-        let items =
-            opened.map_ok(Response::into_inner).try_flatten().map_err(move |status| named.passed_on(&status));
-        Ok(Response::new(
-            adapt(items.boxed())
-                .take_until(superseded)
-                .take_until(self.0.shutdown.clone().cancelled_owned())
-                .boxed(),
-        ))
+        let target = Arc::new(Target::new(&self.0, &object)?);
+        let upstream = target.upstream().await?;
+        // The call is not awaited here, because a scaler may send no headers until it has something to say.
+        let opened = stream::once(open(client(&upstream.streams), with_metadata(&upstream, object)));
+        let superseded = target.clone().superseded(upstream);
+        let items = opened.map_ok(Response::into_inner).try_flatten();
+        let items = items.map_err(move |status| target.forwarded(&status));
+        let shutdown = self.0.shutdown.clone().cancelled_owned();
+        Ok(Response::new(adapt(items.boxed()).take_until(superseded).take_until(shutdown).boxed()))
     }
 }
 
-/// Every ScaledObject is rewritten to a push trigger, also for a scaler that can only be polled.
+/// Keeps the stream open and silent if the scaler cannot push. The webhook makes every registered trigger a push
+/// trigger, even for a scaler that can only be polled.
 fn idle_if_unimplemented(pushes: Items<IsActiveResponse>) -> Items<IsActiveResponse> {
     let pushes = pushes.then(async |push| match push {
         Err(status) if status.code() == Code::Unimplemented => std::future::pending().await,
@@ -159,29 +153,17 @@ impl ExternalScaler for Service {
     type StreamIsActiveStream = Items<IsActiveResponse>;
     type StreamMetricSpecStream = Items<GetMetricSpecResponse>;
 
-    async fn is_active(
-        &self,
-        request: Request<ScaledObjectRef>,
-    ) -> Result<Response<IsActiveResponse>, Status> {
-        self.call(request.into_inner(), |mut scaler, object| async move { scaler.is_active(object).await })
-            .await
+    async fn is_active(&self, request: Request<ScaledObjectRef>) -> Reply<IsActiveResponse> {
+        let call = |mut scaler: Client, object| async move { scaler.is_active(object).await };
+        self.call(request.into_inner(), call).await
     }
 
-    async fn get_metric_spec(
-        &self,
-        request: Request<ScaledObjectRef>,
-    ) -> Result<Response<GetMetricSpecResponse>, Status> {
-        self.call(
-            request.into_inner(),
-            |mut scaler, object| async move { scaler.get_metric_spec(object).await },
-        )
-        .await
+    async fn get_metric_spec(&self, request: Request<ScaledObjectRef>) -> Reply<GetMetricSpecResponse> {
+        let call = |mut scaler: Client, object| async move { scaler.get_metric_spec(object).await };
+        self.call(request.into_inner(), call).await
     }
 
-    async fn get_metrics(
-        &self,
-        request: Request<GetMetricsRequest>,
-    ) -> Result<Response<GetMetricsResponse>, Status> {
+    async fn get_metrics(&self, request: Request<GetMetricsRequest>) -> Reply<GetMetricsResponse> {
         let GetMetricsRequest { scaled_object_ref, metric_name } = request.into_inner();
         let call = |mut scaler: Client, object| async move {
             scaler.get_metrics(GetMetricsRequest { scaled_object_ref: Some(object), metric_name }).await
@@ -189,10 +171,7 @@ impl ExternalScaler for Service {
         self.call(scaled_object_ref.unwrap_or_default(), call).await
     }
 
-    async fn stream_is_active(
-        &self,
-        request: Request<ScaledObjectRef>,
-    ) -> Result<Response<Self::StreamIsActiveStream>, Status> {
+    async fn stream_is_active(&self, request: Request<ScaledObjectRef>) -> Reply<Items<IsActiveResponse>> {
         let open = |mut scaler: Client, object| async move { scaler.stream_is_active(object).await };
         self.stream(request.into_inner(), open, idle_if_unimplemented).await
     }
@@ -200,7 +179,7 @@ impl ExternalScaler for Service {
     async fn stream_metric_spec(
         &self,
         request: Request<ScaledObjectRef>,
-    ) -> Result<Response<Self::StreamMetricSpecStream>, Status> {
+    ) -> Reply<Items<GetMetricSpecResponse>> {
         let open = |mut scaler: Client, object| async move { scaler.stream_metric_spec(object).await };
         self.stream(request.into_inner(), open, |specs| specs).await
     }
