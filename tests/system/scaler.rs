@@ -1,4 +1,4 @@
-//! The scaler as KEDA sees it, with real interceptors behind it.
+//! Tests the scaler as KEDA sees it, with real interceptors behind it.
 
 use std::net::SocketAddr;
 
@@ -27,7 +27,7 @@ struct Fleet {
 }
 
 impl Fleet {
-    /// With a route `web` that has no pods.
+    /// Starts `size` interceptors and a scaler, with a route `web` that has no pods.
     async fn start(namespace: &str, size: usize, route: Value) -> Result<Self> {
         let tenant = Tenant::new(namespace).await?;
         tenant.routed("web", route, &[]).await?;
@@ -49,7 +49,7 @@ impl Fleet {
         until_equal(metric, expected, async || self.scaler.value("web", metric).await).await
     }
 
-    /// Stops the scaler, and counts what is left on a stream, which must end with OK.
+    /// Stops the scaler, and returns the number of pushes left on a stream. The stream must end with OK.
     async fn remaining(&mut self, mut pushes: Streaming<IsActiveResponse>) -> Result<usize> {
         self.scaler.process.signal(Signal::TERM)?;
         let mut count = 0;
@@ -71,7 +71,7 @@ fn code<T>(result: Result<T>) -> Option<Code> {
     result.err()?.downcast_ref::<Status>().map(Status::code)
 }
 
-/// A window that is also its granularity, so that the rate does not depend on the route's age.
+/// Returns a rate metric whose window is also its granularity, so that the rate does not depend on the route's age.
 fn both_metrics() -> Value {
     json!({"scalingMetric": {"requestRate": {"targetValue": 3, "window": "1000s", "granularity": "1000s"}}})
 }
@@ -304,7 +304,8 @@ async fn a_slow_start_stays_active_after_its_client_has_left_until_the_readiness
 #[tokio::test]
 async fn streams_wait_for_a_missing_route_and_a_thousand_idle_ones_block_no_call() -> Result<()> {
     let fleet = Fleet::start("late-route", 1, json!({})).await?;
-    let (scaler, trigger) = (&fleet.scaler, fleet.scaler.trigger("late"));
+    let scaler = &fleet.scaler;
+    let trigger = fleet.scaler.trigger("late");
     let _idle = try_join_all(
         (0..1_000).map(async |number| scaler.pushes(&scaler.trigger(&format!("idle-{number}"))).await),
     )

@@ -1,4 +1,4 @@
-//! Who may ask.
+//! Tests who may read metrics.
 
 use rouse_testkit::pki::Authority;
 
@@ -8,7 +8,8 @@ use super::*;
 async fn only_the_front_proxy_is_believed_and_a_caller_needs_the_right_to_that_namespace() -> Result<()> {
     in_own_cluster_with(Keda::Absent, async || {
         let release = install_without_keda(json!({})).await?;
-        let (shop, blog) = (Tenant::new("shop").await?, Tenant::new("blog").await?);
+        let shop = Tenant::new("shop").await?;
+        let blog = Tenant::new("blog").await?;
         let path = |tenant: &Tenant| format!("{EXTERNAL}/namespaces/{}/concurrency?labelSelector=interceptorRoute%3Dweb", tenant.namespace);
         for tenant in [&shop, &blog] {
             tenant.route("web", json!({})).await?;
@@ -24,7 +25,7 @@ async fn only_the_front_proxy_is_believed_and_a_caller_needs_the_right_to_that_n
         eventually("the right to apply", async || as_shopkeeper(&shop).await).await?;
         assert!(as_shopkeeper(&blog).await.is_err_and(|error| error.to_string().contains("Forbidden")));
 
-        // The API server refuses such a caller itself, so our own checks show only in direct calls.
+        // The API server refuses such a caller itself, so the metrics API's own checks show only in direct calls.
         let directory = tempfile::TempDir::new()?;
         Authority::new("front proxy")?.issue(&["front"])?.write(directory.path(), "forged")?;
         let pod = release.admin.pods_behind(&release.named("metrics-api")).await?[0].ip();

@@ -1,4 +1,4 @@
-//! Annotations and sources that are wrong, slow or out of bounds.
+//! Tests annotations and sources that are wrong, slow or out of bounds.
 
 use std::fs;
 
@@ -15,7 +15,8 @@ use super::*;
 #[tokio::test]
 async fn a_fault_is_named_on_its_hpa_and_is_never_a_number() -> Result<()> {
     in_own_cluster_with(Keda::Absent, async || {
-        let (monitoring, allowed) = (Monitoring::start().await?, unused_ip());
+        let monitoring = Monitoring::start().await?;
+        let allowed = unused_ip();
         let prometheus = json!({"url": monitoring.url(), "aliases": {"spare": monitoring.url()}});
         let _release =
             install_without_keda(json!({"prometheus": prometheus, "allowedDestinations": [allowed]})).await?;
@@ -77,7 +78,8 @@ async fn fetch(tenant: &Tenant, name: &str, url: &str) -> Result<()> {
 }
 
 async fn sources(ip: std::net::IpAddr) -> Result<()> {
-    let (tenant, address) = (Tenant::new("fetching").await?, SocketAddr::new(ip, 80));
+    let tenant = Tenant::new("fetching").await?;
+    let address = SocketAddr::new(ip, 80);
     let config = format!("server {{ listen {address}; location /moved {{ return 302 /small; }} }}");
     let nginx = Nginx::start(Command::new("nginx"), address, 64, &config).await?;
     fs::write(nginx.root().join("small"), r#"{"n": 7}"#)?;
@@ -113,8 +115,10 @@ async fn sources(ip: std::net::IpAddr) -> Result<()> {
 }
 
 async fn destinations() -> Result<()> {
-    let (owner, other) = (Tenant::new("owner").await?, Tenant::new("other").await?);
-    let (pod, outside) = (running_app(&owner, "queue").await?, App::start("outside").await?);
+    let owner = Tenant::new("owner").await?;
+    let other = Tenant::new("other").await?;
+    let pod = running_app(&owner, "queue").await?;
+    let outside = App::start("outside").await?;
     store(pod, json!({"n": 5})).await?;
     for (name, host) in [("by-name", "queue.owner.svc".to_owned()), ("by-address", pod.to_string())] {
         for tenant in [&owner, &other] {
@@ -184,7 +188,7 @@ async fn published_hpas_are_understood() -> Result<()> {
     .await
 }
 
-/// Those whose version has gone, but whose fields are v2's.
+/// Applies published HPAs. Some have an API version that has gone, but their fields are those of v2.
 async fn published() -> Result<()> {
     let directory = test_data("manifests")?;
     let tenant = Tenant::new("published").await?;

@@ -1,4 +1,4 @@
-//! What the interceptors count.
+//! Tests routes' own metrics, which come from the interceptors' counts.
 
 use rouse_testkit::peers::http::get;
 
@@ -16,8 +16,9 @@ async fn routes_and_hosts_have_figures_in_their_own_namespace_and_none_without_i
             ),
         )
         .await?;
-        let (shop, blog, proxy) =
-            (Tenant::new("shop").await?, Tenant::new("blog").await?, release.interceptors().await?[0]);
+        let shop = Tenant::new("shop").await?;
+        let blog = Tenant::new("blog").await?;
+        let proxy = release.interceptors().await?[0];
         let app = App::start("web").await?;
         let rate = json!({"requestRate": {"targetValue": 1, "window": "10s"}});
         shop.routed(

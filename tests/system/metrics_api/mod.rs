@@ -1,4 +1,4 @@
-//! Metrics for plain HPAs. An APIService is the whole cluster's, so most of these have a cluster of their own.
+//! Tests metrics for plain HPAs. An APIService applies to a whole cluster, so most of these tests have their own.
 
 mod access;
 mod collectors;
@@ -32,13 +32,13 @@ async fn install_without_keda(metrics_api: Value) -> Result<Release> {
     Ok(release)
 }
 
-/// The page's manifest of this name, for the tenant's namespace.
+/// Returns the manual's manifest of this name, moved to the tenant's namespace.
 fn documented(tenant: &Tenant, name: &str) -> Result<Value> {
     let found = manual::manifests(PAGE)?.into_iter().find(|object| object["metadata"]["name"] == name);
     Ok(merged(found.context("no such manifest")?, json!({"metadata": {"namespace": tenant.namespace}})))
 }
 
-/// Returns its pod.
+/// Starts an app, and returns the address of its pod.
 async fn running_app(tenant: &Tenant, name: &str) -> Result<SocketAddr> {
     tenant.deployment(name).await?;
     tenant.patch("Deployment", name, json!({"spec": {"replicas": 1}})).await?;
@@ -54,7 +54,7 @@ async fn until_replicas(tenant: &Tenant, name: &str, replicas: u32) -> Result<()
     tenant.until("Deployment", name, "/spec/replicas", json!(replicas)).await
 }
 
-/// The one value at a path below the namespace.
+/// Returns the one value at a path below the tenant's namespace.
 async fn read(tenant: &Tenant, api: &str, path: &str) -> Result<String> {
     let list: Value = serde_json::from_str(
         &tenant.cluster.raw_once(&format!("{api}/namespaces/{}/{path}", tenant.namespace)).await?,
@@ -76,7 +76,8 @@ async fn until_error(tenant: &Tenant, api: &str, path: &str, cause: &str) -> Res
     .await
 }
 
-/// An HPA with an External metric, both of this name. It has no workload, so only the test asks.
+/// Creates an HPA with an External metric, both called `name`. The HPA has no workload, so only the test asks for the
+/// metric.
 async fn collect(tenant: &Tenant, name: &str, collector: &str, keys: &[(&str, &str)]) -> Result<()> {
     let annotation = |(key, value): &(&str, &str)| {
         (format!("metric-config.external.{name}.{collector}/{key}"), json!(value))
@@ -91,7 +92,7 @@ async fn collect(tenant: &Tenant, name: &str, collector: &str, keys: &[(&str, &s
     tenant.apply(HPA, name, json!({"metadata": {"annotations": annotations}, "spec": spec})).await.map(drop)
 }
 
-/// A Prometheus, and the app whose series it has.
+/// A Prometheus server, and the app that it scrapes.
 struct Monitoring {
     app: App,
     prometheus: Prometheus,

@@ -1,4 +1,4 @@
-//! The real HPA controller, on the manual's manifests.
+//! Tests the manual's manifests with the real HPA controller.
 
 use super::*;
 
@@ -60,7 +60,7 @@ async fn on_pods(tenant: &Tenant) -> Result<()> {
     Ok(())
 }
 
-/// The other HPAs here are of v2.
+/// Covers each version of the HPA API that the cluster serves, since the other tests use only v2.
 async fn in_every_version(tenant: &Tenant) -> Result<()> {
     let group: Value = serde_json::from_str(&tenant.cluster.raw("/apis/autoscaling").await?)?;
     let served: Vec<_> =

@@ -1,4 +1,4 @@
-//! The three ways to share a cluster with KEDA.
+//! Tests the three ways in which the metrics API can share a cluster with KEDA.
 
 use std::fs;
 
@@ -27,7 +27,8 @@ async fn a_collector_wakes_grows_and_rests_a_scaled_objects_workload() -> Result
 #[tokio::test]
 async fn kedas_api_is_never_taken_and_can_be_handed_over_shared_and_handed_back() -> Result<()> {
     in_own_cluster_with(Keda::RealOrEcho, async || {
-        let (monitoring, tenant) = (Monitoring::start().await?, Tenant::new("shop").await?);
+        let monitoring = Monitoring::start().await?;
+        let tenant = Tenant::new("shop").await?;
         let base = json!({
             "interceptor": {"scaledObject": {"enabled": false}},
             "registrations": {"enabled": false},
@@ -58,7 +59,7 @@ async fn kedas_api_is_never_taken_and_can_be_handed_over_shared_and_handed_back(
 
         release.upgrade(custom).await?;
         tenant.cluster.create(&keda_api_service()).await?;
-        // We would answer this ourselves, and real KEDA refuses it in words of its own.
+        // Rouse would answer this query itself, whereas real KEDA refuses it with a message of its own.
         let path = format!("{EXTERNAL}/namespaces/shop/early");
         eventually("KEDA's adapter", async || {
             let answer = tenant.cluster.raw_once(&path).await.unwrap_or_else(|error| format!("{error:#}"));
@@ -71,10 +72,8 @@ async fn kedas_api_is_never_taken_and_can_be_handed_over_shared_and_handed_back(
 
 async fn beside_keda(tenant: &Tenant) -> Result<()> {
     running_app(tenant, "beside").await?;
-    let (workload, target) = (
-        json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "beside"}),
-        json!({"type": "Value", "value": "1"}),
-    );
+    let workload = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "beside"});
+    let target = json!({"type": "Value", "value": "1"});
     let metric = json!({"type": "Object", "object": {"describedObject": workload, "metric": {"name": "orders"}, "target": target}});
     let metadata = json!({"annotations": {"metric-config.object.orders.prometheus/query": "http_requests_total - 1", "metric-config.object.orders.prometheus/per-replica": "true"}});
     let spec = json!({"scaleTargetRef": workload, "maxReplicas": 3, "metrics": [metric]});
@@ -83,7 +82,7 @@ async fn beside_keda(tenant: &Tenant) -> Result<()> {
     until_value(tenant, CUSTOM, "deployments.apps/beside/orders", "1").await
 }
 
-/// The kinds that the manual's kustomization leaves of a Namespace and KEDA's APIService.
+/// Returns the kinds that remain when the manual's kustomization is applied to a Namespace and KEDA's APIService.
 async fn without_api_service() -> Result<Vec<Value>> {
     let directory = tempfile::TempDir::new()?;
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "keda"}});

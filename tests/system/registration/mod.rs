@@ -1,4 +1,4 @@
-//! Scalers that are registered by name.
+//! Tests scalers that are registered by name.
 
 mod relay;
 mod webhook;
@@ -36,7 +36,7 @@ async fn tls_secret(tenant: &Tenant, name: &str, authority: &Authority) -> Resul
         .await
 }
 
-/// A TriggerAuthentication and a Secret, both called `name`, with a client certificate.
+/// Creates a TriggerAuthentication and a Secret with a client certificate, both called `name`.
 async fn authentication(tenant: &Tenant, name: &str, authority: &Authority) -> Result<()> {
     tls_secret(tenant, name, authority).await?;
     let sources = [("caCert", "ca.crt"), ("tlsClientCert", "tls.crt"), ("tlsClientKey", "tls.key")]

@@ -1,4 +1,4 @@
-//! The relay as a process, called as KEDA calls it. Each test has an admin namespace of its own.
+//! Tests the relay as a process, called as KEDA calls it. Each test has an admin namespace of its own.
 
 use std::{fs, net::SocketAddr};
 
@@ -16,8 +16,10 @@ struct Relay {
 
 impl Relay {
     async fn start(admin: &str, watched: &str) -> Result<Self> {
-        let (admin, port) = (Tenant::new(admin).await?, unused_port());
-        // The shared installation's relay takes these for a tenant's and reports on them, so this one must not.
+        let admin = Tenant::new(admin).await?;
+        let port = unused_port();
+        // The shared installation's relay takes this namespace for a tenant's and writes its registrations' status, so
+        // this relay must not hold the Lease.
         admin
             .apply(
                 "Lease",
@@ -33,13 +35,13 @@ impl Relay {
             ("OTEL_PROM_EXPORTER_ENABLED", "false"),
             ("WATCH_NAMESPACE", watched),
         ];
-        let (process, address) =
-            (spawn(&admin, command(&["relay"])?, &settings)?, SocketAddr::from(([127, 0, 0, 1], port)));
+        let process = spawn(&admin, command(&["relay"])?, &settings)?;
+        let address = SocketAddr::from(([127, 0, 0, 1], port));
         until_equal("readiness", true, async || grpc::is_serving(address, "readiness").await).await?;
         Ok(Self { admin, client: grpc::scaler(address)?, _process: process })
     }
 
-    /// What the scaler says it was sent.
+    /// Returns the scaler's own account of what it was sent.
     async fn describe(&self, namespace: &str, name: &str, more: &[(&str, &str)]) -> Result<Value, Status> {
         let specs = self
             .client
@@ -76,8 +78,9 @@ fn trigger(namespace: &str, name: &str, more: &[(&str, &str)]) -> ScaledObjectRe
 
 #[tokio::test]
 async fn calls_and_streams_pass_with_defaults_and_follow_a_change_of_address() -> Result<()> {
-    let (relay, first, second) =
-        (Relay::start("relayed", "relayed").await?, plain_scaler("first")?, plain_scaler("second")?);
+    let relay = Relay::start("relayed", "relayed").await?;
+    let first = plain_scaler("first")?;
+    let second = plain_scaler("second")?;
     let spec = json!({"metadata": {"threshold": 20, "audit": true, "unsafeSsl": false}, "locked": ["audit"]});
     register(&relay.admin, "relayed", first.address, spec.clone()).await?;
     relay.until_served_by("anywhere", "relayed", "first").await?;
@@ -85,7 +88,8 @@ async fn calls_and_streams_pass_with_defaults_and_follow_a_change_of_address() -
     let metadata = json!({"threshold": "20", "audit": "true", "own": "1", "describe": ""});
     assert_eq!(sent, json!({"scaler": "first", "namespace": "anywhere", "metadata": metadata}));
 
-    let (mut client, pushing) = (relay.client.clone(), trigger("anywhere", "relayed", &[("push", "")]));
+    let mut client = relay.client.clone();
+    let pushing = trigger("anywhere", "relayed", &[("push", "")]);
     let mut pushes = client.stream_is_active(pushing.clone()).await?.into_inner();
     assert!(soon("a push", pushes.message()).await??.is_some_and(|push| push.result));
     let mut specs = client.stream_metric_spec(pushing).await?.into_inner();
@@ -98,7 +102,7 @@ async fn calls_and_streams_pass_with_defaults_and_follow_a_change_of_address() -
 
     register(&relay.admin, "relayed", second.address, spec).await?;
     relay.until_served_by("anywhere", "relayed", "second").await?;
-    // They end with OK, also the one that the scaler does not have, so that KEDA opens new ones.
+    // Both streams end with OK, even the one that the scaler does not implement, so that KEDA opens new ones.
     assert_eq!(
         [soon("the end", pushes.message()).await??, soon("the end", idle.message()).await??],
         [None, None]
@@ -108,7 +112,8 @@ async fn calls_and_streams_pass_with_defaults_and_follow_a_change_of_address() -
 
 #[tokio::test]
 async fn a_scaler_that_is_unknown_down_or_slow_is_named_and_delays_no_other() -> Result<()> {
-    let (relay, scaler) = (Relay::start("delayed", "delayed").await?, plain_scaler("up")?);
+    let relay = Relay::start("delayed", "delayed").await?;
+    let scaler = plain_scaler("up")?;
     for (name, address) in
         [("well", scaler.address), ("slow", scaler.address), ("down", (unused_ip(), 1).into())]
     {
@@ -135,9 +140,11 @@ async fn a_scaler_that_is_unknown_down_or_slow_is_named_and_delays_no_other() ->
 
 #[tokio::test]
 async fn credentials_come_from_secrets_or_files_and_are_rotated_in_place() -> Result<()> {
-    let (relay, old, new) =
-        (Relay::start("rotating", "rotating").await?, Authority::new("old")?, Authority::new("new")?);
-    let (admin, directory) = (&relay.admin, logs()?.join("registered-files"));
+    let relay = Relay::start("rotating", "rotating").await?;
+    let old = Authority::new("old")?;
+    let new = Authority::new("new")?;
+    let admin = &relay.admin;
+    let directory = logs()?.join("registered-files");
     let scaler = secure_scaler("secure", &new, "queue.rotating.svc")?;
     admin.apply("Service", "queue", json!({"spec": {"ports": [{"name": "http", "port": 80}]}})).await?;
     admin.endpoints("queue", &[scaler.address]).await?;
@@ -181,7 +188,8 @@ async fn credentials_come_from_secrets_or_files_and_are_rotated_in_place() -> Re
 
 #[tokio::test]
 async fn a_tenants_registration_leads_only_to_its_own_pods_and_serves_nobody_else() -> Result<()> {
-    let (tenant, outside) = (Tenant::new("confined").await?, plain_scaler("outside")?);
+    let tenant = Tenant::new("confined").await?;
+    let outside = plain_scaler("outside")?;
     let relay = Relay::start("confining", "confined").await?;
     let external = json!({"spec": {"type": "ExternalName", "externalName": outside.address.ip()}});
     tenant.apply("Service", "alias", external).await?;

@@ -1,4 +1,4 @@
-//! Registered types in users' objects, with the API server calling the webhook and KEDA the relay.
+//! Tests registered trigger types in users' objects. The API server calls the webhook, and KEDA calls the relay.
 
 use std::fs;
 
@@ -21,7 +21,8 @@ async fn kubectl_apply(tenant: &Tenant, object: &Value, flags: &[&str]) -> Resul
     tenant.cluster.get(object).await
 }
 
-/// The API server takes a moment to follow a change to the webhook's configuration.
+/// Waits until triggers of this type are rewritten, since the API server takes a moment to follow a change to the
+/// webhook's configuration.
 async fn until_rewritten(tenant: &Tenant, kind: &str) -> Result<()> {
     let probe = scaled_object(tenant, "probe", json!({"type": kind, "metadata": {}}));
     let (api, _) = tenant.cluster.locate(&probe)?;
@@ -34,8 +35,9 @@ async fn until_rewritten(tenant: &Tenant, kind: &str) -> Result<()> {
 
 #[tokio::test]
 async fn a_scaled_object_and_a_scaled_job_use_a_scaler_over_mutual_tls_by_name_alone() -> Result<()> {
-    let (admin, tenant, authority) =
-        (Installation::admin().await?, tenant("by-name").await?, Authority::new("theirs")?);
+    let admin = Installation::admin().await?;
+    let tenant = tenant("by-name").await?;
+    let authority = Authority::new("theirs")?;
     let scaler = secure_scaler("theirs", &authority, "external-scaler-service")?;
     admin.service("external-scaler-service", None).await?;
     admin.endpoints("external-scaler-service", &[scaler.address]).await?;
@@ -60,7 +62,8 @@ async fn a_scaled_object_and_a_scaled_job_use_a_scaler_over_mutual_tls_by_name_a
     assert_eq!(kubectl_apply(&tenant, &object, &[]).await?["spec"]["triggers"], expected);
     tenant.until("Deployment", "web", "/spec/replicas", json!(2)).await?;
 
-    // KEDA's own update would add the empty `resources`, and a client-side apply take it away again.
+    // The empty `resources` is spelled out, or KEDA's own update would add it and a client-side apply would remove it
+    // again.
     let pod = json!({"containers": [{"name": "work", "image": "rouse-testkit", "args": ["app"], "resources": {}, "env": [{"name": "APP_NAME", "value": "job"}]}]});
     let triggers = [json!({"type": "my-awesome-scaler", "metadata": {"value": "10"}})];
     let spec = json!({"jobTargetRef": {"template": {"spec": pod}}, "pollingInterval": 1, "maxReplicaCount": 1, "triggers": triggers});
@@ -103,8 +106,9 @@ async fn a_scaled_object_and_a_scaled_job_use_a_scaler_over_mutual_tls_by_name_a
 
 #[tokio::test]
 async fn a_tenants_late_registration_repairs_its_users_and_no_one_elses() -> Result<()> {
-    let (tenant, neighbour, authority) =
-        (tenant("late").await?, tenant("late-neighbour").await?, Authority::new("own")?);
+    let neighbour = tenant("late-neighbour").await?;
+    let tenant = tenant("late").await?;
+    let authority = Authority::new("own")?;
     let trigger = json!({"type": "queue.example.com", "metadata": {"value": "1", "threshold": "1"}});
     let [own, theirs] =
         [&tenant, &neighbour].map(|namespace| scaled_object(namespace, "web", trigger.clone()));
@@ -165,7 +169,8 @@ async fn the_users_of_a_deleted_registration_get_the_targets_of_the_next() -> Re
 
 #[tokio::test]
 async fn a_cluster_registration_follows_labels_and_a_trigger_cannot_override_it() -> Result<()> {
-    let (tenant, scaler) = (tenant("selected").await?, plain_scaler("cluster")?);
+    let tenant = tenant("selected").await?;
+    let scaler = plain_scaler("cluster")?;
     let spec = json!({
         "metadata": {"scalerAddress": scaler.address, "threshold": 5},
         "locked": ["threshold"],
@@ -215,7 +220,7 @@ async fn an_earlier_user_that_cannot_be_repaired_is_told_why_and_can_still_be_ed
     tenant.patch("ScaledObject", "web", json!({"spec": {"maxReplicaCount": 9}})).await?;
     tenant.kubectl(&["annotate", "scaledobject", "web", "note=kept"]).await?;
 
-    // Nor is a web server a scaler.
+    // A web server does not count as a reachable scaler either.
     tenant.patch("Deployment", "web", json!({"spec": {"replicas": 1}})).await?;
     eventually("the web server's answer", async || {
         let message = condition(&tenant, ESR, "regional", ["Reachable", "False", "Unreachable"]).await?;
@@ -233,7 +238,8 @@ async fn an_earlier_user_that_cannot_be_repaired_is_told_why_and_can_still_be_ed
 
 #[tokio::test]
 async fn our_own_scaler_is_a_type_too_and_needs_no_relay() -> Result<()> {
-    let (rouse, tenant) = (Installation::get().await?, tenant("own-type").await?);
+    let rouse = Installation::get().await?;
+    let tenant = tenant("own-type").await?;
     tenant.route("web", json!({})).await?;
     until_rewritten(&tenant, "keda-http").await?;
     let stored = tenant
@@ -256,19 +262,21 @@ async fn our_own_scaler_is_a_type_too_and_needs_no_relay() -> Result<()> {
 async fn the_webhook_rotates_its_certificate_takes_a_supplied_one_and_blocks_nothing_else_when_down()
 -> Result<()> {
     in_own_cluster(async || {
-        // One single-tenant install has the webhook, and another has not.
-        let (red, blue) = (Tenant::new("red").await?, Tenant::new("blue").await?);
+        // Of two single-tenant installations, only one has the webhook.
+        let red = Tenant::new("red").await?;
+        let blue = Tenant::new("blue").await?;
         let operator = json!({"extraEnvs": {"KEDA_HTTP_OPERATOR_WEBHOOK_ROTATION": "4s"}});
         let values = json!({"fullnameOverride": "red", "watchNamespace": "red", "registrations": {"enabled": true}, "operator": operator});
         let release = Release::install("admin", "red", values).await?;
         let values = json!({"fullnameOverride": "blue", "watchNamespace": "blue", "crds": {"install": false}});
-        let (admin, _other) = (&release.admin, Release::install("admin", "blue", values).await?);
+        let admin = &release.admin;
+        let _other = Release::install("admin", "blue", values).await?;
         until_rewritten(&red, "keda-http").await?;
         let own = |tenant| scaled_object(tenant, "web", json!({"type": "keda-http", "metadata": {"interceptorRoute": "web"}}));
         let stored = blue.cluster.apply(&own(&blue)).await?;
         assert_eq!(stored["spec"]["triggers"][0]["metadata"]["scalerAddress"], "blue-external-scaler.admin:9090");
 
-        // Each change of the bundle has the API server connect anew.
+        // Each change of the CA bundle makes the API server connect again.
         let files = async || anyhow::Ok(admin.get("Secret", "red-webhook").await?["data"].take());
         let first = files().await?;
         let mut failures = Vec::new();
