@@ -1,4 +1,4 @@
-//! Who last woke each route, and who last called it.
+//! Remembers each route's latest wake and latest request, for people to read. Scaling depends on none of it.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -11,21 +11,23 @@ use rouse_api::{
 use rouse_proto::demand;
 
 #[derive(Default)]
-pub struct Journal(HashMap<ObjectKey, Entry>);
+pub(crate) struct Journal(HashMap<ObjectKey, Record>);
 
+/// What is remembered of one route. The wakes are boxed because thousands of routes may have a record without any.
 #[derive(Clone, Default)]
-pub struct Entry {
-    pub last_wake: Option<Wake>,
-    /// Since this process started.
+pub struct Record {
+    pub last_wake: Option<Box<Wake>>,
+    /// The number of wakes that have ended since this process started.
     pub wakes: u32,
-    pub last_request: Option<Wake>,
+    pub last_request: Option<Box<Wake>>,
     /// The latest wake to have begun, which may have ended since.
-    pub waking: Option<Wake>,
-    /// Why the operator says that the route cannot scale.
+    pub waking: Option<Box<Wake>>,
+    /// The operator's reason why the route cannot scale.
     pub problem: Option<Box<str>>,
 }
 
-pub fn dated(wake: demand::Wake, reported: Timestamp) -> Wake {
+/// Converts a reported wake, which has an age, to the form in a route's status, which has a time.
+pub(crate) fn to_wake(wake: demand::Wake, reported: Timestamp) -> Wake {
     let failure = match wake.failure() {
         demand::Failure::None => None,
         demand::Failure::NoPod => Some(WakeFailure::NoPod),
@@ -34,65 +36,57 @@ pub fn dated(wake: demand::Wake, reported: Timestamp) -> Wake {
     };
     let demand::Wake { age_ms, start_ms, method, path, user_agent, source, via, irregular, .. } = wake;
     let time = Time(reported.saturating_sub(Duration::from_millis(age_ms)).unwrap_or(reported));
-    Wake {
-        time,
-        method,
-        path,
-        user_agent,
-        source,
-        via,
-        failure,
-        irregular,
-        start_milliseconds: start_ms.and_then(|millis| millis.try_into().ok()),
-    }
+    let start_milliseconds = start_ms.and_then(|millis| millis.try_into().ok());
+    Wake { time, method, path, user_agent, source, via, failure, irregular, start_milliseconds }
 }
 
 impl Journal {
-    pub fn get(&self, key: &ObjectKey) -> Option<&Entry> {
+    pub(crate) fn get(&self, key: &ObjectKey) -> Option<&Record> {
         self.0.get(key)
     }
 
-    /// From the route's status, which outlasts a restart.
-    pub fn recall(&mut self, key: &ObjectKey, observed: Observed) {
+    /// Takes what the route's status says, which outlasts a restart of this process.
+    pub(crate) fn record_status(&mut self, key: &ObjectKey, observed: Observed) {
         if observed.last_wake.is_some() || observed.problem.is_some() || self.0.contains_key(key) {
-            let entry = self.0.entry(key.clone()).or_default();
-            entry.last_wake = entry.last_wake.take().or(observed.last_wake.map(|wake| *wake));
-            entry.problem = observed.problem;
+            let record = self.0.entry(key.clone()).or_default();
+            record.last_wake = record.last_wake.take().or(observed.last_wake);
+            record.problem = observed.problem;
         }
     }
 
-    /// Of the interceptors that take part in one wake, the one with the earliest request names its cause.
-    pub fn waking(&mut self, key: &ObjectKey, wake: Wake, is_under_way: bool) {
+    /// Notes a wake in progress. If another interceptor has already reported it, the earlier request is its cause.
+    pub(crate) fn record_waking(&mut self, key: &ObjectKey, wake: Wake, already_waking: bool) {
         let known = &mut self.0.entry(key.clone()).or_default().waking;
-        if !is_under_way || known.as_ref().is_none_or(|known| wake.time < known.time) {
-            *known = Some(wake);
+        if !already_waking || known.as_ref().is_none_or(|known| wake.time < known.time) {
+            *known = Some(Box::new(wake));
         }
     }
 
-    /// Every interceptor that held a request reports the wake, and the earliest request caused it.
-    pub fn woken(&mut self, key: &ObjectKey, wake: Wake) {
-        let entry = self.0.entry(key.clone()).or_default();
+    /// Notes a wake that has ended. Every interceptor that held a request reports it, so overlapping reports with the
+    /// same outcome count once, and the earliest request is the cause.
+    pub(crate) fn record_wake(&mut self, key: &ObjectKey, wake: Wake) {
+        let record = self.0.entry(key.clone()).or_default();
         let overlaps = |last: &&Wake| {
             wake.time.0.duration_since(last.time.0).as_millis()
                 <= last.start_milliseconds.unwrap_or(1_000).into()
                 && wake.failure.is_some() == last.failure.is_some()
         };
-        match entry.last_wake.as_ref().filter(overlaps) {
+        match record.last_wake.as_deref().filter(overlaps) {
             Some(same) if same.time <= wake.time => return,
             Some(_) => {}
-            None => entry.wakes += 1,
+            None => record.wakes += 1,
         }
-        entry.last_wake = Some(wake);
+        record.last_wake = Some(Box::new(wake));
     }
 
-    pub fn called(&mut self, key: &ObjectKey, request: Wake) {
+    pub(crate) fn record_request(&mut self, key: &ObjectKey, request: Wake) {
         let last = &mut self.0.entry(key.clone()).or_default().last_request;
         if last.as_ref().is_none_or(|last| last.time <= request.time) {
-            *last = Some(request);
+            *last = Some(Box::new(request));
         }
     }
 
-    pub fn forget(&mut self, key: &ObjectKey) {
+    pub(crate) fn forget(&mut self, key: &ObjectKey) {
         self.0.remove(key);
     }
 }
@@ -103,11 +97,12 @@ mod tests {
 
     #[test]
     fn reports_of_one_wake_count_once_and_the_earliest_request_is_its_cause() {
-        let (mut journal, key) = (Journal::default(), ObjectKey::new("shop", "web"));
+        let mut journal = Journal::default();
+        let key = ObjectKey::new("shop", "web");
         let mut report = |path: &str, age_ms, reported| {
             let wake =
                 demand::Wake { path: path.into(), age_ms, start_ms: Some(age_ms), ..Default::default() };
-            journal.woken(&key, dated(wake, Timestamp::from_second(reported).unwrap()));
+            journal.record_wake(&key, to_wake(wake, Timestamp::from_second(reported).unwrap()));
             journal.get(&key).map(|entry| (entry.wakes, entry.last_wake.clone().unwrap().path)).unwrap()
         };
         report("/second", 3_000, 100);

@@ -1,9 +1,20 @@
 //! Sums the demand that interceptors report, for the scaler and the metrics API.
+//!
+//! [`follow`] fills a [`Store`] from the routes and the interceptors. A reader asks [`View::demand`], which answers
+//! with a route's figures or with [`Unknown`], so that missing data cannot be read as zero.
 
-pub mod following;
-pub mod interceptors;
-pub mod journal;
-pub mod ledger;
+mod config;
+mod follow;
+mod interceptors;
+mod journal;
+mod ledger;
 pub mod metrics;
-pub mod replicas;
-pub mod state;
+mod store;
+mod view;
+
+pub use config::Config;
+pub use follow::follow;
+pub use journal::Record;
+pub use ledger::Activity;
+pub use store::{Store, Subscription};
+pub use view::{Demand, Unknown, View};

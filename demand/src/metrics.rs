@@ -1,3 +1,5 @@
+//! The Prometheus metrics about the connections to interceptors. Their names are those of the KEDA HTTP add-on.
+
 use rouse_platform::telemetry::metrics::{Kind, Metric};
 
 /// Every metric that is recorded while listening to interceptors.

@@ -1,22 +1,44 @@
+//! The settings of the metrics API, including which API groups it serves.
+
 use std::path::PathBuf;
 
 use rouse_platform::settings::{Configure, Settings};
 
 use crate::collectors::{self, Url};
-use rouse_demand::interceptors::Config as InterceptorsConfig;
 
 #[derive(Clone, Debug)]
 pub struct Config {
-    pub interceptors: InterceptorsConfig,
-    pub(super) port: u16,
-    pub(super) grpc_port: u16,
-    pub(super) certificates: PathBuf,
-    pub(super) external: bool,
-    pub(super) custom: bool,
-    pub(super) triggers: bool,
-    pub(super) keda_adapter: Option<Url>,
-    pub(super) keda_token_file: PathBuf,
-    pub(super) collectors: collectors::Config,
+    pub interceptors: rouse_demand::Config,
+    pub(crate) port: u16,
+    pub(crate) grpc_port: u16,
+    pub(crate) certificates: PathBuf,
+    pub(crate) external: bool,
+    pub(crate) custom: bool,
+    pub(crate) triggers: bool,
+    pub(crate) keda_adapter: Option<Url>,
+    pub(crate) keda_token_file: PathBuf,
+    pub(crate) collectors: collectors::Config,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Group {
+    External,
+    Custom,
+}
+
+impl Group {
+    pub(crate) fn api_version(self) -> &'static str {
+        match self {
+            Self::External => "external.metrics.k8s.io/v1beta1",
+            Self::Custom => "custom.metrics.k8s.io/v1beta2",
+        }
+    }
+}
+
+impl Config {
+    pub(crate) fn serves(&self, group: Group) -> bool {
+        if group == Group::External { self.external } else { self.custom }
+    }
 }
 
 impl Configure for Config {
@@ -45,13 +67,7 @@ impl Configure for Config {
             settings
                 .problem("KEDA_HTTP_METRICS_API_KEDA_ADAPTER_URL must be https, since a token is sent to it");
         }
-        let keda_token_file = settings
-            .variable("KEDA_HTTP_METRICS_API_KEDA_TOKEN_FILE", "The token to show it.")
-            .or("/var/run/secrets/kubernetes.io/serviceaccount/token");
-        let (collectors, interceptors) =
-            (collectors::Config::read(settings), InterceptorsConfig::read(settings));
         Self {
-            interceptors,
             port,
             grpc_port,
             certificates,
@@ -59,8 +75,11 @@ impl Configure for Config {
             custom,
             triggers,
             keda_adapter,
-            keda_token_file,
-            collectors,
+            keda_token_file: settings
+                .variable("KEDA_HTTP_METRICS_API_KEDA_TOKEN_FILE", "The token to show it.")
+                .or("/var/run/secrets/kubernetes.io/serviceaccount/token"),
+            collectors: collectors::Config::read(settings),
+            interceptors: rouse_demand::Config::read(settings),
         }
     }
 }

@@ -1,15 +1,15 @@
+//! The scaler's settings.
+
 use rouse_platform::{
     net::ListenAddress,
     settings::{Configure, Settings},
 };
 
-use rouse_demand::interceptors::Config as InterceptorsConfig;
-
 #[derive(Clone, Debug)]
 pub struct Config {
     pub port: u16,
     pub page_address: Option<ListenAddress>,
-    pub interceptors: InterceptorsConfig,
+    pub interceptors: rouse_demand::Config,
     pub(crate) writes: bool,
     pub(crate) bursts: bool,
     pub(crate) direct_wake: bool,
@@ -21,7 +21,7 @@ impl Configure for Config {
             settings.variable("KEDA_HTTP_SCALER_PORT", "Port for KEDA's calls and gRPC health.").or("8080");
         let help = "Where to serve the live page, which asks for no credentials, such as `127.0.0.1:9091`. Off if unset.";
         let page_address = settings.variable("KEDA_HTTP_SCALER_PAGE_ADDRESS", help).optional();
-        let interceptors = InterceptorsConfig::read(settings);
+        let interceptors = rouse_demand::Config::read(settings);
         let help = "Competes for a Lease, whose holder records wakes and carries out bursts.";
         let writes = settings.variable("KEDA_HTTP_SCALER_WRITES", help).or("true");
         let bursts = settings

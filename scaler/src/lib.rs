@@ -1,6 +1,6 @@
-//! Sums demand over all interceptors and serves it to KEDA.
+//! Answers KEDA with the demand that interceptors report, records wakes and bursts, and serves the live page.
 //!
-//! Each replica hears every interceptor, and needs no other to answer KEDA.
+//! Each replica hears every interceptor itself, so it needs no other replica to answer KEDA.
 
 mod config;
 mod keda;
@@ -8,16 +8,20 @@ mod page;
 mod spans;
 mod writer;
 
-use std::{io, sync::Arc};
+use std::io;
 
 pub use config::Config;
 use futures::{FutureExt, future::OptionFuture};
 use kube::Client;
 pub use page::Page;
+use rouse_demand::{
+    Store,
+    metrics::{ENDPOINTS, FETCH_DURATION, FETCH_ERRORS, UNREACHABLE},
+};
 use rouse_platform::{
     cluster::leader::LEADER,
     endpoint::{self, Security},
-    net::{ListenError, Listener},
+    net::Listener,
     source::{Change, Feed},
     telemetry::{metrics::Metric, traces::Tracer},
     tls::{self, mutual::Peer},
@@ -28,13 +32,6 @@ use tonic::service::Routes;
 use tonic_health::{ServingStatus, server::HealthReporter};
 use tower::ServiceExt;
 
-use rouse_demand::{
-    following::follow,
-    interceptors::Interceptors,
-    metrics::{ENDPOINTS, FETCH_DURATION, FETCH_ERRORS, UNREACHABLE},
-    state::State,
-};
-
 /// Every metric that the scaler records.
 pub const METRICS: &[Metric] = &[FETCH_DURATION, FETCH_ERRORS, UNREACHABLE, ENDPOINTS, LEADER];
 
@@ -42,16 +39,14 @@ pub const METRICS: &[Metric] = &[FETCH_DURATION, FETCH_ERRORS, UNREACHABLE, ENDP
 pub enum Error {
     #[error("cannot serve")]
     Io(#[from] io::Error),
-    #[error(transparent)]
-    Listen(#[from] ListenError),
     #[error("cannot load certificates")]
     Tls(#[from] tls::Error),
     #[error("cannot set up gRPC reflection")]
     Reflection(#[from] tonic_reflection::server::Error),
 }
 
-/// Serves until `shutdown`. `feed` carries the routes and the admin Services' endpoints.
-/// Without a `client`, nothing is written.
+/// Serves until `shutdown`. `feed` carries the routes and the admin Services' endpoints. Without a `client`, as in
+/// local mode, nothing is written to a cluster.
 pub async fn run(
     config: Config,
     listener: Listener,
@@ -61,7 +56,8 @@ pub async fn run(
     tracer: Option<Tracer>,
     shutdown: CancellationToken,
 ) -> Result<(), Error> {
-    let (state, mutual) = (Arc::new(State::new()), config.interceptors.mutual_tls.load()?);
+    let store = Store::new();
+    let mutual = config.interceptors.mutual_tls.load()?;
     let (health, health_service) = tonic_health::server::health_reporter();
     health.set_service_status("liveness", ServingStatus::Serving).await;
     set_readiness(&health, ServingStatus::NotServing).await;
@@ -70,7 +66,8 @@ pub async fn run(
             .register_encoded_file_descriptor_set(DESCRIPTOR)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let routes = Routes::new(ExternalScalerServer::new(keda::Service::new(state.clone(), shutdown.clone())))
+    let keda = keda::Service { store: store.clone(), shutdown: shutdown.clone() };
+    let routes = Routes::new(ExternalScalerServer::new(keda))
         .add_service(health_service)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
@@ -82,31 +79,28 @@ pub async fn run(
 
     tracing::info!(address = %listener.address(), "serving KEDA");
     let report_health = async {
-        if shutdown.run_until_cancelled(state.warm.cancelled()).await.is_some() {
+        if shutdown.run_until_cancelled(store.until_warm()).await.is_some() {
             set_readiness(&health, ServingStatus::Serving).await;
         }
         shutdown.cancelled().await;
         set_readiness(&health, ServingStatus::NotServing).await;
         std::future::pending().await
     };
-    let write = client
-        .filter(|_| config.writes)
-        .map(|client| writer::run(client, config.clone(), state.clone(), shutdown.clone()));
-    let serve =
-        endpoint::serve(listener, Security::mutual(mutual.clone(), Peer::Keda), service, shutdown.clone());
-    let page = OptionFuture::from(page.map(|page| page.serve(state.clone(), shutdown.clone())))
-        .map(Option::transpose);
-    let interceptors = Interceptors::new(config.interceptors, mutual, state.clone());
-    let work = async { tokio::try_join!(serve, page, OptionFuture::from(write).map(Ok)) };
+    let client = client.filter(|_| config.writes);
+    let write = OptionFuture::from(client.map(|client| writer::run(client, &config, &store, &shutdown)));
+    let page = OptionFuture::from(page.map(|page| page.serve(store.clone(), shutdown.clone())));
+    let security = Security::mutual(mutual.clone(), Peer::Keda);
+    let serve = endpoint::serve(listener, security, service, shutdown.clone());
+    let work = async { tokio::try_join!(serve, page.map(Option::transpose), write.map(Ok)) };
     tokio::select! {
         result = work => Ok(result.map(drop)?),
-        never = follow(feed, interceptors, &state) => never,
+        never = rouse_demand::follow(store.clone(), feed, config.interceptors.clone(), mutual) => never,
         never = report_health => never,
     }
 }
 
-/// Readiness is our own, and never the interceptors': a scaler that hears none of them still answers
-/// `GetMetricSpec`.
+/// Sets the scaler's readiness. That does not depend on the interceptors, because a scaler that hears none of them can
+/// still answer `GetMetricSpec`.
 async fn set_readiness(health: &HealthReporter, status: ServingStatus) {
     for service in ["", "readiness", "externalscaler.ExternalScaler"] {
         health.set_service_status(service, status).await;

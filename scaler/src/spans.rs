@@ -1,4 +1,4 @@
-//! A server span for each of KEDA's calls.
+//! Starts a tracing span for each of KEDA's calls.
 
 use http::Request;
 use opentelemetry::{
@@ -10,7 +10,7 @@ use rouse_platform::telemetry::traces::Tracer;
 
 const SERVICE: &str = "externalscaler.ExternalScaler";
 
-/// The span ends when it is dropped. Health checks and reflection get none.
+/// Returns a span that ends when it is dropped, or `None` for health checks and reflection.
 pub(crate) fn start<B>(tracer: &Tracer, request: &Request<B>) -> Option<impl Span + use<B>> {
     let name = request.uri().path().strip_prefix('/')?;
     let method = name.strip_prefix(SERVICE)?.strip_prefix('/')?;

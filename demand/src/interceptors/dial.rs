@@ -29,7 +29,7 @@ async fn connect(
     if let Some(mutual) = mutual {
         match mutual.connect(plain(address).await?, Peer::Interceptor).await {
             Ok(stream) => return Ok(Either::Right(stream)),
-            // It may be from before mutual TLS was turned on.
+            // The interceptor may have started before mutual TLS was turned on.
             Err(_) if mutual.permissive => {}
             Err(error) => return Err(error),
         }

@@ -1,4 +1,4 @@
-//! Reads `/queue`, which is all that the add-on's interceptor offers.
+//! Polls `/queue`, which is all that the KEDA HTTP add-on's interceptor offers.
 
 use std::{
     error::Error,
@@ -14,7 +14,8 @@ use hyper_util::{
 };
 use rouse_proto::queue::{Counts, INSTANCE_HEADER};
 
-use super::link::MAX_REPORT_BYTES;
+/// The limit is high because a snapshot holds every route that has had a request.
+pub(super) const MAX_REPORT_BYTES: usize = 256 << 20;
 
 pub(super) struct Poller {
     address: SocketAddr,
@@ -34,6 +35,7 @@ impl Poller {
         }
         let instance =
             response.headers().get(INSTANCE_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
+        // The add-on names no instance, so its address stands in for one.
         let instance =
             instance.unwrap_or_else(|| BuildHasherDefault::<DefaultHasher>::new().hash_one(self.address));
         let body = Limited::new(response.into_body(), MAX_REPORT_BYTES).collect().await?.to_bytes();

@@ -1,132 +1,59 @@
-//! What the interceptors have reported. Times are readings of the scaler's clock.
+//! Keeps what the interceptors have reported. All times are on the store's clock.
 //!
-//! Concurrency belongs to the interceptor that has the requests, and goes with it. Arrivals are
-//! merged into one history per route, which outlives any interceptor.
+//! Concurrency belongs to the interceptor that has the requests, and goes when that interceptor does. Arrivals are
+//! merged into one history for each route, which outlives any interceptor.
 
+mod activity;
+mod arrivals;
 mod coverage;
+mod source;
 
 use std::{
     collections::{HashMap, HashSet},
-    net::SocketAddr,
+    mem,
     time::Duration,
 };
 
-pub use coverage::Listed;
-use rouse_api::{
-    ObjectKey,
-    rate::History,
-    route::{Catalog, Route},
-};
+pub use activity::Activity;
+use arrivals::{Arrivals, growth};
+use rouse_api::{ObjectKey, route::Catalog};
 use rouse_proto::{
-    demand::{self, Need, Report, RouteDemand},
+    demand::{Need, Report, RouteDemand},
     queue::Counts,
 };
+pub(crate) use source::{Fleet, ListedFleet, Origin};
+use source::{SILENCE_LIMIT, Sample, Source, SourceState};
 
-/// How long the counts of an interceptor that has gone silent still stand.
-const SILENCE_LIMIT: Duration = Duration::from_secs(30);
-/// How long its totals are kept once it is no longer listed, so that its arrivals are not counted twice if it returns.
-const MEMORY: Duration = Duration::from_secs(15 * 60);
+/// A removed interceptor's totals are kept this long, so that its requests are not counted twice if it returns.
+const RETENTION: Duration = Duration::from_secs(15 * 60);
 
+/// The methods that change the ledger return the routes whose demand may have changed.
 #[derive(Default)]
-pub struct Ledger {
-    /// By instance.
+pub(crate) struct Ledger {
+    /// The key is the instance, a random number that an interceptor chooses when it starts.
     sources: HashMap<u64, Source>,
     arrivals: HashMap<ObjectKey, Arrivals>,
-    fleets: Vec<Listed>,
-}
-
-/// Whose interceptor a report is from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Fleet {
-    #[default]
-    Own,
-    /// Its demand wakes and scales apps, but says nothing about our own interceptors.
-    Peer,
-}
-
-#[derive(Default)]
-struct Source {
-    fleet: Fleet,
-    address: Option<SocketAddr>,
-    heard: Duration,
-    /// Its counts stand.
-    current: bool,
-    /// When they last stopped standing, it was still listed.
-    silent: bool,
-    routes: HashMap<ObjectKey, Sample>,
-    /// The requests a second of its busy routes, if it is an add-on's interceptor that is too old to give totals.
-    rates: HashMap<ObjectKey, f64>,
-}
-
-#[derive(Clone, Default, PartialEq)]
-struct Sample {
-    concurrency: u64,
-    held: u64,
-    /// Totals.
-    hosts: Vec<(String, u64)>,
-    total: u64,
-    need: Need,
-    woken_by_group: bool,
-    starting: bool,
-    refusing: bool,
-    waking: bool,
-    lost_a_pod: bool,
-}
-
-#[derive(Default)]
-struct Arrivals {
-    history: History,
-    by_host: HashMap<String, History>,
-    latest: Duration,
-    /// Those that came while we were listening.
-    total: u64,
-}
-
-/// One route, summed over interceptors.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Reading {
-    pub concurrency: u64,
-    pub held: u64,
-    pub need: Need,
-    /// A route that it wakes with is waking.
-    pub woken_by_group: bool,
-    /// A start that a request caused is under way, and within its time.
-    pub starting: bool,
-    /// A wake is under way, however long it has taken.
-    pub waking: bool,
-    pub lost_a_pod: bool,
-    /// Some interceptor finds that no ready pod takes connections.
-    pub refusing: bool,
-    pub last_request: Option<Duration>,
+    pub(crate) fleets: Vec<ListedFleet>,
 }
 
 impl Ledger {
-    /// Each of these returns the routes whose readings may have changed.
-    pub fn apply(&mut self, report: Report, fleet: Fleet, now: Duration) -> Vec<ObjectKey> {
-        let first_contact = !self.sources.contains_key(&report.instance);
-        let source = self.sources.entry(report.instance).or_default();
-        (source.fleet, source.heard) = (fleet, now);
-        let mut changed = Vec::new();
-        if !std::mem::replace(&mut source.current, true) {
-            changed.extend(source.routes.keys().cloned());
-        }
-        let mut unmentioned =
-            if report.snapshot { std::mem::take(&mut source.routes) } else { HashMap::new() };
+    pub(crate) fn apply(&mut self, report: Report, origin: Origin, now: Duration) -> Vec<ObjectKey> {
+        let is_known = self.sources.contains_key(&report.instance);
+        let source = self.sources.entry(report.instance).or_insert_with(|| Source {
+            origin,
+            state: SourceState::Reporting,
+            last_report: now,
+            routes: HashMap::new(),
+            rates: HashMap::new(),
+        });
+        source.origin = origin;
+        source.last_report = now;
+        let mut changed = source.set_state(SourceState::Reporting);
+        let mut unmentioned = if report.snapshot { mem::take(&mut source.routes) } else { HashMap::new() };
         for route in report.routes {
             let key = ObjectKey::new(&route.namespace, &route.name);
             let before = unmentioned.remove(&key).or_else(|| source.routes.remove(&key)).unwrap_or_default();
-            let sample = Sample {
-                concurrency: route.concurrency,
-                held: route.held,
-                hosts: route.hosts.iter().map(|host| (host.name.clone(), host.total)).collect(),
-                total: route.total,
-                need: route.need(),
-                woken_by_group: route.woken_by_group,
-                starting: route.starting,
-                refusing: route.refusing,
-                waking: route.waking.is_some(),
-                lost_a_pod: route.lost_a_pod,
-            };
+            let sample = Sample::from(&route);
             if sample != before || route.removed {
                 changed.push(key.clone());
             }
@@ -134,14 +61,10 @@ impl Ledger {
                 continue;
             }
             if growth(before.total, route.total) > 0 {
-                self.arrivals.entry(key.clone()).or_default().add(
-                    &route,
-                    Some(&before).filter(|_| !first_contact),
-                    now,
-                );
+                self.arrivals.entry(key.clone()).or_default().add(&route, is_known.then_some(&before), now);
             }
             if before.woken_by_group && !sample.woken_by_group {
-                // From here it lingers, as after a request.
+                // The end of the group's wake counts as a request, so that the route lingers from now on.
                 self.arrivals.entry(key.clone()).or_default().latest = now;
             }
             source.routes.insert(key, sample);
@@ -150,22 +73,22 @@ impl Ledger {
         changed
     }
 
-    /// Takes a poll of `/queue`, which has totals but says nothing of when their requests came.
-    pub fn apply_counts(
+    /// Applies a poll of `/queue`, which has totals but does not say when their requests arrived.
+    pub(crate) fn apply_counts(
         &mut self,
         instance: u64,
         counts: Counts,
-        fleet: Fleet,
+        origin: Origin,
         catalog: &Catalog,
         now: Duration,
     ) -> Vec<ObjectKey> {
+        // The requests in a first poll may be of any age, whereas later growth has only just arrived.
         let idle_ms = if self.sources.contains_key(&instance) { 0 } else { u64::MAX };
-        let rates = counts.iter().filter(|(_, count)| count.request_count.is_none() && count.rate > 0.0);
-        let rates: HashMap<_, _> =
-            rates.filter_map(|(key, count)| Some((ObjectKey::parse(key)?, count.rate))).collect();
-        let routes = counts.into_iter().filter_map(|(key, count)| {
-            let key = ObjectKey::parse(&key)?;
-            Some(RouteDemand {
+        let mut rates = HashMap::new();
+        let mut routes = Vec::new();
+        for (key, count) in counts {
+            let Some(key) = ObjectKey::parse(&key) else { continue };
+            routes.push(RouteDemand {
                 namespace: key.namespace.to_string(),
                 name: key.name.to_string(),
                 concurrency: count.concurrency.try_into().unwrap_or(0),
@@ -173,11 +96,13 @@ impl Ledger {
                 idle_ms,
                 window_ms: catalog.rate_window(&key).as_millis() as u64,
                 ..RouteDemand::default()
-            })
-        });
-        let mut changed =
-            self.apply(Report { instance, snapshot: true, routes: routes.collect() }, fleet, now);
-        let source = self.sources.entry(instance).or_default();
+            });
+            if count.request_count.is_none() && count.rate > 0.0 {
+                rates.insert(key, count.rate);
+            }
+        }
+        let mut changed = self.apply(Report { instance, snapshot: true, routes }, origin, now);
+        let Some(source) = self.sources.get_mut(&instance) else { return changed };
         for (key, rate) in &rates {
             // A rate that holds or rises has had new requests, whereas one that falls may only be running out.
             if source.rates.get(key).is_none_or(|before| rate >= before) {
@@ -189,160 +114,77 @@ impl Ledger {
         changed
     }
 
-    pub fn locate(&mut self, instance: u64, address: SocketAddr) {
-        self.sources.entry(instance).and_modify(|source| source.address = Some(address));
+    pub(crate) fn remove_source(&mut self, instance: u64) -> Vec<ObjectKey> {
+        self.sources.get_mut(&instance).map_or(Vec::new(), |source| source.set_state(SourceState::Removed))
     }
 
-    pub fn set_fleets(&mut self, fleets: Vec<Listed>) {
-        self.fleets = fleets;
-    }
-
-    pub fn retire(&mut self, instance: u64) -> Vec<ObjectKey> {
-        self.sources.get_mut(&instance).map(|source| source.retire(false)).unwrap_or_default()
-    }
-
-    pub fn expire(&mut self, catalog: &Catalog, now: Duration) -> Vec<ObjectKey> {
+    /// Times out the sources that have gone silent, and forgets the sources that were removed long ago.
+    pub(crate) fn expire(&mut self, catalog: &Catalog, now: Duration) -> Vec<ObjectKey> {
         let known = self.sources.len();
-        self.sources.retain(|_, source| source.current || source.silent || now - source.heard < MEMORY);
+        self.sources.retain(|_, it| it.state != SourceState::Removed || now - it.last_report < RETENTION);
         if self.sources.len() < known {
-            // Interceptors may report routes that this scaler does not watch.
-            let reported = |key| self.sources.values().any(|source| source.routes.contains_key(key));
-            let orphans: Vec<_> = self
-                .arrivals
-                .keys()
-                .filter(|key| catalog.serving(key).is_none() && !reported(key))
-                .cloned()
-                .collect();
-            orphans.iter().for_each(|key| self.forget(key));
+            // Interceptors may report routes that this process does not watch, and so never sees deleted.
+            self.arrivals.retain(|key, _| {
+                catalog.serving(key).is_some() || self.sources.values().any(|it| it.routes.contains_key(key))
+            });
         }
-        let silent =
-            self.sources.values_mut().filter(|source| source.current && now - source.heard >= SILENCE_LIMIT);
-        silent.flat_map(|source| source.retire(true)).collect()
+        let reporting = self.sources.values_mut().filter(|source| source.state == SourceState::Reporting);
+        let silent = reporting.filter(|source| now - source.last_report >= SILENCE_LIMIT);
+        silent.flat_map(|source| source.set_state(SourceState::TimedOut)).collect()
     }
 
-    pub fn forget(&mut self, key: &ObjectKey) {
+    pub(crate) fn forget(&mut self, key: &ObjectKey) {
         self.arrivals.remove(key);
     }
 
-    /// The routes whose requests find no pod, not even a starting one.
-    pub fn without_a_pod(&self) -> Vec<ObjectKey> {
-        let samples = self.current().flat_map(|source| &source.routes);
-        let wanting: HashSet<_> =
-            samples.filter(|(_, sample)| sample.need == Need::Pod).map(|(key, _)| key).collect();
-        wanting.into_iter().cloned().collect()
+    pub(crate) fn routes_without_pod(&self) -> Vec<ObjectKey> {
+        let samples = self.reporting().flat_map(|source| &source.routes);
+        let keys: HashSet<_> = samples.filter(|(_, it)| it.need == Need::Pod).map(|(key, _)| key).collect();
+        keys.into_iter().cloned().collect()
     }
 
-    pub fn reading(&self, key: &ObjectKey) -> Reading {
-        let last_request = self.arrivals.get(key).map(|arrivals| arrivals.latest).filter(|at| !at.is_zero());
-        let samples = self.current().filter_map(|source| source.routes.get(key));
-        samples.fold(Reading { last_request, ..Reading::default() }, |sum, sample| Reading {
-            concurrency: sum.concurrency.saturating_add(sample.concurrency),
-            held: sum.held.saturating_add(sample.held),
-            need: sum.need.max(sample.need),
-            woken_by_group: sum.woken_by_group || sample.woken_by_group,
-            starting: sum.starting || sample.starting,
-            waking: sum.waking || sample.waking,
-            lost_a_pod: sum.lost_a_pod || sample.lost_a_pod,
-            refusing: sum.refusing || sample.refusing,
-            last_request,
-        })
+    pub(crate) fn activity(&self, key: &ObjectKey) -> Activity {
+        let last_request = self.arrivals(key).map(|arrivals| arrivals.latest).filter(|at| !at.is_zero());
+        let idle = Activity { last_request, ..Activity::default() };
+        self.samples(key, SourceState::Reporting).fold(idle, Activity::with)
     }
 
-    fn arrivals_within(&self, key: &ObjectKey, window: Duration, now: Duration) -> u64 {
-        self.steps_within(key, window, now).fold(0, u64::saturating_add)
+    pub(crate) fn arrivals(&self, key: &ObjectKey) -> Option<&Arrivals> {
+        self.arrivals.get(key)
     }
 
-    /// Returns the route's requests a second over `window`. A young route's are spread over at least `shortest`.
-    pub fn rate(&self, route: &Route, window: Duration, shortest: Duration, now: Duration) -> f64 {
-        let key = &route.key;
-        let arrivals = self.estimated_arrivals(key, window, now, |span| self.arrivals_within(key, span, now));
-        // An old add-on gives a rate and no totals, and so adds nothing to the arrivals.
-        let given: f64 = self.current().filter_map(|source| source.rates.get(key)).sum();
-        per_second(route, window, shortest, arrivals) + given
+    /// Returns the number of requests in each step of the last `span`, to the whole route or to one of its hosts.
+    pub(crate) fn steps_within(
+        &self,
+        key: &ObjectKey,
+        host: Option<&str>,
+        span: Duration,
+        now: Duration,
+    ) -> impl Iterator<Item = u64> {
+        let history = self.arrivals(key).and_then(|arrivals| match host {
+            Some(host) => arrivals.by_host.get(host),
+            None => Some(&arrivals.history),
+        });
+        history.into_iter().flat_map(move |history| history.within(now, span)).map(|(_, count)| count)
     }
 
-    /// Returns the requests a second to one of the route's hosts, if it has several.
-    pub fn rate_for_host(&self, route: &Route, host: &str, window: Duration, now: Duration) -> f64 {
-        let key = &route.key;
-        let arrivals =
-            self.estimated_arrivals(key, window, now, |span| self.arrivals_for_host(key, host, span, now));
-        per_second(route, window, Duration::ZERO, arrivals)
+    /// Returns the requests a second at add-on interceptors that give no totals, and so add nothing to the arrivals.
+    pub(crate) fn polled_rate(&self, key: &ObjectKey) -> f64 {
+        self.reporting().filter_map(|source| source.rates.get(key)).sum()
     }
 
-    pub fn total(&self, key: &ObjectKey) -> u64 {
-        self.arrivals.get(key).map_or(0, |arrivals| arrivals.total)
+    pub(crate) fn total_concurrency(&self) -> u64 {
+        let own = self.reporting().filter(|source| source.origin.fleet == Fleet::Own);
+        own.flat_map(|it| it.routes.values()).map(|sample| sample.concurrency).fold(0, u64::saturating_add)
     }
 
-    fn arrivals_for_host(&self, key: &ObjectKey, host: &str, window: Duration, now: Duration) -> u64 {
-        let history = self.arrivals.get(key).and_then(|arrivals| arrivals.by_host.get(host));
-        history
-            .into_iter()
-            .flat_map(|it| it.within(now, window))
-            .fold(0, |sum, (_, count)| sum.saturating_add(count))
+    fn samples(&self, key: &ObjectKey, state: SourceState) -> impl Iterator<Item = &Sample> {
+        self.sources.values().filter(move |it| it.state == state).filter_map(move |it| it.routes.get(key))
     }
 
-    /// The arrivals in each step of the history.
-    pub fn steps_within(&self, key: &ObjectKey, span: Duration, now: Duration) -> impl Iterator<Item = u64> {
-        let steps =
-            self.arrivals.get(key).into_iter().flat_map(move |arrivals| arrivals.history.within(now, span));
-        steps.map(|(_, count)| count)
+    fn reporting(&self) -> impl Iterator<Item = &Source> {
+        self.sources.values().filter(|source| source.state == SourceState::Reporting)
     }
-
-    /// Over all routes.
-    pub fn total_concurrency(&self) -> u64 {
-        let samples = self.own().flat_map(|source| source.routes.values());
-        samples.fold(0, |sum, sample| sum.saturating_add(sample.concurrency))
-    }
-
-    fn own(&self) -> impl Iterator<Item = &Source> {
-        self.current().filter(|source| source.fleet == Fleet::Own)
-    }
-
-    fn current(&self) -> impl Iterator<Item = &Source> {
-        self.sources.values().filter(|source| source.current)
-    }
-}
-
-impl Source {
-    fn retire(&mut self, silent: bool) -> Vec<ObjectKey> {
-        (self.current, self.silent) = (false, silent);
-        self.routes.keys().cloned().collect()
-    }
-}
-
-impl Arrivals {
-    /// Adds the requests since `before` or, from a source that is new to us, its whole history.
-    fn add(&mut self, route: &RouteDemand, before: Option<&Sample>, now: Duration) {
-        let ago = |millis| now.saturating_sub(Duration::from_millis(millis));
-        let window = Duration::from_millis(route.window_ms);
-        self.latest = self.latest.max(ago(route.idle_ms));
-        self.total = self.total.saturating_add(before.map_or(0, |before| growth(before.total, route.total)));
-        let record = |history: &mut History, arrived: Option<u64>, steps: &[demand::Arrivals]| match arrived {
-            Some(0) => {}
-            Some(count) => history.record(ago(route.idle_ms), count, window),
-            None => steps.iter().for_each(|step| history.record(ago(step.age_ms), step.count, window)),
-        };
-        record(&mut self.history, before.map(|before| growth(before.total, route.total)), &route.history);
-        for host in &route.hosts {
-            let seen = |before: &Sample| {
-                before.hosts.iter().find(|(name, _)| *name == host.name).map_or(0, |it| it.1)
-            };
-            let arrived = before.map(|before| growth(seen(before), host.total));
-            record(self.by_host.entry(host.name.clone()).or_default(), arrived, &host.history);
-        }
-        self.by_host.retain(|_, history| history.within(now, window).next().is_some());
-    }
-}
-
-/// A young route's rate would read low if the time before it existed counted as quiet.
-fn per_second(route: &Route, window: Duration, shortest: Duration, arrivals: u64) -> f64 {
-    let age = route.created.elapsed().unwrap_or_default();
-    arrivals as f64 / age.max(shortest).max(Duration::from_secs(1)).min(window).as_secs_f64()
-}
-
-/// A total that fell has started again from zero.
-fn growth(before: u64, after: u64) -> u64 {
-    after.checked_sub(before).unwrap_or(after)
 }
 
 #[cfg(test)]

@@ -1,11 +1,14 @@
+//! The admin's settings for collectors: the Prometheus servers, and where tenants' URLs may lead.
+
 use std::path::PathBuf;
 
-use crate::hpa;
 use http::Uri;
 use rouse_platform::{
     destination::Destination,
     settings::{Configure, Settings, Value},
 };
+
+use crate::hpa::{self, Server};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
@@ -51,7 +54,23 @@ impl Configure for Config {
     }
 }
 
-/// An admin's.
+impl Config {
+    /// Returns the configured server that `server` means, or `None` for a URL that the tenant chose.
+    pub(super) fn server(&self, server: &Server) -> Result<Option<&Uri>, String> {
+        let default = self.prometheus.as_ref().map(|url| &url.0);
+        match server {
+            Server::Default => default.map(Some).ok_or_else(|| {
+                "no Prometheus is configured. Have an admin set metricsApi.prometheus.url in the chart".into()
+            }),
+            Server::Alias(name) => self.aliases.iter().find(|it| it.name == *name).map(|it| Some(&it.url.0)).ok_or_else(|| {
+                format!("no server has the alias {name:?}. Have an admin add it to metricsApi.prometheus.aliases")
+            }),
+            Server::Url(url) => Ok(self.aliases.iter().map(|it| &it.url.0).chain(default).find(|known| *known == url)),
+        }
+    }
+}
+
+/// A URL that the admin has configured, and which may therefore lead anywhere.
 #[derive(Clone, Debug)]
 pub(crate) struct Url(pub(crate) Uri);
 

@@ -1,4 +1,4 @@
-//! One GET to an address that has been checked. It follows no redirect, and its caller sets the deadline.
+//! Makes one GET request to an address that has been checked. It follows no redirect, and its caller sets the deadline.
 
 use std::{net::SocketAddr, path::Path, sync::Arc, time::Duration};
 
@@ -20,10 +20,10 @@ use tokio::{
 use tokio_rustls::TlsConnector;
 use tokio_util::{either::Either, task::AbortOnDropHandle};
 
-use super::{Config, destinations::host_and_port};
+use super::{config::Config, destinations::host_and_port};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
-/// A larger reply waits for a turn.
+/// A reply that grows beyond this size waits for one of its namespace's permits.
 const SMALL_BODY_BYTES: usize = 16 * 1024;
 const MAX_HEAD_BYTES: usize = 16 * 1024;
 
@@ -37,27 +37,27 @@ pub(super) struct Call<'a> {
     pub(super) addresses: Vec<SocketAddr>,
     pub(super) token_file: Option<&'a Path>,
     pub(super) connect_timeout: Duration,
-    /// Turns for the large replies of the caller's namespace.
-    pub(super) room: &'a Arc<Semaphore>,
+    /// These permits limit how many large replies the caller's namespace has in memory.
+    pub(super) permits: &'a Arc<Semaphore>,
 }
 
 pub(crate) struct Reply {
     pub(crate) status: StatusCode,
     pub(crate) body: Vec<u8>,
-    _room: Option<OwnedSemaphorePermit>,
+    _permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Fetcher {
     pub(super) fn new(config: &Config) -> Result<Self, tls::Error> {
         let files = Files { authority_directories: config.authority_directories.clone(), ..Files::default() };
         let (material, mut watcher) = files.load()?;
-        let tls = Arc::new(ArcSwap::from_pointee(trusting(&material)?));
+        let tls = Arc::new(ArcSwap::from_pointee(client_config(&material)?));
         let current = tls.clone();
         let reload = tokio::spawn(async move {
             loop {
-                trusting(&watcher.changed().await)
-                    .into_iter()
-                    .for_each(|config| current.store(Arc::new(config)));
+                if let Ok(config) = client_config(&watcher.changed().await) {
+                    current.store(Arc::new(config));
+                }
             }
         });
         Ok(Self { tls, _reload: AbortOnDropHandle::new(reload) })
@@ -65,9 +65,8 @@ impl Fetcher {
 
     pub(super) async fn get(&self, call: Call<'_>) -> Result<Reply, String> {
         let (host, port) = host_and_port(call.url);
-        self.exchange(&call, &host)
-            .await
-            .map_err(|error| format!("cannot get from {host}:{port}: {}", describe(&*error)))
+        let reply = self.exchange(&call, &host).await;
+        reply.map_err(|error| format!("cannot get from {host}:{port}: {}", describe(&*error)))
     }
 
     async fn exchange(&self, call: &Call<'_>, host: &str) -> Result<Reply, tower::BoxError> {
@@ -75,10 +74,8 @@ impl Fetcher {
             .header(header::HOST, call.url.authority().map_or(host, |it| it.as_str()))
             .header(header::ACCEPT, "application/json");
         if let Some(path) = call.token_file {
-            request = request.header(
-                header::AUTHORIZATION,
-                format!("Bearer {}", tokio::fs::read_to_string(path).await?.trim()),
-            );
+            let token = tokio::fs::read_to_string(path).await?;
+            request = request.header(header::AUTHORIZATION, format!("Bearer {}", token.trim()));
         }
         let connect = timeout(call.connect_timeout, TcpStream::connect(&call.addresses[..]));
         let stream = connect.await.map_err(|_| "no connection in time")??;
@@ -96,22 +93,37 @@ impl Fetcher {
         let (head, mut frames) =
             sender.send_request(request.body(Empty::<Bytes>::new())?).await?.into_parts();
 
-        let (mut body, mut room) = (Vec::new(), None);
+        let mut body = Vec::new();
+        let mut permit = None;
         while let Some(frame) = frames.frame().await {
             let data = frame?.into_data().unwrap_or_default();
             if body.len() + data.len() > MAX_BODY_BYTES {
                 return Err(format!("the reply is larger than {} MiB", MAX_BODY_BYTES >> 20).into());
             }
-            if body.len() + data.len() > SMALL_BODY_BYTES && room.is_none() {
-                room = Some(call.room.clone().acquire_owned().await?);
+            if body.len() + data.len() > SMALL_BODY_BYTES && permit.is_none() {
+                permit = Some(call.permits.clone().acquire_owned().await?);
             }
             body.extend_from_slice(&data);
         }
-        Ok(Reply { status: head.status, body, _room: room })
+        Ok(Reply { status: head.status, body, _permit: permit })
     }
 }
 
-fn trusting(material: &Material) -> Result<ClientConfig, tls::Error> {
+fn client_config(material: &Material) -> Result<ClientConfig, tls::Error> {
     let builder = Policy::default().client()?.dangerous();
     Ok(builder.with_custom_certificate_verifier(Arc::new(Verifier::new(material))).with_no_client_auth())
+}
+
+pub(super) async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, String>>,
+) -> Result<T, String> {
+    timeout(limit, work).await.unwrap_or_else(|_| Err(format!("there was no answer within {limit:.0?}")))
+}
+
+/// Appends `path` to the path of `base`, since a server may be under a prefix.
+pub(super) fn join_url(base: &Uri, path: &str) -> Result<Uri, String> {
+    let path = format!("{}{path}", base.path().trim_end_matches('/'));
+    let url = http::uri::Builder::from(base.clone()).path_and_query(path).build();
+    url.map_err(|error| format!("the URL is not valid: {error}"))
 }

@@ -1,97 +1,73 @@
 //! Polls the sources that HPAs and triggers name, for as long as their values are asked for.
 //!
-//! Each has a task of its own, and a question is answered from its last sample. So a slow source
-//! holds up neither another nor the HPA controller's few workers.
+//! Each source has a task of its own, and a request is answered from the last sample. So a slow source holds up neither
+//! another source nor the HPA controller's few workers.
 
 mod config;
 mod destinations;
 mod fetch;
 mod pods;
+mod poll;
 mod promql;
-mod sources;
+mod tenant;
 
 use std::{collections::HashMap, path::Path, sync::Arc, time::Duration};
 
-use crate::hpa::{LONGEST_TIMEOUT, Labels, Source};
 pub(crate) use config::{Config, Url};
-use fetch::{Fetcher, Reply};
+use fetch::{Fetcher, Reply, join_url, within};
 use http::Uri;
 use k8s_openapi::jiff::Timestamp;
 use kube::Client;
 use parking_lot::Mutex;
+use poll::{Outcome, Poll};
 use rouse_api::{ObjectKey, scaled_object::WorkloadRef};
+use rouse_demand::Store;
 use rouse_platform::tls;
-use sources::{Context, Tenant};
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep_until, timeout_at},
+use tenant::{Context, Tenant};
+pub(crate) use tenant::{Sample, Values};
+use tokio::time::Instant;
+
+use crate::{
+    hpa::{Collector, LONGEST_TIMEOUT, Source},
+    route_metrics,
 };
-use tokio_util::task::AbortOnDropHandle;
 
 const MAX_POLLS_PER_NAMESPACE: usize = 256;
-const STALE_AFTER_INTERVALS: u32 = 3;
-/// From the start of a poll, and not for each question.
-const FIRST_SAMPLE_WAIT: Duration = Duration::from_secs(2);
-const FIRST_RETRY: Duration = Duration::from_secs(2);
 const SCALE_TIMEOUT: Duration = Duration::from_secs(5);
-const UNASKED_LIMIT: Duration = Duration::from_secs(120);
+/// A poll ends when its value has not been asked for in this time.
+const IDLE_LIMIT: Duration = Duration::from_secs(120);
 
+/// The object that configures a collector.
 #[derive(Clone, PartialEq)]
 pub(crate) enum Owner {
     Hpa(ObjectKey),
     ScaledObject(ObjectKey),
 }
 
-pub(crate) struct Sample {
-    pub(crate) time: Timestamp,
-    pub(crate) values: Values,
-}
-
-pub(crate) enum Values {
-    One(f64),
-    /// `fault` is why one of the pods is missing.
-    Pods {
-        selector: String,
-        pods: Vec<PodValue>,
-        fault: Option<String>,
-    },
-}
-
-pub(crate) struct PodValue {
-    pub(crate) name: String,
-    pub(crate) labels: Labels,
-    pub(crate) value: f64,
-}
-
-type Outcome = Result<Arc<Sample>, String>;
-
-struct Poll {
+struct OwnedPoll {
     owner: Owner,
-    source: Source,
-    interval: Duration,
-    started: Instant,
-    asked: Instant,
-    latest: Latest,
-    _task: AbortOnDropHandle<()>,
+    last_used: Instant,
+    poll: Arc<Poll>,
 }
 
 struct Namespace {
     tenant: Arc<Tenant>,
-    polls: Vec<Poll>,
+    polls: Vec<OwnedPoll>,
 }
 
 pub(crate) struct Collectors {
     context: Arc<Context>,
+    store: Arc<Store>,
     namespaces: Mutex<HashMap<Arc<str>, Namespace>>,
 }
 
 impl Collectors {
-    pub(crate) fn new(config: Config, client: Client) -> Result<Self, tls::Error> {
+    pub(crate) fn new(config: Config, client: Client, store: Arc<Store>) -> Result<Self, tls::Error> {
         let context = Arc::new(Context { client, fetcher: Fetcher::new(&config)?, config });
-        Ok(Self { context, namespaces: Mutex::default() })
+        Ok(Self { context, store, namespaces: Mutex::default() })
     }
 
-    /// Whether the admin's settings have what it needs.
+    /// Fails if the source names a Prometheus server that the admin has not configured.
     pub(crate) fn check(&self, source: &Source) -> Result<(), String> {
         match source {
             Source::Prometheus { server, .. } => self.context.config.server(server).map(drop),
@@ -99,20 +75,54 @@ impl Collectors {
         }
     }
 
-    /// The latest outcome stands: an earlier value never covers for a failure.
-    pub(crate) async fn sample(&self, owner: &Owner, source: &Source, interval: Duration) -> Outcome {
-        let (started, mut latest) = self.follow(owner, source, interval)?;
-        let _ = timeout_at(started + FIRST_SAMPLE_WAIT, latest.wait_for(Option::is_some)).await;
-        let (at, outcome) = latest.borrow().clone().ok_or("the source has not answered yet")?;
-        match at.elapsed() {
-            age if outcome.is_ok() && age > interval * STALE_AFTER_INTERVALS => {
-                Err(format!("the last value is stale: the source has not answered for {} s", age.as_secs()))
+    /// Returns a collector's one value, which for pods is their sum, and the time at which it was taken.
+    pub(crate) async fn total(
+        &self,
+        owner: &Owner,
+        collector: &Collector,
+    ) -> Result<(Timestamp, f64), String> {
+        let (Owner::Hpa(key) | Owner::ScaledObject(key)) = owner;
+        let sample = match collector {
+            Collector::HostRate { hostnames, share } => {
+                let rate =
+                    self.store.read(|view| route_metrics::host_rate(view, &key.namespace, hostnames))?;
+                return Ok((Timestamp::now(), rate * share));
             }
-            _ => outcome,
+            Collector::Polled { source, interval } => self.sample(owner, source, *interval).await?,
+        };
+        match &sample.values {
+            Values::One(value) => Ok((sample.time, *value)),
+            // A pod that could not be read would count as zero in a sum.
+            Values::Pods { fault: Some(fault), .. } => Err(fault.clone()),
+            Values::Pods { pods, selector, .. } if pods.is_empty() => {
+                Err(format!("{selector} selects no ready pod"))
+            }
+            Values::Pods { pods, .. } => Ok((sample.time, pods.iter().map(|pod| pod.value).sum())),
         }
     }
 
-    /// A GET to a server of the admin's, within this namespace's share.
+    /// Returns the source's latest sample, and starts to poll the source if this owner has not asked for it before.
+    pub(crate) async fn sample(&self, owner: &Owner, source: &Source, interval: Duration) -> Outcome {
+        let (Owner::Hpa(key) | Owner::ScaledObject(key)) = owner;
+        let poll = self.in_namespace(&key.namespace, |Namespace { tenant, polls }| {
+            let mut own = polls.iter_mut().filter(|it| it.owner == *owner);
+            if let Some(known) = own.find(|it| it.poll.source == *source && it.poll.interval == interval) {
+                known.last_used = Instant::now();
+                return Ok(known.poll.clone());
+            }
+            if polls.len() >= MAX_POLLS_PER_NAMESPACE {
+                return Err(format!(
+                    "a namespace can have no more than {MAX_POLLS_PER_NAMESPACE} collectors"
+                ));
+            }
+            let poll = Arc::new(Poll::start(tenant.clone(), source, interval));
+            polls.push(OwnedPoll { owner: owner.clone(), last_used: Instant::now(), poll: poll.clone() });
+            Ok(poll)
+        })?;
+        poll.latest().await
+    }
+
+    /// Makes a GET request to a server that the admin has configured, within the limits of `namespace`.
     pub(crate) async fn get(
         &self,
         namespace: &str,
@@ -120,33 +130,32 @@ impl Collectors {
         path: &str,
         token_file: &Path,
     ) -> Result<Reply, String> {
-        let (tenant, url) = (self.in_namespace(namespace, |it| it.tenant.clone()), below(base, path)?);
+        let tenant = self.in_namespace(namespace, |it| it.tenant.clone());
+        let url = join_url(base, path)?;
         let get = async {
-            tenant.get(&url, destinations::of_an_admin(&url).await?, Some(token_file), LONGEST_TIMEOUT).await
+            tenant.get(&url, destinations::resolve(&url).await?, Some(token_file), LONGEST_TIMEOUT).await
         };
-        sources::within(LONGEST_TIMEOUT, get).await
+        within(LONGEST_TIMEOUT, get).await
     }
 
-    /// Read for each question, since an HPA multiplies by the replicas that it sees itself.
+    /// Reads a workload's replicas. They are never cached, because the HPA multiplies by the replicas that it sees now.
     pub(crate) async fn replicas(&self, namespace: &str, workload: &WorkloadRef) -> Result<f64, String> {
-        match sources::within(SCALE_TIMEOUT, pods::scale_of(&self.context.client, namespace, workload)).await
-        {
+        match within(SCALE_TIMEOUT, pods::scale_of(&self.context.client, namespace, workload)).await {
             Ok(scale) if scale.replicas > 0 => Ok(scale.replicas.into()),
             Ok(_) => Err("there are no replicas to divide by".into()),
             Err(cause) => Err(format!("cannot count the replicas of {}: {cause}", workload.name)),
         }
     }
 
-    pub(crate) fn forget(&self, hpa: &ObjectKey) {
+    pub(crate) fn stop_polls_of(&self, hpa: &ObjectKey) {
         if let Some(namespace) = self.namespaces.lock().get_mut(&hpa.namespace) {
             namespace.polls.retain(|poll| !matches!(&poll.owner, Owner::Hpa(key) if key == hpa));
         }
     }
 
-    /// Ends the polls that nobody asks about.
-    pub(crate) fn sweep(&self) {
+    pub(crate) fn stop_idle_polls(&self) {
         self.namespaces.lock().retain(|_, namespace| {
-            namespace.polls.retain(|poll| poll.asked.elapsed() < UNASKED_LIMIT);
+            namespace.polls.retain(|poll| poll.last_used.elapsed() < IDLE_LIMIT);
             !namespace.polls.is_empty()
         });
     }
@@ -158,64 +167,4 @@ impl Collectors {
         };
         work(self.namespaces.lock().entry(name.into()).or_insert_with(new))
     }
-
-    fn follow(
-        &self,
-        owner: &Owner,
-        source: &Source,
-        interval: Duration,
-    ) -> Result<(Instant, Latest), String> {
-        let (Owner::Hpa(key) | Owner::ScaledObject(key)) = owner;
-        self.in_namespace(&key.namespace, |Namespace { tenant, polls }| {
-            let known = polls
-                .iter()
-                .position(|it| it.owner == *owner && it.source == *source && it.interval == interval);
-            if known.is_none() && polls.len() >= MAX_POLLS_PER_NAMESPACE {
-                return Err(format!(
-                    "a namespace can have no more than {MAX_POLLS_PER_NAMESPACE} collectors"
-                ));
-            }
-            let index = known.unwrap_or(polls.len());
-            polls.extend(known.is_none().then(|| Poll::start(tenant.clone(), owner, source, interval)));
-            polls[index].asked = Instant::now();
-            Ok((polls[index].started, polls[index].latest.clone()))
-        })
-    }
-}
-
-type Latest = watch::Receiver<Option<(Instant, Outcome)>>;
-
-impl Poll {
-    fn start(tenant: Arc<Tenant>, owner: &Owner, source: &Source, interval: Duration) -> Self {
-        let ((sender, latest), polled, now) = (watch::channel(None), source.clone(), Instant::now());
-        let task = tokio::spawn(async move {
-            let mut retry = FIRST_RETRY;
-            loop {
-                let (started, time) = (Instant::now(), Timestamp::now());
-                let outcome = tenant.collect(&polled, interval).await;
-                let is_empty =
-                    |values: &Values| matches!(values, Values::Pods { pods, .. } if pods.is_empty());
-                // An app and its HPA often come together, and the first poll is then too early.
-                let failed = outcome.as_ref().map_or(true, is_empty);
-                let pause = if failed { retry.min(interval) } else { interval };
-                retry = if failed { pause * 2 } else { FIRST_RETRY };
-                sender.send_replace(Some((
-                    Instant::now(),
-                    outcome.map(|values| Arc::new(Sample { time, values })),
-                )));
-                sleep_until(started + pause).await;
-            }
-        });
-        let (owner, source, _task) = (owner.clone(), source.clone(), AbortOnDropHandle::new(task));
-        Self { owner, source, interval, started: now, asked: now, latest, _task }
-    }
-}
-
-/// A server may be under a path of its own.
-fn below(base: &Uri, path: &str) -> Result<Uri, String> {
-    let path = format!("{}{path}", base.path().trim_end_matches('/'));
-    http::uri::Builder::from(base.clone())
-        .path_and_query(path)
-        .build()
-        .map_err(|error| format!("the URL is not valid: {error}"))
 }

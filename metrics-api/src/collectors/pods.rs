@@ -2,7 +2,6 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use crate::hpa::{Labels, Pods};
 use k8s_openapi::{
     api::{autoscaling::v1::ScaleStatus, core::v1::Pod},
     jiff::Timestamp,
@@ -13,41 +12,44 @@ use kube::{
     core::GroupVersion,
     discovery::pinned_kind,
 };
-use rouse_api::{is_dns_name, scaled_object::DEFAULT_API_VERSION, scaled_object::WorkloadRef};
-use rouse_platform::cluster::own_pods;
-use rouse_platform::describe;
+use rouse_api::{
+    is_dns_name,
+    scaled_object::{DEFAULT_API_VERSION, WorkloadRef},
+};
+use rouse_platform::{cluster::own_pods, describe};
+
+use crate::hpa::{Labels, Pods};
 
 const PAGE_SIZE: u32 = 100;
 const MAX_PODS: usize = 5_000;
 
-pub(super) struct Ready {
+pub(super) struct ReadyPod {
     pub(super) name: String,
     pub(super) labels: Labels,
     pub(super) ip: IpAddr,
 }
 
-/// Returns them with their selector.
+/// Returns the label selector, and the pods that it selects which have been ready for `min_age`.
 pub(super) async fn ready(
     client: &Client,
     namespace: &str,
     pods: &Pods,
     min_age: Duration,
-) -> Result<(String, Vec<Ready>), String> {
+) -> Result<(String, Vec<ReadyPod>), String> {
     let selector = match pods {
         Pods::Selected(selector) => selector.clone(),
         Pods::Of(workload) => selector_of(client, namespace, workload)
             .await
             .map_err(|cause| format!("cannot find the pods of {}: {cause}", workload.name))?,
     };
-    // A pod on the host's network has the address of whatever else listens on that node.
-    let params = ListParams::default().fields(own_pods::RUNNING);
-    let (api, mut params) =
-        (Api::<Pod>::namespaced(client.clone(), namespace), params.labels(&selector).limit(PAGE_SIZE));
+    // This leaves out pods on the host's network, whose address is also that of whatever else listens on their node.
+    let mut params = ListParams::default().fields(own_pods::RUNNING).labels(&selector).limit(PAGE_SIZE);
+    let api = Api::<Pod>::namespaced(client.clone(), namespace);
     let mut ready = Vec::new();
     loop {
         let page =
             api.list(&params).await.map_err(|error| format!("cannot list pods: {}", describe(&error)))?;
-        ready.extend(page.items.into_iter().filter_map(|pod| Ready::of(pod, min_age)));
+        ready.extend(page.items.into_iter().filter_map(|pod| ReadyPod::of(pod, min_age)));
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if ready.len() > MAX_PODS {
             return Err(format!("{selector} selects more than {MAX_PODS} pods"));
@@ -62,7 +64,7 @@ async fn selector_of(client: &Client, namespace: &str, workload: &WorkloadRef) -
     selector.filter(|selector| !selector.is_empty()).ok_or("its /scale has no selector".into())
 }
 
-/// From `/scale`, as the HPA does, so any kind will do.
+/// Reads the workload's `/scale`, as the HPA does, so that a workload of any kind works.
 pub(super) async fn scale_of(
     client: &Client,
     namespace: &str,
@@ -70,21 +72,20 @@ pub(super) async fn scale_of(
 ) -> Result<ScaleStatus, String> {
     let api_version =
         workload.api_version.as_deref().filter(|it| !it.is_empty()).unwrap_or(DEFAULT_API_VERSION);
-    // Both are about to be part of a path.
+    // The version and the name become part of a URL's path, so they are checked first.
     let is_valid = api_version.splitn(2, '/').all(is_dns_name) && is_dns_name(&workload.name);
     let version =
         api_version.parse::<GroupVersion>().ok().filter(|_| is_valid).ok_or("scaleTargetRef is not valid")?;
     let scale = async {
         let (resource, _) =
             pinned_kind(client, &version.with_kind(workload.kind.as_deref().unwrap_or_default())).await?;
-        Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource)
-            .get_scale(&workload.name)
-            .await
+        let workloads = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource);
+        workloads.get_scale(&workload.name).await
     };
     Ok(scale.await.map_err(|error| describe(&error))?.status.unwrap_or_default())
 }
 
-impl Ready {
+impl ReadyPod {
     fn of(pod: Pod, min_age: Duration) -> Option<Self> {
         let status = pod.status.filter(|_| pod.metadata.deletion_timestamp.is_none())?;
         let ready = status.conditions?.into_iter().find(|it| it.type_ == "Ready" && it.status == "True")?;

@@ -1,4 +1,4 @@
-//! Confines a tenant's query to the series of its own namespace.
+//! Confines a tenant's PromQL query to the series of its own namespace, and reads the query's result.
 
 use std::panic::catch_unwind;
 
@@ -6,11 +6,13 @@ use promql_parser::{
     label::{MatchOp, Matcher},
     parser::{Expr, VectorSelector, parse},
 };
+use serde_json::Value;
 
 const LABEL: &str = "namespace";
-/// These limits bound the parser's work, and the depth to which it and we recurse.
+/// These limits bound the parser's work, and the depth of recursion in the parser and in this file.
 const MAX_LENGTH: usize = 8 * 1024;
 const MAX_OPERATORS: usize = 256;
+const MAX_QUOTED_CHARS: usize = 300;
 
 /// Returns the query with a matcher for `namespace` in every selector.
 pub(super) fn confine(query: &str, namespace: &str) -> Result<String, String> {
@@ -30,7 +32,7 @@ pub(super) fn confine(query: &str, namespace: &str) -> Result<String, String> {
     Ok(expression.to_string())
 }
 
-/// This names every kind of node, so that a kind which the parser gains cannot be passed over.
+/// The match names every kind of node, so that a kind which the parser gains cannot be passed over.
 fn confine_expression(expression: &mut Expr, matcher: &Matcher) -> Result<(), String> {
     let children: Vec<&mut Expr> = match expression {
         Expr::VectorSelector(selector) => return confine_selector(selector, matcher),
@@ -57,7 +59,8 @@ fn confine_selector(selector: &mut VectorSelector, matcher: &Matcher) -> Result<
         return Err("the query is not valid PromQL: a selector has `or` between its matchers".into());
     }
     let matchers = &mut selector.matchers.matchers;
-    // An empty result would read as a metric that is missing, or with `or vector(0)` as zero.
+    // A selector for another namespace is refused. Confined, it would match nothing, which `or vector(0)` turns into
+    // zero.
     if let Some(other) = matchers.iter().find(|it| it.name == LABEL && !it.is_match(&matcher.value)) {
         return Err(format!(
             "the query selects {other}, and may read only its own namespace. An admin can lift that with \
@@ -68,6 +71,29 @@ fn confine_selector(selector: &mut VectorSelector, matcher: &Matcher) -> Result<
         matchers.push(matcher.clone());
     }
     Ok(())
+}
+
+/// Returns the one number in Prometheus's reply to a query.
+pub(super) fn sole_value(reply: &Value) -> Result<f64, String> {
+    if let Some(error) = reply["error"].as_str() {
+        return Err(format!("Prometheus says: {}", error.chars().take(MAX_QUOTED_CHARS).collect::<String>()));
+    }
+    let sample = match reply["data"]["resultType"].as_str() {
+        Some("scalar") => &reply["data"]["result"],
+        Some("vector") => {
+            let first = &reply["data"]["result"][0]["value"];
+            // Series come in no fixed order, so the first of several would be an arbitrary one.
+            let mut all = reply["data"]["result"].as_array().into_iter().flatten();
+            if all.any(|series| series["value"][1] != first[1]) {
+                return Err("the query gives several series that differ. Wrap it in sum() or max()".into());
+            }
+            first
+        }
+        _ => return Err("the query must give an instant vector or a scalar".into()),
+    };
+    let value =
+        sample[1].as_str().and_then(|text| text.parse::<f64>().ok()).ok_or("the query has no result")?;
+    if value.is_finite() { Ok(value) } else { Err(format!("the query gives {value}")) }
 }
 
 #[cfg(test)]

@@ -1,17 +1,31 @@
-//! Where a metric's value comes from. The keys are kube-metrics-adapter's.
+//! Parses a collector, which says where a metric's value comes from. The keys are those of kube-metrics-adapter.
 
 use std::time::Duration;
 
 use http::{Uri, uri::PathAndQuery};
+use rouse_api::{is_dns_name, scaled_object::WorkloadRef};
 
 use super::keys::Keys;
 use crate::json_query::{Aggregator, Query};
-use rouse_api::{is_dns_name, scaled_object::WorkloadRef};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(60);
 const INTERVALS: std::ops::RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(86_400);
-/// Also the default.
-pub const LONGEST_TIMEOUT: Duration = Duration::from_secs(15);
+/// This is the longest timeout that a collector may have, and also the default.
+pub(crate) const LONGEST_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// kube-metrics-adapter has these collectors for single vendors, and collectors for these kinds. Rouse has none of
+/// them.
+pub(super) const OUT_OF_SCOPE: [&str; 9] = [
+    "influxdb",
+    "zmon",
+    "sqs-queue-length",
+    "nakadi",
+    "skipper",
+    "Ingress",
+    "RouteGroup",
+    "ScalingSchedule",
+    "ClusterScalingSchedule",
+];
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Collector {
@@ -19,7 +33,7 @@ pub enum Collector {
         source: Box<Source>,
         interval: Duration,
     },
-    /// Requests per second, times a share.
+    /// The value is the requests a second to these hosts, multiplied by `share`.
     HostRate {
         hostnames: Vec<String>,
         share: f64,
@@ -37,7 +51,7 @@ pub enum Source {
 pub enum Server {
     Default,
     Alias(String),
-    /// A tenant's choice.
+    /// The tenant chose this URL, so where it leads has to be checked.
     Url(Uri),
 }
 
@@ -49,14 +63,14 @@ pub enum Pods {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Json {
-    pub query: Query,
-    pub aggregator: Option<Aggregator>,
-    pub connect_timeout: Duration,
-    pub request_timeout: Duration,
+    pub(crate) query: Query,
+    pub(crate) aggregator: Option<Aggregator>,
+    pub(crate) connect_timeout: Duration,
+    pub(crate) request_timeout: Duration,
 }
 
 impl Collector {
-    /// Returns `None` for a name that is no collector's. With `pods`, only `json-path` is one.
+    /// Returns `None` if no collector has this name. For a metric of `pods`, the only collector is `json-path`.
     pub(super) fn parse(name: &str, keys: &Keys, pods: Option<Pods>) -> Option<Result<Self, String>> {
         let source = match (name, pods) {
             ("json-path", Some(pods)) => from_pods(keys, pods),
@@ -65,19 +79,17 @@ impl Collector {
             ("requests-per-second", None) => return Some(interval(keys).and_then(|_| host_rate(keys))),
             _ => return None,
         };
-        Some(
-            source
-                .and_then(|source| Ok(Self::Polled { source: Box::new(source), interval: interval(keys)? })),
-        )
+        let polled = |source| Ok(Self::Polled { source: Box::new(source), interval: interval(keys)? });
+        Some(source.and_then(polled))
     }
 }
 
 fn interval(keys: &Keys) -> Result<Duration, String> {
     let interval = keys.duration("interval")?.filter(|it| !it.is_zero()).unwrap_or(DEFAULT_INTERVAL);
-    INTERVALS
-        .contains(&interval)
-        .then_some(interval)
-        .ok_or_else(|| keys.fault("interval", "must be from 1s to 24h"))
+    if !INTERVALS.contains(&interval) {
+        return Err(keys.fault("interval", "must be from 1s to 24h"));
+    }
+    Ok(interval)
 }
 
 fn from_prometheus(keys: &Keys) -> Result<Source, String> {
@@ -140,11 +152,23 @@ fn host_rate(keys: &Keys) -> Result<Collector, String> {
     Ok(Collector::HostRate { hostnames, share: keys.number("weight")?.unwrap_or(100.0) / 100.0 })
 }
 
-/// An error does not quote it, since it may hold a password.
-pub fn url(text: &str) -> Result<Uri, String> {
+/// Parses an HTTP URL. An error does not quote the text, since it may hold a password.
+pub(crate) fn url(text: &str) -> Result<Uri, String> {
     let url = text.parse::<Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
     match url.as_ref().and_then(Uri::authority) {
         Some(authority) if authority.as_str().contains('@') => Err("cannot have a user or a password".into()),
         _ => url.ok_or("must be a URL that starts with http:// or https://".into()),
+    }
+}
+
+/// `is_restricted` means that the metric's type rules out some collectors.
+pub(super) fn unknown_collector(name: &str, is_restricted: bool) -> String {
+    if OUT_OF_SCOPE.contains(&name) {
+        format!(
+            "collectors for one vendor and schedules, such as that for {name}, are out of scope. Use a KEDA trigger"
+        )
+    } else {
+        let restriction = if is_restricted { " for this type of metric" } else { "" };
+        format!("there is no collector {name:?}{restriction}. Name another")
     }
 }

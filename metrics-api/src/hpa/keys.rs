@@ -1,4 +1,4 @@
-//! A collector's settings, wherever they were written.
+//! Reads a collector's settings, whether they come from annotations, labels or a trigger's metadata.
 
 use std::{
     cell::RefCell,
@@ -8,10 +8,10 @@ use std::{
 
 use rouse_api::duration;
 
-/// It notes which keys are read, so that the others can be reported.
+/// Settings that note which keys are read, so that the unread ones can be reported.
 pub(super) struct Keys {
     values: BTreeMap<String, String>,
-    /// What comes before a key where the user would write it.
+    /// An error puts this prefix before a key, so that it names the key as the user wrote it.
     prefix: String,
     read: RefCell<BTreeSet<String>>,
 }
@@ -53,7 +53,7 @@ impl Keys {
         })
     }
 
-    /// Those that were asked for, whether or not they are set.
+    /// Returns the keys that were asked for, whether or not they are set.
     pub(super) fn read(&self) -> BTreeSet<String> {
         self.read.borrow().clone()
     }

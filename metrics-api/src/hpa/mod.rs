@@ -1,4 +1,5 @@
-//! The metrics that a HorizontalPodAutoscaler asks for, and the collectors that its annotations give them.
+//! Reads which metrics a HorizontalPodAutoscaler asks for, and which collectors its annotations give them. Nothing here
+//! does I/O, so `rouse check` uses it too.
 
 mod annotations;
 mod collector;
@@ -8,18 +9,18 @@ mod trigger;
 use std::collections::BTreeMap;
 
 use annotations::Group;
-pub use collector::{Collector, Json, LONGEST_TIMEOUT, Pods, Server, Source, url};
+pub(crate) use collector::{Collector, Json, LONGEST_TIMEOUT, Pods, Server, Source, url};
+use collector::{OUT_OF_SCOPE, unknown_collector};
 use k8s_openapi::api::autoscaling::v2::{HorizontalPodAutoscaler, MetricSpec};
 use keys::Keys;
 use kube::ResourceExt;
+use rouse_api::scaled_object::{WorkloadRef, group_of, named_route};
 pub use trigger::Trigger;
 
-use rouse_api::scaled_object::{WorkloadRef, group_of, named_route};
-
-/// KEDA puts it in the selector of each of its metrics.
-pub const KEDA_LABEL: &str = "scaledobject.keda.sh/name";
-/// For the end of an error, so that docs of another version cannot mislead.
-pub const COLLECTORS: &str = concat!(
+/// KEDA puts this label in the selector of each of its metrics.
+pub(crate) const KEDA_LABEL: &str = "scaledobject.keda.sh/name";
+/// Errors end with this list, so that the docs of another version cannot mislead their reader.
+pub(crate) const COLLECTORS_HINT: &str = concat!(
     "Rouse ",
     env!("CARGO_PKG_VERSION"),
     " has the collectors prometheus (External and Object metrics), json-path (External and Pods) and \
@@ -34,23 +35,11 @@ const LEGACY_NAMES: [(&str, &str); 5] = [
     ("zmon-check", "zmon"),
     ("sqs-queue-length", "sqs-queue-length"),
 ];
-/// Its collectors for one vendor, and the kinds for which it has one.
-const OUT_OF_SCOPE: [&str; 9] = [
-    "influxdb",
-    "zmon",
-    "sqs-queue-length",
-    "nakadi",
-    "skipper",
-    "Ingress",
-    "RouteGroup",
-    "ScalingSchedule",
-    "ClusterScalingSchedule",
-];
 
-pub type Labels = BTreeMap<String, String>;
+pub(crate) type Labels = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Subject {
+pub(crate) enum Subject {
     External,
     Object { api_version: String, kind: String, name: String },
     Pods,
@@ -58,22 +47,22 @@ pub enum Subject {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Metric {
-    pub subject: Subject,
-    pub name: String,
-    pub labels: Labels,
-    /// An error names the annotation and the fix.
+    pub(crate) subject: Subject,
+    pub(crate) name: String,
+    pub(crate) labels: Labels,
+    /// The metric's collector, or an error that names the annotation at fault and the fix.
     pub collector: Result<Collector, String>,
-    /// The workload whose replicas to divide by.
-    pub per_replica: Option<WorkloadRef>,
-    /// What its annotations start with, if it has any. One without may be meant for another adapter.
+    /// The value is divided by the replicas of this workload.
+    pub(crate) per_replica: Option<WorkloadRef>,
+    /// The common prefix of the metric's annotations. A metric without any may be meant for another adapter.
     pub annotations: Option<String>,
 }
 
-/// Leaves out what needs no collector: resources, routes' own figures, and KEDA's metrics.
+/// An HPA's metrics, without those that need no collector: resources, routes' own figures, and KEDA's metrics.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Metrics {
     pub metrics: Vec<Metric>,
-    /// Of annotations that have no effect.
+    /// Each fault names an annotation that has no effect.
     pub faults: Vec<String>,
 }
 
@@ -95,7 +84,7 @@ impl Metrics {
 }
 
 impl Subject {
-    /// As in an annotation.
+    /// Returns the TYPE that an annotation has for this subject.
     fn kind(&self) -> &'static str {
         match self {
             Self::External => "external",
@@ -118,11 +107,13 @@ impl Metric {
             _ => return None,
         };
         let labels = metric.selector.as_ref().and_then(|it| it.match_labels.clone()).unwrap_or_default();
-        let is_for_it = |group: &&mut Group| {
+        let configures_it = |group: &&mut Group| {
             group.kind == subject.kind() && group.metric.eq_ignore_ascii_case(&metric.name)
         };
-        let mut own: Vec<_> = groups.iter_mut().filter(is_for_it).collect();
-        own.iter_mut().for_each(|group| group.is_claimed = true);
+        let mut own: Vec<_> = groups.iter_mut().filter(configures_it).collect();
+        for group in &mut own {
+            group.is_claimed = true;
+        }
         let names_route = match &subject {
             Subject::Object { api_version, .. } => group_of(api_version) == "http.keda.sh",
             Subject::External => named_route(|key| labels.get(key)).is_some(),
@@ -158,10 +149,8 @@ impl Metric {
         workload: &WorkloadRef,
     ) -> Result<Collector, String> {
         let name = self.collector_name(group.as_deref())?;
-        let prefix = self
-            .annotations
-            .clone()
-            .unwrap_or_else(|| annotations::prefix(self.subject.kind(), &self.name, &name));
+        let default_prefix = || annotations::prefix(self.subject.kind(), &self.name, &name);
+        let prefix = self.annotations.clone().unwrap_or_else(default_prefix);
         let is_pods = self.subject == Subject::Pods;
         let mut values = if is_pods { Labels::new() } else { self.labels.clone() };
         values.extend(group.iter().flat_map(|group| group.values.clone()));
@@ -180,7 +169,7 @@ impl Metric {
         self.per_replica = (is_object && keys.get("per-replica").is_some()).then(|| workload.clone());
         if let Some(group) = group {
             group.read.get_or_insert_default().extend(keys.read());
-            // kube-metrics-adapter long documented `json` here.
+            // kube-metrics-adapter long documented `json` as the collector's name, so that name is not reported.
             group.overruled_by =
                 Some(name).filter(|name| *name != group.collector && group.collector != "json");
         }
@@ -200,19 +189,6 @@ impl Metric {
             let example = annotations::prefix(self.subject.kind(), &self.name, "COLLECTOR");
             format!("metric {}: nothing says how to collect it. Add an {example}KEY", self.name)
         })
-    }
-}
-
-fn unknown_collector(name: &str, is_restricted: bool) -> String {
-    if OUT_OF_SCOPE.contains(&name) {
-        format!(
-            "collectors for one vendor and schedules, such as that for {name}, are out of scope. Use a KEDA trigger"
-        )
-    } else {
-        format!(
-            "there is no collector {name:?}{}. Name another",
-            if is_restricted { " for this type of metric" } else { "" }
-        )
     }
 }
 

@@ -77,7 +77,8 @@ fn routes_and_kedas_metrics_need_no_collector() {
 #[test]
 fn each_mistake_is_named_with_its_annotation() {
     let typed = |name| external("m", json!({ "type": name }));
-    let (query, key) = (("external.m.prometheus/query", "up"), ("pods.m.json-path/json-key", "$.a"));
+    let query = ("external.m.prometheus/query", "up");
+    let key = ("pods.m.json-path/json-key", "$.a");
     for (annotations, metric, fault) in [
         (&[][..], typed("prometheus"), "annotation metric-config.external.m.prometheus/query: is missing"),
         (&[], external("m", json!({})), "nothing says how to collect it"),

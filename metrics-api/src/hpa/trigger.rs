@@ -1,18 +1,22 @@
-//! A collector as a ScaledObject's trigger has it.
+//! Parses a collector from the metadata of a ScaledObject's trigger.
 
 use std::collections::BTreeMap;
 
-use super::{Collector, Pods, keys::Keys, unknown_collector};
 use rouse_api::{registration::CONNECTION_KEYS, scaled_object::COLLECTOR_KEY};
+
+use super::{
+    collector::{Collector, Pods, unknown_collector},
+    keys::Keys,
+};
 
 #[derive(Debug)]
 pub struct Trigger {
-    pub collector: Collector,
-    pub metric_name: String,
-    /// For each replica.
-    pub threshold: f64,
-    /// It is active above this.
-    pub activation_threshold: f64,
+    pub(crate) collector: Collector,
+    pub(crate) metric_name: String,
+    /// The HPA aims for this value for each replica.
+    pub(crate) threshold: f64,
+    /// The trigger is active while its value is above this.
+    pub(crate) activation_threshold: f64,
 }
 
 impl Trigger {
@@ -35,9 +39,7 @@ impl Trigger {
         };
         let read = keys.read();
         match given.iter().find(|key| !read.contains(*key)) {
-            Some(key) => {
-                Err(keys.fault(key, format!("is not one of {}", Vec::from_iter(read.clone()).join(", "))))
-            }
+            Some(key) => Err(keys.fault(key, format!("is not one of {}", Vec::from_iter(read).join(", ")))),
             None => Ok(trigger),
         }
     }

@@ -1,10 +1,12 @@
+//! Evaluates a query on a document, within a limit on the work.
+
 use std::borrow::Cow;
 
 use serde_json::{Value, json};
 
-use super::{Aggregator, Expression, Function, Operator, Step};
+use super::syntax::{Aggregator, Expression, Function, Operator, Step};
 
-/// Each `..` can multiply the nodes by the document's depth, and each filter by its size.
+/// The work is limited because each `..` can multiply the nodes by the document's depth, and each filter by its size.
 const MAX_STEPS: usize = 500_000;
 
 type Nodes<'a> = Vec<Cow<'a, Value>>;
@@ -14,20 +16,20 @@ pub(super) fn number(
     root: &Value,
     aggregator: Option<Aggregator>,
 ) -> Result<f64, String> {
-    let mut run = Run { root, steps: 0 };
-    let nodes = run.evaluate(query, root)?;
+    let mut evaluator = Evaluator { root, steps: 0 };
+    let nodes = evaluator.evaluate(query, root)?;
     match aggregator {
-        Some(aggregator) => run.aggregate(aggregator, &nodes),
+        Some(aggregator) => evaluator.aggregate(aggregator, &nodes),
         None => single(&nodes),
     }
 }
 
-struct Run<'a> {
+struct Evaluator<'a> {
     root: &'a Value,
     steps: usize,
 }
 
-impl<'a> Run<'a> {
+impl<'a> Evaluator<'a> {
     fn spend(&mut self, steps: usize) -> Result<(), String> {
         self.steps += steps;
         if self.steps > MAX_STEPS { Err("takes too much work on this document".into()) } else { Ok(()) }
@@ -42,7 +44,8 @@ impl<'a> Run<'a> {
                 return steps.iter().try_fold(start, |nodes, step| self.follow(step, nodes));
             }
             Expression::Binary(operator, operands) => {
-                let (left, right) = (self.evaluate(&operands[0], item)?, self.evaluate(&operands[1], item)?);
+                let left = self.evaluate(&operands[0], item)?;
+                let right = self.evaluate(&operands[1], item)?;
                 combine(*operator, &left, &right)?
             }
             Expression::Call(function, argument) => {
@@ -56,7 +59,8 @@ impl<'a> Run<'a> {
         Ok(vec![Cow::Owned(value)])
     }
 
-    /// A filter may count nothing, but what it looks through has to be there.
+    /// Fails if the collection that `length()` counts in is missing, which would otherwise read as zero. A filter on
+    /// that collection may still match nothing.
     fn require_collection(&mut self, start: &'a Value, steps: &'a [Step]) -> Result<(), String> {
         let mut definite = steps.iter().take_while(|step| matches!(step, Step::Name(_) | Step::Index(_)));
         let is_whole = definite.clone().count() == steps.len();
@@ -70,7 +74,7 @@ impl<'a> Run<'a> {
     fn follow(&mut self, step: &'a Step, nodes: Nodes<'a>) -> Result<Nodes<'a>, String> {
         let mut found = Vec::new();
         for node in nodes {
-            // One that was computed has nothing below it.
+            // A computed value, such as a length, has no children.
             let Cow::Borrowed(node) = node else { continue };
             let before = found.len();
             match (step, node) {
@@ -95,7 +99,9 @@ impl<'a> Run<'a> {
                 }
                 (Step::Filter(test), _) => {
                     for child in children(node) {
-                        found.extend(is_true(&self.evaluate(test, child)?).then_some(Cow::Borrowed(child)));
+                        if is_true(&self.evaluate(test, child)?) {
+                            found.push(Cow::Borrowed(child));
+                        }
                     }
                 }
             }
@@ -122,7 +128,7 @@ impl<'a> Run<'a> {
         })
     }
 
-    /// A list stands for its items.
+    /// Returns the nodes or, if there is only one and it is a list, its items.
     fn items<'n>(&mut self, nodes: &'n [Cow<Value>]) -> Result<Vec<&'n Value>, String> {
         let items: Vec<_> = match nodes {
             [only] if only.is_array() => children(only).collect(),
@@ -145,7 +151,7 @@ impl<'a> Run<'a> {
 
 fn combine(operator: Operator, left: &[Cow<Value>], right: &[Cow<Value>]) -> Result<Value, String> {
     let numbers = || Ok::<_, String>((single(left)?, single(right)?));
-    // A filter passes over items that lack the field.
+    // A comparison with a missing field is false rather than an error, so that a filter skips such items.
     let compare = |holds: fn(&f64, &f64) -> bool| json!(numbers().is_ok_and(|(a, b)| holds(&a, &b)));
     let calculate = |with: fn(f64, f64) -> f64| numbers().and_then(|(a, b)| finite(with(a, b)));
     let equal = || match (left, right) {
@@ -172,10 +178,8 @@ fn combine(operator: Operator, left: &[Cow<Value>], right: &[Cow<Value>]) -> Res
 }
 
 fn children(node: &Value) -> impl Iterator<Item = &Value> {
-    node.as_array()
-        .into_iter()
-        .flatten()
-        .chain(node.as_object().into_iter().flat_map(|fields| fields.values()))
+    let fields = node.as_object().into_iter().flat_map(|fields| fields.values());
+    node.as_array().into_iter().flatten().chain(fields)
 }
 
 fn is_true(nodes: &[Cow<Value>]) -> bool {

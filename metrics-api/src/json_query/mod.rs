@@ -1,101 +1,31 @@
-//! JSONPath and arithmetic on it, for taking one number from a document.
+//! Takes one number from a JSON document, with JSONPath and arithmetic.
 //!
-//! Annotations in use have names such as `$.some-metric` and expressions, which RFC 9535 has not.
-//! And a tenant writes them, so the work that one can cause is limited.
+//! No RFC 9535 crate will do, because existing annotations use arithmetic and names such as `$.some-metric`. Tenants
+//! write the queries, so the work that a query can cause is limited.
 
 mod evaluate;
 mod parse;
+mod syntax;
 
 use serde_json::Value;
+pub(crate) use syntax::Aggregator;
+use syntax::Expression;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Query(Expression);
-
-#[derive(Clone, Debug, PartialEq)]
-enum Expression {
-    Literal(Value),
-    /// From the root, `$`, or else from the item that a filter is looking at, `@`.
-    Path {
-        from_root: bool,
-        steps: Vec<Step>,
-    },
-    Binary(Operator, Box<[Expression; 2]>),
-    Call(Function, Box<Expression>),
-}
-
-#[derive(Clone, Debug, PartialEq)]
-enum Step {
-    Name(String),
-    /// From the end if negative.
-    Index(i64),
-    Children,
-    /// The node itself, and all below it.
-    Descendants,
-    Filter(Expression),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Operator {
-    Or,
-    And,
-    Equal,
-    Unequal,
-    AtMost,
-    AtLeast,
-    Below,
-    Above,
-    Add,
-    Subtract,
-    Multiply,
-    Divide,
-    Remainder,
-    Power,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Function {
-    Abs,
-    Ceil,
-    Floor,
-    Round,
-    Sqrt,
-    Exp,
-    Log,
-    Log2,
-    Log10,
-    First,
-    Last,
-    Length,
-    Of(Aggregator),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Aggregator {
-    Avg,
-    Min,
-    Max,
-    Sum,
-}
-
-impl Aggregator {
-    pub fn named(name: &str) -> Option<Self> {
-        let all = [("avg", Self::Avg), ("min", Self::Min), ("max", Self::Max), ("sum", Self::Sum)];
-        all.into_iter().find_map(|(known, aggregator)| (known == name).then_some(aggregator))
-    }
-}
+pub(crate) struct Query(Expression);
 
 impl Query {
-    /// A path alone, in which names may have hyphens and spaces.
-    pub fn path(text: &str) -> Result<Self, String> {
+    /// Parses a path without arithmetic, in which names may therefore have hyphens and spaces.
+    pub(crate) fn path(text: &str) -> Result<Self, String> {
         parse::path(text).map(Self)
     }
 
-    pub fn expression(text: &str) -> Result<Self, String> {
+    pub(crate) fn expression(text: &str) -> Result<Self, String> {
         parse::expression(text).map(Self)
     }
 
-    /// An error quotes nothing of the document.
-    pub fn number(&self, document: &Value, aggregator: Option<Aggregator>) -> Result<f64, String> {
+    /// Evaluates the query. An error quotes nothing from the document, since it ends up in an Event.
+    pub(crate) fn number(&self, document: &Value, aggregator: Option<Aggregator>) -> Result<f64, String> {
         evaluate::number(&self.0, document, aggregator)
     }
 }

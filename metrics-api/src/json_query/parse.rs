@@ -1,12 +1,14 @@
+//! Parses a query by precedence climbing.
+
 use serde_json::{Value, json};
 
-use super::{Aggregator, Expression, Function, Operator, Step};
+use super::syntax::{Aggregator, Expression, Function, Operator, Step};
 
-/// Together these bound the depth of the tree.
+/// These two limits together bound the depth of the tree.
 const MAX_BYTES: usize = 512;
 const MAX_NESTING: usize = 32;
 
-/// With their binding power. A sign comes before any that it starts with.
+/// Each operator has its sign and its binding power. A longer sign is listed before any sign that it starts with.
 const OPERATORS: [(&str, Operator, u8); 14] = [
     ("||", Operator::Or, 1),
     ("&&", Operator::And, 2),
@@ -26,23 +28,23 @@ const OPERATORS: [(&str, Operator, u8); 14] = [
 const NEGATION_POWER: u8 = 5;
 
 pub(super) fn path(text: &str) -> Result<Expression, String> {
-    whole(text, |parser| {
+    parse_all(text, |parser| {
         parser.expect("$")?;
         Ok(Expression::Path { from_root: true, steps: parser.steps(true)? })
     })
 }
 
 pub(super) fn expression(text: &str) -> Result<Expression, String> {
-    whole(text, |parser| parser.above(0))
+    parse_all(text, |parser| parser.expression(0))
 }
 
-fn whole(text: &str, read: fn(&mut Parser) -> Result<Expression, String>) -> Result<Expression, String> {
+fn parse_all(text: &str, read: fn(&mut Parser) -> Result<Expression, String>) -> Result<Expression, String> {
     if text.len() > MAX_BYTES {
         return Err(format!("is longer than {MAX_BYTES} bytes"));
     }
     let mut parser = Parser { rest: text, nesting: 0 };
     let expression = read(&mut parser)?;
-    if parser.rest.trim().is_empty() { Ok(expression) } else { Err(parser.wanted("the end")) }
+    if parser.rest.trim().is_empty() { Ok(expression) } else { Err(parser.expected("the end")) }
 }
 
 struct Parser<'a> {
@@ -51,21 +53,20 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    /// An expression whose operators all bind more tightly than `power`.
-    fn above(&mut self, power: u8) -> Result<Expression, String> {
+    /// Parses an expression whose operators all bind more tightly than `power`.
+    fn expression(&mut self, power: u8) -> Result<Expression, String> {
         self.nesting += 1;
         if self.nesting > MAX_NESTING {
             return Err(format!("is nested more than {MAX_NESTING} deep"));
         }
         let mut left = self.operand()?;
-        while let Some(&(sign, operator, own)) = OPERATORS
-            .iter()
-            .find(|(sign, ..)| self.rest.trim_start().starts_with(sign))
-            .filter(|it| it.2 > power)
+        while let Some(&(sign, operator, own)) =
+            OPERATORS.iter().find(|(sign, ..)| self.rest.trim_start().starts_with(sign))
+            && own > power
         {
             self.expect(sign)?;
             // Only powers group from the right.
-            let right = self.above(own - u8::from(operator == Operator::Power))?;
+            let right = self.expression(own - u8::from(operator == Operator::Power))?;
             left = Expression::Binary(operator, Box::new([left, right]));
         }
         self.nesting -= 1;
@@ -77,7 +78,7 @@ impl<'a> Parser<'a> {
             return Ok(Expression::Path { from_root: start == "$", steps: self.steps(false)? });
         }
         if self.eat("-") {
-            let operands = [Expression::Literal(json!(0)), self.above(NEGATION_POWER)?];
+            let operands = [Expression::Literal(json!(0)), self.expression(NEGATION_POWER)?];
             return Ok(Expression::Binary(Operator::Subtract, Box::new(operands)));
         }
         if self.rest.trim_start().starts_with('(') {
@@ -100,7 +101,7 @@ impl<'a> Parser<'a> {
             "first" => Function::First,
             "last" => Function::Last,
             "length" => Function::Length,
-            "" => return Err(self.wanted("a path, a number or a function")),
+            "" => return Err(self.expected("a path, a number or a function")),
             _ => match (Aggregator::named(word), serde_json::from_str::<Value>(word)) {
                 (Some(aggregator), _) => Function::Of(aggregator),
                 (_, Ok(literal)) => return Ok(Expression::Literal(literal)),
@@ -115,7 +116,7 @@ impl<'a> Parser<'a> {
 
     fn parenthesised(&mut self) -> Result<Expression, String> {
         self.expect("(")?;
-        let inner = self.above(0)?;
+        let inner = self.expression(0)?;
         self.expect(")").map(|()| inner)
     }
 
@@ -123,7 +124,9 @@ impl<'a> Parser<'a> {
         let mut steps = Vec::new();
         loop {
             let descends = self.eat("..");
-            steps.extend(descends.then_some(Step::Descendants));
+            if descends {
+                steps.push(Step::Descendants);
+            }
             let dotted = descends || self.eat(".");
             steps.push(if self.eat("[") {
                 let step = self.bracketed()?;
@@ -133,11 +136,10 @@ impl<'a> Parser<'a> {
             } else if self.eat("*") {
                 Step::Children
             } else {
-                match self
-                    .take(|it| it.is_alphanumeric() || it == '_' || hyphens && "-:/ ".contains(it))
-                    .trim_end()
-                {
-                    "" => return Err(self.wanted("a name")),
+                let is_in_name =
+                    |it: char| it.is_alphanumeric() || it == '_' || hyphens && "-:/ ".contains(it);
+                match self.take(is_in_name).trim_end() {
+                    "" => return Err(self.expected("a name")),
                     name => Step::Name(name.into()),
                 }
             });
@@ -149,13 +151,13 @@ impl<'a> Parser<'a> {
             return Ok(Step::Children);
         }
         if self.eat("?") {
-            return self.above(0).map(Step::Filter);
+            return self.expression(0).map(Step::Filter);
         }
         if let Some(name) = self.quoted()? {
             return Ok(Step::Name(name.into()));
         }
         let index = self.take(|it| it.is_ascii_digit() || it == '-').parse();
-        index.map(Step::Index).map_err(|_| self.wanted("an index, a quoted name, * or a filter"))
+        index.map(Step::Index).map_err(|_| self.expected("an index, a quoted name, * or a filter"))
     }
 
     fn quoted(&mut self) -> Result<Option<&'a str>, String> {
@@ -176,10 +178,10 @@ impl<'a> Parser<'a> {
     }
 
     fn expect(&mut self, sign: &str) -> Result<(), String> {
-        if self.eat(sign) { Ok(()) } else { Err(self.wanted(sign)) }
+        if self.eat(sign) { Ok(()) } else { Err(self.expected(sign)) }
     }
 
-    fn wanted(&self, what: &str) -> String {
+    fn expected(&self, what: &str) -> String {
         match self.rest.trim() {
             "" => format!("ends where {what} should come"),
             rest => format!("has {rest:?} where {what} should come"),

@@ -1,4 +1,4 @@
-//! When to push `true` to KEDA.
+//! Decides when to push `true` to KEDA.
 //!
 //! Each push costs KEDA a status write, of which it manages about 20 a second for the whole
 //! cluster. So a push goes out only where it could start a pod.
@@ -7,20 +7,20 @@ use std::time::Duration;
 
 use rouse_proto::demand::Need;
 
-/// KEDA can lose a push, so it is repeated this long after the first while there is still no pod.
+/// KEDA can lose a push, so it is repeated at these times after the first while there is still no pod.
 const REPEATS: [Duration; 4] =
     [Duration::from_millis(200), Duration::from_secs(1), Duration::from_secs(3), Duration::from_secs(10)];
 /// A request that turns a route active and then finds no pod is one event, not two.
 const SAME_EVENT: Duration = Duration::from_millis(50);
 
-/// The state of one stream.
+/// The state of one `StreamIsActive` call.
 #[derive(Default)]
 pub(super) struct Activation {
     active_until: Duration,
-    /// `None` before the first observation.
+    /// The need at the last observation, or `None` before the first.
     need: Option<Need>,
     last_push: Option<Duration>,
-    /// When the need for a pod began, and how many repeats have gone out.
+    /// The time at which the need for a pod began, and the number of repeats sent since.
     repeating: Option<(Duration, usize)>,
 }
 
@@ -30,7 +30,7 @@ impl Activation {
         let active = now < active_until;
         let turned_active = active && now >= self.active_until;
         self.active_until = active_until;
-        // A pod that is scaled away before it was ready also leaves a need, but no demand behind it.
+        // The need also grows when a starting pod of an idle route is scaled away, which must not wake the route.
         let need_grew =
             self.need.replace(need).is_some_and(|before| need > before && (active || before == Need::None));
         let mut push = turned_active || need_grew;
@@ -64,7 +64,8 @@ mod tests {
 
     /// Plays `(time, active until, need)` in milliseconds, and returns the times of the pushes.
     fn pushes(events: &[(u64, u64, Need)]) -> Vec<u64> {
-        let (mut activation, mut pushes) = (Activation::default(), Vec::new());
+        let mut activation = Activation::default();
+        let mut pushes = Vec::new();
         for (index, &(time, until, need)) in events.iter().enumerate() {
             let next = events.get(index + 1).map_or(Duration::MAX, |event| Duration::from_millis(event.0));
             let mut now = Some(Duration::from_millis(time));
@@ -79,7 +80,7 @@ mod tests {
     }
 
     #[test]
-    fn steady_traffic_is_pushed_once_and_again_after_a_quiet_spell() {
+    fn steady_traffic_is_pushed_once_and_again_after_a_quiet_period() {
         let mut events: Vec<_> = (1..300).map(|tick| (tick * 200, tick * 200 + 30_000, Need::None)).collect();
         events.push((100_000, BUSY, Need::None));
         assert_eq!(pushes(&events), [200, 100_000]);

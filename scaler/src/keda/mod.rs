@@ -1,13 +1,10 @@
-//! KEDA's external scaler protocol.
+//! Answers the five calls of KEDA's external scaler protocol.
 
 mod activation;
 mod measure;
 mod trigger;
 
-use std::{
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{sync::Arc, time::Duration};
 
 use activation::Activation;
 use futures::{
@@ -15,7 +12,7 @@ use futures::{
     future::OptionFuture,
     stream::{self, BoxStream},
 };
-use rouse_api::route::Route;
+use rouse_demand::{Demand, Store, Unknown, View};
 use rouse_proto::external_scaler::{
     GetMetricSpecResponse, GetMetricsRequest, GetMetricsResponse, IsActiveResponse, ScaledObjectRef,
     external_scaler_server::ExternalScaler,
@@ -25,47 +22,43 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 use trigger::{RouteTrigger, Trigger};
 
-use rouse_demand::state::State;
-
 /// KEDA sets no deadline on its calls, so every wait here has one.
 const START_TIMEOUT: Duration = Duration::from_secs(5);
-/// A ScaledObject is often applied a moment before its route, and KEDA keeps a failed
-/// `GetMetricSpec` until the object changes.
+/// `GetMetricSpec` waits this long for a missing route. A ScaledObject is often applied a moment before its route, and
+/// KEDA does not repeat a failed call until the ScaledObject changes.
 const ROUTE_TIMEOUT: Duration = Duration::from_secs(2);
 
+type Reply<T> = Result<Response<T>, Status>;
+type Items<T> = BoxStream<'static, Result<T, Status>>;
+
 /// KEDA changes nothing while a call fails, whereas a zero would have it scale a busy workload down.
-fn unknown_demand() -> Status {
+fn unknown_demand(_: Unknown) -> Status {
     Status::unavailable(
         "the interceptors that would have these requests are not reporting, so demand is unknown",
     )
 }
 
 pub(crate) struct Service {
-    state: Arc<State>,
-    shutdown: CancellationToken,
+    pub(crate) store: Arc<Store>,
+    pub(crate) shutdown: CancellationToken,
 }
 
 impl Service {
-    pub(crate) fn new(state: Arc<State>, shutdown: CancellationToken) -> Self {
-        Self { state, shutdown }
-    }
-
-    async fn warm(&self) -> Result<(), Status> {
-        let warm = timeout(START_TIMEOUT, self.state.warm.cancelled()).await;
+    async fn until_warm(&self) -> Result<(), Status> {
+        let warm = timeout(START_TIMEOUT, self.store.until_warm()).await;
         warm.map_err(|_| Status::unavailable("the scaler has not loaded its routes yet"))
     }
 
-    /// The trigger's route, provided that its demand is known.
-    async fn measurable(&self, trigger: &RouteTrigger) -> Result<Arc<Route>, Status> {
-        self.warm().await?;
-        let route = trigger.route(&self.state).ok_or_else(|| trigger.missing())?;
-        if !self.state.read(|_, ledger| ledger.knows(&route.key)) {
-            return Err(unknown_demand());
-        }
-        Ok(route)
+    /// Calls `read` with the demand for the trigger's route. Fails if the route is missing or its demand is unknown.
+    async fn with_demand<T>(&self, trigger: &RouteTrigger, read: impl Fn(Demand) -> T) -> Result<T, Status> {
+        self.until_warm().await?;
+        self.store.read(|view| {
+            let route = trigger.route(view).ok_or_else(|| trigger.missing())?;
+            view.demand(route).map(read).map_err(unknown_demand)
+        })
     }
 
-    /// The trigger's specs: at once if its route exists, and then each time that they change.
+    /// Yields the trigger's specs as soon as its route exists, and again each time that they change.
     fn specs(&self, trigger: Trigger) -> BoxStream<'static, GetMetricSpecResponse> {
         let trigger = match trigger {
             Trigger::Route(trigger) => trigger,
@@ -73,12 +66,12 @@ impl Service {
                 return stream::iter([trigger.specs()]).chain(stream::pending()).boxed();
             }
         };
-        let start = (self.state.subscribe(trigger.key.clone()), self.state.clone(), trigger, None);
-        let changes = stream::unfold(start, async |(mut subscription, state, trigger, sent)| {
+        let start = (self.store.subscribe(trigger.key.clone()), self.store.clone(), trigger, None);
+        let changes = stream::unfold(start, async |(mut subscription, store, trigger, sent)| {
             loop {
-                match trigger.route(&state).map(|route| measure::specs(&route)) {
+                match store.read(|view| trigger.route(view).map(measure::specs)) {
                     Some(specs) if sent.as_ref() != Some(&specs) => {
-                        return Some((specs.clone(), (subscription, state, trigger, Some(specs))));
+                        return Some((specs.clone(), (subscription, store, trigger, Some(specs))));
                     }
                     _ => subscription.changed().await,
                 }
@@ -87,21 +80,21 @@ impl Service {
         changes.boxed()
     }
 
-    /// An item for each time that KEDA should be told `true`. It waits for a route that is missing,
-    /// because an error would make KEDA stay away for up to a minute.
+    /// Yields each time that KEDA should be told `true`. The stream waits for a missing route, because an error would
+    /// make KEDA back off for up to a minute.
     fn pushes(&self, trigger: RouteTrigger) -> BoxStream<'static, ()> {
         let start =
-            (self.state.subscribe(trigger.key.clone()), self.state.clone(), trigger, Activation::default());
-        let pushes = stream::unfold(start, async |(mut subscription, state, trigger, mut activation)| {
+            (self.store.subscribe(trigger.key.clone()), self.store.clone(), trigger, Activation::default());
+        let pushes = stream::unfold(start, async |(mut subscription, store, trigger, mut activation)| {
             loop {
-                let (route, now) = (trigger.route(&state), state.now());
-                let reading = state.read(|_, ledger| ledger.reading(&trigger.key));
-                if activation.observe(
-                    now,
-                    measure::active_until(&reading, route.as_deref(), trigger.linger),
-                    reading.need,
-                ) {
-                    return Some(((), (subscription, state, trigger, activation)));
+                let (now, should_push) = store.read(|view| {
+                    // A sign of use is worth a push even while the whole of the demand is unknown.
+                    let activity = view.activity(&trigger.key);
+                    let active_until = activity.active_until(trigger.route(view), trigger.linger);
+                    (view.now, activation.observe(view.now, active_until, activity.need))
+                });
+                if should_push {
+                    return Some(((), (subscription, store, trigger, activation)));
                 }
                 let repeat = activation.next_repeat().map(|at| sleep(at.saturating_sub(now)));
                 tokio::select! {
@@ -114,42 +107,26 @@ impl Service {
     }
 
     /// Ends a stream with OK on shutdown, which is the only thing that resets KEDA's backoff.
-    fn until_shutdown<T: 'static>(
-        &self,
-        items: BoxStream<'static, T>,
-    ) -> Response<BoxStream<'static, Result<T, Status>>> {
+    fn until_shutdown<T: 'static>(&self, items: BoxStream<'static, T>) -> Response<Items<T>> {
         Response::new(items.map(Ok).take_until(self.shutdown.clone().cancelled_owned()).boxed())
     }
 }
 
 #[tonic::async_trait]
 impl ExternalScaler for Service {
-    type StreamIsActiveStream = BoxStream<'static, Result<IsActiveResponse, Status>>;
-    type StreamMetricSpecStream = BoxStream<'static, Result<GetMetricSpecResponse, Status>>;
+    type StreamIsActiveStream = Items<IsActiveResponse>;
+    type StreamMetricSpecStream = Items<GetMetricSpecResponse>;
 
-    async fn is_active(
-        &self,
-        request: Request<ScaledObjectRef>,
-    ) -> Result<Response<IsActiveResponse>, Status> {
+    async fn is_active(&self, request: Request<ScaledObjectRef>) -> Reply<IsActiveResponse> {
         let result = match Trigger::parse(request.get_ref())? {
-            // With no interceptor, nothing could ever ask for one.
+            // The interceptors never scale to zero, because no request could then be seen to wake them.
             Trigger::Interceptors(_) => true,
-            Trigger::Route(trigger) => {
-                let route = self.measurable(&trigger).await?;
-                let reading = self.state.read(|_, ledger| ledger.reading(&trigger.key));
-                // At zero, the floor would multiply the next wake.
-                let is_floored =
-                    route.burst && self.state.observed(&route.key).floor(SystemTime::now()).is_some();
-                is_floored || self.state.now() < measure::active_until(&reading, Some(&route), trigger.linger)
-            }
+            Trigger::Route(trigger) => self.with_demand(&trigger, |it| it.is_active(trigger.linger)).await?,
         };
         Ok(Response::new(IsActiveResponse { result }))
     }
 
-    async fn stream_is_active(
-        &self,
-        request: Request<ScaledObjectRef>,
-    ) -> Result<Response<Self::StreamIsActiveStream>, Status> {
+    async fn stream_is_active(&self, request: Request<ScaledObjectRef>) -> Reply<Items<IsActiveResponse>> {
         let pushes = match Trigger::parse(request.get_ref())? {
             Trigger::Interceptors(_) => stream::iter([()]).chain(stream::pending()).boxed(),
             Trigger::Route(trigger) => self.pushes(trigger),
@@ -157,17 +134,14 @@ impl ExternalScaler for Service {
         Ok(self.until_shutdown(pushes.map(|()| IsActiveResponse { result: true }).boxed()))
     }
 
-    async fn get_metric_spec(
-        &self,
-        request: Request<ScaledObjectRef>,
-    ) -> Result<Response<GetMetricSpecResponse>, Status> {
+    async fn get_metric_spec(&self, request: Request<ScaledObjectRef>) -> Reply<GetMetricSpecResponse> {
         let trigger = match Trigger::parse(request.get_ref())? {
             Trigger::Interceptors(trigger) => return Ok(Response::new(trigger.specs())),
             Trigger::Route(trigger) => trigger,
         };
         let missing = trigger.missing();
         let give_up = async {
-            self.warm().await?;
+            self.until_warm().await?;
             sleep(ROUTE_TIMEOUT).await;
             Err(missing)
         };
@@ -178,28 +152,20 @@ impl ExternalScaler for Service {
         }
     }
 
-    async fn get_metrics(
-        &self,
-        request: Request<GetMetricsRequest>,
-    ) -> Result<Response<GetMetricsResponse>, Status> {
+    async fn get_metrics(&self, request: Request<GetMetricsRequest>) -> Reply<GetMetricsResponse> {
         let GetMetricsRequest { scaled_object_ref, metric_name } = request.into_inner();
         let metric_values = match Trigger::parse(&scaled_object_ref.unwrap_or_default())? {
             Trigger::Interceptors(trigger) => {
-                self.warm().await?;
-                let total =
-                    self.state.read(|_, ledger| ledger.has_data().then(|| ledger.total_concurrency()));
-                vec![trigger.value(total.ok_or_else(unknown_demand)?)]
+                self.until_warm().await?;
+                vec![trigger.value(self.store.read(View::total_concurrency).map_err(unknown_demand)?)]
             }
             Trigger::Route(trigger) => {
-                let route = self.measurable(&trigger).await?;
-                let floor = self
-                    .state
-                    .observed(&route.key)
-                    .floor(SystemTime::now())
-                    .filter(|_| route.burst)
-                    .unwrap_or(0);
-                self.state
-                    .read(|_, ledger| measure::values(&route, &metric_name, floor, ledger, self.state.now()))
+                self.with_demand(&trigger, |demand| {
+                    let floor = demand.burst_floor();
+                    let rate = |metric| demand.rate_metric(metric);
+                    measure::values(demand.route, &metric_name, floor, demand.concurrency(), rate)
+                })
+                .await?
             }
         };
         Ok(Response::new(GetMetricsResponse { metric_values }))
@@ -208,7 +174,7 @@ impl ExternalScaler for Service {
     async fn stream_metric_spec(
         &self,
         request: Request<ScaledObjectRef>,
-    ) -> Result<Response<Self::StreamMetricSpecStream>, Status> {
+    ) -> Reply<Items<GetMetricSpecResponse>> {
         Ok(self.until_shutdown(self.specs(Trigger::parse(request.get_ref())?)))
     }
 }

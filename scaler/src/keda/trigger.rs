@@ -1,20 +1,19 @@
-//! What a ScaledObject's trigger asks for.
+//! Parses the metadata of a ScaledObject's trigger.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use rouse_api::{
     ObjectKey, duration,
     route::{Route, RouteKind, sole_metric_name},
-    scaled_object::COLLECTOR_KEY,
-    scaled_object::named_route,
+    scaled_object::{COLLECTOR_KEY, named_route},
 };
+use rouse_demand::View;
 use rouse_proto::external_scaler::{GetMetricSpecResponse, MetricValue, ScaledObjectRef};
 use tonic::Status;
 
 use super::measure;
-use rouse_demand::state::State;
 
-/// KEDA's default polling interval, so that at least one poll sees every request.
+/// This is KEDA's default polling interval, so that at least one poll sees every request.
 const DEFAULT_LINGER: Duration = Duration::from_secs(30);
 const INTERCEPTORS_KEY: &str = "interceptorTargetPendingRequests";
 
@@ -26,28 +25,25 @@ pub(super) enum Trigger {
 pub(super) struct RouteTrigger {
     kind: RouteKind,
     pub(super) key: ObjectKey,
-    /// How long a request keeps the route active after its arrival.
+    /// A request keeps the route active for this long after its arrival.
     pub(super) linger: Duration,
 }
 
-/// Scales the interceptors themselves, on the requests of all routes.
+/// A trigger that scales the interceptors themselves, on the requests of all routes.
 pub(super) struct InterceptorsTrigger {
     metric: String,
     target: i64,
 }
 
 impl Trigger {
-    /// Errors are `UNKNOWN`, as the add-on's are.
+    /// Fails with the code `UNKNOWN`, as the KEDA HTTP add-on does.
     pub(super) fn parse(object: &ScaledObjectRef) -> Result<Self, Status> {
         let metadata = &object.scaler_metadata;
         if let Some((kind, name)) = named_route(|key| metadata.get(key)) {
             let linger = metadata.get("linger").map_or(Ok(DEFAULT_LINGER), |text| duration::parse(text));
             let linger = linger.map_err(|error| Status::unknown(format!("linger: {error}")))?;
-            return Ok(Self::Route(RouteTrigger {
-                kind,
-                key: ObjectKey::new(&object.namespace, name),
-                linger,
-            }));
+            let key = ObjectKey::new(&object.namespace, name);
+            return Ok(Self::Route(RouteTrigger { kind, key, linger }));
         }
         if metadata.contains_key(COLLECTOR_KEY) {
             return Err(Status::unknown(
@@ -68,8 +64,8 @@ impl Trigger {
 }
 
 impl RouteTrigger {
-    pub(super) fn route(&self, state: &State) -> Option<Arc<Route>> {
-        state.read(|catalog, _| catalog.get(self.kind, &self.key).cloned())
+    pub(super) fn route<'a>(&self, view: &'a View) -> Option<&'a Route> {
+        view.catalog.get(self.kind, &self.key).map(AsRef::as_ref)
     }
 
     pub(super) fn missing(&self) -> Status {

@@ -1,4 +1,4 @@
-//! Each route's present, and what this process has seen of its past.
+//! Gathers the page's figures: each route's current state, and the history that this process has seen.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -6,31 +6,31 @@ use std::{
     time::Duration,
 };
 
-use rouse_api::{ObjectKey, crd::Wake, route::Route};
+use rouse_api::{ObjectKey, route::Route};
+use rouse_demand::{Record, Store, View};
 use rouse_diagnosis::overview::{Census, Phase, Pods, Traffic};
 use rouse_platform::source::Change;
 use tokio::time::Instant;
-
-use rouse_demand::state::State;
 
 pub(super) const TICK: Duration = Duration::from_secs(5);
 pub(super) const POINTS: usize = 60;
 
 pub(super) struct Board {
     pub(super) started: Instant,
-    /// Until then, every app looks asleep.
+    /// Whether Services and EndpointSlices have loaded. Until they have, every app looks asleep.
     pub(super) knows_pods: bool,
-    state: Arc<State>,
+    store: Arc<Store>,
     census: Census,
-    pasts: HashMap<ObjectKey, Past>,
+    histories: HashMap<ObjectKey, History>,
 }
 
 #[derive(Default)]
-struct Past {
+struct History {
     ticks: u32,
     ticks_asleep: u32,
     total: u64,
-    /// Requests in each tick, oldest first. Empty while all are zero.
+    /// The requests in each tick, oldest first. The list is empty while all are zero, so that an idle route allocates
+    /// nothing.
     arrivals: VecDeque<u32>,
 }
 
@@ -38,11 +38,9 @@ pub(super) struct Row<'a> {
     pub(super) route: Arc<Route>,
     pub(super) phase: Phase,
     pub(super) pods: Pods,
-    /// `None` while no interceptor reports it.
+    /// This is `None` while the route's demand is unknown.
     pub(super) traffic: Option<Traffic>,
-    pub(super) last_wake: Option<Wake>,
-    pub(super) wakes: u32,
-    pub(super) problem: Option<Box<str>>,
+    pub(super) record: Record,
     /// The wake under way has outlasted the readiness timeout, and so no longer keeps the route active.
     pub(super) is_overdue: bool,
     pub(super) arrivals: Option<&'a VecDeque<u32>>,
@@ -50,14 +48,9 @@ pub(super) struct Row<'a> {
 }
 
 impl Board {
-    pub(super) fn new(state: Arc<State>) -> Self {
-        Self {
-            started: Instant::now(),
-            knows_pods: false,
-            state,
-            census: Census::default(),
-            pasts: HashMap::new(),
-        }
+    pub(super) fn new(store: Arc<Store>) -> Self {
+        let started = Instant::now();
+        Self { started, knows_pods: false, store, census: Census::default(), histories: HashMap::new() }
     }
 
     pub(super) fn apply(&mut self, changes: Vec<Change>, is_synced: bool) {
@@ -71,60 +64,65 @@ impl Board {
         }
     }
 
+    /// Adds one tick to the history of every route.
     pub(super) fn sample(&mut self) {
-        self.state.read(|catalog, ledger| {
+        self.store.read(|view| {
+            let catalog = &view.catalog;
             for route in catalog.keys().filter_map(|key| catalog.serving(key)) {
                 let is_asleep = self.census.behind(&route.target.service).phase(None) == Phase::Asleep
-                    && !ledger.reading(&route.key).waking;
-                self.pasts.entry(route.key.clone()).or_default().add(is_asleep, ledger.total(&route.key));
+                    && !view.activity(&route.key).waking;
+                self.histories
+                    .entry(route.key.clone())
+                    .or_default()
+                    .add(is_asleep, view.requests_seen(&route.key));
             }
-            if self.pasts.len() > catalog.keys().count() {
-                self.pasts.retain(|key, _| catalog.serving(key).is_some());
+            if self.histories.len() > catalog.keys().count() {
+                self.histories.retain(|key, _| catalog.serving(key).is_some());
             }
         });
     }
 
-    /// In order of namespace and name.
+    /// Returns the wanted routes' rows, in order of namespace and name.
     pub(super) fn rows(&self, is_wanted: impl Fn(&Route) -> bool) -> Vec<Row<'_>> {
-        let now = self.state.now();
-        let mut rows: Vec<_> = self.state.read_with_journal(|catalog, ledger, journal| {
-            let routes =
-                catalog.keys().filter_map(|key| catalog.serving(key)).filter(|route| is_wanted(route));
-            let row = |route: &Arc<Route>| {
-                let (key, pods) = (&route.key, self.census.behind(&route.target.service));
-                let (reading, window, past) =
-                    (ledger.reading(key), catalog.rate_window(key), self.pasts.get(key));
-                let entry = journal.get(key).cloned().unwrap_or_default();
-                let traffic = ledger.knows(key).then(|| Traffic {
-                    held: reading.held,
-                    in_flight: reading.concurrency.saturating_sub(reading.held),
-                    requests_per_second: ledger.rate(route, window, Duration::ZERO, now),
-                    last_request: entry.last_request,
-                    waking: entry.waking.filter(|_| reading.waking),
-                    lost_a_pod: reading.lost_a_pod,
-                    refusing: reading.refusing,
-                });
-                Row {
-                    route: route.clone(),
-                    phase: pods.phase(traffic.as_ref()),
-                    pods,
-                    traffic,
-                    last_wake: entry.last_wake,
-                    wakes: entry.wakes,
-                    problem: entry.problem,
-                    is_overdue: reading.waking && !reading.starting,
-                    arrivals: past.map(|past| &past.arrivals).filter(|arrivals| !arrivals.is_empty()),
-                    share_asleep: past.map(|past| f64::from(past.ticks_asleep) / f64::from(past.ticks)),
-                }
-            };
-            routes.map(row).collect()
+        let mut rows: Vec<_> = self.store.read(|view| {
+            let routes = view.catalog.keys().filter_map(|key| view.catalog.serving(key));
+            routes.filter(|route| is_wanted(route)).map(|route| self.row(view, route)).collect()
         });
         rows.sort_unstable_by(|one, other| one.route.key.cmp(&other.route.key));
         rows
     }
+
+    fn row(&self, view: &View, route: &Arc<Route>) -> Row<'_> {
+        let pods = self.census.behind(&route.target.service);
+        let activity = view.activity(&route.key);
+        let record = view.record(&route.key);
+        let history = self.histories.get(&route.key);
+        let traffic = view.demand(route).ok().map(|demand| {
+            let (held, in_flight) = demand.reported_requests();
+            Traffic {
+                held,
+                in_flight,
+                requests_per_second: demand.rate(None),
+                last_request: record.last_request.as_deref().cloned(),
+                waking: record.waking.as_deref().filter(|_| activity.waking).cloned(),
+                lost_a_pod: activity.lost_a_pod,
+                refusing: activity.refusing,
+            }
+        });
+        Row {
+            route: route.clone(),
+            phase: pods.phase(traffic.as_ref()),
+            pods,
+            traffic,
+            record,
+            is_overdue: activity.waking && !activity.starting,
+            arrivals: history.map(|history| &history.arrivals).filter(|arrivals| !arrivals.is_empty()),
+            share_asleep: history.map(|history| f64::from(history.ticks_asleep) / f64::from(history.ticks)),
+        }
+    }
 }
 
-impl Past {
+impl History {
     fn add(&mut self, is_asleep: bool, total: u64) {
         self.ticks += 1;
         self.ticks_asleep += u32::from(is_asleep);
@@ -145,13 +143,13 @@ mod tests {
 
     #[test]
     fn traffic_moves_through_the_sparkline_and_a_quiet_route_keeps_none() {
-        let mut past = Past::default();
-        [(true, 0), (false, 7), (false, 9)]
-            .into_iter()
-            .for_each(|(is_asleep, total)| past.add(is_asleep, total));
-        assert_eq!((past.ticks_asleep, past.ticks), (1, 3));
-        assert!(past.arrivals.iter().skip(POINTS - 3).eq(&[0, 7, 2]));
-        (0..=POINTS).for_each(|_| past.add(true, 9));
-        assert_eq!(past.arrivals.capacity(), 0);
+        let mut history = History::default();
+        for (is_asleep, total) in [(true, 0), (false, 7), (false, 9)] {
+            history.add(is_asleep, total);
+        }
+        assert_eq!((history.ticks_asleep, history.ticks), (1, 3));
+        assert!(history.arrivals.iter().skip(POINTS - 3).eq(&[0, 7, 2]));
+        (0..=POINTS).for_each(|_| history.add(true, 9));
+        assert_eq!(history.arrivals.capacity(), 0);
     }
 }

@@ -1,6 +1,6 @@
-//! The live page, and the figures that `rouse status` reads.
+//! Serves the live page, and the figures that `rouse status` reads.
 //!
-//! It asks for no credentials, so it belongs on loopback, where a port-forward leads.
+//! The page asks for no credentials, so it belongs on loopback, where a port-forward can reach it.
 
 mod board;
 mod render;
@@ -12,7 +12,8 @@ use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header, uri::Authority};
 use http_body_util::Full;
 use parking_lot::Mutex;
-use render::View;
+use render::Filter;
+use rouse_demand::Store;
 use rouse_platform::{
     endpoint::{self, Security, reply},
     net::Listener,
@@ -20,31 +21,29 @@ use rouse_platform::{
 };
 use tokio_util::sync::CancellationToken;
 
-use rouse_demand::state::State;
-
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
+const SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
                       form-action 'self'; frame-ancestors 'none'";
 
 pub struct Page {
     pub listener: Listener,
-    /// The apps' Services and endpoints. It is apart from the scaler's own, so that no wake waits for it.
+    /// This feed of the apps' Services and endpoints is separate from the scaler's, so that no wake waits for it.
     pub feed: Feed<Change>,
 }
 
 impl Page {
-    pub(crate) async fn serve(self, state: Arc<State>, shutdown: CancellationToken) -> io::Result<()> {
-        let (Self { listener, mut feed }, board) = (self, Arc::new(Mutex::new(Board::new(state))));
+    pub(crate) async fn serve(self, store: Arc<Store>, shutdown: CancellationToken) -> io::Result<()> {
+        let Self { listener, mut feed } = self;
+        let board = Arc::new(Mutex::new(Board::new(store)));
         let shown = board.clone();
         let service = tower::service_fn(move |request: Request<_>| {
             let mut response = answer(&request, &shown.lock());
             let headers = [
-                (header::CONTENT_SECURITY_POLICY, POLICY),
+                (header::CONTENT_SECURITY_POLICY, SECURITY_POLICY),
                 (header::CACHE_CONTROL, "no-store"),
                 (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
             ];
-            response
-                .headers_mut()
-                .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+            let headers = headers.map(|(name, value)| (name, HeaderValue::from_static(value)));
+            response.headers_mut().extend(headers);
             std::future::ready(Ok::<_, Infallible>(response))
         });
         let follow = async {
@@ -65,7 +64,7 @@ impl Page {
 }
 
 fn answer<B>(request: &Request<B>, board: &Board) -> Response<Full<Bytes>> {
-    if !names_no_site(request) {
+    if !is_local_host(request) {
         return endpoint::text(StatusCode::FORBIDDEN, "open this page as localhost, or by its address");
     } else if ![Method::GET, Method::HEAD].contains(request.method()) {
         return endpoint::phrase(StatusCode::METHOD_NOT_ALLOWED);
@@ -75,30 +74,25 @@ fn answer<B>(request: &Request<B>, board: &Board) -> Response<Full<Bytes>> {
     let parameter = |name: &str| query.get(name).map_or("", |value| value);
     match request.uri().path() {
         "/" => {
-            let view = View {
-                text: parameter("find"),
-                phase: parameter("state"),
-                page: parameter("page").parse().unwrap_or(1),
-            };
-            reply(StatusCode::OK, "text/html; charset=utf-8", render::page(board, view))
+            let page = parameter("page").parse().unwrap_or(1);
+            let filter = Filter { text: parameter("find"), phase: parameter("state"), page };
+            reply(StatusCode::OK, "text/html; charset=utf-8", render::page(board, filter))
         }
         "/page.css" => reply(StatusCode::OK, "text/css", include_str!("page.css")),
         "/page.js" => reply(StatusCode::OK, "text/javascript", include_str!("page.js")),
         "/traffic" => {
             let rows = board.rows(|route| ["", &route.key.namespace].contains(&parameter("namespace")));
             let known = rows.into_iter().filter_map(|row| Some((row.route.key.to_string(), row.traffic?)));
-            reply(
-                StatusCode::OK,
-                "application/json",
-                serde_json::json!(BTreeMap::from_iter(known)).to_string(),
-            )
+            let body = serde_json::json!(BTreeMap::from_iter(known)).to_string();
+            reply(StatusCode::OK, "application/json", body)
         }
         _ => endpoint::phrase(StatusCode::NOT_FOUND),
     }
 }
 
-/// Any site could otherwise read the page, by pointing a name of its own at loopback.
-fn names_no_site<B>(request: &Request<B>) -> bool {
+/// Returns whether the request's host is `localhost` or an address. Without this check, any website could read the page
+/// by pointing a name of its own at loopback (DNS rebinding).
+fn is_local_host<B>(request: &Request<B>) -> bool {
     let named =
         request.headers().get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
     named.as_ref().or(request.uri().authority()).is_some_and(|authority| {

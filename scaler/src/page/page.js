@@ -2,12 +2,14 @@
 /// <reference lib="dom" />
 /// <reference lib="dom.iterable" />
 
+// Keeps the page live by fetching it again and applying the differences.
+
 const PAUSE_MS = 2000;
 const TIMEOUT_MS = 10000;
 
 /**
- * Makes a node like another, and keeps every part that is unchanged. That
- * keeps the focus, the selection and a click in progress.
+ * Changes `node` to match `fresh`. Unchanged parts are left in place, so that
+ * the focus, the selection and a click in progress survive.
  * @param {ChildNode} node
  * @param {ChildNode} fresh
  * @returns {void}
@@ -39,7 +41,7 @@ function updateAttributes(element, fresh) {
 
 /**
  * Pairs children by position, after adding and removing rows by their ids.
- * Rows are always in the same order, so none has to move.
+ * Rows are always in the same order, so no row has to move.
  * @param {Element} element
  * @param {Element} fresh
  * @returns {void}
@@ -76,7 +78,7 @@ async function refresh() {
 }
 
 /** @returns {Promise<void>} Settles after a pause, or as soon as the tab is shown again. */
-function nextTurn() {
+function untilNextRefresh() {
   return new Promise((resolve) => {
     document.onvisibilitychange = () => resolve();
     setTimeout(resolve, PAUSE_MS);
@@ -84,7 +86,7 @@ function nextTurn() {
 }
 
 while (true) {
-  await nextTurn();
+  await untilNextRefresh();
   if (document.hidden) continue;
   const isLive = await refresh().then(() => true, () => false);
   document.getElementById("lost")?.toggleAttribute("hidden", isLive);

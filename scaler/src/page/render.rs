@@ -1,10 +1,9 @@
-//! The page's HTML. Every piece of a user's text passes through `escape`.
+//! Renders the page's HTML. Every piece of a user's text passes through `escape`.
 
 use std::collections::VecDeque;
 
 use rouse_api::{crd::Wake, route::Route};
-use rouse_diagnosis::overview::DescribeWake;
-use rouse_diagnosis::overview::{Phase, Traffic, roughly};
+use rouse_diagnosis::overview::{DescribeWake, Phase, roughly};
 use rouse_platform::html::escape;
 
 use super::board::{Board, POINTS, Row, TICK};
@@ -12,16 +11,16 @@ use super::board::{Board, POINTS, Row, TICK};
 const ROWS_PER_PAGE: usize = 100;
 const UNKNOWN: &str = "–";
 
-/// What the reader has asked for.
+/// The search text, phase and page number that the reader has chosen.
 #[derive(Clone, Copy)]
-pub(super) struct View<'a> {
+pub(super) struct Filter<'a> {
     pub(super) text: &'a str,
     pub(super) phase: &'a str,
     pub(super) page: usize,
 }
 
-impl View<'_> {
-    fn finds(&self, route: &Route) -> bool {
+impl Filter<'_> {
+    fn matches(&self, route: &Route) -> bool {
         let text = self.text.trim().to_lowercase();
         text.is_empty()
             || route.key.to_string().contains(&text)
@@ -35,9 +34,9 @@ impl View<'_> {
     }
 }
 
-pub(super) fn page(board: &Board, view: View<'_>) -> String {
-    let mut rows = board.rows(|route| view.finds(route));
-    let tabs = tabs(&rows, view);
+pub(super) fn page(board: &Board, filter: Filter<'_>) -> String {
+    let mut rows = board.rows(|route| filter.matches(route));
+    let tabs = tabs(&rows, filter);
     let notice = match &rows[..] {
         _ if !board.knows_pods => "Services and EndpointSlices have not loaded, so every app looks asleep.",
         [_, ..] if rows.iter().all(|row| row.traffic.is_none()) => {
@@ -45,14 +44,16 @@ pub(super) fn page(board: &Board, view: View<'_>) -> String {
         }
         _ => "",
     };
-    rows.retain(|row| view.phase.is_empty() || row.phase.to_string() == view.phase);
+    rows.retain(|row| filter.phase.is_empty() || row.phase.to_string() == filter.phase);
     let pages = rows.len().div_ceil(ROWS_PER_PAGE).max(1);
-    let view = View { page: view.page.clamp(1, pages), ..view };
-    let body = match rows.chunks(ROWS_PER_PAGE).nth(view.page - 1) {
+    let filter = Filter { page: filter.page.clamp(1, pages), ..filter };
+    let body = match rows.chunks(ROWS_PER_PAGE).nth(filter.page - 1) {
         Some(rows) => rows.iter().map(row).collect(),
         None => r#"<tr><td colspan="10" class="empty">No routes to show.</td></tr>"#.to_owned(),
     };
-    let (text, pager, uptime) = (escape(view.text), pager(view, pages), roughly(board.started.elapsed()));
+    let text = escape(filter.text);
+    let pager = pager(filter, pages);
+    let uptime = roughly(board.started.elapsed());
     let minutes = TICK.as_secs() as usize * POINTS / 60;
     format!(
         r#"<!doctype html>
@@ -83,54 +84,42 @@ pub(super) fn page(board: &Board, view: View<'_>) -> String {
     )
 }
 
-fn tabs(rows: &[Row<'_>], view: View<'_>) -> String {
+fn tabs(rows: &[Row<'_>], filter: Filter<'_>) -> String {
     let tab = |label: &str, phase: &str, count: usize| {
-        View { phase, page: 1, ..view }.link(&format!("<b>{count}</b> {label}"), view.phase == phase)
+        Filter { phase, page: 1, ..filter }.link(&format!("<b>{count}</b> {label}"), filter.phase == phase)
     };
-    [Phase::Awake, Phase::Waking, Phase::Asleep].into_iter().fold(
-        tab("in all", "", rows.len()),
-        |tabs, phase| {
-            tabs + &tab(
-                &phase.to_string(),
-                &phase.to_string(),
-                rows.iter().filter(|row| row.phase == phase).count(),
-            )
-        },
-    )
-}
-
-fn pager(view: View<'_>, pages: usize) -> String {
-    let to = |label, page| {
-        if (1..=pages).contains(&page) { View { page, ..view }.link(label, false) } else { String::new() }
-    };
-    match pages {
-        1 => String::new(),
-        _ => format!(
-            "{}<span>Page {} of {pages}</span>{}",
-            to("Previous", view.page - 1),
-            view.page,
-            to("Next", view.page + 1)
-        ),
+    let mut tabs = tab("in all", "", rows.len());
+    for phase in [Phase::Awake, Phase::Waking, Phase::Asleep] {
+        let name = phase.to_string();
+        tabs += &tab(&name, &name, rows.iter().filter(|row| row.phase == phase).count());
     }
+    tabs
 }
 
-fn row(
-    Row { route, phase, pods, traffic, last_wake, wakes, problem, is_overdue, arrivals, share_asleep }: &Row<
-        '_,
-    >,
-) -> String {
-    let (namespace, name) = (escape(&route.key.namespace), escape(&route.key.name));
+fn pager(filter: Filter<'_>, pages: usize) -> String {
+    let to = |label, page| {
+        if (1..=pages).contains(&page) { Filter { page, ..filter }.link(label, false) } else { String::new() }
+    };
+    if pages == 1 {
+        return String::new();
+    }
+    let previous = to("Previous", filter.page - 1);
+    let next = to("Next", filter.page + 1);
+    format!("{previous}<span>Page {} of {pages}</span>{next}", filter.page)
+}
+
+fn row(row: &Row<'_>) -> String {
+    let Row { route, phase, pods, traffic, record, arrivals, share_asleep, .. } = row;
+    let namespace = escape(&route.key.namespace);
+    let name = escape(&route.key.name);
     let hosts = escape(&route.hosts().iter().take(8).map(ToString::to_string).collect::<Vec<_>>().join(", "));
     let figures = traffic.as_ref().map_or([(); 3].map(|()| number(UNKNOWN)), |traffic| {
-        let rate = format!(
-            "{:.*}",
-            if traffic.requests_per_second < 100.0 { 1 } else { 0 },
-            traffic.requests_per_second
-        );
+        let decimals = if traffic.requests_per_second < 100.0 { 1 } else { 0 };
+        let rate = format!("{:.decimals$}", traffic.requests_per_second);
         [traffic.held.to_string(), traffic.in_flight.to_string(), rate].map(|figure| number(&figure))
     });
     let waking = traffic.as_ref().and_then(|traffic| traffic.waking.as_ref());
-    let wake = match (waking, last_wake) {
+    let wake = match (waking, record.last_wake.as_deref()) {
         (Some(wake), _) => wake_cell(&format!("waking for {}", wake.age()), wake),
         (_, Some(wake)) if wake.start_milliseconds.is_some() => {
             let remark = if wake.irregular { " (irregular)" } else { "" };
@@ -139,7 +128,7 @@ fn row(
         (_, Some(wake)) => wake_cell(&format!("{} ago, failed", wake.age()), wake),
         (None, None) => UNKNOWN.into(),
     };
-    let trouble = trouble(problem.as_deref(), *is_overdue, traffic.as_ref(), last_wake.as_ref())
+    let trouble = trouble(row)
         .map_or(String::new(), |text| format!(r#"<small class="trouble">{}</small>"#, escape(&text)));
     let asleep = share_asleep.map_or(UNKNOWN.into(), |share| {
         format!(r#"<meter value="{share:.2}"></meter>{:.0}%"#, share * 100.0)
@@ -149,7 +138,7 @@ fn row(
         number(&pods.to_string()),
         figures.concat(),
         sparkline(*arrivals),
-        number(&wakes.to_string()),
+        number(&record.wakes.to_string()),
     )
 }
 
@@ -158,24 +147,23 @@ fn wake_cell(summary: &str, wake: &Wake) -> String {
     format!(r#"{summary}<small title="{cause}">{cause}</small>"#)
 }
 
-/// What is known to keep the app from answering, or else how its last wake failed.
-fn trouble(
-    problem: Option<&str>,
-    is_overdue: bool,
-    traffic: Option<&Traffic>,
-    last_wake: Option<&Wake>,
-) -> Option<String> {
+/// Returns what is known to keep the app from answering, or else how its last wake failed.
+fn trouble(Row { traffic, record, is_overdue, .. }: &Row<'_>) -> Option<String> {
+    let traffic = traffic.as_ref();
     let refusing = traffic.is_some_and(|traffic| traffic.refusing).then_some("pods take no connection");
     let is_restarting = traffic.is_some_and(|traffic| traffic.lost_a_pod);
     let restarting = is_restarting.then_some("a pod stopped before it was ready");
     let overdue = is_overdue.then_some("not ready within its readiness timeout");
-    let present =
-        Vec::from_iter([problem, refusing, overdue.or(restarting)].into_iter().flatten()).join("; ");
-    let past = || last_wake.and_then(|wake| wake.failure).map(|failure| failure.describe().to_owned());
-    Some(present).filter(|text| !text.is_empty()).or_else(past)
+    let present: Vec<_> =
+        [record.problem.as_deref(), refusing, overdue.or(restarting)].into_iter().flatten().collect();
+    if present.is_empty() {
+        Some(record.last_wake.as_ref()?.failure?.describe().to_owned())
+    } else {
+        Some(present.join("; "))
+    }
 }
 
-/// Zeros recede, so that what is busy stands out.
+/// Returns a table cell in which a zero is dimmed, so that busy routes stand out.
 fn number(text: &str) -> String {
     let is_zero = !text.contains(|it: char| matches!(it, '1'..='9'));
     format!(r#"<td class="number{}">{text}"#, if is_zero { " zero" } else { "" })
@@ -183,7 +171,8 @@ fn number(text: &str) -> String {
 
 fn sparkline(arrivals: Option<&VecDeque<u32>>) -> String {
     const HEIGHT: u64 = 24;
-    let (counts, width) = (|| arrivals.into_iter().flatten().map(|count| u64::from(*count)), 2 * POINTS);
+    let counts = || arrivals.into_iter().flatten().map(|count| u64::from(*count));
+    let width = 2 * POINTS;
     let peak = counts().max().unwrap_or(0).max(1);
     let bars = counts().enumerate().filter(|(_, count)| *count > 0);
     let bars: String = bars

@@ -1,9 +1,9 @@
-//! The ScaledObjects that name routes, and what each allows us to do to its workload.
+//! Watches the ScaledObjects that name routes, and keeps what each allows the scaler to do to its workload.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use kube::{Client, api::DynamicObject};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use rouse_api::{
     ObjectKey,
     burst::{Leeway, Start, polling_interval},
@@ -17,41 +17,33 @@ use rouse_platform::{
 use tokio::time::Instant;
 
 #[derive(Default)]
-pub(super) struct ScaledObjects(Mutex<HashMap<ObjectKey, Scaled>>);
+pub(super) struct ScaledObjects(Mutex<HashMap<ObjectKey, ScaledObject>>);
 
-struct Scaled {
-    routes: Vec<(RouteKind, ObjectKey)>,
-    leeway: Option<Leeway>,
-    start: Option<Start>,
-    polling_interval: Duration,
-    /// KEDA is there, and holds the workload at its `fallback`.
-    is_falling_back: bool,
-    last_active_time: Option<String>,
-    /// When `last_active_time` was seen to change. Our own clock is used, since KEDA's may differ.
-    last_poll: Instant,
-}
-
-/// A ScaledObject whose workload may be grown, and how KEDA has been polling it.
-pub(super) struct Polled {
-    pub(super) key: ObjectKey,
-    pub(super) routes: Vec<ObjectKey>,
-    pub(super) leeway: Leeway,
+/// There may be thousands of these, so the large parts are kept out of line, where a reader can also share them.
+pub(super) struct ScaledObject {
+    pub(super) routes: Box<[(RouteKind, ObjectKey)]>,
+    pub(super) leeway: Option<Arc<Leeway>>,
+    start: Option<Arc<Start>>,
+    pub(super) polling_interval: Duration,
+    /// KEDA is running, and holds the workload at the replicas of its `fallback`.
+    pub(super) is_falling_back: bool,
+    last_active_time: Option<Box<str>>,
+    /// The time at which `last_active_time` was seen to change. It is on our own clock, since KEDA's may differ.
     pub(super) last_poll: Instant,
-    pub(super) interval: Duration,
 }
 
-impl Scaled {
+impl ScaledObject {
     fn new(key: &ObjectKey, object: &DynamicObject) -> Option<Self> {
         let triggers = decode_spec::<ScaledObjectSpec>(object, drop).ok()?.triggers;
         let named = triggers.iter().filter_map(|trigger| trigger.route());
-        let routes = Vec::from_iter(named.map(|(kind, name)| (kind, key.sibling(name))));
+        let routes: Box<[_]> = named.map(|(kind, name)| (kind, key.sibling(name))).collect();
         (!routes.is_empty()).then(|| Self {
             routes,
-            leeway: Leeway::of(object).ok(),
-            start: Start::of(object),
+            leeway: Leeway::of(object).ok().map(Arc::new),
+            start: Start::of(object).map(Arc::new),
             polling_interval: polling_interval(object),
             is_falling_back: status::condition(object, "Fallback").is_some_and(|it| it["status"] == "True"),
-            last_active_time: object.data["status"]["lastActiveTime"].as_str().map(String::from),
+            last_active_time: object.data["status"]["lastActiveTime"].as_str().map(Box::from),
             last_poll: Instant::now(),
         })
     }
@@ -61,7 +53,7 @@ impl ScaledObjects {
     pub(super) async fn follow(&self, client: &Client, scope: &Scope) -> ! {
         let mut feed = Feed::default();
         Watch::new(client, scaled_object::resource()).optional().feed(&mut feed, scope, |key, object| {
-            let scaled = object.and_then(|object| Scaled::new(&key, &object));
+            let scaled = object.and_then(|object| ScaledObject::new(&key, &object));
             (key, scaled)
         });
         loop {
@@ -70,8 +62,8 @@ impl ScaledObjects {
             for (key, scaled) in changes {
                 let before = objects.remove(&key);
                 let Some(mut scaled) = scaled else { continue };
-                if let Some(before) =
-                    before.filter(|before| before.last_active_time == scaled.last_active_time)
+                if let Some(before) = before
+                    && before.last_active_time == scaled.last_active_time
                 {
                     scaled.last_poll = before.last_poll;
                 }
@@ -80,31 +72,20 @@ impl ScaledObjects {
         }
     }
 
-    /// The ScaledObjects of an InterceptorRoute that allow a burst.
-    pub(super) fn leeways(&self, route: &ObjectKey) -> Vec<(ObjectKey, Leeway)> {
+    /// Returns the ScaledObjects of an InterceptorRoute that allow a burst.
+    pub(super) fn leeways(&self, route: &ObjectKey) -> Vec<(ObjectKey, Arc<Leeway>)> {
         let named = (RouteKind::InterceptorRoute, route.clone());
         let objects = self.0.lock();
         let scaling = objects.iter().filter(|(_, scaled)| scaled.routes.contains(&named));
         scaling.filter_map(|(key, scaled)| Some((key.clone(), scaled.leeway.clone()?))).collect()
     }
 
-    pub(super) fn polled(&self) -> Vec<Polled> {
-        let objects = self.0.lock();
-        let polled =
-            objects.iter().filter(|(_, scaled)| !scaled.is_falling_back).filter_map(|(key, scaled)| {
-                Some(Polled {
-                    leeway: scaled.leeway.clone()?,
-                    key: key.clone(),
-                    routes: scaled.routes.iter().map(|(_, route)| route.clone()).collect(),
-                    last_poll: scaled.last_poll,
-                    interval: scaled.polling_interval,
-                })
-            });
-        polled.collect()
+    pub(super) fn lock(&self) -> MutexGuard<'_, HashMap<ObjectKey, ScaledObject>> {
+        self.0.lock()
     }
 
-    /// What KEDA would start for this route.
-    pub(super) fn starts(&self, route: &ObjectKey) -> Vec<Start> {
+    /// Returns the workloads that KEDA would start when this route turns active.
+    pub(super) fn starts(&self, route: &ObjectKey) -> Vec<Arc<Start>> {
         let objects = self.0.lock();
         let scaling = objects.values().filter(|scaled| scaled.routes.iter().any(|(_, key)| key == route));
         scaling.filter_map(|scaled| scaled.start.clone()).collect()

@@ -8,71 +8,72 @@ use rouse_api::{
     crd::{RECENT_WAKES, Wake, WakeFailure},
     route::RouteKind,
 };
+use rouse_demand::Store;
 use rouse_platform::cluster::events::{self, Severity};
-
 use serde_json::json;
-use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval};
 
-use super::{Error, MANAGER, WRITE_TIMEOUT, patch_status, routes};
-use rouse_demand::state::State;
+use super::api::{Error, MANAGER, patch_status, routes, with_timeout};
 
-/// Every interceptor that held a request reports the wake, within a batch or two of the others.
-const GATHERING: Duration = Duration::from_secs(1);
-/// One route is recorded at most this often, and all routes together at most once in `PACE`.
-const QUIET: Duration = Duration::from_secs(30);
-const PACE: Duration = Duration::from_millis(50);
+/// Every interceptor that held a request reports the wake, so the write waits this long for all their reports.
+const REPORT_WAIT: Duration = Duration::from_secs(1);
+/// One route's wakes are recorded at most this often, unless their outcome changes.
+const ROUTE_INTERVAL: Duration = Duration::from_secs(30);
+/// At most one wake is recorded in this time, over all routes.
+const WRITE_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Both maps hold only routes that exist, each at most once.
 #[derive(Default)]
 struct Backlog {
-    /// When to write, and the earliest report.
+    /// The time at which to write each route's wake, and the earliest report of that wake.
     pending: HashMap<ObjectKey, (Instant, Wake)>,
-    /// When a wake was last written, and whether it had failed.
+    /// The time at which each route's last wake was written, and whether that wake had failed.
     recorded: HashMap<ObjectKey, (Instant, bool)>,
 }
 
 impl Backlog {
     fn add(&mut self, key: ObjectKey, wake: Wake) {
         let has_failed = wake.failure.is_some();
-        // The status has to end up with the latest outcome, so one that differs is never left out.
-        let is_news = |&(at, had_failed): &(Instant, bool)| at.elapsed() >= QUIET || had_failed != has_failed;
+        // The status has to end up with the latest outcome, so a wake with another outcome is never left out.
+        let is_worth_recording =
+            |&(at, had_failed): &(Instant, bool)| at.elapsed() >= ROUTE_INTERVAL || had_failed != has_failed;
         match self.pending.get_mut(&key) {
             Some((_, first)) if first.failure.is_some() != has_failed || wake.time < first.time => {
                 *first = wake
             }
-            None if self.recorded.get(&key).is_none_or(is_news) => {
-                self.pending.insert(key, (Instant::now() + GATHERING, wake));
+            None if self.recorded.get(&key).is_none_or(is_worth_recording) => {
+                self.pending.insert(key, (Instant::now() + REPORT_WAIT, wake));
             }
             _ => {}
         }
     }
 
     fn take_due(&mut self) -> Option<(ObjectKey, Wake)> {
-        let (key, _) = self
-            .pending
-            .iter()
-            .filter(|(_, (due, ..))| *due <= Instant::now())
-            .min_by_key(|(_, (due, ..))| due)?;
+        let due = self.pending.iter().filter(|(_, (due, _))| *due <= Instant::now());
+        let (key, _) = due.min_by_key(|(_, (due, _))| due)?;
         let (key, (_, wake)) = self.pending.remove_entry(&key.clone())?;
-        self.recorded.retain(|_, (at, _)| at.elapsed() < QUIET);
+        self.recorded.retain(|_, (at, _)| at.elapsed() < ROUTE_INTERVAL);
         self.recorded.insert(key.clone(), (Instant::now(), wake.failure.is_some()));
         Some((key, wake))
     }
 }
 
-pub(super) async fn run(client: &Client, state: &State) -> ! {
-    let (mut reports, mut backlog, mut pace) = (state.wakes.subscribe(), Backlog::default(), interval(PACE));
+pub(super) async fn run(client: &Client, store: &Store) -> ! {
+    let mut reports = store.subscribe_to_wakes();
+    let mut backlog = Backlog::default();
+    let mut pace = interval(WRITE_INTERVAL);
     pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         tokio::select! {
             biased;
             // Wakes that overflow the channel are not recorded.
-            report = reports.recv() => report.into_iter().for_each(|(key, wake)| backlog.add(key, wake)),
+            report = reports.recv() => if let Ok((key, wake)) = report {
+                backlog.add(key, wake);
+            },
             _ = pace.tick(), if !backlog.pending.is_empty() => {
                 let Some((key, wake)) = backlog.take_due() else { continue };
-                let Some(kind) = state.read(|catalog, _| Some(catalog.serving(&key)?.kind)) else { continue };
-                let recorded = timeout(WRITE_TIMEOUT, record(client, kind, &key, wake)).await;
-                if let Err(error) = recorded.unwrap_or_else(|late| Err(late.into())) {
+                let Some(kind) = store.read(|view| Some(view.catalog.serving(&key)?.kind)) else { continue };
+                if let Err(error) = with_timeout(record(client, kind, &key, wake)).await {
                     tracing::warn!(route = %key, cause = rouse_platform::describe(&error), "cannot record a wake");
                 }
             }
@@ -110,25 +111,29 @@ async fn record(client: &Client, kind: RouteKind, key: &ObjectKey, wake: Wake) -
 #[cfg(test)]
 mod tests {
     use k8s_openapi::jiff::Timestamp;
-    use rouse_proto::demand;
     use tokio::time::advance;
 
     use super::*;
 
     #[tokio::test(start_paused = true)]
     async fn the_earliest_report_of_a_wake_is_recorded_and_then_none_for_a_while() {
-        let (mut backlog, key) = (Backlog::default(), ObjectKey::new("shop", "web"));
+        let mut backlog = Backlog::default();
+        let key = ObjectKey::new("shop", "web");
         let mut report = async |ages: &[u64], then: Duration| {
             for &age_ms in ages {
-                let wake = demand::Wake { age_ms, start_ms: Some(age_ms), ..demand::Wake::default() };
-                backlog.add(key.clone(), rouse_demand::journal::dated(wake, Timestamp::UNIX_EPOCH));
+                let time = Timestamp::UNIX_EPOCH - Duration::from_millis(age_ms);
+                let wake = json!({
+                    "time": time.to_string(), "startMilliseconds": age_ms,
+                    "method": "", "path": "", "userAgent": "", "source": "",
+                });
+                backlog.add(key.clone(), serde_json::from_value(wake).unwrap());
             }
             assert_eq!(backlog.take_due(), None);
             advance(then).await;
             backlog.take_due().and_then(|(_, wake)| wake.start_milliseconds)
         };
-        assert_eq!(report(&[200, 900, 500], GATHERING).await, Some(900));
-        assert_eq!(report(&[300], QUIET).await, None);
-        assert_eq!(report(&[400], GATHERING).await, Some(400));
+        assert_eq!(report(&[200, 900, 500], REPORT_WAIT).await, Some(900));
+        assert_eq!(report(&[300], ROUTE_INTERVAL).await, None);
+        assert_eq!(report(&[400], REPORT_WAIT).await, Some(400));
     }
 }

@@ -1,4 +1,4 @@
-//! Asks the API server whether a caller may read a metric. No answer is a no.
+//! Asks the API server whether a caller may read a metric. If the API server does not answer, the caller is refused.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -11,57 +11,50 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::{Instant, timeout};
 
-use super::wire::Failure;
+use super::response::Failure;
 
-/// As in Kubernetes' own extension servers.
-const TRUSTED: Duration = Duration::from_secs(10);
+/// Kubernetes' own extension servers cache a verdict for the same time.
+const VERDICT_TTL: Duration = Duration::from_secs(10);
 const MAX_VERDICTS: usize = 4_096;
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(super) struct Access {
+pub(crate) struct Access {
     reviews: Api<SubjectAccessReview>,
     verdicts: Mutex<HashMap<String, (Instant, bool)>>,
 }
 
 impl Access {
-    pub(super) fn new(client: Client) -> Self {
+    pub(crate) fn new(client: Client) -> Self {
         Self { reviews: Api::all(client), verdicts: Mutex::default() }
     }
 
     pub(super) async fn check(&self, user: UserInfo, attributes: ResourceAttributes) -> Result<(), Failure> {
-        let [name, namespace] =
-            [&user.username, &attributes.namespace].map(|it| it.as_deref().unwrap_or_default());
-        let refusal =
-            Failure::Forbidden(format!("{name:?} may not read this metric in namespace {namespace}"));
+        let name = user.username.as_deref().unwrap_or_default();
+        let namespace = attributes.namespace.as_deref().unwrap_or_default();
+        let refusal = format!("{name:?} may not read this metric in namespace {namespace}");
         let UserInfo { username: user, uid, groups, extra } = user;
-        let spec = SubjectAccessReviewSpec {
-            user,
-            uid,
-            groups,
-            extra,
-            resource_attributes: Some(attributes),
-            ..Default::default()
+        let resource_attributes = Some(attributes);
+        let spec =
+            SubjectAccessReviewSpec { user, uid, groups, extra, resource_attributes, ..Default::default() };
+        let cache_key = json!(spec).to_string();
+        let cached = self.verdicts.lock().get(&cache_key).copied();
+        let allowed = match cached {
+            Some((at, allowed)) if at.elapsed() < VERDICT_TTL => allowed,
+            _ => self.review(cache_key, spec).await?,
         };
-        let question = json!(spec).to_string();
-        let known =
-            self.verdicts.lock().get(&question).filter(|(at, _)| at.elapsed() < TRUSTED).map(|it| it.1);
-        let allowed = match known {
-            Some(allowed) => allowed,
-            None => self.review(question, spec).await?,
-        };
-        if allowed { Ok(()) } else { Err(refusal) }
+        if allowed { Ok(()) } else { Err(Failure::Forbidden(refusal)) }
     }
 
-    async fn review(&self, question: String, spec: SubjectAccessReviewSpec) -> Result<bool, Failure> {
+    async fn review(&self, cache_key: String, spec: SubjectAccessReviewSpec) -> Result<bool, Failure> {
         let review = SubjectAccessReview { spec, ..Default::default() };
         let cause = match timeout(TIMEOUT, self.reviews.create(&PostParams::default(), &review)).await {
             Ok(Ok(reviewed)) => {
-                let (allowed, mut verdicts) =
-                    (reviewed.status.is_some_and(|status| status.allowed), self.verdicts.lock());
+                let allowed = reviewed.status.is_some_and(|status| status.allowed);
+                let mut verdicts = self.verdicts.lock();
                 if verdicts.len() >= MAX_VERDICTS {
                     verdicts.clear();
                 }
-                verdicts.insert(question, (Instant::now(), allowed));
+                verdicts.insert(cache_key, (Instant::now(), allowed));
                 return Ok(allowed);
             }
             Ok(Err(error)) => rouse_platform::describe(&error),

@@ -1,3 +1,5 @@
+//! The settings that say which interceptors to listen to, and how.
+
 use std::time::Duration;
 
 use kube::Client;
@@ -9,21 +11,20 @@ use rouse_platform::{
     tls::mutual,
 };
 
-/// Whose demand to hear, and how.
 #[derive(Clone, Debug)]
 pub struct Config {
-    /// The Service whose endpoints are the interceptors.
+    /// The endpoints of this Service are our own interceptors.
     pub admin_service: ObjectKey,
-    /// The admin Services of other fleets, whose demand counts too.
+    /// The demand of the fleets behind these admin Services counts too.
     peers: Vec<String>,
     pub scope: Scope,
     pub mutual_tls: mutual::Config,
-    pub(super) admin_port: u16,
-    pub(super) poll_interval: Duration,
+    pub(crate) admin_port: u16,
+    pub(crate) poll_interval: Duration,
 }
 
 impl Config {
-    /// The routes, and the admin Services' endpoints.
+    /// Starts the watches that [`follow`](crate::follow) needs: routes, and the admin Services' endpoints.
     pub fn watch(&self, client: &Client) -> Feed<Change> {
         tracing::info!(namespaces = %self.scope, interceptors = %self.admin_service, "watching");
         let mut feed = Feed::default();

@@ -1,6 +1,5 @@
-//! The documents of both APIs.
+//! Builds the JSON responses of the external and the custom metrics API.
 
-use crate::hpa::Labels;
 use bytes::Bytes;
 use http::{Response, StatusCode};
 use http_body_util::Full;
@@ -9,10 +8,14 @@ use rouse_api::route::RouteKind;
 use rouse_platform::endpoint;
 use serde_json::{Value, json};
 
-use super::{figures, question::Group};
+use crate::{
+    config::Group,
+    hpa::Labels,
+    route_metrics::{METRICS, resource_name},
+};
 
-/// An HPA reads a quantity as 64 bits of thousandths.
-const LARGEST: f64 = 9e15;
+/// An HPA reads a quantity as thousandths in 64 bits, so larger values would overflow.
+const MAX_VALUE: f64 = 9e15;
 
 pub(super) type Reply = Response<Full<Bytes>>;
 
@@ -22,7 +25,7 @@ pub(super) enum Failure {
     Forbidden(String),
     NotFound(String),
     MethodNotAllowed,
-    /// The metric exists, and has no value.
+    /// The metric exists, but has no value at present.
     Unavailable(String),
 }
 
@@ -52,7 +55,7 @@ pub(super) fn reply(status: StatusCode, json: impl Into<Bytes>) -> Reply {
 }
 
 pub(super) struct Item {
-    /// Null for an External metric.
+    /// The object that the metric describes, or null for an External metric.
     pub(super) object: Value,
     pub(super) labels: Labels,
     pub(super) time: Timestamp,
@@ -75,7 +78,8 @@ pub(super) fn list(group: Group, metric: &str, items: Vec<Item>) -> Result<Reply
                 json!({"describedObject": object, "metric": {"name": metric, "selector": selector}})
             }
         };
-        (item["timestamp"], item["value"]) = (json!(Time(time)), quantity(value)?.into());
+        item["timestamp"] = json!(Time(time));
+        item["value"] = quantity(value)?.into();
         Ok(item)
     });
     let items = items.collect::<Result<Vec<_>, _>>()?;
@@ -85,22 +89,21 @@ pub(super) fn list(group: Group, metric: &str, items: Vec<Item>) -> Result<Reply
 }
 
 fn quantity(value: f64) -> Result<String, Failure> {
-    let thousandths = (value.abs() <= LARGEST).then(|| (value * 1e3).round() as i64);
-    match thousandths
-        .ok_or_else(|| Failure::Unavailable(format!("an HPA cannot read the value {value:e}")))?
-    {
-        whole if whole % 1_000 == 0 => Ok((whole / 1_000).to_string()),
-        thousandths => Ok(format!("{thousandths}m")),
+    if value.is_nan() || value.abs() > MAX_VALUE {
+        return Err(Failure::Unavailable(format!("an HPA cannot read the value {value:e}")));
     }
+    let thousandths = (value * 1e3).round() as i64;
+    Ok(if thousandths % 1_000 == 0 { (thousandths / 1_000).to_string() } else { format!("{thousandths}m") })
 }
 
-/// Only routes' metrics, because anyone may read this and collectors' names are their tenants'.
+/// Returns the discovery document. It lists only routes' metrics, because anyone may read it and the names of collected
+/// metrics belong to their tenants.
 pub(super) fn discovery(group: Group) -> Reply {
     let prefixes = match group {
         Group::External => vec![String::new()],
-        Group::Custom => RouteKind::ALL.map(|kind| format!("{}/", figures::resource_name(kind))).into(),
+        Group::Custom => RouteKind::ALL.map(|kind| format!("{}/", resource_name(kind))).into(),
     };
-    let names = prefixes.iter().flat_map(|prefix| figures::NAMES.map(|metric| format!("{prefix}{metric}")));
+    let names = prefixes.iter().flat_map(|prefix| METRICS.map(|(metric, _)| format!("{prefix}{metric}")));
     let resources = names.map(|name| json!({"name": name, "singularName": "", "namespaced": true, "kind": list_kind(group), "verbs": ["get"]}));
     let list = json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": group.api_version(), "resources": Vec::from_iter(resources)});
     reply(StatusCode::OK, list.to_string())

@@ -1,0 +1,179 @@
+//! Holds the routes and their demand behind one lock, and tells subscribers when either changes.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use k8s_openapi::jiff::Timestamp;
+use parking_lot::Mutex;
+use rouse_api::{
+    ObjectKey,
+    crd::Wake,
+    route::{Observed, Route, RouteKind},
+};
+use rouse_proto::{demand::Report, queue::Counts};
+use tokio::{
+    sync::{broadcast, watch},
+    time::Instant,
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    journal::to_wake,
+    ledger::{ListedFleet, Origin},
+    view::View,
+};
+
+/// The clock starts far above zero, so that requests which arrived before this process started can be dated.
+const CLOCK_START: Duration = Duration::from_nanos(u64::MAX);
+const WAKE_BACKLOG: usize = 1_024;
+
+pub struct Store {
+    started: Instant,
+    view: Mutex<View>,
+    subscribers: Mutex<HashMap<ObjectKey, watch::Sender<()>>>,
+    warm: CancellationToken,
+    wakes: broadcast::Sender<(ObjectKey, Wake)>,
+}
+
+impl Store {
+    pub fn new() -> Arc<Self> {
+        Arc::new(Self {
+            started: Instant::now(),
+            view: Mutex::default(),
+            subscribers: Mutex::default(),
+            warm: CancellationToken::new(),
+            wakes: broadcast::Sender::new(WAKE_BACKLOG),
+        })
+    }
+
+    /// Returns whether the routes have loaded and the interceptors have had their time to report.
+    pub fn is_warm(&self) -> bool {
+        self.warm.is_cancelled()
+    }
+
+    pub async fn until_warm(&self) {
+        self.warm.cancelled().await;
+    }
+
+    /// Calls `read` with the store locked, so all that it reads belongs to one moment.
+    pub fn read<T>(&self, read: impl FnOnce(&View) -> T) -> T {
+        self.lock(|view| read(view))
+    }
+
+    pub fn subscribe(self: &Arc<Self>, key: ObjectKey) -> Subscription {
+        let receiver = self.subscribers.lock().entry(key.clone()).or_default().subscribe();
+        Subscription { store: self.clone(), key, receiver }
+    }
+
+    /// Returns a receiver of every interceptor's report of a wake that has ended, with the key of its route.
+    pub fn subscribe_to_wakes(&self) -> broadcast::Receiver<(ObjectKey, Wake)> {
+        self.wakes.subscribe()
+    }
+
+    pub(crate) fn set_warm(&self) {
+        self.warm.cancel();
+    }
+
+    pub(crate) fn set_route(
+        &self,
+        kind: RouteKind,
+        key: &ObjectKey,
+        route: Option<Arc<Route>>,
+        observed: Observed,
+    ) {
+        self.edit(|View { catalog, ledger, journal, bursting, .. }| {
+            if kind == RouteKind::InterceptorRoute {
+                match &route {
+                    Some(route) if route.burst => bursting.insert(key.clone(), observed.clone()),
+                    _ => bursting.remove(key),
+                };
+            }
+            let changed = catalog.set(kind, key, route);
+            if changed && catalog.serving(key).is_none() {
+                ledger.forget(key);
+                journal.forget(key);
+            } else if catalog.serving(key).is_some_and(|route| route.kind == kind) {
+                journal.record_status(key, observed);
+            }
+            if changed { vec![key.clone()] } else { Vec::new() }
+        });
+    }
+
+    pub(crate) fn apply_report(&self, mut report: Report, origin: Origin) {
+        self.edit(|View { catalog, ledger, journal, now, .. }| {
+            let received = Timestamp::now();
+            for route in &mut report.routes {
+                let key = ObjectKey::new(&route.namespace, &route.name);
+                if catalog.serving(&key).is_none() {
+                    continue;
+                }
+                if let Some(request) = route.last_request.take() {
+                    journal.record_request(&key, to_wake(*request, received));
+                }
+                if let Some(wake) = route.waking.clone() {
+                    journal.record_waking(&key, to_wake(*wake, received), ledger.activity(&key).waking);
+                }
+                if let Some(wake) = route.wake.take() {
+                    let wake = to_wake(*wake, received);
+                    journal.record_wake(&key, wake.clone());
+                    // Sending fails without a subscriber, which is normal in all but the leading scaler.
+                    let _ = self.wakes.send((key, wake));
+                }
+            }
+            ledger.apply(report, origin, *now)
+        });
+    }
+
+    pub(crate) fn apply_counts(&self, instance: u64, counts: Counts, origin: Origin) {
+        self.edit(|view| view.ledger.apply_counts(instance, counts, origin, &view.catalog, view.now));
+    }
+
+    pub(crate) fn set_fleets(&self, fleets: Vec<ListedFleet>) {
+        self.lock(|view| view.ledger.fleets = fleets);
+    }
+
+    pub(crate) fn remove_source(&self, instance: u64) {
+        self.edit(|view| view.ledger.remove_source(instance));
+    }
+
+    pub(crate) fn expire(&self) {
+        self.edit(|view| view.ledger.expire(&view.catalog, view.now));
+    }
+
+    /// Runs `edit`, and notifies the subscribers of the routes that it returns.
+    fn edit(&self, edit: impl FnOnce(&mut View) -> Vec<ObjectKey>) {
+        let changed = self.lock(edit);
+        let subscribers = self.subscribers.lock();
+        for sender in changed.iter().filter_map(|key| subscribers.get(key)) {
+            sender.send_replace(());
+        }
+    }
+
+    fn lock<T>(&self, work: impl FnOnce(&mut View) -> T) -> T {
+        let mut view = self.view.lock();
+        view.now = CLOCK_START + self.started.elapsed();
+        work(&mut view)
+    }
+}
+
+pub struct Subscription {
+    store: Arc<Store>,
+    key: ObjectKey,
+    receiver: watch::Receiver<()>,
+}
+
+impl Subscription {
+    /// Returns once the route or its demand has changed since the last call.
+    pub async fn changed(&mut self) {
+        // This cannot fail, because the sender is removed only with its last subscription.
+        let _ = self.receiver.changed().await;
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        let mut subscribers = self.store.subscribers.lock();
+        if subscribers.get(&self.key).is_some_and(|sender| sender.receiver_count() == 1) {
+            subscribers.remove(&self.key);
+        }
+    }
+}
