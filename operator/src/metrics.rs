@@ -1,10 +1,11 @@
+//! The metrics that the operator records.
+
 use rouse_platform::{
     cluster::leader::LEADER,
     telemetry::metrics::{Kind, Metric},
 };
 
-/// Every metric that the operator records. The names are controller-runtime's, which dashboards
-/// for the add-on use.
+/// The names are controller-runtime's, because dashboards for the add-on use them.
 pub const METRICS: &[Metric] = &[RECONCILES, RECONCILE_ERRORS, RECONCILE_TIME, LEADER];
 
 pub(crate) const RECONCILES: Metric = Metric {

@@ -5,7 +5,7 @@ use std::fs;
 use super::tenant;
 use crate::support::*;
 
-/// As one file, so that kubectl writes the objects in this order and without a pause.
+/// Applies the objects as one file, so that kubectl writes them in this order and without a pause.
 async fn kubectl_apply(tenant: &Tenant, objects: &[&Value]) -> Result<()> {
     let file = tempfile::NamedTempFile::new()?;
     fs::write(&file, json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string())?;

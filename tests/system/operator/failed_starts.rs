@@ -1,3 +1,5 @@
+//! A route's status says why its pods cannot start.
+
 use rouse_testkit::peers::http::get;
 
 use super::tenant;

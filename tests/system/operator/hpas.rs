@@ -20,12 +20,13 @@ fn touches(tenant: &Tenant) -> Result<Vec<Timestamp>> {
 
 #[tokio::test]
 async fn an_hpa_is_touched_until_a_scaler_that_is_behind_gives_it_the_routes_target() -> Result<()> {
-    let (tenant, scaler) = (tenant("behind").await?, plain_scaler("behind")?);
+    let tenant = tenant("behind").await?;
+    let scaler = plain_scaler("behind")?;
     let until_target = async |value: &str| {
         let target = "/spec/metrics/0/external/target/averageValue";
         tenant.until("HorizontalPodAutoscaler", "keda-hpa-web", target, json!(value)).await
     };
-    // The operator has dealt with the route's spec before there is an HPA.
+    // The route is reconciled before there is an HPA, so its new spec causes no refresh.
     tenant.route("web", json!({"scalingMetric": {"concurrency": {"targetValue": 4}}})).await?;
     condition(&tenant, IR, "web", READY).await?;
     scaler.set_metric("http_web_concurrency", 50);
@@ -35,7 +36,7 @@ async fn an_hpa_is_touched_until_a_scaler_that_is_behind_gives_it_the_routes_tar
     tenant.apply("ScaledObject", "web", json!({ "spec": spec })).await?;
     until_target("50").await?;
 
-    // Each of these has the route reconciled. After them, only the operator's own timer does.
+    // Each patch makes the operator reconcile the route. After the last, only the operator's own timer does.
     for round in 0..10 {
         tenant
             .patch("ScaledObject", "web", json!({"metadata": {"labels": {"round": round.to_string()}}}))

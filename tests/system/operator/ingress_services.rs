@@ -1,4 +1,4 @@
-//! Services in a route's namespace that lead to the interceptor. `install` has them through an upgrade.
+//! An ingress Service leads from a route's namespace to the interceptors. The `install` tests upgrade one.
 
 use rouse_testkit::peers::http::get;
 
@@ -9,7 +9,8 @@ const WIRED: [&str; 3] = ["Wired", "True", "Reconciled"];
 
 #[tokio::test]
 async fn an_ingress_service_leads_to_the_interceptors_is_repaired_and_goes_when_unwanted() -> Result<()> {
-    let (rouse, tenant) = (Installation::get().await?, tenant("wired").await?);
+    let rouse = Installation::get().await?;
+    let tenant = tenant("wired").await?;
     let front = json!({"name": "front", "type": "NodePort", "annotations": {"cloud.test/neg": "on"}});
     tenant.sleeping_app("web", json!({ "ingressService": front })).await?;
     condition(&tenant, IR, "web", WIRED).await?;
@@ -18,7 +19,7 @@ async fn an_ingress_service_leads_to_the_interceptors_is_repaired_and_goes_when_
         [&service["spec"]["type"], &service["metadata"]["annotations"]["cloud.test/neg"]],
         ["NodePort", "on"]
     );
-    // kube-proxy goes by an endpoint's node to tell whether it is local.
+    // kube-proxy needs an endpoint's node to tell whether the endpoint is local.
     assert_eq!(service["spec"]["externalTrafficPolicy"], "Local");
     let slices = tenant.list("endpointslices", &["--selector=kubernetes.io/service-name=front"]).await?;
     assert!(slices[0]["endpoints"][0]["nodeName"].is_string(), "{slices:?}");
@@ -57,7 +58,8 @@ async fn a_name_that_is_taken_is_left_alone_until_it_is_free_and_then_goes_with_
 
 #[tokio::test]
 async fn a_route_to_its_own_ingress_service_does_not_loop() -> Result<()> {
-    let (rouse, tenant) = (Installation::get().await?, tenant("wire-loop").await?);
+    let rouse = Installation::get().await?;
+    let tenant = tenant("wire-loop").await?;
     let spec = json!({"target": {"service": "front", "port": 8080}, "ingressService": {"name": "front"}, "timeouts": {"readiness": "200ms"}});
     tenant.route("web", spec).await?;
     condition(&tenant, IR, "web", ["Ready", "False", "ServiceLoop"]).await?;

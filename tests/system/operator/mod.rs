@@ -1,3 +1,5 @@
+//! Tests the operator against a real API server.
+
 mod authorship;
 mod failed_starts;
 mod hpas;
@@ -9,7 +11,7 @@ mod workloads;
 
 use crate::support::*;
 
-/// A namespace of the shared installation, with a sleeping Deployment `web`.
+/// Creates a namespace that the shared installation serves, with a sleeping Deployment `web`.
 pub(crate) async fn tenant(namespace: &str) -> Result<Tenant> {
     Installation::get().await?;
     let tenant = Tenant::new(namespace).await?;

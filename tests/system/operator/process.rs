@@ -1,4 +1,4 @@
-//! The operator's Lease and its metrics port.
+//! The operator holds a Lease, and guards its metrics port.
 
 use std::net::SocketAddr;
 

@@ -1,4 +1,4 @@
-//! Routes' status and Events, and the ScaledObjects of HTTPScaledObjects.
+//! The operator writes routes' status and Events, and the ScaledObjects of HTTPScaledObjects.
 
 use std::fs;
 
@@ -7,7 +7,7 @@ use rouse_testkit::{cluster::logs, peers::http::get};
 use super::tenant;
 use crate::support::*;
 
-/// An HTTPScaledObject `web` whose ScaledObject KEDA has taken up.
+/// Returns a tenant with an HTTPScaledObject `web`, once KEDA has created the HPA for its ScaledObject.
 async fn settled(namespace: &str, spec: Value) -> Result<Tenant> {
     let tenant = tenant(namespace).await?;
     tenant.scaled_route("web", spec).await?;
@@ -25,7 +25,8 @@ async fn annotate(tenant: &Tenant, name: &str) -> Result<Value> {
 async fn an_http_scaled_object_gets_a_scaled_object_that_follows_it_and_goes_with_it() -> Result<()> {
     let spec = json!({"replicas": {"min": 0, "max": 7}, "scaledownPeriod": 20, "scaleTargetRef": {"kind": "Deployment"}});
     let tenant = settled("generated", spec).await?;
-    let (parent, child) = (tenant.get(HSO, "web").await?, tenant.get("ScaledObject", "web").await?);
+    let parent = tenant.get(HSO, "web").await?;
+    let child = tenant.get("ScaledObject", "web").await?;
     assert_eq!(
         [&parent["status"]["targetWorkload"], &parent["status"]["targetService"]],
         ["/Deployment/web", "web:80"]
@@ -58,7 +59,7 @@ async fn an_http_scaled_object_gets_a_scaled_object_that_follows_it_and_goes_wit
     tenant.patch(HSO, "web", json!({"metadata": {"labels": {"team": null}}})).await?;
     tenant.until("ScaledObject", "web", "/metadata/labels/team", Value::Null).await?;
 
-    // Another manager's edits are undone, even to a field that we never set.
+    // Another manager's edits are undone, even to a field that the operator never sets.
     tenant
         .patch("ScaledObject", "web", json!({"spec": {"maxReplicaCount": 9, "initialCooldownPeriod": 9}}))
         .await?;
@@ -93,8 +94,9 @@ async fn status_names_what_is_wrong_with_a_route_and_follows_the_repair() -> Res
 
 #[tokio::test]
 async fn of_two_namespaces_that_claim_a_host_the_older_wins_on_every_replica() -> Result<()> {
-    // Created within one second, the later name wins. So this one wins either way.
-    let (older, younger) = (tenant("claim-z").await?, tenant("claim-a").await?);
+    // Of two routes created within one second, the one whose name sorts last wins. So `older` wins either way.
+    let older = tenant("claim-z").await?;
+    let younger = tenant("claim-a").await?;
     for tenant in [&older, &younger] {
         let answer = json!([{"rules": [{}], "response": {"body": tenant.namespace}}]);
         tenant
@@ -121,7 +123,8 @@ async fn of_two_namespaces_that_claim_a_host_the_older_wins_on_every_replica() -
 
 #[tokio::test]
 async fn a_longer_path_on_another_namespaces_host_is_allowed_and_both_get_one_warning() -> Result<()> {
-    let (site, api) = (tenant("host-site").await?, tenant("host-api").await?);
+    let site = tenant("host-site").await?;
+    let api = tenant("host-api").await?;
     for (tenant, path) in [(&site, "/"), (&api, "/api")] {
         tenant
             .route("web", json!({"rules": [{"hosts": ["shared.test"], "paths": [{"value": path}]}]}))
@@ -184,7 +187,7 @@ async fn reconciling_with_no_change_writes_nothing() -> Result<()> {
     condition(&tenant, HSO, "web", ["Wired", "True", "Reconciled"]).await?;
     until_equal("endpoints", 2, async || Ok(tenant.pods_behind("front").await?.len())).await?;
     tenant.route("marker", json!({})).await?;
-    // Once the marker's status has caught up, so have the reconciliations before it.
+    // Once the marker route's status is current, the reconciliations that were queued before it have run too.
     let catch_up = async |port: u16| {
         tenant.route("marker", json!({"target": {"port": port}})).await?;
         condition(&tenant, IR, "marker", ["Ready", "False", "ServiceNotFound"]).await
@@ -229,8 +232,9 @@ async fn a_problem_gets_one_event_with_its_fix_and_shows_in_the_listing() -> Res
     until_equal("a warning", [warning], async || tenant.events("ServiceNotFound").await).await?;
     condition(&tenant, IR, "web", SCALABLE).await?;
     let listing = tenant.kubectl(&["get", "interceptorroutes", "--output=wide"]).await?;
-    let [head, row] = [0, 1]
-        .map(|line| listing.lines().nth(line).unwrap_or_default().split_whitespace().collect::<Vec<_>>());
+    let columns = |line| Vec::from_iter(listing.lines().nth(line).unwrap_or_default().split_whitespace());
+    let head = columns(0);
+    let row = columns(1);
     assert_eq!(head, ["NAME", "TARGETSERVICE", "READY", "AGE", "SCALABLE", "PROBLEM", "HOSTS"]);
     assert_eq!([row[2], row[4], row[5]], ["False", "True", "ServiceNotFound"]);
 

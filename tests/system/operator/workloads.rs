@@ -1,11 +1,12 @@
-//! The ScaledObjects of InterceptorRoutes.
+//! The operator writes a ScaledObject for an InterceptorRoute that names its workload.
 
 use super::tenant;
 use crate::support::*;
 
 #[tokio::test]
 async fn a_route_that_names_its_workload_wakes_it_until_the_block_is_removed() -> Result<()> {
-    let (rouse, tenant) = (Installation::get().await?, tenant("named").await?);
+    let rouse = Installation::get().await?;
+    let tenant = tenant("named").await?;
     let workload = json!({"kind": "Deployment", "minReplicas": 0, "maxReplicas": 4, "cooldownPeriod": 60});
     tenant.sleeping_app("web", json!({ "workload": workload })).await?;
     let spec = &tenant.get("ScaledObject", "web").await?["spec"];

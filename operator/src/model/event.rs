@@ -1,0 +1,94 @@
+//! Events are the store's input. Most come from watches, and the rest from reconcilers.
+//!
+//! An event whose object is `None` reports a deletion.
+
+use std::sync::Arc;
+
+use k8s_openapi::{
+    api::{
+        admissionregistration::v1::MutatingWebhookConfiguration, core::v1::Secret,
+        networking::v1::NetworkPolicy,
+    },
+    apimachinery::pkg::apis::meta::v1::OwnerReference,
+    kube_aggregator::pkg::apis::apiregistration::v1::APIService,
+};
+use kube::api::DynamicObject;
+use rouse_api::{
+    ObjectKey, crd::HTTPScalingComponents, ownership::HostOwnership, records::Record, registration,
+};
+use rouse_platform::cluster::status::Verdict;
+
+use super::{
+    Child, Examination, Hpa, Key, ObjectId, PodSummary, Reload, RouteEntry, RouteId, ServiceEntry,
+    StoredScaledObject, TriggerType,
+};
+
+pub(crate) enum Event {
+    /// Every watch has delivered its first list.
+    Synced,
+    /// One watched object feeds several parts of the store.
+    Several(Vec<Event>),
+    Route(RouteId, Option<Box<RouteEntry>>),
+    Service(ObjectKey, Option<ServiceEntry>),
+    Pod(ObjectKey, Option<Box<PodSummary>>),
+    ScaledObject(ObjectKey, Option<Box<StoredScaledObject>>),
+    Hpa(ObjectKey, Option<Hpa>),
+    /// The operator has annotated these HPAs, so that KEDA refreshes their targets.
+    HpasRefreshed(Vec<ObjectKey>),
+    /// The operator has examined the workload of this ScaledObject.
+    Examined(ObjectKey, Box<Examination>),
+    HostOwnership(Option<HostOwnership>),
+    /// The record comes with the name and the version of its ConfigMap. A deleted ConfigMap has no version.
+    Record(Option<Record>, Arc<str>, Option<String>),
+    /// The operator has tried to write this ingress Service's endpoints. `None` means no result yet.
+    Mirrored(ObjectKey, Option<Result<(), Verdict>>),
+    Fleet(ObjectKey, Option<Box<HTTPScalingComponents>>),
+    /// The object has one of the labels that the operator puts on children.
+    Child(ObjectId, Option<Child>),
+    /// The role is in this namespace. An empty namespace stands for a ClusterRole.
+    IngressRole(Arc<str>, Option<OwnerReference>),
+    FleetRole(Option<OwnerReference>),
+    /// The Service of the external metrics API, which is KEDA's, is in this namespace.
+    KedaNamespace(Option<Arc<str>>),
+    KedaPolicy(ObjectKey, Option<Box<NetworkPolicy>>),
+    /// The object is a Service, an EndpointSlice or a Deployment of the admin namespace, whoever wrote it.
+    Admin(ObjectId, Option<Child>),
+    Certificate(CertificateEvent),
+    Registration(RegistrationEvent),
+    Duck(DuckEvent),
+}
+
+pub(crate) enum CertificateEvent {
+    Authority(Option<Box<Secret>>),
+    Holder(ObjectKey, Option<Box<Secret>>),
+    ApiService(ObjectKey, Option<Box<APIService>>),
+    /// `None` also stands for a ScaledObject that needs no reload.
+    ScaledObject(ObjectKey, Option<Reload>),
+    /// KEDA can now read the certificates that have this digest.
+    Issued(String),
+    /// This ScaledObject has had a new generation since the certificates were issued.
+    Reloaded(ObjectKey),
+}
+
+pub(crate) enum RegistrationEvent {
+    Directory(registration::Change),
+    /// A user is a ScaledObject or a ScaledJob. A deleted user has no triggers.
+    User(ObjectId, Vec<TriggerType>),
+    /// The webhook cannot rewrite a trigger of this user, and an Event has told its author why.
+    Refused(ObjectId),
+    WebhookSecret(Option<Box<Secret>>),
+    WebhookConfiguration(Option<Box<MutatingWebhookConfiguration>>),
+}
+
+pub(crate) type ListedObjects = Vec<(ObjectKey, Option<Box<DynamicObject>>)>;
+
+pub(crate) enum DuckEvent {
+    /// A ScalableKind is cluster-scoped, and so is known by its name.
+    ScalableKind(Arc<str>, Option<Box<DynamicObject>>),
+    /// `is_synced` is true once the first list of the ScalableKind's objects is complete.
+    Objects { kind: Arc<str>, objects: ListedObjects, is_synced: bool },
+    /// The object is a ScaleAdapter.
+    Adapter(ObjectKey, Option<Box<DynamicObject>>),
+    /// The last Event that the operator recorded on this projection's parent said this.
+    Reported(Key, Option<Verdict>),
+}

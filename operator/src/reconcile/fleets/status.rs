@@ -1,0 +1,65 @@
+//! Decides what a fleet's status says.
+
+use rouse_api::crd::{FleetPhase, HTTPScalingComponentsStatus};
+use rouse_platform::cluster::status::Verdict;
+
+use super::hand_over::Facts;
+use crate::model::{Child, Children, Component, FLEET_LABEL, Fleet, Kind};
+
+/// `users` names the objects in the tenant's namespace that still use the fleet.
+pub(super) fn ready(fleet: &Fleet, phase: FleetPhase, facts: Facts, users: &[String]) -> Verdict {
+    let tenant = fleet.tenant();
+    let deployments = Component::BOTH.map(|component| fleet.name_of(component).name).join(" and ");
+    match phase {
+        FleetPhase::Starting => {
+            let message = format!(
+                "Waiting for a ready pod in each of the Deployments {deployments}. The shared fleet serves {tenant}."
+            );
+            Verdict::in_progress("Starting", message)
+        }
+        FleetPhase::Serving => {
+            Verdict::yes("Serving", format!("This fleet and the shared one both serve {tenant}."))
+        }
+        FleetPhase::Exclusive if facts.available => {
+            Verdict::yes("Exclusive", format!("Only this fleet serves {tenant}."))
+        }
+        FleetPhase::Exclusive => {
+            let message = format!(
+                "One of the Deployments {deployments} has no ready pod. Repair it, or unset spec.exclusive."
+            );
+            Verdict::no("Unavailable", message)
+        }
+        FleetPhase::Leaving if fleet.phase() == Some(phase) && facts.settled && !users.is_empty() => {
+            let users = users.join(", ");
+            let message =
+                format!("The fleet stays while these use it: {users}. Point them at the shared fleet.");
+            Verdict::no("InUse", message)
+        }
+        FleetPhase::Leaving => {
+            Verdict::in_progress("Leaving", format!("Handing {tenant} back to the shared fleet."))
+        }
+        FleetPhase::Stopping => Verdict::in_progress("Stopping", "Waiting for the pods to drain."),
+    }
+}
+
+/// Returns the status without its conditions.
+pub(super) fn fields(fleet: &Fleet, phase: FleetPhase, stored: &Children) -> HTTPScalingComponentsStatus {
+    let interceptors = match stored.get(&(Kind::Deployment, fleet.name_of(Component::Interceptor))) {
+        Some(Child::Deployment(deployment)) => deployment.status.as_ref(),
+        _ => None,
+    };
+    let scaler = fleet.name_of(Component::Scaler);
+    let service = stored.get(&(Kind::Service, scaler.clone())).and_then(Child::as_service);
+    let mut ports = service.and_then(|service| service.spec.as_ref()?.ports.as_ref()).into_iter().flatten();
+    let grpc = ports.find(|port| port.name.as_deref() == Some("grpc"));
+    HTTPScalingComponentsStatus {
+        phase: Some(phase),
+        replicas: interceptors.and_then(|status| status.replicas).or(Some(0)),
+        ready_replicas: interceptors.and_then(|status| status.ready_replicas).or(Some(0)),
+        selector: Some(format!("{FLEET_LABEL}={},app.kubernetes.io/component=interceptor", fleet.key.name)),
+        proxy_service: Some(fleet.proxy_service().name.to_string()),
+        // The address ends in `.svc`, so that one wildcard in the scalers' certificate covers every fleet.
+        scaler_address: grpc.map(|port| format!("{}.{}.svc:{}", scaler.name, scaler.namespace, port.port)),
+        conditions: Vec::new(),
+    }
+}

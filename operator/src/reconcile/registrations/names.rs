@@ -1,0 +1,64 @@
+//! Chooses the trigger types that the API server sends to the webhook.
+
+use std::collections::BTreeMap;
+
+use rouse_api::{
+    ObjectKey,
+    registration::{Directory, OWN_SCALER},
+};
+use serde_json::json;
+
+use crate::store::Store;
+
+// The API server accepts an expression of 100,000 characters, and no tenant may use them up.
+const MAX_NAMES_PER_TENANT: usize = 32;
+const MAX_NAME_CHARS: usize = 60_000;
+
+/// Returns the CEL expression that matches objects with a trigger of a registered type.
+///
+/// The webhook fails closed, or an apply during an outage would replace a working trigger with a type that
+/// KEDA does not know. So the webhook must see nothing else: no built-in type, and no terminating object.
+pub(super) fn match_expression(directory: &Directory) -> String {
+    format!(
+        "!has(object.metadata.deletionTimestamp) && has(object.spec) && has(object.spec.triggers) && \
+         object.spec.triggers.exists(t, has(t.type) && [string(t.type), request.namespace + '/' + string(t.type)].exists(n, n in {}))",
+        json!(names(directory))
+    )
+}
+
+/// Returns whether the stored configuration sends triggers of this registration's type to the webhook.
+pub(super) fn is_listed(store: &Store, registration: &ObjectKey) -> bool {
+    let name = json!(listed_as(&store.registrations.directory, registration)).to_string();
+    let configuration = store.registrations.webhook_configuration.as_ref();
+    let condition =
+        configuration.and_then(|it| it.webhooks.as_ref()?.first()?.match_conditions.as_ref()?.first());
+    condition.is_some_and(|condition| condition.expression.contains(&name))
+}
+
+pub(super) fn has_room_for(directory: &Directory, key: &ObjectKey) -> bool {
+    names(directory).contains(&listed_as(directory, key))
+}
+
+/// A tenant's registration is listed with its namespace, because it applies only there.
+fn listed_as(directory: &Directory, key: &ObjectKey) -> String {
+    if directory.is_tenants(key) { key.to_string() } else { key.name.to_string() }
+}
+
+/// If there is no room for all names, admins' registrations come first, and then the oldest.
+fn names(directory: &Directory) -> Vec<String> {
+    let mut entries = Vec::from_iter(directory.entries().filter(|it| !directory.is_reserved(&it.key.name)));
+    entries.sort_by_key(|it| (directory.is_tenants(&it.key), &it.object.metadata.creation_timestamp));
+    let mut names = vec![OWN_SCALER.to_owned()];
+    let mut counts = BTreeMap::<_, usize>::new();
+    let mut chars = 0;
+    for entry in entries {
+        let name = listed_as(directory, &entry.key);
+        let count = counts.entry(&entry.key.namespace).or_default();
+        *count += usize::from(directory.is_tenants(&entry.key));
+        if *count <= MAX_NAMES_PER_TENANT && chars + name.len() < MAX_NAME_CHARS {
+            chars += name.len() + r#""","#.len();
+            names.push(name);
+        }
+    }
+    names
+}

@@ -1,0 +1,66 @@
+//! Lists the reconcilers. Every change is shown to all of them, and every key belongs to one of them.
+
+use std::time::SystemTime;
+
+use futures::{FutureExt, future::LocalBoxFuture};
+use kube::Client;
+use tokio::time::Instant;
+
+use crate::{
+    model::{Change, Key},
+    reconcile::{
+        adapters, certificates, claims, fleets, keda_policies, mirrors, ports, projections, registrations,
+        routes, scalable_kinds, workloads,
+    },
+    store::{Discovery, Store},
+    write::{Failure, Outcome},
+};
+
+pub(super) type Work<'a> = LocalBoxFuture<'a, Result<Outcome, Failure>>;
+
+pub(super) fn concerns(change: &Change, store: &Store) -> impl Iterator<Item = Key> {
+    let reconcilers = [
+        adapters::concerns,
+        certificates::concerns,
+        claims::concerns,
+        fleets::concerns,
+        keda_policies::concerns,
+        mirrors::concerns,
+        ports::concerns,
+        projections::concerns,
+        registrations::concerns,
+        routes::concerns,
+        scalable_kinds::concerns,
+        workloads::concerns,
+    ];
+    reconcilers.into_iter().flat_map(|concerns| concerns(change, store))
+}
+
+/// Makes the plan for a key at once, and returns a future that applies it without borrowing the store.
+pub(super) fn plan<'a>(
+    store: &Store,
+    key: &Key,
+    client: &'a Client,
+    discovery: &'a Discovery,
+) -> Option<Work<'a>> {
+    let now = Instant::now();
+    let date = SystemTime::now();
+    Some(match key {
+        Key::Route(kind, route) => routes::plan(store, *kind, route, now)?.apply(client).boxed_local(),
+        Key::Mirror(service) => mirrors::plan(store, service).apply(client).boxed_local(),
+        Key::Fleet(fleet) => fleets::plan(store, fleet, now)?.apply(client).boxed_local(),
+        Key::Registration(key) => registrations::status::plan(store, key)?.apply(client).boxed_local(),
+        Key::Repair(user) => registrations::plan_repair(store, user)?.apply(client).boxed_local(),
+        Key::Retarget(user) => registrations::plan_retarget(store, user)?.apply(client).boxed_local(),
+        Key::Webhook => registrations::webhook::plan(store, date)?.apply(client).boxed_local(),
+        Key::Workload(key) => workloads::plan(store, key)?.apply(client, discovery).boxed_local(),
+        Key::ScalableKind(name) => scalable_kinds::plan(store, name)?.apply(client, discovery).boxed_local(),
+        Key::Adapter(adapter) => adapters::plan(store, adapter)?.apply(client).boxed_local(),
+        Key::Projection(kind, parent) => projections::plan(store, kind, parent)?.apply(client).boxed_local(),
+        Key::Claims => claims::plan(store, now)?.apply(client).boxed_local(),
+        Key::Ports => ports::plan(store)?.apply(client).boxed_local(),
+        Key::KedaPolicies => keda_policies::plan(store)?.apply(client).boxed_local(),
+        Key::Certificates => certificates::plan(store, date)?.apply(client).boxed_local(),
+        Key::Reload(key) => certificates::reload::plan(store, key)?.apply(client).boxed_local(),
+    })
+}

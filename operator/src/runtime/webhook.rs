@@ -1,0 +1,129 @@
+//! Serves the admission webhook. Every replica does so, leader or not, from a snapshot of its store.
+
+use std::{
+    convert::Infallible,
+    io,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use arc_swap::ArcSwap;
+use http::{Request, StatusCode};
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
+use k8s_openapi::ByteString;
+use rouse_platform::{endpoint, net::Listener, tls::Material};
+use rustls::{
+    server::{ClientHello, ResolvesServerCert},
+    sign::CertifiedKey,
+};
+use serde_json::{Value, json};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::servers::{Error, tls_with};
+use crate::{
+    config::Webhook,
+    model::{
+        Rewriter,
+        webhook_certificates::{self, Period, SecretData},
+    },
+    store::Store,
+};
+
+/// A review contains the old and the new object, and the API server accepts objects of 3 MiB.
+const MAX_REVIEW_BYTES: usize = 7 << 20;
+const READ_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+struct Snapshot {
+    rewriter: Rewriter,
+    secret: SecretData,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct WebhookServer(Arc<ArcSwap<Snapshot>>);
+
+impl WebhookServer {
+    pub(super) fn update(&self, store: &Store) {
+        let Some(rewriter) = store.rewriter() else { return };
+        let secret = store.registrations.webhook_secret.as_ref().and_then(|secret| secret.data.clone());
+        self.0.store(Arc::new(Snapshot { rewriter, secret: secret.unwrap_or_default() }));
+    }
+
+    pub(super) fn serve(
+        &self,
+        webhook: &Webhook,
+    ) -> Result<impl Future<Output = io::Result<()>> + use<>, Error> {
+        let certificates = Arc::new(CertificateResolver { server: self.clone(), rotation: webhook.rotation });
+        let security = tls_with(certificates)?;
+        let server = self.clone();
+        let service = tower::service_fn(move |request: Request<Incoming>| {
+            let snapshot = server.0.load_full();
+            async move {
+                let Some(review) = read(request).await else {
+                    return Ok::<_, Infallible>(endpoint::phrase(StatusCode::BAD_REQUEST));
+                };
+                let body = answer(&snapshot.rewriter, &review["request"]).to_string();
+                Ok(endpoint::reply(StatusCode::OK, "application/json", body))
+            }
+        });
+        let listener = Listener::bind("the webhook", webhook.port)?;
+        Ok(endpoint::serve(listener, security, service, CancellationToken::new()))
+    }
+}
+
+async fn read(request: Request<Incoming>) -> Option<Value> {
+    let body = Limited::new(request.into_body(), MAX_REVIEW_BYTES).collect();
+    serde_json::from_slice(&timeout(READ_TIMEOUT, body).await.ok()?.ok()?.to_bytes()).ok()
+}
+
+fn answer(rewriter: &Rewriter, request: &Value) -> Value {
+    let kind = request["kind"]["kind"].as_str().unwrap_or_default();
+    let namespace = request["namespace"].as_str().unwrap_or_default();
+    let mut response = match rewriter.rewrite(kind, namespace, &request["object"]) {
+        Ok(changed) if changed.is_empty() => {
+            json!({"allowed": true, "warnings": [format!("a trigger's type is registered, but not for namespace {namespace}")]})
+        }
+        Ok(changed) => {
+            let replace = |(index, trigger)| json!({"op": "replace", "path": format!("/spec/triggers/{index}"), "value": trigger});
+            let patch = Value::from_iter(changed.into_iter().map(replace));
+            json!({"allowed": true, "patchType": "JSONPatch", "patch": ByteString(patch.to_string().into())})
+        }
+        // The faulty trigger is stored already, and must not block writes to other fields.
+        Err(fault) if request["oldObject"]["spec"]["triggers"] == request["object"]["spec"]["triggers"] => {
+            json!({"allowed": true, "warnings": [fault]})
+        }
+        Err(fault) => json!({"allowed": false, "status": {"code": 400, "message": fault}}),
+    };
+    response["uid"] = request["uid"].clone();
+    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+}
+
+/// Chooses the certificate at each handshake, which is rare, since the API server keeps its connections.
+struct CertificateResolver {
+    server: WebhookServer,
+    rotation: Duration,
+}
+
+impl ResolvesServerCert for CertificateResolver {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        let [certificate, key] = webhook_certificates::serving(
+            &self.server.0.load().secret,
+            Period::at(SystemTime::now(), self.rotation),
+        )?;
+        match Material::from_pem(Some([("tls.crt", certificate), ("tls.key", key)]), None) {
+            Ok(mut material) => material.pairs.pop(),
+            Err(error) => {
+                tracing::warn!(cause = rouse_platform::describe(&error), "the webhook's Secret is unusable");
+                None
+            }
+        }
+    }
+}
+
+impl std::fmt::Debug for CertificateResolver {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("CertificateResolver")
+    }
+}

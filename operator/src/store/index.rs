@@ -1,0 +1,50 @@
+//! The maps that the store is built from.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    hash::Hash,
+};
+
+use rouse_api::ObjectKey;
+
+/// Maps each key to a set of values. A key is removed with its last value.
+pub(crate) struct Index<K, V>(HashMap<K, BTreeSet<V>>);
+
+impl<K, V> Default for Index<K, V> {
+    fn default() -> Self {
+        Self(HashMap::new())
+    }
+}
+
+impl<K: Clone + Hash + Eq, V: Clone + Ord> Index<K, V> {
+    pub(crate) fn get(&self, key: &K) -> impl Iterator<Item = &V> + use<'_, K, V> {
+        self.0.get(key).into_iter().flatten()
+    }
+
+    /// Moves a value from its old keys to its new ones.
+    pub(super) fn replace(&mut self, value: &V, old: &[K], new: &[K]) {
+        for key in old {
+            if self.0.get_mut(key).is_some_and(|values| values.remove(value) && values.is_empty()) {
+                self.0.remove(key);
+            }
+        }
+        for key in new {
+            self.0.entry(key.clone()).or_default().insert(value.clone());
+        }
+    }
+}
+
+pub(crate) fn in_namespace<'a, V>(
+    map: &'a BTreeMap<ObjectKey, V>,
+    namespace: &str,
+) -> impl Iterator<Item = (&'a ObjectKey, &'a V)> {
+    map.range(ObjectKey::new(namespace, "")..).take_while(move |(key, _)| *key.namespace == *namespace)
+}
+
+/// Inserts the value, or removes the key if there is none. Returns the previous value.
+pub(super) fn set<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) -> Option<V> {
+    match value {
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
+    }
+}

@@ -1,0 +1,88 @@
+//! Registered scalers, the objects whose triggers use them, and the webhook's own objects.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
+
+use k8s_openapi::api::{admissionregistration::v1::MutatingWebhookConfiguration, core::v1::Secret};
+use rouse_api::registration::{self, Directory, OWN_SCALER};
+
+use crate::{
+    config::Installation,
+    model::{Change, ObjectId, RegistrationEvent, TriggerType},
+};
+
+#[derive(Default)]
+pub(crate) struct Registrations {
+    /// The webhook's server shares the directory, so that both resolve names alike.
+    pub(crate) directory: Arc<Directory>,
+    /// A user is a ScaledObject or a ScaledJob with a trigger whose type is not built into KEDA.
+    pub(crate) users: BTreeMap<ObjectId, Vec<TriggerType>>,
+    /// These users have been told in an Event why their triggers cannot be rewritten.
+    pub(crate) refused: HashSet<ObjectId>,
+    pub(crate) webhook_secret: Option<Box<Secret>>,
+    pub(crate) webhook_configuration: Option<Box<MutatingWebhookConfiguration>>,
+}
+
+impl Registrations {
+    pub(super) fn new(installation: &Installation) -> Self {
+        let directory = Directory::new(&installation.namespace, &installation.more_built_ins);
+        Self { directory: Arc::new(directory), ..Self::default() }
+    }
+
+    pub(super) fn apply(&mut self, event: RegistrationEvent) -> Vec<Change> {
+        match event {
+            RegistrationEvent::Directory(change) => return self.update_directory(change),
+            RegistrationEvent::User(user, triggers) => return self.set_user(user, triggers),
+            RegistrationEvent::Refused(user) => {
+                if self.users.contains_key(&user) {
+                    self.refused.insert(user);
+                }
+                return Vec::new();
+            }
+            RegistrationEvent::WebhookSecret(secret) => self.webhook_secret = secret,
+            RegistrationEvent::WebhookConfiguration(object) => self.webhook_configuration = object,
+        }
+        vec![Change::Registrations(None)]
+    }
+
+    fn set_user(&mut self, user: ObjectId, mut triggers: Vec<TriggerType>) -> Vec<Change> {
+        triggers.retain(|it| it.name == OWN_SCALER || !self.directory.is_reserved(&it.name));
+        let before = self.users.remove(&user).unwrap_or_default();
+        let mut changes = Vec::new();
+        if before != triggers {
+            self.refused.remove(&user);
+            let names = before.iter().chain(&triggers).map(|it| it.name.clone()).collect();
+            changes.push(Change::Triggers { user: user.clone(), names });
+        }
+        if !triggers.is_empty() {
+            self.users.insert(user, triggers);
+        }
+        changes
+    }
+
+    fn update_directory(&mut self, change: registration::Change) -> Vec<Change> {
+        // The triggers that the change can affect are resolved before it, and compared after it.
+        let mut resolved = Vec::new();
+        for ((_, user), triggers) in &self.users {
+            let affected = triggers.iter().filter(|trigger| match &change {
+                registration::Change::Registration(key, _) => *key.name == *trigger.name,
+                registration::Change::Namespace(namespace, _) => *namespace == user.namespace,
+            });
+            let entries = affected.filter_map(|it| self.directory.resolve(&user.namespace, &it.name));
+            resolved.extend(entries.map(|entry| (user, entry.key.clone())));
+        }
+        let mut changes = vec![Change::Registrations(match &change {
+            registration::Change::Registration(key, _) => Some(key.name.clone()),
+            registration::Change::Namespace(..) => None,
+        })];
+        Arc::make_mut(&mut self.directory).apply(change);
+        for (user, before) in resolved {
+            if self.directory.resolve(&user.namespace, &before.name).is_some_and(|it| it.key != before) {
+                changes.push(Change::TriggerResolution(user.clone()));
+            }
+        }
+        changes
+    }
+}
