@@ -52,7 +52,7 @@ pub(crate) fn keep_foreign_managers(metadata: &mut ObjectMeta) {
 }
 
 /// Returns whether the entry is a user's write to the spec. Controllers do not count. KEDA writes the whole
-/// object back with its finalizer, and the add-on's operator is recognised by the owner reference that it set.
+/// object back with its finalizer, and the add-on's operator is recognised by its owner reference.
 fn is_foreign(entry: &ManagedFieldsEntry) -> bool {
     let metadata = &fields(entry)["f:metadata"];
     let is_controller = entry.operation.as_deref() == Some("Update")

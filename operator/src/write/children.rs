@@ -96,11 +96,16 @@ impl Write {
         let resource = kind.resource();
         let api = api(client, &resource, &key.namespace);
         let failed = |error| ChildError::Api(id.clone(), Box::new(error));
-        if let Self::Create { parent, admin_namespace, .. } = self
+        if let Self::Create { object, parent, admin_namespace } = self
             && let Some(found) = api.get_opt(&key.name).await.map_err(failed)?
-            && parent_of(*kind, &found.metadata, admin_namespace).as_ref() != Some(parent)
         {
-            return Err(ChildError::NameTaken(id.clone()));
+            if parent_of(*kind, &found.metadata, admin_namespace).as_ref() != Some(parent) {
+                return Err(ChildError::NameTaken(id.clone()));
+            }
+            // An earlier reconciliation may have created the child, and its watch event has yet to arrive.
+            if covers(&json!(found), object) {
+                return Ok(());
+            }
         }
         let result = match self {
             Self::Create { object, .. } | Self::Update(object) => {
@@ -186,6 +191,8 @@ fn is_taken_over(kind: Kind, metadata: &ObjectMeta) -> bool {
 
 /// Returns whether `stored` has all that `wanted` sets. The API server adds defaults and drops empty values.
 pub(crate) fn covers(stored: &Value, wanted: &Value) -> bool {
+    let quantity = |amount: &Value| amount.as_str().and_then(thousandths);
+    let is_rewritten = |trigger: &Value| trigger["metadata"]["scalerAddress"].is_string();
     match wanted {
         // The webhook has rewritten this trigger. A change to the wanted one still shows in the digest.
         _ if wanted["type"].is_string() && wanted["type"] != stored["type"] && is_rewritten(stored) => true,
@@ -203,19 +210,27 @@ pub(crate) fn covers(stored: &Value, wanted: &Value) -> bool {
     }
 }
 
-fn quantity(amount: &Value) -> Option<i128> {
-    thousandths(amount.as_str()?)
-}
-
-fn is_rewritten(trigger: &Value) -> bool {
-    trigger["metadata"]["scalerAddress"].is_string()
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::fixtures::{self, fake_api, ingress_service, key};
+
+    #[tokio::test]
+    async fn a_child_that_the_store_has_yet_to_see_is_applied_only_if_it_differs() {
+        let service = Child::Service(fixtures::decode(&ingress_service("shop/front")));
+        let wanted = Children::from([((Kind::Service, key("shop/front")), service)]);
+        let parent = Key::Route(rouse_api::route::RouteKind::InterceptorRoute, key("shop/web"));
+        let writes = ChildWrites::new(&parent, "rouse", &wanted, &Children::new());
+        for (port, expected) in [(8080, &["GET"][..]), (81, &["GET", "PATCH"])] {
+            let mut found = fixtures::manifests(&writes).remove(0);
+            found["spec"]["ports"][0]["port"] = port.into();
+            let (client, calls) = fake_api(move |_| Some((200, found.clone())));
+            writes.apply(&client).await.unwrap();
+            assert_eq!(Vec::from_iter(calls.lock().unwrap().iter().map(|call| &*call.method)), expected);
+        }
+    }
 
     #[test]
     fn defaults_need_no_write_but_an_edit_or_an_added_item_does() {
