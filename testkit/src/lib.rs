@@ -2,6 +2,8 @@
 
 pub mod cluster;
 pub mod fuzz;
+pub mod interceptor;
+pub mod manifests;
 pub mod memory_limit;
 pub mod peers;
 pub mod pki;

@@ -1,74 +1,10 @@
-//! A Service's own wishes for how its pods are chosen.
-
-use std::{collections::HashSet, net::SocketAddr};
-
-use futures::future::try_join_all;
+//! Services whose pods kube-proxy or a mesh is to choose.
 
 use crate::support::*;
 
-const CLIENTS: u8 = 40;
-
-async fn sticky(namespace: &str, spec: Value, pods: &[SocketAddr]) -> Result<Tenant> {
-    let tenant = Tenant::new(namespace).await?;
-    tenant.routed("web", spec, pods).await?;
-    tenant.patch("Service", "web", json!({"spec": {"sessionAffinity": "ClientIP"}})).await?;
-    Ok(tenant)
-}
-
-/// Returns the name of the pod that answers a client behind a trusted proxy.
-async fn pod_of(proxy: &Interceptor, client: u8, path: &str) -> Result<String> {
-    let request = proxy.request("GET", "web", path).header("x-forwarded-for", format!("192.0.2.{client}"));
-    Ok(string(&proxy.send(request).await?.json()?["app"]).to_owned())
-}
-
-async fn pods_of_all(proxy: &Interceptor) -> Result<Vec<String>> {
-    try_join_all((0..CLIENTS).map(|client| pod_of(proxy, client, "/"))).await
-}
-
-#[tokio::test]
-async fn each_client_keeps_one_pod_on_every_interceptor_whether_it_was_held_or_not() -> Result<()> {
-    let [first, second, third] = [App::start("a").await?, App::start("b").await?, App::start("c").await?];
-    let tenant = sticky("sticky", json!({}), &[]).await?;
-    let one = Interceptor::start(&tenant, &[]).await?;
-    let wake = async {
-        one.until_concurrency("web", CLIENTS.into()).await?;
-        tenant.endpoints("web", &[first.address, second.address, third.address]).await
-    };
-    let (held, ()) = tokio::try_join!(pods_of_all(&one), wake)?;
-    assert_eq!(HashSet::<_>::from_iter(&held).len(), 3, "{held:?}");
-    let other = Interceptor::start(&tenant, &[]).await?;
-    for proxy in [&one, &other] {
-        assert_eq!(pods_of_all(proxy).await?, held);
-    }
-
-    third.stop().await;
-    for (before, after) in held.iter().zip(pods_of_all(&one).await?) {
-        assert_eq!(*before == after, before != "c", "only the clients of a lost pod may move");
-    }
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_client_waits_for_its_own_full_pod_and_holds_up_no_other_pods_clients() -> Result<()> {
-    let apps = [App::start("a").await?, App::start("b").await?];
-    let capped = json!({"target": {"maxRequestsPerPod": 1}, "coldStart": {"maxPendingRequests": 199}});
-    let tenant = sticky("sticky-capped", capped, &[apps[0].address, apps[1].address]).await?;
-    let proxy = Interceptor::start(&tenant, &[]).await?;
-    let pods = pods_of_all(&proxy).await?;
-    let client_of =
-        |name| pods.iter().position(|pod| pod == name).map(|it| it as u8).context("it has no client");
-    let blocked = client_of("a")?;
-    let passing = client_of("b")?;
-    let pass = async {
-        proxy.until_concurrency("web", 200).await?;
-        assert_eq!(pod_of(&proxy, passing, "/").await?, "b");
-        apps[0].open_gate();
-        Ok(())
-    };
-    let waiting = try_join_all((0..200).map(|_| pod_of(&proxy, blocked, "/gate")));
-    let (answers, ()) = tokio::try_join!(waiting, pass)?;
-    assert_eq!(answers, ["a"; 200]);
-    Ok(())
+/// Returns the name of the pod that answers a request.
+async fn pod_of(proxy: &Interceptor) -> Result<String> {
+    Ok(string(&proxy.get("web", "/").await?.json()?["app"]).to_owned())
 }
 
 #[tokio::test]
@@ -127,7 +63,7 @@ async fn a_service_that_lists_a_forbidden_address_in_any_state_is_not_left_to_ku
         let service = tenant.address_of("web").await?;
 
         let proxy = Interceptor::start(&tenant, &[("KEDA_HTTP_DIRECT_POD_ROUTING", is_direct)]).await?;
-        assert_eq!(pod_of(&proxy, 0, "/").await?, "web");
+        assert_eq!(pod_of(&proxy).await?, "web");
         let to_service = ["-Htn", "state", "established", "dst", &service.to_string()];
         assert_eq!(output_of(Command::new("ss").args(to_service)).await?, "");
     }
@@ -143,9 +79,9 @@ async fn connections_through_a_services_address_leave_a_pod_that_is_no_longer_li
         tenant.service("web", Some(protocol)).await?;
         tenant.address_of("web").await?;
         let proxy = Interceptor::start(&tenant, &[("KEDA_HTTP_DIRECT_POD_ROUTING", "false")]).await?;
-        assert_eq!(pod_of(&proxy, 0, "/").await?, "old");
+        assert_eq!(pod_of(&proxy).await?, "old");
         tenant.endpoints("web", &[new.address]).await?;
-        until_equal("the pod that answers", "new", async || pod_of(&proxy, 0, "/").await).await?;
+        until_equal("the pod that answers", "new", async || pod_of(&proxy).await).await?;
     }
     Ok(())
 }

@@ -29,7 +29,8 @@ struct Pair {
 
 impl Pair {
     async fn start(namespace: &str) -> Result<Self> {
-        let (tenant, pod) = (Tenant::new(namespace).await?, TcpListener::bind((unused_ip(), 8080)).await?);
+        let tenant = Tenant::new(namespace).await?;
+        let pod = TcpListener::bind((unused_ip(), 8080)).await?;
         tenant.routed("web", json!({}), &[pod.local_addr()?]).await?;
         tenant.service("web", Some("kubernetes.io/h2c")).await?;
         let (sender, streams) = mpsc::channel(8);

@@ -1,16 +1,9 @@
-//! The interceptor as its clients and backends see it.
+//! The interceptor's tests that need its process, an API server or the cluster's network.
+//! `interceptor/tests/proxy/` has those that need none.
 
 mod balancing;
-mod draining;
-mod endings;
 mod endpoints;
-mod gateway;
-mod holding;
 mod http2_pods;
-mod limits;
-mod logins;
-mod protocols;
-mod responses;
+mod process;
 mod routing;
 mod telemetry;
-mod tls;

@@ -1,3 +1,5 @@
+//! Routes and bodies as the API server stores them, and where names and addresses lead.
+
 use std::net::SocketAddr;
 
 use rouse_testkit::{
@@ -14,39 +16,6 @@ use crate::support::*;
 pub(super) async fn external_name(tenant: &Tenant, name: &str, host: &str, port: u16) -> Result<()> {
     tenant.apply("Service", name, json!({"spec": {"type": "ExternalName", "externalName": host}})).await?;
     tenant.route(name, json!({"target": {"port": port}})).await.map(drop)
-}
-
-#[tokio::test]
-async fn requests_are_routed_by_host_path_and_header_and_an_unknown_host_gets_404() -> Result<()> {
-    let tenant = Tenant::new("matched").await?;
-    let host = tenant.host("web");
-    let canary = json!({"rules": [{"hosts": [host], "paths": [{"value": "/api"}], "headers": [{"name": "X-Canary"}]}]});
-    let (web, other) = (App::start("web").await?, App::start("canary").await?);
-    tenant.routed("canary", canary, &[other.address]).await?;
-    tenant.service("web", None).await?;
-    tenant.endpoints("web", &[web.address]).await?;
-    tenant.scaled_route("web", json!({"scaleTargetRef": {"port": null, "portName": "http"}})).await?;
-    let proxy = Interceptor::start(&tenant, &[]).await?;
-
-    let canary = async |path| proxy.send(proxy.request("GET", "web", path).header("x-canary", "")).await;
-    assert_eq!(
-        [&canary("/api/x").await?.json()?["app"], &canary("/apix").await?.json()?["app"]],
-        ["canary", "web"]
-    );
-    assert_eq!(canary("/api/%2e%2e/admin").await?.status, 400);
-    assert_eq!(
-        get(proxy.address, &format!("{}.:8080", host.to_uppercase()), "/api").await?.json()?["app"],
-        "web"
-    );
-
-    let unknown = proxy.get("nobody", "/").await?;
-    assert_eq!((unknown.status, unknown.text()), (404, "Not Found\n"));
-    assert_eq!(
-        [unknown.header("content-type"), unknown.header("x-content-type-options")],
-        [Some("text/plain; charset=utf-8"), Some("nosniff")]
-    );
-    let expected = json!({"matched/canary": {"Concurrency": 0, "RequestCount": 1, "RPS": 0.0}, "matched/web": {"Concurrency": 0, "RequestCount": 2, "RPS": 0.0}});
-    until_equal("the queue", expected, async || proxy.queue().await).await
 }
 
 #[tokio::test]
@@ -72,16 +41,6 @@ async fn odd_and_invalid_routes_disturb_no_other() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_catch_all_captures_neither_probes_nor_the_health_path() -> Result<()> {
-    let catch_all = json!({"rules": [{"headers": [{"name": "host"}], "paths": [{"value": "/lb"}, {"value": "/readyz"}]}]});
-    let (_, proxy) = cold("probed", catch_all, &[("KEDA_HTTP_PROXY_HEALTH_PATH", "/lb")]).await?;
-    assert_eq!(get(proxy.address, "10.0.0.1", "/lb").await?.text(), "OK");
-    assert_eq!(get(proxy.admin, "10.0.0.1", "/readyz").await?.text(), "OK");
-    assert_eq!(proxy.counts("web").await?, [0, 0]);
-    Ok(())
-}
-
-#[tokio::test]
 async fn clients_and_pods_may_be_on_ipv6_and_a_service_on_both_families() -> Result<()> {
     let (tenant, _four, proxy) = warm("dual-stack", json!({}), &[]).await?;
     let six = App::start_at("six", SocketAddr::new(unused_ipv6().await?, 8080), None).await?;
@@ -101,12 +60,13 @@ async fn clients_and_pods_may_be_on_ipv6_and_a_service_on_both_families() -> Res
 async fn service_routing_holds_for_a_pod_and_then_dials_the_service_by_name() -> Result<()> {
     // Only through a proxy does the name show: the Service's relay and a direct dial end at the same pod.
     let egress = TcpListener::bind("127.0.0.1:0").await?;
-    let (url, mesh) = (format!("http://{}", egress.local_addr()?), ("KEDA_HTTP_DIRECT_POD_ROUTING", "false"));
+    let url = format!("http://{}", egress.local_addr()?);
+    let mesh = ("KEDA_HTTP_DIRECT_POD_ROUTING", "false");
     let (tenant, plain) =
         cold("meshed", json!({}), &[mesh, ("HTTP_PROXY", &url), ("NO_PROXY", ".meshed")]).await?;
     let tunnelled = Interceptor::start(&tenant, &[mesh, ("HTTP_PROXY", &url)]).await?;
-    let (first, second) =
-        (plain.begin("POST", "web", "/", "one"), tunnelled.begin("POST", "web", "/", "two"));
+    let first = plain.begin("POST", "web", "/", "one");
+    let second = tunnelled.begin("POST", "web", "/", "two");
     tokio::try_join!(plain.until_concurrency("web", 1), tunnelled.until_concurrency("web", 1))?;
     let app = tenant.wake("web").await?;
     assert_eq!(first.await??.json()?["body"], "one");
@@ -146,4 +106,60 @@ async fn an_external_name_is_followed_but_not_to_loopback_or_to_ourselves() -> R
     assert_eq!(strict.get("outside", "/").await?.status, 502);
     assert_eq!([outside.requests(), inside.requests()], [1, 0]);
     Ok(())
+}
+
+#[tokio::test]
+async fn by_default_forwarding_headers_are_trusted_only_from_private_addresses() -> Result<()> {
+    let (_tenant, _app, proxy) = warm("forged", json!({}), &[]).await?;
+    // A range for documentation stands in for the internet, inside the cluster's own network namespace.
+    output_of(Command::new("ip").args(["address", "add", "203.0.113.9/32", "dev", "lo"])).await?;
+    for (source, expected) in [(unused_ip(), json!("192.0.2.7")), ([203, 0, 113, 9].into(), Value::Null)] {
+        let socket = tokio::net::TcpSocket::new_v4()?;
+        socket.bind((source, 0).into())?;
+        let mut client = Connection::over(socket.connect(proxy.address).await?, false).await?;
+        let request = proxy.request("GET", "web", "/").header("x-real-ip", "192.0.2.7");
+        assert_eq!(client.send(request.body(full(""))?).await?.json()?["headers"]["x-real-ip"], expected);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn bodies_come_from_labelled_config_maps_and_follow_their_edits() -> Result<()> {
+    let from = |path, source: Value| json!({"rules": [{"paths": [{"value": path}]}], "response": {"bodyFromConfigMap": source}});
+    let statics = [
+        from("/no-key", json!({"name": "pages", "key": "absent"})),
+        from("/unlabelled", json!({"name": "private", "key": "index.html"})),
+        merged(from("/always", json!({"name": "pages"})), json!({"responseMode": "Always"})),
+        merged(from("/gone", json!({"name": "pages"})), json!({"response": {"statusCode": 410}})),
+        from("/", json!({"name": "pages"})),
+    ];
+    let (tenant, proxy) = cold("bodies", json!({"staticRoutes": statics}), &[]).await?;
+    let data = json!({"index.html": "home", "site.css": "p {}"});
+    tenant.apply("ConfigMap", "private", json!({ "data": data })).await?;
+    tenant
+        .apply(
+            "ConfigMap",
+            "pages",
+            json!({"metadata": {"labels": {"http.keda.sh/response-body": "true"}}, "data": data}),
+        )
+        .await?;
+    proxy.until_status("web", "/", 200).await?;
+    for (path, status, body, content_type) in [
+        ("/", 200, "home", Some("text/html; charset=utf-8")),
+        ("/site.css", 200, "p {}", Some("text/css; charset=utf-8")),
+        ("/missing.png", 503, "", None),
+        ("/always", 404, "", None),
+        ("/gone", 410, "", None),
+        ("/no-key", 500, "Internal Server Error\n", Some("text/plain; charset=utf-8")),
+        ("/unlabelled", 500, "Internal Server Error\n", Some("text/plain; charset=utf-8")),
+    ] {
+        let reply = proxy.get("web", path).await?;
+        assert_eq!(
+            (reply.status, reply.text(), reply.header("content-type")),
+            (status, body, content_type),
+            "{path}"
+        );
+    }
+    tenant.patch("ConfigMap", "pages", json!({"data": {"index.html": "new"}})).await?;
+    until_equal("the new body", "new", async || Ok(proxy.get("web", "/").await?.text().to_owned())).await
 }

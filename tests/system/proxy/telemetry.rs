@@ -144,8 +144,8 @@ async fn a_clients_broken_connection_is_logged_only_above_level_1() -> Result<()
 async fn collector(
     tls: Option<TlsAcceptor>,
 ) -> Result<(String, mpsc::Receiver<(http::request::Parts, Bytes)>)> {
-    let (listener, (sender, receiver)) =
-        (TcpListener::bind(SocketAddr::from(([127, 0, 0, 1], 0))).await?, mpsc::channel(1_024));
+    let listener = TcpListener::bind(SocketAddr::from(([127, 0, 0, 1], 0))).await?;
+    let (sender, receiver) = mpsc::channel(1_024);
     let url = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener.local_addr()?);
     let service = service_fn(move |request: Request<Incoming>| {
         let sender = sender.clone();

@@ -1,14 +1,17 @@
 //! Components that one test starts for itself.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    ops::Deref,
+};
 
 use rouse_proto::external_scaler::{GetMetricsRequest, IsActiveResponse, MetricValue, ScaledObjectRef};
 use rouse_testkit::{
     cluster::logs,
+    interceptor::InterceptorClient,
     peers::{grpc, http, relay::Relay},
     process::built,
 };
-use tokio::task::JoinHandle;
 use tonic::Streaming;
 
 use super::*;
@@ -40,10 +43,15 @@ pub(crate) fn spawn(tenant: &Tenant, mut command: Command, settings: &[(&str, &s
 
 pub(crate) struct Interceptor {
     pub(crate) process: Process,
-    pub(crate) address: SocketAddr,
-    pub(crate) admin: SocketAddr,
-    pub(crate) metrics: SocketAddr,
-    tenant: Tenant,
+    client: InterceptorClient,
+}
+
+impl Deref for Interceptor {
+    type Target = InterceptorClient;
+
+    fn deref(&self) -> &InterceptorClient {
+        &self.client
+    }
 }
 
 impl Interceptor {
@@ -62,10 +70,7 @@ impl Interceptor {
         command.envs(ports.map(|(name, address)| (name, address.port().to_string())));
         Ok(Self {
             process: spawn(tenant, command, settings)?,
-            address,
-            admin,
-            metrics,
-            tenant: tenant.clone(),
+            client: InterceptorClient { address, admin, metrics, namespace: tenant.namespace.clone() },
         })
     }
 
@@ -75,71 +80,6 @@ impl Interceptor {
             until_equal("readiness", 200, async || Ok(http::get(admin, "admin", "/readyz").await?.status));
         self.process.while_running(ready).await?;
         Ok(self)
-    }
-
-    /// A request to the route `name`, still to be given a body.
-    pub(crate) fn request(&self, method: &str, name: &str, path: &str) -> ::http::request::Builder {
-        Request::builder().method(method).uri(path).header("host", self.tenant.host(name))
-    }
-
-    /// The request is on its way from this call on, whether or not the handle is awaited.
-    pub(crate) fn begin(
-        &self,
-        method: &str,
-        name: &str,
-        path: &str,
-        body: &str,
-    ) -> JoinHandle<Result<Reply>> {
-        let (address, request) = (self.address, self.request(method, name, path).body(full(body.to_owned())));
-        tokio::spawn(async move { http::send(address, request?).await })
-    }
-
-    pub(crate) async fn get(&self, name: &str, path: &str) -> Result<Reply> {
-        self.begin("GET", name, path, "").await?
-    }
-
-    pub(crate) async fn send(&self, request: ::http::request::Builder) -> Result<Reply> {
-        http::send(self.address, request.body(full(""))?).await
-    }
-
-    pub(crate) async fn until_status(&self, name: &str, path: &str, status: u16) -> Result<()> {
-        until_equal(&format!("the status of {name}{path}"), status, async || {
-            Ok(self.get(name, path).await?.status)
-        })
-        .await
-    }
-
-    pub(crate) async fn queue(&self) -> Result<Value> {
-        http::get(self.admin, "admin", "/queue").await?.json()
-    }
-
-    /// The route's concurrency and its total.
-    pub(crate) async fn counts(&self, name: &str) -> Result<[u64; 2]> {
-        let counts = &self.queue().await?[format!("{}/{name}", self.tenant.namespace)];
-        Ok([
-            counts["Concurrency"].as_u64().context("no such route")?,
-            counts["RequestCount"].as_u64().context("no count")?,
-        ])
-    }
-
-    pub(crate) async fn until_concurrency(&self, name: &str, expected: u64) -> Result<()> {
-        until_equal(&format!("the concurrency of {name}"), expected, async || Ok(self.counts(name).await?[0]))
-            .await
-    }
-
-    pub(crate) async fn scrape(&self) -> Result<String> {
-        Ok(http::get(self.metrics, "metrics", "/metrics").await?.text().to_owned())
-    }
-
-    /// Waits for a line of metrics in which `$NS` stands for the tenant's namespace.
-    pub(crate) async fn until_metric(&self, line: &str) -> Result<()> {
-        let line = line.replace("$NS", &self.tenant.namespace);
-        eventually(&line, async || {
-            let text = self.scrape().await?;
-            ensure!(text.lines().any(|other| other == line), "{text}");
-            Ok(())
-        })
-        .await
     }
 
     /// Gives the admin port an address that an EndpointSlice can list.
@@ -159,7 +99,9 @@ pub(crate) struct Scaler {
 impl Scaler {
     /// It follows the endpoints of the tenant's Service `admin`.
     pub(crate) async fn start(tenant: &Tenant, settings: &[(&str, &str)]) -> Result<Self> {
-        let (address, metrics, mut command) = (local_address(), local_address(), command(&["scaler"])?);
+        let address = local_address();
+        let metrics = local_address();
+        let mut command = command(&["scaler"])?;
         command.env("KEDA_HTTP_SCALER_PORT", address.port().to_string());
         command.env("OTEL_PROM_EXPORTER_PORT", metrics.port().to_string());
         command.env("KEDA_HTTP_SCALER_TARGET_ADMIN_NAMESPACE", &tenant.namespace);

@@ -97,7 +97,8 @@ impl Release {
         let small = json!({"interceptor": {"replicas": {"min": 2, "max": 2}}, "scaler": {"replicas": 1}, "operator": {"replicas": 1}, "relay": {"replicas": 1}, "metricsApi": {"replicas": 1}});
         let file = logs()?.join(format!("values.{}.json", self.name));
         fs::write(&file, merged(small, values).to_string())?;
-        let (chart, file) = (chart.display().to_string(), file.display().to_string());
+        let chart = chart.display().to_string();
+        let file = file.display().to_string();
         self.helm(&[command, &[&self.name, &chart, "--values", &file]].concat()).await?;
         self.settled().await
     }

@@ -11,16 +11,17 @@ pub(crate) use installation::{Installation, PREFIX, Release};
 pub(crate) use observing::{string, test_data};
 pub(crate) use rouse_testkit::{
     cluster::{Cluster, in_own_cluster, unused_ip, unused_port},
+    manifests::{Manifests, merged},
     peers::{
         app::App,
-        http::{Connection, Reply, full, raw, read_until, streamed},
+        http::{Connection, Reply, full, raw, read_until},
         load::Load,
     },
     process::{Command, Process, Signal, output_of},
     wait::{eventually, soon, until_equal},
 };
 pub(crate) use serde_json::{Value, json};
-pub(crate) use tenant::{Tenant, condition, merged};
+pub(crate) use tenant::{Tenant, condition};
 
 pub(crate) const HSO: &str = "HTTPScaledObject";
 pub(crate) const IR: &str = "InterceptorRoute";
@@ -33,7 +34,8 @@ pub(crate) async fn warm(
     spec: Value,
     settings: &[(&str, &str)],
 ) -> Result<(Tenant, App, Interceptor)> {
-    let (tenant, app) = (Tenant::new(name).await?, App::start("web").await?);
+    let tenant = Tenant::new(name).await?;
+    let app = App::start("web").await?;
     tenant.routed("web", spec, &[app.address]).await?;
     let proxy = Interceptor::start(&tenant, settings).await?;
     Ok((tenant, app, proxy))

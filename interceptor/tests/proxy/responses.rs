@@ -4,11 +4,12 @@ use rouse_testkit::peers::http::read_to_close;
 use tokio::io::AsyncWriteExt;
 
 use super::gateway::Wire;
-use crate::support::*;
+use crate::fixture::*;
 
 #[tokio::test]
 async fn each_timeout_ends_in_a_504_that_is_logged_with_its_route_and_cause() -> Result<()> {
-    let (tenant, app) = (Tenant::new("timeouts").await?, App::start("web").await?);
+    let tenant = Tenant::new("timeouts");
+    let app = start_app("web").await?;
     tenant.routed("readiness", json!({"timeouts": {"readiness": "50ms"}}), &[]).await?;
     tenant.routed("inherited", json!({}), &[]).await?;
     tenant.routed("request", json!({"timeouts": {"request": "50ms", "readiness": "0s"}}), &[]).await?;
@@ -29,9 +30,7 @@ async fn each_timeout_ends_in_a_504_that_is_logged_with_its_route_and_cause() ->
             (reply.status, reply.text(), reply.header("x-keda-http-cold-start")),
             (504, "Gateway Timeout\n", None)
         );
-        assert!(
-            proxy.process.line_with(&format!("route=timeouts/{route} status=504")).await?.contains(cause)
-        );
+        assert!(proxy.logged(&format!("route=timeouts/{route} status=504")).await?.contains(cause));
         proxy.until_concurrency(route, 0).await?;
     }
     Ok(())
@@ -76,7 +75,8 @@ async fn the_request_timeout_cuts_a_stream_and_a_tunnel() -> Result<()> {
 
 #[tokio::test]
 async fn a_fallback_takes_over_in_its_own_protocol_and_a_bad_one_spares_the_primary() -> Result<()> {
-    let (tenant, spare) = (Tenant::new("fallback").await?, App::start("spare").await?);
+    let tenant = Tenant::new("fallback");
+    let spare = start_app("spare").await?;
     tenant.service("spare", Some("kubernetes.io/h2c")).await?;
     tenant.endpoints("spare", &[spare.address]).await?;
     let falls_to = |port| json!({"timeouts": {"readiness": "50ms"}, "coldStart": {"fallback": {"service": {"name": "spare", "portName": port}}}});
@@ -149,47 +149,6 @@ async fn static_routes_answer_or_forward_and_are_never_counted() -> Result<()> {
     assert_eq!(proxy.get("web", "/health").await?.text(), "asleep");
     assert_eq!(proxy.counts("web").await?, [0, 0]);
     Ok(())
-}
-
-#[tokio::test]
-async fn bodies_come_from_labelled_config_maps_and_follow_their_edits() -> Result<()> {
-    let from = |path, source: Value| json!({"rules": [{"paths": [{"value": path}]}], "response": {"bodyFromConfigMap": source}});
-    let statics = [
-        from("/no-key", json!({"name": "pages", "key": "absent"})),
-        from("/unlabelled", json!({"name": "private", "key": "index.html"})),
-        merged(from("/always", json!({"name": "pages"})), json!({"responseMode": "Always"})),
-        merged(from("/gone", json!({"name": "pages"})), json!({"response": {"statusCode": 410}})),
-        from("/", json!({"name": "pages"})),
-    ];
-    let (tenant, proxy) = cold("bodies", json!({"staticRoutes": statics}), &[]).await?;
-    let data = json!({"index.html": "home", "site.css": "p {}"});
-    tenant.apply("ConfigMap", "private", json!({ "data": data })).await?;
-    tenant
-        .apply(
-            "ConfigMap",
-            "pages",
-            json!({"metadata": {"labels": {"http.keda.sh/response-body": "true"}}, "data": data}),
-        )
-        .await?;
-    proxy.until_status("web", "/", 200).await?;
-    for (path, status, body, content_type) in [
-        ("/", 200, "home", Some("text/html; charset=utf-8")),
-        ("/site.css", 200, "p {}", Some("text/css; charset=utf-8")),
-        ("/missing.png", 503, "", None),
-        ("/always", 404, "", None),
-        ("/gone", 410, "", None),
-        ("/no-key", 500, "Internal Server Error\n", Some("text/plain; charset=utf-8")),
-        ("/unlabelled", 500, "Internal Server Error\n", Some("text/plain; charset=utf-8")),
-    ] {
-        let reply = proxy.get("web", path).await?;
-        assert_eq!(
-            (reply.status, reply.text(), reply.header("content-type")),
-            (status, body, content_type),
-            "{path}"
-        );
-    }
-    tenant.patch("ConfigMap", "pages", json!({"data": {"index.html": "new"}})).await?;
-    until_equal("the new body", "new", async || Ok(proxy.get("web", "/").await?.text().to_owned())).await
 }
 
 #[tokio::test]

@@ -1,7 +1,5 @@
 //! Every pairing of HTTP versions, streaming in both directions, gRPC and WebSockets.
 
-use std::net::SocketAddr;
-
 use bytes::Bytes;
 use futures::{SinkExt, StreamExt, future::try_join_all};
 use http::HeaderMap;
@@ -13,13 +11,14 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio_tungstenite::tungstenite::{Message, client::IntoClientRequest};
 use tonic::{Code, transport::Endpoint};
 
-use crate::support::*;
+use crate::fixture::*;
 
 const H2C: Option<&str> = Some("kubernetes.io/h2c");
 
 /// One app, reached over HTTP/1.1 by the route `h1` and over h2c by the route `h2`.
 async fn both_versions(namespace: &str) -> Result<(App, Interceptor)> {
-    let (tenant, app) = (Tenant::new(namespace).await?, App::start("web").await?);
+    let tenant = Tenant::new(namespace);
+    let app = start_app("web").await?;
     tenant.routed("h1", json!({}), &[app.address]).await?;
     tenant.routed("h2", json!({}), &[app.address]).await?;
     tenant.service("h2", H2C).await?;
@@ -38,10 +37,8 @@ async fn curl_gets_through_in_every_pairing_of_versions() -> Result<()> {
     for (route, version) in [("h1", "HTTP/1.1"), ("h2", "HTTP/2.0")] {
         // `--http2` offers an upgrade to h2c, which is declined.
         for flag in ["--http1.0", "--http1.1", "--http2", "--http2-prior-knowledge"] {
-            let (host, url) = (
-                format!("{route}.versions.test"),
-                format!("http://{}/r/a%2fb//c?x=R%26D&x=2", proxy.address),
-            );
+            let host = format!("{route}.versions.test");
+            let url = format!("http://{}/r/a%2fb//c?x=R%26D&x=2", proxy.address);
             let mut curl = Command::new("curl");
             curl.args([
                 "-sf",
@@ -108,7 +105,8 @@ async fn a_reader_that_stops_holds_back_the_writer_and_then_gets_every_byte() ->
         let mut connection = Connection::open(proxy.address, http2).await?;
         let mut response =
             connection.start(proxy.request("POST", route, "/echo").body(body)?).await?.into_body();
-        let (chunk, mut sent) = (Bytes::from(vec![7; CHUNK]), 0);
+        let chunk = Bytes::from(vec![7; CHUNK]);
+        let mut sent = 0;
         let patience = std::time::Duration::from_millis(500);
         while frames.send_timeout(Frame::data(chunk.clone()), patience).await.is_ok() {
             sent += 1;
@@ -164,7 +162,8 @@ async fn streams_beyond_a_pods_limit_get_another_connection() -> Result<()> {
     // From one client connection, since each worker has its own to the pod.
     let client = Connection::open(proxy.address, true).await?;
     let call = |_| {
-        let (mut client, request) = (client.share()?, proxy.request("GET", "h2", "/gate").body(full(""))?);
+        let mut client = client.share()?;
+        let request = proxy.request("GET", "h2", "/gate").body(full(""))?;
         Ok(tokio::spawn(async move { client.send(request).await }))
     };
     let calls = (0..250).map(call).collect::<Result<Vec<_>>>()?;
@@ -178,7 +177,8 @@ async fn streams_beyond_a_pods_limit_get_another_connection() -> Result<()> {
 
 #[tokio::test]
 async fn nginx_serves_files_ranges_and_heads_through_the_proxy() -> Result<()> {
-    let (tenant, address) = (Tenant::new("files").await?, SocketAddr::new(unused_ip(), 8080));
+    let tenant = Tenant::new("files");
+    let address = unused_address();
     let nginx =
         Nginx::start(Command::new("nginx"), address, 64, &format!("server {{ listen {address}; }}")).await?;
     let content = "0123456789".repeat(300_000);
@@ -223,7 +223,7 @@ async fn grpc_calls_of_all_four_kinds_work_from_zero() -> Result<()> {
     };
     let wake = async {
         proxy.until_concurrency("web", 4).await?;
-        let address = SocketAddr::new(unused_ip(), 8080);
+        let address = unused_address();
         let server = Words::serve(address).await?;
         tenant.endpoints("web", &[address]).await.map(|()| server)
     };
@@ -264,7 +264,7 @@ pub(super) async fn web_socket_from_zero(
     };
     let server = async {
         proxy.until_concurrency("web", 1).await?;
-        let pod = TcpListener::bind((unused_ip(), 8080)).await?;
+        let pod = TcpListener::bind(unused_address()).await?;
         tenant.endpoints("web", &[pod.local_addr()?]).await?;
         anyhow::Ok(tokio_tungstenite::accept_async(pod.accept().await?.0).await?)
     };
@@ -293,8 +293,9 @@ async fn a_web_socket_is_held_relayed_both_ways_and_counted_until_it_closes() ->
 
 #[tokio::test]
 async fn posts_survive_an_http2_pod_that_keeps_retiring_its_connections() -> Result<()> {
-    let (tenant, app, address) =
-        (Tenant::new("goaway").await?, App::start("web").await?, SocketAddr::new(unused_ip(), 8080));
+    let tenant = Tenant::new("goaway");
+    let app = start_app("web").await?;
+    let address = unused_address();
     let version = output_of(Command::new("sh").args(["-c", "nginx -v 2>&1"])).await?;
     let minor: u32 = version.split('.').nth(1).context("no version")?.parse()?;
     let listen =
@@ -322,7 +323,8 @@ async fn posts_survive_an_http2_pod_that_keeps_retiring_its_connections() -> Res
 
 #[tokio::test]
 async fn a_refused_stream_is_sent_again_and_an_upload_that_is_never_read_times_out() -> Result<()> {
-    let (tenant, pod) = (Tenant::new("refusing").await?, TcpListener::bind((unused_ip(), 8080)).await?);
+    let tenant = Tenant::new("refusing");
+    let pod = TcpListener::bind(unused_address()).await?;
     tenant.routed("web", json!({}), &[pod.local_addr()?]).await?;
     tenant.service("web", H2C).await?;
     let proxy = Interceptor::start(&tenant, &[("KEDA_HTTP_CLIENT_TIMEOUT", "3s")]).await?;

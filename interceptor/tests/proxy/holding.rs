@@ -1,7 +1,5 @@
 //! Holding requests, choosing pods, and trying again.
 
-use std::net::SocketAddr;
-
 use futures::future::try_join_all;
 use rouse_testkit::peers::nginx::Nginx;
 use tokio::{
@@ -9,16 +7,12 @@ use tokio::{
     net::{TcpListener, TcpStream},
 };
 
-use crate::support::*;
-
-fn unused_address() -> SocketAddr {
-    SocketAddr::new(unused_ip(), 8080)
-}
+use crate::fixture::*;
 
 #[tokio::test]
 async fn a_request_is_held_until_a_pod_is_ready_and_later_ones_reuse_its_connection() -> Result<()> {
     let (tenant, proxy) = cold("held", json!({}), &[]).await?;
-    let app = App::start("web").await?;
+    let app = start_app("web").await?;
     tenant.endpoints_in_state("web", &[app.address], json!({"ready": false})).await?;
     let held = proxy.begin("POST", "web", "/", "order");
     proxy.until_concurrency("web", 1).await?;
@@ -41,7 +35,8 @@ async fn a_request_is_held_until_a_pod_is_ready_and_later_ones_reuse_its_connect
 
 #[tokio::test]
 async fn a_pod_that_is_ready_before_it_listens_gets_the_body_once_and_whole() -> Result<()> {
-    let (tenant, address) = (Tenant::new("slow-listener").await?, unused_address());
+    let tenant = Tenant::new("slow-listener");
+    let address = unused_address();
     // The pod is ready, so the readiness timeout must not end the wait.
     tenant.routed("web", json!({"timeouts": {"readiness": "1ms"}}), &[address]).await?;
     let proxy = Interceptor::start(&tenant, &[]).await?;
@@ -58,8 +53,9 @@ async fn a_pod_that_is_ready_before_it_listens_gets_the_body_once_and_whole() ->
 
 #[tokio::test]
 async fn a_pod_with_a_closed_port_costs_no_request_and_is_used_again_once_it_opens() -> Result<()> {
-    let (tenant, good, closed) =
-        (Tenant::new("one-bad-pod").await?, App::start("good").await?, unused_address());
+    let tenant = Tenant::new("one-bad-pod");
+    let good = start_app("good").await?;
+    let closed = unused_address();
     tenant.routed("web", json!({}), &[closed, good.address]).await?;
     let proxy = Interceptor::start(&tenant, &[]).await?;
     for method in ["GET", "POST"].repeat(20) {
@@ -90,7 +86,8 @@ async fn a_request_that_finds_the_last_pod_gone_is_held_for_the_next() -> Result
 
 #[tokio::test]
 async fn only_an_idempotent_request_is_repeated_when_a_reused_connection_closes() -> Result<()> {
-    let (tenant, pod) = (Tenant::new("idle-close").await?, TcpListener::bind(unused_address()).await?);
+    let tenant = Tenant::new("idle-close");
+    let pod = TcpListener::bind(unused_address()).await?;
     tenant.routed("web", json!({}), &[pod.local_addr()?]).await?;
     let proxy = Interceptor::start(&tenant, &[]).await?;
     let (log, mut seen) = tokio::sync::mpsc::unbounded_channel();
@@ -118,7 +115,8 @@ async fn only_an_idempotent_request_is_repeated_when_a_reused_connection_closes(
 
 #[tokio::test]
 async fn a_backend_that_closes_idle_connections_causes_no_failure() -> Result<()> {
-    let (tenant, address) = (Tenant::new("short-keepalive").await?, unused_address());
+    let tenant = Tenant::new("short-keepalive");
+    let address = unused_address();
     let server = format!("keepalive_timeout 1s; server {{ listen {address}; return 200; }}");
     let _nginx = Nginx::start(Command::new("nginx"), address, 256, &server).await?;
     let proxy = Interceptor::start(&tenant, &[]).await?;
@@ -203,39 +201,13 @@ async fn the_process_budget_counts_bodies_and_is_refunded() -> Result<()> {
 }
 
 #[tokio::test]
-async fn eight_thousand_held_requests_all_reach_a_pod_that_takes_4096_connections() -> Result<()> {
-    let ((tenant, proxy), address) = (cold("stampede", json!({}), &[]).await?, unused_address());
-    let _nginx = Nginx::start(
-        Command::new("nginx"),
-        address,
-        4_096,
-        &format!("server {{ listen {address}; return 200; }}"),
-    )
-    .await?;
-    let request = format!("POST / HTTP/1.1\r\nHost: {}\r\nConnection: close\r\n\r\n", tenant.host("web"));
-    let mut clients = Vec::new();
-    for _ in 0..8_000 {
-        let mut client = TcpStream::connect(proxy.address).await?;
-        client.write_all(request.as_bytes()).await?;
-        clients.push(client);
-    }
-    proxy.until_concurrency("web", 8_000).await?;
-    tenant.endpoints("web", &[address]).await?;
-    for mut client in clients {
-        let response = rouse_testkit::peers::http::read_to_close(&mut client).await?;
-        assert!(response.starts_with("HTTP/1.1 200 "), "{response}");
-    }
-    Ok(())
-}
-
-#[tokio::test]
 async fn a_cap_per_pod_keeps_the_rest_waiting_and_counted_for_later_pods() -> Result<()> {
     let (tenant, proxy) = cold("per-pod", json!({"target": {"maxRequestsPerPod": 40}}), &[]).await?;
     let held: Vec<_> = (0..150).map(|_| proxy.begin("GET", "web", "/gate", "")).collect();
     proxy.until_concurrency("web", 150).await?;
     let mut pods = Vec::new();
     for share in [40, 40, 40, 30] {
-        pods.push(App::start("web").await?);
+        pods.push(start_app("web").await?);
         tenant.endpoints("web", &pods.iter().map(|pod| pod.address).collect::<Vec<_>>()).await?;
         pods[pods.len() - 1].has_had(share).await?;
         assert_eq!(proxy.counts("web").await?[0], 150);
@@ -251,11 +223,12 @@ async fn held_uploads_do_not_starve_their_http2_connection() -> Result<()> {
     let (tenant, _app, proxy) = warm("h2-uploads", json!({}), &[]).await?;
     tenant.routed("asleep", json!({}), &[]).await?;
     proxy.until_concurrency("asleep", 0).await?;
-    let (mut connection, body) = (Connection::open(proxy.address, true).await?, "x".repeat(200_000));
+    let mut connection = Connection::open(proxy.address, true).await?;
+    let body = "x".repeat(200_000);
     let mut uploads = Vec::new();
     for _ in 0..50 {
-        let (mut stream, request) =
-            (connection.share()?, proxy.request("POST", "asleep", "/echo").body(full(body.clone()))?);
+        let mut stream = connection.share()?;
+        let request = proxy.request("POST", "asleep", "/echo").body(full(body.clone()))?;
         uploads.push(tokio::spawn(async move { stream.send(request).await }));
     }
     proxy.until_concurrency("asleep", 50).await?;
@@ -276,7 +249,8 @@ async fn a_held_request_follows_an_edit_of_its_route_and_ends_with_its_deletion(
         tenant.route(name, json!({})).await?;
         proxy.until_concurrency(name, 0).await?;
     }
-    let (typo, doomed) = (proxy.begin("POST", "typo", "/", "kept"), proxy.begin("GET", "doomed", "/", ""));
+    let typo = proxy.begin("POST", "typo", "/", "kept");
+    let doomed = proxy.begin("GET", "doomed", "/", "");
     tokio::try_join!(proxy.until_concurrency("typo", 1), proxy.until_concurrency("doomed", 1))?;
     tenant.route("typo", json!({"target": {"service": "web"}})).await?;
     tenant.delete("InterceptorRoute", "doomed").await?;

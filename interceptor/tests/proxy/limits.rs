@@ -1,9 +1,9 @@
 //! Clients that send too much, or too little.
 
-use rouse_testkit::{peers::http::read_to_close, process::built};
+use rouse_testkit::peers::http::read_to_close;
 use tokio::{io::AsyncWriteExt, net::TcpStream};
 
-use crate::support::*;
+use crate::fixture::*;
 
 #[tokio::test]
 async fn heads_past_the_limits_get_431_and_are_counted() -> Result<()> {
@@ -61,18 +61,6 @@ async fn an_idle_connection_is_closed_in_the_end() -> Result<()> {
     let response =
         raw(proxy.address, format!("GET / HTTP/1.1\r\nHost: {}\r\n\r\n", tenant.host("web"))).await?;
     assert!(response.starts_with("HTTP/1.1 200 ") && !response.contains("Connection: close"), "{response}");
-    Ok(())
-}
-
-#[tokio::test]
-async fn idle_clients_that_take_every_descriptor_make_way_for_a_real_one() -> Result<()> {
-    let (tenant, app) = (Tenant::new("descriptors").await?, App::start("web").await?);
-    tenant.routed("web", json!({}), &[app.address]).await?;
-    let mut limited = Command::new("sh");
-    limited.args(["-c", "ulimit -n 128 && exec \"$0\" interceptor"]).arg(built("rouse")?);
-    let proxy = Interceptor::launch(&tenant, limited, &[("KEDA_HTTP_CLIENT_TIMEOUT", "1h")])?.ready().await?;
-    let _idle = futures::future::try_join_all((0..150).map(|_| TcpStream::connect(proxy.address))).await?;
-    assert_eq!(proxy.get("web", "/").await?.status, 200);
     Ok(())
 }
 

@@ -2,7 +2,7 @@
 
 use tokio::{io::AsyncWriteExt, net::TcpListener};
 
-use crate::support::*;
+use crate::fixture::*;
 
 /// Returns the pod that answered, and its number for the connection.
 async fn ask(proxy: &Interceptor, client: &mut Connection, authorization: Option<&str>) -> Result<Value> {
@@ -15,8 +15,8 @@ async fn ask(proxy: &Interceptor, client: &mut Connection, authorization: Option
 
 #[tokio::test]
 async fn a_connection_that_a_client_has_logged_in_serves_that_client_alone() -> Result<()> {
-    let tenant = Tenant::new("logged-in").await?;
-    let apps = [App::start("one").await?, App::start("two").await?];
+    let tenant = Tenant::new("logged-in");
+    let apps = [start_app("one").await?, start_app("two").await?];
     tenant.routed("web", json!({}), &apps.each_ref().map(|app| app.address)).await?;
     let proxy = Interceptor::start(&tenant, &[]).await?;
     let mut other = Connection::open(proxy.address, false).await?;
@@ -39,8 +39,8 @@ async fn a_connection_that_a_client_has_logged_in_serves_that_client_alone() -> 
 
 #[tokio::test]
 async fn a_login_takes_several_requests_on_one_connection_which_closes_with_its_client() -> Result<()> {
-    let tenant = Tenant::new("logged-out").await?;
-    let pod = TcpListener::bind((unused_ip(), 8080)).await?;
+    let tenant = Tenant::new("logged-out");
+    let pod = TcpListener::bind(unused_address()).await?;
     tenant.routed("web", json!({}), &[pod.local_addr()?]).await?;
     let proxy = Interceptor::start(&tenant, &[]).await?;
     for http2 in [false, true] {

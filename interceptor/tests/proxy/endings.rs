@@ -6,7 +6,7 @@ use tokio::{
     net::{TcpListener, TcpStream},
 };
 
-use crate::support::*;
+use crate::fixture::*;
 
 struct Ends {
     tenant: Tenant,
@@ -16,8 +16,8 @@ struct Ends {
 
 impl Ends {
     async fn start(namespace: &str) -> Result<Self> {
-        let tenant = Tenant::new(namespace).await?;
-        let pod = TcpListener::bind((unused_ip(), 8080)).await?;
+        let tenant = Tenant::new(namespace);
+        let pod = TcpListener::bind(unused_address()).await?;
         tenant.routed("web", json!({}), &[pod.local_addr()?]).await?;
         Ok(Self { proxy: Interceptor::start(&tenant, &[]).await?, tenant, pod })
     }
@@ -65,17 +65,10 @@ async fn an_http_1_0_client_can_tell_a_response_that_was_cut_short_from_a_whole_
     pod.write_all(b"0\r\n\r\n").await?;
     assert_eq!(read_to_close(&mut client).await?, "half");
 
-    for is_proxy_killed in [false, true] {
-        let (mut client, pod) = ends.exchange("GET / HTTP/1.0", start).await?;
-        read_until(&mut client, "half").await?;
-        if is_proxy_killed {
-            ends.proxy.process.signal(Signal::KILL)?
-        } else {
-            drop(pod)
-        }
-        until_reset(&mut client).await?;
-    }
-    Ok(())
+    let (mut client, pod) = ends.exchange("GET / HTTP/1.0", start).await?;
+    read_until(&mut client, "half").await?;
+    drop(pod);
+    until_reset(&mut client).await
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@ use tokio::{
     net::{TcpListener, TcpStream},
 };
 
-use crate::support::*;
+use crate::fixture::*;
 
 /// A route `web` to a pod that the test plays on a bare socket.
 pub(super) struct Wire {
@@ -17,7 +17,8 @@ pub(super) struct Wire {
 
 impl Wire {
     pub(super) async fn new(namespace: &str, route: Value, settings: &[(&str, &str)]) -> Result<Self> {
-        let (tenant, pod) = (Tenant::new(namespace).await?, TcpListener::bind((unused_ip(), 8080)).await?);
+        let tenant = Tenant::new(namespace);
+        let pod = TcpListener::bind(unused_address()).await?;
         tenant.routed("web", route, &[pod.local_addr()?]).await?;
         Ok(Self { proxy: Interceptor::start(&tenant, settings).await?, pod, host: tenant.host("web") })
     }
@@ -67,7 +68,8 @@ async fn a_client_that_says_close_gets_a_stream_as_it_comes_and_a_large_reply_wh
     assert!(rouse_testkit::peers::http::read_to_close(&mut client).await?.ends_with("last\r\n0\r\n\r\n"));
 
     // With the stray line end of RFC 9112, section 2.2, while most of the reply is still to be sent.
-    let (body, socket) = ("x".repeat(100_000), tokio::net::TcpSocket::new_v4()?);
+    let body = "x".repeat(100_000);
+    let socket = tokio::net::TcpSocket::new_v4()?;
     socket.set_recv_buffer_size(16 * 1024)?;
     let mut client = socket.connect(proxy.address).await?;
     client.write_all((head("POST /", body.len()) + &body).as_bytes()).await?;
@@ -297,7 +299,7 @@ async fn a_pods_bad_response_is_a_502_and_a_cut_one_stays_cut() -> Result<()> {
     read_until(&mut client, "\r\na\r\n").await?;
     drop(pod);
     assert_eq!(read_to_close(&mut client).await?, "");
-    wire.proxy.process.line_with("response cut short").await.map(drop)
+    wire.proxy.logged("response cut short").await.map(drop)
 }
 
 #[tokio::test]
@@ -373,19 +375,4 @@ async fn a_tunnel_ends_when_its_pod_has_closed_even_if_the_client_stays() -> Res
     pod.write_all(b"HTTP/1.1 101 OK\r\nConnection: Upgrade\r\nUpgrade: x\r\n\r\n").await?;
     drop(pod);
     wire.proxy.until_concurrency("web", 0).await
-}
-
-#[tokio::test]
-async fn by_default_forwarding_headers_are_trusted_only_from_private_addresses() -> Result<()> {
-    let (_tenant, _app, proxy) = warm("forged", json!({}), &[]).await?;
-    // A range for documentation stands in for the internet, inside the cluster's own network namespace.
-    output_of(Command::new("ip").args(["address", "add", "203.0.113.9/32", "dev", "lo"])).await?;
-    for (source, expected) in [(unused_ip(), json!("192.0.2.7")), ([203, 0, 113, 9].into(), Value::Null)] {
-        let socket = tokio::net::TcpSocket::new_v4()?;
-        socket.bind((source, 0).into())?;
-        let mut client = Connection::over(socket.connect(proxy.address).await?, false).await?;
-        let request = proxy.request("GET", "web", "/").header("x-real-ip", "192.0.2.7");
-        assert_eq!(client.send(request.body(full(""))?).await?.json()?["headers"]["x-real-ip"], expected);
-    }
-    Ok(())
 }

@@ -1,3 +1,5 @@
+//! TLS from clients and to pods.
+
 use std::{fs, net::SocketAddr, sync::Arc};
 
 use rouse_testkit::pki::{Authority, Identity, provider};
@@ -6,7 +8,7 @@ use tempfile::TempDir;
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use crate::{support::*, watches::text};
+use crate::fixture::*;
 
 /// An interceptor with a TLS listener, and the authority that signed its certificates.
 struct Secure {
@@ -18,7 +20,7 @@ struct Secure {
 
 impl Secure {
     async fn start(tenant: &Tenant, authority: Authority, settings: &[(&str, &str)]) -> Result<Self> {
-        let (directory, address) = (TempDir::new()?, SocketAddr::from(([127, 0, 0, 1], unused_port())));
+        let directory = TempDir::new()?;
         let [store, authorities] = ["store", "authorities"].map(|name| directory.path().join(name));
         fs::create_dir_all(store.join("nested"))?;
         fs::create_dir(&authorities)?;
@@ -31,13 +33,13 @@ impl Secure {
         fs::write(store.join("exact-key.pem"), exact.key)?;
         let base = [
             ("KEDA_HTTP_PROXY_TLS_ENABLED", "true"),
-            ("KEDA_HTTP_PROXY_TLS_PORT", &address.port().to_string()),
-            ("KEDA_HTTP_PROXY_TLS_CERT_PATH", &text(&directory.path().join("tls.crt"))),
-            ("KEDA_HTTP_PROXY_TLS_KEY_PATH", &text(&directory.path().join("tls.key"))),
-            ("KEDA_HTTP_PROXY_TLS_CERT_STORE_PATHS", &text(&store)),
-            ("KEDA_HTTP_TLS_CA_DIRS", &text(&authorities)),
+            ("KEDA_HTTP_PROXY_TLS_CERT_PATH", &directory.path().join("tls.crt").display().to_string()),
+            ("KEDA_HTTP_PROXY_TLS_KEY_PATH", &directory.path().join("tls.key").display().to_string()),
+            ("KEDA_HTTP_PROXY_TLS_CERT_STORE_PATHS", &store.display().to_string()),
+            ("KEDA_HTTP_TLS_CA_DIRS", &authorities.display().to_string()),
         ];
         let proxy = Interceptor::start(tenant, &[&base, settings].concat()).await?;
+        let address = proxy.tls_address.context("no TLS listener")?;
         Ok(Self { proxy, address, authority, directory })
     }
 
@@ -81,13 +83,12 @@ async fn secure_app(identity: &Identity, alpn: &str, clients: Option<&Authority>
     let (certificate, key) = identity.der()?;
     let mut config = builder.with_single_cert(vec![certificate], key)?;
     config.alpn_protocols = vec![alpn.into()];
-    App::start_at("secure", SocketAddr::new(unused_ip(), 8080), Some(TlsAcceptor::from(Arc::new(config))))
-        .await
+    App::start_at("secure", unused_address(), Some(TlsAcceptor::from(Arc::new(config)))).await
 }
 
 #[tokio::test]
 async fn certificates_are_chosen_by_name_and_reload_under_open_connections() -> Result<()> {
-    let secure = Secure::start(&Tenant::new("sni").await?, Authority::new("ours")?, &[]).await?;
+    let secure = Secure::start(&Tenant::new("sni"), Authority::new("ours")?, &[]).await?;
     for (name, subject) in [
         ("exact.wild.test", "exact.wild.test"),
         ("A.Wild.test", "*.wild.test"),
@@ -99,7 +100,7 @@ async fn certificates_are_chosen_by_name_and_reload_under_open_connections() -> 
     let mut open = secure.connect("default.test", true).await?;
     let renewed = secure.authority.issue(&["renewed.test"])?;
     fs::write(secure.directory.path().join("tls.crt"), &renewed.certificate)?;
-    secure.proxy.process.line_with("does not go with the certificate").await?;
+    logs::line_with("", "does not go with the certificate").await?;
     secure.connect("default.test", false).await?;
     renewed.write(secure.directory.path(), "tls")?;
     eventually("the new certificate", async || secure.connect("renewed.test", false).await.map(drop)).await?;
@@ -109,7 +110,7 @@ async fn certificates_are_chosen_by_name_and_reload_under_open_connections() -> 
 
 #[tokio::test]
 async fn version_cipher_and_curve_settings_bind_the_listener() -> Result<()> {
-    let tenant = Tenant::new("tls-policy").await?;
+    let tenant = Tenant::new("tls-policy");
     let settings = [
         ("KEDA_HTTP_PROXY_TLS_MAX_VERSION", "1.2"),
         (
@@ -139,7 +140,8 @@ async fn version_cipher_and_curve_settings_bind_the_listener() -> Result<()> {
 
 #[tokio::test]
 async fn upstream_tls_follows_the_listener_unless_the_route_or_port_chooses() -> Result<()> {
-    let (tenant, authority) = (Tenant::new("upstream").await?, Authority::new("ours")?);
+    let tenant = Tenant::new("upstream");
+    let authority = Authority::new("ours")?;
     let identity = authority.issue(&[
         "*.invalid",
         "h1.upstream",
@@ -147,11 +149,9 @@ async fn upstream_tls_follows_the_listener_unless_the_route_or_port_chooses() ->
         "by-route.upstream",
         "by-port.upstream",
     ])?;
-    let (h1, h2) = (
-        secure_app(&identity, "http/1.1", None).await?,
-        secure_app(&identity, "h2", Some(&authority)).await?,
-    );
-    let plain = App::start("plain").await?;
+    let h1 = secure_app(&identity, "http/1.1", None).await?;
+    let h2 = secure_app(&identity, "h2", Some(&authority)).await?;
+    let plain = start_app("plain").await?;
     tenant.routed("h1", json!({}), &[h1.address]).await?;
     tenant.routed("h2", json!({}), &[h2.address]).await?;
     tenant.routed("by-route", json!({"target": {"tls": true}}), &[h1.address]).await?;
@@ -181,8 +181,9 @@ async fn upstream_tls_follows_the_listener_unless_the_route_or_port_chooses() ->
 
 #[tokio::test]
 async fn an_upstream_certificate_must_be_trusted_and_for_the_service() -> Result<()> {
-    let (tenant, ours, theirs) =
-        (Tenant::new("verified").await?, Authority::new("ours")?, Authority::new("theirs")?);
+    let tenant = Tenant::new("verified");
+    let ours = Authority::new("ours")?;
+    let theirs = Authority::new("theirs")?;
     let stranger = secure_app(&theirs.issue(&["stranger.verified"])?, "h2", None).await?;
     let misnamed = secure_app(&ours.issue(&["other.verified"])?, "h2", None).await?;
     tenant.routed("stranger", json!({}), &[stranger.address]).await?;
@@ -192,7 +193,7 @@ async fn an_upstream_certificate_must_be_trusted_and_for_the_service() -> Result
         [secure.get("stranger", true).await?.status, secure.get("misnamed", true).await?.status],
         [502, 502]
     );
-    assert!(secure.proxy.process.line_with("route=verified/stranger").await?.contains("UnknownIssuer"));
+    assert!(secure.proxy.logged("route=verified/stranger").await?.contains("UnknownIssuer"));
 
     let careless =
         Secure::start(&tenant, Authority::new("other")?, &[("KEDA_HTTP_PROXY_TLS_SKIP_VERIFY", "true")])
@@ -205,13 +206,14 @@ async fn an_upstream_certificate_must_be_trusted_and_for_the_service() -> Result
 
 #[tokio::test]
 async fn a_self_signed_certificate_that_we_also_serve_is_trusted_upstream() -> Result<()> {
-    let (tenant, directory) = (Tenant::new("self-signed").await?, TempDir::new()?);
+    let tenant = Tenant::new("self-signed");
+    let directory = TempDir::new()?;
     let request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=web -addext subjectAltName=DNS:web.self-signed -keyout a.key -out a.crt";
     output_of(Command::new("openssl").args(request.split(' ')).current_dir(&directory)).await?;
     let read = |name| fs::read_to_string(directory.path().join(name));
     let app = secure_app(&Identity { certificate: read("a.crt")?, key: read("a.key")? }, "h2", None).await?;
     tenant.routed("web", json!({}), &[app.address]).await?;
-    let store = [("KEDA_HTTP_PROXY_TLS_CERT_STORE_PATHS", &*text(directory.path()))];
+    let store = [("KEDA_HTTP_PROXY_TLS_CERT_STORE_PATHS", directory.path().to_str().context("not text")?)];
     assert_eq!(
         Secure::start(&tenant, Authority::new("ours")?, &store).await?.get("web", true).await?.status,
         200

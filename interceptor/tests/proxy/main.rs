@@ -1,0 +1,15 @@
+//! The interceptor as its clients and pods see it. These tests run it in their own process on loopback, and
+//! need no cluster. A few use curl, nginx or OpenSSL as a peer.
+
+mod affinity;
+mod draining;
+mod endings;
+mod fixture;
+mod gateway;
+mod holding;
+mod limits;
+mod logins;
+mod protocols;
+mod responses;
+mod routing;
+mod tls;
