@@ -1,3 +1,5 @@
+//! The interceptor's settings.
+
 use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use ipnet::IpNet;
@@ -24,7 +26,7 @@ pub struct Ports {
 #[derive(Clone, Debug)]
 pub struct Config {
     pub ports: Ports,
-    /// Its pods may learn from the admin port who has called a route.
+    /// The pods of this namespace may learn from the admin port who has called a route.
     pub admin_namespace: Option<String>,
     pub(crate) clients: Clients,
     pub(crate) hold: Hold,
@@ -265,7 +267,7 @@ impl Drain {
     }
 }
 
-/// An old name that, as in the add-on, wins over the new one when it is positive.
+/// Reads an older name of a timeout, which as in the add-on wins over the new one when it is positive.
 fn deprecated(settings: &mut Settings, name: &'static str) -> Option<Duration> {
     let help = "An older name for the timeout above, and wins over it when positive.";
     settings.variable(name, help).optional().and_then(positive)

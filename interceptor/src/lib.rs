@@ -1,25 +1,23 @@
 //! The data plane: routes requests, holds them while no pod is ready, and reports demand.
 //!
-//! Requests run on threads of their own. Applying changes, reporting demand and the admin port
-//! stay on the caller's, so neither side can starve the other. Start reading at [`proxy`].
+//! Requests run on threads of their own. Applying changes, reporting demand and the admin port stay on the
+//! caller's thread, so that neither side can hold up the other. Start reading at `http/request/`.
 
 mod admin;
-mod backend;
 mod budget;
 mod config;
-mod demand;
+mod gate;
+mod http;
 mod limits;
-mod proxy;
-mod routing;
-mod server;
-mod tcp;
-mod telemetry;
-mod upstream;
-mod workers;
+mod net;
+mod observe;
+mod updater;
 
 use std::{io, sync::Arc};
 
 pub use config::{Config, Ports};
+use futures::{FutureExt, future::LocalBoxFuture};
+pub use observe::metrics::METRICS;
 use rouse_platform::{
     endpoint::{self, Security},
     net::{ListenError, Listener},
@@ -27,13 +25,20 @@ use rouse_platform::{
     telemetry::traces::Tracer,
     tls::{self, mutual::Peer},
 };
-pub use telemetry::metrics::METRICS;
 use tokio::task::JoinError;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    budget::Budget, demand::Reporter, proxy::Proxy, routing::Router, server::Lifecycle, telemetry::Telemetry,
-    workers::Workers,
+    budget::Budget,
+    gate::{Gate, demand::Reporter},
+    http::{
+        inbound::{self, Server, TrafficPorts},
+        request::{Proxy, Session},
+        upstream::Connector,
+    },
+    net::{ClientTls, Dialer, Lifecycle, ServerTls, workers::Workers},
+    observe::{LogQueue, Telemetry},
+    updater::Updater,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -64,49 +69,66 @@ impl Listeners {
 }
 
 /// Serves until `shutdown` is cancelled and requests have drained.
-pub async fn run(
+///
+/// The future is boxed so that it is compiled here, for speed. It would otherwise be compiled in the crate that
+/// polls it, and with that crate's settings.
+pub fn run(
+    config: Config,
+    listeners: Listeners,
+    feed: Feed<Change>,
+    tracer: Option<Tracer>,
+    shutdown: CancellationToken,
+) -> LocalBoxFuture<'static, Result<(), Error>> {
+    serve(config, listeners, feed, tracer, shutdown).boxed_local()
+}
+
+async fn serve(
     config: Config,
     listeners: Listeners,
     mut feed: Feed<Change>,
     tracer: Option<Tracer>,
     shutdown: CancellationToken,
 ) -> Result<(), Error> {
-    let Listeners { proxy: plain, proxy_tls, admin } = listeners;
     let (material, mut certificate_files) = config.tls.files.clone().load()?;
-    let inbound_tls = server::Tls::new(&config.tls.policy, &material)?;
+    let server_tls = ServerTls::new(&config.tls.policy, &material, &inbound::ALPN)?;
     let admin_security = Security::mutual(config.tls.admin.load()?, Peer::Scaler);
     let lifecycle = Arc::new(Lifecycle::new(shutdown));
     let reporter = Arc::new(Reporter::new());
     let budget = Arc::new(Budget::from_process_limits(config.hold.budget_bytes));
-    let mut router = Router::new(&config, reporter.clone(), budget.clone());
-    let connector = Arc::new(upstream::Connector::new(&config, &material, router.address_owners(), &budget)?);
-    let (logs, log_thread) = telemetry::LogQueue::start()?;
-    let telemetry = Telemetry::new(logs, config.clients.access_log, tracer);
-    let proxy = Arc::new(Proxy {
-        config,
+    let mut updater = Updater::new(&config, reporter.clone(), budget.clone());
+    let dialer = Dialer::new(&config, updater.services.addresses.clone());
+    let client_tls = ClientTls::new(&config.tls, &material)?;
+    let connector = Arc::new(Connector::new(dialer, client_tls, &config.upstream, &budget));
+    let (logs, log_thread) = LogQueue::start()?;
+
+    let server = Arc::new(Server {
+        config: config.clients.clone(),
         lifecycle: lifecycle.clone(),
         budget: budget.clone(),
-        telemetry,
-        routes: router.routes(),
+        telemetry: Telemetry::new(logs, config.clients.access_log, tracer),
+    });
+    let proxy = Arc::new(Proxy {
+        config: config.clients,
+        gate: Gate { budget: budget.clone(), lifecycle: lifecycle.clone() },
+        routes: updater.routes.clone(),
         connector: connector.clone(),
     });
-
+    let ports = TrafficPorts {
+        plain: listeners.proxy,
+        secure: listeners.proxy_tls,
+        tls: server_tls.clone(),
+        by_namespace: updater.namespace_ports.subscribe(),
+    };
     let (workers, threads) = Workers::start()?;
-    let drained = workers.first().spawn(server::serve(
-        proxy,
-        workers.clone(),
-        plain,
-        proxy_tls,
-        inbound_tls.acceptor(),
-    ));
+    let new_session = move || Session::new(proxy.clone());
+    let drained = workers.first().spawn(inbound::serve(server, ports, workers.clone(), config.drain, new_session));
     let stop_admin = CancellationToken::new();
-    let admin_service =
-        admin::service(lifecycle.clone(), reporter.clone(), router.routes(), stop_admin.clone());
-    let admin = tokio::spawn(endpoint::serve(admin, admin_security, admin_service, stop_admin.clone()));
+    let admin_service = admin::service(lifecycle.clone(), reporter.clone(), updater.admin_pods.clone(), stop_admin.clone());
+    let admin = tokio::spawn(endpoint::serve(listeners.admin, admin_security, admin_service, stop_admin.clone()));
 
     let follow_changes = async {
         loop {
-            router.apply(feed.next().await);
+            updater.apply(feed.next().await);
             budget.set_object_bytes(feed.kept_bytes());
             if feed.is_synced() {
                 lifecycle.synced.cancel();
@@ -116,8 +138,8 @@ pub async fn run(
     let follow_certificates = async {
         loop {
             let material = certificate_files.changed().await;
-            inbound_tls.reload(&material);
-            connector.reload(&material);
+            server_tls.reload(&material);
+            connector.tls.reload(&material);
         }
     };
     let result = tokio::select! {
@@ -127,7 +149,7 @@ pub async fn run(
         never = reporter.run() => match never {},
     };
     threads.finish().await;
-    // The last report tells scalers that the counts went to zero, not that we went silent.
+    // The last report tells scalers that the counts went to zero, which silence would not.
     reporter.flush();
     stop_admin.cancel();
     admin.await.map_err(io::Error::other)??;

@@ -1,4 +1,4 @@
-//! What one connection or HTTP/2 stream takes. It is also the unit that gives way.
+//! An account sums what one connection or HTTP/2 stream takes, and is what gets revoked when the budget runs short.
 
 use std::{
     sync::{
@@ -18,8 +18,8 @@ use tokio::time::Instant;
 
 use super::{Cost, Pressure, Share};
 
-/// A share is charged in steps of this size, so that a small request touches no counter that workers share. The fixed
-/// costs leave room for the remainder.
+/// A share is charged in steps of this size, so that a small request touches no counter that workers share. The
+/// fixed costs leave room for the remainder.
 const STEP: usize = 4 * 1024;
 
 fn in_steps(cost: Cost) -> Cost {
@@ -29,28 +29,28 @@ fn in_steps(cost: Cost) -> Cost {
 pub(crate) struct Account {
     state: Mutex<State>,
     revoked: AtomicBool,
-    /// It has paid for a request's body, which a pod that does not read can keep alive.
+    /// The account has paid for a request's body, which a pod that does not read can keep alive.
     pub(crate) has_upload: AtomicBool,
-    /// It pays for a tunnel's connection to a pod, where only a reset shows that the client was cut off.
+    /// The account pays for a tunnel's connection to a pod, where only a reset shows that the client was cut off.
     pub(crate) is_tunnel: AtomicBool,
-    /// Wakes the task that owns the connection or stream.
+    /// This wakes the task that owns the connection or stream.
     pub(crate) waker: AtomicWaker,
 }
 
 struct State {
     share: Arc<Share>,
-    /// Pays in place of `share` while the account's request is held.
-    stand_in: Option<Arc<Share>>,
+    /// This share pays in place of `share` while the account's request is held.
+    override_share: Option<Arc<Share>>,
     exact: Cost,
-    /// What the payer has been charged.
+    /// The payer has been charged this much, which is `exact` rounded down to a step.
     paid: Cost,
-    /// When the cost was first seen as it is now.
+    /// The cost was first seen as it is now at this time.
     unchanged_since: Option<Instant>,
 }
 
 impl State {
     fn payer(&self) -> &Arc<Share> {
-        self.stand_in.as_ref().unwrap_or(&self.share)
+        self.override_share.as_ref().unwrap_or(&self.share)
     }
 
     fn change_payer(&mut self, edit: impl FnOnce(&mut Self)) {
@@ -64,7 +64,7 @@ impl Account {
     /// Opening never fails. Ask [`Share::admits`] first for work that can be refused.
     pub(crate) fn open(share: Arc<Share>, cost: Cost) -> Arc<Self> {
         let paid = in_steps(cost);
-        let state = State { share, stand_in: None, exact: cost, paid, unchanged_since: None };
+        let state = State { share, override_share: None, exact: cost, paid, unchanged_since: None };
         state.share.change(Cost::default(), state.paid);
         Arc::new(Self {
             state: Mutex::new(state),
@@ -96,7 +96,7 @@ impl Account {
             return;
         }
         state.payer().change(state.paid, due);
-        if after > before && state.payer().must_end(due.bytes) && state.stand_in.is_none() {
+        if after > before && state.payer().must_end(due.bytes) && state.override_share.is_none() {
             state.payer().change(due, state.paid);
             drop(state);
             return self.revoke();
@@ -104,7 +104,7 @@ impl Account {
         state.paid = due;
     }
 
-    /// The share that pays at this moment.
+    /// Returns the share that pays at this moment.
     pub(crate) fn share(&self) -> Arc<Share> {
         self.state.lock().payer().clone()
     }
@@ -126,12 +126,12 @@ impl Account {
     }
 
     /// Has `share` pay until the guard drops.
-    pub(crate) fn lend_to(self: &Arc<Self>, share: &Arc<Share>) -> Loan {
-        self.state.lock().change_payer(|state| state.stand_in = Some(share.clone()));
-        Loan(self.clone())
+    pub(crate) fn override_payer(self: &Arc<Self>, share: &Arc<Share>) -> PayerOverride {
+        self.state.lock().change_payer(|state| state.override_share = Some(share.clone()));
+        PayerOverride(self.clone())
     }
 
-    /// How long the cost has stayed the same, counted from the first call that saw it.
+    /// Returns how long the cost has stayed the same, counted from the first call that saw it.
     pub(crate) fn unchanged_for(&self, now: Instant) -> Duration {
         now.saturating_duration_since(*self.state.lock().unchanged_since.get_or_insert(now))
     }
@@ -164,15 +164,15 @@ impl Drop for Account {
     }
 }
 
-pub(crate) struct Loan(Arc<Account>);
+pub(crate) struct PayerOverride(Arc<Account>);
 
-impl Drop for Loan {
+impl Drop for PayerOverride {
     fn drop(&mut self) {
-        self.0.state.lock().change_payer(|state| state.stand_in = None);
+        self.0.state.lock().change_payer(|state| state.override_share = None);
     }
 }
 
-/// Some bytes of an account, which are refunded on drop.
+/// A charge adds some bytes to an account, and refunds them on drop.
 pub(crate) struct Charge {
     account: Arc<Account>,
     bytes: AtomicUsize,
@@ -193,7 +193,7 @@ impl Charge {
         }
     }
 
-    /// For a buffer that keeps the largest size that it has had.
+    /// Raises the charge and never lowers it, for a buffer that keeps the largest size that it has had.
     pub(crate) fn raise_to(&self, bytes: usize) {
         if bytes > self.bytes() {
             self.set(bytes);

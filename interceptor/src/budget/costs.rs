@@ -1,14 +1,13 @@
 //! What each part of the proxy takes. The kernel's memory is included, because a container's limit counts it.
 
-use http::HeaderMap;
-
 use super::Cost;
 use crate::limits::{RECEIVE_BUFFER, UNSENT_LIMIT};
 
-/// A connection to a client or a pod takes 16 KiB for hyper's buffers, our state and the task, and 8 KiB for its socket.
+/// A connection to a client or a pod takes 16 KiB for hyper's buffers, our state and the task, and 8 KiB for its
+/// socket.
 pub(crate) const CONNECTION: Cost = Cost { bytes: 24 * 1024, descriptors: 1 };
 /// A TLS session and its buffers take this much more.
-pub(crate) const TLS: usize = 12 * 1024;
+const TLS: usize = 12 * 1024;
 /// HTTP/2 takes this much more for its frame buffers and header tables.
 pub(crate) const HTTP2: usize = 40 * 1024;
 /// A stream takes this much for its task and our state.
@@ -24,16 +23,12 @@ pub(crate) const UNSENT: usize = UNSENT_LIMIT + 64 * 1024;
 /// The kernel keeps this much of a body that is not being passed on, in a full socket on each side.
 pub(crate) const IN_TRANSIT: usize = RECEIVE_BUFFER + UNSENT;
 
-/// A field has an entry in the header map, and another in the map of spellings.
-const FIELD: usize = 350;
 
-/// A head's bytes count twice, because the buffer that they keep alive grows by doubling.
-pub(crate) fn head(headers: &HeaderMap, target_length: usize) -> usize {
-    let fields = headers.iter().map(|(name, value)| FIELD + 2 * (name.as_str().len() + value.len()));
-    fields.sum::<usize>() + 2 * target_length
+pub(crate) fn connection(tls: bool) -> Cost {
+Cost { bytes: CONNECTION.bytes + if tls { TLS } else { 0 }, ..CONNECTION }
 }
 
-/// What can pile up behind a body that has `left` bytes to go, or an unknown number.
+/// Returns how much can pile up behind a body that has `left` bytes to go, or an unknown number.
 pub(crate) fn backlog(left: Option<u64>, most: usize) -> usize {
     match left.map(usize::try_from) {
         Some(Ok(..=FIRST_READ_BUFFER)) => 0,

@@ -9,7 +9,6 @@ pub(crate) mod allocator;
 mod chunk;
 pub(crate) mod costs;
 mod hold;
-mod read_meter;
 mod share;
 
 use std::{
@@ -18,14 +17,13 @@ use std::{
     sync::{Arc, Weak},
 };
 
-pub(crate) use account::{Account, Charge};
+pub(crate) use account::{Account, Charge, PayerOverride};
 pub(crate) use chunk::Chunk;
 use hold::Hold;
 pub(crate) use hold::Reservation;
 use parking_lot::Mutex;
-pub(crate) use read_meter::{Metered, ReadMeter};
 use rouse_platform::process;
-use share::Pool;
+use share::Total;
 pub(crate) use share::{Pressure, Share};
 
 /// These descriptors are kept back for listeners, watches, probes and scalers.
@@ -43,16 +41,18 @@ pub(crate) struct Cost {
 }
 
 pub(crate) struct Budget {
-    pool: Arc<Pool>,
+    total: Arc<Total>,
     namespaces: Mutex<HashMap<Arc<str>, Weak<Share>>>,
-    /// Pays for a connection until one of its requests has matched a route.
+    /// This share pays for a connection until one of its requests has matched a route.
     pub(crate) unrouted: Arc<Share>,
-    /// Pays for HTTP/2 connections that serve several namespaces, so that none of those can have one closed.
+    /// This share pays for HTTP/2 connections that serve several namespaces, so that none of those can have one
+    /// closed.
     pub(crate) multiplexed: Arc<Share>,
-    /// Pays for held requests. They give way in the order of [`Hold`], which keeps this share to half of the process.
+    /// This share pays for held requests. They give way in the order of [`Hold`], which keeps this share to half of
+    /// the process.
     pub(crate) held: Arc<Share>,
     pub(crate) hold: Hold,
-    /// Pays for routes and the like, which cannot give way.
+    /// This charge pays for routes and other watched objects, which cannot give way.
     objects: Charge,
 }
 
@@ -72,8 +72,8 @@ impl Budget {
     }
 
     fn new(limit: Cost, spare: Cost, hold: Cost) -> Self {
-        let pool = Arc::new(Pool::new(limit, spare));
-        let common_share = || Arc::new(Share::new(pool.clone(), Arc::default()));
+        let total = Arc::new(Total::new(limit, spare));
+        let common_share = || Arc::new(Share::new(total.clone(), Arc::default()));
         Self {
             namespaces: Mutex::default(),
             unrouted: common_share(),
@@ -81,7 +81,7 @@ impl Budget {
             held: common_share(),
             hold: Hold::new(hold),
             objects: Account::open(common_share(), Cost::default()).charge(0),
-            pool,
+            total,
         }
     }
 
@@ -94,14 +94,14 @@ impl Budget {
         if namespaces.len() == namespaces.capacity() {
             namespaces.retain(|_, share| share.strong_count() > 0);
         }
-        let share = Arc::new(Share::new(self.pool.clone(), namespace.clone()));
+        let share = Arc::new(Share::new(self.total.clone(), namespace.clone()));
         namespaces.insert(namespace.clone(), Arc::downgrade(&share));
         share
     }
 
     /// Takes what the watched objects need away from traffic, which keeps at least half of the budget.
     pub(crate) fn set_object_bytes(&self, bytes: usize) {
-        self.objects.set(bytes.min(self.pool.limit.bytes / 2));
+        self.objects.set(bytes.min(self.total.limit.bytes / 2));
     }
 
     /// Charges a listener's descriptor until the account is dropped.
@@ -111,37 +111,37 @@ impl Budget {
 
     /// Idle connections to pods take a second to give way, so they must never be enough to fill a share.
     pub(crate) fn max_idle_connections(&self) -> usize {
-        (self.pool.limit.descriptors / 16).min(self.pool.limit.bytes / 8 / costs::CONNECTION.bytes)
+        (self.total.limit.descriptors / 16).min(self.total.limit.bytes / 8 / costs::CONNECTION.bytes)
     }
 
-    /// The fractions of the memory and of the descriptors that are in use.
+    /// Returns the fractions of the memory and of the descriptors that are in use.
     pub(crate) fn usage(&self) -> [f64; 2] {
-        let used = self.pool.used();
-        let limit = self.pool.limit;
+        let used = self.total.used();
+        let limit = self.total.limit;
         [used.bytes as f64 / limit.bytes as f64, used.descriptors as f64 / limit.descriptors as f64]
     }
 
-    /// Whether so much is in use that some share may be under pressure.
+    /// Returns whether so much is in use that some share may be under pressure.
     pub(crate) fn is_scarce(&self) -> bool {
         self.usage().iter().any(|fraction| *fraction > 0.75)
     }
 
-    /// Whether so little memory is in use that idle connections may keep large buffers for a moment.
+    /// Returns whether so little memory is in use that idle connections may keep large buffers for a moment.
     pub(crate) fn is_plentiful(&self) -> bool {
-        self.pool.used().bytes < self.pool.limit.bytes / 8
+        self.total.used().bytes < self.total.limit.bytes / 8
     }
 
-    /// What is left of the budget. It is negative while more is in use than the limit.
+    /// Returns the memory and the descriptors that are left. Each is negative while more is in use than the limit.
     pub(crate) fn free(&self) -> [isize; 2] {
-        self.pool.free()
+        self.total.free()
     }
 
     /// Returns when a share has come under pressure.
     pub(crate) async fn pressed(&self) {
-        self.pool.pressed.notified().await;
+        self.total.pressed.notified().await;
     }
 
-    /// The size of the smallest namespace that was refused since the last call.
+    /// Returns the size of the smallest namespace that was refused since the last call.
     pub(crate) fn take_smallest_refused(&self) -> Option<Cost> {
         let shares: Vec<_> = self.namespaces.lock().values().filter_map(Weak::upgrade).collect();
         let refused = shares.iter().filter(|share| share.take_refusal()).map(|share| share.used());
@@ -153,7 +153,7 @@ impl Budget {
 }
 
 impl Cost {
-    /// Memory and then descriptors, for code that treats both alike.
+    /// Returns the memory and then the descriptors, for code that treats both alike.
     pub(crate) fn amounts(self) -> [isize; 2] {
         [self.bytes, self.descriptors].map(|amount| amount.try_into().unwrap_or(isize::MAX))
     }

@@ -13,23 +13,23 @@ use metrics::Counter;
 use tokio::sync::Notify;
 
 use super::Cost;
-use crate::telemetry::{SeriesAllowance, metrics::SHED};
+use crate::observe::{SeriesAllowance, metrics::SHED};
 
 const SMALL_ACCOUNT: usize = 128 * 1024;
 /// A share is small while it has at most one part in this many of the budget.
 const SMALL_SHARE: isize = 32;
 
-/// How a share is treated. Each level includes the measures of those before it.
+/// The pressure decides how a share is treated. Each level includes the measures of those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Pressure {
     None,
-    /// Its connections read less ahead, and those that are idle or stalled are closed.
+    /// The share's connections read less ahead, and those that are idle or stalled are closed.
     Strained,
-    /// Its new requests and connections are refused.
+    /// The share's new requests and connections are refused.
     Full,
-    /// Its largest requests in progress are ended.
+    /// The share's largest requests in progress are ended.
     Overdrawn,
-    /// Any of its large requests that grows ends at once.
+    /// Any of the share's large requests that grows ends at once.
     Exhausted,
 }
 
@@ -72,8 +72,8 @@ impl Usage {
     }
 }
 
-/// The sum of all shares.
-pub(super) struct Pool {
+/// The total is the sum of all shares.
+pub(super) struct Total {
     pub(super) limit: Cost,
     /// Small shares may use this much beyond the limit, so that a flood which has just filled it shuts nobody out.
     spare: Cost,
@@ -81,7 +81,7 @@ pub(super) struct Pool {
     pub(super) pressed: Notify,
 }
 
-impl Pool {
+impl Total {
     pub(super) fn new(limit: Cost, spare: Cost) -> Self {
         Self { limit, spare, used: Usage::default(), pressed: Notify::new() }
     }
@@ -98,9 +98,9 @@ impl Pool {
 }
 
 pub(crate) struct Share {
-    pool: Arc<Pool>,
-    /// Empty for the shares that are not a namespace's.
-    namespace: Arc<str>,
+    total: Arc<Total>,
+    /// The name is empty for the shares that are not a namespace's.
+    pub(crate) namespace: Arc<str>,
     used: Usage,
     was_refused: AtomicBool,
     refusals: OnceLock<Counter>,
@@ -109,9 +109,9 @@ pub(crate) struct Share {
 }
 
 impl Share {
-    pub(super) fn new(pool: Arc<Pool>, namespace: Arc<str>) -> Self {
+    pub(super) fn new(total: Arc<Total>, namespace: Arc<str>) -> Self {
         Self {
-            pool,
+            total,
             namespace,
             used: Usage::default(),
             was_refused: AtomicBool::new(false),
@@ -137,21 +137,21 @@ impl Share {
     fn pressures_with(&self, extra: Cost) -> [Pressure; 2] {
         let used = self.used().amounts();
         let extra = extra.amounts();
-        let free = self.pool.free();
+        let free = self.total.free();
         [0, 1].map(|resource| {
             let used = used[resource] + extra[resource];
-            let is_small = used <= self.pool.limit.amounts()[resource] / SMALL_SHARE;
-            let spare = if is_small { self.pool.spare.amounts()[resource] } else { 0 };
+            let is_small = used <= self.total.limit.amounts()[resource] / SMALL_SHARE;
+            let spare = if is_small { self.total.spare.amounts()[resource] } else { 0 };
             Pressure::of(used, free[resource] - extra[resource] + spare)
         })
     }
 
-    /// Whether the share may take on new work of this cost. A refusal asks larger shares to give way.
+    /// Returns whether the share may take on new work of this cost. A refusal asks larger shares to give way.
     pub(crate) fn admits(&self, cost: Cost) -> bool {
         let has_room = self.pressure_with(cost) < Pressure::Full;
         if !has_room {
             self.was_refused.store(true, Relaxed);
-            self.pool.pressed.notify_one();
+            self.total.pressed.notify_one();
         }
         has_room
     }
@@ -171,18 +171,18 @@ impl Share {
     /// Records that one of the share's accounts has changed in size.
     pub(super) fn change(&self, before: Cost, after: Cost) {
         self.used.change(before, after);
-        self.pool.used.change(before, after);
+        self.total.used.change(before, after);
     }
 
     /// Returns whether an account that has just grown to this size has to end at once. The last of the memory is
     /// kept for small ones, because the share that pays for a new request is often not yet that of its route.
     pub(super) fn must_end(&self, account_bytes: usize) -> bool {
-        let free = self.pool.free()[0];
-        let limit = self.pool.limit.amounts()[0];
+        let free = self.total.free()[0];
+        let limit = self.total.limit.amounts()[0];
         if free >= limit / 4 {
             return false;
         }
-        self.pool.pressed.notify_one();
+        self.total.pressed.notify_one();
         let [memory, _] = self.pressures_with(Cost::default());
         memory == Pressure::Exhausted && (account_bytes > SMALL_ACCOUNT || free < 0)
     }

@@ -48,21 +48,21 @@ proptest! {
         let shares = ["a", "b", "c"].map(|namespace| budget.share_of(&namespace.into()));
         let accounts = shares.clone().map(|share| Account::open(share, costs::CONNECTION));
         let mut charges = Vec::new();
-        let mut loans = [None, None, None];
+        let mut overrides = [None, None, None];
         for (step, index, bytes) in steps {
             match step {
                 0 => charges.push(accounts[index].charge(bytes)),
                 1 => charges.iter().take(1).for_each(|charge| charge.set(bytes)),
                 2 => drop(charges.pop()),
                 3 => drop(accounts[index].move_to(&shares[bytes % 3])),
-                4 => _ = loans[index].get_or_insert_with(|| accounts[index].lend_to(&budget.held)),
-                _ => loans[index] = None,
+                4 => _ = overrides[index].get_or_insert_with(|| accounts[index].override_payer(&budget.held)),
+                _ => overrides[index] = None,
             }
             let by_account: usize = accounts.iter().map(|account| account.cost().bytes).sum();
             let by_share: usize = shares.iter().chain([&budget.held]).map(|share| share.used().bytes).sum();
-            prop_assert_eq!([by_account, by_share], [budget.pool.used().bytes; 2]);
+            prop_assert_eq!([by_account, by_share], [budget.total.used().bytes; 2]);
         }
-        drop((accounts, charges, loans));
-        prop_assert_eq!(budget.pool.used(), Cost::default());
+        drop((accounts, charges, overrides));
+        prop_assert_eq!(budget.total.used(), Cost::default());
     }
 }

@@ -14,7 +14,9 @@ async fn requests_are_routed_by_host_path_and_header_and_an_unknown_host_gets_40
     tenant.routed("canary", canary, &[other.address]).await?;
     tenant.service("web", None).await?;
     tenant.endpoints("web", &[web.address]).await?;
-    tenant.scaled_route("web", json!({"scaleTargetRef": {"port": null, "portName": "http"}})).await?;
+    // The window is short, because the test waits for the rate to return to zero.
+let rate = json!({"requestRate": {"window": "1s"}});
+tenant.scaled_route("web", json!({"scaleTargetRef": {"port": null, "portName": "http"}, "scalingMetric": rate})).await?;
     let proxy = Interceptor::start(&tenant, &[]).await?;
 
     let canary = async |path| proxy.send(proxy.request("GET", "web", path).header("x-canary", "")).await;

@@ -22,7 +22,7 @@ pub(crate) struct Hold {
 #[derive(Debug, Default)]
 struct State {
     free: Cost,
-    /// Only those that hold a request.
+    /// A namespace is listed only while it has a held request.
     namespaces: HashMap<Arc<str>, Share>,
     last_number: u64,
 }
@@ -30,7 +30,7 @@ struct State {
 #[derive(Debug, Default)]
 struct Share {
     used: Cost,
-    /// In order of arrival. Dropping a sender revokes its charge.
+    /// The charges are in order of arrival. Dropping a sender revokes its charge.
     charges: BTreeMap<u64, (Cost, oneshot::Sender<()>)>,
 }
 
@@ -45,7 +45,8 @@ impl Hold {
         state.make_room(namespace, cost, |cost| cost.bytes)?;
         state.free -= cost;
         state.last_number += 1;
-        let (number, (sender, revoked)) = (state.last_number, oneshot::channel());
+        let number = state.last_number;
+let (sender, revoked) = oneshot::channel();
         let share = state.namespaces.entry(namespace.clone()).or_default();
         share.used += cost;
         share.charges.insert(number, (cost, sender));
@@ -60,12 +61,12 @@ impl State {
         let would_have = self.namespaces.get(asking).map_or(0, |share| amount(&share.used)) + amount(&cost);
         while amount(&self.free) < amount(&cost) {
             let lacking = amount(&cost) - amount(&self.free);
-            let (richest, share) = self.namespaces.iter().max_by_key(|(_, share)| amount(&share.used))?;
+            let (largest, share) = self.namespaces.iter().max_by_key(|(_, share)| amount(&share.used))?;
             if amount(&share.used) < would_have + lacking {
                 return None;
             }
             let (&newest, _) = share.charges.iter().rfind(|(_, (cost, _))| amount(cost) > 0)?;
-            self.refund(&richest.clone(), newest);
+            self.refund(&largest.clone(), newest);
         }
         Some(())
     }
@@ -81,7 +82,7 @@ impl State {
     }
 }
 
-/// Refunded on drop.
+/// A reservation is refunded on drop.
 pub(crate) struct Reservation<'a> {
     hold: &'a Hold,
     namespace: Arc<str>,
@@ -90,7 +91,7 @@ pub(crate) struct Reservation<'a> {
 }
 
 impl Reservation<'_> {
-    /// Returns when its room has gone to another namespace. Cancel-safe.
+    /// Returns when the reserved room has gone to another namespace. This is cancel-safe.
     pub(crate) async fn revoked(&mut self) {
         let _ = (&mut self.revoked).await;
     }

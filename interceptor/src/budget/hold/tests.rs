@@ -46,7 +46,8 @@ proptest! {
     fn no_more_stands_than_the_budget_and_all_of_it_comes_back(
         steps in prop::collection::vec(("[abc]", 1..50usize, 0..2usize, prop::option::weighted(0.3, any::<prop::sample::Index>())), 0..80)
     ) {
-        let (budget, mut held) = (Hold::new(TOTAL), Vec::new());
+        let budget = Hold::new(TOTAL);
+let mut held = Vec::new();
         for (namespace, bytes, descriptors, leaving) in steps {
             let cost = Cost { bytes, descriptors };
             held.extend(budget.reserve(&namespace.into(), cost).map(|charge| (cost, charge)));

@@ -1,0 +1,25 @@
+//! The addresses of the admin namespace's pods, as far as its EndpointSlices show.
+
+use std::{collections::HashMap, net::IpAddr};
+
+use parking_lot::RwLock;
+use rouse_api::{ObjectKey, service::Endpoints};
+
+#[derive(Default)]
+pub(crate) struct AdminPods(RwLock<HashMap<ObjectKey, Box<[IpAddr]>>>);
+
+impl AdminPods {
+    pub(crate) fn contains(&self, ip: IpAddr) -> bool {
+        self.0.read().values().any(|addresses| addresses.contains(&ip))
+    }
+
+    pub(crate) fn set(&self, slice: &ObjectKey, endpoints: Option<&Endpoints>) {
+        let mut slices = self.0.write();
+        match endpoints {
+            Some(endpoints) => {
+                slices.insert(slice.clone(), endpoints.pods.iter().map(|pod| pod.ip).collect())
+            }
+            None => slices.remove(slice),
+        };
+    }
+}

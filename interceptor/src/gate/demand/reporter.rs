@@ -1,0 +1,165 @@
+//! Turns counts into reports. An idle route costs nothing: only routes with recent requests are
+//! sampled.
+
+use std::{
+    collections::BTreeMap,
+    convert::Infallible,
+    sync::{Arc, atomic::Ordering::SeqCst},
+    time::Duration,
+};
+
+use futures::{Stream, stream};
+use parking_lot::Mutex;
+use rouse_api::ObjectKey;
+use rouse_proto::{
+    demand::{HEARTBEAT, Report, RouteDemand},
+    queue,
+};
+use tokio::{
+    sync::broadcast,
+    time::{Instant, sleep_until, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    counter::{Demand, Urgent},
+    table::Table,
+    tracked::{RouteSettings, TrackedRoute},
+    wakes::Log,
+};
+
+pub(super) const BATCH_INTERVAL: Duration = Duration::from_millis(200);
+/// A subscriber that falls further behind gets a new snapshot instead.
+const BACKLOG: usize = 256;
+
+pub(crate) struct Reporter {
+    pub(crate) instance: u64,
+    epoch: Instant,
+    state: Mutex<Table>,
+    urgent: Arc<Urgent>,
+    /// Reports are sent under the `state` lock, so that a snapshot and a subscription line up.
+    reports: broadcast::Sender<Arc<Report>>,
+}
+
+impl Reporter {
+    pub(crate) fn new() -> Self {
+        Self {
+            instance: fastrand::u64(1..),
+            epoch: Instant::now(),
+            state: Mutex::default(),
+            urgent: Arc::default(),
+            reports: broadcast::Sender::new(BACKLOG),
+        }
+    }
+
+    /// Starts reporting a route, or takes note of its new settings.
+    pub(crate) fn track(&self, key: &ObjectKey, settings: RouteSettings) -> Arc<Demand> {
+        let routes = &mut self.state.lock().routes;
+        let tracked = match routes.remove(key) {
+            Some(mut tracked) => {
+                tracked.settings = settings;
+                tracked
+            }
+            None => Box::new(TrackedRoute::new(Demand::new(key.clone(), self.urgent.clone()), settings)),
+        };
+        routes.entry(key.clone()).or_insert(tracked).demand.clone()
+    }
+
+    pub(crate) fn forget(&self, key: &ObjectKey) {
+        let mut state = self.state.lock();
+        if let Some(tracked) = state.routes.remove(key).filter(|tracked| tracked.has_been_reported()) {
+            self.publish(vec![RouteDemand { removed: true, ..tracked.report(key, Duration::ZERO) }]);
+        }
+    }
+
+    pub(crate) fn counts(&self) -> queue::Counts {
+        let now = self.epoch.elapsed();
+        let count = |tracked: &TrackedRoute| queue::Count {
+            concurrency: tracked.demand.concurrency.load(SeqCst) as i64,
+            request_count: Some(tracked.demand.total.load(SeqCst) as i64),
+            rate: tracked.rate(now),
+        };
+        self.state.lock().routes.iter().map(|(key, tracked)| (key.to_string(), count(tracked))).collect()
+    }
+
+    /// Returns the wakes of every route that has had demand.
+    pub(crate) fn wakes(&self) -> BTreeMap<String, Log> {
+        let state = self.state.lock();
+        let used = state
+            .routes
+            .iter()
+            .filter(|(_, tracked)| tracked.has_been_reported() || tracked.demand.wakes.has_any());
+        used.map(|(key, tracked)| (key.to_string(), tracked.demand.wakes.log())).collect()
+    }
+
+    pub(crate) async fn run(&self) -> Infallible {
+        let mut next_batch = None;
+        loop {
+            tokio::select! {
+                () = self.urgent.arrived.notified() => self.report_urgent(),
+                () = sleep_until(next_batch.unwrap_or(self.epoch)), if next_batch.is_some() => {
+                    self.flush();
+                    next_batch = None;
+                }
+            }
+            if next_batch.is_none() && !self.state.lock().sampled.is_empty() {
+                next_batch = Some(Instant::now() + BATCH_INTERVAL);
+            }
+        }
+    }
+
+    fn report_urgent(&self) {
+        let keys = std::mem::take(&mut *self.urgent.routes.lock());
+        let mut state = self.state.lock();
+        self.publish(state.sample_these(keys, self.epoch.elapsed()));
+    }
+
+    /// Reports every change since the last batch.
+    pub(crate) fn flush(&self) {
+        let mut state = self.state.lock();
+        self.publish(state.sample_all(self.epoch.elapsed()));
+    }
+
+    fn publish(&self, routes: Vec<RouteDemand>) {
+        if !routes.is_empty() {
+            // Sending fails only when no scaler is listening.
+            let _ = self.reports.send(Arc::new(self.report(false, routes)));
+        }
+    }
+
+    fn report(&self, snapshot: bool, routes: Vec<RouteDemand>) -> Report {
+        Report { instance: self.instance, snapshot, routes }
+    }
+
+    fn snapshot(&self) -> (Report, broadcast::Receiver<Arc<Report>>) {
+        let state = self.state.lock();
+let now = self.epoch.elapsed();
+        let routes = state.routes.iter().filter(|(_, tracked)| tracked.has_been_reported());
+        let routes = routes.map(|(key, tracked)| tracked.snapshot(key, now));
+        (self.report(true, routes.collect()), self.reports.subscribe())
+    }
+
+    /// Yields a snapshot, and then changes and heartbeats until `stop`.
+    pub(crate) fn subscribe(self: Arc<Self>, stop: CancellationToken) -> impl Stream<Item = Report> {
+        stream::unfold(None, move |receiver: Option<broadcast::Receiver<Arc<Report>>>| {
+            let reporter = self.clone();
+let stop = stop.clone();
+            async move {
+                if let Some(mut receiver) = receiver {
+                    let next = tokio::select! {
+                        biased;
+                        next = timeout(HEARTBEAT, receiver.recv()) => next,
+                        () = stop.cancelled() => return None,
+                    };
+                    match next {
+                        Ok(Ok(report)) => return Some((Arc::unwrap_or_clone(report), Some(receiver))),
+                        Err(_silence) => return Some((reporter.report(false, Vec::new()), Some(receiver))),
+                        Ok(Err(_lagged)) => {}
+                    }
+                }
+                let (snapshot, receiver) = reporter.snapshot();
+                Some((snapshot, Some(receiver)))
+            }
+        })
+    }
+}

@@ -1,0 +1,124 @@
+//! The endpoints behind one destination, and the queue of callers that wait for them.
+
+mod affinity;
+mod endpoint;
+mod permit;
+mod queue;
+mod slow_start;
+mod snapshot;
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::SeqCst},
+};
+
+pub(crate) use affinity::AffinityKey;
+use arc_swap::{ArcSwap, Guard};
+pub(crate) use endpoint::{ConnectionPool, Endpoint, EndpointId};
+use parking_lot::Mutex;
+pub(crate) use permit::Permit;
+use queue::Queue;
+pub(crate) use queue::{CappedQueues, Position, Ticket};
+use rouse_api::route::Destination;
+pub(crate) use snapshot::{Availability, Problem, Snapshot, Status};
+use tokio::{sync::Notify, time::Instant};
+
+pub(crate) struct EndpointSet<C: ConnectionPool> {
+    pub(crate) destination: Destination,
+    snapshot: ArcSwap<Snapshot<C>>,
+    queue: Mutex<Queue<C>>,
+    /// This says whether anyone is in `queue`, so that warm traffic need not lock it.
+    has_queue: AtomicBool,
+    emptied: Notify,
+    capped: Arc<CappedQueues<C>>,
+}
+
+/// Lets the demand reporter follow an [`EndpointSet`] of any protocol.
+pub(crate) trait HasStatus: Send + Sync {
+    fn status(&self) -> Status;
+}
+
+impl<C: ConnectionPool> HasStatus for EndpointSet<C> {
+    fn status(&self) -> Status {
+        self.snapshot().status()
+    }
+}
+
+impl<C: ConnectionPool> EndpointSet<C> {
+    pub(crate) fn new(destination: Destination, capped: Arc<CappedQueues<C>>) -> Self {
+        Self {
+            destination,
+            snapshot: ArcSwap::default(),
+            queue: Mutex::default(),
+            has_queue: AtomicBool::new(false),
+            emptied: Notify::new(),
+            capped,
+        }
+    }
+
+    /// Returns the Service's name in DNS and in its pods' certificates.
+    pub(crate) fn service_name(&self) -> String {
+        format!("{}.{}", self.destination.service.name, self.destination.service.namespace)
+    }
+
+    /// The guard must not be held across an await, because a thread has only a few cheap ones.
+    pub(crate) fn snapshot(&self) -> Guard<Arc<Snapshot<C>>> {
+        self.snapshot.load()
+    }
+
+    pub(crate) fn availability(&self) -> Availability {
+        self.snapshot().availability()
+    }
+
+    /// Replaces the endpoints, and releases the callers that the new ones can take.
+    pub(crate) fn update(self: &Arc<Self>, mut snapshot: Snapshot<C>) {
+        let before = self.snapshot.load_full();
+        let was_empty = before.ready.is_empty();
+        let is_empty = snapshot.ready.is_empty();
+        snapshot.turned_ready = (was_empty && !is_empty).then(Instant::now).or(before.turned_ready);
+        let is_interrupted = is_empty && before.starting.first().is_some_and(|ip| !snapshot.starting.contains(ip));
+        snapshot.start_interrupted = is_interrupted.then(Instant::now).or(before.start_interrupted);
+        self.snapshot.store(Arc::new(snapshot));
+        if is_empty && !was_empty {
+            self.emptied.notify_waiters();
+        }
+        self.release_queued();
+    }
+
+    /// Returns once no pod is listed as ready.
+    pub(crate) async fn pods_gone(&self) {
+        let emptied = self.emptied.notified();
+        if !self.snapshot().ready.is_empty() {
+            emptied.await;
+        }
+    }
+
+    /// Returns a permit for an endpoint that has room, unless other callers were waiting first.
+    pub(crate) fn try_permit(self: &Arc<Self>, key: impl FnOnce() -> AffinityKey) -> Option<Permit<C>> {
+        let snapshot = self.snapshot();
+        if !self.has_queue.load(SeqCst) {
+            return self.reserve(&snapshot, snapshot.cap, key);
+        }
+        // One pod's clients may have filled the hold, so another pod's clients must get by without entering it.
+        let key = snapshot.has_affinity.then(key)?;
+        let may_pass = self.queue.lock().waits_only_for_other_pods(&snapshot, key);
+        if may_pass { self.reserve(&snapshot, snapshot.cap, || key) } else { None }
+    }
+
+    /// Returns a permit whatever the queue and the cap, for a caller that is never held.
+    pub(crate) fn permit_out_of_turn(self: &Arc<Self>, key: impl FnOnce() -> AffinityKey) -> Option<Permit<C>> {
+        self.reserve(&self.snapshot(), usize::MAX, key)
+    }
+
+    fn reserve(self: &Arc<Self>, snapshot: &Snapshot<C>, cap: usize, key: impl FnOnce() -> AffinityKey) -> Option<Permit<C>> {
+        let endpoint = if snapshot.has_affinity {
+            key().choose(&snapshot.ready).filter(|endpoint| endpoint.reserve(cap))
+        } else {
+            endpoint::choose(&snapshot.ready, cap)
+        };
+        Some(Permit::new(self, endpoint?, snapshot.protocol))
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests;

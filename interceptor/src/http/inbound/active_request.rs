@@ -1,0 +1,68 @@
+//! One request, as its connection knows it.
+
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+use super::Client;
+use crate::budget::{Account, Share};
+
+/// An active request keeps its connection busy until the response to one of its requests has ended.
+pub(crate) struct ActiveRequest {
+    pub(crate) client: Arc<Client>,
+    /// The head had both `Content-Length` and `Transfer-Encoding`.
+    pub(crate) ambiguous_length: bool,
+    /// The request's head takes this many bytes of memory.
+    pub(crate) head_cost: usize,
+    pub(super) stream: Option<Arc<Account>>,
+    /// This says whether the response waits for the client to read, and is `None` while that is not watched.
+    pub(super) unread: Option<bool>,
+}
+
+impl ActiveRequest {
+    /// An HTTP/1 request is charged to its connection.
+    pub(crate) fn account(&self) -> &Arc<Account> {
+        self.stream.as_ref().unwrap_or(&self.client.account)
+    }
+
+    pub(crate) fn charge_to(&self, share: &Arc<Share>) {
+        self.account().move_to(share);
+        if self.stream.is_some() {
+            self.client.charges.note_stream_of(share, &self.client.server.budget);
+        }
+    }
+
+    pub(crate) fn charge_response_head(&self, cost: usize) {
+        if self.stream.is_none() {
+            self.client.charges.retained.raise_to(self.head_cost + cost);
+        } else {
+            self.client.charges.queue_head(cost);
+        }
+    }
+
+    pub(crate) fn is_alone(&self) -> bool {
+        self.client.in_progress.load(Relaxed) == 1
+    }
+
+    /// Has the supervisor watch that the client reads, because HTTP/2's flow control hides a client that does not
+    /// read from TCP's own timeout.
+    pub(crate) fn watch_reading(&mut self) {
+        self.unread = Some(false);
+        self.set_unread(true);
+    }
+
+    pub(crate) fn set_unread(&mut self, unread: bool) {
+        let Some(current) = &mut self.unread else { return };
+        self.client.progress.fetch_add(1, Relaxed);
+        match (std::mem::replace(current, unread), unread) {
+            (false, true) => self.client.unread.fetch_add(1, Relaxed),
+            (true, false) => self.client.unread.fetch_sub(1, Relaxed),
+            _ => return,
+        };
+    }
+}
+
+impl Drop for ActiveRequest {
+    fn drop(&mut self) {
+        self.set_unread(false);
+        self.client.in_progress.fetch_sub(1, Relaxed);
+    }
+}

@@ -1,0 +1,115 @@
+//! What one client connection is charged, apart from its bodies and its read buffer.
+
+use std::sync::{
+    Arc, Weak,
+    atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+};
+
+use parking_lot::Mutex;
+
+use crate::{
+    budget::{Account, Budget, Charge, Cost, Share, costs},
+    limits::{MAX_HEAD_BYTES, MAX_STREAMS},
+};
+
+/// An idle HTTP/1 connection is worth rebuilding once hyper's buffers for it have grown by this much.
+const SHRINK_FROM: usize = 16 * 1024;
+
+pub(super) struct Charges {
+    /// These are the accounts of HTTP/2 streams, oldest first. Those that have ended are dropped now and then.
+    streams: Mutex<Vec<Weak<Account>>>,
+    /// This pays for what the protocol keeps after its requests have ended: header maps in HTTP/1, and stream slots
+    /// in HTTP/2.
+    pub(super) retained: Charge,
+    /// This pays for a head that has arrived in part.
+    pub(super) partial_head: Charge,
+    /// This pays for `queued_heads` while the socket is full.
+    unwritten_heads: Charge,
+    /// This is the cost of the HTTP/2 response heads that have been handed to h2 since it last flushed.
+    queued_heads: AtomicUsize,
+    is_blocked: AtomicBool,
+    pub(super) read_buffer_growth: AtomicUsize,
+    serves_several_namespaces: AtomicBool,
+}
+
+impl Charges {
+    pub(super) fn new(account: &Arc<Account>) -> Self {
+        Self {
+            streams: Mutex::default(),
+            retained: account.charge(0),
+            partial_head: account.charge(0),
+            unwritten_heads: account.charge(0),
+            queued_heads: AtomicUsize::new(0),
+            is_blocked: AtomicBool::new(false),
+            read_buffer_growth: AtomicUsize::new(0),
+            serves_several_namespaces: AtomicBool::new(false),
+        }
+    }
+
+    /// No namespace pays for a stream until it has matched a route, since its connection may serve many.
+    pub(super) fn open_stream(&self, budget: &Budget, head_cost: usize) -> Arc<Account> {
+        let account = Account::open(budget.unrouted.clone(), Cost { bytes: head_cost, descriptors: 0 });
+        let mut streams = self.streams.lock();
+        if streams.len() == streams.capacity() {
+            streams.retain(|stream| stream.strong_count() > 0);
+            let live = streams.len();
+            streams.reserve(live);
+            // Streams that have ended count too while their responses are not read.
+            self.retained
+                .raise_to(costs::HTTP2 + streams.capacity().min(MAX_STREAMS as usize) * costs::STREAM_SLOT);
+        }
+        streams.push(Arc::downgrade(&account));
+        account
+    }
+
+    pub(super) fn latest_stream(&self) -> Option<Arc<Account>> {
+        self.streams.lock().last()?.upgrade()
+    }
+
+    pub(super) fn streams(&self) -> Vec<Arc<Account>> {
+        self.streams.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// The namespace of its streams pays for an HTTP/2 connection, until that has served a second namespace.
+    pub(super) fn note_stream_of(&self, share: &Arc<Share>, budget: &Budget) {
+        let connection = self.retained.account();
+        if !self.serves_several_namespaces.load(Relaxed)
+            && connection.move_to(share).is_some_and(|before| !Arc::ptr_eq(&before, &budget.unrouted))
+        {
+            self.serves_several_namespaces.store(true, Relaxed);
+            connection.move_to(&budget.multiplexed);
+        }
+    }
+
+    /// h2 does not say which frames it has read, so all bytes since the last request count, up to a head's limit.
+    pub(super) fn note_frames(&self, length: usize) {
+        self.partial_head.set((self.partial_head.bytes() + length).min(MAX_HEAD_BYTES));
+    }
+
+    pub(super) fn queue_head(&self, cost: usize) {
+        self.queued_heads.fetch_add(cost, Relaxed);
+    }
+
+    /// Notes whether the socket is full, in which case h2 keeps the heads that it is given.
+    pub(super) fn set_blocked(&self, is_blocked: bool) {
+        self.is_blocked.store(is_blocked, Relaxed);
+        self.unwritten_heads.set(if is_blocked { self.queued_heads.load(Relaxed) } else { 0 });
+    }
+
+    pub(super) fn is_blocked(&self) -> bool {
+        self.is_blocked.load(Relaxed)
+    }
+
+    pub(super) fn note_flush(&self) {
+        self.queued_heads.store(0, Relaxed);
+    }
+
+    pub(super) fn has_grown(&self) -> bool {
+        self.read_buffer_growth.load(Relaxed) + self.retained.bytes() >= SHRINK_FROM
+    }
+
+    pub(super) fn forget_buffers(&self) {
+        self.read_buffer_growth.store(0, Relaxed);
+        self.retained.set(0);
+    }
+}

@@ -1,0 +1,147 @@
+//! An HTTP request as the gate sees it: who sent it, what holding it costs, and what it can get in a pod's place.
+
+use std::net::{IpAddr, SocketAddr};
+
+use futures::FutureExt;
+use http::{Version, header};
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use rouse_api::{
+    crd::Wake,
+    route::{Canned, WaitingPage},
+};
+
+use super::waiting_page;
+use crate::{
+    budget::{Cost, costs},
+    gate::{AffinityKey, Caller, HoldRequest, Substitutes},
+    http::{
+        inbound::{ActiveRequest, Client},
+        request_body::BodyFault,
+        routes::LiveRoute,
+        upstream::Outbound,
+    },
+    limits::{MAX_HEAD_BYTES, RECEIVE_BUFFER, STREAM_WINDOW},
+};
+
+/// An HTTP/1 client's hang-up shows only once its body has been read, so bodies up to this size are read ahead.
+const MAX_READ_AHEAD: usize = 256 * 1024;
+const MAX_READ_AHEAD_UNKNOWN_LENGTH: usize = 64 * 1024;
+
+/// The record of a wake keeps this many bytes of the method, and of each other text.
+const MAX_METHOD: usize = 16;
+const MAX_TEXT: usize = 160;
+
+pub(super) struct HttpCaller<'a, 'route> {
+    pub(super) outbound: &'a Outbound,
+    pub(super) active: &'a ActiveRequest,
+    pub(super) version: Version,
+    pub(super) route: &'route LiveRoute,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Substitute<'a> {
+    Placeholder(&'a Canned),
+    WaitingPage(&'a WaitingPage),
+}
+
+impl<'route> Caller for HttpCaller<'_, 'route> {
+    type Substitute = Substitute<'route>;
+    type Error = BodyFault;
+
+    fn affinity_key(&self) -> AffinityKey {
+        AffinityKey::of(origin(self.outbound, &self.active.client))
+    }
+
+    fn describe(&self) -> Wake {
+        let agent = self.outbound.headers().get(header::USER_AGENT).map_or(&[][..], |agent| agent.as_bytes());
+        Wake {
+            time: Time(Timestamp::now()),
+            method: printable(self.outbound.method().as_str().as_bytes(), MAX_METHOD),
+            path: printable(self.outbound.path().as_bytes(), MAX_TEXT),
+            user_agent: printable(agent, MAX_TEXT),
+            source: origin(self.outbound, &self.active.client).to_string(),
+            via: None,
+            start_milliseconds: None,
+            failure: None,
+            irregular: false,
+        }
+    }
+
+    fn substitutes(&self) -> Substitutes<Substitute<'route>> {
+        let cold_start = &self.route.spec.cold_start;
+        let placeholder = cold_start.placeholder.as_deref().map(Substitute::Placeholder);
+        let page = cold_start.waiting_page.as_deref().filter(|_| waiting_page::is_wanted(self.outbound));
+        Substitutes {
+            at_once: placeholder.filter(|_| !cold_start.placeholder_on_overflow),
+            after: page.map(|page| (page.after, Substitute::WaitingPage(page))),
+            when_full: placeholder.filter(|_| cold_start.placeholder_on_overflow),
+        }
+    }
+
+    fn prepare_for_hold(&self) -> HoldRequest<'_, BodyFault> {
+        let client = &self.active.client;
+        client.shrink();
+        let is_http1 = self.version < Version::HTTP_2;
+        let length = self.outbound.body.length().map(|length| length.try_into().unwrap_or(usize::MAX));
+        // A body that is read ahead is kept once, and passes through a buffer that grows to suit it.
+        let read = |length: usize| (length + length.min(MAX_HEAD_BYTES), length);
+        let (body_bytes, read_ahead) = match length {
+            // HTTP/2 shows a hang-up by itself, and buffers up to a window whether we read or not.
+            _ if !is_http1 => (length.unwrap_or(usize::MAX).min(STREAM_WINDOW as usize), 0),
+            Some(length @ ..=MAX_READ_AHEAD) => read(length),
+            // The kernel keeps the start of a body that we do not read.
+            Some(length) => (length.min(RECEIVE_BUFFER), 0),
+            None => read(MAX_READ_AHEAD_UNKNOWN_LENGTH),
+        };
+        let bytes = costs::connection(is_http1 && client.tls).bytes + self.active.head_cost + body_bytes;
+        HoldRequest {
+            cost: Cost { bytes, descriptors: usize::from(is_http1) },
+            account: self.active.account(),
+            read_ahead: (read_ahead > 0).then(|| self.read_ahead(read_ahead).boxed()),
+            shared_connection: (!is_http1).then(|| self.pay_for_connection().boxed()),
+        }
+    }
+}
+
+impl HttpCaller<'_, '_> {
+    /// Returns only if the body has turned out to be large, and the hold has no room for what the kernel keeps of
+    /// it.
+    async fn read_ahead(&self, limit: usize) -> Result<(), BodyFault> {
+        self.outbound.body.read_ahead(limit).await?;
+        let hold = &self.active.client.server.budget.hold;
+        let buffer = Cost { bytes: RECEIVE_BUFFER, descriptors: 0 };
+        if let Some(mut reservation) = hold.reserve(&self.route.spec.key.namespace, buffer) {
+            reservation.revoked().await;
+        }
+        Ok(())
+    }
+
+    /// An HTTP/2 connection's held requests pay for its descriptor one after another. This returns when it is this
+    /// request's turn and the hold has no room.
+    async fn pay_for_connection(&self) {
+        let client = &self.active.client;
+        let _turn = client.payer.lock().await;
+        let budget = &client.server.budget;
+        let descriptor = Cost { bytes: 0, descriptors: 1 };
+        if let Some(mut reservation) = budget.hold.reserve(&self.route.spec.key.namespace, descriptor) {
+            let _payer = client.account.override_payer(&budget.held);
+            reservation.revoked().await;
+        }
+    }
+}
+
+/// Returns the address of the client, which a trusted proxy in front gives in `X-Forwarded-For`.
+pub(super) fn origin(outbound: &Outbound, client: &Client) -> IpAddr {
+    let forwarded = || {
+        let chain = outbound.headers().get("x-forwarded-for")?.to_str().ok()?;
+        let first = chain.split(',').next()?.trim();
+        // Some load balancers add the client's port.
+        first.parse().or_else(|_| first.parse().map(|address: SocketAddr| address.ip())).ok()
+    };
+    client.trusted.then(forwarded).flatten().unwrap_or(client.ip)
+}
+
+/// Replaces all but printable ASCII, because the text comes from anyone and ends up in operators' terminals.
+fn printable(text: &[u8], limit: usize) -> String {
+    text.iter().take(limit).map(|&byte| if (b' '..=b'~').contains(&byte) { byte.into() } else { '?' }).collect()
+}

@@ -1,0 +1,43 @@
+//! The guards of one request, which its response takes over, because a request that streams is still in flight.
+
+use std::sync::Arc;
+
+use http::StatusCode;
+
+use super::{Error, Session};
+use crate::{
+    gate::Visit,
+    http::inbound::ActiveRequest,
+    observe::{HoldOutcome, Record},
+};
+
+/// The request is recorded on drop, so that a cancelled one is recorded too.
+pub(super) struct InFlight {
+    pub(super) active: ActiveRequest,
+    pub(super) visit: Visit,
+    pub(super) record: Record,
+    pub(super) session: Arc<Session>,
+}
+
+impl InFlight {
+    pub(super) fn failed(&mut self, error: &Error) {
+        self.record.status = error.status();
+        if self.record.status == StatusCode::GATEWAY_TIMEOUT {
+            self.visit.hold_timer.stop(HoldOutcome::Timeout);
+        }
+        if self.record.status.is_server_error() {
+            self.record.log_failure(&self.active.client.server.telemetry, "request failed", error);
+        }
+    }
+
+    pub(super) fn cut_short(&self, error: &Error) {
+        self.record.log_failure(&self.active.client.server.telemetry, "response cut short", error);
+    }
+}
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        self.visit.hold_timer.stop(HoldOutcome::Cancelled);
+        self.record.finish(&self.active.client.server.telemetry);
+    }
+}

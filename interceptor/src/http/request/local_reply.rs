@@ -1,0 +1,115 @@
+//! Responses that the interceptor gives in a pod's place.
+
+use bytes::Bytes;
+use http::{HeaderValue, Method, Response, StatusCode, header};
+use rouse_api::route::{Canned, CannedBody};
+
+use super::{Error, Outcome, Payload};
+use crate::http::{routes::Routes, upstream::Outbound};
+
+/// These openings mark a body as HTML in the WHATWG's MIME Sniffing standard.
+const HTML_TAGS: [&str; 17] = [
+    "!doctype html",
+    "html",
+    "head",
+    "script",
+    "iframe",
+    "h1",
+    "div",
+    "font",
+    "table",
+    "a",
+    "style",
+    "title",
+    "b",
+    "body",
+    "br",
+    "p",
+    "!--",
+];
+
+/// Returns a placeholder or a static route's response. A path that names no file gets `missing` in place of a
+/// success.
+pub(super) fn respond(canned: &Canned, path: &str, routes: &Routes, missing: StatusCode) -> Outcome {
+    let (body, file_name) = match &canned.body {
+        CannedBody::Inline(body) => (Bytes::from_owner(body.clone()), None),
+        CannedBody::ConfigMap { name, key } => {
+            let from_path = percent_encoding::percent_decode_str(path.strip_prefix('/').unwrap_or(path));
+            let wanted = key.clone().unwrap_or_else(|| from_path.decode_utf8_lossy().into_owned());
+            let wanted = if wanted.is_empty() { "index.html".to_owned() } else { wanted };
+            match routes.bodies.get(name).map(|bodies| bodies.get(&wanted).cloned()) {
+                Some(Some(body)) => (body, Some(wanted)),
+                Some(None) if key.is_none() && canned.status.is_success() => {
+                    let mut response = fixed(missing, Bytes::new());
+                    let advice = [header::RETRY_AFTER, header::REFRESH];
+                    response.headers_mut().extend(
+                        advice
+                            .into_iter()
+                            .filter_map(|name| Some((name.clone(), canned.headers.get(name)?.clone()))),
+                    );
+                    return Ok(response);
+                }
+                Some(None) if key.is_none() => (Bytes::new(), None),
+                _ => return Err(Error::NoBody(name.clone(), wanted)),
+            }
+        }
+    };
+    let mut headers = canned.headers.clone();
+    if !body.is_empty() {
+        let by_extension = || file_name.as_deref().and_then(type_by_extension);
+        headers.entry(header::CONTENT_TYPE).or_insert_with(|| by_extension().unwrap_or_else(|| sniff(&body)));
+    }
+    let has_body = !matches!(canned.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
+    let mut response = fixed(canned.status, if has_body { body } else { Bytes::new() });
+    *response.headers_mut() = headers;
+    Ok(response)
+}
+
+pub(super) fn health(ready: bool) -> Response<Payload> {
+    let status = if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    fixed(status, Bytes::from_static(status.canonical_reason().unwrap_or_default().as_bytes()))
+}
+
+/// Spends one of a request's `Max-Forwards`, or answers it if none is left (RFC 9110, section 7.6.2).
+pub(super) fn last_hop(outbound: &mut Outbound) -> Option<Response<Payload>> {
+    let status = match *outbound.method() {
+        Method::OPTIONS => StatusCode::OK,
+        // Echoing a request would show its credentials to whoever made the client send it.
+        Method::TRACE => StatusCode::METHOD_NOT_ALLOWED,
+        _ => return None,
+    };
+    let header = outbound.headers_mut().get_mut(header::MAX_FORWARDS)?;
+    let Some(left) = header.to_str().ok()?.parse::<u64>().ok()?.checked_sub(1) else {
+        return Some(fixed(status, Bytes::new()));
+    };
+    *header = left.into();
+    None
+}
+
+fn fixed(status: StatusCode, body: Bytes) -> Response<Payload> {
+    let mut response = Response::new(Payload::Fixed(body));
+    *response.status_mut() = status;
+    response
+}
+
+fn type_by_extension(file_name: &str) -> Option<HeaderValue> {
+    let essence = mime_guess::from_path(file_name).first_raw()?;
+    let charset = if essence.starts_with("text/") { "; charset=utf-8" } else { "" };
+    format!("{essence}{charset}").try_into().ok()
+}
+
+/// Bodies come from manifests, so they are always text.
+fn sniff(body: &[u8]) -> HeaderValue {
+    let markup = body.trim_ascii_start().strip_prefix(b"<").unwrap_or_default();
+    let opens = |tag: &&str| {
+        let (name, rest) = markup.split_at_checked(tag.len()).unwrap_or_default();
+        name.eq_ignore_ascii_case(tag.as_bytes()) && matches!(rest, [b' ' | b'>', ..])
+    };
+    HeaderValue::from_static(if HTML_TAGS.iter().any(opens) {
+        "text/html; charset=utf-8"
+    } else if markup.starts_with(b"?xml") {
+        "text/xml; charset=utf-8"
+    } else {
+        "text/plain; charset=utf-8"
+    })
+}

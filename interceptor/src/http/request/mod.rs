@@ -1,0 +1,194 @@
+//! The life of a request: validate, match, count, pass the gate, forward.
+
+mod caller;
+mod error;
+mod exchange;
+mod in_flight;
+mod local_reply;
+mod payload;
+mod response_body;
+mod upgrade;
+mod validation;
+mod waiting_page;
+
+use std::{sync::Arc, time::Duration};
+
+use caller::Substitute;
+use error::Error;
+use exchange::Exchange;
+use http::{Request, Response, StatusCode};
+use hyper::body::Incoming;
+use payload::Payload;
+use response_body::ResponseBody;
+use rouse_api::{route::StaticRoute, table::RequestTarget};
+use tokio::time::{sleep, timeout_at};
+
+use super::{
+    headers,
+    inbound::{ActiveRequest, Handler},
+    routes::{LiveRoute, Routes},
+    upstream::{self, ConnectError, Connector, Logins, Permit, SendError},
+};
+use crate::{
+    config,
+    gate::{Admission, Gate},
+};
+
+/// A request pauses this long after a connection has failed for lack of our own resources.
+const RESOURCE_PAUSE: Duration = Duration::from_millis(50);
+
+type Outcome = Result<Response<Payload>, Error>;
+
+pub(crate) struct Proxy {
+    pub(crate) config: config::Clients,
+    pub(crate) gate: Gate,
+    pub(crate) routes: Arc<Routes>,
+    pub(crate) connector: Arc<Connector>,
+}
+
+/// A session is what the requests of one client connection share.
+pub(crate) struct Session {
+    proxy: Arc<Proxy>,
+    logins: Logins,
+}
+
+impl Session {
+    pub(crate) fn new(proxy: Arc<Proxy>) -> Arc<Self> {
+        Arc::new(Self { proxy, logins: Logins::default() })
+    }
+}
+
+impl Handler for Arc<Session> {
+    type Body = ResponseBody;
+
+    fn handle(&self, active: ActiveRequest, request: Request<Incoming>) -> impl Future<Output = Response<ResponseBody>> + Send + use<> {
+        let session = self.clone();
+        // The exchange is boxed outside the future, because hyper and the runtime copy the future several times.
+        let mut exchange = Box::new(Exchange::new(self.clone(), active, request));
+        async move {
+            let outcome = session.proxy.serve(&mut exchange).await;
+            exchange.respond(outcome)
+        }
+    }
+}
+
+impl Proxy {
+    async fn serve(&self, exchange: &mut Exchange) -> Outcome {
+        validation::check(exchange)?;
+        if self.config.health_path.as_deref() == Some(exchange.outbound.path()) {
+            return Ok(local_reply::health(self.gate.lifecycle.is_ready()));
+        }
+        // The loop repeats only when the route is edited, or loses its last pod, while the request is held.
+        loop {
+            let outbound = &exchange.outbound;
+            let target = RequestTarget::new(outbound.host(), outbound.path(), outbound.headers());
+            let client = exchange.client();
+            let route = self.routes.find(&target, client.accepted, client.namespace.as_deref())?;
+            let route = route.ok_or(Error::NoRoute)?;
+            let static_route = route.spec.static_route_for(&target);
+            if static_route.is_none() && !exchange.in_flight.visit.is_counted_for(&route.target) {
+                route.hosts.count(target.host());
+            }
+            exchange.routed(&route);
+            if let Some(response) = local_reply::last_hop(&mut exchange.outbound) {
+                return Ok(response);
+            }
+
+            let deadline = exchange.deadline;
+            let work = async {
+                match static_route {
+                    Some(static_route) => Box::pin(self.serve_static(exchange, &route, static_route)).await.map(Some),
+                    None => self.serve_counted(exchange, &route).await,
+                }
+            };
+            let response = match deadline {
+                Some(deadline) => timeout_at(deadline, Box::pin(work)).await.map_err(|_| Error::RequestTimeout)??,
+                None => work.await?,
+            };
+            if let Some(response) = response {
+                return Ok(response);
+            }
+        }
+    }
+
+    /// A request to a static route is never counted and never held, so it wakes nothing.
+    async fn serve_static(&self, exchange: &mut Exchange, route: &LiveRoute, static_route: &StaticRoute) -> Outcome {
+        exchange.charge_to(route)?;
+        while !static_route.always
+            && let Some(permit) = route.target.primary.permit_out_of_turn(|| exchange.affinity_key())
+        {
+            if let Some(response) = self.forward(exchange, route, permit).await? {
+                return Ok(response);
+            }
+        }
+        // A file that is not there may be one that the app has, unless the app is never asked.
+        let missing = if static_route.always { StatusCode::NOT_FOUND } else { StatusCode::SERVICE_UNAVAILABLE };
+        local_reply::respond(&static_route.response, exchange.outbound.path(), &self.routes, missing)
+    }
+
+    /// Returns `None` if the request has to be matched again.
+    async fn serve_counted(&self, exchange: &mut Exchange, route: &LiveRoute) -> Result<Option<Response<Payload>>, Error> {
+        // A request is counted even if the budget then refuses it, since more pods may be what the namespace lacks.
+        let (visit, caller) = exchange.at_gate(route);
+        visit.count(&route.target, &caller)?;
+        exchange.charge_to(route)?;
+        loop {
+            let (visit, caller) = exchange.at_gate(route);
+            let permit = match self.gate.admit(&route.target, visit, &caller).await? {
+                Admission::Forward(permit) => permit,
+                Admission::Substitute(answer) => return self.substitute(exchange, route, answer).map(Some),
+                Admission::Refuse(refusal) => return Err(exchange.explain(refusal, route)),
+                Admission::Reroute => return Ok(None),
+            };
+            // Forwarding is boxed, so that a held request carries no room for it.
+            if let Some(mut response) = Box::pin(self.forward(exchange, route, permit)).await? {
+                let visit = &exchange.in_flight.visit;
+                if !visit.is_on_fallback && self.config.cold_start_header {
+                    headers::mark_cold_start(response.headers_mut(), visit.was_cold);
+                }
+                return Ok(Some(response));
+            }
+        }
+    }
+
+    fn substitute(&self, exchange: &Exchange, route: &LiveRoute, answer: Substitute<'_>) -> Outcome {
+        let outbound = &exchange.outbound;
+        match answer {
+            Substitute::Placeholder(placeholder) => {
+                local_reply::respond(placeholder, outbound.path(), &self.routes, StatusCode::SERVICE_UNAVAILABLE)
+            }
+            Substitute::WaitingPage(page) => {
+                let held = exchange.in_flight.record.started.elapsed();
+                let progress = route.target.demand.wakes.progress();
+                Ok(waiting_page::respond(page, outbound, held, route.target.policy.hold_timeout, progress))
+            }
+        }
+    }
+
+    /// Returns `None` if nothing was sent, and the request should go to another pod.
+    async fn forward(&self, exchange: &mut Exchange, route: &LiveRoute, mut permit: Permit) -> Result<Option<Response<Payload>>, Error> {
+        let (transport, login) = exchange.choose_transport(&mut permit);
+        exchange.prepare_for(&permit)?;
+        let share = &route.target.share;
+        let timeout = route.response_header_timeout;
+        let outbound = &mut exchange.outbound;
+        match upstream::send(&self.connector, &permit, share, transport, login, outbound, timeout).await {
+            Ok((response, connection)) => {
+                permit.answered();
+                exchange.relay(response, permit, connection).map(Some)
+            }
+            // A request that has been held waits for room too, or a wake would fail what it had just released.
+            Err(SendError::Unsent(_, ConnectError::NoRoom)) if !exchange.in_flight.visit.was_cold => {
+                Err(exchange.in_flight.visit.shed(&route.target).into())
+            }
+            Err(SendError::Unsent(address, cause)) if cause.is_transient() => {
+                if !cause.blames_endpoint() {
+                    sleep(RESOURCE_PAUSE).await;
+                }
+                exchange.connect_failed(SendError::Unsent(address, cause), route).map(|()| None)
+            }
+            Err(SendError::Unsent(_, cause)) if cause.is_cut_handshake() && exchange.may_retry_handshake() => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+}

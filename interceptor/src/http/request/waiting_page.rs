@@ -1,0 +1,180 @@
+//! The page that a browser gets while a workload starts.
+//!
+//! It reloads after a second, and the browser goes on showing it while that request is held, so
+//! the app appears as soon as it is ready. A cookie says when the visitor began to wait, so that each gets a full
+//! wait whichever interceptor answers.
+
+use std::time::{Duration, SystemTime};
+
+use http::{HeaderValue, Method, Response, StatusCode, header};
+use rouse_api::route::WaitingPage;
+use rouse_platform::html::escape;
+
+use super::{Payload, error::retry_after};
+use crate::{gate::demand::StartProgress, http::upstream::Outbound};
+
+const STYLE: &str = include_str!("waiting_page.css");
+/// A refresh by itself does not reload an address that has a fragment. A browser that refuses the cookie is new on
+/// each reload, so it stops once the wake itself is overdue.
+const SCRIPT: &str = r#"(!document.currentScript.dataset.overdue||document.cookie.includes("rouse-waiting="))&&setTimeout(()=>location.reload(),1000)"#;
+/// The hash in this policy is that of `SCRIPT`, and must change with it.
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; \
+                      script-src 'sha256-eB3CKRakZ5sKZoQg42bEnbdBogRyzPUHUtoxtyXVdfE='";
+/// Java's HttpURLConnection sends this `Accept` unless it is told otherwise.
+const JAVA_ACCEPT: &str = "text/html, image/gif, image/jpeg";
+/// A forgotten tab must not keep waking an app that cannot start, even on a route without a readiness timeout.
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
+const COOKIE: &str = "rouse-waiting";
+/// The cookie outlasts the wait by this much, because a tab in the background may reload only once a minute.
+const COOKIE_MARGIN: Duration = Duration::from_secs(120);
+/// Without an estimate, a start is called slow after this long.
+const SLOW: Duration = Duration::from_secs(60);
+
+/// Returns whether a person is opening a page, and reloading it would repeat nothing.
+pub(super) fn is_wanted(request: &Outbound) -> bool {
+    let headers = request.headers();
+    // Browsers leave `Sec-Fetch-Mode` out over plain HTTP.
+    let navigates = match headers.get("sec-fetch-mode") {
+        Some(mode) => mode == "navigate",
+        None => headers
+            .get(header::ACCEPT)
+            .and_then(|types| types.to_str().ok())
+            .is_some_and(|types| types.contains("text/html") && !types.starts_with(JAVA_ACCEPT)),
+    };
+    navigates && request.method() == Method::GET
+}
+
+/// `held` is how long this request has waited, and `timeout` is the route's readiness timeout.
+pub(super) fn respond(
+    page: &WaitingPage,
+    request: &Outbound,
+    held: Duration,
+    timeout: Option<Duration>,
+    progress: StartProgress,
+) -> Response<Payload> {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    // A cookie that is older than the wake is left over from an earlier one.
+    let waited =
+        waiting_since(request).map_or(held, |since| now.saturating_sub(since).min(progress.elapsed).max(held));
+    let limit = timeout.unwrap_or(LONGEST_WAIT).min(LONGEST_WAIT);
+    let (html, max_age) = if waited < limit {
+        (
+            waiting(page, progress, progress.elapsed >= limit && waiting_since(request).is_none()),
+            page.after.saturating_add(COOKIE_MARGIN),
+        )
+    } else {
+        (given_up(request), Duration::ZERO)
+    };
+    let mut response = Response::new(Payload::Fixed(html.into()));
+    *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+    let fixed = [
+        (header::CONTENT_TYPE, "text/html; charset=utf-8"),
+        (header::CACHE_CONTROL, "no-store"),
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
+    let headers = response.headers_mut();
+    headers.extend(fixed.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    headers.insert(header::RETRY_AFTER, retry_after(progress));
+    let since = now.saturating_sub(waited).as_millis();
+    let cookie = format!("{COOKIE}={since}; Max-Age={}; Path=/; SameSite=Lax", max_age.as_secs());
+    headers.extend(cookie.try_into().map(|cookie: HeaderValue| (header::SET_COOKIE, cookie)));
+    response
+}
+
+fn waiting_since(request: &Outbound) -> Option<Duration> {
+    let lines = request.headers().get_all(header::COOKIE).iter();
+    let mut pairs = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
+    let value =
+        pairs.find_map(|pair| pair.trim_ascii().strip_prefix(COOKIE.as_bytes())?.strip_prefix(b"="))?;
+    str::from_utf8(value).ok()?.parse().ok().map(Duration::from_millis)
+}
+
+fn waiting(page: &WaitingPage, StartProgress { elapsed, typical }: StartProgress, is_overdue: bool) -> String {
+    const UNKNOWN: &str = r#"<div class="bar unknown"><div></div></div>"#;
+    let (bar, estimate) = match typical {
+        Some(typical) if elapsed > typical.mul_f32(1.5) + Duration::from_secs(2) => {
+            (UNKNOWN.to_owned(), "This is taking longer than usual.".to_owned())
+        }
+        Some(typical) => {
+            let timing = format!(
+                "animation-duration:{}ms;animation-delay:-{}ms",
+                typical.as_millis(),
+                elapsed.as_millis()
+            );
+            (
+                format!(r#"<div class="bar"><div style="{timing}"></div></div>"#),
+                format!("This usually takes {}.", roughly(typical)),
+            )
+        }
+        None if elapsed >= SLOW => (UNKNOWN.to_owned(), "This is taking a while.".to_owned()),
+        None => (UNKNOWN.to_owned(), "This may take a moment.".to_owned()),
+    };
+    let (overdue, refresh) = if is_overdue { (r#" data-overdue="true""#, "") } else { ("", r#"<noscript><meta http-equiv="refresh" content="1"></noscript>"#) };
+    let reload = format!("<script{overdue}>{SCRIPT}</script>\n{refresh}");
+    let title = page.title.as_deref().filter(|title| !title.is_empty()).unwrap_or("Waking up");
+    let message =
+        page.message.as_deref().unwrap_or("This site was asleep. It will open here as soon as it is ready.");
+    document(&reload, title, message, &format!("{bar}\n<small role=\"status\">{estimate}</small>"))
+}
+
+fn given_up(request: &Outbound) -> String {
+    // An empty link would not reload a page that has a fragment, and a path that starts with `//` would leave the
+    // site.
+    let target = escape(request.uri().path_and_query().map_or("/", |target| target.as_str()));
+    let link = format!(r#"<a href="/.{target}">Try again</a>"#);
+    document("", "This site did not start", "It was asleep, and did not wake up in time.", &link)
+}
+
+/// `title` and `message` are text, and the others are HTML.
+fn document(head: &str, title: &str, message: &str, footer: &str) -> String {
+    let title = escape(title);
+    let message = escape(message);
+    // The icon keeps the browser from asking for one, which would be held.
+    format!(
+        r#"<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+{head}
+<link rel="icon" href="data:,">
+<title>{title}</title>
+<style>{STYLE}</style>
+<main>
+<div class="dawn"><div></div></div>
+<h1 dir="auto">{title}</h1>
+<p dir="auto">{message}</p>
+{footer}
+</main>
+</html>
+"#
+    )
+}
+
+fn roughly(time: Duration) -> String {
+    match time.as_secs_f32().round() as u64 {
+        0..3 => "a few seconds".to_owned(),
+        seconds @ 3..20 => format!("about {seconds} seconds"),
+        seconds @ 20..90 => format!("about {} seconds", (seconds + 2) / 5 * 5),
+        seconds => format!("about {} minutes", (seconds + 30) / 60),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_page_turns_from_an_estimate_to_an_apology() {
+        let page = WaitingPage { after: Duration::ZERO, title: None, message: None };
+        let at = |seconds, typical: Option<u64>| {
+            let progress =
+                StartProgress { elapsed: Duration::from_secs(seconds), typical: typical.map(Duration::from_secs) };
+            waiting(&page, progress, false)
+        };
+        assert!(
+            at(60, Some(43)).contains("about 45 seconds") && at(70, Some(43)).contains("longer than usual")
+        );
+        assert!(at(5, None).contains("a moment") && at(60, None).contains("a while"));
+    }
+}

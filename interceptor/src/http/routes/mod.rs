@@ -1,0 +1,102 @@
+//! The table that requests are matched in. Only the [updater](crate::updater) writes to it.
+
+mod owners;
+mod withdrawal;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use dashmap::DashMap;
+use owners::Owners;
+use parking_lot::RwLock;
+use rouse_api::{
+    ObjectKey,
+    ownership::HostOwnership,
+    records::Record,
+    route::Route,
+    table::{AmbiguousPath, RequestTarget, Table},
+};
+pub(crate) use withdrawal::{Epoch, Withdrawal, Withdrawals};
+
+use super::upstream::Pool;
+use crate::gate::{Target, demand::HostCounts};
+
+/// A route with everything that a request needs, resolved ahead of time.
+pub(crate) struct LiveRoute {
+    pub(crate) spec: Arc<Route>,
+    pub(crate) target: Target<Pool>,
+    pub(crate) hosts: Arc<HostCounts>,
+    pub(crate) request_timeout: Option<Duration>,
+    pub(crate) response_header_timeout: Option<Duration>,
+    pub(crate) withdrawal: Withdrawal,
+}
+
+impl AsRef<Route> for LiveRoute {
+    fn as_ref(&self) -> &Route {
+        &self.spec
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Routes {
+    matching: RwLock<Matching>,
+    /// These are the contents of the ConfigMaps that supply response bodies.
+    pub(crate) bodies: DashMap<ObjectKey, HashMap<String, Bytes>>,
+}
+
+/// The table and the owners change together, so that no request finds a route whose hosts are not yet accounted
+/// for.
+#[derive(Default)]
+struct Matching {
+    table: Table<LiveRoute>,
+    owners: Owners,
+}
+
+impl Routes {
+    /// Finds the route of a request whose connection was accepted in `epoch`, on a port that may be one
+    /// `namespace`'s own.
+    pub(crate) fn find(
+        &self,
+        target: &RequestTarget<'_>,
+        epoch: Epoch,
+        namespace: Option<&str>,
+    ) -> Result<Option<Arc<LiveRoute>>, AmbiguousPath> {
+        let matching = self.matching.read();
+        let eligible = |route: &LiveRoute| {
+            let key = &route.spec.key;
+            route.withdrawal.admits(epoch)
+                && namespace.map_or_else(|| matching.owners.allow(key, target), |own| *key.namespace == *own)
+        };
+        matching.table.find(target, eligible).map(Option::<&_>::cloned)
+    }
+
+    pub(crate) fn get(&self, key: &ObjectKey) -> Option<Arc<LiveRoute>> {
+        self.matching.read().table.get(key).cloned()
+    }
+
+    /// Sets or removes routes, and returns the ones that they replace. Requests see all of the edits or none.
+    pub(crate) fn replace(&self, edits: Vec<(Option<Arc<LiveRoute>>, ObjectKey)>) -> Vec<Arc<LiveRoute>> {
+        let mut matching = self.matching.write();
+        let mut replaced = Vec::new();
+        for (route, key) in edits {
+            if let Some(old) = matching.table.remove(&key) {
+                matching.owners.remove_route(&old.spec);
+                replaced.push(old);
+            }
+            if let Some(route) = route {
+                matching.owners.add_route(&route.spec);
+                matching.table.insert(route);
+            }
+        }
+        replaced
+    }
+
+    /// Applies the admin's lists of hosts to all `routes`, and returns those that it newly admits or refuses.
+    pub(crate) fn set_host_lists<'a>(&self, lists: HostOwnership, routes: impl Iterator<Item = &'a Route>) -> Vec<ObjectKey> {
+        self.matching.write().owners.set_lists(lists, routes)
+    }
+
+    pub(crate) fn set_claims<'a>(&self, record: &Record, routes: impl Iterator<Item = &'a Route>) {
+        self.matching.write().owners.set_record(record, routes);
+    }
+}

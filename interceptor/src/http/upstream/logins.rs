@@ -1,0 +1,48 @@
+//! Connections to pods that belong to one client connection.
+//!
+//! NTLM and Negotiate log in the connection and not the request, so whoever used such a connection next would be
+//! served as the same user. It never enters a pool, and closes with its client's connection.
+
+use std::sync::{Arc, OnceLock, Weak};
+
+use http::{HeaderMap, header};
+use parking_lot::Mutex;
+
+use super::{Connection, Endpoint, Permit};
+
+const SCHEMES: [&str; 4] = ["NTLM", "Negotiate", "Nego2", "Kerberos"];
+/// One client connection may be logged in to this many pods. The oldest login gives way to a new one.
+const MAX_LOGINS: usize = 8;
+
+/// Returns whether the request has credentials that would log in its connection.
+pub(crate) fn logs_in(headers: &HeaderMap) -> bool {
+    headers.get_all(header::AUTHORIZATION).iter().any(|value| {
+        let scheme =
+            value.as_bytes().trim_ascii_start().split(u8::is_ascii_whitespace).next().unwrap_or_default();
+        SCHEMES.iter().any(|known| scheme.eq_ignore_ascii_case(known.as_bytes()))
+    })
+}
+
+type Connections = Mutex<Vec<(Weak<Endpoint>, Connection)>>;
+
+/// The list is made by the first login, since nearly all clients need neither its memory nor its lock.
+#[derive(Default)]
+pub(crate) struct Logins(OnceLock<Box<Connections>>);
+
+impl Logins {
+    /// Takes the client's own connection to one of the route's pods, and moves the permit to that pod.
+    pub(crate) fn take(&self, permit: &mut Permit) -> Option<Connection> {
+        let mut connections = self.0.get()?.lock();
+        let index =
+            connections.iter().rposition(|(endpoint, _)| endpoint.upgrade().is_some_and(|endpoint| permit.move_to(&endpoint)))?;
+        Some(connections.remove(index).1)
+    }
+
+    pub(crate) fn keep(&self, endpoint: &Arc<Endpoint>, connection: Connection) {
+        let mut connections = self.0.get_or_init(Box::default).lock();
+        if connections.len() == MAX_LOGINS {
+            connections.remove(0);
+        }
+        connections.push((Arc::downgrade(endpoint), connection));
+    }
+}

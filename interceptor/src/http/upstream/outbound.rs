@@ -1,0 +1,168 @@
+//! A request on its way to a pod.
+
+use std::{sync::Arc, time::Duration};
+
+use http::{
+    HeaderMap, HeaderValue, Method, Request, Uri, Version, header::{self, InvalidHeaderValue},
+    uri::{Authority, PathAndQuery, Scheme},
+};
+use hyper::body::{Body, Incoming};
+use rouse_platform::endpoint::EXTERNAL_HOP;
+
+use super::{Connection, Endpoint};
+use crate::{budget::Account, http::{headers::{self, Forwarded}, request_body::{BodyFault, RequestBody, Upload}}, limits::{RECEIVE_BUFFER, STREAM_WINDOW}, net::Address};
+
+/// This keeps the request in HTTP/1's form, with a path for a target and a `Host` header, and gives it
+/// the form of whichever connection it is sent on.
+pub(crate) struct Outbound {
+    /// This is an empty request while a connection has the real one, unless a copy was kept.
+    request: Request<()>,
+    pub(in crate::http) body: Upload,
+    has_copy: bool,
+    host: HeaderValue,
+}
+
+impl Outbound {
+    pub(in crate::http) fn new(
+        request: Request<Incoming>,
+        stall_timeout: Duration,
+        grpc: bool,
+        account: &Arc<Account>,
+    ) -> Self {
+        let (mut head, body) = request.into_parts();
+        let http2 = head.version == Version::HTTP_2;
+        if http2 {
+            // HTTP/2 may split cookies, and HTTP/1 may not (RFC 9113, section 8.2.3).
+            headers::join_lines(&mut head.headers, header::COOKIE, b"; ");
+        }
+        // Only HTTP/2 can have both a length and trailers.
+        let has_trailers = http2 && head.headers.contains_key(header::TRAILER);
+        let most_waiting = if http2 { STREAM_WINDOW as usize } else { RECEIVE_BUFFER };
+        let body = Upload::new(body, has_trailers, stall_timeout, grpc, account, most_waiting);
+        Self {
+            request: Request::from_parts(head, ()),
+            body,
+            has_copy: false,
+            host: HeaderValue::from_static(""),
+        }
+    }
+
+    /// Moves the target's authority into `Host`, which it outranks.
+    pub(in crate::http) fn settle_target(&mut self) -> Result<(), InvalidHeaderValue> {
+        if let Some(authority) = self.request.uri().authority() {
+            self.host = authority.as_str().try_into()?;
+            self.restore_form();
+        } else if let Some(host) = self.request.headers().get(header::HOST) {
+            self.host = host.clone();
+        } else {
+            self.restore_form();
+        }
+        Ok(())
+    }
+
+    fn restore_form(&mut self) {
+        let uri = self.request.uri();
+        // `http://host?query` has an empty path, which an origin target cannot.
+        let target = uri.path_and_query().and_then(|target| match target.as_str() {
+            text if text.starts_with('?') => format!("/{text}").parse().ok(),
+            _ => Some(target.clone()),
+        });
+        *self.request.uri_mut() = target.unwrap_or(PathAndQuery::from_static("/")).into();
+        self.request.headers_mut().insert(header::HOST, self.host.clone());
+    }
+
+    pub(in crate::http) fn method(&self) -> &Method {
+        self.request.method()
+    }
+
+    pub(in crate::http) fn uri(&self) -> &Uri {
+        self.request.uri()
+    }
+
+    pub(in crate::http) fn path(&self) -> &str {
+        self.request.uri().path()
+    }
+
+    pub(in crate::http) fn host(&self) -> &str {
+        self.host.to_str().unwrap_or_default()
+    }
+
+    pub(in crate::http) fn headers(&self) -> &HeaderMap {
+        self.request.headers()
+    }
+
+    pub(in crate::http) fn headers_mut(&mut self) -> &mut HeaderMap {
+        self.request.headers_mut()
+    }
+
+    pub(in crate::http) fn rewrite_headers(&mut self, client: Forwarded<'_>, upgrade: bool) {
+        headers::rewrite_request(self.request.headers_mut(), &self.host, client, upgrade);
+    }
+
+    /// Returns whether it is safe, and possible, to send the request a second time.
+    pub(super) fn is_repeatable(&self) -> bool {
+        self.request.method().is_idempotent() && self.body.is_complete()
+    }
+
+    /// Ends a failed attempt, and returns whether the copy that was kept is whole.
+    pub(super) fn rewind(&self) -> bool {
+        self.body.rewind() && self.has_copy
+    }
+
+    /// Returns the request as `connection` needs it, and a future that ends when its body has been sent.
+    pub(super) fn take(
+        &mut self,
+        connection: &Connection,
+        endpoint: &Endpoint,
+        keep_copy: bool,
+    ) -> (Request<RequestBody>, impl Future<Output = Result<(), BodyFault>> + use<>) {
+        let address = &endpoint.address;
+        let (mut head, ()) = std::mem::take(&mut self.request).into_parts();
+        let (body, sent) = self.body.attempt(keep_copy);
+        self.has_copy = keep_copy;
+        if keep_copy {
+            self.request = Request::from_parts(head.clone(), ());
+        }
+        if matches!(address, Address::External { .. }) {
+            head.headers.insert(EXTERNAL_HOP, headers::TO_EXTERNAL_NAME);
+        } else if endpoint.may_be_admin {
+            head.headers.entry(EXTERNAL_HOP).or_insert(headers::TO_ADMIN_PORT);
+        }
+        if connection.is_http2() {
+            head.version = Version::HTTP_2;
+            head.headers.remove(header::HOST);
+            // An HTTP/1.0 client may have named no host, and HTTP/2 has to.
+            let authority =
+                Authority::try_from(self.host.as_bytes()).or_else(|_| address.to_string().parse());
+            let mut target = std::mem::take(&mut head.uri).into_parts();
+            target.scheme = Some(if connection.tls { Scheme::HTTPS } else { Scheme::HTTP });
+            target.authority = authority.ok();
+            head.uri = Uri::from_parts(target).unwrap_or_default();
+            if body.is_end_stream() && !matches!(head.method, Method::GET | Method::HEAD | Method::DELETE) {
+                // Some servers answer 411 to such a request without a length.
+                head.headers.insert(header::CONTENT_LENGTH, HeaderValue::from_static("0"));
+            }
+        } else {
+            head.version = Version::HTTP_11;
+            if self.host.is_empty()
+                && let Ok(host) = address.to_string().try_into()
+            {
+                head.headers.insert(header::HOST, host);
+            }
+            if !body.is_end_stream() && body.size_hint().exact().is_none() {
+                // Left to itself, hyper would drop the body of a GET.
+                head.headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+            }
+        }
+
+        (Request::from_parts(head, body), sent)
+    }
+
+    /// Takes back a request of which no byte was written.
+    pub(super) fn put_back(&mut self, request: Request<RequestBody>) {
+        self.request = request.map(drop);
+        self.body.rewind();
+        self.request.headers_mut().remove(header::TRANSFER_ENCODING);
+        self.restore_form();
+    }
+}

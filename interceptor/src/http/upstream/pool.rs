@@ -1,0 +1,257 @@
+//! One pod's open connections.
+
+use std::{
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{sync::Semaphore, time::Instant};
+
+use super::{Endpoint,
+    connection::{Connection, Exclusive, Sender, Transport},
+    http2::Multiplexed,
+};
+use crate::{budget::{Account, Budget}, config, gate::ConnectionPool, net::workers};
+
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// A connection counts as recent for less time than any server's keep-alive timeout.
+const RECENT: Duration = Duration::from_millis(500);
+/// kube-proxy applies a change of endpoints within this time, at its default rate.
+const KUBE_PROXY_LAG: Duration = Duration::from_secs(2);
+/// This many dials at once stay well below a listener's usual backlog.
+pub(super) const CONCURRENT_DIALS: u32 = 64;
+
+/// This says which pooled connections a request can risk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Reuse {
+    Any,
+    /// A request that cannot be sent twice takes only a recent connection, because the pod may be about to close an
+    /// older connection.
+    Recent,
+    Never,
+}
+
+/// All pools share these limits on idle HTTP/1 connections.
+pub(super) struct IdleLimits {
+    per_pod: usize,
+    total: usize,
+    idle: AtomicUsize,
+}
+
+impl IdleLimits {
+    /// Zero means what it does in the add-on: two for each pod, and no limit on the total.
+    pub(super) fn new(config: &config::Upstream, budget: &Budget) -> Self {
+        Self {
+            per_pod: if config.max_idle_per_pod == 0 { 2 } else { config.max_idle_per_pod },
+            total: budget.max_idle_connections().min(if config.max_idle == 0 {
+                usize::MAX
+            } else {
+                config.max_idle
+            }),
+            idle: AtomicUsize::new(0),
+        }
+    }
+
+    fn is_full(&self) -> bool {
+        self.idle.load(Relaxed) >= self.total
+    }
+}
+
+pub(crate) struct Pool {
+    connections: Mutex<Connections>,
+    pub(super) dials: Semaphore,
+}
+
+#[derive(Default)]
+struct Connections {
+    /// The most recently used connection comes last.
+    http1: Vec<Idle<Exclusive>>,
+    http2: Vec<Idle<Multiplexed>>,
+    /// This is set while a task sweeps this pool.
+    limits: Option<Arc<IdleLimits>>,
+    /// The pods last changed at this time, if these connections lead to a Service's address.
+    rebalanced: Option<Instant>,
+}
+
+struct Idle<T> {
+    sender: T,
+    tls: bool,
+    worker: usize,
+    since: Instant,
+}
+
+impl Default for Pool {
+    fn default() -> Self {
+        Self { connections: Mutex::default(), dials: Semaphore::new(CONCURRENT_DIALS as usize) }
+    }
+}
+
+impl ConnectionPool for Pool {
+    /// kube-proxy chooses a pod once for each connection. So after a change, the connections through it
+    /// are replaced, or they would stay with a pod that is stopping and never reach a new one.
+    fn rebalance(&self) {
+        self.connections.lock().rebalanced = Some(Instant::now());
+    }
+}
+
+impl Pool {
+    pub(super) fn take(&self, transport: Transport, reuse: Reuse) -> Option<Connection> {
+        if reuse == Reuse::Never || transport.is_private {
+            return None;
+        }
+        let mut connections = self.connections.lock();
+        connections.drop_outdated();
+        let here = workers::current();
+let reused = |sender, worker| {
+            Some(Connection { sender, tls: transport.tls, reused: true, is_private: false, worker })
+};
+        let mut shared = connections
+            .http2
+            .iter_mut()
+            .filter(|idle| transport.http2 && idle.tls == transport.tls && idle.worker == here);
+        if let Some(idle) = shared.find(|idle| idle.sender.has_room()) {
+            idle.since = Instant::now();
+            return reused(Sender::Http2(idle.sender.clone()), here);
+        }
+        let suits = |idle: &Idle<Exclusive>| {
+            idle.tls == transport.tls && (idle.sender.keeps_spelling || !transport.keeps_spelling)
+        };
+        while transport.allows_http1() {
+            // Another worker's connection costs a wake-up each way, which is still less than a new connection.
+            let latest = |any_worker| {
+                connections.http1.iter().rposition(|idle| suits(idle) && (any_worker || idle.worker == here))
+            };
+            let index = latest(false).or_else(|| latest(true))?;
+            let idle = connections.http1.remove(index);
+            connections.uncount(1);
+            if reuse == Reuse::Recent && idle.since.elapsed() > RECENT {
+                // The connection that the caller now opens takes this one's place.
+                break;
+            }
+            if idle.sender.requests.is_ready() {
+                return reused(Sender::Http1(idle.sender), idle.worker);
+            }
+        }
+        None
+    }
+}
+
+/// Lets the same worker's other requests use a new HTTP/2 connection.
+pub(super) fn share(endpoint: &Arc<Endpoint>, limits: &Arc<IdleLimits>, connection: &Connection) {
+    if let (Sender::Http2(sender), false) = (&connection.sender, connection.is_private) {
+        let mut connections = endpoint.pool.connections.lock();
+        connections.http2.push(Idle {
+            sender: sender.clone(),
+            tls: connection.tls,
+            worker: connection.worker,
+            since: Instant::now(),
+        });
+        connections.keep_swept(endpoint, limits);
+    }
+}
+
+/// Takes back an HTTP/1 connection whose response has been read.
+pub(super) fn give_back(endpoint: &Arc<Endpoint>, limits: &Arc<IdleLimits>, connection: Connection) {
+    let Connection { sender: Sender::Http1(mut sender), tls, worker, is_private: false, .. } = connection
+    else {
+        return;
+    };
+    if sender.requests.is_ready() {
+        park(endpoint, limits, sender, tls, worker);
+    } else if !sender.requests.is_closed() {
+        // The connection's task has not caught up yet, or the request body is still going out.
+        let endpoint = endpoint.clone();
+let limits = limits.clone();
+        tokio::spawn(tokio::time::timeout(IDLE_TIMEOUT, async move {
+            if sender.requests.ready().await.is_ok() {
+                park(&endpoint, &limits, sender, tls, worker);
+            }
+        }));
+    }
+}
+
+fn park(endpoint: &Arc<Endpoint>, limits: &Arc<IdleLimits>, sender: Exclusive, tls: bool, worker: usize) {
+    let mut connections = endpoint.pool.connections.lock();
+    // A connection that keeps the spelling of headers suits every client, so the others must not crowd it out.
+    if sender.keeps_spelling
+        && connections.http1.len() >= limits.per_pod
+        && let Some(index) = connections.http1.iter().position(|idle| !idle.sender.keeps_spelling)
+    {
+        connections.http1.remove(index);
+        connections.uncount(1);
+    }
+    if connections.http1.len() < limits.per_pod && !limits.is_full() {
+        limits.idle.fetch_add(1, Relaxed);
+        connections.http1.push(Idle { sender, tls, worker, since: Instant::now() });
+        connections.keep_swept(endpoint, limits);
+    }
+}
+
+impl Connections {
+    fn uncount(&self, count: usize) {
+        if let Some(limits) = &self.limits {
+            limits.idle.fetch_sub(count, Relaxed);
+        }
+    }
+
+    fn drop_outdated(&mut self) {
+        let Some(changed) = self.rebalanced else { return };
+        // The new connections may be opened before kube-proxy knows, and so are replaced once more.
+        let settled = changed + KUBE_PROXY_LAG;
+        let oldest = if Instant::now() < settled { changed } else { settled };
+        let before = self.http1.len();
+        self.http1.retain(|idle| idle.sender.opened >= oldest);
+        self.uncount(before - self.http1.len());
+        self.http2.retain(|idle| idle.sender.opened() >= oldest);
+    }
+
+    fn keep_swept(&mut self, endpoint: &Arc<Endpoint>, limits: &Arc<IdleLimits>) {
+        if self.limits.is_none() {
+            self.limits = Some(limits.clone());
+            tokio::spawn(sweep_until_empty(Arc::downgrade(endpoint)));
+        }
+    }
+
+    fn sweep(&mut self) {
+        let now = Instant::now();
+        // When room runs out, what a burst left behind makes way for pods that are busy now.
+        let crowded = self.limits.as_ref().is_some_and(|limits| limits.is_full());
+        let idle_timeout =
+            |account: &Account| if crowded || account.is_strained() { SWEEP_INTERVAL } else { IDLE_TIMEOUT };
+        let before = self.http1.len();
+        self.http1.retain(|idle| {
+            !idle.sender.requests.is_closed() && now - idle.since < idle_timeout(idle.sender.heads.account())
+        });
+        self.uncount(before - self.http1.len());
+        self.http2.retain(|idle| {
+            let idle_timeout = if idle.sender.account().is_strained() { SWEEP_INTERVAL } else { IDLE_TIMEOUT };
+            !idle.sender.is_closed() && (idle.sender.streams() > 0 || now - idle.since < idle_timeout)
+        });
+    }
+}
+
+impl Drop for Connections {
+    fn drop(&mut self) {
+        self.uncount(self.http1.len());
+    }
+}
+
+async fn sweep_until_empty(endpoint: Weak<Endpoint>) {
+    loop {
+        tokio::time::sleep(SWEEP_INTERVAL).await;
+        let Some(endpoint) = endpoint.upgrade() else { return };
+        let mut connections = endpoint.pool.connections.lock();
+        connections.sweep();
+        if connections.http1.is_empty() && connections.http2.is_empty() {
+            let rebalanced = connections.rebalanced;
+            *connections = Connections::default();
+            connections.rebalanced = rebalanced;
+            return;
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Collects what is told about one request: its metrics, its line in the access log and its spans.
+
+use std::{error::Error, fmt::Display, net::IpAddr, sync::Arc};
+
+use http::{HeaderMap, Request, StatusCode};
+use tokio::time::Instant;
+
+use super::{RouteMetrics, Telemetry, access_log, client_closed_request, log_queue::Line, method_label, spans::Spans};
+
+/// The methods borrow [`Telemetry`], because a clone for each request would have all workers write to one counter.
+pub(crate) struct Record {
+    pub(crate) started: Instant,
+    pub(crate) status: StatusCode,
+    pub(crate) bytes_sent: u64,
+    method: &'static str,
+    route: Option<Arc<RouteMetrics>>,
+    access: Option<Box<access_log::Entry>>,
+    spans: Option<Box<Spans>>,
+}
+
+impl Record {
+    pub(crate) fn new<B>(telemetry: &Telemetry, client: IpAddr, tls: bool, request: &Request<B>) -> Self {
+        let method = method_label(request.method());
+        Self {
+            started: Instant::now(),
+            status: client_closed_request(),
+            bytes_sent: 0,
+            method,
+            route: None,
+            access: telemetry.access_log.then(|| Box::new(access_log::Entry::new(client, request))),
+            spans: telemetry.tracer.as_ref().map(|tracer| Box::new(Spans::start(tracer, client, tls, method, request))),
+        }
+    }
+
+    pub(crate) fn routed(&mut self, route: &Arc<RouteMetrics>) {
+        if let Some(spans) = &self.spans {
+            spans.routed(&route.key);
+        }
+        self.route = Some(route.clone());
+    }
+
+    /// Notes an attempt to send the request, and puts the trace context into its `headers`.
+    pub(crate) fn forwarding(&mut self, telemetry: &Telemetry, address: &dyn Display, cold: bool, headers: &mut HeaderMap) {
+        if let (Some(spans), Some(tracer)) = (&mut self.spans, &telemetry.tracer) {
+            spans.forwarding(tracer, self.method, address, cold, headers);
+        }
+    }
+
+    pub(crate) fn answered(&self, status: StatusCode) {
+        if let Some(spans) = &self.spans {
+            spans.answered(status);
+        }
+    }
+
+    pub(crate) fn log_failure(&self, telemetry: &Telemetry, what: &'static str, error: &(dyn Error + 'static)) {
+        if let Some(spans) = &self.spans {
+            spans.failed(error);
+        }
+        let route = self.route(telemetry);
+        if let Some(suppressed) = route.admit_failure() {
+            let cause = rouse_platform::describe(error);
+            telemetry.logs.push(Line::Failure { what, route: route.key.clone(), status: self.status, cause, suppressed });
+        }
+    }
+
+    /// This must be called once, when the request has ended in any way.
+    pub(crate) fn finish(&mut self, telemetry: &Telemetry) {
+        self.route(telemetry).completed(self.method, self.status, self.started.elapsed());
+        if let Some(entry) = self.access.take() {
+            telemetry.logs.push(Line::Access(entry.finish(self.status, self.bytes_sent)));
+        }
+        if let Some(spans) = self.spans.take() {
+            spans.finish(self.status);
+        }
+    }
+
+    fn route<'a>(&'a self, telemetry: &'a Telemetry) -> &'a RouteMetrics {
+        self.route.as_deref().unwrap_or(&telemetry.unrouted)
+    }
+}
