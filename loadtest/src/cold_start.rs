@@ -25,7 +25,7 @@ use crate::{
     rig::Namespace,
 };
 
-/// Each app has the seconds until it listens, and whether it has a readiness probe.
+/// Each app is described by its name, the seconds until it listens, and whether it has a readiness probe.
 const APPS: [(&str, u32, bool); 4] = [
     ("At once, no probe", 0, false),
     ("At once, probe", 0, true),

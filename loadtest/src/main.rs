@@ -41,6 +41,10 @@ struct Arguments {
     /// Peers to leave out although they are installed
     #[arg(long, value_name = "PEER", value_delimiter = ',', conflicts_with = "url")]
     without: Vec<Peer>,
+    /// Another build of `rouse` to take the place of the peers in `cpu` and `latency`. The target is then to be
+    /// within 2% of it
+    #[arg(long, value_name = "BINARY", value_parser = existing_file, conflicts_with = "url")]
+    baseline: Option<PathBuf>,
     /// Sends GET requests to a cluster of your own, and starts nothing. Any status but 2xx fails the run,
     /// and so does a request that takes two minutes
     #[arg(long, value_parser = load::open::url)]
@@ -62,14 +66,21 @@ struct Arguments {
     check: bool,
 }
 
+/// Makes the path absolute, because the components run in another directory.
+fn existing_file(path: &str) -> Result<PathBuf> {
+    let path = std::fs::canonicalize(path)?;
+    anyhow::ensure!(path.is_file(), "it is not a file");
+    Ok(path)
+}
+
 fn main() -> Result<ExitCode> {
     let arguments = Arguments::parse();
     if arguments.url.is_none() && arguments.cold_start.is_none() {
         rouse_testkit::cluster::isolate()?;
         rig::add_on_binary(&arguments.without)?;
     }
-    let (mut report, runtime) =
-        (Report::new()?, tokio::runtime::Builder::new_current_thread().enable_all().build()?);
+    let mut report = Report::new()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     // A report without tables only tries the paths, so that a bad one does not cost a run.
     save(&arguments, &report)?;
     if arguments.check {
@@ -83,7 +94,8 @@ fn main() -> Result<ExitCode> {
 
 /// The first process of a PID namespace gets only the signals that it handles.
 async fn until_interrupted(work: impl Future<Output = Result<()>>) -> Result<()> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     tokio::select! {
         // The same signal ends the children, which the work would report as their failure.
         biased;
@@ -121,7 +133,7 @@ async fn measure(arguments: &Arguments, report: &mut Report) -> Result<()> {
         return add(cold_start::measure(ingress, &rounds).await?);
     }
     progress.begin("Starting the API server", 1);
-    let rig = Rig::start(arguments.without.clone()).await?;
+    let rig = Rig::start(arguments.without.clone(), arguments.baseline.clone()).await?;
     let is_chosen =
         |benchmark: &&Benchmark| arguments.benchmarks.is_empty() || arguments.benchmarks.contains(benchmark);
     for benchmark in Benchmark::value_variants().iter().filter(is_chosen) {

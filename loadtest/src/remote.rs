@@ -19,7 +19,8 @@ pub(crate) async fn measure(
 ) -> Result<Table> {
     let load = OpenLoop::new(url.clone(), host)?;
     rounds.progress.begin("Sending a first request", 1);
-    let (first, mut millis) = (load.once().await?, Vec::new());
+    let first = load.once().await?;
+    let mut millis = Vec::new();
     rounds.progress.begin(&format!("Sending {rate} requests a second"), rounds.count as usize);
     for _ in 0..rounds.count {
         millis.extend(load.run(rate, rounds.length).await?);

@@ -1,17 +1,18 @@
 //! Summaries of noisy samples.
 
-/// The value that `fraction` of the samples are at or below.
+/// Returns the value that `fraction` of the samples are at or below.
 pub(crate) fn quantile(samples: &mut [f64], fraction: f64) -> f64 {
     samples.sort_by(f64::total_cmp);
     samples[((samples.len() - 1) as f64 * fraction).round() as usize]
 }
 
-/// Where the true median lies, with 95% confidence whatever the distribution. It takes six samples.
+/// Returns where the true median lies, with 95% confidence whatever the distribution, given six samples or more.
 pub(crate) fn median_interval(samples: &mut [f64]) -> Option<[f64; 2]> {
     samples.sort_by(f64::total_cmp);
     let count = samples.len();
     // Each sample falls below the true median as a coin falls heads.
-    let (mut exactly, mut at_most) = (0.5_f64.powi(count as i32), 0.0);
+    let mut exactly = 0.5_f64.powi(count as i32);
+    let mut at_most = 0.0;
     let unlikely = (0..count).take_while(|&heads| {
         at_most += exactly;
         exactly *= (count - heads) as f64 / (heads + 1) as f64;

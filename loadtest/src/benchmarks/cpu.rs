@@ -9,7 +9,7 @@ use crate::{
     rig::{HAPROXY, NGINX, Proxy, Rig, usage::cpu_seconds},
 };
 
-/// With the most that each may cost against the better of nginx and HAProxy.
+/// Each row ends with the highest ratio that it may have to the better of nginx and HAProxy.
 const ROWS: [(&str, Traffic, f64); 6] = [
     ("128 B reply", Traffic::Small, 1.0),
     ("64 KiB reply", Traffic::Large, 1.0),
@@ -21,14 +21,12 @@ const ROWS: [(&str, Traffic, f64); 6] = [
 
 pub(super) async fn compare(rig: &Rig, rounds: &Rounds<'_>) -> Result<Table> {
     let namespace = rig.namespace("cpu").await?;
-    let (interceptor, peers) =
-        (rig.start_interceptor(&namespace, None).await?, rig.start_peers(&namespace).await?);
-    let _scaler = rig.start_scaler(&namespace, &interceptor).await?;
+    let contestants = rig.start_contestants(&namespace).await?;
     let mut figures = Vec::new();
     for (name, traffic, limit) in ROWS {
-        let proxies: Vec<_> =
-            [&interceptor.proxy].into_iter().chain(&peers).filter(|it| traffic.suits(it)).collect();
-        figures.push(per_request(name, traffic, &proxies, rounds).await?.within(limit, &[NGINX, HAPROXY]));
+        let proxies: Vec<_> = contestants.proxies.iter().filter(|proxy| traffic.suits(proxy)).collect();
+        let figure = per_request(name, traffic, &proxies, rounds).await?;
+        figures.push(rig.with_target(figure, limit, &[NGINX, HAPROXY]));
     }
     Ok(Table::new("cpu", "CPU time per request", figures))
 }
@@ -40,7 +38,8 @@ pub(super) async fn per_request(
     rounds: &Rounds<'_>,
 ) -> Result<Figure> {
     let micros = rounds.interleave(name, proxies, async |proxy, length| {
-        let (before, requests) = (cpu_seconds(&proxy.process)?, traffic.send(proxy, length).await?);
+        let before = cpu_seconds(&proxy.process)?;
+        let requests = traffic.send(proxy, length).await?;
         Ok((cpu_seconds(&proxy.process)? - before) * 1e6 / requests as f64)
     });
     let readings = proxies.iter().zip(micros.await?).map(|(proxy, rounds)| Reading::new(proxy.name, rounds));

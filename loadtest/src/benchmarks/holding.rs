@@ -33,7 +33,7 @@ use crate::{
 const HELD: usize = 8_000;
 const BACKEND_CONNECTIONS: usize = 4_096;
 const TARGET_KIB: f64 = 16.0;
-/// "Near idle": at most this share of what holding took is still in use after `REST`.
+/// At most this share of the memory that holding took may still be in use after `REST`.
 const TARGET_KEPT: f64 = 0.1;
 const REST: Duration = Duration::from_secs(15);
 
@@ -49,8 +49,9 @@ pub(super) async fn memory(rig: &Rig, progress: &Progress) -> Result<Table> {
     let _scaler = rig.start_scaler(&namespace, &interceptor).await?;
     let resident = || mebibytes(&interceptor.proxy.process, "VmRSS");
     sleep(REST).await;
-    let (idle, private, mut clients) =
-        (resident()?, mebibytes(&interceptor.proxy.process, "RssAnon")?, Vec::new());
+    let idle = resident()?;
+    let private = mebibytes(&interceptor.proxy.process, "RssAnon")?;
+    let mut clients = Vec::new();
     for _ in 0..HELD {
         clients.push(send(interceptor.proxy.plain, "held").await?);
         progress.step();
@@ -83,7 +84,8 @@ pub(super) async fn memory(rig: &Rig, progress: &Progress) -> Result<Table> {
 
 pub(super) async fn overload(rig: &Rig, progress: &Progress) -> Result<Table> {
     progress.begin("Flooding a sleeping route", 1);
-    let (namespace, limit) = (rig.namespace("overload").await?, MemoryLimit::new(MEMORY_LIMIT)?);
+    let namespace = rig.namespace("overload").await?;
+    let limit = MemoryLimit::new(MEMORY_LIMIT)?;
     namespace.add_route("flooded", None).await?;
     let mut interceptor = rig.start_interceptor(&namespace, Some(&limit)).await?;
     let address = interceptor.proxy.plain;
@@ -122,12 +124,13 @@ pub(super) async fn overload(rig: &Rig, progress: &Progress) -> Result<Table> {
     Ok(Table::new("overload", format!("Ten times the hold, in {limit_mib} MiB ({})", limit.kind()), figures))
 }
 
-/// Milliseconds for one request after another, until `flooded` ends. It has a thread of its own, or it
-/// would measure its turn among the flood's clients.
+/// Returns the milliseconds of one request after another, until `flooded` ends. The probe has a thread of its own,
+/// or it would measure its turn among the flood's clients.
 fn time_refusals(proxy: SocketAddr, flooded: &mpsc::Receiver<()>) -> Result<Vec<f64>> {
     let mut millis = Vec::new();
     loop {
-        let (started, mut response) = (Instant::now(), String::new());
+        let started = Instant::now();
+        let mut response = String::new();
         let mut client = std::net::TcpStream::connect(proxy)?;
         client.set_read_timeout(Some(PATIENCE))?;
         client.write_all(request("flooded").as_bytes())?;
@@ -140,7 +143,7 @@ fn time_refusals(proxy: SocketAddr, flooded: &mpsc::Receiver<()>) -> Result<Vec<
     }
 }
 
-/// As an ingress would pass it on, with a head of about 500 bytes.
+/// Returns a request as an ingress would pass it on, with a head of about 500 bytes.
 fn request(route: &str) -> String {
     format!(
         "GET /catalogue/items?page=2 HTTP/1.1\r\nHost: {route}.test\r\nUser-Agent: {}\r\nAccept: */*\r\n\

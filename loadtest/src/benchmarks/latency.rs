@@ -13,17 +13,15 @@ use crate::{
 
 pub(super) async fn compare(rig: &Rig, rounds: &Rounds<'_>, rate: u32) -> Result<Table> {
     let namespace = rig.namespace("latency").await?;
-    let (interceptor, peers) =
-        (rig.start_interceptor(&namespace, None).await?, rig.start_peers(&namespace).await?);
-    let _scaler = rig.start_scaler(&namespace, &interceptor).await?;
-    let proxies: Vec<_> = [&interceptor.proxy].into_iter().chain(&peers).collect();
+    let contestants = rig.start_contestants(&namespace).await?;
     let load = |(name, address)| {
         let host = Some(HeaderValue::from_static(WARM_HOST));
         Ok((name, OpenLoop::new(format!("http://{address}/small").parse()?, host)?))
     };
-    let subjects = proxies.iter().map(|proxy| (proxy.name, proxy.plain)).chain([("No proxy", rig.backend)]);
-    let (loads, title) =
-        (subjects.map(load).collect::<Result<Vec<_>>>()?, format!("Latency at {rate} requests a second"));
+    let subjects =
+        contestants.proxies.iter().map(|proxy| (proxy.name, proxy.plain)).chain([("No proxy", rig.backend)]);
+    let loads = subjects.map(load).collect::<Result<Vec<_>>>()?;
+    let title = format!("Latency at {rate} requests a second");
     let micros = rounds.interleave(&title, &loads, async |(name, load), length| {
         let hint = || {
             format!("{name} failed a request. If it cannot keep up on this machine, use --rate or --without")
@@ -38,10 +36,10 @@ pub(super) async fn compare(rig: &Rig, rounds: &Rounds<'_>, rate: u32) -> Result
         });
         Figure::new(name, "µs", readings.collect())
     };
-    // Adding no more than nginx is taking no longer, and a ratio of differences would be mostly noise.
+    // The target compares whole latencies, because a ratio of what each proxy adds would be mostly noise.
     Ok(Table::new(
         "latency",
         title,
-        vec![figure("Median", 0), figure("99th percentile", 1).within(1.0, &[NGINX])],
+        vec![figure("Median", 0), rig.with_target(figure("99th percentile", 1), 1.0, &[NGINX])],
     ))
 }

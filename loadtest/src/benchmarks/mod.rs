@@ -1,4 +1,4 @@
-//! Each gives one table.
+//! The benchmarks, each of which gives one table.
 
 mod cpu;
 mod holding;
@@ -12,7 +12,7 @@ use anyhow::Result;
 
 use crate::{progress::Progress, report::Table, rig::Rig};
 
-/// In the order in which they run. The last leaves the API server busy.
+/// The benchmarks run in this order, because the last leaves the API server busy.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum Benchmark {
     /// CPU time per request
@@ -49,8 +49,8 @@ pub(crate) struct Rounds<'a> {
 }
 
 impl Rounds<'_> {
-    /// Takes the subjects in turn, so that a machine's moods fall on all alike. Returns each one's samples,
-    /// a round at a time.
+    /// Takes the subjects in turn, so that changes in the machine's speed affect all alike. Returns each one's
+    /// samples, a round at a time.
     async fn interleave<S, T>(
         &self,
         stage: &str,
@@ -61,7 +61,7 @@ impl Rounds<'_> {
         let mut samples = Vec::from_iter(subjects.iter().map(|_| Vec::new()));
         for round in 0..=self.count {
             let mut turns = Vec::from_iter(subjects.iter().zip(&mut samples));
-            // So that a steady drift favours none.
+            // The order alternates, so that a steady drift favours none.
             if round % 2 == 1 {
                 turns.reverse();
             }

@@ -27,17 +27,19 @@ use crate::{
     statistics::quantile,
 };
 
-/// A namespace starts with two.
+/// A new namespace already has this many routes.
 const FIRST: usize = 2;
 const FEW: &str = "With 10 routes";
 const SETTLING: Duration = Duration::from_secs(15);
-/// Long enough for every watch to be renewed.
+/// Idle CPU is measured for long enough for every watch to be renewed.
 const IDLING: Duration = Duration::from_secs(30);
 const NEW_ROUTES: usize = 51;
 const CHANGES_A_SECOND: u32 = 50;
 
 pub(super) async fn measure(rig: &Rig, rounds: &Rounds<'_>) -> Result<Table> {
-    let (few, many, progress) = (rig.namespace("few").await?, rig.namespace("many").await?, rounds.progress);
+    let few = rig.namespace("few").await?;
+    let many = rig.namespace("many").await?;
+    let progress = rounds.progress;
     add_routes(rig, &few, FIRST..10, progress).await?;
     add_routes(rig, &many, FIRST..5_000, progress).await?;
     let large = rig.start_interceptor(&many, None).await?;
@@ -103,12 +105,13 @@ async fn idle_millicores(processes: [&Process; 2]) -> Result<f64> {
     Ok((used()? - before) * 1e3 / IDLING.as_secs_f64())
 }
 
-/// The median, from before the API server is called.
+/// Returns the median time from calling the API server until a new route is served.
 async fn until_served(namespace: &Namespace, proxy: &Proxy) -> Result<f64> {
-    let (mut connection, mut millis) = (Connection::open(proxy.plain, false).await?, Vec::new());
+    let mut connection = Connection::open(proxy.plain, false).await?;
+    let mut millis = Vec::new();
     for name in (0..NEW_ROUTES).map(|number| format!("new-{number}")) {
-        let (started, request) =
-            (Instant::now(), http::Request::get("/small").header("host", format!("{name}.test")).body(())?);
+        let started = Instant::now();
+        let request = http::Request::get("/small").header("host", format!("{name}.test")).body(())?;
         namespace.route(&name, "warm").await?;
         let served = async {
             while connection.send(request.clone().map(|()| full(""))).await?.status != 200 {
@@ -122,10 +125,11 @@ async fn until_served(namespace: &Namespace, proxy: &Proxy) -> Result<f64> {
     Ok(quantile(&mut millis, 0.5))
 }
 
-/// One change in ten is to the route under load. It goes on during both interceptors' rounds, so that
+/// One change in ten is to the route under load. The churn goes on during both interceptors' rounds, so that
 /// the API server's work falls on both alike.
 async fn churn(rig: &Rig, namespace: &Namespace) -> Result<Infallible> {
-    let (mut ticks, mut number) = (interval(Duration::from_secs(1) / CHANGES_A_SECOND), 0);
+    let mut ticks = interval(Duration::from_secs(1) / CHANGES_A_SECOND);
+    let mut number = 0;
     loop {
         ticks.tick().await;
         number += 1;

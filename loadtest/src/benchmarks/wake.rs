@@ -24,12 +24,12 @@ use crate::{
     statistics::quantile,
 };
 
-/// Each on a route of its own, since only a route's first request is a wake.
+/// Each sample uses a route of its own, since only a route's first request is a wake.
 const PUSHES: usize = 101;
 const SCALINGS: usize = 21;
-/// Lets every thread on the way go to sleep again, as it would have before a real wake.
+/// This pause lets every thread on the way go to sleep again, as it would have before a real wake.
 const QUIET: Duration = Duration::from_millis(70);
-/// The same for KEDA, which has several writes to make after each wake.
+/// KEDA needs a longer pause, because it has several writes to make after each wake.
 const KEDA_QUIET: Duration = Duration::from_secs(1);
 
 pub(super) async fn measure(rig: &Rig, progress: &Progress) -> Result<Table> {
@@ -39,8 +39,8 @@ pub(super) async fn measure(rig: &Rig, progress: &Progress) -> Result<Table> {
         namespace.add_route(&format!("cold-{number}"), None).await?;
     }
     let interceptor = rig.start_interceptor(&namespace, None).await?;
-    let ((_process, scaler), proxy) =
-        (rig.start_scaler(&namespace, &interceptor).await?, interceptor.proxy.plain);
+    let (_process, scaler) = rig.start_scaler(&namespace, &interceptor).await?;
+    let proxy = interceptor.proxy.plain;
     let mut millis = until_pushed(&namespace, proxy, scaler, progress).await?;
     let mut figures = vec![
         Figure::of("To the pushed `true`, median", "ms", quantile(&mut millis, 0.5)).at_most(2.0),
@@ -62,7 +62,8 @@ pub(super) async fn measure(rig: &Rig, progress: &Progress) -> Result<Table> {
 }
 
 async fn time(proxy: SocketAddr, route: &str, effect: impl Future<Output = Result<()>>) -> Result<f64> {
-    let (started, mut client) = (Instant::now(), TcpStream::connect(proxy).await?);
+    let started = Instant::now();
+    let mut client = TcpStream::connect(proxy).await?;
     client.write_all(format!("GET / HTTP/1.1\r\nHost: {route}.test\r\n\r\n").as_bytes()).await?;
     soon(&format!("{route} to wake"), effect).await??;
     Ok(started.elapsed().as_secs_f64() * 1e3)
@@ -74,7 +75,8 @@ async fn until_pushed(
     scaler: SocketAddr,
     progress: &Progress,
 ) -> Result<Vec<f64>> {
-    let (mut scaler, mut millis) = (grpc::scaler(scaler)?, Vec::new());
+    let mut scaler = grpc::scaler(scaler)?;
+    let mut millis = Vec::new();
     for name in (SCALINGS..SCALINGS + PUSHES).map(|number| format!("cold-{number}")) {
         let trigger = grpc::trigger(namespace.name, &[("interceptorRoute", &name)]);
         let mut pushes = scaler.stream_is_active(trigger.clone()).await?.into_inner();
@@ -118,7 +120,7 @@ async fn until_scaled(
     Ok(millis)
 }
 
-/// Returns its Deployment once KEDA is watching.
+/// Creates a sleeping app, and returns its Deployment once KEDA is watching.
 async fn sleeping_app(rig: &Rig, namespace: &Namespace, name: &str, scaler: SocketAddr) -> Result<Value> {
     let template = json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [{"name": "app", "image": "app"}]}});
     let spec = json!({"replicas": 0, "selector": {"matchLabels": {"app": name}}, "template": template});

@@ -9,7 +9,7 @@ use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use crate::rig::{GRPC_HOST, Proxy, WARM_HOST, beside_the_proxy};
 
-/// An empty message, which asks the health service about the whole server.
+/// This empty message asks the health service about the whole server.
 const GRPC_BODY: [u8; 5] = [0; 5];
 
 #[derive(Clone, Copy, PartialEq)]

@@ -20,7 +20,8 @@ use rustls::{ClientConfig, RootCertStore};
 use tokio::{sync::mpsc, task::JoinSet};
 
 const MAX_IN_FLIGHT: usize = 10_000;
-/// So that one proxy's backlog does not keep the descriptors that the next one needs.
+/// The number of idle connections is limited, so that one proxy's backlog does not keep the descriptors that the
+/// next one needs.
 const MAX_IDLE: usize = 256;
 
 pub(crate) fn url(text: &str) -> Result<Uri, String> {
@@ -71,15 +72,17 @@ impl OpenLoop {
     /// Returns each request's milliseconds.
     pub(crate) async fn run(&self, rate: u32, length: Duration) -> Result<Vec<f64>> {
         let (sender, mut schedule) = mpsc::channel(MAX_IN_FLIGHT);
-        // A thread, because the runtime's timers are good only to a millisecond.
+        // A thread keeps the schedule, because the runtime's timers are good only to a millisecond.
         thread::spawn(move || {
-            let (start, gap) = (Instant::now(), Duration::from_secs(1) / rate);
+            let start = Instant::now();
+            let gap = Duration::from_secs(1) / rate;
             (0..length.as_secs() as u32 * rate).map(|number| start + gap * number).try_for_each(|due| {
                 thread::sleep(due.saturating_duration_since(Instant::now()));
                 sender.blocking_send(due)
             })
         });
-        let (mut requests, mut millis) = (JoinSet::new(), Vec::new());
+        let mut requests = JoinSet::new();
+        let mut millis = Vec::new();
         loop {
             tokio::select! {
                 Some(due) = schedule.recv() => drop(requests.spawn(self.clone().send(due))),

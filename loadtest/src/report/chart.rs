@@ -11,7 +11,8 @@ const STYLE: &str = "svg{font:13px system-ui,sans-serif;fill:#24292f}.page{fill:
     @media(prefers-color-scheme:dark){svg{fill:#e6edf3}.page{fill:#0d1117}.theirs{fill:#59636e}}";
 
 pub(super) fn draw(table: &Table) -> String {
-    let (mut y, title) = (26.0, escape(&table.title));
+    let mut y = 26.0;
+    let title = escape(&table.title);
     let mut lines = vec![format!(r#"<text class="name" x="12" y="{y}" font-size="16">{title}</text>"#)];
     for figure in table.figures.iter().filter(|figure| figure.readings.len() > 1) {
         y += LINE * 1.6;
@@ -19,9 +20,10 @@ pub(super) fn draw(table: &Table) -> String {
         let largest = figure.readings.iter().map(|reading| reading.value).fold(f64::MIN_POSITIVE, f64::max);
         for (index, reading) in figure.readings.iter().enumerate() {
             y += LINE;
-            let (length, class) =
-                (LONGEST_BAR * reading.value.max(0.0) / largest, if index == 0 { "ours" } else { "theirs" });
-            let (subject, value) = (escape(reading.subject), figure.text(reading.value));
+            let length = LONGEST_BAR * reading.value.max(0.0) / largest;
+            let class = if index == 0 { "ours" } else { "theirs" };
+            let subject = escape(reading.subject);
+            let value = figure.text(reading.value);
             lines.extend([
                 format!(r#"<text x="{}" y="{y:.0}" text-anchor="end">{subject}</text>"#, BARS_START - 8.0),
                 format!(r#"<rect class="{class}" x="{BARS_START}" y="{:.0}" width="{length:.0}" height="14" rx="2"/>"#, y - 12.0),
@@ -29,7 +31,8 @@ pub(super) fn draw(table: &Table) -> String {
             ]);
         }
     }
-    let (height, lines) = ((y + LINE).round(), lines.join("\n"));
+    let height = (y + LINE).round();
+    let lines = lines.join("\n");
     format!(
         r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" role="img">
 <title>{title}</title>

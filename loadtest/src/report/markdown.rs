@@ -6,7 +6,8 @@ use super::{Figure, Table, Target};
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (subjects, judged) = (self.subjects(), self.figures.iter().any(|figure| figure.target.is_some()));
+        let subjects = self.subjects();
+        let judged = self.figures.iter().any(|figure| figure.target.is_some());
         let head = [&*self.title].into_iter().chain(subjects.iter().copied()).chain(["Target", ""]);
         let mut rows = vec![head.map(String::from).collect::<Vec<_>>()];
         rows.extend(self.figures.iter().map(|figure| figure.cells(&subjects)));

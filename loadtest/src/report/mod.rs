@@ -43,17 +43,17 @@ pub(crate) struct Figure {
 #[derive(Serialize)]
 pub(crate) struct Reading {
     subject: &'static str,
-    /// The median of `rounds`.
+    /// The value is the median of `rounds`.
     value: f64,
     rounds: Vec<f64>,
 }
 
 #[derive(Serialize)]
 struct Target {
-    /// Whether it is about the first reading's ratio to another.
+    /// This is true if the target is about the first reading's ratio to another.
     relative: bool,
     value: f64,
-    /// Of a ratio, with 95% confidence.
+    /// A ratio lies in this interval with 95% confidence.
     interval: Option<[f64; 2]>,
     limit: f64,
     met: bool,
@@ -96,7 +96,7 @@ impl Report {
         Ok(())
     }
 
-    /// One chart for each table that compares.
+    /// Draws a chart for each table that has more than one subject.
     pub(crate) fn draw(&self, directory: &Path) -> io::Result<()> {
         fs::create_dir_all(directory)?;
         let mut comparing = self.tables.iter().filter(|table| table.subjects().len() > 1);
@@ -126,7 +126,7 @@ impl Reading {
 }
 
 impl Figure {
-    /// Ours comes first.
+    /// Rouse's reading must come first.
     pub(crate) fn new(name: impl Into<String>, unit: &'static str, readings: Vec<Reading>) -> Self {
         Self { name: name.into(), unit, readings, target: None }
     }
@@ -143,8 +143,8 @@ impl Figure {
         }
     }
 
-    /// Against the best of `rivals` that ran. Each round gives a ratio, since a machine's speed drifts
-    /// less within a round than between two medians' rounds.
+    /// Sets a limit on the ratio to the best of `rivals` that ran. Each round gives a ratio, since a machine's
+    /// speed drifts less within a round than between two medians' rounds.
     pub(crate) fn within(self, limit: f64, rivals: &[&str]) -> Self {
         let against = |rival: &Reading| {
             let pairs = self.readings[0].rounds.iter().zip(&rival.rounds);
@@ -209,7 +209,7 @@ mod tests {
 
     #[test]
     fn a_machine_that_slows_down_in_one_round_does_not_move_a_ratio() {
-        // It happens between the two turns of the fourth, which both medians come from.
+        // The slowdown happens between the two turns of the fourth round, which both medians come from.
         let own = Reading::new(ROUSE, vec![9.0, 9.0, 9.0, 18.0, 18.0, 18.0, 18.0]);
         let rival = Reading::new("rival", vec![10.0, 10.0, 10.0, 10.0, 20.0, 20.0, 20.0]);
         let figure = Figure::new("Small", "µs", vec![own, rival]).within(1.0, &["rival"]);

@@ -1,6 +1,9 @@
 //! The interceptor and the scaler, with their default settings.
 
-use std::{net::SocketAddr, path::Path};
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Result;
 use rouse_testkit::{
@@ -16,6 +19,8 @@ use crate::report::ROUSE;
 pub(crate) struct Interceptor {
     pub(crate) proxy: Proxy,
     pub(crate) admin: SocketAddr,
+    /// The interceptor's scaler runs from the same binary.
+    binary: PathBuf,
 }
 
 impl Rig {
@@ -24,32 +29,44 @@ impl Rig {
         namespace: &Namespace,
         limit: Option<&MemoryLimit>,
     ) -> Result<Interceptor> {
-        let ([tls], mut command) =
-            (unused_addresses(), limit.map_or_else(|| Command::new("env"), MemoryLimit::command));
-        command.args(["taskset", "--cpu-list", PROXY_CORE]).arg(built("rouse")?).arg("interceptor");
+        self.start_build(ROUSE, built("rouse")?, namespace, limit).await
+    }
+
+    pub(super) async fn start_build(
+        &self,
+        name: &'static str,
+        binary: PathBuf,
+        namespace: &Namespace,
+        limit: Option<&MemoryLimit>,
+    ) -> Result<Interceptor> {
+        let [tls] = unused_addresses();
+        let mut command = limit.map_or_else(|| Command::new("env"), MemoryLimit::command);
+        command.args(["taskset", "--cpu-list", PROXY_CORE]).arg(&binary).arg("interceptor");
         command.envs([
             ("KEDA_HTTP_PROXY_TLS_ENABLED", "true"),
             ("KEDA_HTTP_PROXY_TLS_PORT", &tls.port().to_string()),
             ("KEDA_HTTP_PROXY_TLS_CERT_PATH", "tls.crt"),
             ("KEDA_HTTP_PROXY_TLS_KEY_PATH", "tls.key"),
         ]);
-        self.launch(ROUSE, command, namespace, Some(tls)).await
+        let (proxy, admin) = self.launch(name, command, namespace, Some(tls)).await?;
+        Ok(Interceptor { proxy, admin, binary })
     }
 
-    /// It is not measured with TLS, which it would also speak to the backend.
+    /// The add-on is not measured with TLS, which it would also speak to the backend.
     pub(super) async fn start_add_on(&self, binary: &Path, namespace: &Namespace) -> Result<Proxy> {
         let mut command = on_core(PROXY_CORE, binary);
         command.env("KEDA_HTTP_DIRECT_POD_ROUTING", "true");
-        Ok(self.launch("Add-on", command, namespace, None).await?.proxy)
+        Ok(self.launch("Add-on", command, namespace, None).await?.0)
     }
 
+    /// Returns the proxy and its admin address.
     async fn launch(
         &self,
         name: &'static str,
         mut command: Command,
         namespace: &Namespace,
         tls: Option<SocketAddr>,
-    ) -> Result<Interceptor> {
+    ) -> Result<(Proxy, SocketAddr)> {
         let [plain, admin, metrics] = unused_addresses();
         let ports = [
             ("KEDA_HTTP_PROXY_PORT", plain),
@@ -59,7 +76,7 @@ impl Rig {
         command.envs(ports.map(|(name, address)| (name, address.port().to_string())));
         let process = self.spawn(command.env("KEDA_HTTP_WATCH_NAMESPACE", namespace.name))?;
         let proxy = Proxy { name, process, plain, http2: plain, tls }.until_serving().await?;
-        Ok(Interceptor { proxy, admin })
+        Ok((proxy, admin))
     }
 
     pub(crate) async fn start_scaler(
@@ -67,12 +84,14 @@ impl Rig {
         namespace: &Namespace,
         interceptor: &Interceptor,
     ) -> Result<(Process, SocketAddr)> {
-        let ([address], mut command) = (unused_addresses(), beside_the_proxy(built("rouse")?));
-        namespace.set_pods("admin", interceptor.admin, 0).await?;
+        let [address] = unused_addresses();
+        let mut command = beside_the_proxy(&interceptor.binary);
+        let service = format!("admin-{}", interceptor.admin.port());
+        namespace.set_pods(&service, interceptor.admin, 0).await?;
         command.arg("scaler").args([
             format!("--scaler-port={}", address.port()),
             format!("--scaler-target-admin-namespace={}", namespace.name),
-            "--scaler-target-admin-service=admin".into(),
+            format!("--scaler-target-admin-service={service}"),
             format!("--scaler-page-address=127.0.0.1:{}", unused_port()),
             format!("--scaler-target-admin-port={}", interceptor.admin.port()),
         ]);

@@ -1,6 +1,7 @@
 //! What is measured, and all around it: a real API server, backends, Rouse and its peers.
 
 mod components;
+mod contestants;
 mod objects;
 mod peers;
 pub(crate) mod usage;
@@ -32,10 +33,11 @@ const OTHER_CORE: &str = "0";
 pub(crate) struct Rig {
     pub(crate) cluster: Cluster,
     pub(crate) control_plane: ControlPlane,
-    /// An nginx with the files `small` and `large`.
+    /// The backend is an nginx that serves the files `small` and `large`.
     pub(crate) backend: SocketAddr,
     grpc_backend: SocketAddr,
     left_out: Vec<Peer>,
+    baseline: Option<PathBuf>,
     files: TempDir,
     _backends: (Nginx, AbortOnDropHandle<Result<(), tonic::transport::Error>>),
 }
@@ -74,9 +76,9 @@ pub(crate) fn unused_addresses<const N: usize>() -> [SocketAddr; N] {
 }
 
 impl Rig {
-    pub(crate) async fn start(left_out: Vec<Peer>) -> Result<Self> {
+    pub(crate) async fn start(left_out: Vec<Peer>, baseline: Option<PathBuf>) -> Result<Self> {
         ensure!(std::thread::available_parallelism()?.get() >= 2, "the benchmarks need two cores");
-        // Children inherit this, so the control plane stays off the proxy's core too.
+        // Child processes inherit the affinity, so the control plane stays off the proxy's core too.
         output_of(Command::new("taskset").args(["--all-tasks", "--pid", "--cpu-list", OTHER_CORE, "1"]))
             .await?;
         let files = TempDir::new()?;
@@ -96,10 +98,11 @@ impl Rig {
         let (_, health) = tonic_health::server::health_reporter();
         let grpc = tokio::spawn(tonic::transport::Server::builder().serve(grpc_backend, health));
         let _backends = (nginx, AbortOnDropHandle::new(grpc));
-        Ok(Self { cluster, control_plane, backend, grpc_backend, left_out, files, _backends })
+        Ok(Self { cluster, control_plane, backend, grpc_backend, left_out, baseline, files, _backends })
     }
 
-    /// With a route for each backend. Each benchmark has its own, so that none measures another's routes.
+    /// Creates a namespace with a route for each backend. Each benchmark has its own, so that none measures
+    /// another's routes.
     pub(crate) async fn namespace(&self, name: &'static str) -> Result<Namespace> {
         let namespace = Namespace::create(&self.cluster, name).await?;
         // The API server makes its address range in the background.

@@ -23,13 +23,14 @@ impl Namespace {
         name: &str,
         mut object: Value,
     ) -> Result<Value> {
-        (object["apiVersion"], object["kind"]) = (api_version.into(), kind.into());
+        object["apiVersion"] = api_version.into();
+        object["kind"] = kind.into();
         object["metadata"] =
             json!({"name": name, "namespace": self.name, "labels": {"kubernetes.io/service-name": name}});
         self.cluster.apply(&object).await
     }
 
-    /// For the host `NAME.test`, with its Service and its one pod, if it has one.
+    /// Adds a route for the host `NAME.test`, with its Service and its one pod, if it has one.
     pub(crate) async fn add_route(&self, name: &str, pod: Option<SocketAddr>) -> Result<()> {
         let protocol = if name == "grpc" { "kubernetes.io/h2c" } else { "http" };
         self.apply(
@@ -55,7 +56,7 @@ impl Namespace {
             .map(drop)
     }
 
-    /// One that is ready, and `starting` others.
+    /// Lists one pod that is ready, and `starting` others that are not.
     pub(crate) async fn set_pods(&self, service: &str, pod: SocketAddr, starting: usize) -> Result<()> {
         let endpoint = |ip: String, ready| json!({"addresses": [ip], "conditions": {"ready": ready}});
         let others = (1..=starting).map(|number| endpoint(format!("10.245.254.{number}"), false));

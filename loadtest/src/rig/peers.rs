@@ -16,7 +16,7 @@ use super::{GRPC_HOST, Namespace, PROXY_CORE, Proxy, Rig, WARM_HOST, on_core, un
 pub(crate) const NGINX: &str = "nginx";
 pub(crate) const HAPROXY: &str = "HAProxy";
 
-/// Those that a run can do without. The targets need nginx.
+/// A run can do without these peers. nginx is not among them, because the targets refer to it.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Peer {
     Haproxy,
@@ -33,7 +33,7 @@ fn is_installed(program: &str) -> bool {
     is_there
 }
 
-/// The add-on's interceptor, if it is named and wanted.
+/// Returns the path of the add-on's interceptor, if it is named and wanted.
 pub(crate) fn add_on_binary(left_out: &[Peer]) -> Result<Option<PathBuf>> {
     let named = env::var_os("ADD_ON_INTERCEPTOR").filter(|binary| !binary.is_empty());
     let Some(binary) = named.filter(|_| !left_out.contains(&Peer::AddOn)) else { return Ok(None) };
@@ -59,7 +59,8 @@ impl Rig {
     }
 
     async fn nginx(&self) -> Result<Proxy> {
-        let ([plain, http2, tls], Self { backend, grpc_backend, .. }) = (unused_addresses(), self);
+        let [plain, http2, tls] = unused_addresses();
+        let Self { backend, grpc_backend, .. } = self;
         let headers = |module: &str| {
             let values = [
                 ("Host", "$host"),
@@ -69,7 +70,9 @@ impl Rig {
             ];
             values.map(|(name, value)| format!("{module}_set_header {name} {value};")).concat()
         };
-        let (proxy_headers, grpc_headers, pem) = (headers("proxy"), headers("grpc"), self.file("tls.pem"));
+        let proxy_headers = headers("proxy");
+        let grpc_headers = headers("grpc");
+        let pem = self.file("tls.pem");
         let pem = pem.display();
         let config = format!(
             "keepalive_requests 100000000;
@@ -86,13 +89,14 @@ impl Rig {
              }}
              server {{ listen {http2}; server_name {GRPC_HOST}; location / {{ grpc_pass grpc://grpc; {grpc_headers} }} }}"
         );
-        // It needs its directory only to start.
+        // nginx needs its directory only to start.
         let process = Nginx::start(on_core(PROXY_CORE, "nginx"), plain, 8_192, &config).await?.process;
         Proxy { name: NGINX, process, plain, http2, tls: Some(tls) }.until_serving().await
     }
 
     async fn haproxy(&self) -> Result<Proxy> {
-        let ([plain, tls], Self { backend, grpc_backend, .. }) = (unused_addresses(), self);
+        let [plain, tls] = unused_addresses();
+        let Self { backend, grpc_backend, .. } = self;
         let config = format!(
             "global
                nbthread 1

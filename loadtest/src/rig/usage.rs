@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::{Context, Result};
 use rouse_testkit::process::Process;
 
-/// User and system time, over all threads.
+/// Returns the user and system time of all the process's threads.
 pub(crate) fn cpu_seconds(process: &Process) -> Result<f64> {
     let stat = fs::read_to_string(format!("/proc/{}/stat", process.id()))?;
     let after_name = stat.rsplit_once(") ").context("an unexpected stat line")?.1;

@@ -1,0 +1,42 @@
+//! The proxies that a benchmark compares.
+
+use anyhow::Result;
+use rouse_testkit::process::{Process, built};
+
+use super::{Namespace, Proxy, Rig};
+use crate::report::{Figure, ROUSE};
+
+const BASELINE: &str = "Baseline";
+const MAX_RATIO_TO_BASELINE: f64 = 1.02;
+
+pub(crate) struct Contestants {
+    /// Rouse comes first.
+    pub(crate) proxies: Vec<Proxy>,
+    _scalers: Vec<Process>,
+}
+
+impl Rig {
+    /// Each build of Rouse gets a scaler, because reporting demand is part of an interceptor's work.
+    pub(crate) async fn start_contestants(&self, namespace: &Namespace) -> Result<Contestants> {
+        let baseline = self.baseline.clone().map(|binary| (BASELINE, binary));
+        let mut proxies = Vec::new();
+        let mut scalers = Vec::new();
+        for (name, binary) in [(ROUSE, built("rouse")?)].into_iter().chain(baseline) {
+            let interceptor = self.start_build(name, binary, namespace, None).await?;
+            scalers.push(self.start_scaler(namespace, &interceptor).await?.0);
+            proxies.push(interceptor.proxy);
+        }
+        if self.baseline.is_none() {
+            proxies.extend(self.start_peers(namespace).await?);
+        }
+        Ok(Contestants { proxies, _scalers: scalers })
+    }
+
+    /// Gives a figure its target, which is against the baseline in a run that has one.
+    pub(crate) fn with_target(&self, figure: Figure, limit: f64, rivals: &[&str]) -> Figure {
+        match self.baseline {
+            Some(_) => figure.within(MAX_RATIO_TO_BASELINE, &[BASELINE]),
+            None => figure.within(limit, rivals),
+        }
+    }
+}
