@@ -11,7 +11,7 @@ const DEFAULT_POLLING_SECONDS: u64 = 30;
 
 /// The workload that a burst may raise, and the most replicas that the burst may give it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Leeway {
+pub struct BurstLimits {
     pub resource: ApiResource,
     pub name: String,
     pub max_replicas: i32,
@@ -83,7 +83,7 @@ fn workload(scaled_object: &DynamicObject) -> Option<(ApiResource, String)> {
     Some((ApiResource::from_gvk_with_plural(&kind, found["resource"].as_str()?), name.into()))
 }
 
-impl Leeway {
+impl BurstLimits {
     pub fn of(scaled_object: &DynamicObject) -> Result<Self, Obstacle> {
         let spec = &scaled_object.data["spec"];
         let status = &scaled_object.data["status"];
@@ -116,18 +116,20 @@ mod tests {
 
     use super::*;
 
-    fn leeway(annotations: Value, mut spec: Value) -> Result<i32, Obstacle> {
+    fn burst_limits(annotations: Value, mut spec: Value) -> Result<i32, Obstacle> {
         spec["scaleTargetRef"] = json!({"name": "web"});
         let target =
             json!({"group": "apps", "version": "v1", "kind": "Deployment", "resource": "deployments"});
         let object = json!({"metadata": {"annotations": annotations}, "spec": spec, "status": {"hpaName": "a", "scaleTargetGVKR": target}});
-        Leeway::of(&serde_json::from_value(object).unwrap()).map(|leeway| leeway.max_replicas)
+        BurstLimits::of(&serde_json::from_value(object).unwrap())
+            .map(|burst_limits| burst_limits.max_replicas)
     }
 
     #[test]
     fn every_way_to_pause_growth_stops_bursts() {
-        let annotated =
-            |name: &str, value| leeway(json!({format!("autoscaling.keda.sh/{name}"): value}), json!({}));
+        let annotated = |name: &str, value| {
+            burst_limits(json!({format!("autoscaling.keda.sh/{name}"): value}), json!({}))
+        };
         for (name, value) in
             [("paused", "true"), ("paused", "please"), ("paused-replicas", "0"), ("paused-scale-out", "1")]
         {
@@ -148,7 +150,7 @@ mod tests {
             (trigger("metricType", json!("Value")), Err(Obstacle::Trigger)),
             (trigger("useCachedMetrics", json!(true)), Err(Obstacle::Trigger)),
         ] {
-            assert_eq!(leeway(json!({}), spec.clone()), expected, "{spec}");
+            assert_eq!(burst_limits(json!({}), spec.clone()), expected, "{spec}");
         }
     }
 }

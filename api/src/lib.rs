@@ -7,7 +7,6 @@ pub mod burst;
 pub mod claims;
 pub mod crd;
 pub mod duration;
-pub mod failed_wake;
 #[cfg(test)]
 mod fuzz;
 mod host;

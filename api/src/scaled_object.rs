@@ -13,7 +13,7 @@ use crate::{
     ObjectKey,
     crd::{HTTPScaledObjectSpec, InterceptorRouteSpec, Workload},
     registration::OWN_SCALER,
-    route::{Finding, RouteKind, decode_spec},
+    route::{FieldFinding, RouteKind, decode_spec},
 };
 
 /// This key of a trigger's metadata names a collector of the metrics API.
@@ -197,15 +197,16 @@ impl ScaledObjectSpec {
     }
 
     /// Returns a condition's reason and a finding if a stored HTTPScaledObject cannot have a ScaledObject.
-    pub fn obstacle(&self, kind: RouteKind, route: &DynamicObject) -> Option<(&'static str, Finding)> {
+    pub fn obstacle(&self, kind: RouteKind, route: &DynamicObject) -> Option<(&'static str, FieldFinding)> {
         let metric = &route.data["spec"]["scalingMetric"];
         if kind == RouteKind::InterceptorRoute {
             None
         } else if metric["concurrency"].is_object() && metric["requestRate"].is_object() {
             let fix = "set concurrency or requestRate. For both, use an InterceptorRoute.";
-            Some(("InvalidSpec", Finding::new("spec.scalingMetric", fix)))
+            Some(("InvalidSpec", FieldFinding::new("spec.scalingMetric", fix)))
         } else {
-            let finding = Finding::new("spec.scaleTargetRef.name", "is not set. Name the workload there.");
+            let finding =
+                FieldFinding::new("spec.scaleTargetRef.name", "is not set. Name the workload there.");
             self.scale_target_ref.name.is_empty().then_some(("TargetNotFound", finding))
         }
     }

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use kube::{ResourceExt, api::DynamicObject};
 use rouse_api::{
     ObjectKey,
-    route::{Finding as FieldFinding, HostPattern, Route, RouteKind, decode_spec},
+    route::{FieldFinding, HostPattern, Route, RouteKind, decode_spec},
     scaled_object::ScaledObjectSpec,
     table::Table,
 };

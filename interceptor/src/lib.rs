@@ -121,10 +121,13 @@ async fn serve(
     };
     let (workers, threads) = Workers::start()?;
     let new_session = move || Session::new(proxy.clone());
-    let drained = workers.first().spawn(inbound::serve(server, ports, workers.clone(), config.drain, new_session));
+    let drained =
+        workers.first().spawn(inbound::serve(server, ports, workers.clone(), config.drain, new_session));
     let stop_admin = CancellationToken::new();
-    let admin_service = admin::service(lifecycle.clone(), reporter.clone(), updater.admin_pods.clone(), stop_admin.clone());
-    let admin = tokio::spawn(endpoint::serve(listeners.admin, admin_security, admin_service, stop_admin.clone()));
+    let admin_service =
+        admin::service(lifecycle.clone(), reporter.clone(), updater.admin_pods.clone(), stop_admin.clone());
+    let admin =
+        tokio::spawn(endpoint::serve(listeners.admin, admin_security, admin_service, stop_admin.clone()));
 
     let follow_changes = async {
         loop {

@@ -159,7 +159,15 @@ impl Updater {
         self.withdrawals.mark(&key.namespace, &withdrawal);
         let timeouts = &spec.timeouts;
         let request_timeout = positive(timeouts.request.unwrap_or(self.config.clients.request_timeout));
-        let response_header_timeout = positive(timeouts.response_header.unwrap_or(self.config.upstream.response_header_timeout));
-        Some(Arc::new(LiveRoute { spec, target, hosts, request_timeout, response_header_timeout, withdrawal }))
+        let response_header_timeout =
+            positive(timeouts.response_header.unwrap_or(self.config.upstream.response_header_timeout));
+        Some(Arc::new(LiveRoute {
+            spec,
+            target,
+            hosts,
+            request_timeout,
+            response_header_timeout,
+            withdrawal,
+        }))
     }
 }

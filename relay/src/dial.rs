@@ -68,7 +68,7 @@ impl Dialler {
             Address { confined: false, host, port, .. } => TcpStream::connect((host.as_str(), *port)).await?,
             Address { service, port, .. } => {
                 let service = service.as_ref().ok_or(io::ErrorKind::InvalidInput)?;
-                TcpStream::connect(own_pods::behind(&self.client, service, *port).await?).await?
+                TcpStream::connect(own_pods::ready_pod_address(&self.client, service, *port).await?).await?
             }
         };
         stream.set_nodelay(true)?;

@@ -11,7 +11,10 @@ mod writer;
 use std::io;
 
 pub use config::Config;
-use futures::{FutureExt, future::OptionFuture};
+use futures::{
+    FutureExt,
+    future::{LocalBoxFuture, OptionFuture},
+};
 use kube::Client;
 pub use page::Page;
 use rouse_demand::{
@@ -47,7 +50,7 @@ pub enum Error {
 
 /// Serves until `shutdown`. `feed` carries the routes and the admin Services' endpoints. Without a `client`, as in
 /// local mode, nothing is written to a cluster.
-pub async fn run(
+pub fn run(
     config: Config,
     listener: Listener,
     feed: Feed<Change>,
@@ -55,48 +58,50 @@ pub async fn run(
     client: Option<Client>,
     tracer: Option<Tracer>,
     shutdown: CancellationToken,
-) -> Result<(), Error> {
-    let store = Store::new();
-    let mutual = config.interceptors.mutual_tls.load()?;
-    let (health, health_service) = tonic_health::server::health_reporter();
-    health.set_service_status("liveness", ServingStatus::Serving).await;
-    set_readiness(&health, ServingStatus::NotServing).await;
-    let reflection = || {
-        tonic_reflection::server::Builder::configure()
-            .register_encoded_file_descriptor_set(DESCRIPTOR)
-            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-    };
-    let keda = keda::Service { store: store.clone(), shutdown: shutdown.clone() };
-    let routes = Routes::new(ExternalScalerServer::new(keda))
-        .add_service(health_service)
-        .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?)
-        .prepare();
-    let service = tower::service_fn(move |request| {
-        let span = tracer.as_ref().and_then(|tracer| spans::start(tracer, &request));
-        routes.clone().oneshot(request).inspect(move |_| drop(span))
-    });
-
-    tracing::info!(address = %listener.address(), "serving KEDA");
-    let report_health = async {
-        if shutdown.run_until_cancelled(store.until_warm()).await.is_some() {
-            set_readiness(&health, ServingStatus::Serving).await;
-        }
-        shutdown.cancelled().await;
+) -> LocalBoxFuture<'static, Result<(), Error>> {
+    Box::pin(async move {
+        let store = Store::new();
+        let mutual = config.interceptors.mutual_tls.load()?;
+        let (health, health_service) = tonic_health::server::health_reporter();
+        health.set_service_status("liveness", ServingStatus::Serving).await;
         set_readiness(&health, ServingStatus::NotServing).await;
-        std::future::pending().await
-    };
-    let client = client.filter(|_| config.writes);
-    let write = OptionFuture::from(client.map(|client| writer::run(client, &config, &store, &shutdown)));
-    let page = OptionFuture::from(page.map(|page| page.serve(store.clone(), shutdown.clone())));
-    let security = Security::mutual(mutual.clone(), Peer::Keda);
-    let serve = endpoint::serve(listener, security, service, shutdown.clone());
-    let work = async { tokio::try_join!(serve, page.map(Option::transpose), write.map(Ok)) };
-    tokio::select! {
-        result = work => Ok(result.map(drop)?),
-        never = rouse_demand::follow(store.clone(), feed, config.interceptors.clone(), mutual) => never,
-        never = report_health => never,
-    }
+        let reflection = || {
+            tonic_reflection::server::Builder::configure()
+                .register_encoded_file_descriptor_set(DESCRIPTOR)
+                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        };
+        let keda = keda::Service { store: store.clone(), shutdown: shutdown.clone() };
+        let routes = Routes::new(ExternalScalerServer::new(keda))
+            .add_service(health_service)
+            .add_service(reflection().build_v1()?)
+            .add_service(reflection().build_v1alpha()?)
+            .prepare();
+        let service = tower::service_fn(move |request| {
+            let span = tracer.as_ref().and_then(|tracer| spans::start(tracer, &request));
+            routes.clone().oneshot(request).inspect(move |_| drop(span))
+        });
+
+        tracing::info!(address = %listener.address(), "serving KEDA");
+        let report_health = async {
+            if shutdown.run_until_cancelled(store.until_warm()).await.is_some() {
+                set_readiness(&health, ServingStatus::Serving).await;
+            }
+            shutdown.cancelled().await;
+            set_readiness(&health, ServingStatus::NotServing).await;
+            std::future::pending().await
+        };
+        let client = client.filter(|_| config.writes);
+        let write = OptionFuture::from(client.map(|client| writer::run(client, &config, &store, &shutdown)));
+        let page = OptionFuture::from(page.map(|page| page.serve(store.clone(), shutdown.clone())));
+        let security = Security::mutual(mutual.clone(), Peer::Keda);
+        let serve = endpoint::serve(listener, security, service, shutdown.clone());
+        let work = async { tokio::try_join!(serve, page.map(Option::transpose), write.map(Ok)) };
+        tokio::select! {
+            result = work => Ok(result.map(drop)?),
+            never = rouse_demand::follow(store.clone(), feed, config.interceptors.clone(), mutual) => never,
+            never = report_health => never,
+        }
+    })
 }
 
 /// Sets the scaler's readiness. That does not depend on the interceptors, because a scaler that hears none of them can

@@ -1,6 +1,7 @@
 //! Real parts for Rouse's tests and benchmarks: a cluster, processes, and peers on sockets.
 
 pub mod cluster;
+mod environment;
 pub mod fuzz;
 pub mod interceptor;
 pub mod manifests;

@@ -301,7 +301,3 @@ pub struct InterceptorRouteStatus {
     /// The last time that `burst` raised the workload.
     pub last_burst: Option<Burst>,
 }
-
-/// The message for a route that has no rules and that no other route wakes.
-pub const NO_RULES: &str = "The route has no rules, so it matches no request. Add a rule with its hosts, or write \
-                            `rules: [{}]` for every host.";

@@ -77,7 +77,7 @@ impl Directory {
         is_built_in(name) || name == OWN_SCALER || self.more_built_ins.iter().any(|more| more == name)
     }
 
-    pub fn is_tenants(&self, key: &ObjectKey) -> bool {
+    pub fn belongs_to_tenant(&self, key: &ObjectKey) -> bool {
         !key.namespace.is_empty() && *key.namespace != *self.admin_namespace
     }
 

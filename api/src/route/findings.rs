@@ -12,19 +12,19 @@ const DEFAULT_RATE_GRANULARITY: Duration = Duration::from_secs(1);
 
 /// A problem with one field of an object.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Finding {
+pub struct FieldFinding {
     /// A path such as `spec.rules[0].hosts`.
     pub field: String,
     pub message: String,
 }
 
-impl Finding {
+impl FieldFinding {
     pub fn new(field: impl Into<String>, message: impl fmt::Display) -> Self {
         Self { field: field.into(), message: message.to_string() }
     }
 }
 
-impl fmt::Display for Finding {
+impl fmt::Display for FieldFinding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.field, self.message)
     }
@@ -32,22 +32,22 @@ impl fmt::Display for Finding {
 
 /// Why a route cannot be served.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{}", .0.iter().map(Finding::to_string).collect::<Vec<_>>().join("; "))]
-pub struct InvalidRoute(pub Vec<Finding>);
+#[error("{}", .0.iter().map(FieldFinding::to_string).collect::<Vec<_>>().join("; "))]
+pub struct InvalidRoute(pub Vec<FieldFinding>);
 
 /// Decodes an object's `spec`, and passes the path of each field that `T` lacks to `unknown`.
 pub fn decode_spec<T: DeserializeOwned>(
     object: &DynamicObject,
     mut unknown: impl FnMut(String),
-) -> Result<T, Finding> {
-    let spec = object.data.get("spec").ok_or_else(|| Finding::new("spec", "is required"))?;
+) -> Result<T, FieldFinding> {
+    let spec = object.data.get("spec").ok_or_else(|| FieldFinding::new("spec", "is required"))?;
     let mut report = |path: serde_ignored::Path<'_>| unknown(field_path(&path));
     serde_path_to_error::deserialize(serde_ignored::Deserializer::new(spec, &mut report)).map_err(|error| {
         let field = match error.path().to_string().as_str() {
             "." => "spec".to_owned(),
             path => format!("spec.{path}"),
         };
-        Finding::new(field, error.inner())
+        FieldFinding::new(field, error.inner())
     })
 }
 
@@ -66,21 +66,21 @@ fn field_path(path: &serde_ignored::Path<'_>) -> String {
 /// The problems found so far. A check that fails records why and returns a dummy value, so that checking can go on.
 #[derive(Default)]
 pub(super) struct Findings {
-    errors: Vec<Finding>,
-    warnings: Vec<Finding>,
+    errors: Vec<FieldFinding>,
+    warnings: Vec<FieldFinding>,
 }
 
 impl Findings {
     pub(super) fn error(&mut self, field: impl Into<String>, message: impl fmt::Display) {
-        self.errors.push(Finding::new(field, message));
+        self.errors.push(FieldFinding::new(field, message));
     }
 
     pub(super) fn warn(&mut self, field: impl Into<String>, message: impl fmt::Display) {
-        self.warnings.push(Finding::new(field, message));
+        self.warnings.push(FieldFinding::new(field, message));
     }
 
     /// Returns the warnings, unless there are errors.
-    pub(super) fn finish(self) -> Result<Vec<Finding>, InvalidRoute> {
+    pub(super) fn finish(self) -> Result<Vec<FieldFinding>, InvalidRoute> {
         if self.errors.is_empty() { Ok(self.warnings) } else { Err(InvalidRoute(self.errors)) }
     }
 

@@ -8,7 +8,7 @@ use std::{
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 
 use super::{
-    Canned, CannedBody, ColdStart, Destination, Findings, Metrics, Route, RouteKind, Rule, StaticRoute,
+    ColdStart, Destination, Findings, LocalReply, Metrics, ReplyBody, Route, RouteKind, Rule, StaticRoute,
     Timeouts, WaitingPage,
 };
 use crate::{ObjectKey, crd};
@@ -44,7 +44,13 @@ pub(super) fn fold(
         let field = format!("spec.staticRoutes[{index}]");
         StaticRoute {
             rules: rules(&format!("{field}.rules"), &given.rules, findings),
-            response: canned(&key, &format!("{field}.response"), given.response, StatusCode::OK, findings),
+            response: local_reply(
+                &key,
+                &format!("{field}.response"),
+                given.response,
+                StatusCode::OK,
+                findings,
+            ),
             always: given.response_mode == Some(crd::ResponseMode::Always),
         }
     });
@@ -104,7 +110,7 @@ fn cold_start(key: &ObjectKey, given: crd::ColdStart, findings: &mut Findings) -
     });
     let placeholder = given.placeholder.map(|placeholder| {
         let field = "spec.coldStart.placeholder.response";
-        Box::new(canned(key, field, placeholder.response, StatusCode::SERVICE_UNAVAILABLE, findings))
+        Box::new(local_reply(key, field, placeholder.response, StatusCode::SERVICE_UNAVAILABLE, findings))
     });
     let max_pending = given
         .max_pending_requests
@@ -124,13 +130,13 @@ fn cold_start(key: &ObjectKey, given: crd::ColdStart, findings: &mut Findings) -
     ColdStart { waiting_page, fallback, placeholder, placeholder_on_overflow, max_pending }
 }
 
-fn canned(
+fn local_reply(
     key: &ObjectKey,
     field: &str,
     given: crd::ResponseSpec,
     default_status: StatusCode,
     findings: &mut Findings,
-) -> Canned {
+) -> LocalReply {
     let status = given.status_code.map_or(default_status, |code| {
         let final_code = u16::try_from(code).ok().filter(|code| (200..600).contains(code));
         final_code.and_then(|code| StatusCode::from_u16(code).ok()).unwrap_or_else(|| {
@@ -152,16 +158,16 @@ fn canned(
         findings.warn(format!("{field}.headers.{name}"), format!("{problem}, and is ignored"));
     }
     let body = match (given.body, given.body_from_config_map) {
-        (body, None) => CannedBody::Inline(body.unwrap_or_default().into_bytes().into()),
+        (body, None) => ReplyBody::Inline(body.unwrap_or_default().into_bytes().into()),
         (body, Some(from)) => {
             if body.is_some() {
                 findings.error(field, "set body or bodyFromConfigMap, not both");
             }
-            CannedBody::ConfigMap {
+            ReplyBody::ConfigMap {
                 name: key.sibling(findings.name(&format!("{field}.bodyFromConfigMap.name"), &from.name)),
                 key: from.key.filter(|key| !key.is_empty()),
             }
         }
     };
-    Canned { status, headers, body }
+    LocalReply { status, headers, body }
 }

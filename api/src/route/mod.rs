@@ -18,7 +18,7 @@ use std::{
 
 pub use catalog::Catalog;
 use findings::Findings;
-pub use findings::{Finding, InvalidRoute, decode_spec};
+pub use findings::{FieldFinding, InvalidRoute, decode_spec};
 use http::{HeaderMap, StatusCode};
 use kube::api::{ApiResource, DynamicObject};
 pub use metric_names::sole_metric_name;
@@ -92,7 +92,7 @@ pub struct Route {
     pub wake_with: Vec<ObjectKey>,
     pub burst: bool,
     /// The parts of the object that are ignored or replaced by a default. The rest of the route works.
-    pub warnings: Vec<Finding>,
+    pub warnings: Vec<FieldFinding>,
 }
 
 impl Route {
@@ -109,8 +109,8 @@ impl Route {
         let static_responses = self.static_routes.iter().map(|fixed| &fixed.response);
         let responses = self.cold_start.placeholder.as_deref().into_iter().chain(static_responses);
         responses.filter_map(|response| match &response.body {
-            CannedBody::ConfigMap { name, key } => Some((name, key.as_deref())),
-            CannedBody::Inline(_) => None,
+            ReplyBody::ConfigMap { name, key } => Some((name, key.as_deref())),
+            ReplyBody::Inline(_) => None,
         })
     }
 
@@ -121,7 +121,7 @@ impl Route {
                 "this namespace's older routes fill its quota of {quota} MiB of memory. Delete some, or give them \
                  fewer hosts and paths"
             );
-            return Err(InvalidRoute(vec![Finding::new("spec", message)]));
+            return Err(InvalidRoute(vec![FieldFinding::new("spec", message)]));
         }
         let key = ObjectKey::of(&object.metadata);
         let created = object.metadata.creation_timestamp.as_ref();
@@ -173,7 +173,7 @@ pub struct Timeouts {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ColdStart {
     pub fallback: Option<Destination>,
-    pub placeholder: Option<Box<Canned>>,
+    pub placeholder: Option<Box<LocalReply>>,
     /// If true, only requests that find the hold full get the placeholder.
     pub placeholder_on_overflow: bool,
     /// The most requests to hold. `None` takes the interceptor's setting, and zero switches the limit off.
@@ -191,21 +191,21 @@ pub struct WaitingPage {
 #[derive(Clone, Debug, PartialEq)]
 pub struct StaticRoute {
     pub rules: Vec<Rule>,
-    pub response: Canned,
+    pub response: LocalReply,
     /// If true, the interceptor answers even while a pod is ready.
     pub always: bool,
 }
 
 /// A response that the interceptor gives by itself.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Canned {
+pub struct LocalReply {
     pub status: StatusCode,
     pub headers: HeaderMap,
-    pub body: CannedBody,
+    pub body: ReplyBody,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum CannedBody {
+pub enum ReplyBody {
     Inline(Arc<[u8]>),
     /// The body is a value of a ConfigMap. Without a `key`, the request's path chooses the value.
     ConfigMap {

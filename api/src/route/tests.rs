@@ -28,7 +28,7 @@ fn http_scaled_object(extra: Value) -> Result<Route, InvalidRoute> {
     fold(RouteKind::HttpScaledObject, json!({"scaleTargetRef": {"service": "web", "port": 80}}), extra)
 }
 
-fn fields(findings: &[Finding]) -> Vec<&str> {
+fn fields(findings: &[FieldFinding]) -> Vec<&str> {
     findings.iter().map(|finding| finding.field.as_str()).collect()
 }
 
@@ -99,7 +99,7 @@ fn a_broken_optional_part_leaves_the_rest_working() {
 }
 
 #[test]
-fn a_canned_response_cannot_set_framing_or_inject_lines() {
+fn a_local_reply_cannot_set_framing_or_inject_lines() {
     let headers = json!({"Content-Length": "1", "X-Bad": "a\r\nb: c", "X-Good": "yes"});
     let response = json!({"statusCode": 101, "headers": headers});
     let route = interceptor_route(json!({"coldStart": {"placeholder": {"response": response}}})).unwrap();

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, fmt};
 
-use rouse_api::{ObjectKey, route::Finding, scaled_object::group_of};
+use rouse_api::{ObjectKey, route::FieldFinding, scaled_object::group_of};
 use rouse_diagnosis::text;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -85,7 +85,7 @@ impl Manifest<'_> {
         }
     }
 
-    pub(crate) fn locate(&self, finding: &Finding) -> Problem {
+    pub(crate) fn locate(&self, finding: &FieldFinding) -> Problem {
         self.problem(&finding.field, &finding.message)
     }
 
@@ -108,7 +108,7 @@ impl Manifest<'_> {
 }
 
 /// Decodes `json`, with an error that names the field at fault.
-pub(crate) fn decode<T: DeserializeOwned>(json: &Value) -> Result<T, Finding> {
+pub(crate) fn decode<T: DeserializeOwned>(json: &Value) -> Result<T, FieldFinding> {
     serde_path_to_error::deserialize(json)
-        .map_err(|error| Finding::new(error.path().to_string(), error.inner()))
+        .map_err(|error| FieldFinding::new(error.path().to_string(), error.inner()))
 }

@@ -8,7 +8,7 @@ use std::{
 
 use kube_cel::{CompiledSchema, compile_schema, validate_compiled};
 use regex::Regex;
-use rouse_api::{route::Finding, scaled_object::group_of};
+use rouse_api::{route::FieldFinding, scaled_object::group_of};
 use rouse_diagnosis::text;
 use serde_json::{Map, Value, json};
 
@@ -54,10 +54,10 @@ pub(crate) struct Schema {
 #[derive(Default)]
 pub(crate) struct Violations {
     /// These fields are not in the schema.
-    pub(crate) unknown: Vec<Finding>,
+    pub(crate) unknown: Vec<FieldFinding>,
     /// These fields are in `RETIRED`, and only cause a warning.
-    pub(crate) retired: Vec<Finding>,
-    pub(crate) invalid: Vec<Finding>,
+    pub(crate) retired: Vec<FieldFinding>,
+    pub(crate) invalid: Vec<FieldFinding>,
 }
 
 impl Violations {
@@ -68,7 +68,7 @@ impl Violations {
 
 /// Returns `None` for another project's kind, and an error for what looks like a misspelling of one of
 /// Rouse's.
-pub(crate) fn find(api_version: &str, kind: &str) -> Result<Option<&'static Schema>, Finding> {
+pub(crate) fn find(api_version: &str, kind: &str) -> Result<Option<&'static Schema>, FieldFinding> {
     let group = group_of(api_version);
     let mut siblings = SCHEMAS.iter().filter(|known| group_of(&known.api_version) == group).peekable();
     match SCHEMAS.iter().find(|known| known.name == kind) {
@@ -78,11 +78,11 @@ pub(crate) fn find(api_version: &str, kind: &str) -> Result<Option<&'static Sche
                 || group.contains("keda")
                 || text::nearest(group, [group_of(&known.api_version)]).is_some() =>
         {
-            Err(Finding::new("apiVersion", format!("must be {} for this kind", known.api_version)))
+            Err(FieldFinding::new("apiVersion", format!("must be {} for this kind", known.api_version)))
         }
         None if siblings.peek().is_some() => {
             let hint = text::hint(kind, siblings.map(|known| &*known.name));
-            Err(Finding::new("kind", format!("{kind:?} is not a kind of {group}{hint}")))
+            Err(FieldFinding::new("kind", format!("{kind:?} is not a kind of {group}{hint}")))
         }
         _ => Ok(None),
     }
@@ -123,7 +123,7 @@ impl Schema {
             && let Err(errors) = validate_compiled(&self.rules, object, None)
         {
             found.invalid.extend(
-                errors.into_vec().into_iter().map(|error| Finding::new(error.field_path, error.message)),
+                errors.into_vec().into_iter().map(|error| FieldFinding::new(error.field_path, error.message)),
             );
         }
         found
@@ -133,7 +133,7 @@ impl Schema {
         if found.is_full() {
             return;
         } else if let Some(fault) = wrong_type(schema, value).or_else(|| out_of_bounds(schema, value)) {
-            return found.invalid.push(Finding::new(path, fault));
+            return found.invalid.push(FieldFinding::new(path, fault));
         }
         match value {
             Value::Object(fields) => self.walk_fields(schema, fields, path, found),
@@ -143,7 +143,7 @@ impl Schema {
                     let path = format!("{path}[{index}]");
                     self.walk(&schema["items"], item, &path, found);
                     if schema["x-kubernetes-list-type"] == "set" && !seen.insert(item) {
-                        found.invalid.push(Finding::new(path, format!("{item} is in the list twice")));
+                        found.invalid.push(FieldFinding::new(path, format!("{item} is in the list twice")));
                     }
                 }
             }
@@ -167,16 +167,19 @@ impl Schema {
                 Some((_, Some(schema))) => self.walk(schema, value, &field, found),
                 Some(_) if schema["x-kubernetes-preserve-unknown-fields"] == true => {}
                 Some(_) if self.name == "HTTPScaledObject" && RETIRED.contains(&&*field) => {
-                    found
-                        .retired
-                        .push(Finding::new(field, "is from an old release of the add-on, and has no effect"));
+                    found.retired.push(FieldFinding::new(
+                        field,
+                        "is from an old release of the add-on, and has no effect",
+                    ));
                 }
                 Some((known, None)) => {
                     let nearest = text::nearest(name, known.keys().map(String::as_str));
                     meant.extend(nearest);
                     let guess = nearest.map(String::from).or_else(|| find_field(name, &self.schema));
                     let hint = guess.map_or(String::new(), |guess| format!("; did you mean {guess}?"));
-                    found.unknown.push(Finding::new(field, format!("is not a field of {}{hint}", self.name)));
+                    found
+                        .unknown
+                        .push(FieldFinding::new(field, format!("is not a field of {}{hint}", self.name)));
                 }
             }
         }
@@ -184,7 +187,7 @@ impl Schema {
         let required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
         let missing = required.filter(|name| !fields.contains_key(*name) && !meant.contains(name));
         let missing = missing.filter(|name| schema["properties"][name]["default"].is_null());
-        found.invalid.extend(missing.map(|name| Finding::new(child_path(path, name), "is required")));
+        found.invalid.extend(missing.map(|name| FieldFinding::new(child_path(path, name), "is required")));
     }
 }
 

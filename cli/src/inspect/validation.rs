@@ -5,7 +5,7 @@ use kube::api::DynamicObject;
 use rouse_api::{
     ObjectKey,
     registration::{Change, Directory},
-    route::{Finding, InvalidRoute, Route, RouteKind, decode_spec},
+    route::{FieldFinding, InvalidRoute, Route, RouteKind, decode_spec},
     scaled_object::{COLLECTOR_KEY, ScaledObjectSpec},
 };
 use rouse_diagnosis::{
@@ -34,7 +34,11 @@ pub(super) fn validate(manifest: &Manifest<'_>) -> Review {
     review
 }
 
-fn own_kind(manifest: &Manifest<'_>, schema: &schema::Schema, review: &mut Review) -> Result<(), Finding> {
+fn own_kind(
+    manifest: &Manifest<'_>,
+    schema: &schema::Schema,
+    review: &mut Review,
+) -> Result<(), FieldFinding> {
     let violations = schema.validate(&manifest.json);
     review.errors.extend(violations.unknown.into_iter().chain(violations.invalid));
     review.warnings.extend(violations.retired);
@@ -54,7 +58,7 @@ fn own_kind(manifest: &Manifest<'_>, schema: &schema::Schema, review: &mut Revie
     Ok(())
 }
 
-fn other_kind(manifest: &Manifest<'_>, review: &mut Review) -> Result<(), Finding> {
+fn other_kind(manifest: &Manifest<'_>, review: &mut Review) -> Result<(), FieldFinding> {
     let (keda_version, keda_kind) = SCALED_OBJECT;
     match (manifest.api_version(), manifest.kind()) {
         SCALED_OBJECT => scaled_object(&decode(&manifest.json)?, review)?,
@@ -70,10 +74,10 @@ fn other_kind(manifest: &Manifest<'_>, review: &mut Review) -> Result<(), Findin
 }
 
 /// Splits a message of the form `field: text`. Any other message gets no field.
-fn split_field(message: &str) -> Finding {
+fn split_field(message: &str) -> FieldFinding {
     match message.split_once(": ").filter(|(field, _)| !field.contains(' ')) {
-        Some((field, message)) => Finding::new(field, message),
-        None => Finding::new("", message),
+        Some((field, message)) => FieldFinding::new(field, message),
+        None => FieldFinding::new("", message),
     }
 }
 
@@ -91,7 +95,7 @@ fn route(kind: RouteKind, object: &DynamicObject, review: &mut Review) {
     }
 }
 
-fn scaled_object(object: &DynamicObject, review: &mut Review) -> Result<(), Finding> {
+fn scaled_object(object: &DynamicObject, review: &mut Review) -> Result<(), FieldFinding> {
     let spec: ScaledObjectSpec = decode_spec(object, |field| {
         if let Some(meant) = nearest(field.trim_start_matches("spec."), SCALED_OBJECT_FIELDS) {
             review.error(&field, format!("is not a field of ScaledObject; did you mean {meant}?"));
@@ -115,7 +119,7 @@ fn scaled_object(object: &DynamicObject, review: &mut Review) -> Result<(), Find
             && trigger.metadata.contains_key(COLLECTOR_KEY)
             && let Err(error) = hpa::Trigger::parse(trigger.metadata.clone())
         {
-            let Finding { field, message } = split_field(&error);
+            let FieldFinding { field, message } = split_field(&error);
             review.error(&format!("spec.triggers[{index}].{field}"), message);
         }
     }
@@ -129,13 +133,13 @@ fn hpa(hpa: &HorizontalPodAutoscaler, review: &mut Review) {
     for error in annotated.filter_map(|metric| metric.collector.err()).chain(faults) {
         review.errors.push(match error.strip_prefix("annotation ") {
             Some(rest) => split_field(&format!("metadata.annotations.{rest}")),
-            None => Finding::new("spec.metrics", error),
+            None => FieldFinding::new("spec.metrics", error),
         });
     }
 }
 
 /// Files do not say which namespace is the admin's, so the registration's own is taken for it.
-fn registration(key: ObjectKey, object: DynamicObject, review: &mut Review) -> Result<(), Finding> {
+fn registration(key: ObjectKey, object: DynamicObject, review: &mut Review) -> Result<(), FieldFinding> {
     let mut directory = Directory::new(&key.namespace, &[]);
     directory.apply(Change::Registration(key, Some(Box::new(object))));
     for entry in directory.entries() {

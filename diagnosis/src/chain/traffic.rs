@@ -1,4 +1,4 @@
-//! The links that carry a request to a pod: the route, its canned responses, the Service and its endpoints.
+//! The links that carry a request to a pod: the route, its placeholder and static routes, the Service and its endpoints.
 
 use std::sync::Arc;
 

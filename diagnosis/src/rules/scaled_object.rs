@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use kube::{ResourceExt, api::DynamicObject};
 use rouse_api::{
-    route::{Finding as FieldFinding, Route, RouteKind},
+    route::{FieldFinding, Route, RouteKind},
     scaled_object::{ScaledObjectSpec, paused_by},
 };
 

@@ -23,9 +23,8 @@ pub(crate) const UNSENT: usize = UNSENT_LIMIT + 64 * 1024;
 /// The kernel keeps this much of a body that is not being passed on, in a full socket on each side.
 pub(crate) const IN_TRANSIT: usize = RECEIVE_BUFFER + UNSENT;
 
-
 pub(crate) fn connection(tls: bool) -> Cost {
-Cost { bytes: CONNECTION.bytes + if tls { TLS } else { 0 }, ..CONNECTION }
+    Cost { bytes: CONNECTION.bytes + if tls { TLS } else { 0 }, ..CONNECTION }
 }
 
 /// Returns how much can pile up behind a body that has `left` bytes to go, or an unknown number.

@@ -36,7 +36,8 @@ impl Gate {
         caller: &K,
     ) -> Result<Admission<C, K::Substitute>, K::Error> {
         loop {
-            let endpoints = target.fallback.as_ref().filter(|_| visit.is_on_fallback).unwrap_or(&target.primary);
+            let endpoints =
+                target.fallback.as_ref().filter(|_| visit.is_on_fallback).unwrap_or(&target.primary);
             if let Some(permit) = endpoints.try_permit(|| caller.affinity_key()) {
                 return Ok(Admission::Forward(permit));
             }
@@ -99,7 +100,11 @@ impl Gate {
         };
         if let Stage::Held { waited, .. } = situation.stage {
             let delay = substitutes.delayed(&situation).map_or(Duration::MAX, |(delay, _)| delay);
-            visit.hold_timer.stop(if waited >= delay { HoldOutcome::WaitingPage } else { HoldOutcome::Timeout });
+            visit.hold_timer.stop(if waited >= delay {
+                HoldOutcome::WaitingPage
+            } else {
+                HoldOutcome::Timeout
+            });
         }
         Ok(admission)
     }

@@ -4,7 +4,11 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
-use super::{demand::Demand, endpoints::{ConnectionPool, EndpointSet}, policy::Policy};
+use super::{
+    demand::Demand,
+    endpoints::{ConnectionPool, EndpointSet},
+    policy::Policy,
+};
 use crate::{budget::Share, observe::RouteMetrics};
 
 pub(crate) struct Target<C: ConnectionPool> {

@@ -32,7 +32,11 @@ pub(crate) struct Visit {
 
 impl Visit {
     /// Counts the caller as demand for `target`, unless no pod could ever serve it.
-    pub(crate) fn count<C: ConnectionPool>(&mut self, target: &Target<C>, caller: &impl Caller) -> Result<(), Refusal> {
+    pub(crate) fn count<C: ConnectionPool>(
+        &mut self,
+        target: &Target<C>,
+        caller: &impl Caller,
+    ) -> Result<(), Refusal> {
         if let Some(problem) = &target.primary.snapshot().problem {
             return Err(problem.clone().into());
         }

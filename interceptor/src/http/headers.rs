@@ -53,7 +53,9 @@ fn is_hop_by_hop(name: &HeaderName) -> bool {
 
 fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool) {
     let names: Vec<HeaderName> = headers.keys().filter(|name| unwanted(name)).cloned().collect();
-    for name in names { headers.remove(name); }
+    for name in names {
+        headers.remove(name);
+    }
 }
 
 /// Removes the headers that concern one connection only. A protocol switch keeps `Connection` and `Upgrade`.
@@ -86,13 +88,18 @@ pub(super) fn strip_hop_by_hop(headers: &mut HeaderMap, switching: bool) {
 /// What the forwarding headers say about the peer that sent a request.
 #[derive(Clone, Copy)]
 pub(super) struct Forwarded<'a> {
-pub(super) address: &'a HeaderValue,
-/// The peer's own forwarding headers are passed on.
-pub(super) is_trusted: bool,
-pub(super) tls: bool,
+    pub(super) address: &'a HeaderValue,
+    /// The peer's own forwarding headers are passed on.
+    pub(super) is_trusted: bool,
+    pub(super) tls: bool,
 }
 
-pub(super) fn rewrite_request(headers: &mut HeaderMap, host: &HeaderValue, client: Forwarded<'_>, upgrade: bool) {
+pub(super) fn rewrite_request(
+    headers: &mut HeaderMap,
+    host: &HeaderValue,
+    client: Forwarded<'_>,
+    upgrade: bool,
+) {
     let takes_trailers = has_token(headers, &header::TE, "trailers");
     strip_hop_by_hop(headers, upgrade);
     if takes_trailers {

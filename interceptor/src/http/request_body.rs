@@ -165,10 +165,10 @@ impl Upload {
         let watched = self.0.clone().map(|source| {
             let (sender, receiver) = oneshot::channel();
             let attempt = &mut source.lock().attempt;
-attempt.keeping = keeping;
-attempt.blocked_since = Some(Instant::now());
-body.attempt = attempt.number;
-body.sent = Some(sender);
+            attempt.keeping = keeping;
+            attempt.blocked_since = Some(Instant::now());
+            body.attempt = attempt.number;
+            body.sent = Some(sender);
             Box::pin(until_sent(source.clone(), receiver))
         });
         (body, async { futures::future::OptionFuture::from(watched).await.unwrap_or(Ok(())) })
@@ -232,7 +232,9 @@ impl Source {
             Some(Ok(data)) => Some(data),
             Some(Err(frame)) => {
                 self.trailers = frame.into_trailers().ok();
-                if let Some(trailers) = &mut self.trailers { strip_hop_by_hop(trailers, false); }
+                if let Some(trailers) = &mut self.trailers {
+                    strip_hop_by_hop(trailers, false);
+                }
                 None
             }
             None => None,
@@ -260,8 +262,8 @@ impl Source {
             Bytes::copy_from_slice(unsent)
         };
         if !self.attempt.keeping {
-self.kept = BytesMut::new();
-self.intact = false;
+            self.kept = BytesMut::new();
+            self.intact = false;
         }
         self.attempt.position = self.kept.len();
         self.update_charge(true);

@@ -1,6 +1,11 @@
 //! The loops that accept connections on the traffic ports, as far as the budget allows.
 
-use std::{io, net::{IpAddr, SocketAddr}, sync::Arc, time::Duration};
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
 
 use rouse_platform::net::Listener;
 use tokio::{net::TcpStream, time::sleep};
@@ -9,11 +14,15 @@ use tokio_util::{
     task::TaskTracker,
 };
 
-use super::{tcp, workers::{Load, Workers}};
+use super::{
+    tcp,
+    workers::{Load, Workers},
+};
 use crate::budget::{Budget, costs};
 
-/// A loop that cannot afford another connection looks at the budget again after this long.
-const RETRY_INTERVAL: Duration = Duration::from_millis(5);
+/// A loop that cannot afford another connection looks at the budget again after this long. The pause is short,
+/// because a flood's refused connections close at once, and every client in the backlog waits for it.
+const RETRY_INTERVAL: Duration = Duration::from_millis(1);
 
 pub(crate) struct AcceptLoops {
     budget: Arc<Budget>,

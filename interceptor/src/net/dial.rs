@@ -81,7 +81,8 @@ impl DialError {
 
     /// Returns whether the error is a reason to avoid the endpoint. Our own lack of descriptors or ports is not.
     pub(crate) fn blames_endpoint(&self) -> bool {
-        let ours = [Errno::MFILE, Errno::NFILE, Errno::NOBUFS, Errno::NOMEM, Errno::ADDRNOTAVAIL, Errno::ADDRINUSE];
+        let ours =
+            [Errno::MFILE, Errno::NFILE, Errno::NOBUFS, Errno::NOMEM, Errno::ADDRNOTAVAIL, Errno::ADDRINUSE];
         match self {
             Self::Tcp(error) => Errno::from_io_error(error).is_none_or(|errno| !ours.contains(&errno)),
             other => other.is_transient(),
@@ -107,15 +108,24 @@ impl Dialer {
     }
 
     /// `tls` only chooses between `HTTP_PROXY` and `HTTPS_PROXY`.
-    pub(crate) async fn dial(&self, address: &Address, cache: &DialCache, tls: bool) -> Result<TcpStream, DialError> {
+    pub(crate) async fn dial(
+        &self,
+        address: &Address,
+        cache: &DialCache,
+        tls: bool,
+    ) -> Result<TcpStream, DialError> {
         let (host, port) = match address {
-            &Address::Pod { address, other_family } => return self.dial_pod(address, other_family, cache).await,
+            &Address::Pod { address, other_family } => {
+                return self.dial_pod(address, other_family, cache).await;
+            }
             Address::Service { host, port } | Address::External { host, port, .. } => (host, *port),
         };
         let resolved = cache.lookup.resolve(host, port).await;
         for &candidate in resolved.as_deref().unwrap_or_default() {
             match address {
-                Address::External { namespace, .. } if !self.destinations.allows_external(namespace, host, candidate) => {
+                Address::External { namespace, .. }
+                    if !self.destinations.allows_external(namespace, host, candidate) =>
+                {
                     return Err(DialError::NotAllowed(candidate));
                 }
                 Address::Service { .. } if !self.destinations.allows_pod(candidate) => {
@@ -198,7 +208,8 @@ mod tests {
 
     #[test]
     fn a_lack_of_local_ports_or_descriptors_is_not_the_pods_fault() {
-        let errors = [Errno::ADDRNOTAVAIL, Errno::MFILE, Errno::CONNREFUSED].map(|errno| DialError::Tcp(errno.into()));
+        let errors =
+            [Errno::ADDRNOTAVAIL, Errno::MFILE, Errno::CONNREFUSED].map(|errno| DialError::Tcp(errno.into()));
         assert_eq!(
             errors.map(|error| [error.is_transient(), error.blames_endpoint()]),
             [[true, false], [true, false], [true, true]]

@@ -21,11 +21,15 @@ struct Port {
 }
 
 /// Opens the ports that are known already before it first yields, so that a pod listens before it is ready.
-pub(crate) async fn follow(mut changes: watch::Receiver<NamespacePorts>, with_tls: bool, open: impl Fn(Listener, bool, Option<Arc<str>>) -> io::Result<DropGuard>) -> Infallible {
-let open = |port: &Port| -> Result<DropGuard, Box<dyn Error>> {
-let listener = Listener::bind("a namespace's traffic", port.number)?;
-Ok(open(listener, port.tls, Some(port.namespace.clone()))?)
-};
+pub(crate) async fn follow(
+    mut changes: watch::Receiver<NamespacePorts>,
+    with_tls: bool,
+    open: impl Fn(Listener, bool, Option<Arc<str>>) -> io::Result<DropGuard>,
+) -> Infallible {
+    let open = |port: &Port| -> Result<DropGuard, Box<dyn Error>> {
+        let listener = Listener::bind("a namespace's traffic", port.number)?;
+        Ok(open(listener, port.tls, Some(port.namespace.clone()))?)
+    };
     // A port that could not be opened has `None`.
     let mut listeners = HashMap::<Port, Option<DropGuard>>::new();
     loop {
@@ -33,11 +37,17 @@ Ok(open(listener, port.tls, Some(port.namespace.clone()))?)
         for port in wanted(&changes.borrow_and_update(), with_tls) {
             let known = before.remove(&port);
             let is_new = known.is_none();
-let opened = known.flatten().map_or_else(|| open(&port), Ok);
-if let Err(error) = &opened && is_new {
-let cause = rouse_platform::describe(&**error);
-tracing::warn!(namespace = &*port.namespace, cause, "cannot open a namespace's port; retrying");
-}
+            let opened = known.flatten().map_or_else(|| open(&port), Ok);
+            if let Err(error) = &opened
+                && is_new
+            {
+                let cause = rouse_platform::describe(&**error);
+                tracing::warn!(
+                    namespace = &*port.namespace,
+                    cause,
+                    "cannot open a namespace's port; retrying"
+                );
+            }
             listeners.insert(port, opened.ok());
         }
         drop(before);
@@ -61,4 +71,3 @@ fn wanted(ports: &NamespacePorts, with_tls: bool) -> Vec<Port> {
     });
     both.filter(|port| with_tls || !port.tls).collect()
 }
-

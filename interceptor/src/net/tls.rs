@@ -34,7 +34,11 @@ impl ServerTls {
     }
 
     /// Completes a handshake, and charges for its messages, which rustls buffers until each is whole.
-    pub(crate) async fn accept(&self, stream: Tcp, account: &Arc<Account>) -> io::Result<server::TlsStream<Tcp>> {
+    pub(crate) async fn accept(
+        &self,
+        stream: Tcp,
+        account: &Arc<Account>,
+    ) -> io::Result<server::TlsStream<Tcp>> {
         let buffered = account.charge(0);
         let mut handshake = self.acceptor.accept(stream);
         poll_fn(|cx| {

@@ -1,6 +1,14 @@
 //! Relays bytes both ways between a client and a pod, and passes each side's close or reset on to the other.
 
-use std::{future::poll_fn, pin::pin, sync::{Arc, atomic::{AtomicBool, Ordering::Relaxed}}, time::Duration};
+use std::{
+    future::poll_fn,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use futures::future::{Either, select};
 use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -12,23 +20,27 @@ const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);
 const BUFFER_BYTES: usize = 8 * 1024;
 
 /// Returns when both directions have ended, or when `account` is revoked.
-pub(crate) async fn relay(client: impl AsyncRead + AsyncWrite, pod: impl AsyncRead + AsyncWrite, account: &Arc<Account>) {
-let (mut from_client, mut to_client) = io::split(client);
-let (mut from_pod, mut to_pod) = io::split(pod);
-            let was_reset = AtomicBool::new(false);
-            let upward = Pipe::new(account, &was_reset);
-            let downward = Pipe::new(account, &was_reset);
-            let up = pin!(upward.run(&mut from_client, &mut to_pod));
-            let down = pin!(downward.run(&mut from_pod, &mut to_client));
-            let both = async {
-                match select(up, down).await {
-                    Either::Left((Ok(()), down)) => drop(select(down, pin!(downward.until_silent())).await),
-                    Either::Right((Ok(()), up)) => drop(select(up, pin!(upward.until_silent())).await),
-                    // A side that cannot be read has nothing more to deliver, and takes nothing either.
-                    _ => {}
-                }
-            };
-select(pin!(both), poll_fn(|cx| account.poll_revoked(cx))).await;
+pub(crate) async fn relay(
+    client: impl AsyncRead + AsyncWrite,
+    pod: impl AsyncRead + AsyncWrite,
+    account: &Arc<Account>,
+) {
+    let (mut from_client, mut to_client) = io::split(client);
+    let (mut from_pod, mut to_pod) = io::split(pod);
+    let was_reset = AtomicBool::new(false);
+    let upward = Pipe::new(account, &was_reset);
+    let downward = Pipe::new(account, &was_reset);
+    let up = pin!(upward.run(&mut from_client, &mut to_pod));
+    let down = pin!(downward.run(&mut from_pod, &mut to_client));
+    let both = async {
+        match select(up, down).await {
+            Either::Left((Ok(()), down)) => drop(select(down, pin!(downward.until_silent())).await),
+            Either::Right((Ok(()), up)) => drop(select(up, pin!(upward.until_silent())).await),
+            // A side that cannot be read has nothing more to deliver, and takes nothing either.
+            _ => {}
+        }
+    };
+    select(pin!(both), poll_fn(|cx| account.poll_revoked(cx))).await;
 }
 
 /// A pipe is one direction of a tunnel.

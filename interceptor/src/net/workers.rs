@@ -51,7 +51,7 @@ impl Workers {
     /// Starts a worker for each CPU that the process may use, which follows a container's limit.
     pub(crate) fn start() -> io::Result<(Self, Threads)> {
         let mut workers = Vec::new();
-let mut threads = Threads { stop: CancellationToken::new(), threads: Vec::new() };
+        let mut threads = Threads { stop: CancellationToken::new(), threads: Vec::new() };
         for number in 0..thread::available_parallelism().map_or(1, NonZeroUsize::get) {
             let runtime =
                 Builder::new_current_thread().enable_all().event_interval(EVENT_INTERVAL).build()?;
@@ -78,7 +78,7 @@ let mut threads = Threads { stop: CancellationToken::new(), threads: Vec::new() 
         let number =
             (0..self.0.len()).min_by_key(|&number| Arc::strong_count(&self.0[number].load)).unwrap_or(0);
         let runtime = &self.0[number].runtime;
-let load = self.0[number].load.clone();
+        let load = self.0[number].load.clone();
         // A socket stays with the runtime that registered it.
         let _entered = runtime.enter();
         match if number == current() { Ok(stream) } else { stream.into_std().and_then(TcpStream::from_std) } {

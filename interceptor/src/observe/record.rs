@@ -5,7 +5,9 @@ use std::{error::Error, fmt::Display, net::IpAddr, sync::Arc};
 use http::{HeaderMap, Request, StatusCode};
 use tokio::time::Instant;
 
-use super::{RouteMetrics, Telemetry, access_log, client_closed_request, log_queue::Line, method_label, spans::Spans};
+use super::{
+    RouteMetrics, Telemetry, access_log, client_closed_request, log_queue::Line, method_label, spans::Spans,
+};
 
 /// The methods borrow [`Telemetry`], because a clone for each request would have all workers write to one counter.
 pub(crate) struct Record {
@@ -28,7 +30,10 @@ impl Record {
             method,
             route: None,
             access: telemetry.access_log.then(|| Box::new(access_log::Entry::new(client, request))),
-            spans: telemetry.tracer.as_ref().map(|tracer| Box::new(Spans::start(tracer, client, tls, method, request))),
+            spans: telemetry
+                .tracer
+                .as_ref()
+                .map(|tracer| Box::new(Spans::start(tracer, client, tls, method, request))),
         }
     }
 
@@ -40,7 +45,13 @@ impl Record {
     }
 
     /// Notes an attempt to send the request, and puts the trace context into its `headers`.
-    pub(crate) fn forwarding(&mut self, telemetry: &Telemetry, address: &dyn Display, cold: bool, headers: &mut HeaderMap) {
+    pub(crate) fn forwarding(
+        &mut self,
+        telemetry: &Telemetry,
+        address: &dyn Display,
+        cold: bool,
+        headers: &mut HeaderMap,
+    ) {
         if let (Some(spans), Some(tracer)) = (&mut self.spans, &telemetry.tracer) {
             spans.forwarding(tracer, self.method, address, cold, headers);
         }
@@ -52,14 +63,25 @@ impl Record {
         }
     }
 
-    pub(crate) fn log_failure(&self, telemetry: &Telemetry, what: &'static str, error: &(dyn Error + 'static)) {
+    pub(crate) fn log_failure(
+        &self,
+        telemetry: &Telemetry,
+        what: &'static str,
+        error: &(dyn Error + 'static),
+    ) {
         if let Some(spans) = &self.spans {
             spans.failed(error);
         }
         let route = self.route(telemetry);
         if let Some(suppressed) = route.admit_failure() {
             let cause = rouse_platform::describe(error);
-            telemetry.logs.push(Line::Failure { what, route: route.key.clone(), status: self.status, cause, suppressed });
+            telemetry.logs.push(Line::Failure {
+                what,
+                route: route.key.clone(),
+                status: self.status,
+                cause,
+                suppressed,
+            });
         }
     }
 

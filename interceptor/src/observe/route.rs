@@ -153,10 +153,10 @@ impl RouteMetrics {
     /// If a failure may be logged now, returns how many were left out since the last that was.
     pub(super) fn admit_failure(&self) -> Option<usize> {
         let mut failures = self.failures.lock();
-let now = Instant::now();
+        let now = Instant::now();
         if failures.period_end.is_none_or(|end| now >= end) {
-failures.period_end = Some(now + FAILURE_PERIOD);
-failures.logged = 0;
+            failures.period_end = Some(now + FAILURE_PERIOD);
+            failures.logged = 0;
         }
         if failures.logged == FAILURES_LOGGED {
             failures.suppressed += 1;

@@ -11,7 +11,6 @@ use opentelemetry_http::{HeaderExtractor, HeaderInjector};
 use rouse_api::ObjectKey;
 use rouse_platform::telemetry::traces::Tracer;
 
-
 pub(super) struct Spans {
     server: Context,
     client: Option<Context>,
@@ -20,7 +19,8 @@ pub(super) struct Spans {
 impl Spans {
     pub(super) fn start<B>(
         tracer: &Tracer,
-        client: IpAddr, tls: bool,
+        client: IpAddr,
+        tls: bool,
         method: &'static str,
         request: &Request<B>,
     ) -> Self {
@@ -70,7 +70,9 @@ impl Spans {
     }
 
     pub(super) fn answered(&self, status: StatusCode) {
-        if let Some(client) = &self.client { set_status(client, status); }
+        if let Some(client) = &self.client {
+            set_status(client, status);
+        }
     }
 
     pub(super) fn failed(&self, error: &(dyn Error + 'static)) {

@@ -8,15 +8,20 @@ use crate::fixture::*;
 async fn requests_are_routed_by_host_path_and_header_and_an_unknown_host_gets_404() -> Result<()> {
     let tenant = Tenant::new("matched");
     let host = tenant.host("web");
-    let canary = json!({"rules": [{"hosts": [host], "paths": [{"value": "/api"}], "headers": [{"name": "X-Canary"}]}]});
+    // The windows are short, because the test waits for the rate to return to zero.
+    let rate = json!({"requestRate": {"targetValue": 1, "window": "1s"}});
+    let canary = json!({"scalingMetric": rate, "rules": [{"hosts": [host], "paths": [{"value": "/api"}], "headers": [{"name": "X-Canary"}]}]});
     let web = start_app("web").await?;
     let other = start_app("canary").await?;
     tenant.routed("canary", canary, &[other.address]).await?;
     tenant.service("web", None).await?;
     tenant.endpoints("web", &[web.address]).await?;
-    // The window is short, because the test waits for the rate to return to zero.
-let rate = json!({"requestRate": {"window": "1s"}});
-tenant.scaled_route("web", json!({"scaleTargetRef": {"port": null, "portName": "http"}, "scalingMetric": rate})).await?;
+    tenant
+        .scaled_route(
+            "web",
+            json!({"scaleTargetRef": {"port": null, "portName": "http"}, "scalingMetric": rate}),
+        )
+        .await?;
     let proxy = Interceptor::start(&tenant, &[]).await?;
 
     let canary = async |path| proxy.send(proxy.request("GET", "web", path).header("x-canary", "")).await;

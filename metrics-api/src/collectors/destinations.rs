@@ -34,14 +34,17 @@ pub(super) async fn resolve_confined(
     }
     if let Some(service) = named_by_host(&host, namespace).filter(|service| *service.namespace == *namespace)
     {
-        let pod = own_pods::behind(client, &service, port).await.map_err(|error| describe(&error))?;
+        let pod =
+            own_pods::ready_pod_address(client, &service, port).await.map_err(|error| describe(&error))?;
         return Ok(vec![pod]);
     }
     // Every refusal has the same message, so that it reveals nothing of what exists in other namespaces.
     for address in resolve(url).await.unwrap_or_default() {
         let ip = address.ip().to_canonical();
         let is_in_range = allowed.iter().any(|entry| entry.contains(ip));
-        if is_in_range || own_pods::include(client, namespace, ip).await.map_err(|error| describe(&error))? {
+        if is_in_range
+            || own_pods::is_own_pod(client, namespace, ip).await.map_err(|error| describe(&error))?
+        {
             return Ok(vec![address]);
         }
     }

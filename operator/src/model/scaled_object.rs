@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntr
 use kube::api::{DynamicObject, ObjectMeta};
 use rouse_api::{
     ObjectKey,
-    burst::{Leeway, Obstacle},
+    burst::{BurstLimits, Obstacle},
     owner_references::owner_of_kind,
     route::RouteKind,
     scaled_object::{self, ScaledObjectSpec},
@@ -64,7 +64,7 @@ impl StoredScaledObject {
             paused: rules::scaled_object::paused(&object),
             reported_by_keda: rules::scaled_object::reported_by_keda(&object),
             hpa: object.data["status"]["hpaName"].as_str().map(|name| key.sibling(name)),
-            burst_obstacle: Leeway::of(&object).err().filter(|obstacle| *obstacle != Obstacle::NotInUse),
+            burst_obstacle: BurstLimits::of(&object).err().filter(|obstacle| *obstacle != Obstacle::NotInUse),
             metadata: object.metadata,
         }
     }

@@ -18,7 +18,7 @@ const PODS_PER_PAGE: u32 = 20;
 
 /// Returns the address of a ready pod behind a Service. A tenant's Services and EndpointSlices can lead anywhere, so
 /// DNS is not asked, and an endpoint counts only if it is now a pod of the same namespace.
-pub async fn behind(client: &Client, key: &ObjectKey, port: u16) -> io::Result<SocketAddr> {
+pub async fn ready_pod_address(client: &Client, key: &ObjectKey, port: u16) -> io::Result<SocketAddr> {
     let fault = |text: &str| io::Error::other(format!("Service {key} {text}"));
     let service = Api::<core::Service>::namespaced(client.clone(), &key.namespace).get_opt(&key.name).await;
     let service =
@@ -35,14 +35,14 @@ pub async fn behind(client: &Client, key: &ObjectKey, port: u16) -> io::Result<S
         slices.iter().flat_map(|slice| slice.ready(&port)).map(|(address, _)| address).collect();
     let address = fastrand::choice(ready).ok_or_else(|| fault("has no ready endpoint"))?;
 
-    if !include(client, &key.namespace, address.ip()).await.map_err(io::Error::other)? {
+    if !is_own_pod(client, &key.namespace, address.ip()).await.map_err(io::Error::other)? {
         return Err(fault(&format!("leads to {}, which is not a pod of that namespace", address.ip())));
     }
     Ok(address)
 }
 
 /// Returns whether `ip` belongs to a running pod of this namespace.
-pub async fn include(client: &Client, namespace: &str, ip: IpAddr) -> kube::Result<bool> {
+pub async fn is_own_pod(client: &Client, namespace: &str, ip: IpAddr) -> kube::Result<bool> {
     let pods = Api::<core::Pod>::namespaced(client.clone(), namespace);
     // The selector `status.podIP` sees only a pod's first address, so all pods are searched for a second one.
     for selector in [&format!("{RUNNING},status.podIP={ip}"), RUNNING] {

@@ -11,7 +11,7 @@ use std::{
 use futures::{StreamExt, stream::FuturesUnordered};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube::{Client, Resource};
-use rouse_api::{ObjectKey, burst::Leeway, crd::Burst, route::RouteKind};
+use rouse_api::{ObjectKey, burst::BurstLimits, crd::Burst, route::RouteKind};
 use rouse_demand::{Store, View};
 use rouse_platform::cluster::events::{self, Severity};
 use serde_json::json;
@@ -56,11 +56,11 @@ pub(super) async fn run(client: &Client, store: &Store, scaled_objects: &ScaledO
                 }
             }
             _ = checks.tick() => for (route, demand) in unmet(store.read(View::burst_demands), &mut pressures) {
-                for (scaled_object, leeway) in scaled_objects.leeways(&route) {
+                for (scaled_object, burst_limits) in scaled_objects.burst_limits(&route) {
                     if attempts.len() < CONCURRENCY && busy.insert(scaled_object.clone()) {
                         let route = route.clone();
                         attempts.push(async move {
-                            let met = attempt(client, &route, &leeway, demand).await;
+                            let met = attempt(client, &route, &burst_limits, demand).await;
                             (scaled_object, route, met)
                         });
                     }
@@ -90,21 +90,21 @@ fn unmet(
 }
 
 /// Raises the workload if it is too small. Returns the demand up to which no other attempt is needed for a while.
-async fn attempt(client: &Client, route: &ObjectKey, leeway: &Leeway, demand: f64) -> f64 {
+async fn attempt(client: &Client, route: &ObjectKey, burst_limits: &BurstLimits, demand: f64) -> f64 {
     // Conflicts are common, because a workload that has just been raised changes with every pod that starts.
     let with_retries = async {
         for _ in 1..TRIES {
-            match raise(client, route, leeway, demand).await {
+            match raise(client, route, burst_limits, demand).await {
                 Err(error) if error.is_conflict() => {}
                 result => return result,
             }
         }
-        raise(client, route, leeway, demand).await
+        raise(client, route, burst_limits, demand).await
     };
     match with_timeout(with_retries).await {
         // KEDA is about to start the workload, so the next check tries again.
         Ok(0) => 0.0,
-        Ok(replicas) if replicas >= leeway.max_replicas => f64::MAX,
+        Ok(replicas) if replicas >= burst_limits.max_replicas => f64::MAX,
         // Only this demand counts as met, and not all the replicas, because the HPA may be about to lower them.
         Ok(_) => demand.ceil(),
         Err(error) if error.is_conflict() => 0.0,
@@ -116,10 +116,15 @@ async fn attempt(client: &Client, route: &ObjectKey, leeway: &Leeway, demand: f6
 }
 
 /// Returns the replicas that the workload has afterwards, whether or not it was raised.
-async fn raise(client: &Client, route: &ObjectKey, leeway: &Leeway, demand: f64) -> Result<i32, Error> {
-    let scale = Scale::read(client, route, &leeway.resource, &leeway.name).await?;
+async fn raise(
+    client: &Client,
+    route: &ObjectKey,
+    burst_limits: &BurstLimits,
+    demand: f64,
+) -> Result<i32, Error> {
+    let scale = Scale::read(client, route, &burst_limits.resource, &burst_limits.name).await?;
     let before = scale.replicas;
-    let Some(replicas) = scale.grown_for(demand, leeway.max_replicas) else { return Ok(before) };
+    let Some(replicas) = scale.grown_for(demand, burst_limits.max_replicas) else { return Ok(before) };
     // The dry run keeps a raise that would be refused from being recorded in the route's status.
     scale.write(replicas, params().dry_run()).await?;
     let burst = Burst { time: Time(Timestamp::now()), replicas };
@@ -128,7 +133,7 @@ async fn raise(client: &Client, route: &ObjectKey, leeway: &Leeway, demand: f64)
     scale.write(replicas, params()).await?;
     let message = format!(
         "Demand outran {} {}, which went from {before} to {replicas} replicas.",
-        leeway.resource.kind, leeway.name
+        burst_limits.resource.kind, burst_limits.name
     );
     events::record(client, MANAGER, stored.object_ref(&KIND.resource()), Severity::Normal, "Burst", &message)
         .await;

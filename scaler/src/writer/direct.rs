@@ -9,7 +9,7 @@ use futures::{StreamExt, stream};
 use kube::{Client, Resource};
 use rouse_api::{
     ObjectKey,
-    burst::{Leeway, Start},
+    burst::{BurstLimits, Start},
 };
 use rouse_demand::{Store, View};
 use rouse_platform::cluster::events::{self, Severity};
@@ -64,12 +64,12 @@ impl Direct<'_> {
             let before = std::mem::take(&mut busy_since);
             let mut attempts = Vec::new();
             for (key, object) in self.scaled_objects.lock().iter().filter(|(_, it)| !it.is_falling_back) {
-                let Some(leeway) = &object.leeway else { continue };
+                let Some(burst_limits) = &object.burst_limits else { continue };
                 let Some((route, demand)) = self.store.read(|it| busiest_route(it, object)) else { continue };
                 let mut since = before.get(key).copied().unwrap_or_else(Instant::now);
                 let allowed_silence = 2 * object.polling_interval + GROWTH_CHECK_INTERVAL;
                 if since.max(object.last_poll).elapsed() >= allowed_silence {
-                    attempts.push(attempt(route.clone(), self.grow(route, leeway.clone(), demand)));
+                    attempts.push(attempt(route.clone(), self.grow(route, burst_limits.clone(), demand)));
                     // The wait begins anew, so that a workload which is large enough is seldom read.
                     since = Instant::now();
                 }
@@ -92,8 +92,8 @@ impl Direct<'_> {
         self.report(route, *replicas, "DirectWake", &message).await
     }
 
-    async fn grow(&self, route: ObjectKey, leeway: Arc<Leeway>, demand: f64) -> Result<(), Error> {
-        let Leeway { resource, name, max_replicas } = &*leeway;
+    async fn grow(&self, route: ObjectKey, burst_limits: Arc<BurstLimits>, demand: f64) -> Result<(), Error> {
+        let BurstLimits { resource, name, max_replicas } = &*burst_limits;
         let scale = Scale::read(self.client, &route, resource, name).await?;
         let Some(replicas) = scale.grown_for(demand, *max_replicas) else { return Ok(()) };
         scale.write(replicas, params()).await?;

@@ -6,7 +6,7 @@ use kube::{Client, api::DynamicObject};
 use parking_lot::{Mutex, MutexGuard};
 use rouse_api::{
     ObjectKey,
-    burst::{Leeway, Start, polling_interval},
+    burst::{BurstLimits, Start, polling_interval},
     route::{RouteKind, decode_spec},
     scaled_object::{self, ScaledObjectSpec},
 };
@@ -22,7 +22,7 @@ pub(super) struct ScaledObjects(Mutex<HashMap<ObjectKey, ScaledObject>>);
 /// There may be thousands of these, so the large parts are kept out of line, where a reader can also share them.
 pub(super) struct ScaledObject {
     pub(super) routes: Box<[(RouteKind, ObjectKey)]>,
-    pub(super) leeway: Option<Arc<Leeway>>,
+    pub(super) burst_limits: Option<Arc<BurstLimits>>,
     start: Option<Arc<Start>>,
     pub(super) polling_interval: Duration,
     /// KEDA is running, and holds the workload at the replicas of its `fallback`.
@@ -39,7 +39,7 @@ impl ScaledObject {
         let routes: Box<[_]> = named.map(|(kind, name)| (kind, key.sibling(name))).collect();
         (!routes.is_empty()).then(|| Self {
             routes,
-            leeway: Leeway::of(object).ok().map(Arc::new),
+            burst_limits: BurstLimits::of(object).ok().map(Arc::new),
             start: Start::of(object).map(Arc::new),
             polling_interval: polling_interval(object),
             is_falling_back: status::condition(object, "Fallback").is_some_and(|it| it["status"] == "True"),
@@ -73,11 +73,11 @@ impl ScaledObjects {
     }
 
     /// Returns the ScaledObjects of an InterceptorRoute that allow a burst.
-    pub(super) fn leeways(&self, route: &ObjectKey) -> Vec<(ObjectKey, Arc<Leeway>)> {
+    pub(super) fn burst_limits(&self, route: &ObjectKey) -> Vec<(ObjectKey, Arc<BurstLimits>)> {
         let named = (RouteKind::InterceptorRoute, route.clone());
         let objects = self.0.lock();
         let scaling = objects.iter().filter(|(_, scaled)| scaled.routes.contains(&named));
-        scaling.filter_map(|(key, scaled)| Some((key.clone(), scaled.leeway.clone()?))).collect()
+        scaling.filter_map(|(key, scaled)| Some((key.clone(), scaled.burst_limits.clone()?))).collect()
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, HashMap<ObjectKey, ScaledObject>> {

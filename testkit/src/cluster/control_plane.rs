@@ -10,8 +10,9 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::{
-    Cluster, keda,
-    network::{API_SERVICE_IP, NODE_IP, SERVICE_RANGE, unused_ip},
+    Cluster,
+    network::{API_SERVICE_IP, NODE_IP, SERVICE_RANGE},
+    unused_ip,
 };
 use crate::{
     pki::Authority,
@@ -33,7 +34,7 @@ pub fn credential(name: &str) -> PathBuf {
 pub struct ControlPlane {
     pub address: SocketAddr,
     state: PathBuf,
-    logs: PathBuf,
+    pub(super) logs: PathBuf,
     processes: Vec<Process>,
 }
 
@@ -106,12 +107,6 @@ impl ControlPlane {
         let account =
             async || cluster.raw("/api/v1/namespaces/default/serviceaccounts/default").await.map(drop);
         self.wait_for("the controllers", account).await
-    }
-
-    /// Installs KEDA's CRDs. The future then runs the real KEDA, for as long as it is polled.
-    pub async fn start_keda(&self, cluster: &Cluster) -> Result<impl Future<Output = Result<()>>> {
-        keda::install_crds(cluster).await?;
-        Ok(keda::run_real(keda::binaries().context("KEDA_BIN_DIR is not set")?, cluster, self, &self.logs))
     }
 
     pub fn kubeconfig(&self) -> PathBuf {

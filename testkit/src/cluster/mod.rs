@@ -27,28 +27,23 @@ pub use api::{Cluster, documents};
 pub use control_plane::{ControlPlane, credential};
 use futures::{FutureExt, future::pending};
 pub use keda::{Keda, has_real_keda, keda_api_service};
-pub use network::{EXTERNAL_HOST, NODE_IP, unused_ip, unused_ipv6, unused_port};
+pub use network::{EXTERNAL_HOST, NODE_IP, unused_ipv6};
 pub use node::enter_pod;
 use node::process_of;
 pub use own::{in_own_cluster, in_own_cluster_with, is_own_cluster};
 
-use crate::process::{Command, built, output_of};
+pub use crate::environment::{logs, unused_ip, unused_port};
+use crate::{
+    environment::LOGS_VARIABLE,
+    process::{Command, built, output_of},
+};
 
-/// Set to the log directory for the command that runs beside the cluster.
-const LOGS_VARIABLE: &str = "ROUSE_TEST_CLUSTER_LOGS";
-/// On a file system that goes with the mount namespace.
+/// The state is on a file system that goes with the mount namespace.
 const STATE: &str = "/run/cluster";
 const PROGRAMS: [&str; 7] =
     ["unshare", "nsenter", "mount", "ip", "etcd", "kube-apiserver", "kube-controller-manager"];
 
-/// Where the running cluster keeps its logs. Fails outside one.
-pub fn logs() -> Result<PathBuf> {
-    env::var_os(LOGS_VARIABLE)
-        .map(PathBuf::from)
-        .context("these tests need the test cluster; run them with scripts/test")
-}
-
-/// A file or folder of other projects' manifests and CRDs, if that collection is beside the checkout.
+/// Returns a file or folder of other projects' manifests and CRDs, if that collection is beside the checkout.
 pub fn third_party(name: &str) -> Option<PathBuf> {
     let beside = || in_checkout("../shared/data");
     Some(env::var_os("ROUSE_TEST_DATA").map_or_else(beside, PathBuf::from).join(name))
@@ -92,7 +87,7 @@ pub fn isolate() -> Result<()> {
     Err(again.env(MARKER, "1").arg(env::current_exe()?).args(env::args_os().skip(1)).exec().into())
 }
 
-/// A file or folder of this checkout.
+/// Returns a file or folder of this checkout.
 pub fn in_checkout(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
 }
@@ -122,7 +117,8 @@ pub async fn run_control_plane(logs: &Path) -> Result<ExitCode> {
 pub async fn run(logs: &Path, crds: bool, keda: Keda, command: &[OsString]) -> Result<ExitCode> {
     let _ = fs::remove_dir_all(logs);
     fs::create_dir_all(logs)?;
-    let (logs, state) = (&logs.canonicalize()?, Path::new(STATE));
+    let logs = &logs.canonicalize()?;
+    let state = Path::new(STATE);
     let (mut control_plane, cluster) = start_api_server(logs, crds).await?;
     let mut build_image = Command::new(in_checkout("scripts/image-root"));
     build_image.arg(state.join(node::IMAGES).join("rouse"));
@@ -156,5 +152,13 @@ pub async fn run(logs: &Path, crds: bool, keda: Keda, command: &[OsString]) -> R
         ended = keda => bail!("KEDA stopped: {ended:?}"),
         ended = node::run(&cluster, state, logs) => bail!("the node agent stopped: {ended:?}"),
         ended = services::run(&cluster) => bail!("the Service proxy stopped: {ended:?}"),
+    }
+}
+
+impl ControlPlane {
+    /// Installs KEDA's CRDs. The future then runs the real KEDA, for as long as it is polled.
+    pub async fn start_keda(&self, cluster: &Cluster) -> Result<impl Future<Output = Result<()>>> {
+        keda::install_crds(cluster).await?;
+        Ok(keda::run_real(keda::binaries().context("KEDA_BIN_DIR is not set")?, cluster, self, &self.logs))
     }
 }

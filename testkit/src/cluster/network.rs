@@ -21,14 +21,8 @@ pub const NODE_IP: Ipv4Addr = Ipv4Addr::new(10, 244, 0, 1);
 pub(super) const SERVICE_RANGE: &str = "10.96.0.0/16";
 /// The Service `kubernetes` gets the first address of that range.
 pub(super) const API_SERVICE_IP: &str = "10.96.0.1";
-/// A name that resolves to an address of the cluster's network that no Service or pod has.
+/// This name resolves to an address of the cluster's network that no Service or pod has.
 pub const EXTERNAL_HOST: (&str, Ipv4Addr) = ("external.test", Ipv4Addr::new(10, 245, 255, 1));
-
-pub fn unused_ip() -> IpAddr {
-    static NEXT: AtomicU16 = AtomicU16::new(1);
-    let [high, low] = NEXT.fetch_add(1, Relaxed).to_be_bytes();
-    Ipv4Addr::new(10, 245, high, low).into()
-}
 
 /// IPv6 lets a socket bind only to an address that an interface has.
 pub async fn unused_ipv6() -> Result<IpAddr> {
@@ -36,12 +30,6 @@ pub async fn unused_ipv6() -> Result<IpAddr> {
     let address = Ipv6Addr::new(0xfd00, 0x245, 0, 0, 0, 0, 0, NEXT.fetch_add(1, Relaxed));
     ip(&format!("address add {address}/128 dev lo nodad")).await?;
     Ok(address.into())
-}
-
-/// Safe from races: the network is ours alone, and these are below the ephemeral range.
-pub fn unused_port() -> u16 {
-    static NEXT: AtomicU16 = AtomicU16::new(20_000);
-    NEXT.fetch_add(1, Relaxed)
 }
 
 async fn ip(arguments: &str) -> Result<()> {
@@ -73,7 +61,7 @@ pub(super) async fn set_up(state: &Path) -> Result<()> {
 }
 
 pub(super) async fn set_link(pod: Ipv4Addr, up: bool) -> Result<()> {
-    // On the bridge's side, so that the pod itself notices nothing.
+    // The link is cut on the bridge's side, so that the pod itself notices nothing.
     let number = pod.to_bits() as u16;
     ip(&format!("link set pod{number} {}", if up { "master pods" } else { "nomaster" })).await
 }
@@ -88,7 +76,8 @@ impl PodNetwork {
     pub(super) async fn create() -> Result<Self> {
         static NEXT: AtomicU16 = AtomicU16::new(2);
         let number = NEXT.fetch_add(1, Relaxed);
-        let ([high, low], name) = (number.to_be_bytes(), format!("pod{number}"));
+        let [high, low] = number.to_be_bytes();
+        let name = format!("pod{number}");
         let address = Ipv4Addr::new(10, 244, high, low);
         ip(&format!("netns add {name}")).await?;
         ip(&format!("link add {name} up master pods type veth peer name eth0 netns {name}")).await?;

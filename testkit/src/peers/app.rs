@@ -46,7 +46,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::http::{Body, MAX_HEAD_BYTES, MAX_HEADERS, full, streamed};
-use crate::{cluster::unused_ip, wait::until_equal};
+use crate::{environment::unused_ip, wait::until_equal};
 
 pub const PORT: u16 = 8080;
 /// This variable names the app, and is set only in a pod.

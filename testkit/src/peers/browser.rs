@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use super::http::{full, send};
 use crate::{
-    cluster::{logs, unused_port},
+    environment::{logs, unused_port},
     process::{Command, Process},
     wait::eventually,
 };

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use super::http::get;
 use crate::{
-    cluster::unused_ip,
+    environment::unused_ip,
     process::{Command, Process},
     wait::until_equal,
 };

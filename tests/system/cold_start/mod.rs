@@ -1,4 +1,4 @@
-//! What happens around a wake. `proxy::holding` has the hold itself.
+//! What happens around a wake. `interceptor/tests/proxy/holding.rs` has the hold itself.
 
 mod bursts;
 mod fairness;

@@ -10,7 +10,7 @@ use k8s_openapi::api::{apps::v1::Deployment, core::v1 as core};
 use kube::ResourceExt;
 use rouse_api::{
     ObjectKey,
-    route::{Finding, InvalidRoute, RESPONSE_BODY_LABEL, Route, RouteKind, decode_spec},
+    route::{FieldFinding, InvalidRoute, RESPONSE_BODY_LABEL, Route, RouteKind, decode_spec},
     scaled_object::{ScaledObjectSpec, ScalerRef},
     service::{Endpoints, Service},
 };
@@ -45,7 +45,7 @@ pub(super) enum Parsed {
         labels: Labels,
         replicas: usize,
         /// A workload that cannot run is an error only if a route leads to it.
-        program: Result<Arc<Program>, Finding>,
+        program: Result<Arc<Program>, FieldFinding>,
     },
 }
 
@@ -109,7 +109,7 @@ fn parse(manifest: &Manifest<'_>) -> Result<Option<Parsed>, InvalidRoute> {
         _ => None,
     };
     if parsed.is_some() && manifest.key().name.is_empty() {
-        return Err(InvalidRoute(vec![Finding::new("metadata.name", "is required")]));
+        return Err(InvalidRoute(vec![FieldFinding::new("metadata.name", "is required")]));
     }
     Ok(parsed)
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::PodSpec;
-use rouse_api::route::Finding;
+use rouse_api::route::FieldFinding;
 
 /// The default grace period is shorter than Kubernetes' 30 s, because someone is waiting at a terminal.
 const DEFAULT_GRACE: Duration = Duration::from_secs(5);
@@ -21,12 +21,12 @@ pub(crate) struct Program {
 
 impl Program {
     /// Takes the first container that has a command.
-    pub(super) fn from_pod(pod: PodSpec) -> Result<Self, Finding> {
+    pub(super) fn from_pod(pod: PodSpec) -> Result<Self, FieldFinding> {
         let mut containers = pod.containers.into_iter();
         let container =
             containers.find(|container| container.command.as_ref().is_some_and(|words| !words.is_empty()));
         let container = container.ok_or_else(|| {
-            Finding::new(
+            FieldFinding::new(
                 "spec.template.spec.containers[0].command",
                 "is required, because local mode runs no images",
             )

@@ -46,7 +46,7 @@ impl Hold {
         state.free -= cost;
         state.last_number += 1;
         let number = state.last_number;
-let (sender, revoked) = oneshot::channel();
+        let (sender, revoked) = oneshot::channel();
         let share = state.namespaces.entry(namespace.clone()).or_default();
         share.used += cost;
         share.charges.insert(number, (cost, sender));

@@ -60,7 +60,7 @@ impl Attempt {
 
 #[cfg(test)]
 mod tests {
-    use Availability::{Absent, Refusing, Starting, Ready};
+    use Availability::{Absent, Ready, Refusing, Starting};
 
     use super::*;
 

@@ -10,7 +10,10 @@ use rouse_api::{ObjectKey, crd::Wake};
 use tokio::sync::Notify;
 
 use super::wakes::Wakes;
-use crate::{gate::endpoints::{Availability, Status}, observe::metrics::CONCURRENCY};
+use crate::{
+    gate::endpoints::{Availability, Status},
+    observe::metrics::CONCURRENCY,
+};
 
 /// These are one route's counts, which outlive edits of the route.
 pub(crate) struct Demand {
@@ -63,16 +66,18 @@ impl Demand {
     }
 
     /// Notes that a caller found no free pod. That begins a wake unless the route has a pod which has started.
-pub(crate) fn note_miss(&self, status: Status, describe: impl FnOnce() -> Wake) {
-let availability = status.availability;
-// Pods that have never taken a connection have not started, whatever they are listed as.
-if availability.is_cold() || availability == Availability::Refusing && !status.has_connected {
-self.wakes.begin(availability, describe);
-}
-if availability != Availability::Ready { self.miss(); }
-}
+    pub(crate) fn note_miss(&self, status: Status, describe: impl FnOnce() -> Wake) {
+        let availability = status.availability;
+        // Pods that have never taken a connection have not started, whatever they are listed as.
+        if availability.is_cold() || availability == Availability::Refusing && !status.has_connected {
+            self.wakes.begin(availability, describe);
+        }
+        if availability != Availability::Ready {
+            self.miss();
+        }
+    }
 
-pub(super) fn miss(&self) {
+    pub(super) fn miss(&self) {
         self.misses.fetch_add(1, SeqCst);
         self.announce(&self.waiting_for_pod);
     }

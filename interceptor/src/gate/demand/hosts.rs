@@ -26,7 +26,9 @@ impl HostCounts {
     }
 
     pub(crate) fn count(&self, host: &str) {
-        if let Some(total) = self.of(host) { total.fetch_add(1, SeqCst); }
+        if let Some(total) = self.of(host) {
+            total.fetch_add(1, SeqCst);
+        }
     }
 
     pub(super) fn totals(&self) -> impl Iterator<Item = (&Arc<str>, u64)> {

@@ -133,7 +133,7 @@ impl Reporter {
 
     fn snapshot(&self) -> (Report, broadcast::Receiver<Arc<Report>>) {
         let state = self.state.lock();
-let now = self.epoch.elapsed();
+        let now = self.epoch.elapsed();
         let routes = state.routes.iter().filter(|(_, tracked)| tracked.has_been_reported());
         let routes = routes.map(|(key, tracked)| tracked.snapshot(key, now));
         (self.report(true, routes.collect()), self.reports.subscribe())
@@ -143,7 +143,7 @@ let now = self.epoch.elapsed();
     pub(crate) fn subscribe(self: Arc<Self>, stop: CancellationToken) -> impl Stream<Item = Report> {
         stream::unfold(None, move |receiver: Option<broadcast::Receiver<Arc<Report>>>| {
             let reporter = self.clone();
-let stop = stop.clone();
+            let stop = stop.clone();
             async move {
                 if let Some(mut receiver) = receiver {
                     let next = tokio::select! {

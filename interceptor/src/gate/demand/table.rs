@@ -34,7 +34,9 @@ impl Table {
     pub(super) fn sample_all(&mut self, now: Duration) -> Vec<RouteDemand> {
         let mut changed = Vec::new();
         for key in std::mem::take(&mut self.sampled) {
-            if let Some(tracked) = self.routes.get(&key) { tracked.rest_if_quiet(now); }
+            if let Some(tracked) = self.routes.get(&key) {
+                tracked.rest_if_quiet(now);
+            }
             changed.extend(self.sample(&key, now));
         }
         changed.extend(self.wake_groups(now));
@@ -45,9 +47,13 @@ impl Table {
         self.waking.remove(key);
         let tracked = self.routes.get_mut(key)?;
         let report = tracked.sample(key, now);
-if tracked.needs_sampling() { self.sampled.insert(key.clone()); }
-if tracked.waiting_for_pod && !tracked.settings.wake_with.is_empty() { self.waking.insert(key.clone()); }
-report
+        if tracked.needs_sampling() {
+            self.sampled.insert(key.clone());
+        }
+        if tracked.waiting_for_pod && !tracked.settings.wake_with.is_empty() {
+            self.waking.insert(key.clone());
+        }
+        report
     }
 
     fn wake_groups(&mut self, now: Duration) -> Vec<RouteDemand> {
@@ -65,7 +71,7 @@ report
             let tracked = self.routes.get_mut(key)?;
             tracked.woken_by_group = origin.is_some();
             let availability = tracked.settings.endpoints.status().availability;
-if let Some(cause) = cause.filter(|_| availability.is_cold()) {
+            if let Some(cause) = cause.filter(|_| availability.is_cold()) {
                 tracked.demand.wakes.begin(availability, || cause);
             }
             self.sample(key, now)

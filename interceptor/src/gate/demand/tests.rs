@@ -7,7 +7,10 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::{reporter::BATCH_INTERVAL, tracked::MISS_MEMORY, *};
-use crate::gate::endpoints::{EndpointSet, Snapshot, tests::{endpoint_set, snapshot}};
+use crate::gate::endpoints::{
+    EndpointSet, Snapshot,
+    tests::{endpoint_set, snapshot},
+};
 
 struct Fixture {
     reporter: Arc<Reporter>,
@@ -19,7 +22,7 @@ struct Fixture {
 impl Fixture {
     async fn new() -> Self {
         let reporter = Arc::new(Reporter::new());
-let endpoints = endpoint_set();
+        let endpoints = endpoint_set();
         let demand = reporter.track(
             &ObjectKey::new("shop", "web"),
             RouteSettings {

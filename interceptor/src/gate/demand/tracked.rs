@@ -146,7 +146,10 @@ impl TrackedRoute {
     }
 
     fn last_request(&self, now: Duration) -> Option<Box<demand::Wake>> {
-        self.demand.wakes.last_request().map(|request| to_proto(request, now.saturating_sub(self.last_request)))
+        self.demand
+            .wakes
+            .last_request()
+            .map(|request| to_proto(request, now.saturating_sub(self.last_request)))
     }
 
     fn sample_hosts(&mut self, now: Duration) {
@@ -168,7 +171,7 @@ impl TrackedRoute {
             self.last_miss = Some(now);
         }
         let status = self.settings.endpoints.status();
-let availability = status.availability;
+        let availability = status.availability;
         self.last_miss.take_if(|at| availability == Availability::Ready || now - *at >= MISS_MEMORY);
         let wanted = self.last_miss.is_some() || self.demand.held.load(SeqCst) > 0;
         self.waiting_for_pod = wanted && availability != Availability::Ready;
@@ -176,11 +179,13 @@ let availability = status.availability;
             self.demand.waiting_for_pod.store(true, SeqCst);
         }
         let need = match availability {
-            Availability::Refusing | Availability::Starting if wanted || self.woken_by_group => Need::Starting,
+            Availability::Refusing | Availability::Starting if wanted || self.woken_by_group => {
+                Need::Starting
+            }
             Availability::Absent if wanted || self.woken_by_group => Need::Pod,
             _ => Need::None,
         };
-(need, status)
+        (need, status)
     }
 
     fn ended_wake(&mut self, status: Status, need: Need, concurrency: u64) -> Option<Box<demand::Wake>> {
@@ -188,7 +193,10 @@ let availability = status.availability;
         let availability = status.availability;
         let has_connected = availability == Availability::Ready && status.has_connected;
         let Some(since) = wakes.since() else {
-            return has_connected.then(|| wakes.recover()).flatten().map(|wake| to_proto(wake, Duration::ZERO));
+            return has_connected
+                .then(|| wakes.recover())
+                .flatten()
+                .map(|wake| to_proto(wake, Duration::ZERO));
         };
         if availability == Availability::Ready && status.turned_ready.is_some_and(|at| at < since) {
             // A request that only just missed a pod's arrival, or waited for it to listen, woke nothing.
@@ -257,7 +265,9 @@ let availability = status.availability;
             last_request: self.last_request(now),
             ..self.report(key, now)
         };
-for (host, (_, history)) in report.hosts.iter_mut().zip(self.hosts.values()) { host.history = steps(history); }
+        for (host, (_, history)) in report.hosts.iter_mut().zip(self.hosts.values()) {
+            host.history = steps(history);
+        }
         report
     }
 }

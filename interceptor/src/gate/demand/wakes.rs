@@ -78,14 +78,17 @@ impl Wakes {
             let mut log = self.log.lock();
             if !self.waking.swap(true, SeqCst) {
                 // A pod that is starting already began at a time that we do not know.
-                log.waking = Some(Box::new(Wake { irregular: availability != Availability::Absent, ..describe() }));
+                log.waking =
+                    Some(Box::new(Wake { irregular: availability != Availability::Absent, ..describe() }));
                 log.since = Some(Instant::now());
             }
         }
     }
 
     /// Returns how long the wake under way has taken so far, or zero.
-    pub(crate) fn age(&self) -> Duration { self.since().map_or(Duration::ZERO, |since| since.elapsed()) }
+    pub(crate) fn age(&self) -> Duration {
+        self.since().map_or(Duration::ZERO, |since| since.elapsed())
+    }
 
     pub(super) fn since(&self) -> Option<Instant> {
         self.waking.load(SeqCst).then(|| self.log.lock().since)?
@@ -102,7 +105,9 @@ impl Wakes {
     }
 
     pub(super) fn mark_irregular(&self) {
-        if let Some(wake) = &mut self.log.lock().waking { wake.irregular = true; }
+        if let Some(wake) = &mut self.log.lock().waking {
+            wake.irregular = true;
+        }
     }
 
     /// Ends the wake under way, and returns its record.

@@ -21,7 +21,10 @@ impl AffinityKey {
 
     /// Returns the client's endpoint among those that take connections.
     pub(super) fn choose<C>(self, endpoints: &[Arc<Endpoint<C>>]) -> Option<&Arc<Endpoint<C>>> {
-        endpoints.iter().filter(|endpoint| endpoint.is_up()).max_by_key(|endpoint| self.score(&endpoint.address))
+        endpoints
+            .iter()
+            .filter(|endpoint| endpoint.is_up())
+            .max_by_key(|endpoint| self.score(&endpoint.address))
     }
 
     /// The port is left out of the score, so that all ports of a Service lead a client to the same pod.
@@ -37,7 +40,10 @@ impl AffinityKey {
 pub(super) struct PodQueues<C>(Vec<(Arc<Endpoint<C>>, BTreeSet<Position>)>);
 
 impl<C> PodQueues<C> {
-    pub(super) fn new(endpoints: &[Arc<Endpoint<C>>], waiting: impl Iterator<Item = (Position, AffinityKey)>) -> Self {
+    pub(super) fn new(
+        endpoints: &[Arc<Endpoint<C>>],
+        waiting: impl Iterator<Item = (Position, AffinityKey)>,
+    ) -> Self {
         let up = endpoints.iter().filter(|endpoint| endpoint.is_up());
         let mut queues = Self(up.map(|endpoint| (endpoint.clone(), BTreeSet::new())).collect());
         waiting.for_each(|(position, key)| queues.join(position, key));
@@ -68,7 +74,8 @@ impl<C> PodQueues<C> {
 
     /// Reserves room for the earliest caller whose pod has some.
     pub(super) fn reserve(&self, cap: usize) -> Option<(Position, &Arc<Endpoint<C>>)> {
-        let mut heads = Vec::from_iter(self.0.iter().filter_map(|(endpoint, queue)| Some((*queue.first()?, endpoint))));
+        let mut heads =
+            Vec::from_iter(self.0.iter().filter_map(|(endpoint, queue)| Some((*queue.first()?, endpoint))));
         heads.sort_unstable_by_key(|(position, _)| *position);
         heads.into_iter().find(|(_, endpoint)| endpoint.reserve(cap))
     }

@@ -72,7 +72,8 @@ impl<C> Endpoint<C> {
     }
 
     pub(super) fn reserve(&self, cap: usize) -> bool {
-        self.is_up() && self.in_flight.fetch_update(SeqCst, SeqCst, |load| (load < cap).then_some(load + 1)).is_ok()
+        self.is_up()
+            && self.in_flight.fetch_update(SeqCst, SeqCst, |load| (load < cap).then_some(load + 1)).is_ok()
     }
 
     pub(super) fn release(&self) {

@@ -76,7 +76,8 @@ impl<C: ConnectionPool> EndpointSet<C> {
         let was_empty = before.ready.is_empty();
         let is_empty = snapshot.ready.is_empty();
         snapshot.turned_ready = (was_empty && !is_empty).then(Instant::now).or(before.turned_ready);
-        let is_interrupted = is_empty && before.starting.first().is_some_and(|ip| !snapshot.starting.contains(ip));
+        let is_interrupted =
+            is_empty && before.starting.first().is_some_and(|ip| !snapshot.starting.contains(ip));
         snapshot.start_interrupted = is_interrupted.then(Instant::now).or(before.start_interrupted);
         self.snapshot.store(Arc::new(snapshot));
         if is_empty && !was_empty {
@@ -106,11 +107,19 @@ impl<C: ConnectionPool> EndpointSet<C> {
     }
 
     /// Returns a permit whatever the queue and the cap, for a caller that is never held.
-    pub(crate) fn permit_out_of_turn(self: &Arc<Self>, key: impl FnOnce() -> AffinityKey) -> Option<Permit<C>> {
+    pub(crate) fn permit_out_of_turn(
+        self: &Arc<Self>,
+        key: impl FnOnce() -> AffinityKey,
+    ) -> Option<Permit<C>> {
         self.reserve(&self.snapshot(), usize::MAX, key)
     }
 
-    fn reserve(self: &Arc<Self>, snapshot: &Snapshot<C>, cap: usize, key: impl FnOnce() -> AffinityKey) -> Option<Permit<C>> {
+    fn reserve(
+        self: &Arc<Self>,
+        snapshot: &Snapshot<C>,
+        cap: usize,
+        key: impl FnOnce() -> AffinityKey,
+    ) -> Option<Permit<C>> {
         let endpoint = if snapshot.has_affinity {
             key().choose(&snapshot.ready).filter(|endpoint| endpoint.reserve(cap))
         } else {

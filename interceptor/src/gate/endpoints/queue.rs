@@ -167,12 +167,18 @@ impl<C: ConnectionPool> EndpointSet<C> {
     }
 
     /// Finds the earliest caller whose endpoint has room.
-    fn permit_for_next(self: &Arc<Self>, queue: &mut Queue<C>, snapshot: &Snapshot<C>) -> Option<(Position, Permit<C>)> {
+    fn permit_for_next(
+        self: &Arc<Self>,
+        queue: &mut Queue<C>,
+        snapshot: &Snapshot<C>,
+    ) -> Option<(Position, Permit<C>)> {
         let Queue { waiting, by_pod, .. } = queue;
         by_pod.take_if(|queues| !snapshot.has_affinity || !queues.are_for(&snapshot.ready));
         let (position, endpoint) = if snapshot.has_affinity {
             let callers = waiting.iter().map(|(&position, &(key, _))| (position, key));
-            by_pod.get_or_insert_with(|| Box::new(PodQueues::new(&snapshot.ready, callers))).reserve(snapshot.cap)?
+            by_pod
+                .get_or_insert_with(|| Box::new(PodQueues::new(&snapshot.ready, callers)))
+                .reserve(snapshot.cap)?
         } else {
             (*waiting.keys().next()?, endpoint::choose(&snapshot.ready, snapshot.cap)?)
         };

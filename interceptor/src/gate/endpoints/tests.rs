@@ -1,17 +1,20 @@
-use std::{sync::atomic::AtomicUsize, future::poll_fn, net::SocketAddr, task::Poll, time::Duration};
+use std::{future::poll_fn, net::SocketAddr, sync::atomic::AtomicUsize, task::Poll, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 use tokio::time::{Instant, sleep};
 
 use super::{slow_start::FIRST_WINDOW, *};
-use crate::{gate::demand::{Reporter, RouteSettings}, net::Address};
+use crate::{
+    gate::demand::{Reporter, RouteSettings},
+    net::Address,
+};
 use rouse_api::{ObjectKey, service::PortRef};
 
 const UNCAPPED: usize = usize::MAX;
 
 impl ConnectionPool for () {
-fn rebalance(&self) {}
+    fn rebalance(&self) {}
 }
 
 pub(crate) fn endpoint_set() -> Arc<EndpointSet<()>> {
@@ -43,7 +46,7 @@ fn waiter(set: &Arc<EndpointSet<()>>, position: Position) -> Waiter {
 /// Returns the most that were in flight at once, and when the last one was released.
 async fn release(count: usize, latency: fn(usize) -> Duration) -> (usize, Duration) {
     let set = endpoint_set();
-let start = Instant::now();
+    let start = Instant::now();
     let waiters: Vec<_> = (0..count).map(|_| waiter(&set, Position::next())).collect();
     set.update(snapshot(1, UNCAPPED));
     let requests = waiters.into_iter().map(|waiter| {
@@ -107,7 +110,7 @@ async fn a_fast_pod_is_not_kept_waiting_and_a_later_one_gets_its_share() {
     set.update(snapshot(1, UNCAPPED));
     sleep(Duration::from_secs(1)).await;
     let first = set.snapshot().ready[0].clone();
-let mut both = snapshot(2, UNCAPPED);
+    let mut both = snapshot(2, UNCAPPED);
     both.ready[0] = first.clone();
     set.update(both);
     let served_by = futures::future::try_join_all(requests).await.unwrap();
@@ -119,9 +122,9 @@ let mut both = snapshot(2, UNCAPPED);
 async fn requests_leave_in_order_of_arrival_and_newcomers_do_not_jump_the_line() {
     let set = endpoint_set();
     let early = Position::next();
-let late = Position::next();
+    let late = Position::next();
     let mut second = waiter(&set, late);
-let mut first = waiter(&set, early);
+    let mut first = waiter(&set, early);
     set.update(snapshot(1, 1));
     let permit = (&mut first).now_or_never().unwrap().unwrap();
     assert!((&mut second).now_or_never().is_none());
@@ -165,8 +168,8 @@ fn step() -> impl Strategy<Value = Step> {
 
 async fn counts_return_to_zero(steps: Vec<Step>) {
     let set = endpoint_set();
-let reporter = Reporter::new();
-let key = ObjectKey::new("shop", "web");
+    let reporter = Reporter::new();
+    let key = ObjectKey::new("shop", "web");
     let demand = reporter.track(
         &key,
         RouteSettings {
@@ -178,18 +181,19 @@ let key = ObjectKey::new("shop", "web");
         },
     );
     let mut requests = Vec::<BoxFuture<'_, ()>>::new();
-let mut pods = Vec::new();
+    let mut pods = Vec::new();
     for step in steps {
         let count = requests.len().max(1);
         match step {
             Step::Arrive => {
                 let counted = demand.begin();
-let set = &set;
-let demand = &demand;
+                let set = &set;
+                let demand = &demand;
                 requests.push(Box::pin(async move {
                     let _counted = counted;
                     let held = demand.hold(usize::MAX);
-                    let mut permit = set.enqueue(Position::next(), AffinityKey::default()).outcome().await.unwrap();
+                    let mut permit =
+                        set.enqueue(Position::next(), AffinityKey::default()).outcome().await.unwrap();
                     drop(held);
                     tokio::task::yield_now().await;
                     permit.answered();

@@ -104,7 +104,11 @@ pub(crate) enum Refusal {
     ShuttingDown,
 }
 
-pub(super) fn decide<S: Copy>(policy: &Policy, substitutes: &Substitutes<S>, situation: &Situation) -> Decision<S> {
+pub(super) fn decide<S: Copy>(
+    policy: &Policy,
+    substitutes: &Substitutes<S>,
+    situation: &Situation,
+) -> Decision<S> {
     let timeout = policy.hold_timeout.unwrap_or(Duration::MAX);
     let delayed = substitutes.delayed(situation);
     let delayed_answer = delayed.map(|(_, answer)| answer);
@@ -117,22 +121,23 @@ pub(super) fn decide<S: Copy>(policy: &Policy, substitutes: &Substitutes<S>, sit
             Some(answer) if situation.is_cold && delayed.is_none() => Decision::Substitute(answer),
             _ => Decision::Wait(Duration::ZERO),
         },
-        Stage::HoldFull => {
-            delayed_answer.or(substitutes.when_full).map_or(Decision::Refuse(Refusal::HoldFull), Decision::Substitute)
-        }
+        Stage::HoldFull => delayed_answer
+            .or(substitutes.when_full)
+            .map_or(Decision::Refuse(Refusal::HoldFull), Decision::Substitute),
         Stage::Held { waited, refused_for } => {
             let until_timeout = timeout.saturating_sub(waited);
             let until_answer = delayed.map_or(Duration::MAX, |(delay, _)| delay.saturating_sub(waited));
             match refused_for.filter(|_| !until_answer.is_zero()) {
-                Some(refused_for) if refused_for >= CONNECT_PATIENCE => Decision::Refuse(Refusal::Unreachable),
+                Some(refused_for) if refused_for >= CONNECT_PATIENCE => {
+                    Decision::Refuse(Refusal::Unreachable)
+                }
                 // The pods are ready, so the hold timeout applies only if they go.
-                Some(refused_for) => {
-                    Decision::Wait((CONNECT_PATIENCE - refused_for).min(until_timeout.max(RECHECK)).min(until_answer))
-                }
+                Some(refused_for) => Decision::Wait(
+                    (CONNECT_PATIENCE - refused_for).min(until_timeout.max(RECHECK)).min(until_answer),
+                ),
                 None if until_timeout.is_zero() && policy.has_fallback => Decision::UseFallback,
-                None if until_timeout.is_zero() || until_answer.is_zero() => {
-                    delayed_answer.map_or(Decision::Refuse(Refusal::NoPodReady(timeout)), Decision::Substitute)
-                }
+                None if until_timeout.is_zero() || until_answer.is_zero() => delayed_answer
+                    .map_or(Decision::Refuse(Refusal::NoPodReady(timeout)), Decision::Substitute),
                 // Nothing wakes a held caller when pods begin to refuse, so it looks again now and then.
                 None => Decision::Wait(until_timeout.min(until_answer).min(CONNECT_PATIENCE)),
             }

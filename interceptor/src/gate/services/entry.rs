@@ -1,11 +1,23 @@
 //! One Service with its EndpointSlices, and the endpoints that follow from them.
 
-use std::{collections::{BTreeMap, HashMap}, net::{IpAddr, SocketAddr}, sync::{Arc, Weak, atomic::AtomicUsize}};
+use std::{
+    collections::{BTreeMap, HashMap},
+    net::{IpAddr, SocketAddr},
+    sync::{Arc, Weak, atomic::AtomicUsize},
+};
 
-use rouse_api::{ObjectKey, route::Destination, service::{Balancing, Endpoints, PodState, PortRef, Service, ServiceKind, ServicePort}};
+use rouse_api::{
+    ObjectKey,
+    route::Destination,
+    service::{Balancing, Endpoints, PodState, PortRef, Service, ServiceKind, ServicePort},
+};
 use rouse_platform::destination::{is_public, is_special};
 
-use crate::{config::Ports, gate::endpoints::{CappedQueues, ConnectionPool, Endpoint, EndpointId, EndpointSet, Problem, Snapshot}, net::{Address, AddressOwners}};
+use crate::{
+    config::Ports,
+    gate::endpoints::{CappedQueues, ConnectionPool, Endpoint, EndpointId, EndpointSet, Problem, Snapshot},
+    net::{Address, AddressOwners},
+};
 
 pub(super) struct Dialling {
     pub(super) direct: bool,
@@ -25,7 +37,6 @@ pub(super) struct Entry<C: ConnectionPool> {
     /// [`AddressOwners`] has these addresses of the Service.
     indexed: Box<[IpAddr]>,
 }
-
 
 impl<C: ConnectionPool> Entry<C> {
     /// Tells the index of addresses which are this Service's.

@@ -2,13 +2,23 @@
 
 mod entry;
 
-use std::{collections::{HashMap, HashSet}, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use entry::{Dialling, Entry};
-use rouse_api::{ObjectKey, route::Destination, service::{Endpoints, Service}};
+use rouse_api::{
+    ObjectKey,
+    route::Destination,
+    service::{Endpoints, Service},
+};
 
 use super::endpoints::{ConnectionPool, EndpointSet};
-use crate::{config::Config, net::{Address, AddressOwners}};
+use crate::{
+    config::Config,
+    net::{Address, AddressOwners},
+};
 
 pub(crate) struct Services<C: ConnectionPool> {
     entries: HashMap<ObjectKey, Entry<C>>,
@@ -77,7 +87,8 @@ impl<C: ConnectionPool> Services<C> {
     fn update(&mut self, set: &Arc<EndpointSet<C>>) {
         let Some(entry) = self.entries.get_mut(&set.destination.service) else { return };
         let snapshot = entry.snapshot(set, &self.dialling);
-        let is_external = snapshot.ready.iter().any(|endpoint| matches!(endpoint.address, Address::External { .. }));
+        let is_external =
+            snapshot.ready.iter().any(|endpoint| matches!(endpoint.address, Address::External { .. }));
         if is_external && self.addresses.start() {
             self.entries.iter_mut().for_each(|(key, entry)| entry.index(key, &self.addresses));
         }
@@ -87,8 +98,7 @@ impl<C: ConnectionPool> Services<C> {
     /// Routes with the same destination share an endpoint set, and with it pods, pools and a queue.
     pub(crate) fn acquire(&mut self, destination: &Destination) -> Arc<EndpointSet<C>> {
         let entry = self.entries.entry(destination.service.clone()).or_default();
-        if let Some((set, users)) =
-            entry.sets.iter_mut().find(|(other, _)| other.destination == *destination)
+        if let Some((set, users)) = entry.sets.iter_mut().find(|(other, _)| other.destination == *destination)
         {
             *users += 1;
             return set.clone();

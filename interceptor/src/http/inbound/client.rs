@@ -17,14 +17,20 @@ use hyper::body::{Body, Incoming};
 use parking_lot::Mutex;
 
 use super::{ActiveRequest, charges::Charges, head_recorder::HeadRecorder};
-use crate::{budget::{Account, Budget, costs}, config, http::{headers, routes::Epoch}, net::Lifecycle, observe::Telemetry};
+use crate::{
+    budget::{Account, Budget, costs},
+    config,
+    http::{headers, routes::Epoch},
+    net::Lifecycle,
+    observe::Telemetry,
+};
 
 /// What all client connections share.
 pub(crate) struct Server {
-pub(crate) config: config::Clients,
-pub(crate) lifecycle: Arc<Lifecycle>,
-pub(crate) budget: Arc<Budget>,
-pub(crate) telemetry: Telemetry,
+    pub(crate) config: config::Clients,
+    pub(crate) lifecycle: Arc<Lifecycle>,
+    pub(crate) budget: Arc<Budget>,
+    pub(crate) telemetry: Telemetry,
 }
 
 pub(crate) struct Client {

@@ -4,25 +4,38 @@ use std::{convert::Infallible, future::poll_fn, io, pin::Pin, sync::Arc, task::P
 
 use futures::FutureExt;
 use http::{Request, Response, StatusCode};
-use hyper::{body::{Body, Incoming}, server::conn::http1, service::service_fn};
+use hyper::{
+    body::{Body, Incoming},
+    server::conn::http1,
+    service::service_fn,
+};
 use hyper_util::rt::TokioIo;
 use rouse_platform::telemetry::logging::DETAIL;
 use tokio::net::TcpStream;
 use tower::BoxError;
 
-use super::{ActiveRequest,
+use super::{
+    ActiveRequest,
     client::{Client, Shutdown},
     http2,
     socket::{Io, Socket},
     supervisor::Registration,
 };
-use crate::{budget::Chunk, limits, net::{ServerTls, Tcp}};
+use crate::{
+    budget::Chunk,
+    limits,
+    net::{ServerTls, Tcp},
+};
 
 /// A handler answers the requests of one client connection. It never fails, because every error becomes a response.
 pub(crate) trait Handler: Send + Sync + 'static {
-type Body: Body<Data = Chunk, Error: Into<BoxError>> + Send + 'static;
+    type Body: Body<Data = Chunk, Error: Into<BoxError>> + Send + 'static;
 
-fn handle(&self, active: ActiveRequest, request: Request<Incoming>) -> impl Future<Output = Response<Self::Body>> + Send + use<Self>;
+    fn handle(
+        &self,
+        active: ActiveRequest,
+        request: Request<Incoming>,
+    ) -> impl Future<Output = Response<Self::Body>> + Send + use<Self>;
 }
 
 /// These are one listener's settings. hyper-util can choose the HTTP version for us, but cannot limit heads
@@ -56,7 +69,12 @@ impl Protocols {
         Self { tls, http1 }
     }
 
-    pub(super) async fn serve(self: Arc<Self>, stream: TcpStream, registration: Registration, handler: impl Handler) {
+    pub(super) async fn serve(
+        self: Arc<Self>,
+        stream: TcpStream,
+        registration: Registration,
+        handler: impl Handler,
+    ) {
         let client = registration.client.clone();
         let (socket, is_http2) = tokio::select! {
             biased;
@@ -67,8 +85,9 @@ impl Protocols {
             _ = poll_fn(|cx| client.poll_shutdown(cx).map_or(Poll::Pending, Poll::Ready)) => return,
         };
         // The service is of hyper's own kind, because tower's would defer `begin_request` until the first poll.
-        let service =
-            service_fn(|request| handler.handle(client.begin_request(&request), request).map(Ok::<_, Infallible>));
+        let service = service_fn(|request| {
+            handler.handle(client.begin_request(&request), request).map(Ok::<_, Infallible>)
+        });
         let io = TokioIo::new(socket);
         let result = if is_http2 {
             client.begin_http2();
@@ -94,8 +113,12 @@ impl Protocols {
         };
         if let Err(error) = result {
             if error.is_parse() {
-                let status = if error.is_parse_too_large() { StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE } else { StatusCode::BAD_REQUEST };
-client.server.telemetry.unparsable(status);
+                let status = if error.is_parse_too_large() {
+                    StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE
+                } else {
+                    StatusCode::BAD_REQUEST
+                };
+                client.server.telemetry.unparsable(status);
             }
             tracing::debug!(target: DETAIL, client = %client.ip, %error, "connection failed");
         }
@@ -124,7 +147,11 @@ async fn drive<C: Future<Output = hyper::Result<()>>>(
     poll_fn(|cx| {
         match client.poll_shutdown(cx) {
             Some(Shutdown::Abort) => return Poll::Ready(Stop::Ended(Ok(()))),
-            Some(Shutdown::Graceful) => { if let Some(close) = close.take() { close(connection.as_mut()); } }
+            Some(Shutdown::Graceful) => {
+                if let Some(close) = close.take() {
+                    close(connection.as_mut());
+                }
+            }
             None => {}
         }
         match connection.as_mut().poll(cx) {

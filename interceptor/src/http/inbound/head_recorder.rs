@@ -92,7 +92,7 @@ impl HeadRecorder {
             return false;
         }
         let recorded = self.bytes.trim_ascii_start();
-let length = request.body().size_hint().exact();
+        let length = request.body().size_hint().exact();
         let Some((head, after)) = head_length(recorded).map(|length| recorded.split_at(length)) else {
             self.stop();
             return length.is_none();

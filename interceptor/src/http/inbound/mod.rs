@@ -82,7 +82,12 @@ pub(crate) async fn serve<H: Handler>(
     }
 }
 
-async fn serve_until_drained(lifecycle: &Lifecycle, drain: Drain, loops: &AcceptLoops, supervisor: &Supervisor) {
+async fn serve_until_drained(
+    lifecycle: &Lifecycle,
+    drain: Drain,
+    loops: &AcceptLoops,
+    supervisor: &Supervisor,
+) {
     lifecycle.begin_serving();
     lifecycle.shutdown.cancelled().await;
     lifecycle.begin_drain();

@@ -96,17 +96,25 @@ impl Socket {
     /// Refunds the buffers of the instance of hyper that had the socket until now.
     pub(super) fn forget_buffers(&mut self) {
         self.meter.reset();
-        if let Some(registration) = &self.registration { registration.client.charges.forget_buffers(); }
+        if let Some(registration) = &self.registration {
+            registration.client.charges.forget_buffers();
+        }
     }
 
     fn set_reset_on_close(&mut self, reset: bool) {
-        if std::mem::replace(&mut self.resets_on_close, reset) != reset && let Some(tcp) = self.io.tcp() {
-tcp.set_reset_on_close(reset);
+        if std::mem::replace(&mut self.resets_on_close, reset) != reset
+            && let Some(tcp) = self.io.tcp()
+        {
+            tcp.set_reset_on_close(reset);
         }
     }
 
     fn write_to_client(&mut self, cx: &mut Context<'_>, data: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
-        if self.registration.as_ref().is_some_and(|registration| registration.client.response_ends_with_close.load(Relaxed)) {
+        if self
+            .registration
+            .as_ref()
+            .is_some_and(|registration| registration.client.response_ends_with_close.load(Relaxed))
+        {
             self.set_reset_on_close(true);
         }
         self.is_flushed = false;
@@ -166,7 +174,9 @@ tcp.set_reset_on_close(reset);
 
     /// Fails if the client has left while it waits for an HTTP/1 response.
     fn check_for_hang_up(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
-        let waiting = || self.registration.as_ref().is_some_and(|registration| registration.client.awaits_http1_response());
+        let waiting = || {
+            self.registration.as_ref().is_some_and(|registration| registration.client.awaits_http1_response())
+        };
         if self.reading || !self.unread.is_empty() || !waiting() {
             return Ok(());
         }
@@ -188,15 +198,23 @@ impl Drop for Socket {
     /// That is likeliest when the response refused an upload, so we read on for a moment.
     fn drop(&mut self) {
         // A reset also frees what the kernel has queued for a client that does not read.
-        if self.resets_on_close || self.registration.as_ref().is_some_and(|registration| registration.client.account.is_revoked()) {
+        if self.resets_on_close
+            || self.registration.as_ref().is_some_and(|registration| registration.client.account.is_revoked())
+        {
             return self.set_reset_on_close(true);
         }
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
         if !self.client_closed && self.finishing().is_none() {
             let mut io = std::mem::replace(&mut self.io, Box::new(tokio::io::empty()));
-let registration = self.registration.take();
-            if let Some(registration) = &registration { registration.begin_closing(); }
-            let linger = if registration.as_ref().is_some_and(Registration::is_scarce) { SHORT_LINGER } else { LINGER };
+            let registration = self.registration.take();
+            if let Some(registration) = &registration {
+                registration.begin_closing();
+            }
+            let linger = if registration.as_ref().is_some_and(Registration::is_scarce) {
+                SHORT_LINGER
+            } else {
+                LINGER
+            };
             runtime.spawn(async move {
                 let discard = async {
                     io.shutdown().await?;
@@ -242,7 +260,9 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         data: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        if let Some(tcp) = self.finishing() { tcp.expect_close(); }
+        if let Some(tcp) = self.finishing() {
+            tcp.expect_close();
+        }
         self.write_to_client(cx, data)
     }
 

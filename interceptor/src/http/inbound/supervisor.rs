@@ -24,7 +24,11 @@ use super::{
     client::{Client, Server, Shutdown},
     reclaim::reclaim,
 };
-use crate::{budget::{allocator, costs}, net::workers::Load, observe::metrics::BUDGET_USED};
+use crate::{
+    budget::{allocator, costs},
+    net::workers::Load,
+    observe::metrics::BUDGET_USED,
+};
 
 const AFTER_SHORTAGE: Duration = Duration::from_secs(10);
 const NORMAL_INTERVAL: Duration = Duration::from_secs(1);
@@ -64,7 +68,8 @@ struct Watched {
 impl Supervisor {
     pub(super) fn new(server: Arc<Server>) -> Self {
         let clients = &server.config;
-        let interval = (clients.timeout.min(clients.idle_timeout) / 4).clamp(URGENT.interval, NORMAL_INTERVAL);
+        let interval =
+            (clients.timeout.min(clients.idle_timeout) / 4).clamp(URGENT.interval, NORMAL_INTERVAL);
         Self {
             connections: DashMap::new(),
             open: AtomicUsize::new(0),
@@ -160,7 +165,7 @@ impl Watched {
             return;
         }
         let requests = client.requests.load(Relaxed);
-let mid_head = client.recorder.lock().is_mid_head();
+        let mid_head = client.recorder.lock().is_mid_head();
         // A new connection's time for its first head runs from the start.
         let state = (requests, mid_head && requests > 0);
         if std::mem::replace(&mut self.seen, state) != state {

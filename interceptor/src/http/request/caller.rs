@@ -7,7 +7,7 @@ use http::{Version, header};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use rouse_api::{
     crd::Wake,
-    route::{Canned, WaitingPage},
+    route::{LocalReply, WaitingPage},
 };
 
 use super::waiting_page;
@@ -40,7 +40,7 @@ pub(super) struct HttpCaller<'a, 'route> {
 
 #[derive(Clone, Copy)]
 pub(super) enum Substitute<'a> {
-    Placeholder(&'a Canned),
+    Placeholder(&'a LocalReply),
     WaitingPage(&'a WaitingPage),
 }
 
@@ -143,5 +143,8 @@ pub(super) fn origin(outbound: &Outbound, client: &Client) -> IpAddr {
 
 /// Replaces all but printable ASCII, because the text comes from anyone and ends up in operators' terminals.
 fn printable(text: &[u8], limit: usize) -> String {
-    text.iter().take(limit).map(|&byte| if (b' '..=b'~').contains(&byte) { byte.into() } else { '?' }).collect()
+    text.iter()
+        .take(limit)
+        .map(|&byte| if (b' '..=b'~').contains(&byte) { byte.into() } else { '?' })
+        .collect()
 }

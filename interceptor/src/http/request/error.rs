@@ -4,7 +4,15 @@ use http::{HeaderValue, Request, Response, StatusCode, Version, header};
 use rouse_api::{ObjectKey, table::AmbiguousPath};
 
 use super::Payload;
-use crate::{gate::{Problem, Refusal, demand::StartProgress}, http::{request_body::BodyFault, upstream::{ConnectError, SendError}}, limits::MAX_HEADERS, observe::client_closed_request};
+use crate::{
+    gate::{Problem, Refusal, demand::StartProgress},
+    http::{
+        request_body::BodyFault,
+        upstream::{ConnectError, SendError},
+    },
+    limits::MAX_HEADERS,
+    observe::client_closed_request,
+};
 
 const DEFAULT_RETRY_SECONDS: u64 = 5;
 
@@ -50,17 +58,19 @@ impl Error {
             Self::TooManyHeaders => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
             Self::Unsupported(_) => StatusCode::NOT_IMPLEMENTED,
             Self::NoRoute => StatusCode::NOT_FOUND,
-Self::NoBody(..) => StatusCode::INTERNAL_SERVER_ERROR,
-Self::HoldFull(_) => StatusCode::SERVICE_UNAVAILABLE,
-Self::Unreachable(_) | Self::RequestTimeout => StatusCode::GATEWAY_TIMEOUT,
-Self::Loop => StatusCode::LOOP_DETECTED,
-Self::BadResponse(_) => StatusCode::BAD_GATEWAY,
-Self::Refused(refusal) => match refusal {
-Refusal::Destination(Problem::NoSuchPort(..)) => StatusCode::INTERNAL_SERVER_ERROR,
-Refusal::Destination(Problem::ExternalNamesOff(_)) => StatusCode::BAD_GATEWAY,
-Refusal::HoldFull | Refusal::Overloaded | Refusal::ShuttingDown => StatusCode::SERVICE_UNAVAILABLE,
-Refusal::NoPodReady(_) | Refusal::Unreachable => StatusCode::GATEWAY_TIMEOUT,
-},
+            Self::NoBody(..) => StatusCode::INTERNAL_SERVER_ERROR,
+            Self::HoldFull(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Unreachable(_) | Self::RequestTimeout => StatusCode::GATEWAY_TIMEOUT,
+            Self::Loop => StatusCode::LOOP_DETECTED,
+            Self::BadResponse(_) => StatusCode::BAD_GATEWAY,
+            Self::Refused(refusal) => match refusal {
+                Refusal::Destination(Problem::NoSuchPort(..)) => StatusCode::INTERNAL_SERVER_ERROR,
+                Refusal::Destination(Problem::ExternalNamesOff(_)) => StatusCode::BAD_GATEWAY,
+                Refusal::HoldFull | Refusal::Overloaded | Refusal::ShuttingDown => {
+                    StatusCode::SERVICE_UNAVAILABLE
+                }
+                Refusal::NoPodReady(_) | Refusal::Unreachable => StatusCode::GATEWAY_TIMEOUT,
+            },
             Self::Send(error) => match error {
                 SendError::Body(BodyFault::Malformed) => StatusCode::BAD_REQUEST,
                 SendError::Body(BodyFault::Stalled) => StatusCode::REQUEST_TIMEOUT,
@@ -100,7 +110,8 @@ Refusal::NoPodReady(_) | Refusal::Unreachable => StatusCode::GATEWAY_TIMEOUT,
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
         headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
         if status == StatusCode::SERVICE_UNAVAILABLE {
-            let progress = if let Self::HoldFull(progress) = self { *progress } else { StartProgress::default() };
+            let progress =
+                if let Self::HoldFull(progress) = self { *progress } else { StartProgress::default() };
             headers.insert(header::RETRY_AFTER, retry_after(progress));
         }
         if matches!(self, Self::Malformed(_) | Self::Unsupported(_) | Self::Send(SendError::Body(_))) {

@@ -79,7 +79,10 @@ impl Exchange {
     }
 
     /// Returns the two things that the gate needs of the request.
-    pub(super) fn at_gate<'route>(&mut self, route: &'route LiveRoute) -> (&mut Visit, HttpCaller<'_, 'route>) {
+    pub(super) fn at_gate<'route>(
+        &mut self,
+        route: &'route LiveRoute,
+    ) -> (&mut Visit, HttpCaller<'_, 'route>) {
         let InFlight { visit, active, .. } = &mut *self.in_flight;
         (visit, HttpCaller { outbound: &self.outbound, active, version: self.version, route })
     }
@@ -151,7 +154,12 @@ impl Exchange {
     }
 
     /// Turns a pod's response into ours.
-    pub(super) fn relay(&mut self, mut response: Response<PodBody>, permit: Permit, mut connection: Connection) -> Outcome {
+    pub(super) fn relay(
+        &mut self,
+        mut response: Response<PodBody>,
+        permit: Permit,
+        mut connection: Connection,
+    ) -> Outcome {
         let InFlight { active, visit, record, .. } = &mut *self.in_flight;
         visit.hold_timer.stop(HoldOutcome::Ready);
         record.answered(response.status());

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use http::{HeaderValue, Method, Response, StatusCode, header};
-use rouse_api::route::{Canned, CannedBody};
+use rouse_api::route::{LocalReply, ReplyBody};
 
 use super::{Error, Outcome, Payload};
 use crate::http::{routes::Routes, upstream::Outbound};
@@ -30,22 +30,22 @@ const HTML_TAGS: [&str; 17] = [
 
 /// Returns a placeholder or a static route's response. A path that names no file gets `missing` in place of a
 /// success.
-pub(super) fn respond(canned: &Canned, path: &str, routes: &Routes, missing: StatusCode) -> Outcome {
-    let (body, file_name) = match &canned.body {
-        CannedBody::Inline(body) => (Bytes::from_owner(body.clone()), None),
-        CannedBody::ConfigMap { name, key } => {
+pub(super) fn respond(reply: &LocalReply, path: &str, routes: &Routes, missing: StatusCode) -> Outcome {
+    let (body, file_name) = match &reply.body {
+        ReplyBody::Inline(body) => (Bytes::from_owner(body.clone()), None),
+        ReplyBody::ConfigMap { name, key } => {
             let from_path = percent_encoding::percent_decode_str(path.strip_prefix('/').unwrap_or(path));
             let wanted = key.clone().unwrap_or_else(|| from_path.decode_utf8_lossy().into_owned());
             let wanted = if wanted.is_empty() { "index.html".to_owned() } else { wanted };
             match routes.bodies.get(name).map(|bodies| bodies.get(&wanted).cloned()) {
                 Some(Some(body)) => (body, Some(wanted)),
-                Some(None) if key.is_none() && canned.status.is_success() => {
+                Some(None) if key.is_none() && reply.status.is_success() => {
                     let mut response = fixed(missing, Bytes::new());
                     let advice = [header::RETRY_AFTER, header::REFRESH];
                     response.headers_mut().extend(
                         advice
                             .into_iter()
-                            .filter_map(|name| Some((name.clone(), canned.headers.get(name)?.clone()))),
+                            .filter_map(|name| Some((name.clone(), reply.headers.get(name)?.clone()))),
                     );
                     return Ok(response);
                 }
@@ -54,13 +54,13 @@ pub(super) fn respond(canned: &Canned, path: &str, routes: &Routes, missing: Sta
             }
         }
     };
-    let mut headers = canned.headers.clone();
+    let mut headers = reply.headers.clone();
     if !body.is_empty() {
         let by_extension = || file_name.as_deref().and_then(type_by_extension);
         headers.entry(header::CONTENT_TYPE).or_insert_with(|| by_extension().unwrap_or_else(|| sniff(&body)));
     }
-    let has_body = !matches!(canned.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
-    let mut response = fixed(canned.status, if has_body { body } else { Bytes::new() });
+    let has_body = !matches!(reply.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
+    let mut response = fixed(reply.status, if has_body { body } else { Bytes::new() });
     *response.headers_mut() = headers;
     Ok(response)
 }

@@ -61,7 +61,11 @@ impl Session {
 impl Handler for Arc<Session> {
     type Body = ResponseBody;
 
-    fn handle(&self, active: ActiveRequest, request: Request<Incoming>) -> impl Future<Output = Response<ResponseBody>> + Send + use<> {
+    fn handle(
+        &self,
+        active: ActiveRequest,
+        request: Request<Incoming>,
+    ) -> impl Future<Output = Response<ResponseBody>> + Send + use<> {
         let session = self.clone();
         // The exchange is boxed outside the future, because hyper and the runtime copy the future several times.
         let mut exchange = Box::new(Exchange::new(self.clone(), active, request));
@@ -97,12 +101,16 @@ impl Proxy {
             let deadline = exchange.deadline;
             let work = async {
                 match static_route {
-                    Some(static_route) => Box::pin(self.serve_static(exchange, &route, static_route)).await.map(Some),
+                    Some(static_route) => {
+                        Box::pin(self.serve_static(exchange, &route, static_route)).await.map(Some)
+                    }
                     None => self.serve_counted(exchange, &route).await,
                 }
             };
             let response = match deadline {
-                Some(deadline) => timeout_at(deadline, Box::pin(work)).await.map_err(|_| Error::RequestTimeout)??,
+                Some(deadline) => {
+                    timeout_at(deadline, Box::pin(work)).await.map_err(|_| Error::RequestTimeout)??
+                }
                 None => work.await?,
             };
             if let Some(response) = response {
@@ -112,7 +120,12 @@ impl Proxy {
     }
 
     /// A request to a static route is never counted and never held, so it wakes nothing.
-    async fn serve_static(&self, exchange: &mut Exchange, route: &LiveRoute, static_route: &StaticRoute) -> Outcome {
+    async fn serve_static(
+        &self,
+        exchange: &mut Exchange,
+        route: &LiveRoute,
+        static_route: &StaticRoute,
+    ) -> Outcome {
         exchange.charge_to(route)?;
         while !static_route.always
             && let Some(permit) = route.target.primary.permit_out_of_turn(|| exchange.affinity_key())
@@ -122,12 +135,17 @@ impl Proxy {
             }
         }
         // A file that is not there may be one that the app has, unless the app is never asked.
-        let missing = if static_route.always { StatusCode::NOT_FOUND } else { StatusCode::SERVICE_UNAVAILABLE };
+        let missing =
+            if static_route.always { StatusCode::NOT_FOUND } else { StatusCode::SERVICE_UNAVAILABLE };
         local_reply::respond(&static_route.response, exchange.outbound.path(), &self.routes, missing)
     }
 
     /// Returns `None` if the request has to be matched again.
-    async fn serve_counted(&self, exchange: &mut Exchange, route: &LiveRoute) -> Result<Option<Response<Payload>>, Error> {
+    async fn serve_counted(
+        &self,
+        exchange: &mut Exchange,
+        route: &LiveRoute,
+    ) -> Result<Option<Response<Payload>>, Error> {
         // A request is counted even if the budget then refuses it, since more pods may be what the namespace lacks.
         let (visit, caller) = exchange.at_gate(route);
         visit.count(&route.target, &caller)?;
@@ -154,9 +172,12 @@ impl Proxy {
     fn substitute(&self, exchange: &Exchange, route: &LiveRoute, answer: Substitute<'_>) -> Outcome {
         let outbound = &exchange.outbound;
         match answer {
-            Substitute::Placeholder(placeholder) => {
-                local_reply::respond(placeholder, outbound.path(), &self.routes, StatusCode::SERVICE_UNAVAILABLE)
-            }
+            Substitute::Placeholder(placeholder) => local_reply::respond(
+                placeholder,
+                outbound.path(),
+                &self.routes,
+                StatusCode::SERVICE_UNAVAILABLE,
+            ),
             Substitute::WaitingPage(page) => {
                 let held = exchange.in_flight.record.started.elapsed();
                 let progress = route.target.demand.wakes.progress();
@@ -166,7 +187,12 @@ impl Proxy {
     }
 
     /// Returns `None` if nothing was sent, and the request should go to another pod.
-    async fn forward(&self, exchange: &mut Exchange, route: &LiveRoute, mut permit: Permit) -> Result<Option<Response<Payload>>, Error> {
+    async fn forward(
+        &self,
+        exchange: &mut Exchange,
+        route: &LiveRoute,
+        mut permit: Permit,
+    ) -> Result<Option<Response<Payload>>, Error> {
         let (transport, login) = exchange.choose_transport(&mut permit);
         exchange.prepare_for(&permit)?;
         let share = &route.target.share;
@@ -187,7 +213,11 @@ impl Proxy {
                 }
                 exchange.connect_failed(SendError::Unsent(address, cause), route).map(|()| None)
             }
-            Err(SendError::Unsent(_, cause)) if cause.is_cut_handshake() && exchange.may_retry_handshake() => Ok(None),
+            Err(SendError::Unsent(_, cause))
+                if cause.is_cut_handshake() && exchange.may_retry_handshake() =>
+            {
+                Ok(None)
+            }
             Err(error) => Err(error.into()),
         }
     }

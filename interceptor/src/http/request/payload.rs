@@ -33,8 +33,15 @@ pub(super) struct Relayed {
 }
 
 impl Relayed {
-    pub(super) fn new(body: PodBody, permit: Permit, connection: Connection, length: Option<u64>, backlog: Charge) -> Self {
-        let relayed = Self { body, permit, connection: Some(connection), has_ended: false, left: length, backlog };
+    pub(super) fn new(
+        body: PodBody,
+        permit: Permit,
+        connection: Connection,
+        length: Option<u64>,
+        backlog: Charge,
+    ) -> Self {
+        let relayed =
+            Self { body, permit, connection: Some(connection), has_ended: false, left: length, backlog };
         relayed.update_charge(true);
         relayed
     }
@@ -59,7 +66,10 @@ impl Body for Payload {
     type Data = Bytes;
     type Error = SendError;
 
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, SendError>>> {
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, SendError>>> {
         let relayed = match self.get_mut() {
             Self::Fixed(bytes) if bytes.is_empty() => return Poll::Ready(None),
             Self::Fixed(bytes) => return Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),

@@ -25,7 +25,10 @@ enum Inner {
     Untimed(Content),
     /// A task takes the content away at the deadline, because hyper would not poll a timer of the body's own while
     /// the client is not reading.
-    Timed { shared: Arc<Mutex<Timed>>, _timer: AbortOnDropHandle<()> },
+    Timed {
+        shared: Arc<Mutex<Timed>>,
+        _timer: AbortOnDropHandle<()>,
+    },
 }
 
 struct Content {
@@ -53,7 +56,9 @@ impl ResponseBody {
     fn inspect<T>(&self, read: impl FnOnce(&Payload) -> T) -> Option<T> {
         match &self.0 {
             Inner::Untimed(content) => Some(read(&content.payload)),
-            Inner::Timed { shared, .. } => shared.lock().content.as_ref().map(|content| read(&content.payload)),
+            Inner::Timed { shared, .. } => {
+                shared.lock().content.as_ref().map(|content| read(&content.payload))
+            }
         }
     }
 }
@@ -76,7 +81,9 @@ impl Content {
         if let Some(in_flight) = &mut self.in_flight {
             in_flight.active.set_unread(frame.is_ready());
             match &frame {
-                Poll::Ready(Some(Ok(frame))) => in_flight.record.bytes_sent += frame.data_ref().map_or(0, Bytes::len) as u64,
+                Poll::Ready(Some(Ok(frame))) => {
+                    in_flight.record.bytes_sent += frame.data_ref().map_or(0, Bytes::len) as u64
+                }
                 Poll::Ready(Some(Err(error))) => in_flight.cut_short(error),
                 _ => {}
             }
@@ -113,7 +120,10 @@ impl Body for ResponseBody {
             Inner::Timed { shared, .. } => shared.lock(),
         };
         timed.reader = Some(cx.waker().clone());
-        timed.content.as_mut().map_or(Poll::Ready(Some(Err(Error::RequestTimeout))), |content| content.poll_frame(cx))
+        timed
+            .content
+            .as_mut()
+            .map_or(Poll::Ready(Some(Err(Error::RequestTimeout))), |content| content.poll_frame(cx))
     }
 
     fn is_end_stream(&self) -> bool {

@@ -7,7 +7,10 @@ use hyper_util::rt::TokioIo;
 use tokio::time::{Instant, sleep_until};
 
 use super::in_flight::InFlight;
-use crate::{http::{headers::has_token, upstream::Permit}, net::tunnel};
+use crate::{
+    http::{headers::has_token, upstream::Permit},
+    net::tunnel,
+};
 
 /// Takes the client's side of an upgrade that the request asks for, if we would relay it.
 pub(super) fn requested<B>(request: &mut Request<B>) -> Option<OnUpgrade> {

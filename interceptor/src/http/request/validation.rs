@@ -20,7 +20,7 @@ pub(super) fn check(exchange: &mut Exchange) -> Result<(), Error> {
 
     let mut hosts = outbound.headers().get_all(header::HOST).iter();
     let host = hosts.next();
-let target_host = outbound.uri().authority();
+    let target_host = outbound.uri().authority();
     if hosts.next().is_some() {
         return Err(Error::Malformed("more than one Host"));
     }
@@ -50,8 +50,7 @@ fn check_transfer_coding(headers: &http::HeaderMap) -> Result<(), Error> {
         return Ok(());
     }
     let compression = |coding: &&[u8]| ["gzip", "deflate", "compress"].map(str::as_bytes).contains(coding);
-    let others =
-        headers::tokens(headers, &header::TRANSFER_ENCODING).filter(|coding| !compression(coding));
+    let others = headers::tokens(headers, &header::TRANSFER_ENCODING).filter(|coding| !compression(coding));
     Err(match others.count() {
         1 => Error::Unsupported("a transfer coding other than chunked"),
         _ => Error::Malformed("an ambiguous Transfer-Encoding"),

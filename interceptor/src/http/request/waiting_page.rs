@@ -54,8 +54,8 @@ pub(super) fn respond(
 ) -> Response<Payload> {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     // A cookie that is older than the wake is left over from an earlier one.
-    let waited =
-        waiting_since(request).map_or(held, |since| now.saturating_sub(since).min(progress.elapsed).max(held));
+    let waited = waiting_since(request)
+        .map_or(held, |since| now.saturating_sub(since).min(progress.elapsed).max(held));
     let limit = timeout.unwrap_or(LONGEST_WAIT).min(LONGEST_WAIT);
     let (html, max_age) = if waited < limit {
         (
@@ -90,7 +90,11 @@ fn waiting_since(request: &Outbound) -> Option<Duration> {
     str::from_utf8(value).ok()?.parse().ok().map(Duration::from_millis)
 }
 
-fn waiting(page: &WaitingPage, StartProgress { elapsed, typical }: StartProgress, is_overdue: bool) -> String {
+fn waiting(
+    page: &WaitingPage,
+    StartProgress { elapsed, typical }: StartProgress,
+    is_overdue: bool,
+) -> String {
     const UNKNOWN: &str = r#"<div class="bar unknown"><div></div></div>"#;
     let (bar, estimate) = match typical {
         Some(typical) if elapsed > typical.mul_f32(1.5) + Duration::from_secs(2) => {
@@ -110,7 +114,11 @@ fn waiting(page: &WaitingPage, StartProgress { elapsed, typical }: StartProgress
         None if elapsed >= SLOW => (UNKNOWN.to_owned(), "This is taking a while.".to_owned()),
         None => (UNKNOWN.to_owned(), "This may take a moment.".to_owned()),
     };
-    let (overdue, refresh) = if is_overdue { (r#" data-overdue="true""#, "") } else { ("", r#"<noscript><meta http-equiv="refresh" content="1"></noscript>"#) };
+    let (overdue, refresh) = if is_overdue {
+        (r#" data-overdue="true""#, "")
+    } else {
+        ("", r#"<noscript><meta http-equiv="refresh" content="1"></noscript>"#)
+    };
     let reload = format!("<script{overdue}>{SCRIPT}</script>\n{refresh}");
     let title = page.title.as_deref().filter(|title| !title.is_empty()).unwrap_or("Waking up");
     let message =
@@ -168,8 +176,10 @@ mod tests {
     fn the_page_turns_from_an_estimate_to_an_apology() {
         let page = WaitingPage { after: Duration::ZERO, title: None, message: None };
         let at = |seconds, typical: Option<u64>| {
-            let progress =
-                StartProgress { elapsed: Duration::from_secs(seconds), typical: typical.map(Duration::from_secs) };
+            let progress = StartProgress {
+                elapsed: Duration::from_secs(seconds),
+                typical: typical.map(Duration::from_secs),
+            };
             waiting(&page, progress, false)
         };
         assert!(

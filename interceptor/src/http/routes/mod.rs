@@ -92,7 +92,11 @@ impl Routes {
     }
 
     /// Applies the admin's lists of hosts to all `routes`, and returns those that it newly admits or refuses.
-    pub(crate) fn set_host_lists<'a>(&self, lists: HostOwnership, routes: impl Iterator<Item = &'a Route>) -> Vec<ObjectKey> {
+    pub(crate) fn set_host_lists<'a>(
+        &self,
+        lists: HostOwnership,
+        routes: impl Iterator<Item = &'a Route>,
+    ) -> Vec<ObjectKey> {
         self.matching.write().owners.set_lists(lists, routes)
     }
 

@@ -58,8 +58,8 @@ impl Withdrawals {
     }
 
     /// Updates the `withdrawal` of a route in `namespace`.
-pub(crate) fn mark(&self, namespace: &str, withdrawal: &Withdrawal) {
-let found = self.0.values().find(|(withdrawn, _)| **withdrawn == *namespace);
-withdrawal.0.store(found.map_or(0, |(_, since)| since.0), Relaxed);
+    pub(crate) fn mark(&self, namespace: &str, withdrawal: &Withdrawal) {
+        let found = self.0.values().find(|(withdrawn, _)| **withdrawn == *namespace);
+        withdrawal.0.store(found.map_or(0, |(_, since)| since.0), Relaxed);
     }
 }

@@ -17,7 +17,12 @@ use tokio::{
 };
 
 use super::{Failure, Permit, PodBody, http2::Multiplexed};
-use crate::{budget::{Account, Charge}, http::request_body::RequestBody, limits::{MAX_HEAD_BYTES, MAX_HEADERS}, net::{Metered, workers}};
+use crate::{
+    budget::{Account, Charge},
+    http::request_body::RequestBody,
+    limits::{MAX_HEAD_BYTES, MAX_HEADERS},
+    net::{Metered, workers},
+};
 
 /// A client's own connection has only to catch up with the end of its last response.
 const RESUME_TIMEOUT: Duration = Duration::from_secs(1);

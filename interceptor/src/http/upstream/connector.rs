@@ -98,7 +98,9 @@ impl Connector {
             let protocols: &[&str] = if transport.http2 { &["h2", "http/1.1"] } else { &["http/1.1"] };
             let handshake = match &endpoint.address {
                 // A tenant must not be able to present our client certificate to a host of its choosing.
-                Address::External { host, .. } => self.tls.connect(stream, host.trim_end_matches('.').into(), protocols, true),
+                Address::External { host, .. } => {
+                    self.tls.connect(stream, host.trim_end_matches('.').into(), protocols, true)
+                }
                 _ => self.tls.connect(stream, permit.set.service_name(), protocols, false),
             };
             let stream = handshake.await.map_err(ConnectError::Tls)?;

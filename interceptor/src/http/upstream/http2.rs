@@ -20,10 +20,13 @@ use tokio::{
     time::Instant,
 };
 
-use super::{
-    connection::{Unanswered, Unsent},
+use super::connection::{Unanswered, Unsent};
+use crate::{
+    budget::{Account, Charge, Chunk, costs},
+    http::request_body::RequestBody,
+    limits::MAX_HEAD_BYTES,
+    net::CountedWrites,
 };
-use crate::{budget::{Account, Charge, Chunk, costs}, http::request_body::RequestBody, limits::MAX_HEAD_BYTES, net::CountedWrites};
 
 /// RFC 9113 recommends that a server allows at least this many streams, which is assumed until it says.
 const ASSUMED_STREAMS: usize = 100;
@@ -101,7 +104,7 @@ impl Multiplexed {
         request: Request<RequestBody>,
     ) -> impl Future<Output = Result<Response<RecvStream>, Unanswered>> + use<> {
         let writes = self.0.writes.clone();
-let before = self.0.writes.load(Relaxed);
+        let before = self.0.writes.load(Relaxed);
         self.exchange(request).map_err(move |error| Unanswered {
             unsent: (error.is_io() && writes.load(Relaxed) == before).then_some(Unsent::Dropped),
             failure: error.into(),
@@ -124,7 +127,9 @@ let before = self.0.writes.load(Relaxed);
             });
             let response = response.await?;
             // An upload that outlasts the response's head goes on by itself.
-            if let Some(pipe) = pipe { tokio::spawn(pipe); }
+            if let Some(pipe) = pipe {
+                tokio::spawn(pipe);
+            }
             Ok(response)
         }
     }

@@ -33,8 +33,9 @@ impl Logins {
     /// Takes the client's own connection to one of the route's pods, and moves the permit to that pod.
     pub(crate) fn take(&self, permit: &mut Permit) -> Option<Connection> {
         let mut connections = self.0.get()?.lock();
-        let index =
-            connections.iter().rposition(|(endpoint, _)| endpoint.upgrade().is_some_and(|endpoint| permit.move_to(&endpoint)))?;
+        let index = connections.iter().rposition(|(endpoint, _)| {
+            endpoint.upgrade().is_some_and(|endpoint| permit.move_to(&endpoint))
+        })?;
         Some(connections.remove(index).1)
     }
 

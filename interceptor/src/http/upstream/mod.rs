@@ -5,22 +5,22 @@ mod connector;
 mod failure;
 mod http2;
 mod logins;
-mod pool;
 mod outbound;
 mod pod_body;
+mod pool;
 
 use std::{sync::Arc, time::Duration};
 
 pub(crate) use connection::{Connection, Transport};
 use connection::{Unanswered, Unsent};
 pub(crate) use connector::{ConnectError, Connector};
-pub(crate) use outbound::Outbound;
 use failure::Failure;
 use http::Response;
 pub(crate) use logins::{Logins, logs_in};
+pub(crate) use outbound::Outbound;
+pub(crate) use pod_body::PodBody;
 pub(crate) use pool::Pool;
 use pool::Reuse;
-pub(crate) use pod_body::PodBody;
 
 use super::request_body::BodyFault;
 use crate::{budget::Share, gate, net::Address};
@@ -73,7 +73,8 @@ pub(crate) async fn send(
             })?,
         };
         let repeatable = reuse == Reuse::Any && connection.reused;
-        let (request, sent) = outbound.take(&connection, &permit.endpoint, repeatable || connection.is_http2());
+        let (request, sent) =
+            outbound.take(&connection, &permit.endpoint, repeatable || connection.is_http2());
         let waited = async {
             sent.await?;
             match header_timeout {

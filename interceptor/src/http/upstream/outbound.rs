@@ -3,14 +3,23 @@
 use std::{sync::Arc, time::Duration};
 
 use http::{
-    HeaderMap, HeaderValue, Method, Request, Uri, Version, header::{self, InvalidHeaderValue},
+    HeaderMap, HeaderValue, Method, Request, Uri, Version,
+    header::{self, InvalidHeaderValue},
     uri::{Authority, PathAndQuery, Scheme},
 };
 use hyper::body::{Body, Incoming};
 use rouse_platform::endpoint::EXTERNAL_HOP;
 
 use super::{Connection, Endpoint};
-use crate::{budget::Account, http::{headers::{self, Forwarded}, request_body::{BodyFault, RequestBody, Upload}}, limits::{RECEIVE_BUFFER, STREAM_WINDOW}, net::Address};
+use crate::{
+    budget::Account,
+    http::{
+        headers::{self, Forwarded},
+        request_body::{BodyFault, RequestBody, Upload},
+    },
+    limits::{RECEIVE_BUFFER, STREAM_WINDOW},
+    net::Address,
+};
 
 /// This keeps the request in HTTP/1's form, with a path for a target and a `Host` header, and gives it
 /// the form of whichever connection it is sent on.

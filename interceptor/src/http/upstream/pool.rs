@@ -11,11 +11,17 @@ use std::{
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::Instant};
 
-use super::{Endpoint,
+use super::{
+    Endpoint,
     connection::{Connection, Exclusive, Sender, Transport},
     http2::Multiplexed,
 };
-use crate::{budget::{Account, Budget}, config, gate::ConnectionPool, net::workers};
+use crate::{
+    budget::{Account, Budget},
+    config,
+    gate::ConnectionPool,
+    net::workers,
+};
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
@@ -107,9 +113,9 @@ impl Pool {
         let mut connections = self.connections.lock();
         connections.drop_outdated();
         let here = workers::current();
-let reused = |sender, worker| {
+        let reused = |sender, worker| {
             Some(Connection { sender, tls: transport.tls, reused: true, is_private: false, worker })
-};
+        };
         let mut shared = connections
             .http2
             .iter_mut()
@@ -166,7 +172,7 @@ pub(super) fn give_back(endpoint: &Arc<Endpoint>, limits: &Arc<IdleLimits>, conn
     } else if !sender.requests.is_closed() {
         // The connection's task has not caught up yet, or the request body is still going out.
         let endpoint = endpoint.clone();
-let limits = limits.clone();
+        let limits = limits.clone();
         tokio::spawn(tokio::time::timeout(IDLE_TIMEOUT, async move {
             if sender.requests.ready().await.is_ok() {
                 park(&endpoint, &limits, sender, tls, worker);
@@ -229,7 +235,8 @@ impl Connections {
         });
         self.uncount(before - self.http1.len());
         self.http2.retain(|idle| {
-            let idle_timeout = if idle.sender.account().is_strained() { SWEEP_INTERVAL } else { IDLE_TIMEOUT };
+            let idle_timeout =
+                if idle.sender.account().is_strained() { SWEEP_INTERVAL } else { IDLE_TIMEOUT };
             !idle.sender.is_closed() && (idle.sender.streams() > 0 || now - idle.since < idle_timeout)
         });
     }

@@ -41,20 +41,20 @@ pub(super) fn has_room_for(directory: &Directory, key: &ObjectKey) -> bool {
 
 /// A tenant's registration is listed with its namespace, because it applies only there.
 fn listed_as(directory: &Directory, key: &ObjectKey) -> String {
-    if directory.is_tenants(key) { key.to_string() } else { key.name.to_string() }
+    if directory.belongs_to_tenant(key) { key.to_string() } else { key.name.to_string() }
 }
 
 /// If there is no room for all names, admins' registrations come first, and then the oldest.
 fn names(directory: &Directory) -> Vec<String> {
     let mut entries = Vec::from_iter(directory.entries().filter(|it| !directory.is_reserved(&it.key.name)));
-    entries.sort_by_key(|it| (directory.is_tenants(&it.key), &it.object.metadata.creation_timestamp));
+    entries.sort_by_key(|it| (directory.belongs_to_tenant(&it.key), &it.object.metadata.creation_timestamp));
     let mut names = vec![OWN_SCALER.to_owned()];
     let mut counts = BTreeMap::<_, usize>::new();
     let mut chars = 0;
     for entry in entries {
         let name = listed_as(directory, &entry.key);
         let count = counts.entry(&entry.key.namespace).or_default();
-        *count += usize::from(directory.is_tenants(&entry.key));
+        *count += usize::from(directory.belongs_to_tenant(&entry.key));
         if *count <= MAX_NAMES_PER_TENANT && chars + name.len() < MAX_NAME_CHARS {
             chars += name.len() + r#""","#.len();
             names.push(name);
