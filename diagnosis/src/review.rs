@@ -13,10 +13,7 @@ use rouse_api::{
 use crate::{
     chain::{self, Link, Outcome, RouteFacts, State},
     fields,
-    rules::{
-        route::{host_conflict, unknown_members},
-        scaled_object::invalid_values,
-    },
+    rules::{route::unknown_members, scaled_object::invalid_values},
     snapshot::{SCALED_OBJECT, Snapshot},
 };
 
@@ -83,7 +80,9 @@ pub fn routes(snapshot: &Snapshot, routes: &[Arc<Route>]) -> Vec<Review> {
         if let Some(winner) = table.shadowed_by(&route.key)
             && (!has_ingress_service || winner.key.namespace == route.key.namespace)
         {
-            review.error(field, host_conflict(winner));
+            let message =
+                format!("{} {} claims the same requests, and only one can get them", winner.kind, winner.key);
+            review.error(field, format!("{message}. Change the hosts, paths or headers."));
             return review;
         }
         for host in route.hosts().into_iter().filter(|host| **host != HostPattern::Any) {

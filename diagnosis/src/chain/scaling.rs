@@ -27,14 +27,11 @@ const REPORTED_ELSEWHERE: [&str; 4] = ["Paused", "ScaledObjectNotReady", "NoScal
 pub(super) fn scaled_object(facts: &RouteFacts<'_>) -> Outcome {
     let snapshot = facts.snapshot;
     let Some(Scaling { object, generated_from, spec }) = &facts.scaling else {
-        let finding = rules::missing(facts.route);
+        let message = "no ScaledObject scales on this route, so nothing will wake its workload";
         // The operator may know more, such as that KEDA is not installed.
-        let reported = facts.false_condition("Scalable").map(|condition| condition.message);
-        return facts.absent(
-            SCALED_OBJECT,
-            finding.message,
-            reported.or(finding.fix.as_deref()).unwrap_or_default(),
-        );
+        let reported = facts.false_condition("Scalable").map(|condition| condition.message.to_owned());
+        let fix = reported.or(rules::missing(facts.route).fix).unwrap_or_default();
+        return facts.absent(SCALED_OBJECT, message.into(), &fix);
     };
     let key = ObjectKey::of(&object.metadata);
     let name = &key.name;
@@ -53,12 +50,15 @@ pub(super) fn scaled_object(facts: &RouteFacts<'_>) -> Outcome {
     } else if let Some(finding) = rules::paused(object) {
         Outcome { state: State::Paused, ..finding.into() }
     } else if let Some(other) = snapshot.other_autoscaler(Autoscaler::ScaledObject, &key, workload) {
-        rules::conflict(name, Autoscaler::ScaledObject, other, &workload.name).into()
+        let message = format!("ScaledObjects {name} and {other} both scale {}", workload.name);
+        Outcome::broken(message, "Write one ScaledObject with a trigger for each route.")
     } else if route_triggers().any(|trigger| trigger.lacks_address()) {
         let message = format!("a trigger of ScaledObject {name} has no scalerAddress");
         Outcome::broken(message, "Add it, or use the type keda-http.")
-    } else if let Some(finding) = rules::not_ready(object).filter(|_| !facts.lacks_workload()) {
-        finding.into()
+    } else if let Some(message) = rules::not_ready(object).filter(|_| !facts.lacks_workload()) {
+        let fix = "The log of KEDA's operator has the detail. If it gets no metrics, see that scalers run and \
+                   that it can reach scalerAddress.";
+        Outcome::broken(message, fix)
     } else if snapshot.is_live && object.data["status"]["conditions"].is_null() {
         let message = format!("KEDA has not looked at ScaledObject {name}");
         Outcome::broken(message, "See that KEDA's operator runs, and watches this namespace.")
@@ -81,7 +81,8 @@ pub(super) fn hpa(facts: &RouteFacts<'_>, Scaling { object, spec, .. }: &Scaling
     let adopted = adopted.filter(|_| is_annotated(object, "scaledobject.keda.sh/transfer-hpa-ownership"));
     let other = facts.snapshot.other_autoscaler(Autoscaler::Hpa, &own, workload);
     if let Some(other) = other.filter(|other| Some(*other) != adopted) {
-        return rules::conflict(&own.name, Autoscaler::Hpa, other, &workload.name).into();
+        let message = format!("HPA {other} scales {} too", workload.name);
+        return Outcome::broken(message, "Delete it, since KEDA writes one of its own.");
     } else if !facts.snapshot.is_live {
         return Outcome::ok("KEDA writes it");
     } else if facts.lacks_workload() {

@@ -86,12 +86,7 @@ fn present_condition(facts: &ScalableFacts<'_>) -> Result<String, Finding> {
     let condition = match (facts.pods.fault, best) {
         (Some(fault), _) => Err(fault.clone()),
         (None, Some(condition)) => condition,
-        (None, None) => {
-            let mut finding = scaled_object::missing(facts.route);
-            // The command line prints this message after a field's name, but a condition starts with it.
-            finding.message[..1].make_ascii_uppercase();
-            Err(finding)
-        }
+        (None, None) => Err(scaled_object::missing(facts.route)),
     };
     match (condition, &facts.cannot_generate) {
         (condition, None) => condition,

@@ -71,7 +71,11 @@ fn ready_reports_the_first_obstacle_that_the_namespace_has_no_way_around() {
         (ReadyFacts { has_own_port: true, ..refused() }, "Reconciled", "Warning: it is served in full only"),
         (claimed(), "HostClaimed", "claimed host"),
         (ReadyFacts { has_fleet: true, ..claimed() }, "Reconciled", "fleet. Another namespace claimed"),
-        (ReadyFacts { shadowed_by: Some(&foreign), ..sound() }, "HostConflict", "blog/web"),
+        (
+            ReadyFacts { shadowed_by: Some(&foreign), ..sound() },
+            "HostConflict",
+            "Routes with precedence, such as InterceptorRoute blog/web, take every request that this one matches.",
+        ),
         (ReadyFacts { shadowed_by: Some(&foreign), has_fleet: true, ..sound() }, "Reconciled", "blog/web"),
         (ReadyFacts { shadowed_by: Some(&twin), has_own_port: true, ..sound() }, "HostConflict", "shop/twin"),
         (ReadyFacts { shadowed_by: Some(&twin), target: absent, ..sound() }, "ServiceNotFound", "shop/web"),
@@ -122,7 +126,7 @@ fn scalable_needs_one_working_scaled_object_and_pods_that_can_start() {
     let crashing = PodFacts { fault: Some(&crash), ..PodFacts::default() };
     let formula = Some(burst::Obstacle::Formula);
     for (facts, reason, part) in [
-        (with(vec![]), "NoScaledObject", "No ScaledObject scales on this route"),
+        (with(vec![]), "NoScaledObject", "Nothing will wake the workload. Set spec.workload, or"),
         (with(vec![]), "NoScaledObject", "interceptorRoute: web."),
         (with(vec![sound(), by_keda()]), "Reconciled", "ScaledObject web scales on this route."),
         (with(vec![by_keda()]), "ScaledObjectNotReady", "It is so. Fix it."),

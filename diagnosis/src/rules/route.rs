@@ -24,8 +24,8 @@ pub(crate) fn host_conflict(winner: &Route) -> Finding {
     let Route { kind, key, .. } = winner;
     Finding::new(
         "HostConflict",
-        format!("{kind} {key} claims the same requests and has precedence, so this route gets none"),
-        "Change the hosts, paths or headers.",
+        format!("Routes with precedence, such as {kind} {key}, take every request that this one matches"),
+        "Change its hosts, paths or headers.",
     )
 }
 

@@ -19,7 +19,7 @@ pub(crate) fn missing(route: &Route) -> Finding {
     let metadata = format!("{}: {}", route.kind.trigger_key(), route.key.name);
     Finding::new(
         "NoScaledObject",
-        "no ScaledObject scales on this route, so nothing will wake its workload",
+        "Nothing will wake the workload",
         format!("{first_step} a ScaledObject with an external-push trigger that has {metadata}."),
     )
 }
@@ -32,19 +32,16 @@ pub fn paused(scaled_object: &DynamicObject) -> Option<Finding> {
 
 /// Returns what KEDA has written in the ScaledObject's status about why it cannot scale.
 pub fn reported_by_keda(scaled_object: &DynamicObject) -> Option<Finding> {
-    not_ready(scaled_object).or_else(|| {
-        let hpa =
-            false_condition(scaled_object, "HPAActive").filter(|hpa| hpa.reason == "InvalidSelector")?;
-        let fix = "The workload wakes but cannot grow. Give its /scale a selector.";
-        Some(Finding::new("SelectorMissing", quote_keda(scaled_object, hpa.message), fix))
-    })
+    if let Some(message) = not_ready(scaled_object) {
+        return Some(Finding::verbatim("ScaledObjectNotReady", message));
+    }
+    let hpa = false_condition(scaled_object, "HPAActive").filter(|hpa| hpa.reason == "InvalidSelector")?;
+    let advice = "The workload wakes but cannot grow. Give its /scale a selector.";
+    Some(Finding::verbatim("SelectorMissing", format!("{advice} {}", quote_keda(scaled_object, hpa.message))))
 }
 
-pub(crate) fn not_ready(scaled_object: &DynamicObject) -> Option<Finding> {
-    let ready = false_condition(scaled_object, "Ready")?;
-    let fix = "The log of KEDA's operator has the detail. If it gets no metrics, see that scalers run and that \
-               it can reach scalerAddress.";
-    Some(Finding::new("ScaledObjectNotReady", quote_keda(scaled_object, ready.message), fix))
+pub(crate) fn not_ready(scaled_object: &DynamicObject) -> Option<String> {
+    false_condition(scaled_object, "Ready").map(|ready| quote_keda(scaled_object, ready.message))
 }
 
 fn quote_keda(scaled_object: &DynamicObject, message: &str) -> String {
@@ -63,21 +60,14 @@ pub enum Autoscaler {
 
 /// Returns the finding for the ScaledObject `own`, whose workload is scaled by `other` too.
 pub fn conflict(own: &str, kind: Autoscaler, other: &str, workload: impl Display) -> Finding {
-    let (message, fix) = match kind {
-        Autoscaler::ScaledObject => (
-            format!("ScaledObjects {own} and {other} both scale {workload}"),
-            format!("Keep only one: merge ScaledObject {other} and {own}, with a trigger for each route."),
-        ),
-        Autoscaler::Hpa => (
-            format!("HPA {other} scales {workload} too, and undoes the work of ScaledObject {own}"),
-            format!("Keep only one: delete HorizontalPodAutoscaler {other}, since KEDA writes its own."),
-        ),
-        Autoscaler::ScaleAdapter => (
-            format!("ScaleAdapter {other} scales {workload} too, and undoes the work of ScaledObject {own}"),
-            "Keep only one.".into(),
-        ),
+    let kind = match kind {
+        Autoscaler::ScaledObject => "ScaledObject",
+        Autoscaler::Hpa => "HorizontalPodAutoscaler",
+        Autoscaler::ScaleAdapter => "ScaleAdapter",
     };
-    Finding::new("AutoscalerConflict", message, fix)
+    let message =
+        format!("{kind} {other} and ScaledObject {own} both scale {workload}, and undo each other's work");
+    Finding::new("AutoscalerConflict", message, "Keep only one.")
 }
 
 /// Returns the values that KEDA or the scaler would refuse, each under the field that the user wrote.

@@ -59,13 +59,19 @@ fn a_scaled_objects_pause_and_kedas_complaints_are_findings() {
     );
     for (kind, status, reason, expected) in [
         ("Ready", "True", "", "none"),
-        ("Ready", "False", "", "ScaledObjectNotReady: KEDA says of ScaledObject web: No. The log"),
-        ("HPAActive", "False", "InvalidSelector", "SelectorMissing: KEDA says of ScaledObject web: No. The"),
+        ("Ready", "False", "", "ScaledObjectNotReady: KEDA says of ScaledObject web: No."),
+        (
+            "HPAActive",
+            "False",
+            "InvalidSelector",
+            "SelectorMissing: The workload wakes but cannot grow. Give its /scale a selector. \
+             KEDA says of ScaledObject web: No.",
+        ),
         ("HPAActive", "False", "ScalingDisabled", "none"),
     ] {
         let condition = json!({"type": kind, "status": status, "reason": reason, "message": "No."});
         let found = shown(scaled_object::reported_by_keda(&object(json!({}), condition)));
-        assert!(found.starts_with(expected), "{found}");
+        assert_eq!(found, expected);
     }
 }
 
