@@ -2,7 +2,8 @@
 //!
 //! - `concerns` returns the keys that a change of the store may have put out of date.
 //! - `plan` decides what to write for one key. It reads only the store, and the time if that is passed to it.
-//! - `Plan::apply` sends the writes. It sends none if nothing differs.
+//! - `Plan::apply` sends the writes, and none if nothing differs. A child whose field a mutating admission
+//!   policy alters always differs, so each resync sends a PATCH for it, which changes nothing.
 //!
 //! To add a reconciler, give it a `Key`, and list it in `runtime/dispatch.rs`.
 
