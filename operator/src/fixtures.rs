@@ -14,10 +14,7 @@ use tokio::time::Instant;
 
 use crate::{
     config::{Installation, PortRange},
-    model::{
-        Change, Child, DuckEvent, Event, Hpa, Key, Kind, PodSummary, RegistrationEvent, RouteEntry,
-        ServiceEntry,
-    },
+    model::{Change, Child, Event, Hpa, Key, Kind, PodSummary, RouteEntry, ServiceEntry},
     store::{Store, watches::scaled_object_event},
     write::{ChildWrites, Write},
 };
@@ -203,15 +200,15 @@ fn event(object: &Value, exists: bool) -> Event {
         "HTTPScalingComponents" => vec![Event::Fleet(key.clone(), it.map(decode))],
         "ExternalScalerRegistration" => {
             let change = registration::Change::Registration(key.clone(), it.map(decode));
-            vec![Event::Registration(RegistrationEvent::Directory(change))]
+            vec![Event::Registration(change)]
         }
-        "ScalableKind" => vec![Event::Duck(DuckEvent::ScalableKind(key.name.clone(), it.map(decode)))],
+        "ScalableKind" => vec![Event::ScalableKind(key.name.clone(), it.map(decode))],
         "ScaleAdapter" => {
-            vec![Event::Duck(DuckEvent::Adapter(key.clone(), it.map(decode))), projected(Kind::ScaleAdapter)]
+            vec![Event::Adapter(key.clone(), it.map(decode)), projected(Kind::ScaleAdapter)]
         }
         "Widget" => {
             let objects = vec![(key.clone(), it.map(decode))];
-            vec![Event::Duck(DuckEvent::Objects { kind: WIDGETS.into(), objects, is_synced: true })]
+            vec![Event::ListedObjects { kind: WIDGETS.into(), objects, is_synced: true }]
         }
         other => panic!("no watch for {other}"),
     };

@@ -30,12 +30,17 @@ pub(crate) struct Installation {
     pub(crate) records: Option<String>,
     pub(crate) namespace_ports: PortRange,
     /// The admin may name KEDA's namespace. Otherwise the operator finds it.
-    pub(crate) keda_namespace: Option<Arc<str>>,
+    pub(crate) keda_namespace: Option<String>,
     pub(crate) keda_account: Option<ObjectKey>,
+    pub(crate) ingress_role: Option<String>,
+    pub(crate) fleet_role: Option<String>,
+    /// This label selector finds the NetworkPolicies that must admit KEDA.
+    pub(crate) keda_policies: Option<String>,
     pub(crate) fleets: bool,
     pub(crate) ingress_services: bool,
     pub(crate) duck_typing: bool,
     pub(crate) diagnose_workloads: bool,
+    pub(crate) diagnose_pods: bool,
     pub(crate) registrations: bool,
     /// A newer KEDA has these trigger types too, so they cannot be registered.
     pub(crate) more_built_ins: Vec<String>,
@@ -44,64 +49,59 @@ pub(crate) struct Installation {
 }
 
 impl Installation {
-    pub(super) fn read(settings: &mut Settings) -> Self {
+    pub(super) fn read(&mut self, settings: &mut Settings) {
         let help = "The ClusterTriggerAuthentication with which KEDA calls the scaler under mutual TLS.";
-        let authentication = settings.variable("KEDA_HTTP_OPERATOR_SCALER_AUTHENTICATION", help).optional();
+        self.scaler.authentication =
+            settings.variable("KEDA_HTTP_OPERATOR_SCALER_AUTHENTICATION", help).optional();
         let help = "Scales the kinds that ScalableKinds list, and serves ScaleAdapters.";
-        let duck_typing = settings.variable("KEDA_HTTP_OPERATOR_DUCK_TYPING", help).or("true");
+        self.duck_typing = settings.variable("KEDA_HTTP_OPERATOR_DUCK_TYPING", help).or("true");
         let help = "Reads workloads' `/scale` and CRDs, and watches HPAs, to say why a workload would not scale \
              and to notice an HPA with old targets.";
-        let diagnose_workloads = settings.variable("KEDA_HTTP_OPERATOR_DIAGNOSE_WORKLOADS", help).or("true");
+        self.diagnose_workloads = settings.variable("KEDA_HTTP_OPERATOR_DIAGNOSE_WORKLOADS", help).or("true");
         let help =
             "The ServiceAccount of KEDA's operator as `NAMESPACE/NAME`, whose rights are then checked too.";
         let account: Option<String> = settings.variable("KEDA_HTTP_OPERATOR_KEDA_ACCOUNT", help).optional();
-        let keda_account = account.as_deref().and_then(ObjectKey::parse);
-        if account.is_some() && keda_account.is_none() {
+        self.keda_account = account.as_deref().and_then(ObjectKey::parse);
+        if account.is_some() && self.keda_account.is_none() {
             settings.problem("KEDA_HTTP_OPERATOR_KEDA_ACCOUNT must be NAMESPACE/NAME");
         }
         let help =
             "Where to look for KEDA's operator. If unset, beside the Service of the external metrics API.";
-        let keda_namespace: Option<String> =
-            settings.variable("KEDA_HTTP_OPERATOR_KEDA_NAMESPACE", help).optional();
+        self.keda_namespace = settings.variable("KEDA_HTTP_OPERATOR_KEDA_NAMESPACE", help).optional();
         let help = "The interceptors' ports from which each namespace with an ingress Service gets two.";
-        let namespace_ports = settings.variable("KEDA_HTTP_OPERATOR_NAMESPACE_PORTS", help).or("20000-29999");
+        self.namespace_ports =
+            settings.variable("KEDA_HTTP_OPERATOR_NAMESPACE_PORTS", help).or("20000-29999");
         let mut name = |variable, help, default| settings.variable(variable, help).or(default);
         let help = "The interceptors' Service for traffic, which ingress Services follow.";
-        let proxy_service =
+        self.proxy_service =
             name("KEDA_HTTP_OPERATOR_PROXY_SERVICE", help, "keda-add-ons-http-interceptor-proxy");
         let help = "Their admin Service, which tenants' scalers hear too.";
-        let admin_service =
+        self.admin_service =
             name("KEDA_HTTP_OPERATOR_ADMIN_SERVICE", help, "keda-add-ons-http-interceptor-admin");
         let help = "The Deployment that tenants' interceptors take after.";
-        let interceptor_deployment =
+        self.interceptor_deployment =
             name("KEDA_HTTP_OPERATOR_INTERCEPTOR_DEPLOYMENT", help, "keda-add-ons-http-interceptor");
         let help = "The same for their scalers.";
-        let scaler_deployment =
+        self.scaler_deployment =
             name("KEDA_HTTP_OPERATOR_SCALER_DEPLOYMENT", help, "keda-add-ons-http-external-scaler");
         let help = "Runs a fleet for each HTTPScalingComponents. Only a cluster-wide operator does.";
-        let fleets = settings.variable("KEDA_HTTP_OPERATOR_FLEETS", help).or("true");
+        self.fleets = settings.variable("KEDA_HTTP_OPERATOR_FLEETS", help).or("true");
         let help = "Keeps a Service for each route that has `ingressService`.";
-        let ingress_services = settings.variable("KEDA_HTTP_OPERATOR_INGRESS_SERVICES", help).or("true");
+        self.ingress_services = settings.variable("KEDA_HTTP_OPERATOR_INGRESS_SERVICES", help).or("true");
         let help = "Keeps the status of scaler registrations.";
-        let registrations = settings.variable("KEDA_HTTP_OPERATOR_REGISTRATIONS", help).or("true");
-        Self {
-            scaler: ScalerRef { authentication, ..ScalerRef::default() },
-            proxy_service,
-            admin_service,
-            interceptor_deployment,
-            scaler_deployment,
-            namespace_ports,
-            keda_namespace: keda_namespace.map(Arc::from),
-            keda_account,
-            fleets,
-            ingress_services,
-            duck_typing,
-            diagnose_workloads,
-            registrations,
-            webhook: Webhook::read(settings).filter(|_| registrations),
-            more_built_ins: registrations::read_more_built_ins(settings),
-            ..Self::default()
-        }
+        self.registrations = settings.variable("KEDA_HTTP_OPERATOR_REGISTRATIONS", help).or("true");
+        self.webhook = Webhook::read(settings).filter(|_| self.registrations);
+        self.more_built_ins = registrations::read_more_built_ins(settings);
+        let help = "The ClusterRole, or the Role in each watched namespace, that lets it write ingress Services. That \
+                    role owns their endpoints, so that they go when it does.";
+        self.ingress_role = settings.variable("KEDA_HTTP_OPERATOR_INGRESS_ROLE", help).optional();
+        let help = "The ClusterRole that lets it run fleets. That role owns their objects, so that they go when it does.";
+        self.fleet_role = settings.variable("KEDA_HTTP_OPERATOR_FLEET_ROLE", help).optional();
+        let help = "Watches pods and ReplicaSets, to say in a route's status why pods cannot start.";
+        self.diagnose_pods = settings.variable("KEDA_HTTP_OPERATOR_DIAGNOSE_PODS", help).or("true");
+        let help = "A label selector for NetworkPolicies in the admin namespace. It finds KEDA's operator, and \
+                    admits its pods in each.";
+        self.keda_policies = settings.variable("KEDA_HTTP_OPERATOR_KEDA_POLICIES", help).optional();
     }
 }
 

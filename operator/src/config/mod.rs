@@ -24,12 +24,6 @@ pub struct Config {
     installation: Installation,
     scaler_service: String,
     scaler_port: u16,
-    pub(crate) ingress_role: Option<String>,
-    pub(crate) fleet_role: Option<String>,
-    pub(crate) diagnose_pods: bool,
-    /// This label selector finds the NetworkPolicies that must admit KEDA.
-    pub(crate) keda_policies: Option<String>,
-    certificates: Option<Certificates>,
     pub(crate) election: Option<Election>,
     pub(crate) probes: Option<ListenAddress>,
     pub(crate) metrics: Option<MetricsServer>,
@@ -51,7 +45,6 @@ impl Config {
             scope: self.scope.clone(),
             host_ownership: self.tenancy.host_ownership.clone(),
             records: self.tenancy.records.clone(),
-            certificates: self.certificates.clone(),
             ..self.installation.clone()
         };
         installation.scaler.address = format!("{}.{namespace}:{}", self.scaler_service, self.scaler_port);
@@ -66,34 +59,16 @@ impl Configure for Config {
         let scaler_service = service.alias("KEDAHTTP_OPERATOR_EXTERNAL_SCALER_SERVICE").required();
         let port = settings.variable("KEDA_HTTP_OPERATOR_EXTERNAL_SCALER_PORT", "Port of that Service.");
         let scaler_port = port.alias("KEDAHTTP_OPERATOR_EXTERNAL_SCALER_PORT").or("8091");
-        let installation = Installation::read(settings);
-        let help = "The ClusterRole, or the Role in each watched namespace, that lets it write ingress Services. That \
-                    role owns their endpoints, so that they go when it does.";
-        let ingress_role = settings.variable("KEDA_HTTP_OPERATOR_INGRESS_ROLE", help).optional();
-        let help = "The ClusterRole that lets it run fleets. That role owns their objects, so that they go when it does.";
-        let fleet_role = settings.variable("KEDA_HTTP_OPERATOR_FLEET_ROLE", help).optional();
-        let help = "Watches pods and ReplicaSets, to say in a route's status why pods cannot start.";
-        let diagnose_pods = settings.variable("KEDA_HTTP_OPERATOR_DIAGNOSE_PODS", help).or("true");
-        let help = "A label selector for NetworkPolicies in the admin namespace. It finds KEDA's operator, and \
-                    admits its pods in each.";
-        let keda_policies = settings.variable("KEDA_HTTP_OPERATOR_KEDA_POLICIES", help).optional();
+        let mut installation = Installation::default();
+        installation.read(settings);
         let help = "Address for `/healthz` and `/readyz`. `0` turns them off.";
         let OptionalAddress(probes) = settings.flag("health-probe-bind-address", help).or(":8081");
-        Self {
-            scope: Scope::read(settings, Some("KEDA_HTTP_OPERATOR_WATCH_NAMESPACE")),
-            scaler_service,
-            scaler_port,
-            tenancy: Tenancy::read(settings),
-            installation,
-            ingress_role,
-            fleet_role,
-            diagnose_pods,
-            keda_policies,
-            certificates: Certificates::read(settings),
-            election: read_election(settings),
-            probes,
-            metrics: MetricsServer::read(settings),
-        }
+        let scope = Scope::read(settings, Some("KEDA_HTTP_OPERATOR_WATCH_NAMESPACE"));
+        let tenancy = Tenancy::read(settings);
+        installation.certificates = Certificates::read(settings);
+        let election = read_election(settings);
+        let metrics = MetricsServer::read(settings);
+        Self { scope, tenancy, installation, scaler_service, scaler_port, election, probes, metrics }
     }
 }
 

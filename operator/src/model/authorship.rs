@@ -44,16 +44,9 @@ impl Authorship {
     }
 }
 
-/// Drops the managed fields that [`Authorship::of`] does not read, because they are large.
-pub(crate) fn keep_foreign_managers(metadata: &mut ObjectMeta) {
-    if let Some(entries) = &mut metadata.managed_fields {
-        entries.retain(is_foreign);
-    }
-}
-
 /// Returns whether the entry is a user's write to the spec. Controllers do not count. KEDA writes the whole
 /// object back with its finalizer, and the add-on's operator is recognised by its owner reference.
-fn is_foreign(entry: &ManagedFieldsEntry) -> bool {
+pub(crate) fn is_foreign(entry: &ManagedFieldsEntry) -> bool {
     let metadata = &fields(entry)["f:metadata"];
     let is_controller = entry.operation.as_deref() == Some("Update")
         && (metadata["f:finalizers"].is_object() || metadata["f:ownerReferences"].is_object());

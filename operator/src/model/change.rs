@@ -63,8 +63,8 @@ pub(crate) enum Change {
     TriggerResolution(ObjectKey),
     /// This ScalableKind was written or deleted, or its objects have been listed.
     ScalableKind(Arc<str>),
-    /// The spec of some ScalableKind is different, or its objects have been listed.
-    Listings,
+    /// Some ScalableKind allows something else now, or the first list of its objects has arrived.
+    AllowedKinds,
     /// An object of the ScalableKind `kind` has changed.
     ListedObject { kind: Arc<str>, object: Target },
     /// Objects of the ScalableKind `kind` in these namespaces have gained or lost their scaling label.

@@ -8,7 +8,7 @@ use std::{
 
 use k8s_openapi::api::{
     apps::v1::Deployment,
-    core::v1::{Service, ServiceAccount},
+    core::v1::{Service, ServiceAccount, ServicePort},
     discovery::v1::EndpointSlice,
     policy::v1::PodDisruptionBudget,
     rbac::v1::{Role, RoleBinding},
@@ -73,6 +73,18 @@ impl Child {
     pub(crate) fn as_service(&self) -> Option<&Service> {
         if let Self::Service(service) = self { Some(service) } else { None }
     }
+
+    pub(crate) fn as_endpoint_slice(&self) -> Option<&Arc<EndpointSlice>> {
+        if let Self::EndpointSlice(slice) = self { Some(slice) } else { None }
+    }
+
+    pub(crate) fn as_deployment(&self) -> Option<&Deployment> {
+        if let Self::Deployment(deployment) = self { Some(deployment) } else { None }
+    }
+}
+
+pub(crate) fn service_ports(service: &Service) -> &[ServicePort] {
+    service.spec.as_ref().and_then(|spec| spec.ports.as_deref()).unwrap_or_default()
 }
 
 /// Finds an object's parent by its labels and owners. Returns `None` if the object is no child of ours.
@@ -84,13 +96,13 @@ pub(crate) fn parent_of(kind: Kind, metadata: &ObjectMeta, admin_namespace: &str
         let group = scalable_kind.split_once('.').map_or("", |(_, group)| group);
         let mut owners = metadata.owner_references.iter().flatten();
         let owner = owners.find(|it| it.controller == Some(true) && group_of(&it.api_version) == group)?;
-        Some(Key::Projection(scalable_kind.into(), key.sibling(&owner.name)))
+        Some(Key::LabelledObject(scalable_kind.into(), key.sibling(&owner.name)))
     } else if !has_label(metadata, INGRESS_SERVICE_LABEL) {
         let fleet = label(metadata, FLEET_LABEL)?;
         let could_be_ours = *key.namespace == *admin_namespace || key.name.starts_with(TENANT_ROLE_PREFIX);
         could_be_ours.then(|| Key::Fleet(ObjectKey::new(admin_namespace, fleet)))
     } else if kind == Kind::EndpointSlice {
-        Some(Key::Mirror(key.sibling(label(metadata, SERVICE_NAME_LABEL)?)))
+        Some(Key::Endpoints(key.sibling(label(metadata, SERVICE_NAME_LABEL)?)))
     } else {
         RouteKind::ALL.into_iter().find_map(|kind| {
             let owner = owner_of_kind(metadata, &kind.resource())?;

@@ -49,46 +49,38 @@ pub(crate) enum Event {
     IngressRole(Arc<str>, Option<OwnerReference>),
     FleetRole(Option<OwnerReference>),
     /// The Service of the external metrics API, which is KEDA's, is in this namespace.
-    KedaNamespace(Option<Arc<str>>),
+    KedaNamespace(Option<String>),
     KedaPolicy(ObjectKey, Option<Box<NetworkPolicy>>),
     /// The object is a Service, an EndpointSlice or a Deployment of the admin namespace, whoever wrote it.
     Admin(ObjectId, Option<Child>),
-    Certificate(CertificateEvent),
-    Registration(RegistrationEvent),
-    Duck(DuckEvent),
-}
-
-pub(crate) enum CertificateEvent {
-    Authority(Option<Box<Secret>>),
-    Holder(ObjectKey, Option<Box<Secret>>),
+    /// The Secret keeps the certificate authority for mutual TLS.
+    AuthoritySecret(Option<Box<Secret>>),
+    CertificateSecret(ObjectKey, Option<Box<Secret>>),
     ApiService(ObjectKey, Option<Box<APIService>>),
-    /// `None` also stands for a ScaledObject that needs no reload.
-    ScaledObject(ObjectKey, Option<Reload>),
+    /// The key is a ScaledObject's. `None` also stands for one whose certificate KEDA need not read again.
+    ReloadNeeded(ObjectKey, Option<Reload>),
     /// KEDA can now read the certificates that have this digest.
-    Issued(String),
+    CertificatesIssued(String),
     /// This ScaledObject has had a new generation since the certificates were issued.
     Reloaded(ObjectKey),
-}
-
-pub(crate) enum RegistrationEvent {
-    Directory(registration::Change),
-    /// A user is a ScaledObject or a ScaledJob. A deleted user has no triggers.
-    User(ObjectId, Vec<TriggerType>),
-    /// The webhook cannot rewrite a trigger of this user, and an Event has told its author why.
-    Refused(ObjectId),
+    Registration(registration::Change),
+    /// This ScaledObject or ScaledJob has these triggers. A deleted one has none.
+    Triggers(ObjectId, Vec<TriggerType>),
+    /// The webhook cannot rewrite a trigger of this object, and an Event has told its author why.
+    TriggersRefused(ObjectId),
     WebhookSecret(Option<Box<Secret>>),
     WebhookConfiguration(Option<Box<MutatingWebhookConfiguration>>),
-}
-
-pub(crate) type ListedObjects = Vec<(ObjectKey, Option<Box<DynamicObject>>)>;
-
-pub(crate) enum DuckEvent {
     /// A ScalableKind is cluster-scoped, and so is known by its name.
     ScalableKind(Arc<str>, Option<Box<DynamicObject>>),
     /// `is_synced` is true once the first list of the ScalableKind's objects is complete.
-    Objects { kind: Arc<str>, objects: ListedObjects, is_synced: bool },
-    /// The object is a ScaleAdapter.
+    ListedObjects {
+        kind: Arc<str>,
+        objects: ListedObjects,
+        is_synced: bool,
+    },
     Adapter(ObjectKey, Option<Box<DynamicObject>>),
-    /// The last Event that the operator recorded on this projection's parent said this.
+    /// The last Event that the operator recorded on this labelled object said this.
     Reported(Key, Option<Verdict>),
 }
+
+pub(crate) type ListedObjects = Vec<(ObjectKey, Option<Box<DynamicObject>>)>;

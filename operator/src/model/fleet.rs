@@ -33,11 +33,10 @@ pub(crate) struct Fleet {
 
 impl Fleet {
     pub(crate) fn new(object: HTTPScalingComponents, before: Option<&Self>) -> Self {
-        let mut fleet = Self { key: ObjectKey::of(&object.metadata), object, phase_since: Instant::now() };
-        if let Some(before) = before.filter(|before| before.phase() == fleet.phase()) {
-            fleet.phase_since = before.phase_since;
-        }
-        fleet
+        let phase = object.status.as_ref().and_then(|status| status.phase);
+        let unchanged = before.filter(|before| before.phase() == phase);
+        let phase_since = unchanged.map_or_else(Instant::now, |before| before.phase_since);
+        Self { key: ObjectKey::of(&object.metadata), object, phase_since }
     }
 
     pub(crate) fn tenant(&self) -> &str {

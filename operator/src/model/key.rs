@@ -9,44 +9,25 @@ use rouse_api::{ObjectKey, crd::ScaleAdapter, route::RouteKind, scaled_object};
 pub(crate) type RouteId = (RouteKind, ObjectKey);
 pub(crate) type ObjectId = (Kind, ObjectKey);
 
-/// [`Key::controller`] returns these names. Each has its metrics from the start.
-pub(crate) const CONTROLLERS: [&str; 15] = [
-    "httpscaledobject",
-    "interceptorroute",
-    "endpointslice",
-    "httpscalingcomponents",
-    "externalscalerregistration",
-    "trigger",
-    "webhook",
-    "workload",
-    "scalablekind",
-    "scaleadapter",
-    "projection",
-    "hostclaims",
-    "namespaceports",
-    "networkpolicy",
-    "certificate",
-];
-
 /// One unit of work in the queue. No key is reconciled twice at the same time.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Key {
     Route(RouteKind, ObjectKey),
-    /// Copies the interceptors' endpoints to this ingress Service.
-    Mirror(ObjectKey),
+    /// Gives this ingress Service copies of the interceptors' EndpointSlices, since it has no selector.
+    Endpoints(ObjectKey),
     Fleet(ObjectKey),
     Registration(ObjectKey),
-    /// Sends this ScaledObject or ScaledJob through the webhook, to have a trigger rewritten.
-    Repair(ObjectId),
-    /// Refreshes the HPA of this ScaledObject, whose trigger now resolves to another registration.
-    Retarget(ObjectKey),
+    /// Sends this ScaledObject or ScaledJob through the webhook, which it missed when it was stored.
+    RewriteTriggers(ObjectId),
+    /// Makes KEDA update this ScaledObject's HPA, since a trigger now resolves to another registration.
+    RefreshHpa(ObjectKey),
     Webhook,
     /// Examines the workload of this ScaledObject.
     Workload(ObjectKey),
     ScalableKind(Arc<str>),
     Adapter(ObjectKey),
-    /// Writes the children of a labelled object. The first field names its ScalableKind.
-    Projection(Arc<str>, ObjectKey),
+    /// Writes the children that this object's scaling block asks for. The first field names its ScalableKind.
+    LabelledObject(Arc<str>, ObjectKey),
     /// Grants hosts to namespaces. One key covers all of them, so that no two grants can race.
     Claims,
     /// Gives ports to namespaces. One key covers all of them, so that no port is given twice.
@@ -55,8 +36,8 @@ pub(crate) enum Key {
     KedaPolicies,
     /// Fills the Secrets for mutual TLS, which share one authority.
     Certificates,
-    /// Makes KEDA read its certificate again for this ScaledObject.
-    Reload(ObjectKey),
+    /// Gives this ScaledObject a new generation, since only that makes KEDA read its certificate again.
+    ReloadCertificate(ObjectKey),
 }
 
 impl Key {
@@ -65,20 +46,20 @@ impl Key {
         match self {
             Self::Route(RouteKind::HttpScaledObject, key) => ("httpscaledobject", Some(key)),
             Self::Route(RouteKind::InterceptorRoute, key) => ("interceptorroute", Some(key)),
-            Self::Mirror(key) => ("endpointslice", Some(key)),
+            Self::Endpoints(key) => ("endpointslice", Some(key)),
             Self::Fleet(key) => ("httpscalingcomponents", Some(key)),
             Self::Registration(key) => ("externalscalerregistration", Some(key)),
-            Self::Repair((_, key)) | Self::Retarget(key) => ("trigger", Some(key)),
+            Self::RewriteTriggers((_, key)) | Self::RefreshHpa(key) => ("trigger", Some(key)),
             Self::Webhook => ("webhook", None),
             Self::Workload(key) => ("workload", Some(key)),
             Self::ScalableKind(_) => ("scalablekind", None),
             Self::Adapter(key) => ("scaleadapter", Some(key)),
-            Self::Projection(_, key) => ("projection", Some(key)),
+            Self::LabelledObject(_, key) => ("projection", Some(key)),
             Self::Claims => ("hostclaims", None),
             Self::Ports => ("namespaceports", None),
             Self::KedaPolicies => ("networkpolicy", None),
             Self::Certificates => ("certificate", None),
-            Self::Reload(key) => ("certificate", Some(key)),
+            Self::ReloadCertificate(key) => ("certificate", Some(key)),
         }
     }
 }

@@ -17,16 +17,16 @@ mod triggers;
 pub(crate) mod webhook_certificates;
 mod workload;
 
-pub(crate) use authorship::{Authorship, FIELD_MANAGER, LAST_APPLIED, keep_foreign_managers};
+pub(crate) use authorship::{Authorship, FIELD_MANAGER, LAST_APPLIED, is_foreign};
 pub(crate) use change::Change;
 pub(crate) use child::{
     COPIED_FROM, Child, Children, FLEET_LABEL, PROJECTED, TENANT_ROLE_PREFIX, annotation, digest, has_label,
-    label, parent_of, string_map,
+    label, parent_of, service_ports, string_map,
 };
-pub(crate) use event::{CertificateEvent, DuckEvent, Event, ListedObjects, RegistrationEvent};
+pub(crate) use event::{Event, ListedObjects};
 pub(crate) use fleet::{Component, Fleet};
 pub(crate) use hpa::Hpa;
-pub(crate) use key::{CONTROLLERS, Key, Kind, ObjectId, RouteId};
+pub(crate) use key::{Key, Kind, ObjectId, RouteId};
 pub(crate) use pod::PodSummary;
 pub(crate) use quantity::thousandths;
 pub(crate) use reload::{Reload, ReloadStep, SpareField};

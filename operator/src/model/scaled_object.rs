@@ -119,8 +119,7 @@ fn is_ours(entry: &ManagedFieldsEntry) -> bool {
 }
 
 /// Merges the add-on's entry into ours, because applying never removes a field that another manager holds.
-/// The
-/// add-on's manager has no fixed name, so it is recognised by having set the owner reference.
+/// The add-on's manager has no fixed name, so it is recognised by having set the owner reference.
 fn adopt_managers(
     metadata: &ObjectMeta,
     managers: Vec<ManagedFieldsEntry>,

@@ -13,10 +13,10 @@ use rcgen::{CertificateParams, KeyPair};
 
 pub(crate) type SecretData = BTreeMap<String, ByteString>;
 
-// The Secret has these files if someone else, such as cert-manager, supplies the certificate.
-const SUPPLIED_CERTIFICATE: &str = "tls.crt";
-const SUPPLIED_KEY: &str = "tls.key";
-const SUPPLIED_AUTHORITY: &str = "ca.crt";
+// A TLS Secret has these files. The webhook's has them only if someone else, such as cert-manager, fills it.
+pub(crate) const CERTIFICATE: &str = "tls.crt";
+pub(crate) const KEY: &str = "tls.key";
+pub(crate) const AUTHORITY: &str = "ca.crt";
 /// A certificate is valid this long before and after its period, since clocks differ and operators go down.
 const MARGIN: Duration = Duration::from_secs(7 * 86_400);
 
@@ -52,7 +52,7 @@ pub(crate) fn needs_renewal(stored: &SecretData, period: Period) -> bool {
     let [previous, present, next] =
         period.files().map(|(_, names)| names.iter().all(|name| stored.contains_key(name)));
     let is_current = present && next && stored.len() == if previous { 6 } else { 4 };
-    !is_current && !stored.contains_key(SUPPLIED_CERTIFICATE)
+    !is_current && !stored.contains_key(CERTIFICATE)
 }
 
 /// Returns the Secret's new data, which keeps the certificates that are still in use.
@@ -77,7 +77,7 @@ pub(crate) fn renew(stored: &SecretData, period: Period, host: &str) -> Result<S
 
 /// Returns the certificates that the API server must trust.
 pub(crate) fn bundle(data: &SecretData) -> Vec<u8> {
-    if let Some(supplied) = data.get(SUPPLIED_AUTHORITY).or(data.get(SUPPLIED_CERTIFICATE)) {
+    if let Some(supplied) = data.get(AUTHORITY).or(data.get(CERTIFICATE)) {
         return supplied.0.clone();
     }
     data.iter().filter(|(name, _)| name.ends_with(".crt")).flat_map(|(_, pem)| pem.0.clone()).collect()
@@ -86,7 +86,7 @@ pub(crate) fn bundle(data: &SecretData) -> Vec<u8> {
 /// Returns the certificate to present, and its key.
 pub(crate) fn serving(data: &SecretData, period: Period) -> Option<[Vec<u8>; 2]> {
     let [(_, previous), (_, present), _] = period.files();
-    let choices = [[SUPPLIED_CERTIFICATE, SUPPLIED_KEY].map(String::from), present, previous];
+    let choices = [[CERTIFICATE, KEY].map(String::from), present, previous];
     let read = |name: &String| data.get(name).map(|pem| pem.0.clone());
     choices.iter().find_map(|[certificate, key]| Some([read(certificate)?, read(key)?]))
 }
@@ -116,9 +116,8 @@ mod tests {
 
     #[test]
     fn a_supplied_certificate_is_used_and_left_alone() {
-        let data: SecretData = [SUPPLIED_CERTIFICATE, SUPPLIED_KEY, SUPPLIED_AUTHORITY]
-            .map(|name| (name.to_owned(), ByteString(name.into())))
-            .into();
+        let data: SecretData =
+            [CERTIFICATE, KEY, AUTHORITY].map(|name| (name.to_owned(), ByteString(name.into()))).into();
         assert!(!needs_renewal(&data, day(0)));
         assert_eq!(
             (bundle(&data), serving(&data, day(0))),

@@ -29,11 +29,7 @@ impl Target {
 
     /// Returns the ScaleAdapter of this name, as the workload that a ScaledObject sees.
     pub(crate) fn adapter(key: &ObjectKey) -> Self {
-        Self {
-            group: ScaleAdapter::group(&()).into(),
-            kind: ScaleAdapter::kind(&()).into(),
-            key: key.clone(),
-        }
+        Self::new(Some(&ScaleAdapter::api_version(&())), Some(&ScaleAdapter::kind(&())), key.clone())
     }
 
     /// Returns the object that a ScaleAdapter scales.
@@ -76,7 +72,6 @@ impl ScaleRequirements {
         }
         let spec = Spec::deserialize(spec).unwrap_or_default();
         let WorkloadRef { api_version, kind, name } = spec.scale_target_ref;
-
         let min = spec.min_replica_count.unwrap_or(0);
         Self {
             target: Target::new(api_version.as_deref(), kind.as_deref(), scaled_object.sibling(&name)),

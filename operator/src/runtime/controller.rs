@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     metrics::{RECONCILE_ERRORS, RECONCILE_TIME, RECONCILES},
-    model::{CONTROLLERS, Change, Event, Key, Kind},
+    model::{Change, Event, Key, Kind},
     store::{Discovery, ListedWatches, Store},
     write::{Failure, Outcome},
 };
@@ -30,19 +30,13 @@ pub(super) struct Controller {
     client: Client,
     store: Store,
     scheduler: Scheduler,
-    listed_watches: ListedWatches,
+    watches: ListedWatches,
     webhook: WebhookServer,
 }
 
 impl Controller {
     pub(super) fn new(client: Client, store: Store, webhook: WebhookServer) -> Self {
-        Self {
-            client,
-            store,
-            scheduler: Scheduler::default(),
-            listed_watches: ListedWatches::default(),
-            webhook,
-        }
+        Self { client, store, webhook, scheduler: Scheduler::default(), watches: ListedWatches::default() }
     }
 
     /// Keeps the store current at all times, but writes only while `leading` is true or absent.
@@ -55,7 +49,8 @@ impl Controller {
     ) -> ! {
         let client = self.client.clone();
         let discovery = Discovery::default();
-        let metrics = HashMap::from(CONTROLLERS.map(|name| (name, Metrics::new(name))));
+        let labels = dispatch::RECONCILERS.into_iter().flat_map(|(_, labels)| labels);
+        let metrics = HashMap::from_iter(labels.map(|&label| (label, Metrics::new(label))));
         let mut running = FuturesUnordered::new();
         let mut resync = interval_at(Instant::now() + RESYNC_INTERVAL, RESYNC_INTERVAL);
         resync.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -76,7 +71,7 @@ impl Controller {
                     }
                     self.apply(events);
                 }
-                event = self.listed_watches.next() => self.apply([event]),
+                event = self.watches.next() => self.apply([event]),
                 // A replica that may not write takes nothing from its queues, so its timers would pile up.
                 _ = resync.tick(), if may_write => {
                     for key in dispatch::concerns(&Change::Resync, &self.store) {
@@ -97,7 +92,7 @@ impl Controller {
         for event in events {
             for change in self.store.apply(event) {
                 webhook_is_stale |= matches!(change, Change::Registrations(_) | Change::Admin(Kind::Service));
-                watches_are_stale |= matches!(change, Change::Listings);
+                watches_are_stale |= matches!(change, Change::AllowedKinds);
                 for key in dispatch::concerns(&change, &self.store) {
                     self.scheduler.queue_of(&key).add(key);
                 }
@@ -107,7 +102,7 @@ impl Controller {
             self.webhook.update(&self.store);
         }
         if watches_are_stale {
-            self.listed_watches.update(&self.store, &self.client);
+            self.watches.update(&self.store, &self.client);
         }
     }
 

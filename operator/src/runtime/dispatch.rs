@@ -18,22 +18,27 @@ use crate::{
 
 pub(super) type Work<'a> = LocalBoxFuture<'a, Result<Outcome, Failure>>;
 
+type Concerns = fn(&Change, &Store) -> Vec<Key>;
+
+/// Each reconciler comes with the labels that [`Key::controller`] gives its keys, so that their metrics exist
+/// from the start.
+pub(super) const RECONCILERS: [(Concerns, &[&str]); 12] = [
+    (adapters::concerns, &["scaleadapter"]),
+    (certificates::concerns, &["certificate"]),
+    (claims::concerns, &["hostclaims"]),
+    (fleets::concerns, &["httpscalingcomponents"]),
+    (keda_policies::concerns, &["networkpolicy"]),
+    (mirrors::concerns, &["endpointslice"]),
+    (ports::concerns, &["namespaceports"]),
+    (projections::concerns, &["projection"]),
+    (registrations::concerns, &["externalscalerregistration", "trigger", "webhook"]),
+    (routes::concerns, &["httpscaledobject", "interceptorroute"]),
+    (scalable_kinds::concerns, &["scalablekind"]),
+    (workloads::concerns, &["workload"]),
+];
+
 pub(super) fn concerns(change: &Change, store: &Store) -> impl Iterator<Item = Key> {
-    let reconcilers = [
-        adapters::concerns,
-        certificates::concerns,
-        claims::concerns,
-        fleets::concerns,
-        keda_policies::concerns,
-        mirrors::concerns,
-        ports::concerns,
-        projections::concerns,
-        registrations::concerns,
-        routes::concerns,
-        scalable_kinds::concerns,
-        workloads::concerns,
-    ];
-    reconcilers.into_iter().flat_map(|concerns| concerns(change, store))
+    RECONCILERS.into_iter().flat_map(|(concerns, _)| concerns(change, store))
 }
 
 /// Makes the plan for a key at once, and returns a future that applies it without borrowing the store.
@@ -47,20 +52,20 @@ pub(super) fn plan<'a>(
     let date = SystemTime::now();
     Some(match key {
         Key::Route(kind, route) => routes::plan(store, *kind, route, now)?.apply(client).boxed_local(),
-        Key::Mirror(service) => mirrors::plan(store, service).apply(client).boxed_local(),
+        Key::Endpoints(service) => mirrors::plan(store, service).apply(client).boxed_local(),
         Key::Fleet(fleet) => fleets::plan(store, fleet, now)?.apply(client).boxed_local(),
         Key::Registration(key) => registrations::status::plan(store, key)?.apply(client).boxed_local(),
-        Key::Repair(user) => registrations::plan_repair(store, user)?.apply(client).boxed_local(),
-        Key::Retarget(user) => registrations::plan_retarget(store, user)?.apply(client).boxed_local(),
+        Key::RewriteTriggers(user) => registrations::plan_rewrite(store, user)?.apply(client).boxed_local(),
+        Key::RefreshHpa(user) => registrations::plan_refresh(store, user)?.apply(client).boxed_local(),
         Key::Webhook => registrations::webhook::plan(store, date)?.apply(client).boxed_local(),
         Key::Workload(key) => workloads::plan(store, key)?.apply(client, discovery).boxed_local(),
         Key::ScalableKind(name) => scalable_kinds::plan(store, name)?.apply(client, discovery).boxed_local(),
         Key::Adapter(adapter) => adapters::plan(store, adapter)?.apply(client).boxed_local(),
-        Key::Projection(kind, parent) => projections::plan(store, kind, parent)?.apply(client).boxed_local(),
+        Key::LabelledObject(kind, key) => projections::plan(store, kind, key)?.apply(client).boxed_local(),
         Key::Claims => claims::plan(store, now)?.apply(client).boxed_local(),
         Key::Ports => ports::plan(store)?.apply(client).boxed_local(),
         Key::KedaPolicies => keda_policies::plan(store)?.apply(client).boxed_local(),
         Key::Certificates => certificates::plan(store, date)?.apply(client).boxed_local(),
-        Key::Reload(key) => certificates::reload::plan(store, key)?.apply(client).boxed_local(),
+        Key::ReloadCertificate(key) => certificates::reload::plan(store, key)?.apply(client).boxed_local(),
     })
 }

@@ -37,11 +37,11 @@ pub fn run(
         servers::start(&mut servers, &config, &client, registry, synced.clone())?;
         let webhook = WebhookServer::default();
         if let Some(settings) = &installation.webhook {
-            servers.spawn(webhook.serve(settings)?);
+            servers.spawn(webhook.serve(settings.port)?);
         }
         let elector =
             config.election.as_ref().map(|election| Elector::new(&client, &installation.namespace, election));
-        let feed = watches::start(&client, &config, &installation);
+        let feed = watches::start(&client, &config.tenancy, &installation);
         let controller = Controller::new(client, Store::new(installation), webhook);
         let result = tokio::select! {
             never = controller.run(feed, elector.as_ref().map(Elector::leading), synced) => never,

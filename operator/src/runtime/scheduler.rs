@@ -22,7 +22,7 @@ pub(super) struct Scheduler {
 impl Scheduler {
     pub(super) fn queue_of(&mut self, key: &Key) -> &mut WorkQueue {
         match key {
-            Key::Mirror(_) | Key::Ports | Key::Claims => &mut self.traffic,
+            Key::Endpoints(_) | Key::Ports | Key::Claims => &mut self.traffic,
             Key::Adapter(_) | Key::KedaPolicies => &mut self.wakes,
             _ => &mut self.background,
         }

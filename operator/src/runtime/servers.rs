@@ -16,7 +16,7 @@ use rouse_platform::{
     tls::{self, Certificates},
 };
 use rustls::{crypto::aws_lc_rs, server::ResolvesServerCert, sign::CertifiedKey};
-use tokio::task::JoinSet;
+use tokio::{task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
 use tower::service_fn;
 
@@ -109,14 +109,11 @@ async fn authorize(client: Client, headers: &http::HeaderMap) -> Result<(), Stat
     let token =
         headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
     let token = token.ok_or(StatusCode::UNAUTHORIZED)?.to_owned();
-    match tokio::time::timeout(REVIEW_TIMEOUT, review(client, token)).await {
-        Ok(Ok(verdict)) => verdict,
-        Ok(Err(error)) => {
-            tracing::warn!(cause = rouse_platform::describe(&error), "cannot review a scraper's token");
-            Err(StatusCode::INTERNAL_SERVER_ERROR)
-        }
-        Err(_) => Err(StatusCode::GATEWAY_TIMEOUT),
-    }
+    let reviewed = timeout(REVIEW_TIMEOUT, review(client, token)).await;
+    reviewed.map_err(|_| StatusCode::GATEWAY_TIMEOUT)?.map_err(|error| {
+        tracing::warn!(cause = rouse_platform::describe(&error), "cannot review a scraper's token");
+        StatusCode::INTERNAL_SERVER_ERROR
+    })?
 }
 
 async fn review(client: Client, token: String) -> kube::Result<Result<(), StatusCode>> {

@@ -23,7 +23,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::servers::{Error, tls_with};
 use crate::{
-    config::Webhook,
     model::{
         Rewriter,
         webhook_certificates::{self, Period, SecretData},
@@ -39,6 +38,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(5);
 struct Snapshot {
     rewriter: Rewriter,
     secret: SecretData,
+    rotation: Duration,
 }
 
 #[derive(Clone, Default)]
@@ -46,17 +46,15 @@ pub(super) struct WebhookServer(Arc<ArcSwap<Snapshot>>);
 
 impl WebhookServer {
     pub(super) fn update(&self, store: &Store) {
-        let Some(rewriter) = store.rewriter() else { return };
+        let Some(webhook) = &store.installation.webhook else { return };
+        let rewriter = store.rewriter(webhook);
         let secret = store.registrations.webhook_secret.as_ref().and_then(|secret| secret.data.clone());
-        self.0.store(Arc::new(Snapshot { rewriter, secret: secret.unwrap_or_default() }));
+        let snapshot = Snapshot { rewriter, secret: secret.unwrap_or_default(), rotation: webhook.rotation };
+        self.0.store(Arc::new(snapshot));
     }
 
-    pub(super) fn serve(
-        &self,
-        webhook: &Webhook,
-    ) -> Result<impl Future<Output = io::Result<()>> + use<>, Error> {
-        let certificates = Arc::new(CertificateResolver { server: self.clone(), rotation: webhook.rotation });
-        let security = tls_with(certificates)?;
+    pub(super) fn serve(&self, port: u16) -> Result<impl Future<Output = io::Result<()>> + use<>, Error> {
+        let security = tls_with(Arc::new(self.clone()))?;
         let server = self.clone();
         let service = tower::service_fn(move |request: Request<Incoming>| {
             let snapshot = server.0.load_full();
@@ -68,7 +66,7 @@ impl WebhookServer {
                 Ok(endpoint::reply(StatusCode::OK, "application/json", body))
             }
         });
-        let listener = Listener::bind("the webhook", webhook.port)?;
+        let listener = Listener::bind("the webhook", port)?;
         Ok(endpoint::serve(listener, security, service, CancellationToken::new()))
     }
 }
@@ -101,17 +99,11 @@ fn answer(rewriter: &Rewriter, request: &Value) -> Value {
 }
 
 /// Chooses the certificate at each handshake, which is rare, since the API server keeps its connections.
-struct CertificateResolver {
-    server: WebhookServer,
-    rotation: Duration,
-}
-
-impl ResolvesServerCert for CertificateResolver {
+impl ResolvesServerCert for WebhookServer {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let [certificate, key] = webhook_certificates::serving(
-            &self.server.0.load().secret,
-            Period::at(SystemTime::now(), self.rotation),
-        )?;
+        let snapshot = self.0.load();
+        let period = Period::at(SystemTime::now(), snapshot.rotation);
+        let [certificate, key] = webhook_certificates::serving(&snapshot.secret, period)?;
         match Material::from_pem(Some([("tls.crt", certificate), ("tls.key", key)]), None) {
             Ok(mut material) => material.pairs.pop(),
             Err(error) => {
@@ -122,8 +114,9 @@ impl ResolvesServerCert for CertificateResolver {
     }
 }
 
-impl std::fmt::Debug for CertificateResolver {
+/// rustls requires `Debug`, and a derived one would print the private keys.
+impl std::fmt::Debug for WebhookServer {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("CertificateResolver")
+        f.write_str("WebhookServer")
     }
 }

@@ -49,7 +49,7 @@ impl WorkQueue {
         if let Some(before) = self.requeues.insert(key.clone(), due) {
             self.timers.remove(&(before, key.clone()));
         }
-        self.timers.insert((due, key));
+        self.add_at(key, due);
     }
 
     /// Waits for a key and a free slot, which stays taken until [`Self::finish`]. This method is cancel-safe.

@@ -5,16 +5,12 @@ use std::{
     sync::Arc,
 };
 
-use k8s_openapi::api::{
-    apps::v1::Deployment,
-    core::v1::{Service, ServicePort},
-    discovery::v1::EndpointSlice,
-};
+use k8s_openapi::api::{apps::v1::Deployment, core::v1::ServicePort, discovery::v1::EndpointSlice};
 use rouse_api::{scaled_object::ScalerRef, service::SERVICE_NAME_LABEL};
 
 use crate::{
     config::Installation,
-    model::{Child, Kind, annotation, label},
+    model::{Child, Kind, annotation, label, service_ports},
 };
 
 // On a scaler's Service, these annotations name its namespaces and its ClusterTriggerAuthentication.
@@ -22,37 +18,28 @@ use crate::{
 const SERVES: &str = "http.keda.sh/serves";
 const AUTHENTICATION: &str = "http.keda.sh/authentication";
 
+/// The objects are keyed by their kind and name.
 #[derive(Default)]
-pub(crate) struct AdminObjects {
-    services: BTreeMap<Arc<str>, Arc<Service>>,
-    slices: BTreeMap<Arc<str>, Arc<EndpointSlice>>,
-    pub(crate) deployments: BTreeMap<Arc<str>, Arc<Deployment>>,
-}
+pub(crate) struct AdminObjects(pub(super) BTreeMap<(Kind, Arc<str>), Child>);
 
 impl AdminObjects {
-    pub(super) fn set(&mut self, kind: Kind, name: Arc<str>, object: Option<Child>) {
-        match object {
-            Some(Child::Service(service)) => drop(self.services.insert(name, service)),
-            Some(Child::EndpointSlice(slice)) => drop(self.slices.insert(name, slice)),
-            Some(Child::Deployment(deployment)) => drop(self.deployments.insert(name, deployment)),
-            _ if kind == Kind::Service => drop(self.services.remove(&name)),
-            _ if kind == Kind::EndpointSlice => drop(self.slices.remove(&name)),
-            _ => drop(self.deployments.remove(&name)),
-        }
+    pub(crate) fn deployment(&self, name: &str) -> Option<&Deployment> {
+        self.0.get(&(Kind::Deployment, name.into()))?.as_deployment()
     }
 
     /// Returns `None` if there is no such Service.
     pub(crate) fn ports_of(&self, service: &str) -> Option<&[ServicePort]> {
-        self.services.get(service).map(|service| ports(service))
+        self.0.get(&(Kind::Service, service.into()))?.as_service().map(service_ports)
     }
 
     pub(crate) fn slices_of(&self, service: &str) -> impl Iterator<Item = &Arc<EndpointSlice>> {
-        self.slices.values().filter(move |slice| label(&slice.metadata, SERVICE_NAME_LABEL) == Some(service))
+        let slices = self.0.values().filter_map(Child::as_endpoint_slice);
+        slices.filter(move |slice| label(&slice.metadata, SERVICE_NAME_LABEL) == Some(service))
     }
 
     /// Returns the ports of all Services, which include those on which the interceptors already listen.
     pub(super) fn ports(&self) -> HashSet<u16> {
-        let all = self.services.values().flat_map(|service| ports(service));
+        let all = self.0.values().filter_map(Child::as_service).flat_map(service_ports);
         all.filter_map(|port| port.port.try_into().ok()).collect()
     }
 
@@ -60,9 +47,10 @@ impl AdminObjects {
     /// Tenants' scalers are left out, because the shared ones hear their interceptors too and outlast them.
     pub(super) fn own_scalers(&self, installation: &Installation) -> BTreeMap<String, ScalerRef> {
         let mut scalers = BTreeMap::new();
-        for (name, service) in &self.services {
+        for ((_, name), object) in &self.0 {
+            let Some(service) = object.as_service() else { continue };
             let Some(served) = annotation(&service.metadata, SERVES) else { continue };
-            let Some(first) = ports(service).first() else { continue };
+            let Some(first) = service_ports(service).first() else { continue };
             let scaler = ScalerRef {
                 address: format!("{name}.{}:{}", installation.namespace, first.port),
                 authentication: annotation(&service.metadata, AUTHENTICATION).map(String::from),
@@ -74,8 +62,4 @@ impl AdminObjects {
         }
         scalers
     }
-}
-
-fn ports(service: &Service) -> &[ServicePort] {
-    service.spec.as_ref().and_then(|spec| spec.ports.as_deref()).unwrap_or_default()
 }

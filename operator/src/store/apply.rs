@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, mem, sync::Arc};
 use k8s_openapi::jiff::Timestamp;
 use rouse_api::{ObjectKey, crd::HTTPScalingComponents, records::Record, route::Route};
 use rouse_diagnosis::rules::pod::Health;
+use tokio::time::Instant;
 
 use super::{
     Store,
@@ -32,7 +33,9 @@ impl Store {
             Event::ScaledObject(key, stored) => self.autoscalers.set_scaled_object(key, stored),
             Event::Hpa(key, hpa) => self.autoscalers.set_hpa(key, hpa),
             Event::HpasRefreshed(hpas) => {
-                self.autoscalers.mark_refreshed(hpas);
+                // An HPA that is not watched gets no entry, because no event would ever remove it.
+                let watched = hpas.into_iter().filter(|key| self.autoscalers.hpas.contains_key(key));
+                self.autoscalers.hpas_refreshed_at.extend(watched.map(|key| (key, Instant::now())));
                 Vec::new()
             }
             Event::Examined(key, examination) => self.autoscalers.set_examination(key, examination),
@@ -74,12 +77,53 @@ impl Store {
                 vec![Change::Keda]
             }
             Event::Admin((kind, key), object) => {
-                self.admin.set(kind, key.name, object);
+                set(&mut self.admin.0, (kind, key.name), object);
                 vec![Change::Admin(kind)]
             }
-            Event::Certificate(event) => self.certificates.apply(event),
-            Event::Registration(event) => self.registrations.apply(event),
-            Event::Duck(event) => self.duck.apply(event),
+            Event::AuthoritySecret(secret) => {
+                self.certificates.authority = secret;
+                vec![Change::Certificates]
+            }
+            Event::CertificateSecret(key, secret) => {
+                set(&mut self.certificates.holders, key, secret);
+                vec![Change::Certificates]
+            }
+            Event::ApiService(key, service) => {
+                let bundle = service.map(|it| it.spec.and_then(|spec| spec.ca_bundle).unwrap_or_default());
+                set(&mut self.certificates.api_services, key, bundle);
+                vec![Change::Certificates]
+            }
+            Event::ReloadNeeded(key, reload) => self.certificates.set_reload(key, reload),
+            Event::CertificatesIssued(digest) => self.certificates.begin_reloads(digest),
+            Event::Reloaded(key) => {
+                self.certificates.pending_reloads.remove(&key);
+                vec![Change::Certificates]
+            }
+            Event::Registration(change) => self.registrations.update_directory(change),
+            Event::Triggers(user, triggers) => self.registrations.set_user(user, triggers),
+            Event::TriggersRefused(user) => {
+                if self.registrations.users.contains_key(&user) {
+                    self.registrations.refused.insert(user);
+                }
+                Vec::new()
+            }
+            Event::WebhookSecret(secret) => {
+                self.registrations.webhook_secret = secret;
+                vec![Change::Registrations(None)]
+            }
+            Event::WebhookConfiguration(object) => {
+                self.registrations.webhook_configuration = object;
+                vec![Change::Registrations(None)]
+            }
+            Event::ScalableKind(name, object) => self.duck.set_kind(name, object),
+            Event::ListedObjects { kind, objects, is_synced } => {
+                self.duck.set_objects(kind, objects, is_synced)
+            }
+            Event::Adapter(key, adapter) => self.duck.set_adapter(key, adapter),
+            Event::Reported(key, verdict) => {
+                set(&mut self.duck.reported, key, verdict);
+                Vec::new()
+            }
         }
     }
 

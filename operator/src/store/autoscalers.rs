@@ -28,7 +28,6 @@ impl Autoscalers {
         (examination.requirements == self.scaled_objects.get(key)?.requirements).then_some(examination)
     }
 
-    /// Returns the HPA that KEDA has created for a ScaledObject.
     pub(crate) fn hpa_of(&self, scaled_object: &ObjectKey) -> Option<&ObjectKey> {
         self.scaled_objects.get(scaled_object)?.hpa.as_ref()
     }
@@ -71,12 +70,6 @@ impl Autoscalers {
         }
         self.hpas_by_target.replace(&key, before.as_slice(), after.as_slice());
         before.into_iter().chain(after).map(Change::Hpa).collect()
-    }
-
-    /// An HPA that is not watched gets no entry, because no event would ever remove it.
-    pub(super) fn mark_refreshed(&mut self, hpas: Vec<ObjectKey>) {
-        let watched = hpas.into_iter().filter(|key| self.hpas.contains_key(key));
-        self.hpas_refreshed_at.extend(watched.map(|key| (key, Instant::now())));
     }
 
     pub(super) fn set_examination(&mut self, key: ObjectKey, examination: Box<Examination>) -> Vec<Change> {

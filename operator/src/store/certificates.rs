@@ -6,7 +6,7 @@ use k8s_openapi::{ByteString, api::core::v1::Secret};
 use rouse_api::ObjectKey;
 
 use super::index::set;
-use crate::model::{CertificateEvent, Change, Reload, ReloadStep};
+use crate::model::{Change, Reload, ReloadStep};
 
 #[derive(Default)]
 pub(crate) struct Certificates {
@@ -29,27 +29,14 @@ impl Certificates {
         (matches!(reload.step, ReloadStep::Remove(_)) || self.pending_reloads.contains(key)).then_some(reload)
     }
 
-    pub(super) fn apply(&mut self, event: CertificateEvent) -> Vec<Change> {
-        let mut changes = vec![Change::Certificates];
-        match event {
-            CertificateEvent::Authority(secret) => self.authority = secret,
-            CertificateEvent::Holder(key, secret) => drop(set(&mut self.holders, key, secret)),
-            CertificateEvent::ApiService(key, service) => {
-                let bundle = service.map(|it| it.spec.and_then(|spec| spec.ca_bundle).unwrap_or_default());
-                set(&mut self.api_services, key, bundle);
-            }
-            CertificateEvent::ScaledObject(key, reload) => return self.set_reload(key, reload),
-            CertificateEvent::Issued(digest) => {
-                self.issued_digest = Some(digest);
-                self.pending_reloads = self.reloads.keys().cloned().collect();
-                changes.extend(self.reloads.keys().cloned().map(Change::Reload));
-            }
-            CertificateEvent::Reloaded(key) => drop(self.pending_reloads.remove(&key)),
-        }
-        changes
+    pub(super) fn begin_reloads(&mut self, digest: String) -> Vec<Change> {
+        self.issued_digest = Some(digest);
+        self.pending_reloads = self.reloads.keys().cloned().collect();
+        let reloads = self.reloads.keys().cloned().map(Change::Reload);
+        [Change::Certificates].into_iter().chain(reloads).collect()
     }
 
-    fn set_reload(&mut self, key: ObjectKey, reload: Option<Reload>) -> Vec<Change> {
+    pub(super) fn set_reload(&mut self, key: ObjectKey, reload: Option<Reload>) -> Vec<Change> {
         let was_last_step = reload.is_none() && self.pending_reloads.remove(&key);
         set(&mut self.reloads, key.clone(), reload);
         if was_last_step {

@@ -43,18 +43,16 @@ impl Discovery {
             entry.or_insert_with(|| (Instant::now(), Slot::default())).1.clone()
         };
         let fetch = async || match timeout(TIMEOUT, look_up(client, api_version, kind)).await {
-            Ok(found) => found.map_err(|error| rouse_platform::describe(&error)),
+            Ok(found) => {
+                found.map(|kind| kind.map(Arc::new)).map_err(|error| rouse_platform::describe(&error))
+            }
             Err(_) => Err(format!("{api_version} does not answer in time")),
         };
         slot.get_or_init(fetch).await.clone()
     }
 }
 
-async fn look_up(
-    client: &Client,
-    api_version: &str,
-    kind: &str,
-) -> kube::Result<Option<Arc<DiscoveredKind>>> {
+async fn look_up(client: &Client, api_version: &str, kind: &str) -> kube::Result<Option<DiscoveredKind>> {
     // A user wrote `api_version`, and it is about to become part of a path.
     let version = api_version.parse::<GroupVersion>().ok();
     let Some(version) = version.filter(|_| api_version.splitn(2, '/').all(is_dns_name)) else {
@@ -77,7 +75,7 @@ async fn look_up(
     // A CRD's group always has a dot.
     let schema =
         if has_scale && resource.group.contains('.') { scale_schema(client, &resource).await? } else { None };
-    Ok(Some(Arc::new(DiscoveredKind { resource, has_scale, schema })))
+    Ok(Some(DiscoveredKind { resource, has_scale, schema }))
 }
 
 async fn scale_schema(client: &Client, resource: &ApiResource) -> kube::Result<Option<ScaleSchema>> {

@@ -11,7 +11,7 @@ use rouse_platform::cluster::status::Verdict;
 
 use super::index::{Index, set};
 use crate::model::{
-    Change, DuckEvent, Key, ListedObjects, Target,
+    Change, Key, ListedObjects, Target,
     duck::{Listing, Mapping, is_labelled},
 };
 
@@ -73,25 +73,14 @@ impl Duck {
         keys.filter(|key| self.adapters.get(*key).is_some_and(|adapter| self.permit(adapter).is_ok()))
     }
 
-    pub(super) fn apply(&mut self, event: DuckEvent) -> Vec<Change> {
-        match event {
-            DuckEvent::ScalableKind(name, object) => self.set_kind(name, object),
-            DuckEvent::Objects { kind, objects, is_synced } => self.set_objects(kind, objects, is_synced),
-            DuckEvent::Adapter(key, adapter) => {
-                let after = adapter.as_deref().map(Target::behind_adapter);
-                let before =
-                    set(&mut self.adapters, key.clone(), adapter).map(|it| Target::behind_adapter(&it));
-                self.adapters_by_target.replace(&key, before.as_slice(), after.as_slice());
-                before.into_iter().chain(after).chain([Target::adapter(&key)]).map(Change::Adapter).collect()
-            }
-            DuckEvent::Reported(key, verdict) => {
-                set(&mut self.reported, key, verdict);
-                Vec::new()
-            }
-        }
+    pub(super) fn set_adapter(&mut self, key: ObjectKey, adapter: Option<Box<DynamicObject>>) -> Vec<Change> {
+        let after = adapter.as_deref().map(Target::behind_adapter);
+        let before = set(&mut self.adapters, key.clone(), adapter).as_deref().map(Target::behind_adapter);
+        self.adapters_by_target.replace(&key, before.as_slice(), after.as_slice());
+        before.into_iter().chain(after).chain([Target::adapter(&key)]).map(Change::Adapter).collect()
     }
 
-    fn set_kind(&mut self, name: Arc<str>, object: Option<Box<DynamicObject>>) -> Vec<Change> {
+    pub(super) fn set_kind(&mut self, name: Arc<str>, object: Option<Box<DynamicObject>>) -> Vec<Change> {
         let spec_version = |object: &DynamicObject| (object.uid(), object.metadata.generation);
         if let Some((listed, object)) = self.kinds.get_mut(&name).zip(object.as_deref())
             && spec_version(&listed.scalable_kind) == spec_version(object)
@@ -106,15 +95,20 @@ impl Duck {
             objects: BTreeMap::new(),
         });
         set(&mut self.kinds, name.clone(), listed);
-        vec![Change::ScalableKind(name), Change::Listings]
+        vec![Change::ScalableKind(name), Change::AllowedKinds]
     }
 
-    fn set_objects(&mut self, name: Arc<str>, objects: ListedObjects, is_synced: bool) -> Vec<Change> {
+    pub(super) fn set_objects(
+        &mut self,
+        name: Arc<str>,
+        objects: ListedObjects,
+        is_synced: bool,
+    ) -> Vec<Change> {
         let Some(listed) = self.kinds.get_mut(&name) else { return Vec::new() };
         let Ok(listing) = &listed.listing else { return Vec::new() };
         let mut changes = Vec::new();
         if is_synced && !listed.is_synced {
-            changes.extend([Change::ScalableKind(name.clone()), Change::Listings]);
+            changes.extend([Change::ScalableKind(name.clone()), Change::AllowedKinds]);
         }
         listed.is_synced = is_synced;
         let mut namespaces = BTreeSet::new();

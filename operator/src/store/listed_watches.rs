@@ -11,7 +11,7 @@ use rouse_platform::{
 };
 
 use super::Store;
-use crate::model::{DuckEvent, Event, duck::Listing};
+use crate::model::{Event, duck::Listing};
 
 /// Each kind has a feed of its own, so that a kind that cannot be listed holds up no other work.
 #[derive(Default)]
@@ -43,10 +43,10 @@ impl ListedWatches {
         let batches = self.0.iter_mut().map(|(name, ListedWatch { feed, .. })| {
             Box::pin(async move {
                 let objects = feed.next().await;
-                DuckEvent::Objects { kind: name.clone(), objects, is_synced: feed.is_synced() }
+                Event::ListedObjects { kind: name.clone(), objects, is_synced: feed.is_synced() }
             })
         });
-        Event::Duck(select_all(batches).await.0)
+        select_all(batches).await.0
     }
 }
 

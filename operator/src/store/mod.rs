@@ -15,11 +15,11 @@ mod listed_watches;
 mod named_hosts;
 mod registrations;
 mod routing;
-
 mod state;
 pub(crate) mod watches;
 
 pub(crate) use discovery::{DiscoveredKind, Discovery};
+pub(crate) use duck::Duck;
 pub(crate) use index::in_namespace;
 pub(crate) use listed_watches::ListedWatches;
 pub(crate) use registrations::Registrations;

@@ -9,23 +9,17 @@ use k8s_openapi::jiff::Timestamp;
 use rouse_api::{ObjectKey, claims::Host, route::Route};
 use tokio::time::Instant;
 
+#[derive(Default)]
 pub(crate) struct NamedHosts {
     /// The inner map is keyed by namespace.
     by_host: HashMap<Host, BTreeMap<Arc<str>, Naming>>,
     /// Each entry says when a namespace stopped naming a host that it still holds.
     dropped: HashMap<(Arc<str>, Host), Instant>,
-    started: Instant,
 }
 
 struct Naming {
     since: Timestamp,
     routes: BTreeSet<Arc<str>>,
-}
-
-impl Default for NamedHosts {
-    fn default() -> Self {
-        Self { by_host: HashMap::new(), dropped: HashMap::new(), started: Instant::now() }
-    }
 }
 
 impl NamedHosts {
@@ -35,11 +29,9 @@ impl NamedHosts {
         })
     }
 
-    /// Returns `None` while a route of the namespace names the host. A restart only makes the time later.
+    /// Returns when the grace period of a namespace's claim began. A restart only makes the time later.
     pub(crate) fn unnamed_since(&self, namespace: &Arc<str>, host: &Host) -> Option<Instant> {
-        let is_named = self.by_host.get(host).is_some_and(|namings| namings.contains_key(namespace));
-        let dropped = || self.dropped.get(&(namespace.clone(), host.clone())).copied();
-        (!is_named).then(|| dropped().unwrap_or(self.started))
+        self.dropped.get(&(namespace.clone(), host.clone())).copied()
     }
 
     pub(super) fn namespaces(&self, host: &Host) -> impl Iterator<Item = &Arc<str>> + use<'_> {
@@ -92,7 +84,7 @@ impl NamedHosts {
     /// Starts the grace period of a claim that no route names any more, and otherwise forgets that period.
     pub(super) fn update_grace_period(&mut self, namespace: &Arc<str>, host: &Host, is_held: bool) {
         let claim = (namespace.clone(), host.clone());
-        if is_held && self.unnamed_since(namespace, host).is_some() {
+        if is_held && !self.by_host.get(host).is_some_and(|namings| namings.contains_key(namespace)) {
             self.dropped.insert(claim, Instant::now());
         } else {
             self.dropped.remove(&claim);

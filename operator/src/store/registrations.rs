@@ -8,10 +8,7 @@ use std::{
 use k8s_openapi::api::{admissionregistration::v1::MutatingWebhookConfiguration, core::v1::Secret};
 use rouse_api::registration::{self, Directory, OWN_SCALER};
 
-use crate::{
-    config::Installation,
-    model::{Change, ObjectId, RegistrationEvent, TriggerType},
-};
+use crate::model::{Change, ObjectId, TriggerType};
 
 #[derive(Default)]
 pub(crate) struct Registrations {
@@ -26,28 +23,7 @@ pub(crate) struct Registrations {
 }
 
 impl Registrations {
-    pub(super) fn new(installation: &Installation) -> Self {
-        let directory = Directory::new(&installation.namespace, &installation.more_built_ins);
-        Self { directory: Arc::new(directory), ..Self::default() }
-    }
-
-    pub(super) fn apply(&mut self, event: RegistrationEvent) -> Vec<Change> {
-        match event {
-            RegistrationEvent::Directory(change) => return self.update_directory(change),
-            RegistrationEvent::User(user, triggers) => return self.set_user(user, triggers),
-            RegistrationEvent::Refused(user) => {
-                if self.users.contains_key(&user) {
-                    self.refused.insert(user);
-                }
-                return Vec::new();
-            }
-            RegistrationEvent::WebhookSecret(secret) => self.webhook_secret = secret,
-            RegistrationEvent::WebhookConfiguration(object) => self.webhook_configuration = object,
-        }
-        vec![Change::Registrations(None)]
-    }
-
-    fn set_user(&mut self, user: ObjectId, mut triggers: Vec<TriggerType>) -> Vec<Change> {
+    pub(super) fn set_user(&mut self, user: ObjectId, mut triggers: Vec<TriggerType>) -> Vec<Change> {
         triggers.retain(|it| it.name == OWN_SCALER || !self.directory.is_reserved(&it.name));
         let before = self.users.remove(&user).unwrap_or_default();
         let mut changes = Vec::new();
@@ -62,7 +38,7 @@ impl Registrations {
         changes
     }
 
-    fn update_directory(&mut self, change: registration::Change) -> Vec<Change> {
+    pub(super) fn update_directory(&mut self, change: registration::Change) -> Vec<Change> {
         // The triggers that the change can affect are resolved before it, and compared after it.
         let mut resolved = Vec::new();
         for ((_, user), triggers) in &self.users {

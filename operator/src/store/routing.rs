@@ -15,18 +15,18 @@ use rouse_api::{
     table::Table,
 };
 
-use super::named_hosts::NamedHosts;
+use super::{index::set, named_hosts::NamedHosts};
 
 #[derive(Default)]
 pub(crate) struct Routing {
     pub(crate) catalog: Catalog,
     pub(crate) ownership: HostOwnership,
     pub(crate) claims: Claims,
-    /// The records list these claims for each namespace.
+    /// Maps each namespace to the hosts that it has claimed, as the records list them.
     pub(crate) held: BTreeMap<Arc<str>, Held>,
     pub(crate) named: NamedHosts,
     /// The admin's lists allow these routes, and only their hosts count as named.
-    admitted: HashMap<ObjectKey, Arc<Route>>,
+    admitted: BTreeMap<ObjectKey, Arc<Route>>,
     /// The shared fleet's table has the admitted routes, less the hosts that others claimed first.
     shared: Table<Route>,
     /// A namespace with an exclusive fleet has its own table, where no other namespace competes.
@@ -66,10 +66,7 @@ impl Routing {
     /// `now`. Returns the routes that may have won or lost requests. The setters below return the same.
     pub(super) fn refresh(&mut self, key: &ObjectKey, now: Timestamp) -> BTreeSet<ObjectKey> {
         let mut serving = self.catalog.serving(key).filter(|it| self.ownership.check(it).is_ok()).cloned();
-        let before = match serving.clone() {
-            Some(route) => self.admitted.insert(key.clone(), route),
-            None => self.admitted.remove(key),
-        };
+        let before = set(&mut self.admitted, key.clone(), serving.clone());
         let mut affected = BTreeSet::from([key.clone()]);
         for host in self.named.replace(key, before.as_deref(), serving.as_deref(), now) {
             let is_held = self.held.get(&key.namespace).is_some_and(|held| held.contains_key(&host));

@@ -9,6 +9,7 @@ use k8s_openapi::{api::networking::v1::NetworkPolicy, apimachinery::pkg::apis::m
 use rouse_api::{
     ObjectKey,
     records::{NamespacePorts, tls_port},
+    registration::Directory,
     scaled_object::ScalerRef,
 };
 use rouse_diagnosis::{
@@ -33,7 +34,7 @@ use super::{
     routing::Routing,
 };
 use crate::{
-    config::Installation,
+    config::{Installation, Webhook},
     model::{Fleet, PodSummary, Rewriter, RouteEntry, RouteId, ServiceEntry, Target},
 };
 
@@ -62,7 +63,7 @@ pub(crate) struct Store {
     pub(crate) certificates: Certificates,
     pub(crate) registrations: Registrations,
     pub(crate) duck: Duck,
-    pub(super) discovered_keda_namespace: Option<Arc<str>>,
+    pub(super) discovered_keda_namespace: Option<String>,
     pub(crate) keda_policies: BTreeMap<ObjectKey, Box<NetworkPolicy>>,
     pub(super) ingress_roles: HashMap<Arc<str>, OwnerReference>,
     /// This role owns the objects of every fleet, so that they are deleted when Rouse is uninstalled.
@@ -71,10 +72,11 @@ pub(crate) struct Store {
 
 impl Store {
     pub(crate) fn new(installation: Installation) -> Self {
-        Self { registrations: Registrations::new(&installation), installation, ..Self::default() }
+        let directory = Arc::new(Directory::new(&installation.namespace, &installation.more_built_ins));
+        let registrations = Registrations { directory, ..Registrations::default() };
+        Self { installation, registrations, ..Self::default() }
     }
 
-    /// Returns the health of each selected pod that is not ready.
     pub(crate) fn unready_pods(
         &self,
         namespace: &str,
@@ -109,8 +111,8 @@ impl Store {
     }
 
     /// Only an admin can set either source of this value, so no tenant's Service can pass for KEDA's.
-    pub(crate) fn keda_namespace(&self) -> Option<&Arc<str>> {
-        self.installation.keda_namespace.as_ref().or(self.discovered_keda_namespace.as_ref())
+    pub(crate) fn keda_namespace(&self) -> Option<&str> {
+        self.installation.keda_namespace.as_deref().or(self.discovered_keda_namespace.as_deref())
     }
 
     /// Returns the first port of each free pair, starting after the pair that was given last.
@@ -128,13 +130,13 @@ impl Store {
         later.chain(earlier).filter(move |&port| !taken.contains(&port) && !taken.contains(&tls_port(port)))
     }
 
-    /// Returns `None` if the install has no webhook.
-    pub(crate) fn rewriter(&self) -> Option<Rewriter> {
-        Some(Rewriter {
-            relay: self.installation.webhook.as_ref()?.relay.clone(),
+    pub(crate) fn rewriter(&self, webhook: &Webhook) -> Rewriter {
+        let own_scalers = self.admin.own_scalers(&self.installation);
+        Rewriter {
             directory: self.registrations.directory.clone(),
-            own_scalers: self.admin.own_scalers(&self.installation),
-        })
+            relay: webhook.relay.clone(),
+            own_scalers,
+        }
     }
 
     /// Returns the ScaledObjects that scale this workload, directly or through a ScaleAdapter.

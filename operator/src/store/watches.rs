@@ -7,12 +7,8 @@ use std::sync::Arc;
 
 use k8s_openapi::{
     api::{
-        admissionregistration::v1::MutatingWebhookConfiguration,
-        apps::v1::ReplicaSet,
-        autoscaling::v2::HorizontalPodAutoscaler,
-        core::v1::{Pod, Secret},
-        networking::v1::NetworkPolicy,
-        rbac::v1::ClusterRole,
+        apps::v1::ReplicaSet, autoscaling::v2::HorizontalPodAutoscaler, core::v1::Pod,
+        networking::v1::NetworkPolicy, rbac::v1::ClusterRole,
     },
     kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
@@ -27,31 +23,30 @@ use rouse_api::{
     service::INGRESS_SERVICE_LABEL,
 };
 use rouse_platform::{
-    cluster::{Quota, Scope, Watch, registrations},
+    cluster::{Quota, Scope, Tenancy, Watch, registrations},
     source::Feed,
 };
 use serde::de::DeserializeOwned;
 
 use crate::{
-    config::{Certificates, Config, Installation},
+    config::{Certificates, Installation},
     model::{
-        CertificateEvent, Child, DuckEvent, Event, FLEET_LABEL, Hpa, Kind, ObjectId, PROJECTED, PodSummary,
-        RegistrationEvent, Reload, RouteEntry, ServiceEntry, StoredScaledObject, TriggerType, has_label,
-        keep_foreign_managers,
+        Child, Event, FLEET_LABEL, Hpa, Kind, ObjectId, PROJECTED, PodSummary, Reload, RouteEntry,
+        ServiceEntry, StoredScaledObject, TriggerType, has_label, is_foreign,
     },
 };
 
 const EXTERNAL_METRICS_API: &str = "v1beta1.external.metrics.k8s.io";
 
-pub(crate) fn start(client: &Client, config: &Config, installation: &Installation) -> Feed<Event> {
+pub(crate) fn start(client: &Client, tenancy: &Tenancy, installation: &Installation) -> Feed<Event> {
     let admin = &Scope::namespace(&installation.namespace);
     let mut watches =
         Watches { feed: Feed::default(), client, installation, scope: &installation.scope, admin };
-    watches.routes(config);
+    watches.routes(tenancy);
     watches.autoscalers();
-    watches.ingress_services(config);
-    watches.fleets(config);
-    if config.diagnose_pods {
+    watches.ingress_services();
+    watches.fleets();
+    if installation.diagnose_pods {
         watches.pods();
     }
     if installation.duck_typing {
@@ -60,7 +55,7 @@ pub(crate) fn start(client: &Client, config: &Config, installation: &Installatio
     if installation.registrations {
         watches.registrations();
     }
-    if let Some(selector) = &config.keda_policies {
+    if let Some(selector) = &installation.keda_policies {
         watches.keda_policies(selector);
     }
     if let Some(certificates) = &installation.certificates {
@@ -86,6 +81,14 @@ impl Watches<'_> {
         Watch::new(self.client, kind.resource()).optional()
     }
 
+    /// Watches one object, so that the operator's rights need name no other.
+    fn named<K>(&mut self, name: &str, scope: &Scope, convert: fn(ObjectKey, Option<Box<K>>) -> Event)
+    where
+        K: Resource<DynamicType = ()> + DeserializeOwned + 'static,
+    {
+        self.optional::<K>().named(name).feed(&mut self.feed, scope, convert);
+    }
+
     fn children<K>(&mut self, kind: Kind, scope: &Scope, label: &str, wrap: fn(Arc<K>) -> Child)
     where
         K: Resource + DeserializeOwned + 'static,
@@ -95,12 +98,11 @@ impl Watches<'_> {
     }
 
     fn admin_objects<K: DeserializeOwned + 'static>(&mut self, kind: Kind, wrap: fn(Arc<K>) -> Child) {
-        let watch = self.optional_kind(kind);
-        watch
-            .feed(&mut self.feed, self.admin, move |key, object| Event::Admin((kind, key), object.map(wrap)));
+        let convert = move |key, object: Option<Arc<K>>| Event::Admin((kind, key), object.map(wrap));
+        self.optional_kind(kind).feed(&mut self.feed, self.admin, convert);
     }
 
-    fn routes(&mut self, config: &Config) {
+    fn routes(&mut self, tenancy: &Tenancy) {
         for kind in RouteKind::ALL {
             let routes = Watch::new(self.client, kind.resource()).quota(Quota::routes());
             routes.feed(&mut self.feed, self.scope, move |key, object| {
@@ -110,8 +112,8 @@ impl Watches<'_> {
         let services = Watch::new(self.client, Kind::Service.resource()).quota(Quota::services());
         services.feed(&mut self.feed, self.scope, |key, it| Event::Service(key, it.map(ServiceEntry::new)));
 
-        config.tenancy.watch_records(&mut self.feed, self.client, Event::Record);
-        config.tenancy.watch_host_ownership(&mut self.feed, self.client, Event::HostOwnership);
+        tenancy.watch_records(&mut self.feed, self.client, Event::Record);
+        tenancy.watch_host_ownership(&mut self.feed, self.client, Event::HostOwnership);
     }
 
     fn autoscalers(&mut self) {
@@ -135,14 +137,14 @@ impl Watches<'_> {
         });
     }
 
-    fn ingress_services(&mut self, config: &Config) {
+    fn ingress_services(&mut self) {
         self.admin_objects(Kind::Service, Child::Service);
         self.admin_objects(Kind::EndpointSlice, Child::EndpointSlice);
         if self.installation.ingress_services {
             self.children(Kind::Service, self.scope, INGRESS_SERVICE_LABEL, Child::Service);
             self.children(Kind::EndpointSlice, self.scope, INGRESS_SERVICE_LABEL, Child::EndpointSlice);
         }
-        let Some(name) = &config.ingress_role else { return };
+        let Some(name) = &self.installation.ingress_role else { return };
         let cluster_role = ApiResource::erase::<ClusterRole>(&());
         let resource = if self.scope.is_cluster_wide() { cluster_role } else { Kind::Role.resource() };
         let roles = Watch::new(self.client, resource.clone()).named(name).optional();
@@ -151,7 +153,7 @@ impl Watches<'_> {
         });
     }
 
-    fn fleets(&mut self, config: &Config) {
+    fn fleets(&mut self) {
         if !self.scope.is_cluster_wide() {
             return;
         }
@@ -166,62 +168,47 @@ impl Watches<'_> {
             self.children(Kind::PodDisruptionBudget, self.admin, FLEET_LABEL, Child::PodDisruptionBudget);
             self.children(Kind::Deployment, self.admin, FLEET_LABEL, Child::Deployment);
         }
-        if let Some(name) = &config.fleet_role {
-            self.optional::<ClusterRole>().named(name).feed(&mut self.feed, self.scope, |_, role| {
-                Event::FleetRole(role.and_then(|role: ClusterRole| role.owner_ref(&())))
+        if let Some(name) = &self.installation.fleet_role {
+            self.named::<ClusterRole>(name, self.scope, |_, role| {
+                Event::FleetRole(role.and_then(|it| it.owner_ref(&())))
             });
         }
     }
 
     fn duck_typing(&mut self) {
-        self.optional::<ScalableKind>().feed(&mut self.feed, &Scope::default(), |key, object| {
-            Event::Duck(DuckEvent::ScalableKind(key.name, object))
-        });
-        let adapters = self.optional_kind(Kind::ScaleAdapter);
-        adapters.feed(&mut self.feed, self.scope, |key, object| Event::Duck(DuckEvent::Adapter(key, object)));
+        let kinds = self.optional::<ScalableKind>();
+        kinds.feed(&mut self.feed, &Scope::default(), |key, object| Event::ScalableKind(key.name, object));
+        self.optional_kind(Kind::ScaleAdapter).feed(&mut self.feed, self.scope, Event::Adapter);
         for kind in [Kind::ScaleAdapter, Kind::InterceptorRoute, Kind::ScaledJob] {
             self.children(kind, self.scope, PROJECTED, Child::Projected);
         }
     }
 
     fn registrations(&mut self) {
-        let wrap = |change| Event::Registration(RegistrationEvent::Directory(change));
-        registrations::watch(&mut self.feed, self.client, self.scope, &self.installation.namespace, wrap);
+        let admin = &self.installation.namespace;
+        registrations::watch(&mut self.feed, self.client, self.scope, admin, Event::Registration);
         let jobs = self.optional_kind(Kind::ScaledJob);
-        jobs.feed(&mut self.feed, self.scope, |key, job| user_event(Kind::ScaledJob, key, job.as_ref()));
+        jobs.feed(&mut self.feed, self.scope, |key, job| triggers_event(Kind::ScaledJob, key, job.as_ref()));
         let Some(webhook) = &self.installation.webhook else { return };
-        self.optional::<Secret>().named(&webhook.name).feed(&mut self.feed, self.admin, |_, secret| {
-            Event::Registration(RegistrationEvent::WebhookSecret(secret))
-        });
-        let configuration = self.optional::<MutatingWebhookConfiguration>().named(&webhook.name);
-        configuration.feed(&mut self.feed, &Scope::default(), |_, object| {
-            Event::Registration(RegistrationEvent::WebhookConfiguration(object))
-        });
+        self.named(&webhook.name, self.admin, |_, secret| Event::WebhookSecret(secret));
+        self.named(&webhook.name, &Scope::default(), |_, object| Event::WebhookConfiguration(object));
     }
 
     fn keda_policies(&mut self, selector: &str) {
-        let metrics_api = self.optional::<APIService>().named(EXTERNAL_METRICS_API);
-        metrics_api.feed(&mut self.feed, &Scope::default(), |_, api: Option<APIService>| {
-            Event::KedaNamespace(api.and_then(|api| api.spec?.service?.namespace).map(Arc::from))
+        self.named::<APIService>(EXTERNAL_METRICS_API, &Scope::default(), |_, api| {
+            Event::KedaNamespace(api.and_then(|api| api.spec?.service?.namespace))
         });
         let policies = self.optional::<NetworkPolicy>().labels(selector.into());
         policies.feed(&mut self.feed, self.admin, Event::KedaPolicy);
     }
 
     fn certificates(&mut self, config: &Certificates) {
-        self.optional::<Secret>().named(&config.authority).feed(&mut self.feed, self.admin, |_, secret| {
-            Event::Certificate(CertificateEvent::Authority(secret))
-        });
+        self.named(&config.authority, self.admin, |_, secret| Event::AuthoritySecret(secret));
         for holder in &config.holders {
-            let scope = Scope::namespace(&holder.namespace);
-            self.optional::<Secret>().named(&holder.name).feed(&mut self.feed, &scope, |key, secret| {
-                Event::Certificate(CertificateEvent::Holder(key, secret))
-            });
+            self.named(&holder.name, &Scope::namespace(&holder.namespace), Event::CertificateSecret);
         }
         for name in &config.api_services {
-            self.optional::<APIService>().named(name).feed(&mut self.feed, &Scope::default(), |key, api| {
-                Event::Certificate(CertificateEvent::ApiService(key, api))
-            });
+            self.named(name, &Scope::default(), Event::ApiService);
         }
         // The interceptors' own ScaledObject is in the admin namespace, which may be out of scope.
         if let Some(authentication) = config.authentication.clone()
@@ -245,7 +232,7 @@ pub(crate) fn scaled_object_event(
         events.push(reload_event(authentication, key.clone(), object.as_ref()));
     }
     if installation.registrations {
-        events.push(user_event(Kind::ScaledObject, key.clone(), object.as_ref()));
+        events.push(triggers_event(Kind::ScaledObject, key.clone(), object.as_ref()));
     }
     if installation.duck_typing {
         let projected = object.as_ref().filter(|object| has_label(&object.metadata, PROJECTED)).cloned();
@@ -256,18 +243,17 @@ pub(crate) fn scaled_object_event(
 }
 
 fn child_event<K: Resource>(id: ObjectId, mut object: Option<K>, wrap: fn(Arc<K>) -> Child) -> Event {
-    if let Some(object) = &mut object {
-        keep_foreign_managers(object.meta_mut());
+    // Managed fields are large, and `Authorship` reads only those of other writers.
+    if let Some(entries) = object.as_mut().and_then(|object| object.meta_mut().managed_fields.as_mut()) {
+        entries.retain(is_foreign);
     }
     Event::Child(id, object.map(Arc::new).map(wrap))
 }
 
-fn user_event(kind: Kind, key: ObjectKey, object: Option<&DynamicObject>) -> Event {
-    let triggers = object.map(TriggerType::all_of).unwrap_or_default();
-    Event::Registration(RegistrationEvent::User((kind, key), triggers))
+fn triggers_event(kind: Kind, key: ObjectKey, object: Option<&DynamicObject>) -> Event {
+    Event::Triggers((kind, key), object.map(TriggerType::all_of).unwrap_or_default())
 }
 
 fn reload_event(authentication: &str, key: ObjectKey, object: Option<&DynamicObject>) -> Event {
-    let reload = object.and_then(|object| Reload::of(object, authentication));
-    Event::Certificate(CertificateEvent::ScaledObject(key, reload))
+    Event::ReloadNeeded(key, object.and_then(|object| Reload::of(object, authentication)))
 }

@@ -1,7 +1,6 @@
 //! Sends the writes that reconcilers have planned to the API server.
 
 mod children;
-
 mod outcome;
 mod records;
 mod requests;

@@ -32,7 +32,7 @@ impl RecordWrites {
         requeue_after: Option<Duration>,
     ) -> Option<Self> {
         let install = installation.records.as_ref()?;
-        let with_metadata = |record: Record| {
+        let records = records.into_iter().map(|record| {
             let name = record.name(install);
             let metadata = ObjectMeta {
                 resource_version: versions.get(&*name).cloned(),
@@ -41,9 +41,8 @@ impl RecordWrites {
                 ..ObjectMeta::default()
             };
             (metadata, record)
-        };
-        let records = records.into_iter().map(with_metadata).collect();
-        Some(Self { namespace: installation.namespace.clone(), records, requeue_after })
+        });
+        Some(Self { namespace: installation.namespace.clone(), records: records.collect(), requeue_after })
     }
 
     /// Stops at a record that has changed meanwhile. The watch event for that change causes a new plan.

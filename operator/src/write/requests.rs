@@ -44,7 +44,6 @@ pub(crate) fn preconditions(metadata: &ObjectMeta) -> Preconditions {
     Preconditions { uid: metadata.uid.clone(), resource_version: metadata.resource_version.clone() }
 }
 
-/// Sends a merge patch.
 pub(crate) async fn merge(
     client: &Client,
     resource: &ApiResource,

@@ -2,12 +2,14 @@
 //!
 //! The specs stay JSON, because most of their fields pass to KEDA unread.
 
+use std::collections::BTreeMap;
+
 use kube::{
     ResourceExt,
     api::{ApiResource, DynamicObject},
 };
 use rouse_api::{
-    crd::{InterceptorRouteSpec, ScaleAdapter},
+    crd::InterceptorRouteSpec,
     registration::scalar_text,
     route::{Route, RouteKind, decode_spec},
     scaled_object::{DEFAULT_MAX_REPLICAS, ScalerRef, Trigger},
@@ -15,6 +17,7 @@ use rouse_api::{
 use serde_json::{Map, Value, json};
 
 use super::{Listing, listing::Source};
+use crate::model::Kind;
 
 const SCALABLE_LABEL: &str = "duck.keda.sh/scalable";
 const MAX_BYTES: usize = 64 * 1024;
@@ -34,15 +37,7 @@ const FOR_JOBS: [&str; 5] =
 pub(crate) struct Block {
     /// Every child has this name.
     pub name: String,
-    pub autoscaler: Autoscaler,
-    pub route: Option<Value>,
-    pub adapter: Option<Value>,
-}
-
-#[derive(Debug)]
-pub(crate) enum Autoscaler {
-    ScaledObject(Value),
-    ScaledJob(Value),
+    pub specs: BTreeMap<Kind, Value>,
 }
 
 /// Returns whether the object asks to be scaled from its own block.
@@ -82,26 +77,29 @@ impl Block {
         }
         let route = http.map(|http| route(http, parent, listing)).transpose()?;
         let mut triggers = triggers(spec["triggers"].take())?;
-        if route.is_some() {
+        let mut specs = BTreeMap::new();
+        if let Some(route) = route {
+            specs.insert(Kind::InterceptorRoute, route);
             triggers.push(json!(Trigger::for_route(RouteKind::InterceptorRoute, &name, scaler)));
         }
         if triggers.is_empty() {
             return Err("there is nothing to scale on. Give triggers or http".into());
         }
         spec["triggers"] = triggers.into();
-        if is_job {
-            return Ok(Self { name, autoscaler: Autoscaler::ScaledJob(spec), route, adapter: None });
+        if !is_job {
+            spec["scaleTargetRef"] = reference(&listing.resource, &parent.name_any());
+            if listing.adapter.is_some() {
+                specs.insert(Kind::ScaleAdapter, json!({"targetRef": spec["scaleTargetRef"]}));
+                spec["scaleTargetRef"] = reference(&Kind::ScaleAdapter.resource(), &name);
+            }
         }
-
-        let reference = |resource: &ApiResource, name: &str| json!({"apiVersion": resource.api_version, "kind": resource.kind, "name": name});
-        let itself = reference(&listing.resource, &parent.name_any());
-        let adapter = listing.adapter.as_ref().map(|_| json!({ "targetRef": itself }));
-        spec["scaleTargetRef"] = match adapter {
-            Some(_) => reference(&ApiResource::erase::<ScaleAdapter>(&()), &name),
-            None => itself,
-        };
-        Ok(Self { name, autoscaler: Autoscaler::ScaledObject(spec), route, adapter })
+        specs.insert(if is_job { Kind::ScaledJob } else { Kind::ScaledObject }, spec);
+        Ok(Self { name, specs })
     }
+}
+
+fn reference(resource: &ApiResource, name: &str) -> Value {
+    json!({"apiVersion": resource.api_version, "kind": resource.kind, "name": name})
 }
 
 fn read(parent: &DynamicObject, source: &Source) -> Result<Map<String, Value>, String> {

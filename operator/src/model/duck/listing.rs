@@ -18,7 +18,7 @@ const DEFAULT_BLOCK: &str = ".status.kedaSpec";
 /// A block is turned into objects of these groups, so listing one of their kinds could cause a loop.
 const OWN_GROUPS: [&str; 3] = ["duck.keda.sh", "http.keda.sh", "keda.sh"];
 
-/// The checked spec of a ScalableKind.
+/// The checked spec of a ScalableKind, which says what the operator may do with that kind's objects.
 #[derive(Debug)]
 pub struct Listing {
     pub resource: ApiResource,

@@ -64,7 +64,7 @@ impl Mapping {
     }
 
     /// Returns the field and value of a third state, such as `paused`, which scaling must not undo.
-    pub fn held_by<'a>(&'a self, object: &'a Value) -> Option<(&'a FieldPath, &'a Value)> {
+    pub fn paused_by<'a>(&'a self, object: &'a Value) -> Option<(&'a FieldPath, &'a Value)> {
         let zero = self.zero.as_ref().filter(|zero| zero.path != self.replicas)?;
         let value = zero.path.get(object);
         let otherwise = zero.otherwise.as_ref()?;
@@ -74,7 +74,7 @@ impl Mapping {
     /// Returns the merge patch that gives the object this count, or `None` if nothing has to change.
     pub fn patch(&self, object: &Value, replicas: i32) -> Option<Value> {
         let wanted = match &self.zero {
-            Some(_) if replicas == 0 && self.held_by(object).is_some() => return None,
+            Some(_) if replicas == 0 && self.paused_by(object).is_some() => return None,
             Some(zero) if replicas == 0 => vec![(&zero.path, zero.value.clone())],
             Some(zero) if zero.path != self.replicas && self.is_at_zero(object) => {
                 vec![(&zero.path, json!(zero.otherwise)), (&self.replicas, json!(replicas))]

@@ -8,7 +8,7 @@ mod listing;
 mod mapping;
 mod path;
 
-pub(crate) use block::{Autoscaler, Block, is_labelled};
+pub(crate) use block::{Block, is_labelled};
 pub use listing::Listing;
 pub(crate) use mapping::Mapping;
 pub(crate) use path::FieldPath;

@@ -3,6 +3,7 @@ use rouse_api::scaled_object::ScalerRef;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::model::Kind;
 
 fn listing(more: Value) -> Result<Listing, String> {
     let mut spec = json!({"apiVersion": "example.com/v1", "kind": "Widget"});
@@ -73,8 +74,8 @@ fn a_listing_cannot_allow_writes_outside_the_spec_or_name_another_group() {
 fn a_block_gets_defaults_text_and_a_name_that_keda_takes() {
     let text = "triggers: [{type: cron, metadata: {desiredReplicas: 2}}]\nhttp: {rules: [{hosts: [a.test]}]}";
     let block = annotated("api", text).unwrap();
-    assert_eq!(block.route.unwrap()["target"], json!({"service": "api-web", "port": 80}));
-    let Autoscaler::ScaledObject(spec) = block.autoscaler else { panic!("a job") };
+    assert_eq!(block.specs[&Kind::InterceptorRoute]["target"], json!({"service": "api-web", "port": 80}));
+    let spec = &block.specs[&Kind::ScaledObject];
     assert_eq!(
         spec["scaleTargetRef"],
         json!({"apiVersion": "example.com/v1", "kind": "Widget", "name": "api"})

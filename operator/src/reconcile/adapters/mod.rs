@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::{
     model::{Change, Key, Kind, Target, verdict_of},
-    store::Store,
+    store::{Duck, Store},
     write::{self, Failure, Outcome, unless_outdated},
 };
 
@@ -20,10 +20,11 @@ use crate::{
 const SELECTOR_LABEL: &str = "duck.keda.sh/adapter";
 
 pub(crate) fn concerns(change: &Change, store: &Store) -> Vec<Key> {
+    let Duck { adapters, adapters_by_target, .. } = &store.duck;
     match change {
-        Change::Listings | Change::Resync => store.duck.adapters.keys().cloned().map(Key::Adapter).collect(),
+        Change::AllowedKinds | Change::Resync => adapters.keys().cloned().map(Key::Adapter).collect(),
         Change::Adapter(target) | Change::ListedObject { object: target, .. } => {
-            store.duck.adapters_by_target.get(target).cloned().map(Key::Adapter).collect()
+            adapters_by_target.get(target).cloned().map(Key::Adapter).collect()
         }
         _ => Vec::new(),
     }
@@ -49,18 +50,17 @@ enum Step {
 pub(crate) fn plan(store: &Store, key: &ObjectKey) -> Option<Plan> {
     let adapter = store.duck.adapters.get(key).filter(|it| it.metadata.deletion_timestamp.is_none())?;
     let mut fields = json!({"selector": format!("{SELECTOR_LABEL}={}", adapter.uid().unwrap_or_default())});
-    let step = step(store, adapter, &mut fields)?;
+    let step = step(&store.duck, adapter, &mut fields)?;
     Some(Plan { adapter: (**adapter).clone(), fields, step })
 }
 
-fn step(store: &Store, adapter: &DynamicObject, fields: &mut Value) -> Option<Step> {
-    let permission = match store.duck.permit(adapter) {
+fn step(duck: &Duck, adapter: &DynamicObject, fields: &mut Value) -> Option<Step> {
+    let permission = match duck.permit(adapter) {
         Ok(permission) => permission,
         Err(refusal) => return Some(Step::Report(refusal)),
     };
     let target = Target::behind_adapter(adapter);
-    let rivals =
-        store.duck.permitted_adapters(&target).filter_map(|key| store.duck.adapters.get_key_value(key));
+    let rivals = duck.permitted_adapters(&target).filter_map(|key| duck.adapters.get_key_value(key));
     let (other, oldest) = rivals.min_by_key(|(key, rival)| (rival.creation_timestamp(), *key))?;
     if oldest.uid() != adapter.uid() {
         let message = format!("ScaleAdapter {} scales {target} already. Keep only one.", other.name);
@@ -88,7 +88,8 @@ fn step(store: &Store, adapter: &DynamicObject, fields: &mut Value) -> Option<St
         let resource = permission.listing.resource.clone();
         return Some(Step::WriteTarget { resource, target, patch: at_version_of(object, patch) });
     }
-    if let Some((path, value)) = mapping.held_by(&object.data) {
+    // The reason `Held` means that the owner has paused the target. It has nothing to do with held requests.
+    if let Some((path, value)) = mapping.paused_by(&object.data) {
         let message = format!("{target} has {path}: {value}, so it is neither started nor stopped.");
         return Some(Step::Report(Verdict::in_progress("Held", message)));
     }

@@ -18,13 +18,9 @@ use rustls::{
     pki_types::{ServerName, UnixTime},
 };
 
-use crate::model::webhook_certificates::SecretData;
+use crate::model::webhook_certificates::{AUTHORITY, CERTIFICATE, KEY, SecretData};
 
-pub(super) const AUTHORITY: &str = "ca.crt";
 const AUTHORITY_KEY: &str = "ca.key";
-const CERTIFICATE: &str = "tls.crt";
-const KEY: &str = "tls.key";
-
 const DAY: Duration = Duration::from_secs(86_400);
 const LIFETIME: Duration = DAY.saturating_mul(3_650);
 /// A certificate is renewed this long before it expires, because KEDA uses the old one until a call fails.

@@ -8,7 +8,7 @@ pub(crate) mod reload;
 
 use std::time::{Duration, SystemTime};
 
-use authority::{AUTHORITY, Authority, is_current};
+use authority::{Authority, is_current};
 use k8s_openapi::{
     ByteString, api::core::v1::Secret, kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
@@ -18,7 +18,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use crate::{
-    model::{CertificateEvent, Change, Event, Key, annotation, digest},
+    model::{Change, Event, Key, annotation, digest, webhook_certificates::AUTHORITY},
     store::Store,
     write::{self, Failure, Outcome, unless_outdated},
 };
@@ -31,12 +31,12 @@ const ANNOUNCED: &str = "http.keda.sh/announced";
 const KEDA_CACHE_LAG: Duration = Duration::from_secs(2);
 
 pub(crate) fn concerns(change: &Change, store: &Store) -> Vec<Key> {
-    let reloads = &store.certificates.reloads;
+    let reloads = store.certificates.reloads.keys().cloned().map(Key::ReloadCertificate);
     match change {
         Change::Certificates => vec![Key::Certificates],
-        Change::Reload(key) => vec![Key::Reload(key.clone())],
+        Change::Reload(key) => vec![Key::ReloadCertificate(key.clone())],
         // No event says that a certificate has grown old, so renewal depends on the resync.
-        Change::Resync => reloads.keys().cloned().map(Key::Reload).chain([Key::Certificates]).collect(),
+        Change::Resync => reloads.chain([Key::Certificates]).collect(),
         _ => Vec::new(),
     }
 }
@@ -118,7 +118,7 @@ impl Plan {
             }
             Some(Step::BeginReloads(digest)) => {
                 sleep(KEDA_CACHE_LAG).await;
-                return Ok(Outcome::learning(Event::Certificate(CertificateEvent::Issued(digest))));
+                return Ok(Outcome::learning(Event::CertificatesIssued(digest)));
             }
             Some(Step::FinishReloads(secret)) => write::replace_secret(client, &secret).await?,
         }

@@ -5,7 +5,7 @@ use rouse_api::{ObjectKey, scaled_object};
 use serde_json::{Value, json};
 
 use crate::{
-    model::{CertificateEvent, Event, Reload, ReloadStep, SpareField},
+    model::{Event, Reload, ReloadStep, SpareField},
     store::Store,
     write::{self, Failure, Outcome, unless_outdated},
 };
@@ -39,7 +39,7 @@ impl Plan {
                 tracing::warn!(object = %self.key, "edit this ScaledObject, so that KEDA reads its certificate");
             }
         }
-        Ok(Outcome::learning(Event::Certificate(CertificateEvent::Reloaded(self.key))))
+        Ok(Outcome::learning(Event::Reloaded(self.key)))
     }
 
     /// The patch names a version, so that it never undoes what the object's owner has written since.

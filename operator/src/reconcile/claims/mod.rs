@@ -46,11 +46,9 @@ pub(crate) fn plan(store: &Store, now: Instant) -> Option<RecordWrites> {
     let requeue_after = release(store, &mut wanted, now);
     grant(store, &mut wanted);
 
-    let changed = wanted.into_iter().filter(|(namespace, held)| match stored.get(namespace) {
-        Some(stored) => stored != held,
-        None => !held.is_empty(),
-    });
-    let mut records: Vec<_> = changed.map(|(namespace, held)| Record::Claims { namespace, held }).collect();
+    wanted.retain(|namespace, held| stored.get(namespace).map_or(!held.is_empty(), |stored| stored != held));
+    let changed = wanted.into_iter().map(|(namespace, held)| Record::Claims { namespace, held });
+    let mut records = Vec::from_iter(changed);
     // This record comes last, because interceptors begin to enforce the claims when they see it.
     if !store.record_versions.contains_key(&*Record::ClaimsBegun.name(install)) {
         records.push(Record::ClaimsBegun);
@@ -91,20 +89,20 @@ fn grant(store: &Store, wanted: &mut BTreeMap<Arc<str>, Held>) {
         sizes.insert(namespace.clone(), held.keys().map(record_bytes).sum::<usize>());
     }
 
-    let waiting = store.routing.named.all().filter(|(_, namespace, host)| {
-        let is_held = wanted.get(*namespace).is_some_and(|held| held.contains_key(*host));
-        !is_held && host.is_recordable() && !current.is_shared(host)
-    });
     let refused = refused_earlier(store);
-    // A host that is being released is still in the records, and goes to whoever has waited longest.
-    let was_refused = |namespace: &Arc<str>, host: &Host| {
-        current.is_open_to(namespace, host) && refused.contains(&(namespace, host.clone()))
-    };
-    let ranked =
-        waiting.map(|(since, namespace, host)| (was_refused(namespace, host), since, namespace, host));
-    let mut waiting = Vec::from_iter(ranked);
-    // Claims granted before the records begin are all shared, so a refused claim must wait until then.
-    waiting.retain(|(was_refused, ..)| current.has_begun() || !was_refused);
+    let mut waiting = Vec::new();
+    for (since, namespace, host) in store.routing.named.all() {
+        let is_held = wanted.get(namespace).is_some_and(|held| held.contains_key(host));
+        if is_held || !host.is_recordable() || current.is_shared(host) {
+            continue;
+        }
+        // A host that is being released is still in the records, and goes to whoever has waited longest.
+        let was_refused = current.is_open_to(namespace, host) && refused.contains(&(namespace, host.clone()));
+        // Claims granted before the records begin are all shared, so a refused claim must wait until then.
+        if current.has_begun() || !was_refused {
+            waiting.push((was_refused, since, namespace, host));
+        }
+    }
     waiting.sort_unstable();
     for (_, since, namespace, host) in waiting {
         if !claims.is_open_to(namespace, host) {

@@ -18,8 +18,8 @@ pub(super) struct Facts {
     pub(super) wants_exclusive: bool,
     /// An interceptor and a scaler are ready.
     pub(super) available: bool,
-    /// The present phase has lasted long enough for interceptors and load balancers to have followed.
-    pub(super) settled: bool,
+    /// The present phase has lasted for `PROPAGATION_DELAY`, so traffic has had time to follow it.
+    pub(super) delay_passed: bool,
     /// No ingress Service of the namespace leads to the shared fleet.
     pub(super) moved_in: bool,
     /// Nothing in the namespace uses this fleet.
@@ -28,18 +28,18 @@ pub(super) struct Facts {
 
 pub(super) fn next(phase: FleetPhase, facts: Facts) -> FleetPhase {
     use FleetPhase::*;
-    let Facts { deleted, wants_exclusive, available, settled, moved_in, moved_out } = facts;
+    let Facts { deleted, wants_exclusive, available, delay_passed, moved_in, moved_out } = facts;
     match phase {
         Starting if deleted => Leaving,
         Starting if available => Serving,
-        Serving if deleted && settled => Leaving,
+        Serving if deleted && delay_passed => Leaving,
         Serving if deleted => Serving,
         // The shared fleet takes over while the tenant's fleet is down.
         Serving if !available => Starting,
-        Serving if wants_exclusive && moved_in && settled => Exclusive,
+        Serving if wants_exclusive && moved_in && delay_passed => Exclusive,
         Exclusive if deleted || !wants_exclusive => Serving,
         Leaving | Stopping if !deleted => Starting,
-        Leaving if moved_out && settled => Stopping,
+        Leaving if moved_out && delay_passed => Stopping,
         unchanged => unchanged,
     }
 }
@@ -50,9 +50,9 @@ mod tests {
 
     fn all_facts() -> impl Iterator<Item = Facts> {
         (0..64).map(|bits| {
-            let [deleted, wants_exclusive, available, settled, moved_in, moved_out] =
+            let [deleted, wants_exclusive, available, delay_passed, moved_in, moved_out] =
                 std::array::from_fn(|bit| bits >> bit & 1 == 1);
-            Facts { deleted, wants_exclusive, available, settled, moved_in, moved_out }
+            Facts { deleted, wants_exclusive, available, delay_passed, moved_in, moved_out }
         })
     }
 
@@ -63,13 +63,13 @@ mod tests {
                 let safe = match (phase, next(phase, facts)) {
                     (before, after) if before == after => true,
                     (before, Exclusive) => {
-                        before == Serving && facts.available && facts.moved_in && facts.settled
+                        before == Serving && facts.available && facts.moved_in && facts.delay_passed
                     }
                     (before, Stopping) => {
-                        before == Leaving && facts.deleted && facts.moved_out && facts.settled
+                        before == Leaving && facts.deleted && facts.moved_out && facts.delay_passed
                     }
                     (Exclusive, after) => after == Serving,
-                    (Serving, Leaving) => facts.settled,
+                    (Serving, Leaving) => facts.delay_passed,
                     _ => true,
                 };
                 assert!(safe, "{phase:?} with {facts:?}");
@@ -79,7 +79,7 @@ mod tests {
 
     #[test]
     fn a_deleted_fleet_that_nothing_uses_stops_from_any_phase() {
-        for facts in all_facts().filter(|facts| facts.deleted && facts.settled && facts.moved_out) {
+        for facts in all_facts().filter(|facts| facts.deleted && facts.delay_passed && facts.moved_out) {
             for phase in [Starting, Serving, Exclusive, Leaving] {
                 assert_eq!((0..3).fold(phase, |phase, _| next(phase, facts)), Stopping);
             }

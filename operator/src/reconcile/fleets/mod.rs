@@ -2,7 +2,6 @@
 
 mod hand_over;
 mod manifests;
-
 mod pod;
 mod status;
 
@@ -36,7 +35,7 @@ use crate::{
 const FINALIZER: &str = "http.keda.sh/hand-back";
 /// Interceptors and load balancers get this long to follow one phase before the next begins. An interceptor's
 /// default shutdown delay is as long, for the same reason.
-const SETTLING_TIME: Duration = Duration::from_secs(5);
+const PROPAGATION_DELAY: Duration = Duration::from_secs(5);
 
 pub(crate) fn concerns(change: &Change, store: &Store) -> Vec<Key> {
     let all = || store.fleets.keys().cloned().map(Key::Fleet);
@@ -65,7 +64,7 @@ pub(crate) fn concerns(change: &Change, store: &Store) -> Vec<Key> {
 
 pub(crate) struct Plan {
     step: Step,
-    /// The present phase will have settled after this long.
+    /// This much is left of the `PROPAGATION_DELAY` of the present phase.
     requeue_after: Option<Duration>,
 }
 
@@ -84,8 +83,8 @@ pub(crate) fn plan(store: &Store, key: &ObjectKey, now: Instant) -> Option<Plan>
         let step = (!writes.is_empty()).then(|| Step::DeleteOrphans { fleet: key.clone(), writes })?;
         return Some(Plan { step, requeue_after: None });
     };
-    let unsettled_for = SETTLING_TIME.checked_sub(now - fleet.phase_since);
-    Some(Plan { step: step(store, fleet, unsettled_for.is_none()), requeue_after: unsettled_for })
+    let delay_left = PROPAGATION_DELAY.checked_sub(now - fleet.phase_since);
+    Some(Plan { step: step(store, fleet, delay_left.is_none()), requeue_after: delay_left })
 }
 
 impl Plan {
@@ -115,7 +114,7 @@ impl Plan {
     }
 }
 
-fn step(store: &Store, fleet: &Fleet, settled: bool) -> Step {
+fn step(store: &Store, fleet: &Fleet, delay_passed: bool) -> Step {
     let parent = Key::Fleet(fleet.key.clone());
     let stored = store.children.of(&parent);
     let metadata = fleet.object.metadata.clone();
@@ -140,21 +139,21 @@ fn step(store: &Store, fleet: &Fleet, settled: bool) -> Step {
         return Step::Update { object, writes, fields: json!({"phase": null}), ready };
     }
 
-    let users = users(store, fleet);
+    let dependents = dependents(store, fleet);
     let facts = Facts {
         deleted,
         wants_exclusive: fleet.object.spec.exclusive == Some(true),
         available: has_ready_pod(store, fleet, &fleet.proxy_service())
             && has_ready_pod(store, fleet, &fleet.name_of(Component::Scaler)),
-        settled,
+        delay_passed,
         moved_in: mirrors_of(store, fleet.tenant(), &store.installation.proxy_service).next().is_none(),
-        moved_out: users.is_empty(),
+        moved_out: dependents.is_empty(),
     };
     let phase = hand_over::next(fleet.phase().unwrap_or(FleetPhase::Starting), facts);
     let own_pods = string_map(&[(FLEET_LABEL, &fleet.key.name)]);
     let pod_fault =
         store.unready_pods(&fleet.key.namespace, &own_pods).find_map(Health::fault).filter(|_| !deleted);
-    let mut ready = pod_fault.map_or_else(|| status::ready(fleet, phase, facts, &users), verdict_of);
+    let mut ready = pod_fault.map_or_else(|| status::ready(fleet, phase, facts, &dependents), verdict_of);
     let mut writes = ChildWrites::default();
     if stopping {
         // Draining pods still need their rights, and their admin Service to report held requests.
@@ -203,7 +202,7 @@ fn has_ready_pod(store: &Store, fleet: &Fleet, service: &ObjectKey) -> bool {
 }
 
 /// Names the objects in the tenant's namespace that would break if the fleet stopped.
-fn users(store: &Store, fleet: &Fleet) -> Vec<String> {
+fn dependents(store: &Store, fleet: &Fleet) -> Vec<String> {
     let scaler = fleet.name_of(Component::Scaler);
     let proxy = fleet.proxy_service();
     let scaled_objects = in_namespace(&store.autoscalers.scaled_objects, fleet.tenant());

@@ -45,7 +45,6 @@ pub(super) fn label_selector(fleet: &Fleet, component: Component) -> LabelSelect
     LabelSelector { match_labels: Some(selector(fleet, component)), match_expressions: None }
 }
 
-/// Returns the labels of each of the component's objects.
 pub(super) fn labels(fleet: &Fleet, component: Component) -> BTreeMap<String, String> {
     let mut labels = selector(fleet, component);
     labels.insert("app.kubernetes.io/name".into(), "http-add-on".into());
@@ -124,7 +123,7 @@ fn shared_template(store: &Store, component: Component) -> Option<&PodTemplateSp
         Component::Interceptor => &store.installation.interceptor_deployment,
         Component::Scaler => &store.installation.scaler_deployment,
     };
-    let template = &store.admin.deployments.get(name.as_str())?.spec.as_ref()?.template;
+    let template = &store.admin.deployment(name)?.spec.as_ref()?.template;
     // The add-on's Deployments have the same names, but their containers have no subcommand.
     let subcommand = template.spec.as_ref()?.containers.first()?.args.as_ref()?.first()?;
     (subcommand == component.as_str()).then_some(template)

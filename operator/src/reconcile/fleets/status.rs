@@ -4,12 +4,14 @@ use rouse_api::crd::{FleetPhase, HTTPScalingComponentsStatus};
 use rouse_platform::cluster::status::Verdict;
 
 use super::hand_over::Facts;
-use crate::model::{Child, Children, Component, FLEET_LABEL, Fleet, Kind};
+use crate::model::{Child, Children, Component, FLEET_LABEL, Fleet, Kind, service_ports};
 
-/// `users` names the objects in the tenant's namespace that still use the fleet.
-pub(super) fn ready(fleet: &Fleet, phase: FleetPhase, facts: Facts, users: &[String]) -> Verdict {
+/// `dependents` names the tenant's ScaledObjects and ingress Services that still lead to the fleet.
+pub(super) fn ready(fleet: &Fleet, phase: FleetPhase, facts: Facts, dependents: &[String]) -> Verdict {
     let tenant = fleet.tenant();
     let deployments = Component::BOTH.map(|component| fleet.name_of(component).name).join(" and ");
+    // The operator moves its own objects within the delay, so any that remain must be moved by their owner.
+    let is_overdue = fleet.phase() == Some(phase) && facts.delay_passed;
     match phase {
         FleetPhase::Starting => {
             let message = format!(
@@ -29,10 +31,10 @@ pub(super) fn ready(fleet: &Fleet, phase: FleetPhase, facts: Facts, users: &[Str
             );
             Verdict::no("Unavailable", message)
         }
-        FleetPhase::Leaving if fleet.phase() == Some(phase) && facts.settled && !users.is_empty() => {
-            let users = users.join(", ");
+        FleetPhase::Leaving if is_overdue && !facts.moved_out => {
+            let dependents = dependents.join(", ");
             let message =
-                format!("The fleet stays while these use it: {users}. Point them at the shared fleet.");
+                format!("The fleet stays while these use it: {dependents}. Point them at the shared fleet.");
             Verdict::no("InUse", message)
         }
         FleetPhase::Leaving => {
@@ -44,14 +46,11 @@ pub(super) fn ready(fleet: &Fleet, phase: FleetPhase, facts: Facts, users: &[Str
 
 /// Returns the status without its conditions.
 pub(super) fn fields(fleet: &Fleet, phase: FleetPhase, stored: &Children) -> HTTPScalingComponentsStatus {
-    let interceptors = match stored.get(&(Kind::Deployment, fleet.name_of(Component::Interceptor))) {
-        Some(Child::Deployment(deployment)) => deployment.status.as_ref(),
-        _ => None,
-    };
+    let deployment = stored.get(&(Kind::Deployment, fleet.name_of(Component::Interceptor)));
+    let interceptors = deployment.and_then(|child| child.as_deployment()?.status.as_ref());
     let scaler = fleet.name_of(Component::Scaler);
     let service = stored.get(&(Kind::Service, scaler.clone())).and_then(Child::as_service);
-    let mut ports = service.and_then(|service| service.spec.as_ref()?.ports.as_ref()).into_iter().flatten();
-    let grpc = ports.find(|port| port.name.as_deref() == Some("grpc"));
+    let grpc = service.into_iter().flat_map(service_ports).find(|port| port.name.as_deref() == Some("grpc"));
     HTTPScalingComponentsStatus {
         phase: Some(phase),
         replicas: interceptors.and_then(|status| status.replicas).or(Some(0)),

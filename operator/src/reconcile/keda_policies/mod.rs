@@ -24,7 +24,7 @@ const PORT_ANNOTATION: &str = "http.keda.sh/keda-port";
 pub(crate) fn concerns(change: &Change, store: &Store) -> Vec<Key> {
     match change {
         Change::Keda | Change::Resync => vec![Key::KedaPolicies],
-        Change::Service(key) if store.keda_namespace() == Some(&key.namespace) => vec![Key::KedaPolicies],
+        Change::Service(key) if store.keda_namespace() == Some(&*key.namespace) => vec![Key::KedaPolicies],
         _ => Vec::new(),
     }
 }

@@ -25,23 +25,22 @@ use crate::{
     write::{ChildWrites, Failure, Outcome},
 };
 
-/// The proxy Service's port for TLS has this name.
-const TLS_PORT: &str = "proxy-tls";
+const TLS_PORT_NAME: &str = "proxy-tls";
 /// A ready pod that did not listen on the namespace's port is probed again after this long.
 const REPROBE: Duration = Duration::from_secs(1);
 
 pub(crate) fn concerns(change: &Change, store: &Store) -> Vec<Key> {
-    let services = || store.children.all().filter_map(|((_, key), it)| it.as_service().and(Some(key)));
-    let mirrors = || services().cloned().map(Key::Mirror);
-    let is_mirror = |parent: &&Key| matches!(parent, Key::Mirror(_));
+    let services = store.children.all().filter_map(|((_, key), it)| it.as_service().and(Some(key))).cloned();
+    let is_mirror = |parent: &&Key| matches!(parent, Key::Endpoints(_));
+    let with_slices = store.children.parents().filter(is_mirror).cloned();
     match change {
-        Change::Admin(Kind::EndpointSlice) | Change::OwnerRole => mirrors().collect(),
+        Change::Admin(Kind::EndpointSlice) | Change::OwnerRole => services.map(Key::Endpoints).collect(),
         // Slices can outlive their Service, and must then be deleted.
-        Change::Resync => mirrors().chain(store.children.parents().filter(is_mirror).cloned()).collect(),
+        Change::Resync => services.map(Key::Endpoints).chain(with_slices).collect(),
         Change::Ports(namespaces) | Change::HandOver(namespaces) => {
-            services().filter(|key| namespaces.contains(&key.namespace)).cloned().map(Key::Mirror).collect()
+            services.filter(|key| namespaces.contains(&key.namespace)).map(Key::Endpoints).collect()
         }
-        Change::Child { id: (Kind::Service, service), .. } => vec![Key::Mirror(service.clone())],
+        Change::Child { id: (Kind::Service, service), .. } => vec![Key::Endpoints(service.clone())],
         Change::Child { parents, .. } => parents.iter().filter(is_mirror).cloned().collect(),
         _ => Vec::new(),
     }
@@ -68,7 +67,7 @@ struct Mirror {
 pub(crate) fn plan(store: &Store, key: &ObjectKey) -> Plan {
     let service = store.children.get(&(Kind::Service, key.clone())).and_then(Child::as_service);
     let service = service.filter(|service| has_label(&service.metadata, INGRESS_SERVICE_LABEL));
-    let stored = store.children.of(&Key::Mirror(key.clone())).clone();
+    let stored = store.children.of(&Key::Endpoints(key.clone())).clone();
     Plan {
         mirror: service.map(|service| Mirror::new(store, key, service, &stored)),
         service: key.clone(),
@@ -86,16 +85,13 @@ impl Plan {
         let result = error.as_ref().map(|error| Err(error.verdict())).or_else(|| self.result());
         let has_misplaced_pod = self.mirror.is_some_and(|mirror| mirror.placements.has_misplaced_pod());
         let learned = Some(Event::Mirrored(self.service, result));
-        Ok(Outcome {
-            learned,
-            requeue_after: has_misplaced_pod.then_some(REPROBE),
-            failure: error.map(Into::into),
-        })
+        let requeue_after = has_misplaced_pod.then_some(REPROBE);
+        Ok(Outcome { learned, requeue_after, failure: error.map(Into::into) })
     }
 
     fn writes(&self) -> ChildWrites {
         let wanted = self.mirror.as_ref().map(|mirror| mirror.copies(&self.service)).unwrap_or_default();
-        ChildWrites::new(&Key::Mirror(self.service.clone()), &self.admin_namespace, &wanted, &self.stored)
+        ChildWrites::new(&Key::Endpoints(self.service.clone()), &self.admin_namespace, &wanted, &self.stored)
     }
 
     /// Returns whether the Service leads to a ready interceptor, or `None` while it waits for a port.
@@ -182,7 +178,7 @@ impl Mirror {
 /// Returns the slice's ports with the namespace's own numbers.
 fn renumber(original: &EndpointSlice, plain: u16) -> Vec<EndpointPort> {
     let ports = original.ports.iter().flatten().map(|port| {
-        let number = if port.name.as_deref() == Some(TLS_PORT) { tls_port(plain) } else { plain };
+        let number = if port.name.as_deref() == Some(TLS_PORT_NAME) { tls_port(plain) } else { plain };
         EndpointPort { port: Some(number.into()), ..port.clone() }
     });
     ports.collect()

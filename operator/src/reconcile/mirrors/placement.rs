@@ -60,8 +60,7 @@ impl Placements {
         let ready = endpoints.filter(|it| it.conditions.as_ref().is_none_or(|it| it.ready != Some(false)));
         let shared_ports = Vec::from_iter(originals.iter().flat_map(|slice| port_numbers(slice)));
         let mut known = HashMap::new();
-        for copy in copies.values() {
-            let Child::EndpointSlice(slice) = copy else { continue };
+        for slice in copies.values().filter_map(Child::as_endpoint_slice) {
             let pods = slice.endpoints.iter().filter_map(identify);
             if port_numbers(slice).any(|number| Some(number) == own_port) {
                 known.extend(pods.map(|pod| (pod, Placement::OwnPort)));

@@ -37,7 +37,7 @@ pub(crate) fn plan(store: &Store) -> Option<RecordWrites> {
 fn assign(store: &Store) -> NamespacePorts {
     // A namespace keeps its port while it has an ingress Service, or EndpointSlices left from one.
     let namespaces = BTreeSet::from_iter(store.children.parents().filter_map(|parent| match parent {
-        Key::Route(_, key) | Key::Mirror(key) => Some(&key.namespace),
+        Key::Route(_, key) | Key::Endpoints(key) => Some(&key.namespace),
         _ => None,
     }));
     let range = store.installation.namespace_ports;

@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::{
     model::{
         Child, Children, Kind, PROJECTED,
-        duck::{Autoscaler, Block, Listing},
+        duck::{Block, Listing},
         string_map, verdict_of,
     },
     store::Store,
@@ -26,33 +26,26 @@ pub(super) fn wanted(
     stored: &Children,
 ) -> Result<Children, String> {
     let parent_key = ObjectKey::of(&parent.metadata);
-    let Block { name, autoscaler, route, adapter } =
-        Block::of(parent, listing, &store.scaler_for(&parent_key.namespace))?;
+    let Block { name, mut specs } = Block::of(parent, listing, &store.scaler_for(&parent_key.namespace))?;
     let key = parent_key.sibling(&name);
-    let autoscaler = match autoscaler {
-        Autoscaler::ScaledJob(spec) => (Kind::ScaledJob, Some(spec)),
-        Autoscaler::ScaledObject(spec) => {
-            // A new ScaledObject waits for its adapter's count, without which KEDA would fail and back off.
-            let stored_adapter = stored.get(&(Kind::ScaleAdapter, key.clone()));
-            let has_count = matches!(stored_adapter, Some(Child::Projected(it)) if it.data["spec"]["replicas"].is_number());
-            let is_due =
-                adapter.is_none() || has_count || stored.contains_key(&(Kind::ScaledObject, key.clone()));
-            (Kind::ScaledObject, is_due.then_some(spec))
-        }
-    };
+    // A new ScaledObject waits for its adapter's count, without which KEDA would fail and back off.
+    let adapter = stored.get(&(Kind::ScaleAdapter, key.clone()));
+    let has_count = matches!(adapter, Some(Child::Projected(it)) if it.data["spec"]["replicas"].is_number());
+    let is_new = !stored.contains_key(&(Kind::ScaledObject, key.clone()));
+    if is_new && specs.contains_key(&Kind::ScaleAdapter) && !has_count {
+        specs.remove(&Kind::ScaledObject);
+    }
     let metadata = ObjectMeta {
         labels: Some(string_map(&[(PROJECTED, "block")])),
         annotations: Some(string_map(&[(PROJECTED, scalable_kind)])),
         owner_references: Some(Vec::from_iter(parent.controller_owner_ref(&listing.resource))),
         ..ObjectMeta::default()
     };
-    let mut children = Children::new();
-    for (kind, spec) in [(Kind::ScaleAdapter, adapter), (Kind::InterceptorRoute, route), autoscaler] {
-        let Some(spec) = spec else { continue };
+    let children = specs.into_iter().map(|(kind, spec)| {
         let child = DynamicObject { types: None, metadata: metadata.clone(), data: json!({ "spec": spec }) };
-        children.insert((kind, key.clone()), Child::Projected(child.into()));
-    }
-    Ok(children)
+        ((kind, key.clone()), Child::Projected(child.into()))
+    });
+    Ok(children.collect())
 }
 
 /// Returns the first problem that a child has, or success, or `None` while a child's state is unknown.

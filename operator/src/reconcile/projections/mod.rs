@@ -13,7 +13,7 @@ use rouse_platform::cluster::status::Verdict;
 use serde_json::json;
 
 use crate::{
-    model::{Change, Children, DuckEvent, Event, Key, Kind, annotation, duck::is_labelled},
+    model::{Change, Children, Event, Key, Kind, annotation, duck::is_labelled},
     store::{Store, in_namespace},
     write::{self, ChildWrites, Failure, Outcome, unless_outdated},
 };
@@ -25,36 +25,36 @@ const MAX_ERROR_CHARS: usize = 1_024;
 const RETRY: Duration = Duration::from_secs(15);
 
 pub(crate) fn concerns(change: &Change, store: &Store) -> Vec<Key> {
-    let is_projection = |parent: &&Key| matches!(parent, Key::Projection(..));
-    let with_children = || store.children.parents().filter(is_projection).cloned();
+    let is_ours = |parent: &&Key| matches!(parent, Key::LabelledObject(..));
+    let with_children = || store.children.parents().filter(is_ours).cloned();
     match change {
         // An object that is no longer listed is known only by its children, or by what was reported on it.
-        Change::Listings | Change::Resync => {
+        Change::AllowedKinds | Change::Resync => {
             let mut keys = Vec::from_iter(with_children().chain(store.duck.reported.keys().cloned()));
             for (kind, listed) in &store.duck.kinds {
                 let labelled = listed.objects.iter().filter(|(_, object)| is_labelled(object));
-                keys.extend(labelled.map(|(key, _)| Key::Projection(kind.clone(), key.clone())));
+                keys.extend(labelled.map(|(key, _)| Key::LabelledObject(kind.clone(), key.clone())));
             }
             keys
         }
-        Change::ListedObject { kind, object } => vec![Key::Projection(kind.clone(), object.key.clone())],
+        Change::ListedObject { kind, object } => vec![Key::LabelledObject(kind.clone(), object.key.clone())],
         // An owned object's label counts only while its owner has none.
         Change::Relabelled { namespaces, .. } => {
             let mut keys = Vec::new();
             for (kind, listed) in &store.duck.kinds {
                 let nearby = namespaces.iter().flat_map(|namespace| in_namespace(&listed.objects, namespace));
                 let owned = nearby.filter(|(_, it)| is_labelled(it) && !it.owner_references().is_empty());
-                keys.extend(owned.map(|(key, _)| Key::Projection(kind.clone(), key.clone())));
+                keys.extend(owned.map(|(key, _)| Key::LabelledObject(kind.clone(), key.clone())));
             }
             keys
         }
-        Change::Child { parents, .. } => parents.iter().filter(is_projection).cloned().collect(),
+        Change::Child { parents, .. } => parents.iter().filter(is_ours).cloned().collect(),
         Change::Workload(workload) | Change::Hpa(workload) | Change::Adapter(workload) => {
             let ids = store.scaled_objects_reaching(workload).map(|key| (Kind::ScaledObject, key.clone()));
             ids.filter_map(|id| store.children.parent_of(&id).cloned()).collect()
         }
         Change::HandOver(tenants) => with_children()
-            .filter(|parent| matches!(parent, Key::Projection(_, key) if tenants.contains(&key.namespace)))
+            .filter(|it| matches!(it, Key::LabelledObject(_, key) if tenants.contains(&key.namespace)))
             .collect(),
         _ => Vec::new(),
     }
@@ -84,12 +84,11 @@ struct Update {
 
 /// Returns `None` if there is nothing to do, or while too little is known.
 pub(crate) fn plan(store: &Store, kind: &Arc<str>, parent: &ObjectKey) -> Option<Plan> {
-    let key = Key::Projection(kind.clone(), parent.clone());
+    let key = Key::LabelledObject(kind.clone(), parent.clone());
     let stored = store.children.of(&key);
     let Some(listed) = store.duck.kinds.get(kind) else {
-        let step =
-            Step::RemoveIfUnlisted { scalable_kind: kind.clone(), writes: ChildWrites::delete(stored) };
-        return Some(Plan { key, step });
+        let writes = ChildWrites::delete(stored);
+        return Some(Plan { key, step: Step::RemoveIfUnlisted { scalable_kind: kind.clone(), writes } });
     };
     let listing = listed.listing.as_deref().ok()?;
     let object = listed.objects.get(parent).filter(|it| it.metadata.deletion_timestamp.is_none());
@@ -109,7 +108,6 @@ pub(crate) fn plan(store: &Store, kind: &Arc<str>, parent: &ObjectKey) -> Option
                 Ok(wanted) => Ok(ChildWrites::new(&key, &store.installation.namespace, &wanted, stored)),
                 Err(fault) => Err(Verdict::no("InvalidBlock", format!("{fault}."))),
             };
-
             Step::Update(Box::new(Update {
                 parent: object.object_ref(&listing.resource),
                 writes,
@@ -150,7 +148,7 @@ impl Plan {
             }
             Step::Remove(writes) => writes.apply(client).await?,
         }
-        Ok(Outcome::learning(Event::Duck(DuckEvent::Reported(self.key, None))))
+        Ok(Outcome::learning(Event::Reported(self.key, None)))
     }
 }
 
@@ -179,7 +177,7 @@ impl Update {
         }
         if let Some(verdict) = fault.or(self.health).filter(|it| Some(it) != self.last_reported.as_ref()) {
             write::record_event(client, self.parent, &verdict).await;
-            outcome.learned = Some(Event::Duck(DuckEvent::Reported(key, Some(verdict))));
+            outcome.learned = Some(Event::Reported(key, Some(verdict)));
         }
         Ok(outcome)
     }

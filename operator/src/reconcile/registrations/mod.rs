@@ -2,7 +2,6 @@
 
 mod names;
 pub(crate) mod status;
-
 pub(crate) mod webhook;
 
 use kube::{Client, Resource};
@@ -11,7 +10,7 @@ use rouse_platform::cluster::status::Verdict;
 use serde_json::json;
 
 use crate::{
-    model::{Change, Event, Key, ObjectId, RegistrationEvent, Rewriter, TriggerType},
+    model::{Change, Event, Key, ObjectId, Rewriter, TriggerType},
     store::{Registrations, Store},
     write::{self, Failure, Outcome},
 };
@@ -25,22 +24,23 @@ pub(crate) fn concerns(change: &Change, store: &Store) -> Vec<Key> {
     };
     let entries = directory.entries().filter(|entry| is_affected(&entry.key.name));
     let registrations = entries.map(|entry| Key::Registration(entry.key.clone()));
-    let repair = |(user, triggers): (&ObjectId, &Vec<TriggerType>)| {
-        triggers.iter().any(|it| !it.is_rewritten && is_affected(&it.name)).then(|| Key::Repair(user.clone()))
+    let rewrite = |(user, triggers): (&ObjectId, &Vec<TriggerType>)| {
+        let is_due = triggers.iter().any(|it| !it.is_rewritten && is_affected(&it.name));
+        is_due.then(|| Key::RewriteTriggers(user.clone()))
     };
     match change {
         Change::Registrations(_) => {
-            registrations.chain(users.iter().filter_map(repair)).chain([Key::Webhook]).collect()
+            registrations.chain(users.iter().filter_map(rewrite)).chain([Key::Webhook]).collect()
         }
         Change::Triggers { user, .. } => {
-            registrations.chain(users.get_key_value(user).and_then(repair)).collect()
+            registrations.chain(users.get_key_value(user).and_then(rewrite)).collect()
         }
-        Change::TriggerResolution(scaled_object) => vec![Key::Retarget(scaled_object.clone())],
+        Change::TriggerResolution(scaled_object) => vec![Key::RefreshHpa(scaled_object.clone())],
         // A resync must write nothing new. So it leaves out refused users, which would get another Event, and
-        // `Retarget`, which always annotates an HPA.
+        // `RefreshHpa`, which always annotates an HPA.
         Change::Resync => {
-            let repairs = users.iter().filter(|(user, _)| !refused.contains(*user)).filter_map(repair);
-            registrations.chain(repairs).chain([Key::Webhook]).collect()
+            let rewrites = users.iter().filter(|(user, _)| !refused.contains(*user)).filter_map(rewrite);
+            registrations.chain(rewrites).chain([Key::Webhook]).collect()
         }
         _ => Vec::new(),
     }
@@ -48,24 +48,25 @@ pub(crate) fn concerns(change: &Change, store: &Store) -> Vec<Key> {
 
 /// Makes the API server send the webhook an object that was stored before its trigger's type was registered.
 /// The patch is empty, so every field stays its author's.
-pub(crate) struct Repair {
+pub(crate) struct RewriteTriggers {
     user: ObjectId,
     trigger_type: String,
     rewriter: Rewriter,
 }
 
 /// Returns `None` until the webhook is configured for one of the user's unrewritten triggers.
-pub(crate) fn plan_repair(store: &Store, user: &ObjectId) -> Option<Repair> {
+pub(crate) fn plan_rewrite(store: &Store, user: &ObjectId) -> Option<RewriteTriggers> {
     let Registrations { directory, users, .. } = &store.registrations;
     let is_listed = |name: &str| match name {
         OWN_SCALER => names::is_listed(store, &ObjectKey::new("", OWN_SCALER)),
         _ => directory.resolve(&user.1.namespace, name).is_some_and(|it| names::is_listed(store, &it.key)),
     };
     let trigger = users.get(user)?.iter().find(|it| !it.is_rewritten && is_listed(&it.name))?;
-    Some(Repair { user: user.clone(), trigger_type: trigger.name.clone(), rewriter: store.rewriter()? })
+    let rewriter = store.rewriter(store.installation.webhook.as_ref()?);
+    Some(RewriteTriggers { user: user.clone(), trigger_type: trigger.name.clone(), rewriter })
 }
 
-impl Repair {
+impl RewriteTriggers {
     pub(crate) async fn apply(self, client: &Client) -> Result<Outcome, Failure> {
         let (kind, key) = &self.user;
         let resource = kind.resource();
@@ -82,18 +83,18 @@ impl Repair {
         };
         let refusal = Verdict::no("InvalidTrigger", format!("It cannot scale: {fault}."));
         write::record_event(client, object.object_ref(&resource), &refusal).await;
-        Ok(Outcome::learning(Event::Registration(RegistrationEvent::Refused(self.user))))
+        Ok(Outcome::learning(Event::TriggersRefused(self.user)))
     }
 }
 
 /// Makes KEDA ask for this HPA's targets again, since another scaler now supplies them.
-pub(crate) struct Retarget(ObjectKey);
+pub(crate) struct RefreshHpa(ObjectKey);
 
-pub(crate) fn plan_retarget(store: &Store, scaled_object: &ObjectKey) -> Option<Retarget> {
-    store.autoscalers.hpa_of(scaled_object).cloned().map(Retarget)
+pub(crate) fn plan_refresh(store: &Store, scaled_object: &ObjectKey) -> Option<RefreshHpa> {
+    store.autoscalers.hpa_of(scaled_object).cloned().map(RefreshHpa)
 }
 
-impl Retarget {
+impl RefreshHpa {
     pub(crate) async fn apply(self, client: &Client) -> Result<Outcome, Failure> {
         write::refresh_hpas(client, &[self.0]).await.map(|()| Outcome::default())
     }

@@ -7,7 +7,7 @@ use crate::{
     config::{Installation, Webhook},
     fixtures::*,
     model::{
-        Event, Kind, RegistrationEvent,
+        Event, Kind,
         webhook_certificates::{self, Period},
     },
 };
@@ -34,11 +34,7 @@ fn user_id() -> ObjectId {
 }
 
 fn secret(data: Value) -> Event {
-    Event::Registration(RegistrationEvent::WebhookSecret(decode(&object(
-        "Secret",
-        "rouse/hook",
-        json!({ "data": data }),
-    ))))
+    Event::WebhookSecret(decode(&object("Secret", "rouse/hook", json!({ "data": data }))))
 }
 
 /// The webhook's Secret is current at [`now`], and its configuration is still empty.
@@ -46,7 +42,7 @@ fn store_with_webhook(objects: &[Value]) -> Store {
     let webhook = Webhook { name: "hook".into(), rotation: ROTATION, ..Webhook::default() };
     let data =
         webhook_certificates::renew(&Default::default(), Period::at(now(), ROTATION), "hook.test").unwrap();
-    let configuration = Event::Registration(RegistrationEvent::WebhookConfiguration(Some(Box::default())));
+    let configuration = Event::WebhookConfiguration(Some(Box::default()));
     let events = objects.iter().map(written).chain([secret(json!(data)), configuration]);
     store_of(Installation { webhook: Some(webhook), ..installation() }, events)
 }
@@ -59,7 +55,7 @@ fn configure(store: &mut Store) {
     let Some(Step::Configure(wanted)) = webhook::plan(store, now()).unwrap().step else {
         panic!("nothing to configure")
     };
-    store.apply(Event::Registration(RegistrationEvent::WebhookConfiguration(Some(wanted))));
+    store.apply(Event::WebhookConfiguration(Some(wanted)));
 }
 
 #[test]
@@ -84,7 +80,7 @@ fn a_change_concerns_the_registrations_and_users_of_its_name() {
 #[test]
 fn a_resync_does_not_repeat_the_event_of_a_refused_user() {
     let mut store = store_with(&[user("a.test")]);
-    store.apply(Event::Registration(RegistrationEvent::Refused(user_id())));
+    store.apply(Event::TriggersRefused(user_id()));
     assert_eq!(concerned(store, None, concerns), ["webhook"]);
 }
 
@@ -92,8 +88,8 @@ fn a_resync_does_not_repeat_the_event_of_a_refused_user() {
 fn a_nearer_registration_has_the_hpa_refreshed() {
     let mut store = store_with(&[registration("rouse/a.test"), user("a.test")]);
     let changes = store.apply(written(&registration("shop/a.test")));
-    assert!(changes.iter().any(|change| concerns(change, &store) == [Key::Retarget(key("shop/web"))]));
-    assert_eq!(plan_retarget(&store, &key("shop/web")).unwrap().0, key("shop/keda-hpa-web"));
+    assert!(changes.iter().any(|change| concerns(change, &store) == [Key::RefreshHpa(key("shop/web"))]));
+    assert_eq!(plan_refresh(&store, &key("shop/web")).unwrap().0, key("shop/keda-hpa-web"));
 }
 
 #[test]
@@ -103,12 +99,12 @@ fn a_name_is_ready_and_its_users_are_repaired_once_the_webhook_is_configured_for
     let state = |store: &Store| {
         let reasons =
             ["rouse/a.test", "rouse/cron"].map(|path| status::plan(store, &key(path)).unwrap().ready.reason);
-        (reasons, plan_repair(store, &user_id()).map(|repair| repair.trigger_type))
+        (reasons, plan_rewrite(store, &user_id()).map(|rewrite| rewrite.trigger_type))
     };
     assert_eq!(state(&store), (["Pending", "ReservedName"], None));
     configure(&mut store);
     assert_eq!(state(&store), (["Registered", "ReservedName"], Some("a.test".into())));
-    store.apply(Event::Registration(RegistrationEvent::WebhookSecret(None)));
+    store.apply(Event::WebhookSecret(None));
     assert_eq!(state(&store).0, ["NoCertificate", "ReservedName"]);
 }
 

@@ -9,22 +9,15 @@ use rouse_api::ObjectKey;
 use rouse_platform::cluster::status;
 use tokio::time::Instant;
 
-use crate::{
-    model::{RouteEntry, RouteId},
-    store::Store,
-};
+use crate::{model::RouteId, store::Store};
 
 /// An HPA that keeps the wrong targets is refreshed at this interval. Each refresh is work for KEDA, which
 /// all tenants share.
 const INTERVAL: Duration = Duration::from_secs(30);
 
 /// Returns the HPAs to refresh now, and the time after which to look again.
-pub(super) fn plan(
-    store: &Store,
-    id: &RouteId,
-    entry: &RouteEntry,
-    now: Instant,
-) -> (Vec<ObjectKey>, Option<Duration>) {
+pub(super) fn plan(store: &Store, id: &RouteId, now: Instant) -> (Vec<ObjectKey>, Option<Duration>) {
+    let Some(entry) = store.routes.get(id) else { return (Vec::new(), None) };
     let autoscalers = &store.autoscalers;
     let has_new_spec = status::is_outdated(&entry.object);
     let mut stale = Vec::new();

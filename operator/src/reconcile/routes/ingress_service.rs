@@ -77,11 +77,9 @@ fn service(spec: IngressService, policy: Option<TrafficPolicy>, proxy_ports: &[S
     if policy.is_some() {
         annotations.get_or_insert_default().insert(SETS_POLICY.into(), "true".into());
     }
-    let ports = proxy_ports.iter().cloned().map(|ServicePort { name, port, app_protocol, .. }| ServicePort {
-        name,
-        port,
-        app_protocol,
-        ..ServicePort::default()
+    let ports = proxy_ports.iter().cloned().map(|proxy_port| {
+        let ServicePort { name, port, app_protocol, .. } = proxy_port;
+        ServicePort { name, port, app_protocol, ..ServicePort::default() }
     });
     let labels = Some(string_map(&[(INGRESS_SERVICE_LABEL, "true")]));
     // The variants of both enums are spelled as Kubernetes spells their values.

@@ -3,7 +3,6 @@
 mod conditions;
 mod hpas;
 mod ingress_service;
-
 mod scaled_object;
 
 use std::time::Duration;
@@ -91,7 +90,6 @@ pub(crate) struct Plan {
     requeue_after: Option<Duration>,
 }
 
-/// Returns `None` if the route does not exist.
 pub(crate) fn plan(store: &Store, kind: RouteKind, key: &ObjectKey, now: Instant) -> Option<Plan> {
     let id = (kind, key.clone());
     let entry = store.routes.get(&id)?;
@@ -109,7 +107,7 @@ pub(crate) fn plan(store: &Store, kind: RouteKind, key: &ObjectKey, now: Instant
             (verdict_of(&ready), verdict_of(&scalable), scaled_object::orphaning(store, key, object))
         }
     };
-    let (stale_hpas, mut requeue_after) = hpas::plan(store, &id, entry, now);
+    let (stale_hpas, mut requeue_after) = hpas::plan(store, &id, now);
     if matches!(scaled_object, Some(scaled_object::Write::Delete(_)))
         && let Some(delay) = DELETION_DELAY.checked_sub(now - entry.edited_at)
     {

@@ -42,11 +42,8 @@ pub(super) enum Write {
 ///
 /// Two routes of one name have one ScaledObject between them. The InterceptorRoute has the first
 /// claim, and the object passes from one to the other in place, so that the workload does not dip.
-pub(super) fn plan(
-    store: &Store,
-    (kind, key): &RouteId,
-    route: &DynamicObject,
-) -> Result<Option<Write>, Finding> {
+pub(super) fn plan(store: &Store, id: &RouteId, route: &DynamicObject) -> Result<Option<Write>, Finding> {
+    let (kind, key) = id;
     let scaler = store.scaler_for(&key.namespace);
     let wanted_by = |kind, route: &DynamicObject| ScaledObjectSpec::wanted_by(kind, route, &scaler);
     let other_kind = RouteKind::ALL[1 - *kind as usize];
