@@ -4,23 +4,22 @@ use std::borrow::Cow;
 
 use serde_json::{Value, json};
 
-use super::syntax::{Aggregator, Expression, Function, Operator, Step};
+use super::syntax::{Aggregator, Expression, Function, MATH, Operator, Query, Step};
 
 /// The work is limited because each `..` can multiply the nodes by the document's depth, and each filter by its size.
 const MAX_STEPS: usize = 500_000;
 
 type Nodes<'a> = Vec<Cow<'a, Value>>;
 
-pub(super) fn number(
-    query: &Expression,
-    root: &Value,
-    aggregator: Option<Aggregator>,
-) -> Result<f64, String> {
-    let mut evaluator = Evaluator { root, steps: 0 };
-    let nodes = evaluator.evaluate(query, root)?;
-    match aggregator {
-        Some(aggregator) => evaluator.aggregate(aggregator, &nodes),
-        None => single(&nodes),
+impl Query {
+    /// Evaluates the query. An error quotes nothing from the document, since it ends up in an Event.
+    pub(crate) fn number(&self, root: &Value, aggregator: Option<Aggregator>) -> Result<f64, String> {
+        let mut evaluator = Evaluator { root, steps: 0 };
+        let nodes = evaluator.evaluate(&self.0, root)?;
+        match aggregator {
+            Some(aggregator) => evaluator.aggregate(aggregator, &nodes),
+            None => single(&nodes),
+        }
     }
 }
 
@@ -112,15 +111,7 @@ impl<'a> Evaluator<'a> {
 
     fn call(&mut self, function: Function, nodes: &[Cow<Value>]) -> Result<f64, String> {
         Ok(match function {
-            Function::Abs => single(nodes)?.abs(),
-            Function::Ceil => single(nodes)?.ceil(),
-            Function::Floor => single(nodes)?.floor(),
-            Function::Round => single(nodes)?.round(),
-            Function::Sqrt => single(nodes)?.sqrt(),
-            Function::Exp => single(nodes)?.exp(),
-            Function::Log => single(nodes)?.ln(),
-            Function::Log2 => single(nodes)?.log2(),
-            Function::Log10 => single(nodes)?.log10(),
+            Function::Math(index) => single(nodes).map(MATH[index].1)?,
             Function::First => numeric(self.items(nodes)?.first().ok_or("matches nothing")?)?,
             Function::Last => numeric(self.items(nodes)?.last().ok_or("matches nothing")?)?,
             Function::Length => self.items(nodes)?.len() as f64,

@@ -7,28 +7,7 @@ mod evaluate;
 mod parse;
 mod syntax;
 
-use serde_json::Value;
-pub(crate) use syntax::Aggregator;
-use syntax::Expression;
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Query(Expression);
-
-impl Query {
-    /// Parses a path without arithmetic, in which names may therefore have hyphens and spaces.
-    pub(crate) fn path(text: &str) -> Result<Self, String> {
-        parse::path(text).map(Self)
-    }
-
-    pub(crate) fn expression(text: &str) -> Result<Self, String> {
-        parse::expression(text).map(Self)
-    }
-
-    /// Evaluates the query. An error quotes nothing from the document, since it ends up in an Event.
-    pub(crate) fn number(&self, document: &Value, aggregator: Option<Aggregator>) -> Result<f64, String> {
-        evaluate::number(&self.0, document, aggregator)
-    }
-}
+pub(crate) use syntax::{Aggregator, Query};
 
 #[cfg(test)]
 mod tests;

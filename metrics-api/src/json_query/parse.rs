@@ -1,8 +1,8 @@
 //! Parses a query by precedence climbing.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::syntax::{Aggregator, Expression, Function, Operator, Step};
+use super::syntax::{Aggregator, Expression, Function, MATH, Operator, Query, Step};
 
 /// These two limits together bound the depth of the tree.
 const MAX_BYTES: usize = 512;
@@ -27,24 +27,27 @@ const OPERATORS: [(&str, Operator, u8); 14] = [
 ];
 const NEGATION_POWER: u8 = 5;
 
-pub(super) fn path(text: &str) -> Result<Expression, String> {
-    parse_all(text, |parser| {
-        parser.expect("$")?;
-        Ok(Expression::Path { from_root: true, steps: parser.steps(true)? })
-    })
+impl Query {
+    /// Parses a path without arithmetic, in which names may therefore have hyphens and spaces.
+    pub(crate) fn path(text: &str) -> Result<Self, String> {
+        parse_all(text, |parser| {
+            parser.expect("$")?;
+            Ok(Expression::Path { from_root: true, steps: parser.steps(true)? })
+        })
+    }
+
+    pub(crate) fn expression(text: &str) -> Result<Self, String> {
+        parse_all(text, |parser| parser.expression(0))
+    }
 }
 
-pub(super) fn expression(text: &str) -> Result<Expression, String> {
-    parse_all(text, |parser| parser.expression(0))
-}
-
-fn parse_all(text: &str, read: fn(&mut Parser) -> Result<Expression, String>) -> Result<Expression, String> {
+fn parse_all(text: &str, read: fn(&mut Parser) -> Result<Expression, String>) -> Result<Query, String> {
     if text.len() > MAX_BYTES {
         return Err(format!("is longer than {MAX_BYTES} bytes"));
     }
     let mut parser = Parser { rest: text, nesting: 0 };
     let expression = read(&mut parser)?;
-    if parser.rest.trim().is_empty() { Ok(expression) } else { Err(parser.expected("the end")) }
+    if parser.rest.trim().is_empty() { Ok(Query(expression)) } else { Err(parser.expected("the end")) }
 }
 
 struct Parser<'a> {
@@ -89,27 +92,18 @@ impl<'a> Parser<'a> {
         }
         let word = self.take(|it| it.is_ascii_alphanumeric() || it == '.');
         let function = match word {
-            "abs" => Function::Abs,
-            "ceil" => Function::Ceil,
-            "floor" => Function::Floor,
-            "round" => Function::Round,
-            "sqrt" => Function::Sqrt,
-            "exp" => Function::Exp,
-            "log" => Function::Log,
-            "log2" => Function::Log2,
-            "log10" => Function::Log10,
             "first" => Function::First,
             "last" => Function::Last,
             "length" => Function::Length,
             "" => return Err(self.expected("a path, a number or a function")),
-            _ => match (Aggregator::named(word), serde_json::from_str::<Value>(word)) {
-                (Some(aggregator), _) => Function::Of(aggregator),
-                (_, Ok(literal)) => return Ok(Expression::Literal(literal)),
-                _ => {
-                    let known = "abs, ceil, floor, round, sqrt, exp, log, log2, log10, first, last, length, avg, min, max and sum";
-                    return Err(format!("{word:?} is neither a number nor one of the functions {known}"));
-                }
-            },
+            _ if let Some(index) = MATH.iter().position(|(name, _)| *name == word) => Function::Math(index),
+            _ if let Some(aggregator) = Aggregator::named(word) => Function::Of(aggregator),
+            _ if let Ok(literal) = serde_json::from_str(word) => return Ok(Expression::Literal(literal)),
+            _ => {
+                let math = MATH.map(|(name, _)| name).join(", ");
+                let known = format!("{math}, first, last, length, avg, min, max and sum");
+                return Err(format!("{word:?} is neither a number nor one of the functions {known}"));
+            }
         };
         Ok(Expression::Call(function, Box::new(self.parenthesised()?)))
     }

@@ -2,6 +2,24 @@
 
 use serde_json::Value;
 
+type Math = fn(f64) -> f64;
+
+/// The functions of one number, by name.
+pub(super) const MATH: [(&str, Math); 9] = [
+    ("abs", f64::abs),
+    ("ceil", f64::ceil),
+    ("floor", f64::floor),
+    ("round", f64::round),
+    ("sqrt", f64::sqrt),
+    ("exp", f64::exp),
+    ("log", f64::ln),
+    ("log2", f64::log2),
+    ("log10", f64::log10),
+];
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Query(pub(super) Expression);
+
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Expression {
     Literal(Value),
@@ -45,15 +63,8 @@ pub(super) enum Operator {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Function {
-    Abs,
-    Ceil,
-    Floor,
-    Round,
-    Sqrt,
-    Exp,
-    Log,
-    Log2,
-    Log10,
+    /// This is an index into [`MATH`], because queries are compared and function pointers cannot be.
+    Math(usize),
     First,
     Last,
     Length,
