@@ -4,7 +4,10 @@
 //! list that it is in, a kind whose CRD is missing must count as empty, and staleness can only be
 //! measured by someone who sees bookmarks.
 
-use kube::{Client, Resource, api::ApiResource};
+use kube::{
+    Client, Resource,
+    api::{ApiResource, ListParams},
+};
 
 use crate::quota::Quota;
 
@@ -12,8 +15,7 @@ use crate::quota::Quota;
 pub struct Watch {
     pub(super) client: Client,
     pub(super) resource: ApiResource,
-    pub(super) labels: Option<String>,
-    pub(super) fields: Option<String>,
+    pub(super) selectors: ListParams,
     pub(super) optional: bool,
     pub(super) required: bool,
     pub(super) quota: Option<Quota>,
@@ -22,7 +24,14 @@ pub struct Watch {
 impl Watch {
     pub fn new(client: &Client, resource: ApiResource) -> Self {
         let client = client.clone();
-        Self { client, resource, labels: None, fields: None, optional: false, required: false, quota: None }
+        Self {
+            client,
+            resource,
+            selectors: ListParams::default(),
+            optional: false,
+            required: false,
+            quota: None,
+        }
     }
 
     pub fn of<K: Resource<DynamicType = ()>>(client: &Client) -> Self {
@@ -30,7 +39,7 @@ impl Watch {
     }
 
     pub fn labels(self, selector: String) -> Self {
-        Self { labels: Some(selector), ..self }
+        Self { selectors: self.selectors.labels(&selector), ..self }
     }
 
     /// Watches only the object of this name, so RBAC need allow no other.
@@ -39,7 +48,7 @@ impl Watch {
     }
 
     pub fn fields(self, selector: &str) -> Self {
-        Self { fields: Some(selector.to_owned()), ..self }
+        Self { selectors: self.selectors.fields(selector), ..self }
     }
 
     /// Treats an empty list as a failure, so that the feed is not synced until an object exists.

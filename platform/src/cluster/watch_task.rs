@@ -165,8 +165,8 @@ impl<C> Task<C> {
         }
     }
 
-    /// Returns whether the kind's CRD is absent. A proxy can answer 404 too, so dropping objects needs discovery's
-    /// word.
+    /// Returns whether the kind's CRD is absent. A proxy can answer 404 too, so objects are dropped only if
+    /// discovery confirms it.
     async fn is_uninstalled(&self) -> bool {
         let resource = &self.watch.resource;
         let is_custom = resource.group.contains('.') && !resource.group.ends_with(".k8s.io");
@@ -197,18 +197,9 @@ impl<C> Task<C> {
         }
     }
 
-    fn list_params(&self) -> ListParams {
-        ListParams {
-            label_selector: self.watch.labels.clone(),
-            field_selector: self.watch.fields.clone(),
-            limit: Some(MAX_PAGE_OBJECTS),
-            ..ListParams::default()
-        }
-    }
-
     /// Returns the resource version to watch from.
     async fn list(&mut self) -> Result<String, Error> {
-        let mut params = self.list_params();
+        let mut params = self.watch.selectors.clone();
         let mut listed = HashSet::new();
         let mut changes = Vec::new();
         loop {
@@ -235,8 +226,7 @@ impl<C> Task<C> {
         let quota = self.watch.quota.as_ref();
         let is_first_refusal = quota.is_some() && !self.inventory.has_refusals_in(&key.namespace);
         let weight = quota.map_or(0, |quota| object.weight(quota));
-        let is_kept = self.inventory.set(&key, object.created(), weight, may_be_kept);
-        if is_kept {
+        if self.inventory.set(&key, object.created(), weight, may_be_kept) {
             return (self.convert)(key, Some(json.get()));
         }
         let quota_mib = self.inventory.limit().div_ceil(1 << 20);
@@ -265,12 +255,8 @@ impl<C> Task<C> {
     }
 
     async fn watch_from(&mut self, version: &mut String) -> Result<(), Error> {
-        let Watch { labels, fields, .. } = &self.watch;
-        let params = WatchParams {
-            label_selector: labels.clone(),
-            field_selector: fields.clone(),
-            ..WatchParams::default()
-        };
+        let ListParams { label_selector, field_selector, .. } = self.watch.selectors.clone();
+        let params = WatchParams { label_selector, field_selector, ..WatchParams::default() };
         let request = self.request.watch(&params.timeout(WATCH_SECONDS), version)?;
         let deadline = Instant::now() + Duration::from_secs(WATCH_SECONDS.into()) + WATCH_GRACE;
         let client = self.watch.client.clone();
@@ -334,7 +320,7 @@ impl<C> Task<C> {
         for (key, keep) in corrections.into_iter().take(CORRECTIONS_PER_INTERVAL) {
             // The object is fetched by a list, because the component may have no permission to `get` it.
             let request = Request::new(DynamicObject::url_path(&self.watch.resource, Some(&key.namespace)));
-            let mut params = self.list_params().fields(&format!("metadata.name={}", key.name));
+            let mut params = self.watch.selectors.clone().fields(&format!("metadata.name={}", key.name));
             let page = timeout(LIST_TIMEOUT, fetch_page(&self.watch, &request, &mut params)).await??;
             for json in page.items.into_iter().flatten() {
                 let Some(object) = RawObject::read(&json) else { continue };
@@ -355,7 +341,7 @@ struct Page {
 /// Lowers the limit in `params` until a page is small enough, and raises it again after a small page.
 async fn fetch_page(watch: &Watch, request: &Request, params: &mut ListParams) -> Result<Page, Error> {
     loop {
-        let limit = params.limit.unwrap_or(MAX_PAGE_OBJECTS);
+        let limit = *params.limit.get_or_insert(MAX_PAGE_OBJECTS);
         let most = if limit > 1 { MAX_PAGE_BYTES as u64 } else { u64::MAX };
         let mut body = Vec::new();
         pin!(watch.client.request_stream(request.list(params)?).await?.take(most))
