@@ -64,7 +64,8 @@ impl Config {
             settings.problem(format!("OTEL_EXPORTER_OTLP_ENDPOINT: {url:?} is not an http or https URL"));
             return None;
         };
-        let headers = headers.into_iter().map(|Header(name, value)| (name, value)).collect();
+        let mut headers: HeaderMap = headers.into_iter().map(|Header(name, value)| (name, value)).collect();
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/x-protobuf"));
         Some(Self { url, headers, interval: Duration::from_millis(millis.max(1) as u64), tls })
     }
 }
@@ -108,9 +109,6 @@ pub(super) async fn export(
         *request.method_mut() = Method::POST;
         *request.uri_mut() = config.url.clone();
         *request.headers_mut() = config.headers.clone();
-        request
-            .headers_mut()
-            .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/x-protobuf"));
         // Values are cumulative, so the next push makes up for a lost one.
         match client.send_bytes(request).await {
             Ok(response) if response.status().is_success() => {}

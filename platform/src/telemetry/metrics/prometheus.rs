@@ -1,6 +1,6 @@
 //! Writes metrics in Prometheus's text format.
 
-use std::fmt::{self, Display, Write};
+use std::fmt::{self, Display};
 
 use metrics::Label;
 
@@ -13,7 +13,8 @@ impl Display for Exposition<'_> {
         for (Metric { name, kind, help, .. }, samples) in self.0 {
             writeln!(f, "# HELP {name} {help}\n# TYPE {name} {}", kind.prometheus_type())?;
             for Sample { labels, value, buckets, .. } in samples {
-                let plain = Labels(labels, None);
+                let pairs: String = labels.iter().map(pair_and_comma).collect();
+                let plain = pairs.strip_suffix(',').map_or(String::new(), |pairs| format!("{{{pairs}}}"));
                 let Kind::Histogram(bounds) = kind else {
                     writeln!(f, "{name}{plain} {value}")?;
                     continue;
@@ -21,7 +22,7 @@ impl Display for Exposition<'_> {
                 let mut count = 0;
                 for (bound, bucket) in bounds.iter().map(f64::to_string).chain(["+Inf".into()]).zip(buckets) {
                     count += bucket;
-                    writeln!(f, "{name}_bucket{} {count}", Labels(labels, Some(&bound)))?;
+                    writeln!(f, r#"{name}_bucket{{{pairs}le="{bound}"}} {count}"#)?;
                 }
                 writeln!(f, "{name}_sum{plain} {value}\n{name}_count{plain} {count}")?;
             }
@@ -30,27 +31,9 @@ impl Display for Exposition<'_> {
     }
 }
 
-/// A series' labels and, for a histogram's bucket, its upper bound.
-struct Labels<'a>(&'a [Label], Option<&'a str>);
-
-impl Display for Labels<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let labels = self.0.iter().map(|label| (label.key(), label.value()));
-        let mut opener = '{';
-        for (name, value) in labels.chain(self.1.map(|bound| ("le", bound))) {
-            write!(f, "{opener}{name}=\"")?;
-            for char in value.chars() {
-                match char {
-                    '\\' | '"' => write!(f, "\\{char}")?,
-                    '\n' => f.write_str("\\n")?,
-                    _ => f.write_char(char)?,
-                }
-            }
-            f.write_char('"')?;
-            opener = ',';
-        }
-        if opener == ',' { f.write_char('}') } else { Ok(()) }
-    }
+fn pair_and_comma(label: &Label) -> String {
+    let value = label.value().replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
+    format!(r#"{}="{value}","#, label.key())
 }
 
 #[cfg(test)]
