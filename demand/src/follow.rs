@@ -38,7 +38,8 @@ pub async fn follow(
     loop {
         tokio::select! {
             changes = feed.next() => apply(changes, &mut interceptors, &store),
-            never = interceptors.supervise() => match never {},
+            // A panic in a link's task ends the process, since that interceptor would otherwise never be heard again.
+            never = rouse_platform::first_panic(&mut interceptors.tasks) => match never {},
             _ = upkeep.tick() => {
                 store.expire();
                 interceptors.update_metrics();

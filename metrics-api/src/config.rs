@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
+use http::Uri;
 use rouse_platform::settings::{Configure, Settings};
 
-use crate::collectors::{self, Url};
+use crate::collectors;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -15,7 +16,7 @@ pub struct Config {
     pub(crate) external: bool,
     pub(crate) custom: bool,
     pub(crate) triggers: bool,
-    pub(crate) keda_adapter: Option<Url>,
+    pub(crate) keda_adapter: Option<Uri>,
     pub(crate) keda_token_file: PathBuf,
     pub(crate) collectors: collectors::Config,
 }
@@ -61,9 +62,9 @@ impl Configure for Config {
             "Directory with `tls.crt` and `tls.key` for both ports, and `ca.crt` for KEDA's certificate.";
         let certificates = settings.variable("KEDA_HTTP_METRICS_API_CERT_DIR", help).required();
         let help = "KEDA's metrics adapter, to which external queries with KEDA's label are passed on.";
-        let keda_adapter: Option<Url> =
+        let keda_adapter: Option<Uri> =
             settings.variable("KEDA_HTTP_METRICS_API_KEDA_ADAPTER_URL", help).optional();
-        if keda_adapter.as_ref().is_some_and(|url| url.0.scheme_str() != Some("https")) {
+        if keda_adapter.as_ref().is_some_and(|url| url.scheme_str() != Some("https")) {
             settings
                 .problem("KEDA_HTTP_METRICS_API_KEDA_ADAPTER_URL must be https, since a token is sent to it");
         }

@@ -4,15 +4,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{
-    StreamExt,
-    stream::{self, BoxStream},
-};
+use futures::{StreamExt, stream};
 use rouse_api::ObjectKey;
 use rouse_platform::cluster::Scope;
 use rouse_proto::external_scaler::{
-    GetMetricSpecResponse, GetMetricsRequest, GetMetricsResponse, IsActiveResponse, MetricSpec, MetricValue,
-    ScaledObjectRef, external_scaler_server::ExternalScaler,
+    GetMetricSpecResponse, GetMetricsRequest, GetMetricsResponse, IsActiveResponse, Items, MetricSpec,
+    MetricValue, Reply, ScaledObjectRef, external_scaler_server::ExternalScaler, until_shutdown,
 };
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -25,9 +22,6 @@ use crate::{
 
 /// A stream checks the latest sample this often. The source itself is polled at the collector's own interval.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
-
-type Reply<T> = Result<Response<T>, Status>;
-type Items<T> = BoxStream<'static, Result<T, Status>>;
 
 #[derive(Clone)]
 pub(crate) struct Service {
@@ -60,13 +54,7 @@ impl Call {
     }
 
     fn specs(&self) -> GetMetricSpecResponse {
-        let Trigger { metric_name, threshold, .. } = &self.trigger;
-        let spec = MetricSpec {
-            metric_name: metric_name.clone(),
-            target_size: threshold.ceil() as i64,
-            target_size_float: *threshold,
-        };
-        GetMetricSpecResponse { metric_specs: vec![spec] }
+        MetricSpec::new(self.trigger.metric_name.clone(), self.trigger.threshold).into()
     }
 }
 
@@ -80,11 +68,6 @@ impl Service {
             trigger.map_err(|fault| Status::invalid_argument(format!("{fault}. {COLLECTORS_HINT}")))?;
         let owner = Owner::ScaledObject(ObjectKey::new(&object.namespace, &object.name));
         Ok(Call { service: self.clone(), owner, trigger })
-    }
-
-    /// Ends a stream with OK on shutdown, because KEDA reconnects promptly only after OK.
-    fn until_shutdown<T: 'static>(&self, items: BoxStream<'static, T>) -> Response<Items<T>> {
-        Response::new(items.map(Ok).take_until(self.shutdown.clone().cancelled_owned()).boxed())
     }
 }
 
@@ -110,7 +93,7 @@ impl ExternalScaler for Service {
                     sleep(CHECK_INTERVAL).await;
                 }
             });
-        Ok(self.until_shutdown(pushes.boxed()))
+        until_shutdown(pushes.boxed().map(Ok), &self.shutdown)
     }
 
     async fn get_metric_spec(&self, request: Request<ScaledObjectRef>) -> Reply<GetMetricSpecResponse> {
@@ -120,12 +103,8 @@ impl ExternalScaler for Service {
     async fn get_metrics(&self, request: Request<GetMetricsRequest>) -> Reply<GetMetricsResponse> {
         let call = self.parse(request.into_inner().scaled_object_ref.unwrap_or_default())?;
         let value = call.value().await?;
-        let value = MetricValue {
-            metric_name: call.trigger.metric_name,
-            metric_value: value.ceil() as i64,
-            metric_value_float: value,
-        };
-        Ok(Response::new(GetMetricsResponse { metric_values: vec![value] }))
+        let metric_values = vec![MetricValue::new(call.trigger.metric_name, value)];
+        Ok(Response::new(GetMetricsResponse { metric_values }))
     }
 
     async fn stream_metric_spec(
@@ -133,6 +112,6 @@ impl ExternalScaler for Service {
         request: Request<ScaledObjectRef>,
     ) -> Reply<Items<GetMetricSpecResponse>> {
         let specs = self.parse(request.into_inner())?.specs();
-        Ok(self.until_shutdown(stream::iter([specs]).chain(stream::pending()).boxed()))
+        until_shutdown(stream::iter([Ok(specs)]).chain(stream::pending()), &self.shutdown)
     }
 }

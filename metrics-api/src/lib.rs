@@ -30,7 +30,7 @@ use kube::Client;
 use rouse_demand::Store;
 pub use rouse_demand::metrics::METRICS;
 use rouse_platform::{
-    endpoint::{self, Security},
+    endpoint::{self, Error, Security},
     net::Listener,
     source::{Change, Feed},
     tls::mutual,
@@ -39,16 +39,6 @@ use rouse_proto::external_scaler::external_scaler_server::ExternalScalerServer;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic_health::ServingStatus;
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("cannot serve")]
-    Io(#[from] std::io::Error),
-    #[error(transparent)]
-    Listen(#[from] rouse_platform::net::ListenError),
-    #[error("cannot load certificates")]
-    Tls(#[from] rouse_platform::tls::Error),
-}
 
 /// Serves until `shutdown`. `feed` carries the routes and the admin Services' endpoints.
 pub fn run(
@@ -63,7 +53,7 @@ pub fn run(
         let interceptor_tls = config.interceptors.mutual_tls.load()?;
         let keda_tls =
             mutual::Config { directory: Some(config.certificates.clone()), permissive: false }.load()?;
-        let (api_security, reload_certificate) = apiservice::tls::load(&config.certificates)?;
+        let api_security = apiservice::tls::load(&config.certificates)?;
 
         let config = Arc::new(config);
         let store = Store::new();
@@ -103,7 +93,6 @@ pub fn run(
             result = async { tokio::try_join!(serve_api, serve_grpc) } => Ok(result.map(drop)?),
             never = rouse_demand::follow(store, feed, config.interceptors.clone(), interceptor_tls) => never,
             never = watch::run(&api, &client, &health) => never,
-            never = reload_certificate => match never {},
             never = warnings::write(&client, queued_warnings) => match never {},
         }
     })

@@ -1,6 +1,6 @@
 //! A small HTTP server for probes, metrics and gRPC: everything but users' traffic.
 
-use std::{convert::Infallible, error::Error, io, net::IpAddr, sync::Arc, time::Duration};
+use std::{convert::Infallible, io, net::IpAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Request, Response, StatusCode, header};
@@ -18,7 +18,7 @@ use tokio::{net::TcpStream, task::JoinSet, time::timeout};
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_util::{either::Either, sync::CancellationToken};
 use tonic::body::Body as BoxedBody;
-use tower::{Service, ServiceExt};
+use tower::{BoxError, Service, ServiceExt};
 
 use crate::{
     net::Listener,
@@ -39,6 +39,17 @@ pub const EXTERNAL_HOP: HeaderName = HeaderName::from_static("x-rouse-external-h
 const TLS_RECORD: u8 = 0x16;
 /// A kubelet has no certificate to show, so these paths stay open under mutual TLS.
 const PROBES: [&str; 3] = ["/livez", "/readyz", "/grpc.health.v1.Health/Check"];
+
+/// Why a component cannot serve its ports.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot serve")]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Listen(#[from] crate::net::ListenError),
+    #[error("cannot load certificates")]
+    Tls(#[from] crate::tls::Error),
+}
 
 #[derive(Clone)]
 pub enum Security {
@@ -90,7 +101,7 @@ pub async fn serve<S, B>(
 where
     S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send>,
     S: Clone + Send + 'static,
-    B: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
+    B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
     let acceptor = listener.start()?;
     let mut connections = JoinSet::new();
@@ -131,7 +142,7 @@ async fn serve_connection<S, B>(io: Stream, ip: IpAddr, trusted: bool, service: 
 where
     S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send>,
     S: Clone + Send + 'static,
-    B: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
+    B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
     let peer = match &io {
         Either::Right(tls) => tls.get_ref().1.peer_certificates().map(|chain| PeerCertificates(chain.into())),

@@ -93,8 +93,7 @@ fn tls(
         _ => return Err(format!("{} and {} go together", CREDENTIALS[1], CREDENTIALS[2]).into()),
     };
     let mut material = Material::from_pem(pair, authority.map(|pem| (CREDENTIALS[0], pem)))?;
-    let own = Arc::new(Certificates::default());
-    own.replace(std::mem::take(&mut material.pairs));
+    let own = Arc::new(Certificates::new(std::mem::take(&mut material.pairs)));
     // The certificate of a Service in the registration's namespace may have any of that Service's names. Other hosts
     // get no such allowance, since `a.b` may not be a Service at all.
     let local_service =

@@ -19,7 +19,7 @@ use parking_lot::RwLock;
 use rouse_api::registration::Directory;
 use rouse_platform::{
     cluster::{leader::LEADER, registrations},
-    endpoint::{self, Security},
+    endpoint::{self, Error, Security},
     net::Listener,
     source::Feed,
     telemetry::metrics::Metric,
@@ -31,14 +31,6 @@ use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic_health::ServingStatus;
 use upstream::Upstreams;
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("cannot serve")]
-    Io(#[from] std::io::Error),
-    #[error("cannot load certificates")]
-    Tls(#[from] rouse_platform::tls::Error),
-}
 
 pub const METRICS: &[Metric] = &[LEADER];
 

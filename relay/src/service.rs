@@ -2,14 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{
-    StreamExt, TryStreamExt,
-    stream::{self, BoxStream},
-};
+use futures::{StreamExt, TryStreamExt, stream};
 use rouse_api::registration::NAME_KEY;
 use rouse_proto::external_scaler::{
-    GetMetricSpecResponse, GetMetricsRequest, GetMetricsResponse, IsActiveResponse, ScaledObjectRef,
-    external_scaler_client::ExternalScalerClient, external_scaler_server::ExternalScaler,
+    GetMetricSpecResponse, GetMetricsRequest, GetMetricsResponse, IsActiveResponse, Items, Reply,
+    ScaledObjectRef, external_scaler_client::ExternalScalerClient, external_scaler_server::ExternalScaler,
+    until_shutdown,
 };
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Request, Response, Status, Streaming, transport::Channel};
@@ -23,8 +21,6 @@ const STREAM_RECHECK_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_REPLY_BYTES: usize = 32 * 1024;
 
 type Client = ExternalScalerClient<Channel>;
-type Reply<T> = Result<Response<T>, Status>;
-type Items<T> = BoxStream<'static, Result<T, Status>>;
 
 pub(crate) struct Service(pub(crate) Arc<Relay>);
 
@@ -133,8 +129,7 @@ impl Service {
         let superseded = target.clone().superseded(upstream);
         let items = opened.map_ok(Response::into_inner).try_flatten();
         let items = items.map_err(move |status| target.forwarded(&status));
-        let shutdown = self.0.shutdown.clone().cancelled_owned();
-        Ok(Response::new(adapt(items.boxed()).take_until(superseded).take_until(shutdown).boxed()))
+        until_shutdown(adapt(items.boxed()).take_until(superseded), &self.0.shutdown)
     }
 }
 

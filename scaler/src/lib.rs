@@ -23,11 +23,11 @@ use rouse_demand::{
 };
 use rouse_platform::{
     cluster::leader::LEADER,
-    endpoint::{self, Security},
+    endpoint::{self, Error, Security},
     net::Listener,
     source::{Change, Feed},
     telemetry::{metrics::Metric, traces::Tracer},
-    tls::{self, mutual::Peer},
+    tls::mutual::Peer,
 };
 use rouse_proto::external_scaler::{DESCRIPTOR, external_scaler_server::ExternalScalerServer};
 use tokio_util::sync::CancellationToken;
@@ -37,16 +37,6 @@ use tower::ServiceExt;
 
 /// Every metric that the scaler records.
 pub const METRICS: &[Metric] = &[FETCH_DURATION, FETCH_ERRORS, UNREACHABLE, ENDPOINTS, LEADER];
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("cannot serve")]
-    Io(#[from] io::Error),
-    #[error("cannot load certificates")]
-    Tls(#[from] tls::Error),
-    #[error("cannot set up gRPC reflection")]
-    Reflection(#[from] tonic_reflection::server::Error),
-}
 
 /// Serves until `shutdown`. `feed` carries the routes and the admin Services' endpoints. Without a `client`, as in
 /// local mode, nothing is written to a cluster.
@@ -73,8 +63,8 @@ pub fn run(
         let keda = keda::Service { store: store.clone(), shutdown: shutdown.clone() };
         let routes = Routes::new(ExternalScalerServer::new(keda))
             .add_service(health_service)
-            .add_service(reflection().build_v1()?)
-            .add_service(reflection().build_v1alpha()?)
+            .add_service(reflection().build_v1().map_err(io::Error::other)?)
+            .add_service(reflection().build_v1alpha().map_err(io::Error::other)?)
             .prepare();
         let service = tower::service_fn(move |request| {
             let span = tracer.as_ref().and_then(|tracer| spans::start(tracer, &request));

@@ -30,7 +30,7 @@ use crate::{
 pub(crate) struct Interceptors {
     slices: HashMap<ObjectKey, Endpoints>,
     links: HashMap<Origin, Link>,
-    tasks: JoinSet<Infallible>,
+    pub(crate) tasks: JoinSet<Infallible>,
     context: Arc<Context>,
     listed: Gauge,
     unreachable: Gauge,
@@ -88,11 +88,6 @@ impl Interceptors {
             }
         }
         fleets.into_values().filter(|fleet| !fleet.ready.is_empty()).collect()
-    }
-
-    /// Panics if a link's task has panicked, since that interceptor would otherwise never be heard again.
-    pub(crate) async fn supervise(&mut self) -> Infallible {
-        rouse_platform::first_panic(&mut self.tasks).await
     }
 
     /// Returns the slice's pods in every state, because an interceptor that is draining still has requests.

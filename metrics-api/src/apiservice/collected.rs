@@ -87,14 +87,14 @@ impl ApiService {
                     if let Some(fault) = fault {
                         failure = Some(self.failure([it], fault));
                     }
-                    let selected = pods.iter().filter(|pod| {
+                    let selected = pods.iter().filter(|(pod, _)| {
                         exact.is_some() || labels.as_ref().is_some_and(|it| includes(&pod.labels, it))
                     });
-                    items.extend(selected.map(|pod| Item {
+                    items.extend(selected.map(|(pod, value)| Item {
                         object: json!({"apiVersion": "v1", "kind": "Pod", "namespace": &*it.hpa.key.namespace, "name": pod.name}),
                         labels: it.metric().labels.clone(),
                         time: *time,
-                        value: pod.value,
+                        value: *value,
                     }));
                 }
                 Ok(_) => {}

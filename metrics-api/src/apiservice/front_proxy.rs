@@ -8,12 +8,7 @@ use http::{HeaderMap, Request};
 use k8s_openapi::api::{authentication::v1::UserInfo, core::v1::ConfigMap};
 use percent_encoding::percent_decode_str;
 use rouse_platform::{endpoint::PeerCertificates, tls::Material};
-use rustls::{
-    RootCertStore,
-    crypto::aws_lc_rs,
-    pki_types::UnixTime,
-    server::{WebPkiClientVerifier, danger::ClientCertVerifier},
-};
+use rustls::{pki_types::UnixTime, server::danger::ClientCertVerifier};
 
 /// The API server publishes the front proxy's authority and the headers' names in this ConfigMap.
 pub(crate) const NAMESPACE: &str = "kube-system";
@@ -71,13 +66,9 @@ impl Rules {
             };
         let key = "requestheader-client-ca-file";
         let pem = data.get(key).ok_or(format!("it has no {key}"))?.clone().into_bytes();
-        let mut roots = RootCertStore::empty();
         let material = Material::from_pem(None, Some((key, pem))).map_err(|error| error.to_string())?;
-        roots.add_parsable_certificates(material.authorities);
-        let authority =
-            WebPkiClientVerifier::builder_with_provider(roots.into(), aws_lc_rs::default_provider().into());
         Ok(Self {
-            authority: authority.build().map_err(|error| error.to_string())?,
+            authority: material.client_verifier().map_err(|error| error.to_string())?,
             names: list("allowed-names")?,
             user_headers: list("username-headers")?,
             uid_headers: list("uid-headers")?,

@@ -81,7 +81,7 @@ impl ApiService {
             return Err(Failure::NotFound(message.into()));
         };
         let path = uri.path_and_query().map_or("", |it| it.as_str());
-        match self.collectors.get(namespace, &adapter.0, path, &self.config.keda_token_file).await {
+        match self.collectors.get(namespace, adapter, path, &self.config.keda_token_file).await {
             Ok(reply) => Ok(response::reply(reply.status, reply.body)),
             Err(fault) => Err(Failure::Unavailable(format!("KEDA's metrics adapter: {fault}"))),
         }

@@ -31,17 +31,15 @@ pub(super) enum Failure {
 
 impl Failure {
     pub(super) fn reply(self) -> Reply {
-        let (code, reason, message) = match self {
-            Self::Unauthenticated => {
-                (StatusCode::UNAUTHORIZED, "Unauthorized", "ask through the API server".into())
-            }
-            Self::Forbidden(message) => (StatusCode::FORBIDDEN, "Forbidden", message),
-            Self::NotFound(message) => (StatusCode::NOT_FOUND, "NotFound", message),
-            Self::MethodNotAllowed => {
-                (StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", "metrics can only be read".into())
-            }
-            Self::Unavailable(message) => (StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", message),
+        let (code, message) = match self {
+            Self::Unauthenticated => (StatusCode::UNAUTHORIZED, "ask through the API server".into()),
+            Self::Forbidden(message) => (StatusCode::FORBIDDEN, message),
+            Self::NotFound(message) => (StatusCode::NOT_FOUND, message),
+            Self::MethodNotAllowed => (StatusCode::METHOD_NOT_ALLOWED, "metrics can only be read".into()),
+            Self::Unavailable(message) => (StatusCode::SERVICE_UNAVAILABLE, message),
         };
+        // For each of these codes, Kubernetes' reason is the status phrase without its spaces.
+        let reason = code.canonical_reason().unwrap_or_default().replace(' ', "");
         let status = json!({
             "apiVersion": "v1", "kind": "Status", "metadata": {},
             "status": "Failure", "reason": reason, "message": message, "code": code.as_u16(),

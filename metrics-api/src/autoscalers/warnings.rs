@@ -7,10 +7,10 @@ use std::{
     time::Duration,
 };
 
-use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::api::core::v1::{Event, ObjectReference};
 use kube::Client;
 use parking_lot::Mutex;
-use rouse_platform::cluster::events;
+use rouse_platform::cluster::events::{self, Severity};
 use tokio::{
     sync::mpsc,
     time::{Instant, timeout},
@@ -22,20 +22,13 @@ const MAX_AT_ONCE: usize = 8;
 const REPEAT_AFTER: Duration = Duration::from_secs(600);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(crate) struct Warning {
-    id: u64,
-    object: ObjectReference,
-    reason: &'static str,
-    message: String,
-}
-
 pub(crate) struct Warnings {
-    queue: mpsc::Sender<Warning>,
+    queue: mpsc::Sender<Event>,
     sent: Mutex<HashMap<u64, Instant>>,
 }
 
 impl Warnings {
-    pub(crate) fn new() -> (Self, mpsc::Receiver<Warning>) {
+    pub(crate) fn new() -> (Self, mpsc::Receiver<Event>) {
         let (queue, receiver) = mpsc::channel(BACKLOG);
         (Self { queue, sent: Mutex::default() }, receiver)
     }
@@ -44,7 +37,7 @@ impl Warnings {
     pub(super) fn invalid(&self, object: &ObjectReference, messages: impl Iterator<Item = String>) {
         let mut sent = 0;
         for message in messages {
-            sent += usize::from(self.send(object, "InvalidMetricConfig", &message, message.clone()));
+            sent += usize::from(self.send(object, "InvalidMetricConfig", &message, &message));
             if sent == MAX_AT_ONCE {
                 break;
             }
@@ -54,18 +47,20 @@ impl Warnings {
     pub(super) fn unavailable(&self, object: &ObjectReference, place: &str, fault: &str) {
         // Digits are left out of the identity, because ages and ports differ between two reports of one failure.
         let identity = place.to_owned() + &fault.replace(|it: char| it.is_ascii_digit(), "");
-        self.send(object, "MetricUnavailable", &identity, format!("{place}: {fault}."));
+        self.send(object, "MetricUnavailable", &identity, &format!("{place}: {fault}."));
     }
 
     /// Queues a warning. Returns false if one with this identity was sent recently, or if the queue is full.
-    fn send(&self, object: &ObjectReference, reason: &'static str, identity: &str, message: String) -> bool {
+    fn send(&self, object: &ObjectReference, reason: &str, identity: &str, message: &str) -> bool {
         let id = BuildHasherDefault::<DefaultHasher>::new().hash_one((&object.uid, reason, identity));
         let mut sent = self.sent.lock();
-        if sent.contains_key(&id)
-            || self.queue.try_send(Warning { id, object: object.clone(), reason, message }).is_err()
-        {
+        if sent.contains_key(&id) {
             return false;
         }
+        let Ok(slot) = self.queue.try_reserve() else { return false };
+        let mut event = events::new(COMPONENT, object.clone(), Severity::Warning, reason, message);
+        event.metadata.name = Some(format!("{COMPONENT}-{id:016x}"));
+        slot.send(event);
         sent.insert(id, Instant::now());
         true
     }
@@ -75,10 +70,9 @@ impl Warnings {
     }
 }
 
-pub(crate) async fn write(client: &Client, mut queue: mpsc::Receiver<Warning>) -> Infallible {
-    while let Some(Warning { id, object, reason, message }) = queue.recv().await {
-        let _ =
-            timeout(WRITE_TIMEOUT, events::warn_once(client, COMPONENT, object, id, reason, &message)).await;
+pub(crate) async fn write(client: &Client, mut queue: mpsc::Receiver<Event>) -> Infallible {
+    while let Some(event) = queue.recv().await {
+        let _ = timeout(WRITE_TIMEOUT, events::create(client, event)).await;
     }
     std::future::pending().await
 }

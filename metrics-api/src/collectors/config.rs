@@ -8,11 +8,12 @@ use rouse_platform::{
     settings::{Configure, Settings, Value},
 };
 
-use crate::hpa::{self, Server};
+use crate::hpa::Server;
 
+/// The admin has chosen the URLs here, which may therefore lead anywhere.
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
-    pub(super) prometheus: Option<Url>,
+    pub(super) prometheus: Option<Uri>,
     pub(super) aliases: Vec<Alias>,
     pub(super) token_file: Option<PathBuf>,
     pub(super) namespace_parameter: Option<String>,
@@ -57,38 +58,28 @@ impl Configure for Config {
 impl Config {
     /// Returns the configured server that `server` means, or `None` for a URL that the tenant chose.
     pub(super) fn server(&self, server: &Server) -> Result<Option<&Uri>, String> {
-        let default = self.prometheus.as_ref().map(|url| &url.0);
+        let default = self.prometheus.as_ref();
         match server {
             Server::Default => default.map(Some).ok_or_else(|| {
                 "no Prometheus is configured. Have an admin set metricsApi.prometheus.url in the chart".into()
             }),
-            Server::Alias(name) => self.aliases.iter().find(|it| it.name == *name).map(|it| Some(&it.url.0)).ok_or_else(|| {
+            Server::Alias(name) => self.aliases.iter().find(|it| it.name == *name).map(|it| Some(&it.url)).ok_or_else(|| {
                 format!("no server has the alias {name:?}. Have an admin add it to metricsApi.prometheus.aliases")
             }),
-            Server::Url(url) => Ok(self.aliases.iter().map(|it| &it.url.0).chain(default).find(|known| *known == url)),
+            Server::Url(url) => Ok(self.aliases.iter().map(|it| &it.url).chain(default).find(|known| *known == url)),
         }
-    }
-}
-
-/// A URL that the admin has configured, and which may therefore lead anywhere.
-#[derive(Clone, Debug)]
-pub(crate) struct Url(pub(crate) Uri);
-
-impl Value for Url {
-    fn parse(text: &str) -> Result<Self, String> {
-        hpa::url(text).map(Self)
     }
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct Alias {
     pub(super) name: String,
-    pub(super) url: Url,
+    pub(super) url: Uri,
 }
 
 impl Value for Alias {
     fn parse(text: &str) -> Result<Self, String> {
         let (name, url) = text.split_once('=').ok_or("must be ALIAS=URL")?;
-        Ok(Self { name: name.into(), url: Url::parse(url)? })
+        Ok(Self { name: name.into(), url: Uri::parse(url)? })
     }
 }

@@ -3,10 +3,11 @@
 use std::net::SocketAddr;
 
 use http::Uri;
-use kube::Client;
 use rouse_api::service::named_by_host;
-use rouse_platform::{cluster::own_pods, describe, destination::Destination};
+use rouse_platform::{cluster::own_pods, describe};
 use tokio::net::lookup_host;
+
+use super::tenant::Tenant;
 
 const MAX_ADDRESSES: usize = 4;
 
@@ -21,35 +22,30 @@ pub(super) async fn resolve(url: &Uri) -> Result<Vec<SocketAddr>, String> {
     Ok(addresses.take(MAX_ADDRESSES).collect())
 }
 
-/// Resolves a tenant's URL, which may lead only to its own pods or to a destination that the admin allows.
-pub(super) async fn resolve_confined(
-    client: &Client,
-    allowed: &[Destination],
-    namespace: &str,
-    url: &Uri,
-) -> Result<Vec<SocketAddr>, String> {
-    let (host, port) = host_and_port(url);
-    if allowed.iter().any(|entry| entry.names(&host)) {
-        return resolve(url).await;
-    }
-    if let Some(service) = named_by_host(&host, namespace).filter(|service| *service.namespace == *namespace)
-    {
-        let pod =
-            own_pods::ready_pod_address(client, &service, port).await.map_err(|error| describe(&error))?;
-        return Ok(vec![pod]);
-    }
-    // Every refusal has the same message, so that it reveals nothing of what exists in other namespaces.
-    for address in resolve(url).await.unwrap_or_default() {
-        let ip = address.ip().to_canonical();
-        let is_in_range = allowed.iter().any(|entry| entry.contains(ip));
-        if is_in_range
-            || own_pods::is_own_pod(client, namespace, ip).await.map_err(|error| describe(&error))?
-        {
-            return Ok(vec![address]);
+impl Tenant {
+    /// Resolves a tenant's URL, which may lead only to its own pods or to a destination that the admin allows.
+    pub(super) async fn resolve_confined(&self, url: &Uri) -> Result<Vec<SocketAddr>, String> {
+        let Self { context, namespace, .. } = self;
+        let (host, port) = host_and_port(url);
+        if context.config.allowed.iter().any(|entry| entry.names(&host)) {
+            return resolve(url).await;
         }
+        if let Some(service) = named_by_host(&host, namespace).filter(|it| it.namespace == *namespace) {
+            let pod = own_pods::ready_pod_address(&context.client, &service, port).await;
+            return Ok(vec![pod.map_err(|error| describe(&error))?]);
+        }
+        // Every refusal has the same message, so that it reveals nothing of what exists in other namespaces.
+        for address in resolve(url).await.unwrap_or_default() {
+            let ip = address.ip().to_canonical();
+            let is_in_range = context.config.allowed.iter().any(|entry| entry.contains(ip));
+            let is_own_pod = own_pods::is_own_pod(&context.client, namespace, ip);
+            if is_in_range || is_own_pod.await.map_err(|error| describe(&error))? {
+                return Ok(vec![address]);
+            }
+        }
+        Err(format!(
+            "{host} does not lead to a pod of namespace {namespace}. Name a Service there, or have an admin add it to \
+             metricsApi.allowedDestinations"
+        ))
     }
-    Err(format!(
-        "{host} does not lead to a pod of namespace {namespace}. Name a Service there, or have an admin add it to \
-         metricsApi.allowedDestinations"
-    ))
 }

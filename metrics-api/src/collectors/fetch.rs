@@ -2,43 +2,31 @@
 
 use std::{net::SocketAddr, path::Path, sync::Arc, time::Duration};
 
-use arc_swap::ArcSwap;
 use bytes::Bytes;
 use http::{Request, StatusCode, Uri, header};
 use http_body_util::{BodyExt, Empty};
 use hyper_util::rt::TokioIo;
 use rouse_platform::{
     describe,
-    tls::{self, Files, Material, Policy, Verifier},
+    tls::{self, Files, Policy, Reloading, Verifier},
 };
 use rustls::{ClientConfig, pki_types::ServerName};
-use tokio::{
-    net::TcpStream,
-    sync::{OwnedSemaphorePermit, Semaphore},
-    time::timeout,
-};
+use tokio::{net::TcpStream, sync::OwnedSemaphorePermit, time::timeout};
 use tokio_rustls::TlsConnector;
 use tokio_util::{either::Either, task::AbortOnDropHandle};
 
-use super::{config::Config, destinations::host_and_port};
+use super::{config::Config, destinations::host_and_port, tenant::Tenant};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
 /// A reply that grows beyond this size waits for one of its namespace's permits.
 const SMALL_BODY_BYTES: usize = 16 * 1024;
 const MAX_HEAD_BYTES: usize = 16 * 1024;
 
-pub(super) struct Fetcher {
-    tls: Arc<ArcSwap<ClientConfig>>,
-    _reload: AbortOnDropHandle<()>,
-}
-
 pub(super) struct Call<'a> {
     pub(super) url: &'a Uri,
     pub(super) addresses: Vec<SocketAddr>,
     pub(super) token_file: Option<&'a Path>,
     pub(super) connect_timeout: Duration,
-    /// These permits limit how many large replies the caller's namespace has in memory.
-    pub(super) permits: &'a Arc<Semaphore>,
 }
 
 pub(crate) struct Reply {
@@ -47,22 +35,15 @@ pub(crate) struct Reply {
     _permit: Option<OwnedSemaphorePermit>,
 }
 
-impl Fetcher {
-    pub(super) fn new(config: &Config) -> Result<Self, tls::Error> {
-        let files = Files { authority_directories: config.authority_directories.clone(), ..Files::default() };
-        let (material, mut watcher) = files.load()?;
-        let tls = Arc::new(ArcSwap::from_pointee(client_config(&material)?));
-        let current = tls.clone();
-        let reload = tokio::spawn(async move {
-            loop {
-                if let Ok(config) = client_config(&watcher.changed().await) {
-                    current.store(Arc::new(config));
-                }
-            }
-        });
-        Ok(Self { tls, _reload: AbortOnDropHandle::new(reload) })
-    }
+pub(super) fn load_tls(config: &Config) -> Result<Reloading<ClientConfig>, tls::Error> {
+    let files = Files { authority_directories: config.authority_directories.clone(), ..Files::default() };
+    Reloading::start(files, |material| {
+        let builder = Policy::default().client()?.dangerous();
+        Ok(builder.with_custom_certificate_verifier(Arc::new(Verifier::new(&material))).with_no_client_auth())
+    })
+}
 
+impl Tenant {
     pub(super) async fn get(&self, call: Call<'_>) -> Result<Reply, String> {
         let (host, port) = host_and_port(call.url);
         let reply = self.exchange(&call, &host).await;
@@ -82,7 +63,7 @@ impl Fetcher {
         let stream = match call.url.scheme_str() {
             Some("https") => {
                 let name = ServerName::try_from(host.to_owned())?;
-                Either::Right(TlsConnector::from(self.tls.load_full()).connect(name, stream).await?)
+                Either::Right(TlsConnector::from(self.context.tls.current()).connect(name, stream).await?)
             }
             _ => Either::Left(stream),
         };
@@ -101,17 +82,12 @@ impl Fetcher {
                 return Err(format!("the reply is larger than {} MiB", MAX_BODY_BYTES >> 20).into());
             }
             if body.len() + data.len() > SMALL_BODY_BYTES && permit.is_none() {
-                permit = Some(call.permits.clone().acquire_owned().await?);
+                permit = Some(self.large_replies.clone().acquire_owned().await?);
             }
             body.extend_from_slice(&data);
         }
         Ok(Reply { status: head.status, body, _permit: permit })
     }
-}
-
-fn client_config(material: &Material) -> Result<ClientConfig, tls::Error> {
-    let builder = Policy::default().client()?.dangerous();
-    Ok(builder.with_custom_certificate_verifier(Arc::new(Verifier::new(material))).with_no_client_auth())
 }
 
 pub(super) async fn within<T>(

@@ -13,8 +13,8 @@ mod tenant;
 
 use std::{collections::HashMap, path::Path, sync::Arc, time::Duration};
 
-pub(crate) use config::{Config, Url};
-use fetch::{Fetcher, Reply, join_url, within};
+pub(crate) use config::Config;
+use fetch::{Call, Reply, join_url, within};
 use http::Uri;
 use k8s_openapi::jiff::Timestamp;
 use kube::Client;
@@ -63,7 +63,7 @@ pub(crate) struct Collectors {
 
 impl Collectors {
     pub(crate) fn new(config: Config, client: Client, store: Arc<Store>) -> Result<Self, tls::Error> {
-        let context = Arc::new(Context { client, fetcher: Fetcher::new(&config)?, config });
+        let context = Arc::new(Context { client, tls: fetch::load_tls(&config)?, config });
         Ok(Self { context, store, namespaces: Mutex::default() })
     }
 
@@ -97,7 +97,7 @@ impl Collectors {
             Values::Pods { pods, selector, .. } if pods.is_empty() => {
                 Err(format!("{selector} selects no ready pod"))
             }
-            Values::Pods { pods, .. } => Ok((sample.time, pods.iter().map(|pod| pod.value).sum())),
+            Values::Pods { pods, .. } => Ok((sample.time, pods.iter().map(|(_, value)| value).sum())),
         }
     }
 
@@ -131,9 +131,12 @@ impl Collectors {
         token_file: &Path,
     ) -> Result<Reply, String> {
         let tenant = self.in_namespace(namespace, |it| it.tenant.clone());
-        let url = join_url(base, path)?;
+        let url = &join_url(base, path)?;
         let get = async {
-            tenant.get(&url, destinations::resolve(&url).await?, Some(token_file), LONGEST_TIMEOUT).await
+            let addresses = destinations::resolve(url).await?;
+            let call =
+                Call { url, addresses, token_file: Some(token_file), connect_timeout: LONGEST_TIMEOUT };
+            tenant.get(call).await
         };
         within(LONGEST_TIMEOUT, get).await
     }

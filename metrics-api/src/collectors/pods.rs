@@ -23,9 +23,9 @@ use crate::hpa::{Labels, Pods};
 const PAGE_SIZE: u32 = 100;
 const MAX_PODS: usize = 5_000;
 
-pub(super) struct ReadyPod {
-    pub(super) name: String,
-    pub(super) labels: Labels,
+pub(crate) struct ReadyPod {
+    pub(crate) name: String,
+    pub(crate) labels: Labels,
     pub(super) ip: IpAddr,
 }
 

@@ -1,11 +1,13 @@
 //! Takes one sample from a source, on behalf of one namespace.
 
-use std::{net::SocketAddr, path::Path, sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use http::{StatusCode, Uri};
 use k8s_openapi::jiff::Timestamp;
 use kube::Client;
+use rouse_platform::tls::Reloading;
+use rustls::ClientConfig;
 use serde_json::Value;
 use tokio::{
     sync::{Mutex, Semaphore},
@@ -16,10 +18,11 @@ use tokio::{
 use super::{
     config::Config,
     destinations,
-    fetch::{Call, Fetcher, Reply, join_url, within},
-    pods, promql,
+    fetch::{Call, Reply, join_url, within},
+    pods::{self, ReadyPod},
+    promql,
 };
-use crate::hpa::{Json, LONGEST_TIMEOUT, Labels, Server, Source};
+use crate::hpa::{Json, LONGEST_TIMEOUT, Server, Source};
 
 const LARGE_REPLIES_AT_ONCE: usize = 8;
 const PODS_AT_ONCE: usize = 16;
@@ -35,28 +38,23 @@ pub(crate) enum Values {
     /// If a pod could not be read, it is missing from `pods` and `fault` says why.
     Pods {
         selector: String,
-        pods: Vec<PodValue>,
+        pods: Vec<(ReadyPod, f64)>,
         fault: Option<String>,
     },
 }
 
-pub(crate) struct PodValue {
-    pub(crate) name: String,
-    pub(crate) labels: Labels,
-    pub(crate) value: f64,
-}
-
 pub(super) struct Context {
     pub(super) client: Client,
-    pub(super) fetcher: Fetcher,
+    pub(super) tls: Reloading<ClientConfig>,
     pub(super) config: Config,
 }
 
 /// One namespace, with the limits that keep it to its share of memory and CPU.
 pub(super) struct Tenant {
-    context: Arc<Context>,
-    namespace: Arc<str>,
-    large_replies: Arc<Semaphore>,
+    pub(super) context: Arc<Context>,
+    pub(super) namespace: Arc<str>,
+    /// These permits limit how many large replies the namespace has in memory.
+    pub(super) large_replies: Arc<Semaphore>,
     parsing: Arc<Mutex<()>>,
 }
 
@@ -89,7 +87,7 @@ impl Tenant {
                         format!("{scheme}://{address}{path}").parse().map_err(|_| "the path is not valid")?;
                     let limit = limit.min((interval * 2).saturating_sub(started.elapsed()));
                     match within(limit, self.get_number(&url, vec![address], json)).await {
-                        Ok(value) => Ok(PodValue { name: pod.name, labels: pod.labels, value }),
+                        Ok(value) => Ok((pod, value)),
                         Err(fault) => Err(format!("pod {}: {fault}", pod.name)),
                     }
                 });
@@ -100,24 +98,9 @@ impl Tenant {
         }
     }
 
-    pub(super) async fn get(
-        &self,
-        url: &Uri,
-        addresses: Vec<SocketAddr>,
-        token_file: Option<&Path>,
-        connect_timeout: Duration,
-    ) -> Result<Reply, String> {
-        let call = Call { url, addresses, token_file, connect_timeout, permits: &self.large_replies };
-        self.context.fetcher.get(call).await
-    }
-
-    async fn resolve_confined(&self, url: &Uri) -> Result<Vec<SocketAddr>, String> {
-        let Context { client, config, .. } = &*self.context;
-        destinations::resolve_confined(client, &config.allowed, &self.namespace, url).await
-    }
-
     async fn get_number(&self, url: &Uri, addresses: Vec<SocketAddr>, json: &Json) -> Result<f64, String> {
-        let reply = self.get(url, addresses, None, json.connect_timeout).await?;
+        let call = Call { url, addresses, token_file: None, connect_timeout: json.connect_timeout };
+        let reply = self.get(call).await?;
         if reply.status != StatusCode::OK {
             return Err(unsuccessful(reply.status));
         }
@@ -148,10 +131,9 @@ impl Tenant {
             .append_pair("query", &query)
             .extend_pairs(parameter.map(|name| (name, &*self.namespace)))
             .finish();
-        let url = join_url(base, &format!("/api/v1/query?{parameters}"))?;
-        let is_default = config.prometheus.as_ref().is_some_and(|default| default.0 == *base);
-        let token_file = config.token_file.as_deref().filter(|_| is_default);
-        let reply = self.get(&url, addresses, token_file, LONGEST_TIMEOUT).await?;
+        let url = &join_url(base, &format!("/api/v1/query?{parameters}"))?;
+        let token_file = config.token_file.as_deref().filter(|_| config.prometheus.as_ref() == Some(base));
+        let reply = self.get(Call { url, addresses, token_file, connect_timeout: LONGEST_TIMEOUT }).await?;
         // Prometheus explains a 400 or a 422 in a JSON body.
         if !matches!(reply.status.as_u16(), 200 | 400 | 422) {
             return Err(unsuccessful(reply.status));

@@ -32,7 +32,7 @@ pub(super) fn group(annotations: &BTreeMap<String, String>) -> (Vec<Group>, Vec<
         let Some((parts, key)) = split(name) else {
             faults.push(format!(
                 "annotation {name}: write it as {PREFIX}TYPE.METRIC.COLLECTOR/KEY, where TYPE is external, object or pods"
-));
+            ));
             continue;
         };
         groups.entry(parts).or_default().insert(key.to_owned(), value.clone());

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use http::{Uri, uri::PathAndQuery};
 use rouse_api::{is_dns_name, scaled_object::WorkloadRef};
+use rouse_platform::settings::Value;
 
 use super::keys::Keys;
 use crate::json_query::{Aggregator, Query};
@@ -95,7 +96,7 @@ fn interval(keys: &Keys) -> Result<Duration, String> {
 fn from_prometheus(keys: &Keys) -> Result<Source, String> {
     let named = keys.get("query-name").filter(|_| keys.get("query").is_none());
     let query = keys.require(named.unwrap_or("query"))?.to_owned();
-    let server = match (keys.parsed("prometheus-server", url)?, keys.get("prometheus-server-alias")) {
+    let server = match (keys.parsed("prometheus-server", Uri::parse)?, keys.get("prometheus-server-alias")) {
         (Some(url), _) => Server::Url(url),
         (None, Some(alias)) => Server::Alias(alias.into()),
         (None, None) => Server::Default,
@@ -104,7 +105,7 @@ fn from_prometheus(keys: &Keys) -> Result<Source, String> {
 }
 
 fn from_endpoint(keys: &Keys) -> Result<Source, String> {
-    let url = url(keys.require("endpoint")?).map_err(|fault| keys.fault("endpoint", fault))?;
+    let url = Uri::parse(keys.require("endpoint")?).map_err(|fault| keys.fault("endpoint", fault))?;
     Ok(Source::Endpoint { url, json: json(keys)? })
 }
 
@@ -150,15 +151,6 @@ fn host_rate(keys: &Keys) -> Result<Collector, String> {
     hostnames.sort_unstable();
     hostnames.dedup();
     Ok(Collector::HostRate { hostnames, share: keys.number("weight")?.unwrap_or(100.0) / 100.0 })
-}
-
-/// Parses an HTTP URL. An error does not quote the text, since it may hold a password.
-pub(crate) fn url(text: &str) -> Result<Uri, String> {
-    let url = text.parse::<Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
-    match url.as_ref().and_then(Uri::authority) {
-        Some(authority) if authority.as_str().contains('@') => Err("cannot have a user or a password".into()),
-        _ => url.ok_or("must be a URL that starts with http:// or https://".into()),
-    }
 }
 
 /// `is_restricted` means that the metric's type rules out some collectors.

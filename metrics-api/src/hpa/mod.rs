@@ -9,7 +9,7 @@ mod trigger;
 use std::collections::BTreeMap;
 
 use annotations::Group;
-pub(crate) use collector::{Collector, Json, LONGEST_TIMEOUT, Pods, Server, Source, url};
+pub(crate) use collector::{Collector, Json, LONGEST_TIMEOUT, Pods, Server, Source};
 use collector::{OUT_OF_SCOPE, unknown_collector};
 use k8s_openapi::api::autoscaling::v2::{HorizontalPodAutoscaler, MetricSpec};
 use keys::Keys;

@@ -5,10 +5,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::Time,
     jiff::Timestamp,
 };
-use kube::{
-    Api, Client,
-    api::{ObjectMeta, PostParams},
-};
+use kube::{Api, Client, api::PostParams};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Severity {
@@ -19,7 +16,7 @@ pub enum Severity {
 /// An Event's message is cut to this length. The object's status has the whole message.
 const MAX_MESSAGE_CHARS: usize = 1_024;
 
-/// Records an Event. A failure is only logged, because the object's status says the same as the Event.
+/// Records an Event under a name that the API server generates.
 pub async fn record(
     client: &Client,
     component: &str,
@@ -29,47 +26,32 @@ pub async fn record(
     message: &str,
 ) {
     let generate_name = object.name.as_ref().map(|name| format!("{name}-"));
-    let metadata = ObjectMeta { generate_name, ..ObjectMeta::default() };
-    create(client, component, metadata, object, severity, reason, message).await;
+    let mut event = new(component, object, severity, reason, message);
+    event.metadata.generate_name = generate_name;
+    create(client, event).await;
 }
 
-/// Records a warning, unless an Event with this `id` is still stored.
-pub async fn warn_once(
-    client: &Client,
-    component: &str,
-    object: ObjectReference,
-    id: u64,
-    reason: &str,
-    message: &str,
-) {
-    let metadata = ObjectMeta { name: Some(format!("{component}-{id:016x}")), ..ObjectMeta::default() };
-    create(client, component, metadata, object, Severity::Warning, reason, message).await;
-}
-
-async fn create(
-    client: &Client,
-    component: &str,
-    metadata: ObjectMeta,
-    object: ObjectReference,
-    severity: Severity,
-    reason: &str,
-    message: &str,
-) {
-    let events = Api::<Event>::namespaced(client.clone(), object.namespace.as_deref().unwrap_or("default"));
-    let now = Some(Time(Timestamp::now()));
-    let event = Event {
-        metadata,
+/// Returns an Event that has no name yet.
+pub fn new(component: &str, object: ObjectReference, severity: Severity, reason: &str, text: &str) -> Event {
+    Event {
         involved_object: object,
         type_: Some(format!("{severity:?}")),
         reason: Some(reason.into()),
-        message: Some(message.chars().take(MAX_MESSAGE_CHARS).collect()),
+        message: Some(text.chars().take(MAX_MESSAGE_CHARS).collect()),
         source: Some(EventSource { component: Some(component.into()), host: None }),
         count: Some(1),
-        first_timestamp: now.clone(),
-        last_timestamp: now,
         ..Event::default()
-    };
-    match events.create(&PostParams::default(), &event).await {
+    }
+}
+
+/// Dates and stores an Event, unless one of its name is still stored. A failure is only logged, because the object's
+/// status says the same as the Event.
+pub async fn create(client: &Client, mut event: Event) {
+    event.first_timestamp = Some(Time(Timestamp::now()));
+    event.last_timestamp = event.first_timestamp.clone();
+    let namespace = event.involved_object.namespace.as_deref().unwrap_or("default");
+    let reason = event.reason.as_deref();
+    match Api::<Event>::namespaced(client.clone(), namespace).create(&PostParams::default(), &event).await {
         Err(kube::Error::Api(status)) if status.code == 409 => {}
         Err(error) => tracing::warn!(reason, cause = crate::describe(&error), "cannot record an Event"),
         Ok(_) => {}

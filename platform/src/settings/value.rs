@@ -2,6 +2,8 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use http::Uri;
+
 /// What a setting can hold.
 pub trait Value: Sized {
     const SWITCH: bool = false;
@@ -63,6 +65,16 @@ impl Value for Duration {
     fn parse(text: &str) -> Result<Self, String> {
         let duration = rouse_api::duration::parse(text).map_err(|error| error.to_string())?;
         if text.starts_with('-') { Err(format!("{text:?} is negative")) } else { Ok(duration) }
+    }
+}
+
+/// Every `Uri` setting is an HTTP URL. An error does not quote the text, since it may hold a password.
+impl Value for Uri {
+    fn parse(text: &str) -> Result<Self, String> {
+        let url = text.parse::<Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
+        let url = url.ok_or("must be a URL that starts with http:// or https://")?;
+        let has_user = url.authority().is_some_and(|authority| authority.as_str().contains('@'));
+        if has_user { Err("cannot have a user or a password".into()) } else { Ok(url) }
     }
 }
 

@@ -63,10 +63,8 @@ impl Tls {
         };
         let identity = pair.as_ref().map(|[(_, certificate), (_, key)]| Identity::from_pem(certificate, key));
         let mut material = Material::from_pem(pair, authorities.as_deref().map(read).transpose()?)?;
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(material.authorities);
         let resolver = material.pairs.pop().map(|pair| Arc::new(pair.into()));
-        Ok(Self { authorities: authorities.and(Some(roots)), client: resolver.zip(identity) })
+        Ok(Self { authorities: authorities.map(|_| material.roots()), client: resolver.zip(identity) })
     }
 
     fn roots(&self) -> RootCertStore {

@@ -10,6 +10,8 @@ use rustls::{
     sign::CertifiedKey,
 };
 
+use super::Reloading;
+
 /// Our own certificates. They can be replaced while connections stay open.
 #[derive(Debug, Default)]
 pub struct Certificates(ArcSwap<Index>);
@@ -22,6 +24,12 @@ struct Index {
 }
 
 impl Certificates {
+    pub fn new(pairs: Vec<Arc<CertifiedKey>>) -> Self {
+        let certificates = Self::default();
+        certificates.replace(pairs);
+        certificates
+    }
+
     /// Replaces all certificates. The first pair is the default.
     pub fn replace(&self, pairs: Vec<Arc<CertifiedKey>>) {
         let mut by_name = HashMap::<_, Vec<_>>::new();
@@ -49,6 +57,12 @@ impl ResolvesServerCert for Certificates {
             pairs.find(|pair| pair.key.choose_scheme(hello.signature_schemes()).is_some())
         });
         named.or(index.all.first()).cloned()
+    }
+}
+
+impl ResolvesServerCert for Reloading<Certificates> {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        ResolvesServerCert::resolve(&*self.current(), hello)
     }
 }
 

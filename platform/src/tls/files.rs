@@ -7,14 +7,18 @@ use std::{
     time::Duration,
 };
 
+use arc_swap::ArcSwap;
 use rustls::{
+    RootCertStore,
     crypto::aws_lc_rs,
     pki_types::{
         CertificateDer, PrivateKeyDer,
         pem::{self, PemObject},
     },
+    server::{VerifierBuilderError, WebPkiClientVerifier, danger::ClientCertVerifier},
     sign::CertifiedKey,
 };
+use tokio_util::task::AbortOnDropHandle;
 
 /// Polling sees the symlink swap of a Secret volume, which file notifications easily miss.
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
@@ -32,7 +36,7 @@ pub enum Error {
     #[error("the TLS settings cannot be used together")]
     Settings(#[from] rustls::Error),
     #[error("ca.crt holds no certificate authority")]
-    NoAuthority(#[from] rustls::server::VerifierBuilderError),
+    NoAuthority(#[from] VerifierBuilderError),
 }
 
 /// Where certificates are kept.
@@ -67,6 +71,17 @@ impl Material {
             Some(file) if material.authorities.is_empty() => Err(file.invalid(pem::Error::NoItemsFound)),
             _ => Ok(material),
         }
+    }
+
+    pub fn roots(&self) -> RootCertStore {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(self.authorities.iter().cloned());
+        roots
+    }
+
+    pub fn client_verifier(&self) -> Result<Arc<dyn ClientCertVerifier>, VerifierBuilderError> {
+        let provider = aws_lc_rs::default_provider();
+        WebPkiClientVerifier::builder_with_provider(self.roots().into(), provider.into()).build()
     }
 }
 
@@ -201,5 +216,33 @@ impl Watcher {
                 reported = cause;
             }
         }
+    }
+}
+
+/// A value that is built from certificate files, and built again whenever they change.
+#[derive(Debug)]
+pub struct Reloading<T> {
+    value: Arc<ArcSwap<T>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl<T: Send + Sync + 'static> Reloading<T> {
+    pub fn start(files: Files, build: fn(Material) -> Result<T, Error>) -> Result<Self, Error> {
+        let (material, mut watcher) = files.load()?;
+        let value = Arc::new(ArcSwap::from_pointee(build(material)?));
+        let shared = value.clone();
+        let task = tokio::spawn(async move {
+            loop {
+                match build(watcher.changed().await).map_err(|error| crate::describe(&error)) {
+                    Ok(built) => shared.store(Arc::new(built)),
+                    Err(cause) => tracing::warn!(cause, "keeping the old certificates"),
+                }
+            }
+        });
+        Ok(Self { value, _task: AbortOnDropHandle::new(task) })
+    }
+
+    pub fn current(&self) -> Arc<T> {
+        self.value.load_full()
     }
 }

@@ -8,10 +8,10 @@ mod policy;
 mod verifier;
 
 pub use certificates::Certificates;
-pub use files::{Error, Files, Material, Watcher};
+pub use files::{Error, Files, Material, Reloading, Watcher};
 pub use policy::Policy;
 use rustls::RootCertStore;
-pub use verifier::Verifier;
+pub use verifier::{AnyClient, Verifier};
 
 /// Returns the operating system's certificate authorities. An image may have none.
 pub(crate) fn system_roots() -> RootCertStore {

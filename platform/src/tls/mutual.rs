@@ -5,18 +5,11 @@
 
 use std::{io, path::PathBuf, sync::Arc};
 
-use arc_swap::ArcSwap;
-use rustls::{
-    RootCertStore,
-    crypto::aws_lc_rs,
-    pki_types::{DnsName, ServerName},
-    server::WebPkiClientVerifier,
-};
+use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
-use tokio_util::task::AbortOnDropHandle;
 
-use super::{Certificates, Error, Files, Material, Policy};
+use super::{Certificates, Error, Files, Material, Policy, Reloading};
 use crate::settings::{Configure, Settings};
 
 #[derive(Clone, Copy, Debug)]
@@ -33,7 +26,7 @@ impl Peer {
             Self::Scaler => "scaler.rouse.internal",
             Self::Keda => "keda.rouse.internal",
         };
-        DnsName::try_from(name).map(ServerName::DnsName).map_err(io::Error::other)
+        ServerName::try_from(name).map_err(io::Error::other)
     }
 }
 
@@ -62,28 +55,14 @@ impl Config {
             authority_files: vec![directory.join("ca.crt")],
             ..Files::default()
         };
-        let (material, mut watcher) = files.load()?;
-        let configs = Arc::new(ArcSwap::from_pointee(TlsConfigs::new(material)?));
-        let current = configs.clone();
-        let reload = tokio::spawn(async move {
-            loop {
-                match TlsConfigs::new(watcher.changed().await) {
-                    Ok(configs) => current.store(Arc::new(configs)),
-                    Err(error) => {
-                        tracing::warn!(cause = crate::describe(&error), "keeping the old certificates")
-                    }
-                }
-            }
-        });
-        let _reload = AbortOnDropHandle::new(reload);
-        Ok(Some(Arc::new(Mutual { configs, permissive: self.permissive, _reload })))
+        let configs = Reloading::start(files, TlsConfigs::new)?;
+        Ok(Some(Arc::new(Mutual { configs, permissive: self.permissive })))
     }
 }
 
 pub struct Mutual {
-    configs: Arc<ArcSwap<TlsConfigs>>,
+    configs: Reloading<TlsConfigs>,
     pub permissive: bool,
-    _reload: AbortOnDropHandle<()>,
 }
 
 impl Mutual {
@@ -92,7 +71,7 @@ impl Mutual {
         stream: TcpStream,
         from: Peer,
     ) -> io::Result<server::TlsStream<TcpStream>> {
-        let acceptor = self.configs.load().server.clone();
+        let acceptor = self.configs.current().server.clone();
         let stream = acceptor.accept(stream).await?;
         let leaf = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
         let leaf = webpki::EndEntityCert::try_from(leaf.ok_or(io::ErrorKind::PermissionDenied)?);
@@ -104,7 +83,7 @@ impl Mutual {
     }
 
     pub async fn connect(&self, stream: TcpStream, to: Peer) -> io::Result<client::TlsStream<TcpStream>> {
-        let connector = self.configs.load().client.clone();
+        let connector = self.configs.current().client.clone();
         connector.connect(to.name()?, stream).await
     }
 }
@@ -116,13 +95,9 @@ struct TlsConfigs {
 
 impl TlsConfigs {
     fn new(material: Material) -> Result<Self, Error> {
-        let own = Arc::new(Certificates::default());
-        own.replace(material.pairs);
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(material.authorities);
-        let roots = Arc::new(roots);
-        let provider = Arc::new(aws_lc_rs::default_provider());
-        let clients = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider).build()?;
+        let roots = material.roots();
+        let clients = material.client_verifier()?;
+        let own = Arc::new(Certificates::new(material.pairs));
         let policy = Policy::default();
         let mut server = policy.server()?.with_client_cert_verifier(clients).with_cert_resolver(own.clone());
         server.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];

@@ -14,8 +14,8 @@ use futures::{
 };
 use rouse_demand::{Demand, Store, Unknown, View};
 use rouse_proto::external_scaler::{
-    GetMetricSpecResponse, GetMetricsRequest, GetMetricsResponse, IsActiveResponse, ScaledObjectRef,
-    external_scaler_server::ExternalScaler,
+    GetMetricSpecResponse, GetMetricsRequest, GetMetricsResponse, IsActiveResponse, Items, MetricValue,
+    Reply, ScaledObjectRef, external_scaler_server::ExternalScaler, until_shutdown,
 };
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -27,9 +27,6 @@ const START_TIMEOUT: Duration = Duration::from_secs(5);
 /// `GetMetricSpec` waits this long for a missing route. A ScaledObject is often applied a moment before its route, and
 /// KEDA does not repeat a failed call until the ScaledObject changes.
 const ROUTE_TIMEOUT: Duration = Duration::from_secs(2);
-
-type Reply<T> = Result<Response<T>, Status>;
-type Items<T> = BoxStream<'static, Result<T, Status>>;
 
 /// KEDA changes nothing while a call fails, whereas a zero would have it scale a busy workload down.
 fn unknown_demand(_: Unknown) -> Status {
@@ -59,13 +56,7 @@ impl Service {
     }
 
     /// Yields the trigger's specs as soon as its route exists, and again each time that they change.
-    fn specs(&self, trigger: Trigger) -> BoxStream<'static, GetMetricSpecResponse> {
-        let trigger = match trigger {
-            Trigger::Route(trigger) => trigger,
-            Trigger::Interceptors(trigger) => {
-                return stream::iter([trigger.specs()]).chain(stream::pending()).boxed();
-            }
-        };
+    fn specs(&self, trigger: RouteTrigger) -> BoxStream<'static, GetMetricSpecResponse> {
         let start = (self.store.subscribe(trigger.key.clone()), self.store.clone(), trigger, None);
         let changes = stream::unfold(start, async |(mut subscription, store, trigger, sent)| {
             loop {
@@ -105,11 +96,6 @@ impl Service {
         });
         pushes.boxed()
     }
-
-    /// Ends a stream with OK on shutdown, which is the only thing that resets KEDA's backoff.
-    fn until_shutdown<T: 'static>(&self, items: BoxStream<'static, T>) -> Response<Items<T>> {
-        Response::new(items.map(Ok).take_until(self.shutdown.clone().cancelled_owned()).boxed())
-    }
 }
 
 #[tonic::async_trait]
@@ -131,12 +117,12 @@ impl ExternalScaler for Service {
             Trigger::Interceptors(_) => stream::iter([()]).chain(stream::pending()).boxed(),
             Trigger::Route(trigger) => self.pushes(trigger),
         };
-        Ok(self.until_shutdown(pushes.map(|()| IsActiveResponse { result: true }).boxed()))
+        until_shutdown(pushes.map(|()| Ok(IsActiveResponse { result: true })), &self.shutdown)
     }
 
     async fn get_metric_spec(&self, request: Request<ScaledObjectRef>) -> Reply<GetMetricSpecResponse> {
         let trigger = match Trigger::parse(request.get_ref())? {
-            Trigger::Interceptors(trigger) => return Ok(Response::new(trigger.specs())),
+            Trigger::Interceptors(spec) => return Ok(Response::new(spec.into())),
             Trigger::Route(trigger) => trigger,
         };
         let missing = trigger.missing();
@@ -145,7 +131,7 @@ impl ExternalScaler for Service {
             sleep(ROUTE_TIMEOUT).await;
             Err(missing)
         };
-        let mut specs = self.specs(Trigger::Route(trigger));
+        let mut specs = self.specs(trigger);
         tokio::select! {
             Some(specs) = specs.next() => Ok(Response::new(specs)),
             failure = give_up => failure,
@@ -155,9 +141,10 @@ impl ExternalScaler for Service {
     async fn get_metrics(&self, request: Request<GetMetricsRequest>) -> Reply<GetMetricsResponse> {
         let GetMetricsRequest { scaled_object_ref, metric_name } = request.into_inner();
         let metric_values = match Trigger::parse(&scaled_object_ref.unwrap_or_default())? {
-            Trigger::Interceptors(trigger) => {
+            Trigger::Interceptors(spec) => {
                 self.until_warm().await?;
-                vec![trigger.value(self.store.read(View::total_concurrency).map_err(unknown_demand)?)]
+                let concurrency = self.store.read(View::total_concurrency).map_err(unknown_demand)?;
+                vec![MetricValue::new(spec.metric_name, concurrency as f64)]
             }
             Trigger::Route(trigger) => {
                 self.with_demand(&trigger, |demand| {
@@ -175,7 +162,11 @@ impl ExternalScaler for Service {
         &self,
         request: Request<ScaledObjectRef>,
     ) -> Reply<Items<GetMetricSpecResponse>> {
-        Ok(self.until_shutdown(self.specs(Trigger::parse(request.get_ref())?)))
+        let specs = match Trigger::parse(request.get_ref())? {
+            Trigger::Interceptors(spec) => stream::iter([spec.into()]).chain(stream::pending()).boxed(),
+            Trigger::Route(trigger) => self.specs(trigger),
+        };
+        until_shutdown(specs.map(Ok), &self.shutdown)
     }
 }
 

@@ -8,10 +8,8 @@ use rouse_api::{
     scaled_object::{COLLECTOR_KEY, named_route},
 };
 use rouse_demand::View;
-use rouse_proto::external_scaler::{GetMetricSpecResponse, MetricValue, ScaledObjectRef};
+use rouse_proto::external_scaler::{MetricSpec, ScaledObjectRef};
 use tonic::Status;
-
-use super::measure;
 
 /// This is KEDA's default polling interval, so that at least one poll sees every request.
 const DEFAULT_LINGER: Duration = Duration::from_secs(30);
@@ -19,7 +17,8 @@ const INTERCEPTORS_KEY: &str = "interceptorTargetPendingRequests";
 
 pub(super) enum Trigger {
     Route(RouteTrigger),
-    Interceptors(InterceptorsTrigger),
+    /// This metric scales the interceptors themselves, on the requests of all routes.
+    Interceptors(MetricSpec),
 }
 
 pub(super) struct RouteTrigger {
@@ -27,12 +26,6 @@ pub(super) struct RouteTrigger {
     pub(super) key: ObjectKey,
     /// A request keeps the route active for this long after its arrival.
     pub(super) linger: Duration,
-}
-
-/// A trigger that scales the interceptors themselves, on the requests of all routes.
-pub(super) struct InterceptorsTrigger {
-    metric: String,
-    target: i64,
 }
 
 impl Trigger {
@@ -55,11 +48,11 @@ impl Trigger {
                 "the trigger's metadata must have interceptorRoute or httpScaledObject",
             ));
         };
-        let Ok(target @ 1..) = target.parse() else {
+        let Ok(target @ 1..) = target.parse::<i64>() else {
             return Err(Status::unknown(format!("{INTERCEPTORS_KEY}: {target:?} is not a positive integer")));
         };
         let metric = sole_metric_name(&ObjectKey::new(&object.namespace, &object.name));
-        Ok(Self::Interceptors(InterceptorsTrigger { metric, target }))
+        Ok(Self::Interceptors(MetricSpec::new(metric, target as f64)))
     }
 }
 
@@ -73,15 +66,5 @@ impl RouteTrigger {
             "{} {} does not exist, is invalid, or is in a namespace that is not watched",
             self.kind, self.key
         ))
-    }
-}
-
-impl InterceptorsTrigger {
-    pub(super) fn specs(&self) -> GetMetricSpecResponse {
-        GetMetricSpecResponse { metric_specs: vec![measure::spec(self.metric.clone(), self.target)] }
-    }
-
-    pub(super) fn value(&self, concurrency: u64) -> MetricValue {
-        measure::value(self.metric.clone(), concurrency as f64)
     }
 }

@@ -116,25 +116,19 @@ async fn attempt(client: &Client, route: &ObjectKey, burst_limits: &BurstLimits,
 }
 
 /// Returns the replicas that the workload has afterwards, whether or not it was raised.
-async fn raise(
-    client: &Client,
-    route: &ObjectKey,
-    burst_limits: &BurstLimits,
-    demand: f64,
-) -> Result<i32, Error> {
-    let scale = Scale::read(client, route, &burst_limits.resource, &burst_limits.name).await?;
+async fn raise(client: &Client, route: &ObjectKey, limits: &BurstLimits, demand: f64) -> Result<i32, Error> {
+    let BurstLimits { resource, name, max_replicas } = limits;
+    let scale = Scale::read(client, route, resource, name).await?;
     let before = scale.replicas;
-    let Some(replicas) = scale.grown_for(demand, burst_limits.max_replicas) else { return Ok(before) };
+    let Some(replicas) = scale.grown_for(demand, *max_replicas) else { return Ok(before) };
     // The dry run keeps a raise that would be refused from being recorded in the route's status.
     scale.write(replicas, params().dry_run()).await?;
     let burst = Burst { time: Time(Timestamp::now()), replicas };
     let stored =
         patch_status(&routes(client, KIND, route), &route.name, json!({ "lastBurst": burst })).await?;
     scale.write(replicas, params()).await?;
-    let message = format!(
-        "Demand outran {} {}, which went from {before} to {replicas} replicas.",
-        burst_limits.resource.kind, burst_limits.name
-    );
+    let message =
+        format!("Demand outran {} {name}, which went from {before} to {replicas} replicas.", resource.kind);
     events::record(client, MANAGER, stored.object_ref(&KIND.resource()), Severity::Normal, "Burst", &message)
         .await;
     tracing::info!(%route, before, replicas, "raised the workload");

@@ -10,7 +10,6 @@ mod scaled_objects;
 mod wakes;
 
 use direct::Direct;
-use futures::future::OptionFuture;
 use kube::Client;
 use rouse_demand::Store;
 use rouse_platform::cluster::leader::{Election, Elector};
@@ -23,18 +22,14 @@ use crate::config::Config;
 pub(crate) async fn run(client: Client, config: &Config, store: &Store, shutdown: &CancellationToken) {
     let write = async || {
         let scaled_objects = ScaledObjects::default();
-        let is_needed = config.bursts || config.direct_wake;
-        let follow = is_needed.then(|| scaled_objects.follow(&client, &config.interceptors.scope));
-        let bursts = config.bursts.then(|| bursts::run(&client, store, &scaled_objects));
+        let needs_objects = config.bursts || config.direct_wake;
         let direct = Direct { client: &client, store, scaled_objects: &scaled_objects };
-        let direct_wakes = config.direct_wake.then(|| direct.run_wakes());
-        let direct_growth = config.direct_wake.then(|| direct.run_growth());
         tokio::select! {
             never = wakes::run(&client, store) => never,
-            Some(never) = OptionFuture::from(follow) => never,
-            Some(never) = OptionFuture::from(bursts) => never,
-            Some(never) = OptionFuture::from(direct_wakes) => never,
-            Some(never) = OptionFuture::from(direct_growth) => never,
+            never = scaled_objects.follow(&client, &config.interceptors.scope), if needs_objects => never,
+            never = bursts::run(&client, store, &scaled_objects), if config.bursts => never,
+            never = direct.run_wakes(), if config.direct_wake => never,
+            never = direct.run_growth(), if config.direct_wake => never,
         }
     };
     let admin_service = &config.interceptors.admin_service;
