@@ -60,10 +60,12 @@ impl Gate {
         let status = target.primary.status();
         target.demand.note_miss(status, || caller.describe());
         let substitutes = caller.substitutes();
+        // Only a delayed answer needs the age, whose lock a flood of other callers would contend for.
+        let wake_age = if substitutes.after.is_some() { target.demand.wakes.age() } else { Duration::ZERO };
         let mut situation = Situation {
             is_cold: status.availability.is_cold(),
             is_on_fallback: visit.is_on_fallback,
-            stage: Stage::Arriving { wake_age: target.demand.wakes.age() },
+            stage: Stage::Arriving { wake_age },
         };
         let mut held: Option<Held<'_, C, K::Error>> = None;
         let admission = loop {
@@ -100,11 +102,8 @@ impl Gate {
         };
         if let Stage::Held { waited, .. } = situation.stage {
             let delay = substitutes.delayed(&situation).map_or(Duration::MAX, |(delay, _)| delay);
-            visit.hold_timer.stop(if waited >= delay {
-                HoldOutcome::WaitingPage
-            } else {
-                HoldOutcome::Timeout
-            });
+            let outcome = if waited >= delay { HoldOutcome::WaitingPage } else { HoldOutcome::Timeout };
+            visit.hold_timer.stop(outcome);
         }
         Ok(admission)
     }
