@@ -168,11 +168,8 @@ impl Hold {
         let max_pending = settings.variable("KEDA_HTTP_COLD_START_MAX_PENDING_REQUESTS", help).or("10000");
         let help = "Memory that all held requests may take together. Half the memory limit if unset.";
         let budget_bytes = settings.variable("KEDA_HTTP_HOLD_BUDGET_BYTES", help).optional();
-        Self {
-            timeout: deprecated(settings, "KEDA_CONDITION_WAIT_TIMEOUT").or(timeout),
-            max_pending,
-            budget_bytes,
-        }
+        let timeout = deprecated(settings, "KEDA_CONDITION_WAIT_TIMEOUT").or(timeout);
+        Self { timeout, max_pending, budget_bytes }
     }
 }
 
@@ -180,53 +177,34 @@ impl Upstream {
     fn read(settings: &mut Settings) -> Self {
         let help = "How long to wait for response headers once a request is sent. `0s` is unlimited.";
         let header_timeout = settings.variable("KEDA_HTTP_RESPONSE_HEADER_TIMEOUT", help).or("300s");
+        let old_header_timeout = deprecated(settings, "KEDA_RESPONSE_HEADER_TIMEOUT");
+        let help = "Limit on one attempt to connect.";
+        let connect_timeout = settings.variable("KEDA_HTTP_CONNECT_TIMEOUT", help).or("500ms");
+        let help = "Dials pods. `false` dials `service.namespace`, for meshes.";
+        let direct = settings.variable("KEDA_HTTP_DIRECT_POD_ROUTING", help).or("true");
+        let help = "Lets routes lead to ExternalName Services.";
+        let external_names = settings.variable("KEDA_HTTP_ALLOW_EXTERNAL_NAMES", help).or("true");
+        let help = "Host names, `*.suffix` and CIDR ranges that an ExternalName may lead to, besides public \
+                    addresses and its own namespace.";
+        let allowed_destinations = settings.variable("KEDA_HTTP_ALLOWED_DESTINATIONS", help).or("");
+        let help = "Most idle HTTP/1 connections to all pods. 0 leaves only the budget's limit.";
+        let max_idle = settings.variable("KEDA_HTTP_MAX_IDLE_CONNS", help).or("1000");
+        let help = "Most idle HTTP/1 connections to one pod. 0 is 2.";
+        let max_idle_per_pod = settings.variable("KEDA_HTTP_MAX_IDLE_CONNS_PER_HOST", help).or("200");
+        let mut egress = |name, alias, help| settings.variable(name, help).alias(alias).or("");
+        let help = "A proxy to tunnel through when dialling a name. Pods are dialled directly.";
         Self {
-            response_header_timeout: deprecated(settings, "KEDA_RESPONSE_HEADER_TIMEOUT")
-                .unwrap_or(header_timeout),
-            connect_timeout: settings
-                .variable("KEDA_HTTP_CONNECT_TIMEOUT", "Limit on one attempt to connect.")
-                .or("500ms"),
-            direct: settings
-                .variable(
-                    "KEDA_HTTP_DIRECT_POD_ROUTING",
-                    "Dials pods. `false` dials `service.namespace`, for meshes.",
-                )
-                .or("true"),
-            external_names: settings
-                .variable("KEDA_HTTP_ALLOW_EXTERNAL_NAMES", "Lets routes lead to ExternalName Services.")
-                .or("true"),
-            allowed_destinations: settings
-                .variable(
-                    "KEDA_HTTP_ALLOWED_DESTINATIONS",
-                    "Host names, `*.suffix` and CIDR ranges that an ExternalName may lead to, besides public \
-                     addresses and its own namespace.",
-                )
-                .or(""),
+            direct,
+            external_names,
+            allowed_destinations,
             is_local: false,
-            max_idle: settings
-                .variable(
-                    "KEDA_HTTP_MAX_IDLE_CONNS",
-                    "Most idle HTTP/1 connections to all pods. 0 leaves only the budget's limit.",
-                )
-                .or("1000"),
-            max_idle_per_pod: settings
-                .variable(
-                    "KEDA_HTTP_MAX_IDLE_CONNS_PER_HOST",
-                    "Most idle HTTP/1 connections to one pod. 0 is 2.",
-                )
-                .or("200"),
-            http_proxy: settings
-                .variable(
-                    "HTTP_PROXY",
-                    "A proxy to tunnel through when dialling a name. Pods are dialled directly.",
-                )
-                .alias("http_proxy")
-                .or(""),
-            https_proxy: settings.variable("HTTPS_PROXY", "The same for TLS.").alias("https_proxy").or(""),
-            no_proxy: settings
-                .variable("NO_PROXY", "Names that bypass those proxies.")
-                .alias("no_proxy")
-                .or(""),
+            connect_timeout,
+            response_header_timeout: old_header_timeout.unwrap_or(header_timeout),
+            max_idle,
+            max_idle_per_pod,
+            http_proxy: egress("HTTP_PROXY", "http_proxy", help),
+            https_proxy: egress("HTTPS_PROXY", "https_proxy", "The same for TLS."),
+            no_proxy: egress("NO_PROXY", "no_proxy", "Names that bypass those proxies."),
         }
     }
 }

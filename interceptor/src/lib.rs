@@ -16,7 +16,7 @@ mod updater;
 use std::{io, sync::Arc};
 
 pub use config::{Config, Ports};
-use futures::{FutureExt, future::LocalBoxFuture};
+use futures::future::LocalBoxFuture;
 pub use observe::metrics::METRICS;
 use rouse_platform::{
     endpoint::{self, Security},
@@ -29,6 +29,7 @@ use tokio::task::JoinError;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    admin::Admin,
     budget::Budget,
     gate::{Gate, demand::Reporter},
     http::{
@@ -75,87 +76,84 @@ impl Listeners {
 pub fn run(
     config: Config,
     listeners: Listeners,
-    feed: Feed<Change>,
-    tracer: Option<Tracer>,
-    shutdown: CancellationToken,
-) -> LocalBoxFuture<'static, Result<(), Error>> {
-    serve(config, listeners, feed, tracer, shutdown).boxed_local()
-}
-
-async fn serve(
-    config: Config,
-    listeners: Listeners,
     mut feed: Feed<Change>,
     tracer: Option<Tracer>,
     shutdown: CancellationToken,
-) -> Result<(), Error> {
-    let (material, mut certificate_files) = config.tls.files.clone().load()?;
-    let server_tls = ServerTls::new(&config.tls.policy, &material, &inbound::ALPN)?;
-    let admin_security = Security::mutual(config.tls.admin.load()?, Peer::Scaler);
-    let lifecycle = Arc::new(Lifecycle::new(shutdown));
-    let reporter = Arc::new(Reporter::new());
-    let budget = Arc::new(Budget::from_process_limits(config.hold.budget_bytes));
-    let mut updater = Updater::new(&config, reporter.clone(), budget.clone());
-    let dialer = Dialer::new(&config, updater.services.addresses.clone());
-    let client_tls = ClientTls::new(&config.tls, &material)?;
-    let connector = Arc::new(Connector::new(dialer, client_tls, &config.upstream, &budget));
-    let (logs, log_thread) = LogQueue::start()?;
+) -> LocalBoxFuture<'static, Result<(), Error>> {
+    Box::pin(async move {
+        let config = Arc::new(config);
+        let (material, mut certificate_files) = config.tls.files.clone().load()?;
+        let server_tls = ServerTls::new(&config.tls.policy, &material, &inbound::ALPN)?;
+        let admin_security = Security::mutual(config.tls.admin.load()?, Peer::Scaler);
+        let lifecycle = Arc::new(Lifecycle::new(shutdown));
+        let reporter = Arc::new(Reporter::new());
+        let budget = Arc::new(Budget::from_process_limits(config.hold.budget_bytes));
+        let mut updater = Updater::new(config.clone(), reporter.clone(), budget.clone());
+        let dialer = Dialer::new(&config, updater.services.addresses.clone());
+        let client_tls = ClientTls::new(&config.tls, &material)?;
+        let connector = Arc::new(Connector::new(dialer, client_tls, &config.upstream, &budget));
+        let (logs, logs_flushed) = LogQueue::start()?;
 
-    let server = Arc::new(Server {
-        config: config.clients.clone(),
-        lifecycle: lifecycle.clone(),
-        budget: budget.clone(),
-        telemetry: Telemetry::new(logs, config.clients.access_log, tracer),
-    });
-    let proxy = Arc::new(Proxy {
-        config: config.clients,
-        gate: Gate { budget: budget.clone(), lifecycle: lifecycle.clone() },
-        routes: updater.routes.clone(),
-        connector: connector.clone(),
-    });
-    let ports = TrafficPorts {
-        plain: listeners.proxy,
-        secure: listeners.proxy_tls,
-        tls: server_tls.clone(),
-        by_namespace: updater.namespace_ports.subscribe(),
-    };
-    let (workers, threads) = Workers::start()?;
-    let new_session = move || Session::new(proxy.clone());
-    let drained =
-        workers.first().spawn(inbound::serve(server, ports, workers.clone(), config.drain, new_session));
-    let stop_admin = CancellationToken::new();
-    let admin_service =
-        admin::service(lifecycle.clone(), reporter.clone(), updater.admin_pods.clone(), stop_admin.clone());
-    let admin =
-        tokio::spawn(endpoint::serve(listeners.admin, admin_security, admin_service, stop_admin.clone()));
+        let server = Arc::new(Server {
+            config: config.clients.clone(),
+            lifecycle: lifecycle.clone(),
+            budget: budget.clone(),
+            telemetry: Telemetry::new(logs, config.clients.access_log, tracer),
+        });
+        let proxy = Arc::new(Proxy {
+            gate: Gate { budget: budget.clone(), lifecycle: lifecycle.clone() },
+            routes: updater.routes.clone(),
+            connector: connector.clone(),
+        });
+        let ports = TrafficPorts {
+            plain: listeners.proxy,
+            secure: listeners.proxy_tls,
+            tls: server_tls.clone(),
+            by_namespace: updater.namespace_ports.subscribe(),
+        };
+        let (workers, threads) = Workers::start()?;
+        let new_session = move || Session::new(proxy.clone());
+        let drained =
+            workers.first().spawn(inbound::serve(server, ports, workers.clone(), config.drain, new_session));
+        let stop_admin = CancellationToken::new();
+        let admin = Admin {
+            lifecycle: lifecycle.clone(),
+            reporter: reporter.clone(),
+            pods: updater.admin_pods.clone(),
+            stop: stop_admin.clone(),
+        };
+        let admin_service = tower::service_fn(move |request| admin.clone().respond(request));
+        let admin =
+            tokio::spawn(endpoint::serve(listeners.admin, admin_security, admin_service, stop_admin.clone()));
 
-    let follow_changes = async {
-        loop {
-            updater.apply(feed.next().await);
-            budget.set_object_bytes(feed.kept_bytes());
-            if feed.is_synced() {
-                lifecycle.synced.cancel();
+        let follow_changes = async {
+            loop {
+                updater.apply(feed.next().await);
+                budget.set_object_bytes(feed.kept_bytes());
+                if feed.is_synced() {
+                    lifecycle.synced.cancel();
+                }
             }
-        }
-    };
-    let follow_certificates = async {
-        loop {
-            let material = certificate_files.changed().await;
-            server_tls.reload(&material);
-            connector.tls.reload(&material);
-        }
-    };
-    let result = tokio::select! {
-        result = drained => result,
-        never = follow_changes => never,
-        never = follow_certificates => never,
-        never = reporter.run() => match never {},
-    };
-    threads.finish().await;
-    // The last report tells scalers that the counts went to zero, which silence would not.
-    reporter.flush();
-    stop_admin.cancel();
-    admin.await.map_err(io::Error::other)??;
-    log_thread.finish().await;
-    Ok(result??)
+        };
+        let follow_certificates = async {
+            loop {
+                let material = certificate_files.changed().await;
+                server_tls.reload(&material);
+                connector.tls.reload(&material);
+            }
+        };
+        let result = tokio::select! {
+            result = drained => result,
+            never = follow_changes => never,
+            never = follow_certificates => never,
+            never = reporter.run() => match never {},
+        };
+        threads.finish().await;
+        // The last report tells scalers that the counts went to zero, which silence would not.
+        reporter.flush();
+        stop_admin.cancel();
+        admin.await.map_err(io::Error::other)??;
+        logs_flushed.await;
+        Ok(result??)
+    })
 }

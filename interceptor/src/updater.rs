@@ -35,21 +35,21 @@ pub(crate) struct Updater {
     withdrawals: Withdrawals,
     reporter: Arc<Reporter>,
     budget: Arc<Budget>,
-    config: Config,
+    config: Arc<Config>,
 }
 
 impl Updater {
-    pub(crate) fn new(config: &Config, reporter: Arc<Reporter>, budget: Arc<Budget>) -> Self {
+    pub(crate) fn new(config: Arc<Config>, reporter: Arc<Reporter>, budget: Arc<Budget>) -> Self {
         Self {
             routes: Arc::default(),
-            services: Services::new(config),
+            services: Services::new(config.clone()),
             admin_pods: Arc::default(),
             namespace_ports: watch::Sender::default(),
             catalog: Catalog::default(),
             withdrawals: Withdrawals::default(),
             reporter,
             budget,
-            config: config.clone(),
+            config,
         }
     }
 
@@ -158,15 +158,13 @@ impl Updater {
         let withdrawal = Withdrawal::default();
         self.withdrawals.mark(&key.namespace, &withdrawal);
         let timeouts = &spec.timeouts;
-        let request_timeout = positive(timeouts.request.unwrap_or(self.config.clients.request_timeout));
-        let response_header_timeout =
-            positive(timeouts.response_header.unwrap_or(self.config.upstream.response_header_timeout));
+        let header_timeout = timeouts.response_header.unwrap_or(self.config.upstream.response_header_timeout);
         Some(Arc::new(LiveRoute {
+            request_timeout: positive(timeouts.request.unwrap_or(self.config.clients.request_timeout)),
+            response_header_timeout: positive(header_timeout),
             spec,
             target,
             hosts,
-            request_timeout,
-            response_header_timeout,
             withdrawal,
         }))
     }

@@ -32,38 +32,37 @@ use rouse_proto::{
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 use tonic::{Status, body::Body};
-use tower::{ServiceExt, util::BoxCloneService};
+use tower::ServiceExt;
 
 use crate::{gate::demand::Reporter, net::Lifecycle};
 
-pub(crate) fn service(
-    lifecycle: Arc<Lifecycle>,
-    reporter: Arc<Reporter>,
-    pods: Arc<AdminPods>,
-    stop: CancellationToken,
-) -> BoxCloneService<Request<Incoming>, Response<Body>, Infallible> {
-    let stream = DemandServer::new(DemandStream { reporter: reporter.clone(), pods: pods.clone(), stop });
-    BoxCloneService::new(tower::service_fn(move |request: Request<Incoming>| {
-        let lifecycle = lifecycle.clone();
-        let reporter = reporter.clone();
-        let pods = pods.clone();
-        let stream = stream.clone();
-        async move {
-            let response = match request.uri().path() {
-                "/livez" => endpoint::text(StatusCode::OK, ""),
-                "/readyz" => endpoint::readiness(lifecycle.is_ready()),
-                "/queue" => queue(&reporter),
-                "/wakes" if is_admin(&pods, request.extensions()) => json(&reporter.wakes()),
-                "/wakes" => endpoint::text(
-                    StatusCode::FORBIDDEN,
-                    "only the admin namespace and a port-forward may read this",
-                ),
-                path if path.starts_with("/rouse.demand.") => return stream.oneshot(request).await,
-                _ => endpoint::phrase(StatusCode::NOT_FOUND),
-            };
-            Ok(response.map(Body::new))
-        }
-    }))
+#[derive(Clone)]
+pub(crate) struct Admin {
+    pub(crate) lifecycle: Arc<Lifecycle>,
+    pub(crate) reporter: Arc<Reporter>,
+    pub(crate) pods: Arc<AdminPods>,
+    /// Cancelling this ends the demand streams.
+    pub(crate) stop: CancellationToken,
+}
+
+impl Admin {
+    pub(crate) async fn respond(self, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
+        let response = match request.uri().path() {
+            "/livez" => endpoint::text(StatusCode::OK, ""),
+            "/readyz" => endpoint::readiness(self.lifecycle.is_ready()),
+            "/queue" => queue(&self.reporter),
+            "/wakes" if is_admin(&self.pods, request.extensions()) => json(&self.reporter.wakes()),
+            "/wakes" => endpoint::text(
+                StatusCode::FORBIDDEN,
+                "only the admin namespace and a port-forward may read this",
+            ),
+            path if path.starts_with("/rouse.demand.") => {
+                return DemandServer::new(self).oneshot(request).await;
+            }
+            _ => endpoint::phrase(StatusCode::NOT_FOUND),
+        };
+        Ok(response.map(Body::new))
+    }
 }
 
 /// Returns whether a call came over a port-forward, over mutual TLS or from a pod of the admin namespace.
@@ -103,14 +102,8 @@ fn queue(reporter: &Reporter) -> Response<Full<Bytes>> {
     response
 }
 
-struct DemandStream {
-    reporter: Arc<Reporter>,
-    pods: Arc<AdminPods>,
-    stop: CancellationToken,
-}
-
 #[tonic::async_trait]
-impl Demand for DemandStream {
+impl Demand for Admin {
     type WatchStream = BoxStream<'static, Result<Report, Status>>;
 
     async fn watch(

@@ -19,36 +19,29 @@ const SMALL_ACCOUNT: usize = 128 * 1024;
 /// A share is small while it has at most one part in this many of the budget.
 const SMALL_SHARE: isize = 32;
 
-/// The pressure decides how a share is treated. Each level includes the measures of those before it.
+/// The pressure decides how a share is treated. Each level includes the measures of those before it, and begins
+/// when the share is more than so many times as large as what is free.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Pressure {
-    None,
+    None = 0,
     /// The share's connections read less ahead, and those that are idle or stalled are closed.
-    Strained,
+    Strained = 3,
     /// The share's new requests and connections are refused.
-    Full,
+    Full = 4,
     /// The share's largest requests in progress are ended.
-    Overdrawn,
+    Overdrawn = 8,
     /// Any of the share's large requests that grows ends at once.
-    Exhausted,
+    Exhausted = 32,
 }
 
 impl Pressure {
-    /// A share reaches this level when it is more than so many times as large as what is free.
-    pub(crate) fn ratio(self) -> isize {
-        match self {
-            Self::None => 0,
-            Self::Strained => 3,
-            Self::Full => 4,
-            Self::Overdrawn => 8,
-            Self::Exhausted => 32,
-        }
+    pub(crate) fn is_reached(self, used: isize, free: isize) -> bool {
+        used > free.max(0).saturating_mul(self as isize)
     }
 
     fn of(used: isize, free: isize) -> Self {
         let levels = [Self::Strained, Self::Full, Self::Overdrawn, Self::Exhausted];
-        let reached = levels.into_iter().take_while(|level| used > free.max(0).saturating_mul(level.ratio()));
-        reached.last().unwrap_or(Self::None)
+        levels.into_iter().take_while(|level| level.is_reached(used, free)).last().unwrap_or(Self::None)
     }
 }
 
@@ -72,7 +65,6 @@ impl Usage {
     }
 }
 
-/// The total is the sum of all shares.
 pub(super) struct Total {
     pub(super) limit: Cost,
     /// Small shares may use this much beyond the limit, so that a flood which has just filled it shuts nobody out.

@@ -1,6 +1,6 @@
 //! One caller's progress through the gate. A caller can be held several times, for example if its pod refuses it.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
@@ -51,7 +51,7 @@ impl Visit {
     }
 
     pub(crate) fn is_counted_for<C: ConnectionPool>(&self, target: &Target<C>) -> bool {
-        self.counted.as_ref().is_some_and(|counted| counted.is_for(&target.demand))
+        self.counted.as_ref().is_some_and(|Counted(demand)| Arc::ptr_eq(demand, &target.demand))
     }
 
     /// Refuses the caller if its namespace has used its share of the budget.

@@ -117,11 +117,8 @@ pub(super) fn rewrite_request(
         join_lines(headers, X_FORWARDED_FOR, b", ");
     }
     headers.entry(X_FORWARDED_HOST).or_insert_with(|| host.clone());
-    headers.entry(X_FORWARDED_PROTO).or_insert(HeaderValue::from_static(if client.tls {
-        "https"
-    } else {
-        "http"
-    }));
+    let scheme = if client.tls { "https" } else { "http" };
+    headers.entry(X_FORWARDED_PROTO).or_insert(HeaderValue::from_static(scheme));
 }
 
 /// HTTP/1 tolerates a length that is repeated, or that comes with a 204. HTTP/2 clients do not.

@@ -26,7 +26,6 @@ use crate::budget::{Account, Charge, Chunk, costs};
 /// At most this much of a body is kept for a retry while it is being sent.
 const MAX_KEPT: usize = 64 * 1024;
 
-/// A fault says why a body did not get through.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub(crate) enum BodyFault {
     #[error("the client's body is malformed")]
@@ -61,16 +60,17 @@ struct Source {
     streamed: bool,
     attempt: Attempt,
     stall_timeout: Duration,
-    may_rest: bool,
+    may_idle: bool,
     stall: Option<Pin<Box<Sleep>>>,
     /// This pays for `kept`, and for what the client may have sent that we have not taken yet.
     charge: Charge,
-    most_waiting: usize,
+    receive_window: usize,
 }
 
 #[derive(Default)]
 struct Attempt {
     number: u32,
+    /// What goes out is added to `kept`, so that it can be sent again.
     keeping: bool,
     /// This many bytes of `kept` have gone out.
     position: usize,
@@ -80,15 +80,15 @@ struct Attempt {
 }
 
 impl Upload {
-    /// A body that `may_rest`, as a gRPC stream does, is not timed while the client is silent.
-    /// The client can have `most_waiting` bytes buffered for us that we have not asked for.
+    /// A body that `may_idle`, as a gRPC stream does, is not timed while the client is silent.
+    /// The client can have `receive_window` bytes buffered for us that we have not asked for.
     pub(super) fn new(
         body: Incoming,
         has_trailers: bool,
         stall_timeout: Duration,
-        may_rest: bool,
+        may_idle: bool,
         account: &Arc<Account>,
-        most_waiting: usize,
+        receive_window: usize,
     ) -> Self {
         Self((!body.is_end_stream()).then(|| {
             Arc::new(Mutex::new(Source {
@@ -99,10 +99,10 @@ impl Upload {
                 intact: true,
                 attempt: Attempt::default(),
                 stall_timeout,
-                may_rest,
+                may_idle,
                 stall: None,
                 charge: account.charge(0),
-                most_waiting,
+                receive_window,
             }))
         }))
     }
@@ -176,12 +176,12 @@ impl Upload {
 }
 
 impl Drop for Upload {
-    /// The response has begun, so there is no other attempt, and a duplex stream may now rest.
+    /// The response has begun, so there is no other attempt, and a duplex stream may now be idle.
     fn drop(&mut self) {
         if let Some(source) = &self.0 {
             let mut source = source.lock();
             source.attempt.keeping = false;
-            source.may_rest |= source.streamed;
+            source.may_idle |= source.streamed;
         }
     }
 }
@@ -212,7 +212,7 @@ impl Source {
         // Once the body has begun to go out, the socket to the pod can fill too.
         let unsent = if self.attempt.position > 0 || !self.intact { costs::UNSENT } else { 0 };
         let waiting =
-            rest.map_or(0, |rest| costs::backlog(rest.size_hint().exact(), self.most_waiting + unsent));
+            rest.map_or(0, |rest| costs::backlog(rest.size_hint().exact(), self.receive_window + unsent));
         self.charge.set(self.kept.capacity() + waiting);
     }
 
@@ -221,7 +221,7 @@ impl Source {
         let Some(rest) = &mut self.rest else { return Poll::Ready(Ok(None)) };
         let Poll::Ready(frame) = Pin::new(&mut *rest).poll_frame(cx) else {
             self.update_charge(false);
-            if self.may_rest {
+            if self.may_idle {
                 return Poll::Pending;
             }
             ready!(self.stall.get_or_insert_with(|| Box::pin(sleep(self.stall_timeout))).as_mut().poll(cx));
@@ -231,10 +231,9 @@ impl Source {
         let data = match frame.transpose().map_err(|error| fault(&error))?.map(Frame::into_data) {
             Some(Ok(data)) => Some(data),
             Some(Err(frame)) => {
-                self.trailers = frame.into_trailers().ok();
-                if let Some(trailers) = &mut self.trailers {
-                    strip_hop_by_hop(trailers, false);
-                }
+                let mut trailers = frame.into_trailers().unwrap_or_default();
+                strip_hop_by_hop(&mut trailers, false);
+                self.trailers = Some(trailers);
                 None
             }
             None => None,

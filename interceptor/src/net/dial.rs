@@ -55,7 +55,7 @@ pub(crate) struct DialCache {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum DialError {
+pub(crate) enum ConnectError {
     #[error(transparent)]
     Tcp(#[from] io::Error),
     #[error("the name does not resolve")]
@@ -71,12 +71,23 @@ pub(crate) enum DialError {
          second kind in KEDA_HTTP_ALLOWED_DESTINATIONS"
     )]
     NotAllowed(SocketAddr),
+    #[error("the TLS handshake failed")]
+    Tls(#[source] io::Error),
+    #[error("the connection closed before it was used")]
+    Closed(#[source] BoxError),
+    #[error("the namespace has used its share of the interceptor's memory or descriptors")]
+    NoRoom,
 }
 
-impl DialError {
+impl ConnectError {
     /// Returns whether another attempt could go any better.
     pub(crate) fn is_transient(&self) -> bool {
-        !matches!(self, Self::Forbidden(_) | Self::NotAllowed(_))
+        !matches!(self, Self::Forbidden(_) | Self::NotAllowed(_) | Self::Tls(_))
+    }
+
+    pub(crate) fn is_cut_handshake(&self) -> bool {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+        matches!(self, Self::Tls(error) if matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof))
     }
 
     /// Returns whether the error is a reason to avoid the endpoint. Our own lack of descriptors or ports is not.
@@ -85,6 +96,7 @@ impl DialError {
             [Errno::MFILE, Errno::NFILE, Errno::NOBUFS, Errno::NOMEM, Errno::ADDRNOTAVAIL, Errno::ADDRINUSE];
         match self {
             Self::Tcp(error) => Errno::from_io_error(error).is_none_or(|errno| !ours.contains(&errno)),
+            Self::NoRoom => false,
             other => other.is_transient(),
         }
     }
@@ -97,12 +109,12 @@ pub(crate) struct Dialer {
 }
 
 impl Dialer {
-    pub(crate) fn new(config: &Config, owners: Arc<AddressOwners>) -> Self {
+    pub(crate) fn new(config: &Arc<Config>, owners: Arc<AddressOwners>) -> Self {
         let upstream = &config.upstream;
         let proxies = Matcher::builder().http(&*upstream.http_proxy).https(&*upstream.https_proxy);
         Self {
             connect_timeout: positive(upstream.connect_timeout).unwrap_or(CONNECT_PATIENCE),
-            destinations: Destinations::new(config, owners),
+            destinations: Destinations { config: config.clone(), owners },
             egress_proxies: proxies.no(&*upstream.no_proxy).build(),
         }
     }
@@ -113,7 +125,7 @@ impl Dialer {
         address: &Address,
         cache: &DialCache,
         tls: bool,
-    ) -> Result<TcpStream, DialError> {
+    ) -> Result<TcpStream, ConnectError> {
         let (host, port) = match address {
             &Address::Pod { address, other_family } => {
                 return self.dial_pod(address, other_family, cache).await;
@@ -126,10 +138,10 @@ impl Dialer {
                 Address::External { namespace, .. }
                     if !self.destinations.allows_external(namespace, host, candidate) =>
                 {
-                    return Err(DialError::NotAllowed(candidate));
+                    return Err(ConnectError::NotAllowed(candidate));
                 }
                 Address::Service { .. } if !self.destinations.allows_pod(candidate) => {
-                    return Err(DialError::Forbidden(candidate));
+                    return Err(ConnectError::Forbidden(candidate));
                 }
                 _ => {}
             }
@@ -140,11 +152,11 @@ impl Dialer {
             && let Some(proxy) = self.egress_proxies.intercept(&destination)
         {
             let tunnel = timeout(EGRESS_PROXY_TIMEOUT, tunnel_through(&proxy).oneshot(destination)).await;
-            let tunnel = tunnel.map_err(|late| DialError::Tunnel(late.into()))?;
-            return Ok(tunnel.map_err(|error| DialError::Tunnel(error.into()))?.into_inner());
+            let tunnel = tunnel.map_err(|late| ConnectError::Tunnel(late.into()))?;
+            return Ok(tunnel.map_err(|error| ConnectError::Tunnel(error.into()))?.into_inner());
         }
-        let mut failure = DialError::Down;
-        for &candidate in resolved.map_err(DialError::Dns)?.iter() {
+        let mut failure = ConnectError::Down;
+        for &candidate in resolved.map_err(ConnectError::Dns)?.iter() {
             match self.connect(candidate).await {
                 Ok(stream) => return Ok(stream),
                 Err(error) => failure = error.into(),
@@ -159,15 +171,15 @@ impl Dialer {
         address: SocketAddr,
         other_family: Option<SocketAddr>,
         cache: &DialCache,
-    ) -> Result<TcpStream, DialError> {
+    ) -> Result<TcpStream, ConnectError> {
         let mut addresses = [Some(address), other_family];
         if cache.uses_other_family.load(Relaxed) {
             addresses.reverse();
         }
-        let mut failure = DialError::Down;
+        let mut failure = ConnectError::Down;
         for address in addresses.into_iter().flatten() {
             if !self.destinations.allows_pod(address) {
-                return Err(DialError::Forbidden(address));
+                return Err(ConnectError::Forbidden(address));
             }
             match self.connect(address).await {
                 Ok(stream) => {
@@ -208,8 +220,8 @@ mod tests {
 
     #[test]
     fn a_lack_of_local_ports_or_descriptors_is_not_the_pods_fault() {
-        let errors =
-            [Errno::ADDRNOTAVAIL, Errno::MFILE, Errno::CONNREFUSED].map(|errno| DialError::Tcp(errno.into()));
+        let errors = [Errno::ADDRNOTAVAIL, Errno::MFILE, Errno::CONNREFUSED]
+            .map(|errno| ConnectError::Tcp(errno.into()));
         assert_eq!(
             errors.map(|error| [error.is_transient(), error.blames_endpoint()]),
             [[true, false], [true, false], [true, true]]

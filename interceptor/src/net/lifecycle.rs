@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use tokio_util::sync::CancellationToken;
 
 /// The fields are the stages of the process's life, in order. Each token is cancelled when its stage is reached.
+#[derive(Default)]
 pub(crate) struct Lifecycle {
     pub(crate) synced: CancellationToken,
     /// The traffic ports are open.
@@ -18,13 +19,7 @@ pub(crate) struct Lifecycle {
 
 impl Lifecycle {
     pub(crate) fn new(shutdown: CancellationToken) -> Self {
-        Self {
-            synced: CancellationToken::new(),
-            serving: false.into(),
-            shutdown,
-            draining: false.into(),
-            drain_expired: CancellationToken::new(),
-        }
+        Self { shutdown, ..Self::default() }
     }
 
     pub(crate) fn is_ready(&self) -> bool {

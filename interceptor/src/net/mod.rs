@@ -2,12 +2,12 @@
 
 mod accept;
 mod address_owners;
-mod counted_writes;
 mod destinations;
 mod dial;
 mod dns;
 mod lifecycle;
 pub(crate) mod namespace_ports;
+mod pod_stream;
 mod read_meter;
 mod tcp;
 mod tls;
@@ -16,9 +16,9 @@ pub(crate) mod workers;
 
 pub(crate) use accept::AcceptLoops;
 pub(crate) use address_owners::AddressOwners;
-pub(crate) use counted_writes::CountedWrites;
-pub(crate) use dial::{Address, DialCache, DialError, Dialer};
+pub(crate) use dial::{Address, ConnectError, DialCache, Dialer};
 pub(crate) use lifecycle::Lifecycle;
-pub(crate) use read_meter::{Metered, ReadMeter};
+pub(crate) use pod_stream::PodStream;
+pub(crate) use read_meter::ReadMeter;
 pub(crate) use tcp::Tcp;
 pub(crate) use tls::{ClientTls, ServerTls};

@@ -42,11 +42,8 @@ pub(crate) async fn follow(
                 && is_new
             {
                 let cause = rouse_platform::describe(&**error);
-                tracing::warn!(
-                    namespace = &*port.namespace,
-                    cause,
-                    "cannot open a namespace's port; retrying"
-                );
+                let namespace = &*port.namespace;
+                tracing::warn!(namespace, cause, "cannot open a namespace's port; retrying");
             }
             listeners.insert(port, opened.ok());
         }
@@ -62,12 +59,11 @@ pub(crate) async fn follow(
 
 /// The port for TLS comes first, because the operator takes the plain one to stand for both.
 fn wanted(ports: &NamespacePorts, with_tls: bool) -> Vec<Port> {
-    let both = ports.by_namespace.iter().flat_map(|(namespace, &plain)| {
-        [(tls_port(plain), true), (plain, false)].map(|(number, tls)| Port {
-            number,
-            tls,
-            namespace: namespace.clone(),
-        })
-    });
-    both.filter(|port| with_tls || !port.tls).collect()
+    let mut wanted = Vec::new();
+    for (namespace, &plain) in &ports.by_namespace {
+        let port = |number, tls| Port { number, tls, namespace: namespace.clone() };
+        wanted.extend(with_tls.then(|| port(tls_port(plain), true)));
+        wanted.push(port(plain, false));
+    }
+    wanted
 }

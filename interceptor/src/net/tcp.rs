@@ -47,12 +47,12 @@ pub(crate) struct Tcp {
     stream: TcpStream,
     flags: SendFlags,
     sent_this_turn: usize,
-    received: usize,
+    pub(super) received: usize,
     /// The last write found the socket full.
     is_blocked: bool,
     /// A connection to a pod keeps its account here until it has been shut down, so that a tunnel which is dropped
     /// earlier can be reset.
-    unfinished: Option<Arc<Account>>,
+    account: Option<Arc<Account>>,
 }
 
 impl Tcp {
@@ -63,19 +63,14 @@ impl Tcp {
             sent_this_turn: 0,
             received: 0,
             is_blocked: false,
-            unfinished: None,
+            account: None,
         }
     }
 
     pub(crate) fn to_pod(stream: TcpStream, account: &Arc<Account>) -> Self {
         let mut tcp = Self::new(stream);
-        tcp.unfinished = Some(account.clone());
+        tcp.account = Some(account.clone());
         tcp
-    }
-
-    /// Returns the number of bytes that have been read.
-    pub(crate) fn received(&self) -> usize {
-        self.received
     }
 
     /// Notes that what is left to write will be followed at once by a close, and so can share a segment with it.
@@ -94,8 +89,7 @@ impl Drop for Tcp {
     /// A peer that is not reading loses part of the stream in any case. A reset also frees what the kernel has
     /// queued for it.
     fn drop(&mut self) {
-        if self.is_blocked || self.unfinished.as_ref().is_some_and(|account| account.is_tunnel.load(Relaxed))
-        {
+        if self.is_blocked || self.account.as_ref().is_some_and(|account| account.is_tunnel.load(Relaxed)) {
             self.set_reset_on_close(true);
         }
     }
@@ -154,7 +148,7 @@ impl AsyncWrite for Tcp {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.unfinished = None;
+        self.account = None;
         Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }

@@ -44,7 +44,7 @@ impl ServerTls {
         poll_fn(|cx| {
             let polled = Pin::new(&mut handshake).poll(cx);
             if polled.is_pending() {
-                buffered.set(handshake.get_ref().map_or(0, Tcp::received));
+                buffered.set(handshake.get_ref().map_or(0, |tcp| tcp.received));
             }
             polled
         })

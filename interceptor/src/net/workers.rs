@@ -14,7 +14,7 @@ use tokio::{
     net::TcpStream,
     runtime::{Builder, Handle},
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 /// A worker runs this many tasks between two polls of its sockets. A larger batch of writes wakes a peer less
 /// often.
@@ -26,7 +26,6 @@ thread_local! {
     static CURRENT: Cell<usize> = const { Cell::new(0) };
 }
 
-/// Returns the number of the worker that is calling.
 pub(crate) fn current() -> usize {
     CURRENT.get()
 }
@@ -43,21 +42,22 @@ struct Worker {
 pub(crate) type Load = Arc<()>;
 
 pub(crate) struct Threads {
-    stop: CancellationToken,
-    threads: Vec<JoinHandle<()>>,
+    stop: DropGuard,
+    handles: Vec<JoinHandle<()>>,
 }
 
 impl Workers {
     /// Starts a worker for each CPU that the process may use, which follows a container's limit.
     pub(crate) fn start() -> io::Result<(Self, Threads)> {
         let mut workers = Vec::new();
-        let mut threads = Threads { stop: CancellationToken::new(), threads: Vec::new() };
+        let stop = CancellationToken::new();
+        let mut threads = Threads { stop: stop.clone().drop_guard(), handles: Vec::new() };
         for number in 0..thread::available_parallelism().map_or(1, NonZeroUsize::get) {
             let runtime =
                 Builder::new_current_thread().enable_all().event_interval(EVENT_INTERVAL).build()?;
             workers.push(Worker { runtime: runtime.handle().clone(), load: Arc::default() });
-            let stop = threads.stop.clone();
-            threads.threads.push(thread::Builder::new().name("rouse-proxy".into()).spawn(move || {
+            let stop = stop.clone();
+            threads.handles.push(thread::Builder::new().name("rouse-proxy".into()).spawn(move || {
                 CURRENT.set(number);
                 runtime.block_on(stop.cancelled());
                 runtime.shutdown_timeout(STOP_TIMEOUT);
@@ -75,14 +75,12 @@ impl Workers {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let number =
-            (0..self.0.len()).min_by_key(|&number| Arc::strong_count(&self.0[number].load)).unwrap_or(0);
-        let runtime = &self.0[number].runtime;
-        let load = self.0[number].load.clone();
+        let by_load = self.0.iter().enumerate().min_by_key(|(_, worker)| Arc::strong_count(&worker.load));
+        let Some((number, Worker { runtime, load })) = by_load else { return };
         // A socket stays with the runtime that registered it.
         let _entered = runtime.enter();
         match if number == current() { Ok(stream) } else { stream.into_std().and_then(TcpStream::from_std) } {
-            Ok(stream) => drop(runtime.spawn(serve(stream, load))),
+            Ok(stream) => drop(runtime.spawn(serve(stream, load.clone()))),
             Err(error) => tracing::warn!(%error, "cannot hand a connection to a worker"),
         }
     }
@@ -90,17 +88,9 @@ impl Workers {
 
 impl Threads {
     /// Stops the workers, which drops their tasks and releases the counts that those hold.
-    pub(crate) async fn finish(mut self) {
-        self.stop.cancel();
-        let threads = std::mem::take(&mut self.threads);
-        let _ =
-            tokio::task::spawn_blocking(move || threads.into_iter().for_each(|thread| drop(thread.join())))
-                .await;
-    }
-}
-
-impl Drop for Threads {
-    fn drop(&mut self) {
-        self.stop.cancel();
+    pub(crate) async fn finish(self) {
+        drop(self.stop);
+        let join = || self.handles.into_iter().for_each(|thread| drop(thread.join()));
+        let _ = tokio::task::spawn_blocking(join).await;
     }
 }

@@ -26,30 +26,23 @@ pub(crate) struct LogQueue {
     dropped: metrics::Counter,
 }
 
-pub(crate) struct LogThread(oneshot::Receiver<()>);
-
 impl LogQueue {
-    pub(crate) fn start() -> io::Result<(Self, LogThread)> {
+    /// The future waits for the last lines to be written, once the queue has been dropped.
+    pub(crate) fn start() -> io::Result<(Self, impl Future<Output = ()>)> {
         let (lines, receiver) = sync_channel(CAPACITY);
-        let (done, finished) = oneshot::channel();
+        let (done, finished) = oneshot::channel::<()>();
         thread::Builder::new().name("rouse-log".into()).spawn(move || {
             write(&receiver);
             drop(done);
         })?;
-        Ok((Self { lines, dropped: DROPPED_LOG_LINES.counter(&[]) }, LogThread(finished)))
+        let flushed = async { drop(tokio::time::timeout(FLUSH_TIMEOUT, finished).await) };
+        Ok((Self { lines, dropped: DROPPED_LOG_LINES.counter(&[]) }, flushed))
     }
 
     pub(super) fn push(&self, line: Line) {
         if self.lines.try_send(Box::new(line)).is_err() {
             self.dropped.increment(1);
         }
-    }
-}
-
-impl LogThread {
-    /// Waits for the last lines, once the queue has been dropped.
-    pub(crate) async fn finish(self) {
-        let _ = tokio::time::timeout(FLUSH_TIMEOUT, self.0).await;
     }
 }
 

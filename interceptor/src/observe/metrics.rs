@@ -2,7 +2,6 @@
 
 use rouse_platform::telemetry::metrics::{Kind, Metric};
 
-/// Every metric that the interceptor records.
 pub const METRICS: &[Metric] =
     &[COUNT, DURATION, CONCURRENCY, REJECTIONS, COLD_START, BUDGET_USED, SHED, DROPPED_LOG_LINES];
 

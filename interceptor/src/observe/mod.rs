@@ -26,12 +26,8 @@ pub(crate) struct Telemetry {
 
 impl Telemetry {
     pub(crate) fn new(logs: LogQueue, access_log: bool, tracer: Option<Tracer>) -> Self {
-        Self {
-            unrouted: RouteMetrics::new(ObjectKey::new("", ""), Default::default()),
-            logs,
-            access_log,
-            tracer,
-        }
+        let unrouted = RouteMetrics::new(ObjectKey::new("", ""), Default::default());
+        Self { unrouted, logs, access_log, tracer }
     }
 
     /// Counts a request that hyper refused before we saw it.

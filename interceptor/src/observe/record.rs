@@ -1,8 +1,8 @@
 //! Collects what is told about one request: its metrics, its line in the access log and its spans.
 
-use std::{error::Error, fmt::Display, net::IpAddr, sync::Arc};
+use std::{error::Error, net::IpAddr, sync::Arc};
 
-use http::{HeaderMap, Request, StatusCode};
+use http::{Request, StatusCode};
 use tokio::time::Instant;
 
 use super::{
@@ -17,23 +17,20 @@ pub(crate) struct Record {
     method: &'static str,
     route: Option<Arc<RouteMetrics>>,
     access: Option<Box<access_log::Entry>>,
-    spans: Option<Box<Spans>>,
+    pub(crate) spans: Option<Box<Spans>>,
 }
 
 impl Record {
     pub(crate) fn new<B>(telemetry: &Telemetry, client: IpAddr, tls: bool, request: &Request<B>) -> Self {
-        let method = method_label(request.method());
+        let start_spans = |tracer| Box::new(Spans::start(tracer, client, tls, request));
         Self {
             started: Instant::now(),
             status: client_closed_request(),
             bytes_sent: 0,
-            method,
+            method: method_label(request.method()),
             route: None,
             access: telemetry.access_log.then(|| Box::new(access_log::Entry::new(client, request))),
-            spans: telemetry
-                .tracer
-                .as_ref()
-                .map(|tracer| Box::new(Spans::start(tracer, client, tls, method, request))),
+            spans: telemetry.tracer.as_ref().map(start_spans),
         }
     }
 
@@ -44,30 +41,11 @@ impl Record {
         self.route = Some(route.clone());
     }
 
-    /// Notes an attempt to send the request, and puts the trace context into its `headers`.
-    pub(crate) fn forwarding(
-        &mut self,
-        telemetry: &Telemetry,
-        address: &dyn Display,
-        cold: bool,
-        headers: &mut HeaderMap,
-    ) {
-        if let (Some(spans), Some(tracer)) = (&mut self.spans, &telemetry.tracer) {
-            spans.forwarding(tracer, self.method, address, cold, headers);
-        }
-    }
-
-    pub(crate) fn answered(&self, status: StatusCode) {
-        if let Some(spans) = &self.spans {
-            spans.answered(status);
-        }
-    }
-
     pub(crate) fn log_failure(
         &self,
         telemetry: &Telemetry,
         what: &'static str,
-        error: &(dyn Error + 'static),
+        error: &(impl Error + 'static),
     ) {
         if let Some(spans) = &self.spans {
             spans.failed(error);
@@ -75,13 +53,8 @@ impl Record {
         let route = self.route(telemetry);
         if let Some(suppressed) = route.admit_failure() {
             let cause = rouse_platform::describe(error);
-            telemetry.logs.push(Line::Failure {
-                what,
-                route: route.key.clone(),
-                status: self.status,
-                cause,
-                suppressed,
-            });
+            let route = route.key.clone();
+            telemetry.logs.push(Line::Failure { what, route, status: self.status, cause, suppressed });
         }
     }
 

@@ -1,6 +1,7 @@
 //! One route's metric handles. Labels are paid for once, and the series go when the route does.
 
 use std::{
+    collections::BTreeMap,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -50,7 +51,7 @@ pub(crate) struct RouteMetrics {
     pub(super) key: ObjectKey,
     requests: RwLock<Vec<Series>>,
     /// These handles count the pairs that got no series, by the first digit of the status.
-    overflow: Mutex<Vec<(u16, Handles)>>,
+    overflow: Mutex<BTreeMap<u16, Handles>>,
     allowance: Arc<SeriesAllowance>,
     rejections: OnceLock<Counter>,
     holds: [OnceLock<Histogram>; 4],
@@ -110,11 +111,8 @@ impl RouteMetrics {
         let mut requests = self.requests.write();
         let has_room = |pairs| pairs < OWN_PAIRS || pairs < MAX_PAIRS_PER_ROUTE && self.allowance.take();
         if !requests.iter().any(|series| is_it(&series)) && has_room(requests.len()) {
-            requests.push(Series {
-                method,
-                status,
-                handles: Handles::new(&self.key, status.as_str(), method),
-            });
+            let handles = Handles::new(&self.key, status.as_str(), method);
+            requests.push(Series { method, status, handles });
         }
         if record(&requests).is_none() {
             self.completed_in_class(status, duration);
@@ -125,18 +123,13 @@ impl RouteMetrics {
     /// match.
     fn completed_in_class(&self, status: StatusCode, duration: Duration) {
         let class = status.as_u16() / 100;
-        let mut overflow = self.overflow.lock();
-        let index = overflow.iter().position(|(other, _)| *other == class).unwrap_or_else(|| {
-            overflow.push((class, Handles::new(&self.key, &format!("{class}xx"), OTHER_METHOD)));
-            overflow.len() - 1
-        });
-        overflow[index].1.record(duration);
+        let register = || Handles::new(&self.key, &format!("{class}xx"), OTHER_METHOD);
+        self.overflow.lock().entry(class).or_insert_with(register).record(duration);
     }
 
     pub(crate) fn rejected(&self) {
-        self.rejections
-            .get_or_init(|| REJECTIONS.counter(&[&self.key.name, &self.key.namespace]))
-            .increment(1);
+        let register = || REJECTIONS.counter(&[&self.key.name, &self.key.namespace]);
+        self.rejections.get_or_init(register).increment(1);
     }
 
     pub(super) fn held(&self, outcome: HoldOutcome, duration: Duration) {

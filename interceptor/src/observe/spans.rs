@@ -11,19 +11,16 @@ use opentelemetry_http::{HeaderExtractor, HeaderInjector};
 use rouse_api::ObjectKey;
 use rouse_platform::telemetry::traces::Tracer;
 
-pub(super) struct Spans {
+pub(crate) struct Spans {
+    tracer: Tracer,
+    method: &'static str,
     server: Context,
     client: Option<Context>,
 }
 
 impl Spans {
-    pub(super) fn start<B>(
-        tracer: &Tracer,
-        client: IpAddr,
-        tls: bool,
-        method: &'static str,
-        request: &Request<B>,
-    ) -> Self {
+    pub(super) fn start<B>(tracer: &Tracer, client: IpAddr, tls: bool, request: &Request<B>) -> Self {
+        let method = super::method_label(request.method());
         let parent = global::get_text_map_propagator(|propagator| {
             propagator.extract(&HeaderExtractor(request.headers()))
         });
@@ -36,7 +33,8 @@ impl Spans {
             KeyValue::new("server.address", host.unwrap_or_default().to_owned()),
             KeyValue::new("client.address", client.to_string()),
         ]);
-        Self { server: parent.with_span(span.start_with_context(tracer, &parent)), client: None }
+        let server = parent.with_span(span.start_with_context(tracer, &parent));
+        Self { tracer: tracer.clone(), method, server, client: None }
     }
 
     pub(super) fn routed(&self, route: &ObjectKey) {
@@ -46,30 +44,24 @@ impl Spans {
         ]);
     }
 
-    pub(super) fn forwarding(
-        &mut self,
-        tracer: &Tracer,
-        method: &'static str,
-        address: &dyn Display,
-        cold: bool,
-        headers: &mut HeaderMap,
-    ) {
+    /// Begins the span of an attempt to send the request, and puts its context into the request's `headers`.
+    pub(crate) fn forwarding(&mut self, address: &dyn Display, cold: bool, headers: &mut HeaderMap) {
         if let Some(refused) = self.client.take() {
             refused.span().set_status(Status::error("cannot connect"));
         }
         self.server.span().set_attribute(KeyValue::new("cold-start", cold));
-        let span = tracer.span_builder(method).with_kind(SpanKind::Client).with_attributes([
-            KeyValue::new("http.request.method", method),
+        let span = self.tracer.span_builder(self.method).with_kind(SpanKind::Client).with_attributes([
+            KeyValue::new("http.request.method", self.method),
             KeyValue::new("server.address", address.to_string()),
         ]);
-        let context = self.server.with_span(span.start_with_context(tracer, &self.server));
+        let context = self.server.with_span(span.start_with_context(&self.tracer, &self.server));
         global::get_text_map_propagator(|propagator| {
             propagator.inject_context(&context, &mut HeaderInjector(headers))
         });
         self.client = Some(context);
     }
 
-    pub(super) fn answered(&self, status: StatusCode) {
+    pub(crate) fn answered(&self, status: StatusCode) {
         if let Some(client) = &self.client {
             set_status(client, status);
         }

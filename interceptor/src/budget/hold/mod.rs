@@ -82,7 +82,6 @@ impl State {
     }
 }
 
-/// A reservation is refunded on drop.
 pub(crate) struct Reservation<'a> {
     hold: &'a Hold,
     namespace: Arc<str>,

@@ -9,7 +9,6 @@ use crate::{gate::endpoints::Availability, limits::CONNECT_PATIENCE};
 /// A wake ends after this long in any case, so that a start that never ends is recorded too.
 const LONGEST_WAKE: Duration = Duration::from_secs(15 * 60);
 
-/// An observation is what a route looks like at one sample.
 #[derive(Clone, Copy)]
 pub(super) struct Observation {
     pub(super) age: Duration,
@@ -64,7 +63,7 @@ mod tests {
 
     use super::*;
 
-    /// Plays `(second, presence, whether a request waits)`, and returns when and how the wake ended.
+    /// Plays `(second, availability, whether a request waits)`, and returns when and how the wake ended.
     fn play(samples: &[(u64, Availability, bool)]) -> Option<(u64, Result<u64, WakeFailure>)> {
         let mut attempt = Attempt::default();
         let mut turned_ready = None;

@@ -96,13 +96,7 @@ impl Demand {
     }
 }
 
-pub(crate) struct Counted(Arc<Demand>);
-
-impl Counted {
-    pub(crate) fn is_for(&self, demand: &Arc<Demand>) -> bool {
-        Arc::ptr_eq(&self.0, demand)
-    }
-}
+pub(crate) struct Counted(pub(crate) Arc<Demand>);
 
 impl Drop for Counted {
     fn drop(&mut self) {

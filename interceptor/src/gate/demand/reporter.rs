@@ -35,9 +35,9 @@ const BACKLOG: usize = 256;
 pub(crate) struct Reporter {
     pub(crate) instance: u64,
     epoch: Instant,
-    state: Mutex<Table>,
+    table: Mutex<Table>,
     urgent: Arc<Urgent>,
-    /// Reports are sent under the `state` lock, so that a snapshot and a subscription line up.
+    /// Reports are sent under the `table` lock, so that a snapshot and a subscription line up.
     reports: broadcast::Sender<Arc<Report>>,
 }
 
@@ -46,7 +46,7 @@ impl Reporter {
         Self {
             instance: fastrand::u64(1..),
             epoch: Instant::now(),
-            state: Mutex::default(),
+            table: Mutex::default(),
             urgent: Arc::default(),
             reports: broadcast::Sender::new(BACKLOG),
         }
@@ -54,20 +54,18 @@ impl Reporter {
 
     /// Starts reporting a route, or takes note of its new settings.
     pub(crate) fn track(&self, key: &ObjectKey, settings: RouteSettings) -> Arc<Demand> {
-        let routes = &mut self.state.lock().routes;
-        let tracked = match routes.remove(key) {
-            Some(mut tracked) => {
-                tracked.settings = settings;
-                tracked
-            }
-            None => Box::new(TrackedRoute::new(Demand::new(key.clone(), self.urgent.clone()), settings)),
-        };
-        routes.entry(key.clone()).or_insert(tracked).demand.clone()
+        let routes = &mut self.table.lock().routes;
+        if let Some(tracked) = routes.get_mut(key) {
+            tracked.settings = settings;
+            return tracked.demand.clone();
+        }
+        let tracked = TrackedRoute::new(Demand::new(key.clone(), self.urgent.clone()), settings);
+        routes.entry(key.clone()).or_insert(Box::new(tracked)).demand.clone()
     }
 
     pub(crate) fn forget(&self, key: &ObjectKey) {
-        let mut state = self.state.lock();
-        if let Some(tracked) = state.routes.remove(key).filter(|tracked| tracked.has_been_reported()) {
+        let mut table = self.table.lock();
+        if let Some(tracked) = table.routes.remove(key).filter(|tracked| tracked.has_been_reported()) {
             self.publish(vec![RouteDemand { removed: true, ..tracked.report(key, Duration::ZERO) }]);
         }
     }
@@ -79,17 +77,17 @@ impl Reporter {
             request_count: Some(tracked.demand.total.load(SeqCst) as i64),
             rate: tracked.rate(now),
         };
-        self.state.lock().routes.iter().map(|(key, tracked)| (key.to_string(), count(tracked))).collect()
+        self.table.lock().routes.iter().map(|(key, tracked)| (key.to_string(), count(tracked))).collect()
     }
 
     /// Returns the wakes of every route that has had demand.
     pub(crate) fn wakes(&self) -> BTreeMap<String, Log> {
-        let state = self.state.lock();
-        let used = state
-            .routes
-            .iter()
-            .filter(|(_, tracked)| tracked.has_been_reported() || tracked.demand.wakes.has_any());
-        used.map(|(key, tracked)| (key.to_string(), tracked.demand.wakes.log())).collect()
+        let table = self.table.lock();
+        let logs = table.routes.iter().filter_map(|(key, tracked)| {
+            let log = tracked.demand.wakes.log();
+            (tracked.has_been_reported() || !log.recent_wakes.is_empty()).then(|| (key.to_string(), log))
+        });
+        logs.collect()
     }
 
     pub(crate) async fn run(&self) -> Infallible {
@@ -102,7 +100,7 @@ impl Reporter {
                     next_batch = None;
                 }
             }
-            if next_batch.is_none() && !self.state.lock().sampled.is_empty() {
+            if next_batch.is_none() && !self.table.lock().sampled.is_empty() {
                 next_batch = Some(Instant::now() + BATCH_INTERVAL);
             }
         }
@@ -110,14 +108,14 @@ impl Reporter {
 
     fn report_urgent(&self) {
         let keys = std::mem::take(&mut *self.urgent.routes.lock());
-        let mut state = self.state.lock();
-        self.publish(state.sample_these(keys, self.epoch.elapsed()));
+        let mut table = self.table.lock();
+        self.publish(table.sample_these(keys, self.epoch.elapsed()));
     }
 
     /// Reports every change since the last batch.
     pub(crate) fn flush(&self) {
-        let mut state = self.state.lock();
-        self.publish(state.sample_all(self.epoch.elapsed()));
+        let mut table = self.table.lock();
+        self.publish(table.sample_all(self.epoch.elapsed()));
     }
 
     fn publish(&self, routes: Vec<RouteDemand>) {
@@ -132,9 +130,9 @@ impl Reporter {
     }
 
     fn snapshot(&self) -> (Report, broadcast::Receiver<Arc<Report>>) {
-        let state = self.state.lock();
+        let table = self.table.lock();
         let now = self.epoch.elapsed();
-        let routes = state.routes.iter().filter(|(_, tracked)| tracked.has_been_reported());
+        let routes = table.routes.iter().filter(|(_, tracked)| tracked.has_been_reported());
         let routes = routes.map(|(key, tracked)| tracked.snapshot(key, now));
         (self.report(true, routes.collect()), self.reports.subscribe())
     }

@@ -63,10 +63,8 @@ impl Table {
         let changes = turned.iter().filter_map(|key| {
             let origin = reached.get(key);
             let cause = origin.and_then(|origin| {
-                Some(Wake {
-                    via: Some(origin.name.to_string()),
-                    ..self.routes.get(origin)?.demand.wakes.cause()?
-                })
+                let (wake, _) = self.routes.get(origin)?.demand.wakes.under_way()?;
+                Some(Wake { via: Some(origin.name.to_string()), ..wake })
             });
             let tracked = self.routes.get_mut(key)?;
             tracked.woken_by_group = origin.is_some();
@@ -86,9 +84,8 @@ impl Table {
         for origin in &self.waking {
             let mut next = vec![origin];
             while let Some(route) = next.pop() {
-                for member in
-                    self.routes.get(route).into_iter().flat_map(|tracked| &tracked.settings.wake_with)
-                {
+                let Some(tracked) = self.routes.get(route) else { continue };
+                for member in &tracked.settings.wake_with {
                     if member != origin && self.routes.contains_key(member) && !reached.contains_key(member) {
                         reached.insert(member.clone(), origin.clone());
                         next.push(member);

@@ -58,12 +58,9 @@ struct Reported {
     need: Need,
     woken_by_group: bool,
     refusing: bool,
-    waking: Option<Waking>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-struct Waking {
-    keeps_active: bool,
+    is_waking: bool,
+    /// The wake is young enough to keep the route active.
+    starting: bool,
     lost_a_pod: bool,
 }
 
@@ -122,34 +119,29 @@ impl TrackedRoute {
         let (need, status) = self.sample_need(now);
         let held = self.demand.held.load(SeqCst) as u64;
         let wake = self.ended_wake(status, need, concurrency);
-        let waking = self.demand.wakes.since().map(|since| Waking {
-            keeps_active: since.elapsed() < self.settings.start_timeout,
-            lost_a_pod: status.start_interrupted.is_some_and(|at| at >= since),
-        });
-        let refusing = status.availability == Availability::Refusing;
+        let since = self.demand.wakes.since();
         let sample = Reported {
             concurrency,
             held,
             total,
             need,
             woken_by_group: self.woken_by_group,
-            refusing,
-            waking,
+            refusing: status.availability == Availability::Refusing,
+            is_waking: since.is_some(),
+            starting: since.is_some_and(|since| since.elapsed() < self.settings.start_timeout),
+            lost_a_pod: since.is_some() && status.start_interrupted >= since,
         };
         let before = std::mem::replace(&mut self.reported, sample);
-        let last_request = || self.last_request(now).filter(|_| before.total != total);
-        (before != sample || wake.is_some()).then(|| RouteDemand {
-            wake,
-            last_request: last_request(),
-            ..self.report(key, now)
-        })
+        if before == sample && wake.is_none() {
+            return None;
+        }
+        let last_request = self.last_request(now).filter(|_| before.total != total);
+        Some(RouteDemand { wake, last_request, ..self.report(key, now) })
     }
 
     fn last_request(&self, now: Duration) -> Option<Box<demand::Wake>> {
-        self.demand
-            .wakes
-            .last_request()
-            .map(|request| to_proto(request, now.saturating_sub(self.last_request)))
+        let request = self.demand.wakes.last_request()?;
+        Some(to_proto(request, now.saturating_sub(self.last_request)))
     }
 
     fn sample_hosts(&mut self, now: Duration) {
@@ -179,11 +171,10 @@ impl TrackedRoute {
             self.demand.waiting_for_pod.store(true, SeqCst);
         }
         let need = match availability {
-            Availability::Refusing | Availability::Starting if wanted || self.woken_by_group => {
-                Need::Starting
-            }
-            Availability::Absent if wanted || self.woken_by_group => Need::Pod,
-            _ => Need::None,
+            _ if !wanted && !self.woken_by_group => Need::None,
+            Availability::Ready => Need::None,
+            Availability::Refusing | Availability::Starting => Need::Starting,
+            Availability::Absent => Need::Pod,
         };
         (need, status)
     }
@@ -193,10 +184,8 @@ impl TrackedRoute {
         let availability = status.availability;
         let has_connected = availability == Availability::Ready && status.has_connected;
         let Some(since) = wakes.since() else {
-            return has_connected
-                .then(|| wakes.recover())
-                .flatten()
-                .map(|wake| to_proto(wake, Duration::ZERO));
+            let recovery = if has_connected { wakes.recover() } else { None };
+            return recovery.map(|wake| to_proto(wake, Duration::ZERO));
         };
         if availability == Availability::Ready && status.turned_ready.is_some_and(|at| at < since) {
             // A request that only just missed a pod's arrival, or waited for it to listen, woke nothing.
@@ -204,7 +193,7 @@ impl TrackedRoute {
             self.attempt = Attempt::default();
             return None;
         }
-        if status.start_interrupted.is_some_and(|at| at >= since) {
+        if status.start_interrupted >= Some(since) {
             wakes.mark_irregular();
         }
         let age = since.elapsed();
@@ -222,7 +211,7 @@ impl TrackedRoute {
     }
 
     pub(super) fn report(&self, key: &ObjectKey, now: Duration) -> RouteDemand {
-        let Reported { concurrency, held, total, need, woken_by_group, refusing, waking } = self.reported;
+        let reported = &self.reported;
         let hosts = self.hosts.iter().map(|(name, (total, _))| HostDemand {
             name: name.to_string(),
             total: *total,
@@ -231,15 +220,15 @@ impl TrackedRoute {
         RouteDemand {
             namespace: key.namespace.to_string(),
             name: key.name.to_string(),
-            concurrency,
-            held,
             hosts: hosts.collect(),
-            total,
-            need: need.into(),
-            woken_by_group,
-            refusing,
-            lost_a_pod: waking.is_some_and(|waking| waking.lost_a_pod),
-            starting: waking.is_some_and(|waking| waking.keeps_active),
+            concurrency: reported.concurrency,
+            held: reported.held,
+            total: reported.total,
+            need: reported.need.into(),
+            woken_by_group: reported.woken_by_group,
+            refusing: reported.refusing,
+            lost_a_pod: reported.lost_a_pod,
+            starting: reported.starting,
             waking: self.demand.wakes.under_way().map(|(wake, age)| to_proto(wake, age)),
             idle_ms: millis(now.saturating_sub(self.last_request)),
             window_ms: millis(self.settings.window),
@@ -260,11 +249,9 @@ impl TrackedRoute {
             let steps = history.within(now, self.settings.window);
             steps.map(|(age, count)| Arrivals { age_ms: millis(age), count }).collect()
         };
-        let mut report = RouteDemand {
-            history: steps(&self.history),
-            last_request: self.last_request(now),
-            ..self.report(key, now)
-        };
+        let mut report = self.report(key, now);
+        report.history = steps(&self.history);
+        report.last_request = self.last_request(now);
         for (host, (_, history)) in report.hosts.iter_mut().zip(self.hosts.values()) {
             host.history = steps(history);
         }

@@ -21,7 +21,7 @@ use crate::gate::endpoints::Availability;
 #[derive(Default)]
 pub(crate) struct Wakes {
     waking: AtomicBool,
-    sampled: AtomicBool,
+    is_last_request_fresh: AtomicBool,
     log: Mutex<Log>,
 }
 
@@ -31,7 +31,7 @@ pub(crate) struct Wakes {
 pub(crate) struct Log {
     waking: Option<Box<Wake>>,
     /// The newest wake comes first.
-    recent_wakes: VecDeque<Wake>,
+    pub(super) recent_wakes: VecDeque<Wake>,
     last_request: Option<Box<Wake>>,
     #[serde(skip)]
     since: Option<Instant>,
@@ -50,16 +50,9 @@ pub(crate) struct StartProgress {
     pub(crate) typical: Option<Duration>,
 }
 
-impl StartProgress {
-    /// Returns the time left in whole seconds, unless the start is overdue or there is nothing to go by.
-    pub(crate) fn remaining(&self) -> Option<u64> {
-        self.typical?.checked_sub(self.elapsed).map(|left| left.as_secs() + 1)
-    }
-}
-
 impl Wakes {
     pub(crate) fn note_request(&self, describe: impl FnOnce() -> Wake) {
-        if !self.sampled.load(SeqCst) && !self.sampled.swap(true, SeqCst) {
+        if !self.is_last_request_fresh.load(SeqCst) && !self.is_last_request_fresh.swap(true, SeqCst) {
             self.log.lock().last_request = Some(Box::new(describe()));
         }
     }
@@ -69,7 +62,7 @@ impl Wakes {
     }
 
     pub(super) fn sample_next_request(&self) {
-        self.sampled.store(false, SeqCst);
+        self.is_last_request_fresh.store(false, SeqCst);
     }
 
     /// Begins a wake, unless one is under way.
@@ -97,11 +90,7 @@ impl Wakes {
     /// Returns the wake that has not ended yet, and its age.
     pub(super) fn under_way(&self) -> Option<(Wake, Duration)> {
         let age = self.since()?.elapsed();
-        Some((self.cause()?, age))
-    }
-
-    pub(super) fn cause(&self) -> Option<Wake> {
-        self.log.lock().waking.as_deref().cloned()
+        Some((self.log.lock().waking.as_deref()?.clone(), age))
     }
 
     pub(super) fn mark_irregular(&self) {
@@ -159,10 +148,6 @@ impl Wakes {
             elapsed: log.since.map_or(Duration::ZERO, |since| since.elapsed()),
             typical: log.shared_estimate.or_else(|| typical_start(&log.recent_wakes)),
         }
-    }
-
-    pub(super) fn has_any(&self) -> bool {
-        !self.log.lock().recent_wakes.is_empty()
     }
 
     pub(super) fn log(&self) -> Log {

@@ -40,7 +40,13 @@ pub(crate) trait HasStatus: Send + Sync {
 
 impl<C: ConnectionPool> HasStatus for EndpointSet<C> {
     fn status(&self) -> Status {
-        self.snapshot().status()
+        let snapshot = self.snapshot();
+        Status {
+            availability: snapshot.availability(),
+            has_connected: snapshot.ready.iter().any(|endpoint| endpoint.has_connected.load(SeqCst)),
+            start_interrupted: snapshot.start_interrupted,
+            turned_ready: snapshot.turned_ready,
+        }
     }
 }
 

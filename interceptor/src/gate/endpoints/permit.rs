@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use rouse_api::service::AppProtocol;
 use tokio::time::{Instant, sleep};
 
-use super::{ConnectionPool, Endpoint, EndpointSet, queue::Generation};
+use super::{ConnectionPool, Endpoint, EndpointSet};
 use crate::net::Dialer;
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(20);
@@ -17,8 +17,8 @@ pub(crate) struct Permit<C: ConnectionPool> {
     pub(crate) set: Arc<EndpointSet<C>>,
     pub(crate) endpoint: Arc<Endpoint<C>>,
     pub(crate) protocol: AppProtocol,
-    /// This is set from when the caller leaves the queue until the endpoint answers it.
-    pub(super) generation: Option<Generation>,
+    /// This is the queue's generation, from when the caller leaves the queue until the endpoint answers it.
+    pub(super) generation: Option<u64>,
 }
 
 impl<C: ConnectionPool> Permit<C> {

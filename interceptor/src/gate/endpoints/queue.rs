@@ -32,10 +32,6 @@ impl Position {
     }
 }
 
-/// The generation rises each time that slow start begins again, so that answers to earlier callers do not count.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Generation(u64);
-
 type Outcome<C> = Result<Permit<C>, Problem>;
 
 #[derive(Default)]
@@ -43,7 +39,8 @@ pub(super) struct Queue<C: ConnectionPool> {
     waiting: BTreeMap<Position, (AffinityKey, oneshot::Sender<Outcome<C>>)>,
     /// Under session affinity, this has the same callers by pod.
     by_pod: Option<Box<PodQueues<C>>>,
-    generation: Generation,
+    /// This rises each time that slow start begins again, so that answers to earlier callers do not count.
+    generation: u64,
     slow_start: SlowStart,
     /// This many of the generation's callers have been released, and have neither been answered nor left.
     unanswered: usize,
@@ -52,7 +49,7 @@ pub(super) struct Queue<C: ConnectionPool> {
 
 impl<C: ConnectionPool> Queue<C> {
     /// Records that a released caller has been answered, or has left without an answer.
-    pub(super) fn settle(&mut self, generation: Generation, was_answered: bool) {
+    pub(super) fn settle(&mut self, generation: u64, was_answered: bool) {
         if generation == self.generation {
             self.unanswered -= 1;
             if was_answered {
@@ -75,7 +72,7 @@ impl<C: ConnectionPool> Queue<C> {
 
     fn restart(&mut self) {
         self.by_pod = None;
-        self.generation.0 += 1;
+        self.generation += 1;
         self.slow_start = SlowStart::default();
         self.unanswered = 0;
     }
@@ -140,7 +137,7 @@ impl<C: ConnectionPool> EndpointSet<C> {
         while let Some(&first) = queue.waiting.keys().next() {
             let (position, outcome) = if let Some(problem) = &snapshot.problem {
                 (first, Err(problem.clone()))
-            } else if queue.unanswered >= queue.slow_start.window.saturating_mul(pods_up) {
+            } else if queue.unanswered >= queue.slow_start.window().saturating_mul(pods_up) {
                 if pods_up > 0 && !std::mem::replace(&mut queue.is_step_scheduled, true) {
                     tokio::spawn(self.clone().step_slow_start());
                 }

@@ -11,12 +11,13 @@ pub(super) const FIRST_WINDOW: usize = 32;
 /// A larger window is tried after this many steps without a change, and is judged after as many more.
 const STEPS_PER_TRIAL: usize = 8;
 
+#[derive(Default)]
 pub(super) struct SlowStart {
-    pub(super) window: usize,
+    doublings: u32,
     steps: usize,
     answers_in_step: usize,
     most_answers_in_a_step: usize,
-    waiting_at_last_step: usize,
+    waiting_at_last_step: Option<usize>,
     period: Period,
 }
 
@@ -30,20 +31,11 @@ struct Period {
     baseline_answers: Option<usize>,
 }
 
-impl Default for SlowStart {
-    fn default() -> Self {
-        Self {
-            window: FIRST_WINDOW,
-            steps: 0,
-            answers_in_step: 0,
-            most_answers_in_a_step: 0,
-            waiting_at_last_step: usize::MAX,
-            period: Period::default(),
-        }
-    }
-}
-
 impl SlowStart {
+    pub(super) fn window(&self) -> usize {
+        FIRST_WINDOW.saturating_mul(2_usize.saturating_pow(self.doublings))
+    }
+
     pub(super) fn answered(&mut self) {
         self.answers_in_step += 1;
     }
@@ -54,15 +46,16 @@ impl SlowStart {
         self.steps += 1;
         self.period.steps += 1;
         self.period.answers += answers;
+        let has_queue_shrunk =
+            self.waiting_at_last_step.replace(waiting).is_none_or(|before| waiting < before);
         let doubles = match answers {
             // A silent pod may be warming up, so each pause before a doubling is twice as long as the last.
             0 => self.steps < STEPS_PER_TRIAL && (self.steps + 1).is_power_of_two(),
-            _ => is_well_above(answers, self.most_answers_in_a_step) || waiting >= self.waiting_at_last_step,
+            _ => is_well_above(answers, self.most_answers_in_a_step) || !has_queue_shrunk,
         };
         self.most_answers_in_a_step = self.most_answers_in_a_step.max(answers);
-        self.waiting_at_last_step = waiting;
         if doubles {
-            self.window = self.window.saturating_mul(2);
+            self.doublings += 1;
             self.period = Period::default();
         } else if self.period.steps == STEPS_PER_TRIAL {
             self.end_period(pods);
@@ -72,11 +65,11 @@ impl SlowStart {
     fn end_period(&mut self, pods: usize) {
         let Period { answers, baseline_answers, .. } = std::mem::take(&mut self.period);
         // A pod that needs more than a period for an answer cannot show that a trial has failed.
-        let is_quick = answers >= self.window.saturating_mul(pods);
+        let is_quick = answers >= self.window().saturating_mul(pods);
         if is_quick && baseline_answers.is_some_and(|baseline| !is_well_above(answers, baseline)) {
-            self.window /= 2;
+            self.doublings -= 1;
         } else {
-            self.window = self.window.saturating_mul(2);
+            self.doublings += 1;
             self.period.baseline_answers = Some(answers);
         }
     }

@@ -1,9 +1,6 @@
 //! What is known of a destination's endpoints at one moment.
 
-use std::{
-    net::IpAddr,
-    sync::{Arc, atomic::Ordering::SeqCst},
-};
+use std::{net::IpAddr, sync::Arc};
 
 use rouse_api::{
     ObjectKey,
@@ -72,15 +69,6 @@ impl<C> Snapshot<C> {
             [] => Availability::Starting,
             ready if ready.iter().any(|endpoint| endpoint.is_up()) => Availability::Ready,
             _ => Availability::Refusing,
-        }
-    }
-
-    pub(super) fn status(&self) -> Status {
-        Status {
-            availability: self.availability(),
-            has_connected: self.ready.iter().any(|endpoint| endpoint.has_connected.load(SeqCst)),
-            start_interrupted: self.start_interrupted,
-            turned_ready: self.turned_ready,
         }
     }
 }

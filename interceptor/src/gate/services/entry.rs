@@ -14,16 +14,10 @@ use rouse_api::{
 use rouse_platform::destination::{is_public, is_special};
 
 use crate::{
-    config::Ports,
+    config::Config,
     gate::endpoints::{CappedQueues, ConnectionPool, Endpoint, EndpointId, EndpointSet, Problem, Snapshot},
     net::{Address, AddressOwners},
 };
-
-pub(super) struct Dialling {
-    pub(super) direct: bool,
-    pub(super) external_names: bool,
-    pub(super) own_ports: Ports,
-}
 
 #[derive(Default)]
 pub(super) struct Entry<C: ConnectionPool> {
@@ -53,7 +47,7 @@ impl<C: ConnectionPool> Entry<C> {
         addresses.replace(&key.namespace, &before, &self.indexed);
     }
 
-    pub(super) fn snapshot(&mut self, set: &EndpointSet<C>, dialling: &Dialling) -> Snapshot<C> {
+    pub(super) fn snapshot(&mut self, set: &EndpointSet<C>, config: &Config) -> Snapshot<C> {
         let Destination { service: key, port: wanted, max_requests_per_pod, .. } = &set.destination;
         let broken = |problem| Snapshot { problem: Some(problem), ..Snapshot::default() };
         let no_such_port = || broken(Problem::NoSuchPort(key.clone(), wanted.clone()));
@@ -67,7 +61,7 @@ impl<C: ConnectionPool> Entry<C> {
         // kube-proxy may choose an endpoint that does not count as ready here, and avoids no address.
         let addresses =
             || self.slices.iter().flat_map(|(_, slice)| slice.listed(&port)).map(|(address, _)| address);
-        let may_be_admin = addresses().any(|address| dialling.own_ports.is_admin(address.port()));
+        let may_be_admin = addresses().any(|address| config.ports.is_admin(address.port()));
         let may_delegate = !ready.is_empty() && !addresses().any(|address| is_special(address.ip()));
         let mut cap = max_requests_per_pod.map_or(usize::MAX, usize::from);
         // A cap can be kept only by choosing the pod.
@@ -76,7 +70,7 @@ impl<C: ConnectionPool> Entry<C> {
 
         let endpoints = match &service.kind {
             ServiceKind::ExternalName(host) if self.slices.is_empty() => {
-                if !dialling.external_names {
+                if !config.upstream.external_names {
                     return broken(Problem::ExternalNamesOff(key.clone()));
                 }
                 let namespace = key.namespace.clone();
@@ -84,29 +78,21 @@ impl<C: ConnectionPool> Entry<C> {
                 vec![(EndpointId::Name(host.clone(), port.number), address)]
             }
             // An ExternalName with slices of its own is dialled by address, since its name may lead anywhere.
-            ServiceKind::ClusterIp | ServiceKind::Headless if !dialling.direct && may_delegate => {
+            ServiceKind::ClusterIp | ServiceKind::Headless if !config.upstream.direct && may_delegate => {
                 cap = cap.saturating_mul(ready.len());
                 let host = Arc::<str>::from(set.service_name());
-                vec![(
-                    EndpointId::Name(host.clone(), port.number),
-                    Address::Service { host, port: port.number },
-                )]
+                let id = EndpointId::Name(host.clone(), port.number);
+                vec![(id, Address::Service { host, port: port.number })]
             }
             ServiceKind::ClusterIp if is_by_topology => {
                 let mut addresses = service.cluster_ips.iter().map(|&ip| SocketAddr::new(ip, port.number));
                 let first = addresses.next();
                 let other_family = addresses.next();
-                Vec::from_iter(
-                    first.map(|address| {
-                        (EndpointId::Address(address), Address::Pod { address, other_family })
-                    }),
-                )
+                let endpoint =
+                    |address| (EndpointId::Address(address), Address::Pod { address, other_family });
+                Vec::from_iter(first.map(endpoint))
             }
-            _ => Vec::from_iter(
-                ready
-                    .into_iter()
-                    .map(|(id, (address, other_family))| (id, Address::Pod { address, other_family })),
-            ),
+            _ => ready,
         };
         // A pod that stays ready keeps its connections and its record of refusals.
         let before = set.snapshot();
@@ -138,22 +124,19 @@ impl<C: ConnectionPool> Entry<C> {
 
     /// Returns each ready pod once, with its address in the Service's first IP family, and that in the other if it
     /// has one.
-    fn ready_pods(
-        &self,
-        service: &Service,
-        port: &ServicePort,
-    ) -> BTreeMap<EndpointId, (SocketAddr, Option<SocketAddr>)> {
-        let prefers_ipv6 = service.prefers_ipv6;
+    fn ready_pods(&self, service: &Service, port: &ServicePort) -> Vec<(EndpointId, Address)> {
         let mut pods = BTreeMap::<_, (SocketAddr, Option<SocketAddr>)>::new();
         for (address, uid) in self.slices.iter().flat_map(|(_, slice)| slice.ready(port)) {
             let id =
                 uid.map_or(EndpointId::Address(address), |uid| EndpointId::Pod(uid.clone(), address.port()));
             let (first, other_family) = pods.entry(id).or_insert((address, None));
             if first.is_ipv6() != address.is_ipv6() {
-                let is_preferred = address.is_ipv6() == prefers_ipv6;
+                let is_preferred = address.is_ipv6() == service.prefers_ipv6;
                 *other_family = Some(if is_preferred { std::mem::replace(first, address) } else { address });
             }
         }
-        pods
+        pods.into_iter()
+            .map(|(id, (address, other_family))| (id, Address::Pod { address, other_family }))
+            .collect()
     }
 }

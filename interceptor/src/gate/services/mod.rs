@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use entry::{Dialling, Entry};
+use entry::Entry;
 use rouse_api::{
     ObjectKey,
     route::Destination,
@@ -25,21 +25,17 @@ pub(crate) struct Services<C: ConnectionPool> {
     /// This has the Service of each slice, because a deletion does not name it.
     owners: HashMap<ObjectKey, ObjectKey>,
     changed: HashSet<ObjectKey>,
-    dialling: Dialling,
+    config: Arc<Config>,
     pub(crate) addresses: Arc<AddressOwners>,
 }
 
 impl<C: ConnectionPool> Services<C> {
-    pub(crate) fn new(config: &Config) -> Self {
+    pub(crate) fn new(config: Arc<Config>) -> Self {
         Self {
             entries: HashMap::new(),
             owners: HashMap::new(),
             changed: HashSet::new(),
-            dialling: Dialling {
-                direct: config.upstream.direct,
-                external_names: config.upstream.external_names,
-                own_ports: config.ports.clone(),
-            },
+            config,
             addresses: Arc::default(),
         }
     }
@@ -86,7 +82,7 @@ impl<C: ConnectionPool> Services<C> {
 
     fn update(&mut self, set: &Arc<EndpointSet<C>>) {
         let Some(entry) = self.entries.get_mut(&set.destination.service) else { return };
-        let snapshot = entry.snapshot(set, &self.dialling);
+        let snapshot = entry.snapshot(set, &self.config);
         let is_external =
             snapshot.ready.iter().any(|endpoint| matches!(endpoint.address, Address::External { .. }));
         if is_external && self.addresses.start() {

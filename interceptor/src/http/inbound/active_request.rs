@@ -5,20 +5,20 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 use super::Client;
 use crate::budget::{Account, Share};
 
-/// An active request keeps its connection busy until the response to one of its requests has ended.
+/// An active request keeps its connection busy until its response has ended.
 pub(crate) struct ActiveRequest {
     pub(crate) client: Arc<Client>,
     /// The head had both `Content-Length` and `Transfer-Encoding`.
     pub(crate) ambiguous_length: bool,
     /// The request's head takes this many bytes of memory.
     pub(crate) head_cost: usize,
+    /// Only an HTTP/2 request has an account of its own.
     pub(super) stream: Option<Arc<Account>>,
     /// This says whether the response waits for the client to read, and is `None` while that is not watched.
     pub(super) unread: Option<bool>,
 }
 
 impl ActiveRequest {
-    /// An HTTP/1 request is charged to its connection.
     pub(crate) fn account(&self) -> &Arc<Account> {
         self.stream.as_ref().unwrap_or(&self.client.account)
     }

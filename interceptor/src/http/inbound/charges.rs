@@ -1,4 +1,4 @@
-//! What one client connection is charged, apart from its bodies and its read buffer.
+//! What one client connection is charged, apart from its bodies.
 
 use std::sync::{
     Arc, Weak,
@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use crate::{
     budget::{Account, Budget, Charge, Cost, Share, costs},
     limits::{MAX_HEAD_BYTES, MAX_STREAMS},
+    net::ReadMeter,
 };
 
 /// An idle HTTP/1 connection is worth rebuilding once hyper's buffers for it have grown by this much.
@@ -28,7 +29,7 @@ pub(super) struct Charges {
     /// This is the cost of the HTTP/2 response heads that have been handed to h2 since it last flushed.
     queued_heads: AtomicUsize,
     is_blocked: AtomicBool,
-    pub(super) read_buffer_growth: AtomicUsize,
+    pub(super) read_buffer: ReadMeter,
     serves_several_namespaces: AtomicBool,
 }
 
@@ -41,7 +42,7 @@ impl Charges {
             unwritten_heads: account.charge(0),
             queued_heads: AtomicUsize::new(0),
             is_blocked: AtomicBool::new(false),
-            read_buffer_growth: AtomicUsize::new(0),
+            read_buffer: ReadMeter::new(account),
             serves_several_namespaces: AtomicBool::new(false),
         }
     }
@@ -105,11 +106,12 @@ impl Charges {
     }
 
     pub(super) fn has_grown(&self) -> bool {
-        self.read_buffer_growth.load(Relaxed) + self.retained.bytes() >= SHRINK_FROM
+        self.read_buffer.growth() + self.retained.bytes() >= SHRINK_FROM
     }
 
+    /// Refunds the buffers of the instance of hyper that had the socket until now.
     pub(super) fn forget_buffers(&self) {
-        self.read_buffer_growth.store(0, Relaxed);
+        self.read_buffer.reset();
         self.retained.set(0);
     }
 }

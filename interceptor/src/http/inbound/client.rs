@@ -63,6 +63,7 @@ pub(crate) struct Client {
     pub(super) progress: AtomicUsize,
     /// This is locked by the held HTTP/2 request that pays for the connection.
     pub(crate) payer: tokio::sync::Mutex<()>,
+    /// The client's bytes are not HTTP/1 any more.
     switched: AtomicBool,
     /// The latest request said that no other would follow.
     sent_last_request: AtomicBool,
@@ -178,21 +179,18 @@ impl Client {
         }
     }
 
-    /// Notes that from here on the client's bytes are not HTTP/1.
     pub(crate) fn switch_protocols(&self) {
         self.switched.store(true, Relaxed);
         self.recorder.lock().stop();
     }
 
     pub(super) fn awaits_http1_response(&self) -> bool {
-        self.in_progress.load(Relaxed) > 0 && !self.switched.load(Relaxed)
+        self.is_busy() && !self.switched.load(Relaxed)
     }
 
     /// Returns whether the client has sent all that it ever will, and has been answered.
     pub(super) fn is_finished(&self) -> bool {
-        self.sent_last_request.load(Relaxed)
-            && self.in_progress.load(Relaxed) == 0
-            && self.recorder.lock().is_between_requests()
+        self.sent_last_request.load(Relaxed) && !self.is_busy() && self.recorder.lock().is_between_requests()
     }
 
     /// Frees what is kept only to make the next request cheaper.

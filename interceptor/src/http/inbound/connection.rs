@@ -45,13 +45,6 @@ pub(super) struct Protocols {
     http1: http1::Builder,
 }
 
-/// This says why hyper is no longer being driven.
-enum Stop {
-    Ended(hyper::Result<()>),
-    /// The connection is between requests, and should give its buffers back.
-    Shrink,
-}
-
 impl Protocols {
     pub(super) fn new(tls: Option<ServerTls>) -> Self {
         let mut http1 = http1::Builder::new();
@@ -72,13 +65,13 @@ impl Protocols {
     pub(super) async fn serve(
         self: Arc<Self>,
         stream: TcpStream,
+        client: Arc<Client>,
         registration: Registration,
         handler: impl Handler,
     ) {
-        let client = registration.client.clone();
         let (socket, is_http2) = tokio::select! {
             biased;
-            opened = self.open(stream, registration) => match opened {
+            opened = self.open(stream, &client, registration) => match opened {
                 Ok(opened) => opened,
                 Err(error) => return tracing::debug!(target: DETAIL, client = %client.ip, %error, "handshake failed"),
             },
@@ -93,21 +86,17 @@ impl Protocols {
             client.begin_http2();
             // The connection is boxed, as is the TLS handshake, or every HTTP/1 connection would carry room for it.
             let mut connection = Box::pin(http2::builder(client.clone()).serve_connection(io, service));
-            match drive(&client, connection.as_mut(), |it| it.graceful_shutdown()).await {
-                Stop::Ended(result) => result,
-                Stop::Shrink => Ok(()),
-            }
+            drive(&client, connection.as_mut(), |it| it.graceful_shutdown()).await.unwrap_or(Ok(()))
         } else {
             let mut connection = self.http1.serve_connection(io, service).with_upgrades();
             loop {
-                if let Stop::Ended(result) =
-                    drive(&client, Pin::new(&mut connection), |it| it.graceful_shutdown()).await
-                {
+                let ended = drive(&client, Pin::new(&mut connection), |it| it.graceful_shutdown()).await;
+                if let Some(result) = ended {
                     break result;
                 }
                 // hyper never shrinks its buffers, so a fresh instance takes the socket over.
-                let Some(mut parts) = connection.into_parts() else { return };
-                parts.io.inner_mut().forget_buffers();
+                let Some(parts) = connection.into_parts() else { return };
+                client.charges.forget_buffers();
                 connection = self.http1.serve_connection(parts.io, service).with_upgrades();
             }
         };
@@ -125,38 +114,40 @@ impl Protocols {
     }
 
     /// Returns the socket, and whether the client speaks HTTP/2.
-    async fn open(&self, stream: TcpStream, registration: Registration) -> io::Result<(Socket, bool)> {
+    async fn open(
+        &self,
+        stream: TcpStream,
+        client: &Arc<Client>,
+        registration: Registration,
+    ) -> io::Result<(Socket, bool)> {
         let stream = Tcp::new(stream);
         let io: Box<dyn Io> = match &self.tls {
-            Some(tls) => Box::new(Box::pin(tls.accept(stream, &registration.client.account)).await?),
+            Some(tls) => Box::new(Box::pin(tls.accept(stream, &client.account)).await?),
             None => Box::new(stream),
         };
-        let mut socket = Socket::new(io, registration);
+        let mut socket = Socket::new(io, client.clone(), registration);
         let http2 = socket.speaks_http2().await?;
         Ok((socket, http2))
     }
 }
 
-/// Drives a connection, and shuts it down when it is told to.
+/// Drives a connection, and shuts it down when it is told to. Returns `None` if the connection is between
+/// requests, and should give its buffers back.
 async fn drive<C: Future<Output = hyper::Result<()>>>(
     client: &Client,
     mut connection: Pin<&mut C>,
     close: impl FnOnce(Pin<&mut C>),
-) -> Stop {
+) -> Option<hyper::Result<()>> {
     let mut close = Some(close);
     poll_fn(|cx| {
         match client.poll_shutdown(cx) {
-            Some(Shutdown::Abort) => return Poll::Ready(Stop::Ended(Ok(()))),
-            Some(Shutdown::Graceful) => {
-                if let Some(close) = close.take() {
-                    close(connection.as_mut());
-                }
-            }
-            None => {}
+            Some(Shutdown::Abort) => return Poll::Ready(Some(Ok(()))),
+            Some(Shutdown::Graceful) if let Some(close) = close.take() => close(connection.as_mut()),
+            _ => {}
         }
         match connection.as_mut().poll(cx) {
-            Poll::Pending if close.is_some() && client.should_shrink() => Poll::Ready(Stop::Shrink),
-            polled => polled.map(Stop::Ended),
+            Poll::Pending if close.is_some() && client.should_shrink() => Poll::Ready(None),
+            polled => polled.map(Some),
         }
     })
     .await

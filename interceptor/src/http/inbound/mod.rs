@@ -26,7 +26,7 @@ use tokio::{
 
 use crate::{
     config::Drain,
-    net::{AcceptLoops, Lifecycle, ServerTls, namespace_ports, workers::Workers},
+    net::{AcceptLoops, ServerTls, namespace_ports, workers::Workers},
 };
 
 /// These protocols are offered to a client that uses TLS.
@@ -68,36 +68,31 @@ pub(crate) async fn serve<H: Handler>(
         let new_handler = new_handler.clone();
         loops.open(listener, move |stream, ip, load| {
             let client = Arc::new(Client::new(server.clone(), ip, tls, namespace.clone()));
-            protocols.clone().serve(stream, supervisor.register(client, load), new_handler())
+            let registration = supervisor.register(client.clone(), load);
+            protocols.clone().serve(stream, client, registration, new_handler())
         })
     };
     let has_tls = ports.secure.is_some();
     let _plain = open(ports.plain, false, None)?;
     let _secure = ports.secure.map(|listener| open(listener, true, None)).transpose()?;
+    let serve_until_drained = async {
+        lifecycle.begin_serving();
+        lifecycle.shutdown.cancelled().await;
+        lifecycle.begin_drain();
+        tracing::info!(delay = ?drain.delay, "draining");
+        sleep(drain.delay).await;
+        loops.close().await;
+        supervisor.drain();
+        if timeout(drain.timeout.unwrap_or(Duration::MAX), supervisor.open.wait()).await.is_err() {
+            tracing::warn!(connections = supervisor.open.len(), "the drain timeout passed");
+            lifecycle.drain_expired.cancel();
+            let _ = timeout(FINAL_FLUSH, supervisor.open.wait()).await;
+        }
+    };
     tokio::select! {
         biased;
         never = namespace_ports::follow(ports.by_namespace, has_tls, open) => match never {},
         never = supervisor.run() => match never {},
-        () = serve_until_drained(lifecycle, drain, &loops, &supervisor) => Ok(()),
-    }
-}
-
-async fn serve_until_drained(
-    lifecycle: &Lifecycle,
-    drain: Drain,
-    loops: &AcceptLoops,
-    supervisor: &Supervisor,
-) {
-    lifecycle.begin_serving();
-    lifecycle.shutdown.cancelled().await;
-    lifecycle.begin_drain();
-    tracing::info!(delay = ?drain.delay, "draining");
-    sleep(drain.delay).await;
-    loops.close().await;
-    supervisor.drain();
-    if timeout(drain.timeout.unwrap_or(Duration::MAX), supervisor.all_closed()).await.is_err() {
-        tracing::warn!(connections = supervisor.open(), "the drain timeout passed");
-        lifecycle.drain_expired.cancel();
-        let _ = timeout(FINAL_FLUSH, supervisor.all_closed()).await;
+        () = serve_until_drained => Ok(()),
     }
 }

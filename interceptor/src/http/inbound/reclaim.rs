@@ -56,7 +56,7 @@ pub(super) fn reclaim(budget: &Budget, clients: &[Arc<Client>], now: Instant) {
                 .sort_by_cached_key(|it| Reverse((it.account.is_revoked(), it.is_stalled, it.cost.bytes)));
             for candidate in candidates.iter() {
                 let limit = if candidate.is_stalled { Pressure::Strained } else { limit };
-                if !candidate.account.is_revoked() && used <= free.max(0).saturating_mul(limit.ratio()) {
+                if !candidate.account.is_revoked() && !limit.is_reached(used, free) {
                     break;
                 }
                 candidate.account.revoke();

@@ -3,7 +3,7 @@
 use std::{
     io::{self, IoSlice},
     pin::Pin,
-    sync::atomic::Ordering::Relaxed,
+    sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -12,8 +12,8 @@ use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, Empty, ReadBuf};
 use tokio_rustls::server::TlsStream;
 
-use super::{http2, supervisor::Registration};
-use crate::net::{ReadMeter, Tcp};
+use super::{Client, http2, supervisor::Registration};
+use crate::{budget::costs, net::Tcp};
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 /// The first read is large enough for most heads, so that telling the version costs no extra read.
@@ -63,7 +63,8 @@ impl Io for Empty {
 /// The socket owns the connection's registration, so that a tunnel keeps that after HTTP has ended.
 pub(super) struct Socket {
     io: Box<dyn Io>,
-    /// This is `None` only while the socket is being dropped.
+    client: Arc<Client>,
+    /// This is taken as the socket drops, by the task that lingers.
     registration: Option<Registration>,
     /// These bytes were read to tell the HTTP version or to see a hang-up, and are still to be given to hyper.
     unread: Bytes,
@@ -72,17 +73,16 @@ pub(super) struct Socket {
     reading: bool,
     /// Nothing has been written since the last flush.
     is_flushed: bool,
-    meter: ReadMeter,
     /// This many bytes have been read since a read last had to wait.
     read_this_turn: usize,
     resets_on_close: bool,
 }
 
 impl Socket {
-    pub(super) fn new(io: Box<dyn Io>, registration: Registration) -> Self {
+    pub(super) fn new(io: Box<dyn Io>, client: Arc<Client>, registration: Registration) -> Self {
         Self {
             io,
-            meter: ReadMeter::new(&registration.client.account),
+            client,
             registration: Some(registration),
             unread: Bytes::new(),
             client_closed: false,
@@ -90,14 +90,6 @@ impl Socket {
             is_flushed: true,
             read_this_turn: 0,
             resets_on_close: false,
-        }
-    }
-
-    /// Refunds the buffers of the instance of hyper that had the socket until now.
-    pub(super) fn forget_buffers(&mut self) {
-        self.meter.reset();
-        if let Some(registration) = &self.registration {
-            registration.client.charges.forget_buffers();
         }
     }
 
@@ -110,19 +102,13 @@ impl Socket {
     }
 
     fn write_to_client(&mut self, cx: &mut Context<'_>, data: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
-        if self
-            .registration
-            .as_ref()
-            .is_some_and(|registration| registration.client.response_ends_with_close.load(Relaxed))
-        {
+        if self.client.response_ends_with_close.load(Relaxed) {
             self.set_reset_on_close(true);
         }
         self.is_flushed = false;
         let written = Pin::new(&mut self.io).poll_write_vectored(cx, data);
-        if let Some(registration) = &self.registration {
-            registration.client.is_settled.store(false, Relaxed);
-            registration.client.charges.set_blocked(written.is_pending());
-        }
+        self.client.is_settled.store(false, Relaxed);
+        self.client.charges.set_blocked(written.is_pending());
         written
     }
 
@@ -142,7 +128,7 @@ impl Socket {
     fn read_from_client(&mut self, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
         self.reading = true;
-        let Some(Registration { client, .. }) = &self.registration else { return Poll::Ready(Ok(())) };
+        let client = &self.client;
         let read_this_turn = std::mem::take(&mut self.read_this_turn);
         let turn =
             || if client.server.budget.is_plentiful() { HTTP2_READ_TURN } else { SHORT_HTTP2_READ_TURN };
@@ -151,8 +137,7 @@ impl Socket {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
-        let polled = self.meter.poll_read(&mut self.io, cx, buffer);
-        client.charges.read_buffer_growth.store(self.meter.growth(), Relaxed);
+        let polled = client.charges.read_buffer.poll_read(&mut self.io, cx, buffer);
         client.is_settled.store(polled.is_pending() && self.is_flushed, Relaxed);
         let result = ready!(polled);
         self.reading = false;
@@ -168,16 +153,13 @@ impl Socket {
 
     /// Returns the stream of a client without TLS whose last response needs only to be flushed.
     fn finishing(&mut self) -> Option<&mut Tcp> {
-        let is_finished = self.unread.is_empty() && self.registration.as_ref()?.client.is_finished();
+        let is_finished = self.unread.is_empty() && self.client.is_finished();
         is_finished.then(|| self.io.plain())?
     }
 
     /// Fails if the client has left while it waits for an HTTP/1 response.
     fn check_for_hang_up(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
-        let waiting = || {
-            self.registration.as_ref().is_some_and(|registration| registration.client.awaits_http1_response())
-        };
-        if self.reading || !self.unread.is_empty() || !waiting() {
+        if self.reading || !self.unread.is_empty() || !self.client.awaits_http1_response() {
             return Ok(());
         }
         let mut byte = [0];
@@ -198,32 +180,31 @@ impl Drop for Socket {
     /// That is likeliest when the response refused an upload, so we read on for a moment.
     fn drop(&mut self) {
         // A reset also frees what the kernel has queued for a client that does not read.
-        if self.resets_on_close
-            || self.registration.as_ref().is_some_and(|registration| registration.client.account.is_revoked())
-        {
+        if self.resets_on_close || self.client.account.is_revoked() {
             return self.set_reset_on_close(true);
         }
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
-        if !self.client_closed && self.finishing().is_none() {
-            let mut io = std::mem::replace(&mut self.io, Box::new(tokio::io::empty()));
-            let registration = self.registration.take();
-            if let Some(registration) = &registration {
-                registration.begin_closing();
-            }
-            let linger = if registration.as_ref().is_some_and(Registration::is_scarce) {
-                SHORT_LINGER
-            } else {
-                LINGER
-            };
-            runtime.spawn(async move {
-                let discard = async {
-                    io.shutdown().await?;
-                    tokio::io::copy(&mut io, &mut tokio::io::sink()).await
-                };
-                let _ = tokio::time::timeout(linger, discard).await;
-                drop(registration);
-            });
+        if self.client_closed || self.finishing().is_some() {
+            return;
         }
+        // No namespace pays for a connection that only waits for its client to close, or refusals would cause more
+        // of them. It does go on paying for an upload that is still on its way to a pod.
+        let budget = &self.client.server.budget;
+        if self.client.account.cost().bytes < costs::IN_TRANSIT / 4 {
+            self.client.account.move_to(&budget.unrouted);
+        }
+        let linger = if budget.is_scarce() { SHORT_LINGER } else { LINGER };
+        self.client.charges.read_buffer.reset();
+        let mut io = std::mem::replace(&mut self.io, Box::new(tokio::io::empty()));
+        let registration = self.registration.take();
+        runtime.spawn(async move {
+            let discard = async {
+                io.shutdown().await?;
+                tokio::io::copy(&mut io, &mut tokio::io::sink()).await
+            };
+            let _ = tokio::time::timeout(linger, discard).await;
+            drop(registration);
+        });
     }
 }
 
@@ -274,10 +255,8 @@ impl AsyncWrite for Socket {
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(Pin::new(&mut self.io).poll_flush(cx))?;
         self.is_flushed = true;
-        if let Some(registration) = &self.registration {
-            registration.client.charges.note_flush();
-            registration.client.is_settled.store(self.reading && self.unread.is_empty(), Relaxed);
-        }
+        self.client.charges.note_flush();
+        self.client.is_settled.store(self.reading && self.unread.is_empty(), Relaxed);
         Poll::Ready(self.check_for_hang_up(cx))
     }
 

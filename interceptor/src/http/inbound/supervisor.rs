@@ -4,57 +4,42 @@
 
 use std::{
     convert::Infallible,
-    sync::{
-        Arc,
-        atomic::{
-            AtomicBool, AtomicUsize,
-            Ordering::{Relaxed, SeqCst},
-        },
-    },
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
 use dashmap::DashMap;
-use tokio::{
-    sync::Notify,
-    time::{Instant, sleep},
+use tokio::time::{Instant, sleep};
+use tokio_util::{
+    sync::CancellationToken,
+    task::{TaskTracker, task_tracker::TaskTrackerToken},
 };
 
 use super::{
     client::{Client, Server, Shutdown},
     reclaim::reclaim,
 };
-use crate::{
-    budget::{allocator, costs},
-    net::workers::Load,
-    observe::metrics::BUDGET_USED,
-};
+use crate::{budget::allocator, net::workers::Load, observe::metrics::BUDGET_USED};
 
 const AFTER_SHORTAGE: Duration = Duration::from_secs(10);
 const NORMAL_INTERVAL: Duration = Duration::from_secs(1);
+const URGENT_INTERVAL: Duration = Duration::from_millis(100);
 /// While draining, or while their share is strained, connections get only long enough for a request that is on its
 /// way.
-const URGENT: Limits = Limits {
-    interval: Duration::from_millis(100),
-    head: Duration::from_secs(1),
-    idle: Duration::from_millis(500),
-};
+const URGENT: Limits = Limits { head: Duration::from_secs(1), idle: Duration::from_millis(500) };
 
 #[derive(Clone, Copy)]
 struct Limits {
-    interval: Duration,
     head: Duration,
     idle: Duration,
 }
 
 pub(super) struct Supervisor {
     connections: DashMap<usize, Watched>,
-    open: AtomicUsize,
+    /// This counts the open connections, and can be waited for once the drain has begun.
+    pub(super) open: TaskTracker,
     server: Arc<Server>,
-    normal: Limits,
-    draining: AtomicBool,
-    drain_began: Notify,
-    closed: Notify,
+    drain: CancellationToken,
 }
 
 struct Watched {
@@ -67,54 +52,33 @@ struct Watched {
 
 impl Supervisor {
     pub(super) fn new(server: Arc<Server>) -> Self {
-        let clients = &server.config;
-        let interval =
-            (clients.timeout.min(clients.idle_timeout) / 4).clamp(URGENT.interval, NORMAL_INTERVAL);
         Self {
             connections: DashMap::new(),
-            open: AtomicUsize::new(0),
-            normal: Limits { interval, head: clients.timeout, idle: clients.idle_timeout },
-            draining: AtomicBool::new(false),
-            drain_began: Notify::new(),
-            closed: Notify::new(),
+            open: TaskTracker::new(),
             server,
+            drain: CancellationToken::new(),
         }
     }
 
     pub(super) fn register(self: &Arc<Self>, client: Arc<Client>, load: Load) -> Registration {
-        self.open.fetch_add(1, SeqCst);
-        self.connections.insert(
-            id(&client),
-            Watched { client: client.clone(), seen: (0, false), progress: 0, since: Instant::now() },
-        );
-        Registration { supervisor: self.clone(), client, _load: load }
-    }
-
-    pub(super) fn open(&self) -> usize {
-        self.open.load(SeqCst)
+        let id = Arc::as_ptr(&client).addr();
+        self.connections.insert(id, Watched { client, seen: (0, false), progress: 0, since: Instant::now() });
+        Registration { supervisor: self.clone(), id, _open: self.open.token(), _load: load }
     }
 
     pub(super) fn drain(&self) {
-        self.draining.store(true, Relaxed);
-        self.drain_began.notify_one();
-    }
-
-    pub(super) async fn all_closed(&self) {
-        loop {
-            let closed = self.closed.notified();
-            if self.open() == 0 {
-                return;
-            }
-            closed.await;
-        }
+        self.drain.cancel();
+        self.open.close();
     }
 
     pub(super) async fn run(&self) -> Infallible {
-        let budget = &self.server.budget;
+        let Server { budget, config, .. } = &*self.server;
+        let normal = Limits { head: config.timeout, idle: config.idle_timeout };
+        let interval = (normal.head.min(normal.idle) / 4).clamp(URGENT_INTERVAL, NORMAL_INTERVAL);
         let gauges = ["memory", "descriptors"].map(|resource| BUDGET_USED.gauge(&[resource]));
         let mut last_shortage = None;
         loop {
-            let draining = self.draining.load(Relaxed);
+            let draining = self.drain.is_cancelled();
             let is_scarce = budget.is_scarce();
             let now = Instant::now();
             // A flood comes in waves, and the budget can look calm between two of them.
@@ -122,22 +86,22 @@ impl Supervisor {
             allocator::release_promptly(last_shortage.is_some_and(|at| now - at < AFTER_SHORTAGE));
             for mut watched in self.connections.iter_mut() {
                 let is_strained = is_scarce && watched.client.account.is_strained();
-                let limits = if draining || is_strained { URGENT } else { self.normal };
-                let grace = if is_strained { URGENT.head } else { self.normal.head };
+                let limits = if draining || is_strained { URGENT } else { normal };
+                let grace = if is_strained { URGENT.head } else { normal.head };
                 watched.inspect(now, limits, grace, draining);
             }
             if is_scarce {
                 let clients = Vec::from_iter(self.connections.iter().map(|watched| watched.client.clone()));
                 reclaim(budget, &clients, now);
-            } else if self.connections.capacity() > 8 * self.open().max(1_024) {
+            } else if self.connections.capacity() > 8 * self.open.len().max(1_024) {
                 self.connections.shrink_to_fit();
             }
             gauges.iter().zip(budget.usage()).for_each(|(gauge, fraction)| gauge.set(fraction));
-            sleep(URGENT.interval).await;
+            sleep(URGENT_INTERVAL).await;
             if !draining && !is_scarce {
                 tokio::select! {
-                    () = sleep(self.normal.interval - URGENT.interval) => {}
-                    () = self.drain_began.notified() => {}
+                    () = sleep(interval - URGENT_INTERVAL) => {}
+                    () = self.drain.cancelled() => {}
                     () = budget.pressed() => {}
                 }
             }
@@ -183,36 +147,16 @@ impl Watched {
     }
 }
 
-/// A registration keeps a connection under supervision, and counted as open, until it is dropped.
+/// A registration keeps a connection supervised, charged and counted as open until it is dropped.
 pub(super) struct Registration {
     supervisor: Arc<Supervisor>,
-    pub(super) client: Arc<Client>,
+    id: usize,
+    _open: TaskTrackerToken,
     _load: Load,
-}
-
-impl Registration {
-    pub(super) fn is_scarce(&self) -> bool {
-        self.supervisor.server.budget.is_scarce()
-    }
-
-    /// No namespace pays for a connection that only waits for its client to close, or refusals would cause more of
-    /// them.
-    pub(super) fn begin_closing(&self) {
-        // A namespace does go on paying for an upload that is still on its way to a pod.
-        if self.client.account.cost().bytes < costs::IN_TRANSIT / 4 {
-            self.client.account.move_to(&self.supervisor.server.budget.unrouted);
-        }
-    }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.supervisor.connections.remove(&id(&self.client));
-        self.supervisor.open.fetch_sub(1, SeqCst);
-        self.supervisor.closed.notify_waiters();
+        self.supervisor.connections.remove(&self.id);
     }
-}
-
-fn id(client: &Arc<Client>) -> usize {
-    Arc::as_ptr(client).addr()
 }

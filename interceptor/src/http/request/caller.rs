@@ -14,12 +14,7 @@ use super::waiting_page;
 use crate::{
     budget::{Cost, costs},
     gate::{AffinityKey, Caller, HoldRequest, Substitutes},
-    http::{
-        inbound::{ActiveRequest, Client},
-        request_body::BodyFault,
-        routes::LiveRoute,
-        upstream::Outbound,
-    },
+    http::{inbound::ActiveRequest, request_body::BodyFault, routes::LiveRoute, upstream::Outbound},
     limits::{MAX_HEAD_BYTES, RECEIVE_BUFFER, STREAM_WINDOW},
 };
 
@@ -49,17 +44,18 @@ impl<'route> Caller for HttpCaller<'_, 'route> {
     type Error = BodyFault;
 
     fn affinity_key(&self) -> AffinityKey {
-        AffinityKey::of(origin(self.outbound, &self.active.client))
+        AffinityKey::of(self.origin())
     }
 
     fn describe(&self) -> Wake {
-        let agent = self.outbound.headers().get(header::USER_AGENT).map_or(&[][..], |agent| agent.as_bytes());
+        let request = &self.outbound.request;
+        let agent = request.headers().get(header::USER_AGENT).map_or(&[][..], |agent| agent.as_bytes());
         Wake {
             time: Time(Timestamp::now()),
-            method: printable(self.outbound.method().as_str().as_bytes(), MAX_METHOD),
+            method: printable(request.method().as_str().as_bytes(), MAX_METHOD),
             path: printable(self.outbound.path().as_bytes(), MAX_TEXT),
             user_agent: printable(agent, MAX_TEXT),
-            source: origin(self.outbound, &self.active.client).to_string(),
+            source: self.origin().to_string(),
             via: None,
             start_milliseconds: None,
             failure: None,
@@ -70,7 +66,8 @@ impl<'route> Caller for HttpCaller<'_, 'route> {
     fn substitutes(&self) -> Substitutes<Substitute<'route>> {
         let cold_start = &self.route.spec.cold_start;
         let placeholder = cold_start.placeholder.as_deref().map(Substitute::Placeholder);
-        let page = cold_start.waiting_page.as_deref().filter(|_| waiting_page::is_wanted(self.outbound));
+        let page =
+            cold_start.waiting_page.as_deref().filter(|_| waiting_page::is_wanted(&self.outbound.request));
         Substitutes {
             at_once: placeholder.filter(|_| !cold_start.placeholder_on_overflow),
             after: page.map(|page| (page.after, Substitute::WaitingPage(page))),
@@ -104,6 +101,18 @@ impl<'route> Caller for HttpCaller<'_, 'route> {
 }
 
 impl HttpCaller<'_, '_> {
+    /// Returns the address of the client, which a trusted proxy in front gives in `X-Forwarded-For`.
+    fn origin(&self) -> IpAddr {
+        let client = &self.active.client;
+        let forwarded = || {
+            let chain = self.outbound.request.headers().get("x-forwarded-for")?.to_str().ok()?;
+            let first = chain.split(',').next()?.trim();
+            // Some load balancers add the client's port.
+            first.parse().or_else(|_| first.parse().map(|address: SocketAddr| address.ip())).ok()
+        };
+        client.trusted.then(forwarded).flatten().unwrap_or(client.ip)
+    }
+
     /// Returns only if the body has turned out to be large, and the hold has no room for what the kernel keeps of
     /// it.
     async fn read_ahead(&self, limit: usize) -> Result<(), BodyFault> {
@@ -128,17 +137,6 @@ impl HttpCaller<'_, '_> {
             reservation.revoked().await;
         }
     }
-}
-
-/// Returns the address of the client, which a trusted proxy in front gives in `X-Forwarded-For`.
-pub(super) fn origin(outbound: &Outbound, client: &Client) -> IpAddr {
-    let forwarded = || {
-        let chain = outbound.headers().get("x-forwarded-for")?.to_str().ok()?;
-        let first = chain.split(',').next()?.trim();
-        // Some load balancers add the client's port.
-        first.parse().or_else(|_| first.parse().map(|address: SocketAddr| address.ip())).ok()
-    };
-    client.trusted.then(forwarded).flatten().unwrap_or(client.ip)
 }
 
 /// Replaces all but printable ASCII, because the text comes from anyone and ends up in operators' terminals.

@@ -6,18 +6,18 @@ use rouse_api::{ObjectKey, table::AmbiguousPath};
 use super::Payload;
 use crate::{
     gate::{Problem, Refusal, demand::StartProgress},
-    http::{
-        request_body::BodyFault,
-        upstream::{ConnectError, SendError},
-    },
+    http::{request_body::BodyFault, upstream::SendError},
     limits::MAX_HEADERS,
+    net::ConnectError,
     observe::client_closed_request,
 };
 
 const DEFAULT_RETRY_SECONDS: u64 = 5;
 
+/// Returns the seconds that the start still needs, unless it is overdue or there is nothing to go by.
 pub(super) fn retry_after(progress: StartProgress) -> HeaderValue {
-    progress.remaining().unwrap_or(DEFAULT_RETRY_SECONDS).into()
+    let left = progress.typical.and_then(|typical| typical.checked_sub(progress.elapsed));
+    left.map_or(DEFAULT_RETRY_SECONDS, |left| left.as_secs() + 1).into()
 }
 
 /// The messages are for logs. Clients learn only the status.
@@ -94,19 +94,17 @@ impl Error {
             Self::HoldFull(_) => "too many pending requests",
             _ => status.canonical_reason().unwrap_or("Client Closed Request"),
         };
-        let body = if grpc { String::new() } else { format!("{phrase}\n") };
-        let mut response = Response::new(Payload::Fixed(body.into()));
-        if !grpc {
-            *response.status_mut() = status;
-        }
-        let headers = response.headers_mut();
         if grpc {
             // With no body, these headers are the call's trailers too.
+            let mut response = Payload::response(StatusCode::OK, "");
+            let headers = response.headers_mut();
             headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
             headers.insert("grpc-status", HeaderValue::from(grpc_code(status) as i32));
             headers.insert("grpc-message", HeaderValue::from_static(phrase));
             return response;
         }
+        let mut response = Payload::response(status, format!("{phrase}\n"));
+        let headers = response.headers_mut();
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
         headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
         if status == StatusCode::SERVICE_UNAVAILABLE {

@@ -3,23 +3,20 @@
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header};
-use hyper::{
-    body::{Body, Incoming},
-    upgrade::OnUpgrade,
-};
+use hyper::{body::Incoming, upgrade::OnUpgrade};
 use rouse_platform::endpoint::EXTERNAL_HOP;
 use tokio::time::Instant;
 
 use super::{
     Error, Outcome, Payload, ResponseBody, Session,
-    caller::{self, HttpCaller},
+    caller::HttpCaller,
     error,
     in_flight::InFlight,
     payload::Relayed,
     upgrade::{self, Tunnel},
 };
 use crate::{
-    gate::{AffinityKey, Refusal, Visit},
+    gate::{Refusal, Visit},
     http::{
         headers::{self, Forwarded},
         inbound::{ActiveRequest, Client},
@@ -74,10 +71,6 @@ impl Exchange {
         &self.in_flight.active.client
     }
 
-    pub(super) fn affinity_key(&self) -> AffinityKey {
-        AffinityKey::of(caller::origin(&self.outbound, self.client()))
-    }
-
     /// Returns the two things that the gate needs of the request.
     pub(super) fn at_gate<'route>(
         &mut self,
@@ -127,7 +120,7 @@ impl Exchange {
 
     /// Returns how the request travels, and the client's own connection to a pod if it has logged in on one.
     pub(super) fn choose_transport(&self, permit: &mut Permit) -> (Transport, Option<Connection>) {
-        let logs_in = upstream::logs_in(self.outbound.headers());
+        let logs_in = upstream::logs_in(self.outbound.request.headers());
         // Over HTTP/2, a request without credentials may be another user's.
         let may_resume = logs_in || self.version < Version::HTTP_2;
         let login = may_resume.then(|| self.in_flight.session.logins.take(permit)).flatten();
@@ -141,7 +134,7 @@ impl Exchange {
         let address = &permit.endpoint.address;
         if !std::mem::replace(&mut self.has_rewritten_headers, true) {
             if matches!(address, Address::External { .. })
-                && self.outbound.headers().get(EXTERNAL_HOP) == Some(&headers::TO_EXTERNAL_NAME)
+                && self.outbound.request.headers().get(EXTERNAL_HOP) == Some(&headers::TO_EXTERNAL_NAME)
             {
                 return Err(Error::Loop);
             }
@@ -149,11 +142,12 @@ impl Exchange {
             self.outbound.rewrite_headers(from, self.upgrade.is_some());
         }
         visit.hold_timer.released();
-        record.forwarding(&client.server.telemetry, address, visit.was_cold, self.outbound.headers_mut());
+        if let Some(spans) = &mut record.spans {
+            spans.forwarding(address, visit.was_cold, self.outbound.request.headers_mut());
+        }
         Ok(())
     }
 
-    /// Turns a pod's response into ours.
     pub(super) fn relay(
         &mut self,
         mut response: Response<PodBody>,
@@ -162,7 +156,9 @@ impl Exchange {
     ) -> Outcome {
         let InFlight { active, visit, record, .. } = &mut *self.in_flight;
         visit.hold_timer.stop(HoldOutcome::Ready);
-        record.answered(response.status());
+        if let Some(spans) = &record.spans {
+            spans.answered(response.status());
+        }
         if headers::has_transfer_coding(response.headers()) {
             return Err(Error::BadResponse("it uses a transfer coding other than chunked"));
         }

@@ -13,9 +13,12 @@ use crate::{
 
 /// The request is recorded on drop, so that a cancelled one is recorded too.
 pub(super) struct InFlight {
+    /// This keeps the client's connection busy, and has the account that pays for the request.
     pub(super) active: ActiveRequest,
+    /// This counts the request as demand for its route.
     pub(super) visit: Visit,
     pub(super) record: Record,
+    /// The pod's connection goes back to the session's logins or its proxy's pool when the response ends.
     pub(super) session: Arc<Session>,
 }
 

@@ -1,11 +1,11 @@
 //! Responses that the interceptor gives in a pod's place.
 
 use bytes::Bytes;
-use http::{HeaderValue, Method, Response, StatusCode, header};
+use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use rouse_api::route::{LocalReply, ReplyBody};
 
 use super::{Error, Outcome, Payload};
-use crate::http::{routes::Routes, upstream::Outbound};
+use crate::http::routes::Routes;
 
 /// These openings mark a body as HTML in the WHATWG's MIME Sniffing standard.
 const HTML_TAGS: [&str; 17] = [
@@ -40,13 +40,12 @@ pub(super) fn respond(reply: &LocalReply, path: &str, routes: &Routes, missing: 
             match routes.bodies.get(name).map(|bodies| bodies.get(&wanted).cloned()) {
                 Some(Some(body)) => (body, Some(wanted)),
                 Some(None) if key.is_none() && reply.status.is_success() => {
-                    let mut response = fixed(missing, Bytes::new());
-                    let advice = [header::RETRY_AFTER, header::REFRESH];
-                    response.headers_mut().extend(
-                        advice
-                            .into_iter()
-                            .filter_map(|name| Some((name.clone(), reply.headers.get(name)?.clone()))),
-                    );
+                    let mut response = Payload::response(missing, Bytes::new());
+                    for name in [header::RETRY_AFTER, header::REFRESH] {
+                        if let Some(value) = reply.headers.get(&name) {
+                            response.headers_mut().insert(name, value.clone());
+                        }
+                    }
                     return Ok(response);
                 }
                 Some(None) if key.is_none() => (Bytes::new(), None),
@@ -60,36 +59,30 @@ pub(super) fn respond(reply: &LocalReply, path: &str, routes: &Routes, missing: 
         headers.entry(header::CONTENT_TYPE).or_insert_with(|| by_extension().unwrap_or_else(|| sniff(&body)));
     }
     let has_body = !matches!(reply.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
-    let mut response = fixed(reply.status, if has_body { body } else { Bytes::new() });
+    let mut response = Payload::response(reply.status, if has_body { body } else { Bytes::new() });
     *response.headers_mut() = headers;
     Ok(response)
 }
 
 pub(super) fn health(ready: bool) -> Response<Payload> {
     let status = if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-    fixed(status, Bytes::from_static(status.canonical_reason().unwrap_or_default().as_bytes()))
+    Payload::response(status, status.canonical_reason().unwrap_or_default())
 }
 
 /// Spends one of a request's `Max-Forwards`, or answers it if none is left (RFC 9110, section 7.6.2).
-pub(super) fn last_hop(outbound: &mut Outbound) -> Option<Response<Payload>> {
-    let status = match *outbound.method() {
+pub(super) fn last_hop(request: &mut Request<()>) -> Option<Response<Payload>> {
+    let status = match *request.method() {
         Method::OPTIONS => StatusCode::OK,
         // Echoing a request would show its credentials to whoever made the client send it.
         Method::TRACE => StatusCode::METHOD_NOT_ALLOWED,
         _ => return None,
     };
-    let header = outbound.headers_mut().get_mut(header::MAX_FORWARDS)?;
+    let header = request.headers_mut().get_mut(header::MAX_FORWARDS)?;
     let Some(left) = header.to_str().ok()?.parse::<u64>().ok()?.checked_sub(1) else {
-        return Some(fixed(status, Bytes::new()));
+        return Some(Payload::response(status, Bytes::new()));
     };
     *header = left.into();
     None
-}
-
-fn fixed(status: StatusCode, body: Bytes) -> Response<Payload> {
-    let mut response = Response::new(Payload::Fixed(body));
-    *response.status_mut() = status;
-    response
 }
 
 fn type_by_extension(file_name: &str) -> Option<HeaderValue> {

@@ -27,20 +27,21 @@ use super::{
     headers,
     inbound::{ActiveRequest, Handler},
     routes::{LiveRoute, Routes},
-    upstream::{self, ConnectError, Connector, Logins, Permit, SendError},
+    upstream::{self, Connector, Logins, Permit, SendError},
 };
 use crate::{
-    config,
-    gate::{Admission, Gate},
+    gate::{Admission, Caller, Gate},
+    net::ConnectError,
 };
 
 /// A request pauses this long after a connection has failed for lack of our own resources.
 const RESOURCE_PAUSE: Duration = Duration::from_millis(50);
 
 type Outcome = Result<Response<Payload>, Error>;
+/// An attempt that gives `None` has sent nothing, and is to be made again.
+type Attempt = Result<Option<Response<Payload>>, Error>;
 
 pub(crate) struct Proxy {
-    pub(crate) config: config::Clients,
     pub(crate) gate: Gate,
     pub(crate) routes: Arc<Routes>,
     pub(crate) connector: Arc<Connector>,
@@ -79,13 +80,13 @@ impl Handler for Arc<Session> {
 impl Proxy {
     async fn serve(&self, exchange: &mut Exchange) -> Outcome {
         validation::check(exchange)?;
-        if self.config.health_path.as_deref() == Some(exchange.outbound.path()) {
+        if exchange.client().server.config.health_path.as_deref() == Some(exchange.outbound.path()) {
             return Ok(local_reply::health(self.gate.lifecycle.is_ready()));
         }
         // The loop repeats only when the route is edited, or loses its last pod, while the request is held.
         loop {
             let outbound = &exchange.outbound;
-            let target = RequestTarget::new(outbound.host(), outbound.path(), outbound.headers());
+            let target = RequestTarget::new(outbound.host(), outbound.path(), outbound.request.headers());
             let client = exchange.client();
             let route = self.routes.find(&target, client.accepted, client.namespace.as_deref())?;
             let route = route.ok_or(Error::NoRoute)?;
@@ -94,7 +95,7 @@ impl Proxy {
                 route.hosts.count(target.host());
             }
             exchange.routed(&route);
-            if let Some(response) = local_reply::last_hop(&mut exchange.outbound) {
+            if let Some(response) = local_reply::last_hop(&mut exchange.outbound.request) {
                 return Ok(response);
             }
 
@@ -127,25 +128,26 @@ impl Proxy {
         static_route: &StaticRoute,
     ) -> Outcome {
         exchange.charge_to(route)?;
-        while !static_route.always
-            && let Some(permit) = route.target.primary.permit_out_of_turn(|| exchange.affinity_key())
-        {
+        let reply =
+            |path: &str, missing| local_reply::respond(&static_route.response, path, &self.routes, missing);
+        if static_route.always {
+            return reply(exchange.outbound.path(), StatusCode::NOT_FOUND);
+        }
+        loop {
+            let (_, caller) = exchange.at_gate(route);
+            let Some(permit) = route.target.primary.permit_out_of_turn(|| caller.affinity_key()) else {
+                break;
+            };
             if let Some(response) = self.forward(exchange, route, permit).await? {
                 return Ok(response);
             }
         }
-        // A file that is not there may be one that the app has, unless the app is never asked.
-        let missing =
-            if static_route.always { StatusCode::NOT_FOUND } else { StatusCode::SERVICE_UNAVAILABLE };
-        local_reply::respond(&static_route.response, exchange.outbound.path(), &self.routes, missing)
+        // A file that is not there may be one that the app has.
+        reply(exchange.outbound.path(), StatusCode::SERVICE_UNAVAILABLE)
     }
 
     /// Returns `None` if the request has to be matched again.
-    async fn serve_counted(
-        &self,
-        exchange: &mut Exchange,
-        route: &LiveRoute,
-    ) -> Result<Option<Response<Payload>>, Error> {
+    async fn serve_counted(&self, exchange: &mut Exchange, route: &LiveRoute) -> Attempt {
         // A request is counted even if the budget then refuses it, since more pods may be what the namespace lacks.
         let (visit, caller) = exchange.at_gate(route);
         visit.count(&route.target, &caller)?;
@@ -161,7 +163,7 @@ impl Proxy {
             // Forwarding is boxed, so that a held request carries no room for it.
             if let Some(mut response) = Box::pin(self.forward(exchange, route, permit)).await? {
                 let visit = &exchange.in_flight.visit;
-                if !visit.is_on_fallback && self.config.cold_start_header {
+                if !visit.is_on_fallback && exchange.client().server.config.cold_start_header {
                     headers::mark_cold_start(response.headers_mut(), visit.was_cold);
                 }
                 return Ok(Some(response));
@@ -172,27 +174,20 @@ impl Proxy {
     fn substitute(&self, exchange: &Exchange, route: &LiveRoute, answer: Substitute<'_>) -> Outcome {
         let outbound = &exchange.outbound;
         match answer {
-            Substitute::Placeholder(placeholder) => local_reply::respond(
-                placeholder,
-                outbound.path(),
-                &self.routes,
-                StatusCode::SERVICE_UNAVAILABLE,
-            ),
+            Substitute::Placeholder(reply) => {
+                local_reply::respond(reply, outbound.path(), &self.routes, StatusCode::SERVICE_UNAVAILABLE)
+            }
             Substitute::WaitingPage(page) => {
                 let held = exchange.in_flight.record.started.elapsed();
                 let progress = route.target.demand.wakes.progress();
-                Ok(waiting_page::respond(page, outbound, held, route.target.policy.hold_timeout, progress))
+                let timeout = route.target.policy.hold_timeout;
+                Ok(waiting_page::respond(page, &outbound.request, held, timeout, progress))
             }
         }
     }
 
     /// Returns `None` if nothing was sent, and the request should go to another pod.
-    async fn forward(
-        &self,
-        exchange: &mut Exchange,
-        route: &LiveRoute,
-        mut permit: Permit,
-    ) -> Result<Option<Response<Payload>>, Error> {
+    async fn forward(&self, exchange: &mut Exchange, route: &LiveRoute, mut permit: Permit) -> Attempt {
         let (transport, login) = exchange.choose_transport(&mut permit);
         exchange.prepare_for(&permit)?;
         let share = &route.target.share;

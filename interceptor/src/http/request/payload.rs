@@ -1,12 +1,10 @@
 //! Where a response's bytes come from: ourselves, or a pod.
 
-use std::{
-    pin::Pin,
-    task::{Context, Poll},
-};
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use hyper::body::{Body, Frame, SizeHint};
+use http::{Response, StatusCode};
+use hyper::body::{Frame, SizeHint};
 
 use crate::{
     budget::{Charge, costs},
@@ -62,15 +60,18 @@ impl Relayed {
     }
 }
 
-impl Body for Payload {
-    type Data = Bytes;
-    type Error = SendError;
+impl Payload {
+    pub(super) fn response(status: StatusCode, body: impl Into<Bytes>) -> Response<Self> {
+        let mut response = Response::new(Self::Fixed(body.into()));
+        *response.status_mut() = status;
+        response
+    }
 
-    fn poll_frame(
-        self: Pin<&mut Self>,
+    pub(super) fn poll_frame(
+        &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, SendError>>> {
-        let relayed = match self.get_mut() {
+        let relayed = match self {
             Self::Fixed(bytes) if bytes.is_empty() => return Poll::Ready(None),
             Self::Fixed(bytes) => return Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),
             Self::Relayed(relayed) => relayed,
@@ -79,7 +80,7 @@ impl Body for Payload {
             // The revocation has woken this task, which drops the response without reading any more.
             return Poll::Pending;
         }
-        let Poll::Ready(frame) = Pin::new(&mut relayed.body).poll_frame(cx) else {
+        let Poll::Ready(frame) = relayed.body.poll_frame(cx) else {
             relayed.update_charge(false);
             return Poll::Pending;
         };
@@ -95,14 +96,14 @@ impl Body for Payload {
         Poll::Ready(frame.map(Ok))
     }
 
-    fn is_end_stream(&self) -> bool {
+    pub(super) fn is_end_stream(&self) -> bool {
         match self {
             Self::Fixed(bytes) => bytes.is_empty(),
             Self::Relayed(relayed) => relayed.body.is_end_stream(),
         }
     }
 
-    fn size_hint(&self) -> SizeHint {
+    pub(super) fn size_hint(&self) -> SizeHint {
         match self {
             Self::Fixed(bytes) => SizeHint::with_exact(bytes.len() as u64),
             Self::Relayed(relayed) => relayed.body.size_hint(),

@@ -77,7 +77,7 @@ async fn expire(shared: Weak<Mutex<Timed>>, deadline: Instant) {
 
 impl Content {
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> NextFrame {
-        let frame = Pin::new(&mut self.payload).poll_frame(cx).map_err(Error::from);
+        let frame = self.payload.poll_frame(cx).map_err(Error::from);
         if let Some(in_flight) = &mut self.in_flight {
             in_flight.active.set_unread(frame.is_ready());
             match &frame {
@@ -120,10 +120,8 @@ impl Body for ResponseBody {
             Inner::Timed { shared, .. } => shared.lock(),
         };
         timed.reader = Some(cx.waker().clone());
-        timed
-            .content
-            .as_mut()
-            .map_or(Poll::Ready(Some(Err(Error::RequestTimeout))), |content| content.poll_frame(cx))
+        let Some(content) = &mut timed.content else { return Poll::Ready(Some(Err(Error::RequestTimeout))) };
+        content.poll_frame(cx)
     }
 
     fn is_end_stream(&self) -> bool {

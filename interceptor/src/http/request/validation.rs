@@ -6,21 +6,21 @@ use super::{Error, Exchange};
 use crate::{http::headers, limits::MAX_HEADERS};
 
 pub(super) fn check(exchange: &mut Exchange) -> Result<(), Error> {
-    let outbound = &mut exchange.outbound;
-    if outbound.method() == Method::CONNECT {
+    let request = &exchange.outbound.request;
+    if request.method() == Method::CONNECT {
         return Err(Error::Unsupported("CONNECT"));
     }
-    if outbound.headers().len() > MAX_HEADERS {
+    if request.headers().len() > MAX_HEADERS {
         return Err(Error::TooManyHeaders);
     }
     if exchange.in_flight.active.ambiguous_length {
         return Err(Error::Malformed("both Content-Length and Transfer-Encoding"));
     }
-    check_transfer_coding(outbound.headers())?;
+    check_transfer_coding(request.headers())?;
 
-    let mut hosts = outbound.headers().get_all(header::HOST).iter();
+    let mut hosts = request.headers().get_all(header::HOST).iter();
     let host = hosts.next();
-    let target_host = outbound.uri().authority();
+    let target_host = request.uri().authority();
     if hosts.next().is_some() {
         return Err(Error::Malformed("more than one Host"));
     }
@@ -36,12 +36,12 @@ pub(super) fn check(exchange: &mut Exchange) -> Result<(), Error> {
     if !is_valid_host(host.unwrap_or_default()) {
         return Err(Error::Malformed("an invalid Host"));
     }
-    match outbound.uri().path() {
-        "*" if outbound.method() == Method::OPTIONS => {}
+    match request.uri().path() {
+        "*" if request.method() == Method::OPTIONS => {}
         path if path.starts_with('/') => {}
         _ => return Err(Error::Malformed("a target that is not a path")),
     }
-    outbound.settle_target().map_err(|_| Error::Malformed("an invalid Host"))
+    exchange.outbound.settle_target().map_err(|_| Error::Malformed("an invalid Host"))
 }
 
 /// hyper only checks that the last coding is chunked.

@@ -6,12 +6,12 @@
 
 use std::time::{Duration, SystemTime};
 
-use http::{HeaderValue, Method, Response, StatusCode, header};
+use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use rouse_api::route::WaitingPage;
 use rouse_platform::html::escape;
 
 use super::{Payload, error::retry_after};
-use crate::{gate::demand::StartProgress, http::upstream::Outbound};
+use crate::gate::demand::StartProgress;
 
 const STYLE: &str = include_str!("waiting_page.css");
 /// A refresh by itself does not reload an address that has a fragment. A browser that refuses the cookie is new on
@@ -31,7 +31,7 @@ const COOKIE_MARGIN: Duration = Duration::from_secs(120);
 const SLOW: Duration = Duration::from_secs(60);
 
 /// Returns whether a person is opening a page, and reloading it would repeat nothing.
-pub(super) fn is_wanted(request: &Outbound) -> bool {
+pub(super) fn is_wanted(request: &Request<()>) -> bool {
     let headers = request.headers();
     // Browsers leave `Sec-Fetch-Mode` out over plain HTTP.
     let navigates = match headers.get("sec-fetch-mode") {
@@ -47,26 +47,23 @@ pub(super) fn is_wanted(request: &Outbound) -> bool {
 /// `held` is how long this request has waited, and `timeout` is the route's readiness timeout.
 pub(super) fn respond(
     page: &WaitingPage,
-    request: &Outbound,
+    request: &Request<()>,
     held: Duration,
     timeout: Option<Duration>,
     progress: StartProgress,
 ) -> Response<Payload> {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let began = waiting_since(request);
     // A cookie that is older than the wake is left over from an earlier one.
-    let waited = waiting_since(request)
-        .map_or(held, |since| now.saturating_sub(since).min(progress.elapsed).max(held));
+    let waited = began.map_or(held, |since| now.saturating_sub(since).min(progress.elapsed).max(held));
     let limit = timeout.unwrap_or(LONGEST_WAIT).min(LONGEST_WAIT);
     let (html, max_age) = if waited < limit {
-        (
-            waiting(page, progress, progress.elapsed >= limit && waiting_since(request).is_none()),
-            page.after.saturating_add(COOKIE_MARGIN),
-        )
+        let is_overdue = progress.elapsed >= limit && began.is_none();
+        (waiting(page, progress, is_overdue), page.after.saturating_add(COOKIE_MARGIN))
     } else {
         (given_up(request), Duration::ZERO)
     };
-    let mut response = Response::new(Payload::Fixed(html.into()));
-    *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+    let mut response = Payload::response(StatusCode::SERVICE_UNAVAILABLE, html);
     let fixed = [
         (header::CONTENT_TYPE, "text/html; charset=utf-8"),
         (header::CACHE_CONTROL, "no-store"),
@@ -82,7 +79,7 @@ pub(super) fn respond(
     response
 }
 
-fn waiting_since(request: &Outbound) -> Option<Duration> {
+fn waiting_since(request: &Request<()>) -> Option<Duration> {
     let lines = request.headers().get_all(header::COOKIE).iter();
     let mut pairs = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
     let value =
@@ -90,29 +87,21 @@ fn waiting_since(request: &Outbound) -> Option<Duration> {
     str::from_utf8(value).ok()?.parse().ok().map(Duration::from_millis)
 }
 
-fn waiting(
-    page: &WaitingPage,
-    StartProgress { elapsed, typical }: StartProgress,
-    is_overdue: bool,
-) -> String {
-    const UNKNOWN: &str = r#"<div class="bar unknown"><div></div></div>"#;
-    let (bar, estimate) = match typical {
+fn waiting(page: &WaitingPage, progress: StartProgress, is_overdue: bool) -> String {
+    let StartProgress { elapsed, typical } = progress;
+    let mut bar = r#"<div class="bar unknown"><div></div></div>"#.to_owned();
+    let estimate = match typical {
         Some(typical) if elapsed > typical.mul_f32(1.5) + Duration::from_secs(2) => {
-            (UNKNOWN.to_owned(), "This is taking longer than usual.".to_owned())
+            "This is taking longer than usual."
         }
         Some(typical) => {
-            let timing = format!(
-                "animation-duration:{}ms;animation-delay:-{}ms",
-                typical.as_millis(),
-                elapsed.as_millis()
-            );
-            (
-                format!(r#"<div class="bar"><div style="{timing}"></div></div>"#),
-                format!("This usually takes {}.", roughly(typical)),
-            )
+            let duration = format!("animation-duration:{}ms", typical.as_millis());
+            let delay = format!("animation-delay:-{}ms", elapsed.as_millis());
+            bar = format!(r#"<div class="bar"><div style="{duration};{delay}"></div></div>"#);
+            &format!("This usually takes {}.", roughly(typical))
         }
-        None if elapsed >= SLOW => (UNKNOWN.to_owned(), "This is taking a while.".to_owned()),
-        None => (UNKNOWN.to_owned(), "This may take a moment.".to_owned()),
+        None if elapsed >= SLOW => "This is taking a while.",
+        None => "This may take a moment.",
     };
     let (overdue, refresh) = if is_overdue {
         (r#" data-overdue="true""#, "")
@@ -126,7 +115,7 @@ fn waiting(
     document(&reload, title, message, &format!("{bar}\n<small role=\"status\">{estimate}</small>"))
 }
 
-fn given_up(request: &Outbound) -> String {
+fn given_up(request: &Request<()>) -> String {
     // An empty link would not reload a page that has a fragment, and a path that starts with `//` would leave the
     // site.
     let target = escape(request.uri().path_and_query().map_or("/", |target| target.as_str()));

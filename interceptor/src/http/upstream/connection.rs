@@ -21,7 +21,7 @@ use crate::{
     budget::{Account, Charge},
     http::request_body::RequestBody,
     limits::{MAX_HEAD_BYTES, MAX_HEADERS},
-    net::{Metered, workers},
+    net::{PodStream, workers},
 };
 
 /// A client's own connection has only to catch up with the end of its last response.
@@ -109,18 +109,15 @@ pub(super) enum Unsent {
 }
 
 impl Connection {
-    pub(super) async fn handshake<I>(
-        io: I,
+    pub(super) async fn handshake(
+        io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         transport: Transport,
         account: &Arc<Account>,
-    ) -> Result<Self, Failure>
-    where
-        I: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    {
+    ) -> Result<Self, Failure> {
         let Transport { tls, http2, keeps_spelling, is_private } = transport;
-        let io = Metered::new(io, account);
+        let io = PodStream::new(io, account);
         let sender = if http2 {
-            Sender::Http2(Multiplexed::handshake(io, account.clone()).await?)
+            Sender::Http2(Multiplexed::handshake(io, account).await?)
         } else {
             let (requests, connection) = http1::Builder::new()
                 .preserve_header_case(keeps_spelling)
@@ -196,9 +193,7 @@ impl Connection {
                     }),
                 }))
             }
-            Sender::Http2(stream) => {
-                Either::Right(stream.send(request).map(|result| Ok(result?.map(PodBody::Http2))))
-            }
+            Sender::Http2(stream) => Either::Right(stream.send(request)),
         }
     }
 }

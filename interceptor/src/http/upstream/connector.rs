@@ -1,57 +1,16 @@
 //! Opens HTTP connections to pods.
 
-use std::{
-    io,
-    sync::{Arc, atomic::Ordering::Relaxed},
-};
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use super::{
-    Connection, Endpoint, Failure, Permit, Transport,
+    Connection, Endpoint, Permit, Transport,
     pool::{self, CONCURRENT_DIALS, IdleLimits, Reuse},
 };
 use crate::{
     budget::{Account, Budget, Share, costs},
     config,
-    gate::Refusal,
-    net::{Address, ClientTls, DialError, Dialer, Tcp},
+    net::{Address, ClientTls, ConnectError, Dialer, Tcp},
 };
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum ConnectError {
-    #[error(transparent)]
-    Dial(#[from] DialError),
-    #[error("the connection closed before it was used")]
-    Handshake(#[source] Failure),
-    #[error("the TLS handshake failed")]
-    Tls(#[source] io::Error),
-    #[error("{}", Refusal::Overloaded)]
-    NoRoom,
-}
-
-impl ConnectError {
-    /// Returns whether another attempt could go any better.
-    pub(crate) fn is_transient(&self) -> bool {
-        match self {
-            Self::Dial(error) => error.is_transient(),
-            Self::Handshake(_) | Self::NoRoom => true,
-            Self::Tls(_) => false,
-        }
-    }
-
-    pub(crate) fn is_cut_handshake(&self) -> bool {
-        use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
-        matches!(self, Self::Tls(error) if matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof))
-    }
-
-    /// Returns whether the error is a reason to avoid the endpoint.
-    pub(crate) fn blames_endpoint(&self) -> bool {
-        match self {
-            Self::Dial(error) => error.blames_endpoint(),
-            Self::Handshake(_) => true,
-            Self::Tls(_) | Self::NoRoom => false,
-        }
-    }
-}
 
 pub(crate) struct Connector {
     pub(super) dialer: Arc<Dialer>,
@@ -84,7 +43,7 @@ impl Connector {
             return Ok(connection);
         }
         if !endpoint.is_up() {
-            return Err(DialError::Down.into());
+            return Err(ConnectError::Down);
         }
         let cost = costs::connection(transport.tls);
         if !share.admits(cost) {
@@ -109,7 +68,7 @@ impl Connector {
         } else {
             Connection::handshake(stream, transport, &account).await
         };
-        let connection = connection.map_err(ConnectError::Handshake)?;
+        let connection = connection.map_err(|failure| ConnectError::Closed(failure.into()))?;
         pool::share(endpoint, &self.idle_limits, &connection);
         Ok(connection)
     }

@@ -10,9 +10,9 @@ use std::{
     task::{Context, Poll, Waker, ready},
 };
 
-use bytes::{Buf, Bytes};
+use bytes::Buf;
 use futures::TryFutureExt;
-use h2::{Reason, RecvStream, SendStream, client};
+use h2::{Reason, SendStream, client};
 use http::{Request, Response};
 use hyper::body::{Body, Frame};
 use tokio::{
@@ -20,12 +20,12 @@ use tokio::{
     time::Instant,
 };
 
-use super::connection::{Unanswered, Unsent};
+use super::{PodBody, Unanswered, Unsent};
 use crate::{
     budget::{Account, Charge, Chunk, costs},
     http::request_body::RequestBody,
     limits::MAX_HEAD_BYTES,
-    net::CountedWrites,
+    net::PodStream,
 };
 
 /// RFC 9113 recommends that a server allows at least this many streams, which is assumed until it says.
@@ -41,16 +41,17 @@ struct Shared {
     sender: client::SendRequest<Chunk>,
     /// h2 does not say whether a request that failed had gone out.
     writes: Arc<AtomicUsize>,
+    /// This pays for h2's own buffers and tables.
     protocol: Charge,
     opened: Instant,
 }
 
 impl Multiplexed {
-    pub(super) async fn handshake<I>(io: I, account: Arc<Account>) -> Result<Self, h2::Error>
-    where
-        I: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    {
-        let writes = Arc::<AtomicUsize>::default();
+    pub(super) async fn handshake(
+        mut io: PodStream<impl AsyncRead + AsyncWrite + Unpin + Send + 'static>,
+        account: &Arc<Account>,
+    ) -> Result<Self, h2::Error> {
+        let writes = io.count_writes();
         let (sender, mut connection) = client::Builder::new()
             .enable_push(false)
             .initial_window_size(STREAM_WINDOW)
@@ -58,19 +59,15 @@ impl Multiplexed {
             .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS as u32)
             .initial_max_send_streams(ASSUMED_STREAMS)
             .max_header_list_size(MAX_HEAD_BYTES as u32)
-            .handshake(CountedWrites { io, count: writes.clone() })
+            .handshake(io)
             .await?;
         // This sends the settings, which would otherwise count as part of the first request.
         if futures::poll!(&mut connection)?.is_pending() {
             // The task's result is not needed, because a connection's errors reach the requests on it.
             tokio::spawn(connection);
         }
-        Ok(Self(Arc::new(Shared {
-            sender,
-            writes,
-            protocol: account.charge(costs::HTTP2),
-            opened: Instant::now(),
-        })))
+        let protocol = account.charge(costs::HTTP2);
+        Ok(Self(Arc::new(Shared { sender, writes, protocol, opened: Instant::now() })))
     }
 
     pub(super) fn opened(&self) -> Instant {
@@ -83,10 +80,8 @@ impl Multiplexed {
 
     /// Returns whether the connection takes no more requests. Those that it has may still finish.
     pub(super) fn is_closed(&self) -> bool {
-        matches!(
-            self.0.sender.clone().poll_ready(&mut Context::from_waker(Waker::noop())),
-            Poll::Ready(Err(_))
-        )
+        let readiness = self.0.sender.clone().poll_ready(&mut Context::from_waker(Waker::noop()));
+        matches!(readiness, Poll::Ready(Err(_)))
     }
 
     /// Returns the number of open streams, which leaves out the pool's own handle.
@@ -102,49 +97,31 @@ impl Multiplexed {
     pub(super) fn send(
         &self,
         request: Request<RequestBody>,
-    ) -> impl Future<Output = Result<Response<RecvStream>, Unanswered>> + use<> {
+    ) -> impl Future<Output = Result<Response<PodBody>, Unanswered>> + use<> {
         let writes = self.0.writes.clone();
-        let before = self.0.writes.load(Relaxed);
-        self.exchange(request).map_err(move |error| Unanswered {
-            unsent: (error.is_io() && writes.load(Relaxed) == before).then_some(Unsent::Dropped),
-            failure: error.into(),
-        })
-    }
-
-    fn exchange(
-        &self,
-        request: Request<RequestBody>,
-    ) -> impl Future<Output = Result<Response<RecvStream>, h2::Error>> + use<> {
+        let writes_before = writes.load(Relaxed);
         let (head, body) = request.into_parts();
         let is_empty = body.is_end_stream();
         let sent = self.0.sender.clone().send_request(Request::from_parts(head, ()), is_empty);
-        async move {
+        let exchange = async move {
             let (mut response, stream) = sent?;
             let mut pipe = (!is_empty).then_some(Pipe { body, stream, waiting: None });
             let response = poll_fn(|cx| {
-                pipe.take_if(|pipe| Pin::new(pipe).poll(cx).is_ready());
+                pipe.take_if(|pipe| pipe.poll_send(cx).is_ready());
                 Pin::new(&mut response).poll(cx)
             });
             let response = response.await?;
             // An upload that outlasts the response's head goes on by itself.
-            if let Some(pipe) = pipe {
-                tokio::spawn(pipe);
+            if let Some(mut pipe) = pipe {
+                tokio::spawn(poll_fn(move |cx| pipe.poll_send(cx)));
             }
-            Ok(response)
-        }
+            Ok(response.map(PodBody::Http2))
+        };
+        exchange.map_err(move |error: h2::Error| Unanswered {
+            unsent: (error.is_io() && writes.load(Relaxed) == writes_before).then_some(Unsent::Dropped),
+            failure: error.into(),
+        })
     }
-}
-
-pub(super) fn poll_frame(
-    body: &mut RecvStream,
-    cx: &mut Context<'_>,
-) -> Poll<Option<Result<Frame<Bytes>, h2::Error>>> {
-    let Some(data) = ready!(body.poll_data(cx)?) else {
-        return body.poll_trailers(cx).map(|trailers| Some(trailers.transpose()?.map(Frame::trailers)));
-    };
-    // Releasing capacity fails only on a stream that has ended, which needs no window.
-    let _ = body.flow_control().release_capacity(data.len());
-    Poll::Ready(Some(Ok(Frame::data(data))))
 }
 
 /// A pipe sends a request's body. If the stream fails, the response says why.
@@ -182,13 +159,5 @@ impl Pipe {
             }
         }
         Poll::Ready(Ok(()))
-    }
-}
-
-impl Future for Pipe {
-    type Output = ();
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        self.poll_send(cx).map(drop)
     }
 }

@@ -13,7 +13,7 @@ use std::{sync::Arc, time::Duration};
 
 pub(crate) use connection::{Connection, Transport};
 use connection::{Unanswered, Unsent};
-pub(crate) use connector::{ConnectError, Connector};
+pub(crate) use connector::Connector;
 use failure::Failure;
 use http::Response;
 pub(crate) use logins::{Logins, logs_in};
@@ -23,7 +23,11 @@ pub(crate) use pool::Pool;
 use pool::Reuse;
 
 use super::request_body::BodyFault;
-use crate::{budget::Share, gate, net::Address};
+use crate::{
+    budget::Share,
+    gate,
+    net::{Address, ConnectError},
+};
 
 pub(crate) type Permit = gate::Permit<Pool>;
 type Endpoint = gate::Endpoint<Pool>;
@@ -107,7 +111,7 @@ pub(crate) async fn send(
         if is_intact {
             if !connection.reused {
                 permit.eject(&connector.dialer, transport.tls);
-                return Err(SendError::Unsent(address(), ConnectError::Handshake(failure)));
+                return Err(SendError::Unsent(address(), ConnectError::Closed(failure.into())));
             }
         } else if let Some(Err(fault)) = futures::FutureExt::now_or_never(waited) {
             return Err(SendError::Body(fault));

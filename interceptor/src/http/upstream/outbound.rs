@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use http::{
-    HeaderMap, HeaderValue, Method, Request, Uri, Version,
+    HeaderValue, Method, Request, Uri, Version,
     header::{self, InvalidHeaderValue},
     uri::{Authority, PathAndQuery, Scheme},
 };
@@ -25,7 +25,7 @@ use crate::{
 /// the form of whichever connection it is sent on.
 pub(crate) struct Outbound {
     /// This is an empty request while a connection has the real one, unless a copy was kept.
-    request: Request<()>,
+    pub(in crate::http) request: Request<()>,
     pub(in crate::http) body: Upload,
     has_copy: bool,
     host: HeaderValue,
@@ -46,11 +46,10 @@ impl Outbound {
         }
         // Only HTTP/2 can have both a length and trailers.
         let has_trailers = http2 && head.headers.contains_key(header::TRAILER);
-        let most_waiting = if http2 { STREAM_WINDOW as usize } else { RECEIVE_BUFFER };
-        let body = Upload::new(body, has_trailers, stall_timeout, grpc, account, most_waiting);
+        let receive_window = if http2 { STREAM_WINDOW as usize } else { RECEIVE_BUFFER };
         Self {
             request: Request::from_parts(head, ()),
-            body,
+            body: Upload::new(body, has_trailers, stall_timeout, grpc, account, receive_window),
             has_copy: false,
             host: HeaderValue::from_static(""),
         }
@@ -80,28 +79,12 @@ impl Outbound {
         self.request.headers_mut().insert(header::HOST, self.host.clone());
     }
 
-    pub(in crate::http) fn method(&self) -> &Method {
-        self.request.method()
-    }
-
-    pub(in crate::http) fn uri(&self) -> &Uri {
-        self.request.uri()
-    }
-
     pub(in crate::http) fn path(&self) -> &str {
         self.request.uri().path()
     }
 
     pub(in crate::http) fn host(&self) -> &str {
         self.host.to_str().unwrap_or_default()
-    }
-
-    pub(in crate::http) fn headers(&self) -> &HeaderMap {
-        self.request.headers()
-    }
-
-    pub(in crate::http) fn headers_mut(&mut self) -> &mut HeaderMap {
-        self.request.headers_mut()
     }
 
     pub(in crate::http) fn rewrite_headers(&mut self, client: Forwarded<'_>, upgrade: bool) {

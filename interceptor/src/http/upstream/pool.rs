@@ -52,15 +52,9 @@ pub(super) struct IdleLimits {
 impl IdleLimits {
     /// Zero means what it does in the add-on: two for each pod, and no limit on the total.
     pub(super) fn new(config: &config::Upstream, budget: &Budget) -> Self {
-        Self {
-            per_pod: if config.max_idle_per_pod == 0 { 2 } else { config.max_idle_per_pod },
-            total: budget.max_idle_connections().min(if config.max_idle == 0 {
-                usize::MAX
-            } else {
-                config.max_idle
-            }),
-            idle: AtomicUsize::new(0),
-        }
+        let per_pod = if config.max_idle_per_pod == 0 { 2 } else { config.max_idle_per_pod };
+        let total = if config.max_idle == 0 { usize::MAX } else { config.max_idle };
+        Self { per_pod, total: total.min(budget.max_idle_connections()), idle: AtomicUsize::new(0) }
     }
 
     fn is_full(&self) -> bool {
@@ -151,12 +145,8 @@ impl Pool {
 pub(super) fn share(endpoint: &Arc<Endpoint>, limits: &Arc<IdleLimits>, connection: &Connection) {
     if let (Sender::Http2(sender), false) = (&connection.sender, connection.is_private) {
         let mut connections = endpoint.pool.connections.lock();
-        connections.http2.push(Idle {
-            sender: sender.clone(),
-            tls: connection.tls,
-            worker: connection.worker,
-            since: Instant::now(),
-        });
+        let Connection { tls, worker, .. } = *connection;
+        connections.http2.push(Idle { sender: sender.clone(), tls, worker, since: Instant::now() });
         connections.keep_swept(endpoint, limits);
     }
 }
@@ -199,10 +189,17 @@ fn park(endpoint: &Arc<Endpoint>, limits: &Arc<IdleLimits>, sender: Exclusive, t
 }
 
 impl Connections {
+    /// Takes connections that have left this pool off the count of all pools.
     fn uncount(&self, count: usize) {
         if let Some(limits) = &self.limits {
             limits.idle.fetch_sub(count, Relaxed);
         }
+    }
+
+    fn retain_http1(&mut self, keep: impl FnMut(&Idle<Exclusive>) -> bool) {
+        let before = self.http1.len();
+        self.http1.retain(keep);
+        self.uncount(before - self.http1.len());
     }
 
     fn drop_outdated(&mut self) {
@@ -210,9 +207,7 @@ impl Connections {
         // The new connections may be opened before kube-proxy knows, and so are replaced once more.
         let settled = changed + KUBE_PROXY_LAG;
         let oldest = if Instant::now() < settled { changed } else { settled };
-        let before = self.http1.len();
-        self.http1.retain(|idle| idle.sender.opened >= oldest);
-        self.uncount(before - self.http1.len());
+        self.retain_http1(|idle| idle.sender.opened >= oldest);
         self.http2.retain(|idle| idle.sender.opened() >= oldest);
     }
 
@@ -229,11 +224,9 @@ impl Connections {
         let crowded = self.limits.as_ref().is_some_and(|limits| limits.is_full());
         let idle_timeout =
             |account: &Account| if crowded || account.is_strained() { SWEEP_INTERVAL } else { IDLE_TIMEOUT };
-        let before = self.http1.len();
-        self.http1.retain(|idle| {
+        self.retain_http1(|idle| {
             !idle.sender.requests.is_closed() && now - idle.since < idle_timeout(idle.sender.heads.account())
         });
-        self.uncount(before - self.http1.len());
         self.http2.retain(|idle| {
             let idle_timeout =
                 if idle.sender.account().is_strained() { SWEEP_INTERVAL } else { IDLE_TIMEOUT };
