@@ -13,10 +13,10 @@ pub(crate) enum Format {
 }
 
 /// Returns false if the reader has closed the pipe, as `head` does. That is not an error.
-pub(crate) fn print(text: &str) -> io::Result<bool> {
+pub(crate) fn print(text: &str) -> anyhow::Result<bool> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
-        written => written.map(|()| true),
+        written => Ok(written.map(|()| true)?),
     }
 }
 
@@ -35,8 +35,7 @@ pub(crate) fn printable(text: &str) -> String {
     text.replace(char::is_control, "?")
 }
 
-/// Prints a line and ignores any error, so that a closed output cannot keep local mode from stopping its
-/// processes.
+/// Prints a line. It ignores errors, so that local mode still stops its processes if the output is closed.
 pub(crate) fn say(line: impl Display) {
     let _ = writeln!(io::stdout(), "{line}");
 }

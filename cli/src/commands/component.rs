@@ -2,11 +2,12 @@
 
 use std::{collections::HashMap, marker::PhantomData, time::Duration};
 
-use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
-use futures::FutureExt;
+use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, Id};
+use futures::{FutureExt, future::join};
 use rouse_platform::{
     cluster::{Access, STALENESS},
     settings::{self, Configure, Settings},
+    shutdown,
     telemetry::{
         logging,
         metrics::{self, Exporters, Metric, Registry},
@@ -15,48 +16,61 @@ use rouse_platform::{
 };
 use tokio_util::sync::CancellationToken;
 
+/// A component's own settings, with what sets the component apart in the settings that all share.
 pub(super) trait Component: Configure {
+    /// The settings for how the component exports its telemetry.
+    type Exports: Configure;
     const METRICS: &[Metric];
-
-    fn logging(&self) -> logging::Config;
+    /// The default of `--zap-devel`, which differs between the add-on's components.
+    const ZAP_DEVEL: &str = "false";
 
     fn metrics() -> impl Iterator<Item = Metric> {
         Self::METRICS.iter().copied().chain([STALENESS])
     }
 }
 
-/// The settings of a component that exports no traces.
-pub(super) struct Untraced<C> {
-    pub(super) config: C,
-    pub(super) access: Access,
-    pub(super) metrics: metrics::Config,
-    pub(super) logging: logging::Config,
+pub(super) struct AllSettings<C: Component> {
+    config: C,
+    access: Access,
+    exports: C::Exports,
+    logging: logging::Config,
 }
 
-impl<C: Configure> Configure for Untraced<C> {
+impl<C: Component> Configure for AllSettings<C> {
     fn read(settings: &mut Settings) -> Self {
         Self {
             config: C::read(settings),
             access: Access::read(settings),
-            metrics: metrics::Config::read(settings),
-            logging: logging::Config::read(settings, "false"),
+            exports: C::Exports::read(settings),
+            logging: logging::Config::read(settings, C::ZAP_DEVEL),
         }
     }
+}
+
+pub(super) struct Started<C: Component> {
+    pub(super) config: C,
+    pub(super) exports: C::Exports,
+    pub(super) registry: Registry,
+    pub(super) shutdown: CancellationToken,
+    pub(super) client: kube::Client,
 }
 
 /// The flags that `C`'s settings declare, and the values that were given for them.
 pub(super) struct Flags<C>(HashMap<String, String>, PhantomData<C>);
 
 impl<C: Component> Flags<C> {
-    /// Reads the settings, and starts logs and metrics.
-    pub(super) fn start(self) -> anyhow::Result<(C, Registry)> {
-        let (settings, warnings) = Settings::new(self.0, environment()).load::<C>()?;
-        settings.logging().install();
+    /// Reads the settings, starts logs and metrics, and connects to the cluster.
+    pub(super) async fn start(self) -> anyhow::Result<Started<C>> {
+        let (settings, warnings) = Settings::new(self.0, environment()).load::<AllSettings<C>>()?;
+        let AllSettings { config, access, exports, logging } = settings;
+        logging.install();
         tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
         for warning in warnings {
             tracing::warn!("{warning}");
         }
-        Ok((settings, Registry::install(C::metrics())))
+        let registry = Registry::install(C::metrics());
+        let shutdown = shutdown::on_signal()?;
+        Ok(Started { config, exports, registry, shutdown, client: access.connect().await? })
     }
 }
 
@@ -66,16 +80,13 @@ pub(super) fn environment() -> HashMap<String, String> {
         .collect()
 }
 
-impl<C: Configure> Args for Flags<C> {
+impl<C: Component> Args for Flags<C> {
     fn augment_args(command: Command) -> Command {
-        let arguments = settings::describe::<C>().into_iter().map(|setting| {
+        let arguments = settings::describe::<AllSettings<C>>().into_iter().map(|setting| {
             let variable = setting.variable.map(|name| format!(" [env: {name}]"));
             let default = setting.default.map(|value| format!(" [default: {value}]"));
             let required = setting.required.then(|| " [required]".to_owned());
-            let help = [variable, default, required]
-                .into_iter()
-                .flatten()
-                .fold(setting.help, |help, note| help + &note);
+            let help = setting.help + &String::from_iter([variable, default, required].into_iter().flatten());
             let argument = Arg::new(&setting.flag).long(setting.flag).help(help).allow_negative_numbers(true);
             if setting.switch {
                 argument.value_name("BOOL").num_args(0..=1).default_missing_value("true")
@@ -93,10 +104,8 @@ impl<C: Configure> Args for Flags<C> {
 
 impl<C> FromArgMatches for Flags<C> {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let given = matches
-            .ids()
-            .filter_map(|id| Some((id.to_string(), matches.get_one::<String>(id.as_str())?.clone())));
-        Ok(Self(given.collect(), PhantomData))
+        let given = |id: &Id| Some((id.to_string(), matches.get_one::<String>(id.as_str())?.clone()));
+        Ok(Self(matches.ids().filter_map(given).collect(), PhantomData))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
@@ -138,9 +147,7 @@ impl Exports {
         tokio::spawn(shutdown.cancelled_owned().map(move |()| registry.keep_everything()));
         let traces = Traces::start(self.traces, service)?;
         let result = work(traces.tracer()).await;
-        let _ =
-            tokio::time::timeout(FLUSH_TIMEOUT, async { tokio::join!(metrics.finish(), traces.finish()) })
-                .await;
+        let _ = tokio::time::timeout(FLUSH_TIMEOUT, join(metrics.finish(), traces.finish())).await;
         result
     }
 }

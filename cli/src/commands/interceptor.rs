@@ -2,22 +2,18 @@
 
 use rouse_interceptor::{Config, Listeners};
 use rouse_platform::{
-    cluster::{self, Access, Scope, Tenancy},
+    cluster::{self, Scope, Tenancy},
     settings::{self, Configure},
-    shutdown,
     source::{Change, Feed},
-    telemetry::{logging, metrics::Metric},
+    telemetry::metrics::Metric,
 };
 
-use super::component::{Component, Exports, Flags};
+use super::component::{Component, Exports, Flags, Started};
 
 pub(super) struct Settings {
     config: Config,
     scope: Scope,
     tenancy: Tenancy,
-    access: Access,
-    exports: Exports,
-    logging: logging::Config,
 }
 
 impl Configure for Settings {
@@ -26,26 +22,20 @@ impl Configure for Settings {
             config: Config::read(settings),
             scope: Scope::read(settings, Some("KEDA_HTTP_WATCH_NAMESPACE")),
             tenancy: Tenancy::read(settings),
-            access: Access::read(settings),
-            exports: Exports::read(settings),
-            logging: logging::Config::read(settings, "true"),
         }
     }
 }
 
 impl Component for Settings {
+    type Exports = Exports;
     const METRICS: &[Metric] = rouse_interceptor::METRICS;
-
-    fn logging(&self) -> logging::Config {
-        self.logging
-    }
+    const ZAP_DEVEL: &str = "true";
 }
 
 pub(super) async fn run(flags: Flags<Settings>) -> anyhow::Result<()> {
-    let (Settings { mut config, scope, tenancy, access, exports, .. }, registry) = flags.start()?;
+    let Started { config: settings, exports, registry, shutdown, client } = flags.start().await?;
+    let Settings { mut config, scope, tenancy } = settings;
     config.ports.metrics = exports.metrics.prometheus_port;
-    let shutdown = shutdown::on_signal()?;
-    let client = access.connect().await?;
     let listeners = Listeners::bind(&config.ports)?;
     tracing::info!(namespaces = %scope, "watching");
     let mut feed = Feed::default();

@@ -1,31 +1,18 @@
 //! `rouse metrics-api`: reads the settings of the metrics API and runs it.
 
 use rouse_metrics_api::Config;
-use rouse_platform::{
-    shutdown,
-    telemetry::{
-        logging,
-        metrics::{Exporters, Metric},
-    },
-};
+use rouse_platform::telemetry::metrics;
 
-use super::component::{Component, Flags, Untraced};
+use super::component::{Component, Flags, Started};
 
-pub(super) type Settings = Untraced<Config>;
-
-impl Component for Settings {
-    const METRICS: &[Metric] = rouse_metrics_api::METRICS;
-
-    fn logging(&self) -> logging::Config {
-        self.logging
-    }
+impl Component for Config {
+    type Exports = metrics::Config;
+    const METRICS: &[metrics::Metric] = rouse_metrics_api::METRICS;
 }
 
-pub(super) async fn run(flags: Flags<Settings>) -> anyhow::Result<()> {
-    let (Settings { config, access, metrics, .. }, registry) = flags.start()?;
-    let shutdown = shutdown::on_signal()?;
-    let client = access.connect().await?;
-    let _exporters = Exporters::start(metrics, "rouse-metrics-api", registry)?;
+pub(super) async fn run(flags: Flags<Config>) -> anyhow::Result<()> {
+    let Started { config, exports, registry, shutdown, client } = flags.start().await?;
+    let _exporters = metrics::Exporters::start(exports, "rouse-metrics-api", registry)?;
     let demand = config.interceptors.watch(&client);
     Ok(rouse_metrics_api::run(config, demand, client, shutdown).await?)
 }

@@ -17,7 +17,7 @@ use std::{ffi::OsString, process::ExitCode};
 use clap::{CommandFactory, Parser, Subcommand};
 use component::Flags;
 
-use crate::{local, output};
+use crate::{local, output::print};
 
 /// Lets any HTTP service on Kubernetes sleep at zero replicas, and wakes it on the first request.
 #[derive(Parser)]
@@ -48,13 +48,13 @@ enum Command {
     /// Routes requests, and holds them while their workloads scale from zero
     Interceptor(Flags<interceptor::Settings>),
     /// Sums demand over the interceptors and serves it to KEDA
-    Scaler(Flags<scaler::Settings>),
+    Scaler(Flags<rouse_scaler::Config>),
     /// Keeps routes' status and ScaledObjects up to date
     Operator(Flags<operator::Settings>),
     /// Passes KEDA's calls on to scalers that are registered by name
-    Relay(Flags<relay::Settings>),
+    Relay(Flags<rouse_relay::Config>),
     /// Serves routes' figures and collectors to plain HPAs, as the external and custom metrics APIs
-    MetricsApi(Flags<metrics_api::Settings>),
+    MetricsApi(Flags<rouse_metrics_api::Config>),
     /// Prints the CustomResourceDefinitions as YAML
     Crds,
     /// Prints a shell's completions
@@ -87,13 +87,13 @@ pub(crate) fn dispatch() -> anyhow::Result<ExitCode> {
         Command::Operator(flags) => block_on(operator::run(flags)),
         Command::Relay(flags) => block_on(relay::run(flags)),
         Command::MetricsApi(flags) => block_on(metrics_api::run(flags)),
-        Command::Crds => print(&serde_saphyr::to_string_multiple(&rouse_api::crd::definitions())?),
+        Command::Crds => print(&serde_saphyr::to_string_multiple(&rouse_api::crd::definitions())?).map(drop),
         Command::Completion { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "rouse", &mut script);
-            print(&String::from_utf8(script)?)
+            print(&String::from_utf8(script)?).map(drop)
         }
-        Command::Reference { page } => print(&reference::render(page)),
+        Command::Reference { page } => print(&reference::render(page)).map(drop),
         Command::ExampleApp => block_on(local::example::serve()),
         Command::Tethered { command } => local::tether::exec(&command),
     };
@@ -116,8 +116,4 @@ fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<
     let result = runtime.block_on(work);
     runtime.shutdown_background();
     result
-}
-
-fn print(text: &str) -> anyhow::Result<()> {
-    Ok(output::print(text).map(drop)?)
 }

@@ -2,40 +2,39 @@
 
 use rouse_operator::Config;
 use rouse_platform::{
-    cluster::Access,
     settings::{self, Configure},
-    shutdown,
-    telemetry::{logging, metrics::Metric},
+    telemetry::metrics::Metric,
 };
 
-use super::component::{Component, Flags, NO_PROFILER};
+use super::component::{Component, Flags, NO_PROFILER, Started};
 
-pub(super) struct Settings {
-    config: Config,
-    access: Access,
-    logging: logging::Config,
-}
+pub(super) struct Settings(Config);
 
 impl Configure for Settings {
     fn read(settings: &mut settings::Settings) -> Self {
         let config = Config::read(settings);
         settings.flag("profiling-bind-address", NO_PROFILER).ignored();
-        Self { config, access: Access::read(settings), logging: logging::Config::read(settings, "true") }
+        Self(config)
+    }
+}
+
+/// The operator serves its metrics by itself, and exports nothing else.
+pub(super) struct NoExports;
+
+impl Configure for NoExports {
+    fn read(_: &mut settings::Settings) -> Self {
+        Self
     }
 }
 
 impl Component for Settings {
+    type Exports = NoExports;
     const METRICS: &[Metric] = rouse_operator::METRICS;
-
-    fn logging(&self) -> logging::Config {
-        self.logging
-    }
+    const ZAP_DEVEL: &str = "true";
 }
 
 pub(super) async fn run(flags: Flags<Settings>) -> anyhow::Result<()> {
-    let (Settings { config, access, .. }, registry) = flags.start()?;
-    let shutdown = shutdown::on_signal()?;
-    let client = access.connect().await?;
+    let Started { config: Settings(config), registry, shutdown, client, .. } = flags.start().await?;
     tracing::info!(namespaces = %config.scope, "watching");
     Ok(rouse_operator::run(config, client, registry, shutdown).await?)
 }

@@ -1,11 +1,14 @@
 //! Generates the pages of `docs/reference/` from the code.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    JSONSchemaProps, JSONSchemaPropsOrArray,
+    CustomResourceDefinition, JSON, JSONSchemaProps, JSONSchemaPropsOrArray,
 };
-use rouse_platform::settings;
+use rouse_platform::settings::{self, Setting};
 
-use super::{component::Component, interceptor, metrics_api, operator, relay, scaler};
+use super::{
+    component::{AllSettings, Component},
+    interceptor, operator,
+};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(super) enum Page {
@@ -21,10 +24,10 @@ pub(super) fn render(page: Page) -> String {
              like `500ms` or `1h30m`. All bad settings are reported together at start.\n"
                 .to_owned(),
             settings_of::<interceptor::Settings>("interceptor"),
-            settings_of::<scaler::Settings>("scaler"),
+            settings_of::<rouse_scaler::Config>("scaler"),
             settings_of::<operator::Settings>("operator"),
-            settings_of::<relay::Settings>("relay"),
-            settings_of::<metrics_api::Settings>("metrics-api"),
+            settings_of::<rouse_relay::Config>("relay"),
+            settings_of::<rouse_metrics_api::Config>("metrics-api"),
         ]
         .concat(),
         Page::Metrics => [
@@ -33,10 +36,10 @@ pub(super) fn render(page: Page) -> String {
              unusual method is `_OTHER`, and a client that hung up before the response is code 499.\n"
                 .to_owned(),
             metrics_of::<interceptor::Settings>("Interceptor"),
-            metrics_of::<scaler::Settings>("Scaler"),
+            metrics_of::<rouse_scaler::Config>("Scaler"),
             metrics_of::<operator::Settings>("Operator"),
-            metrics_of::<relay::Settings>("Relay"),
-            metrics_of::<metrics_api::Settings>("Metrics API"),
+            metrics_of::<rouse_relay::Config>("Relay"),
+            metrics_of::<rouse_metrics_api::Config>("Metrics API"),
         ]
         .concat(),
         Page::Fields => fields(),
@@ -44,93 +47,76 @@ pub(super) fn render(page: Page) -> String {
     format!("<!-- Generated from the code by scripts/generate. -->\n{body}")
 }
 
-fn table(title: &str, columns: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | ").replace('\n', " "));
-    let head = [columns.iter().map(|&column| column.into()).collect(), vec!["---".into(); columns.len()]];
-    head.into_iter().chain(rows).map(line).fold(format!("\n## {title}\n\n"), |table, line| table + &line)
+fn table(title: &str, columns: &[&str], rows: &str) -> String {
+    format!("\n## {title}\n\n{}{}{rows}", row(columns), row(&vec!["---"; columns.len()]))
 }
 
-fn code(text: impl AsRef<str>) -> String {
-    if text.as_ref().is_empty() { String::new() } else { format!("`{}`", text.as_ref()) }
+fn row(cells: &[&str]) -> String {
+    format!("| {} |\n", cells.join(" | ").replace('\n', " "))
+}
+
+fn code(text: &str) -> String {
+    if text.is_empty() { String::new() } else { format!("`{text}`") }
 }
 
 fn settings_of<C: Component>(command: &str) -> String {
-    let rows = settings::describe::<C>().into_iter().map(|setting| {
-        let default =
-            if setting.required { "required".into() } else { code(setting.default.unwrap_or_default()) };
-        vec![
-            code(setting.variable.unwrap_or_default()),
-            code(format!("--{}", setting.flag)),
-            default,
-            setting.help,
-        ]
-    });
-    table(&format!("`rouse {command}`"), &["Variable", "Flag", "Default", "Meaning"], rows)
+    let mut rows = String::new();
+    for Setting { variable, flag, default, required, help, .. } in settings::describe::<AllSettings<C>>() {
+        let default = if required { "required".into() } else { code(default.unwrap_or_default()) };
+        rows += &row(&[&code(variable.unwrap_or_default()), &format!("`--{flag}`"), &default, &help]);
+    }
+    table(&format!("`rouse {command}`"), &["Variable", "Flag", "Default", "Meaning"], &rows)
 }
 
 fn metrics_of<C: Component>(title: &str) -> String {
-    let rows = C::metrics().map(|metric| {
-        let labels = metric.labels.iter().map(code).collect::<Vec<_>>().join(", ");
-        vec![
-            code(metric.name),
-            code(metric.otel_name.unwrap_or_default()),
-            metric.kind.prometheus_type().into(),
-            labels,
-            metric.help.into(),
-        ]
-    });
-    table(title, &["Prometheus", "OTLP", "Type", "Labels", "Meaning"], rows)
+    let mut rows = String::new();
+    for metric in C::metrics() {
+        let otel_name = code(metric.otel_name.unwrap_or_default());
+        let labels = metric.labels.iter().map(|label| code(label)).collect::<Vec<_>>().join(", ");
+        rows += &row(&[&code(metric.name), &otel_name, metric.kind.prometheus_type(), &labels, metric.help]);
+    }
+    table(title, &["Prometheus", "OTLP", "Type", "Labels", "Meaning"], &rows)
 }
 
 fn fields() -> String {
     let mut page =
         "# Fields\n\n[Routes](../routes.md), [tenants](../tenants.md), [registered scalers](../registration.md) and \
-                    [scaling any kind](../any-kind.md) explain how they work together. A field \
-                    marked required is so wherever its parent is set.\n"
+         [scaling any kind](../any-kind.md) explain how they work together. A field marked required is so \
+         wherever its parent is set.\n"
             .to_owned();
-    for definition in rouse_api::crd::definitions() {
-        for version in &definition.spec.versions {
-            let mut rows = Vec::new();
-            if let Some(root) = version.schema.as_ref().and_then(|schema| schema.open_api_v3_schema.as_ref())
-            {
-                describe_fields(root, "", &mut rows);
-            }
-            let title =
-                format!("{} (`{}/{}`)", definition.spec.names.kind, definition.spec.group, version.name);
-            page += &table(&title, &["Field", "Type", "Default", "Meaning"], rows);
+    for CustomResourceDefinition { spec, .. } in rouse_api::crd::definitions() {
+        for version in spec.versions {
+            let title = format!("{} (`{}/{}`)", spec.names.kind, spec.group, version.name);
+            let root = version.schema.and_then(|schema| schema.open_api_v3_schema).unwrap_or_default();
+            page += &table(&title, &["Field", "Type", "Default", "Meaning"], &field_rows(&root, ""));
         }
     }
     page
 }
 
-fn describe_fields(parent: &JSONSchemaProps, prefix: &str, rows: &mut Vec<Vec<String>>) {
+fn field_rows(parent: &JSONSchemaProps, prefix: &str) -> String {
+    let literal = |JSON(value): &JSON| code(value.as_str().unwrap_or(&value.to_string()));
+    let mut rows = String::new();
     for (name, schema) in parent.properties.iter().flatten() {
         let (path, item) = match &schema.items {
             Some(JSONSchemaPropsOrArray::Schema(item)) => (format!("{prefix}{name}[]"), &**item),
             _ => (format!("{prefix}{name}"), schema),
         };
-        let plain =
-            |value: &serde_json::Value| code(value.as_str().map_or_else(|| value.to_string(), String::from));
-        let choices = item
-            .enum_
-            .as_ref()
-            .map(|choices| choices.iter().map(|choice| plain(&choice.0)).collect::<Vec<_>>());
-        let kind =
-            choices.map_or_else(|| item.type_.clone().unwrap_or_default(), |choices| choices.join(" or "));
-        let required =
-            parent.required.iter().flatten().any(|field| field == name).then(|| "required".to_owned());
-        let default = required.or(schema.default.as_ref().map(|default| plain(&default.0)));
-        rows.push(vec![
-            code(&path),
-            kind,
-            default.unwrap_or_default(),
-            schema.description.clone().unwrap_or_default(),
-        ]);
+        let kind = match &item.enum_ {
+            Some(choices) => choices.iter().map(literal).collect::<Vec<_>>().join(" or "),
+            None => item.type_.clone().unwrap_or_default(),
+        };
+        let is_required = parent.required.iter().flatten().any(|field| field == name);
+        let default =
+            if is_required { Some("required".into()) } else { schema.default.as_ref().map(literal) };
+        let meaning = schema.description.as_deref().unwrap_or_default();
+        rows += &row(&[&code(&path), &kind, &default.unwrap_or_default(), meaning]);
         // The fields below these are Kubernetes' standard ones, so the page leaves them out.
         if !["conditions", "resources", "tolerations", "namespaceSelector"].contains(&name.as_str()) {
-            describe_fields(item, &format!("{path}."), rows);
+            rows += &field_rows(item, &format!("{path}."));
         }
     }
+    rows
 }
 
 #[cfg(test)]

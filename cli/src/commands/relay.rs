@@ -1,32 +1,18 @@
 //! `rouse relay`: reads the relay's settings and runs it.
 
-use rouse_platform::{
-    net::Listener,
-    shutdown,
-    telemetry::{
-        logging,
-        metrics::{Exporters, Metric},
-    },
-};
+use rouse_platform::{net::Listener, telemetry::metrics};
 use rouse_relay::Config;
 
-use super::component::{Component, Flags, Untraced};
+use super::component::{Component, Flags, Started};
 
-pub(super) type Settings = Untraced<Config>;
-
-impl Component for Settings {
-    const METRICS: &[Metric] = rouse_relay::METRICS;
-
-    fn logging(&self) -> logging::Config {
-        self.logging
-    }
+impl Component for Config {
+    type Exports = metrics::Config;
+    const METRICS: &[metrics::Metric] = rouse_relay::METRICS;
 }
 
-pub(super) async fn run(flags: Flags<Settings>) -> anyhow::Result<()> {
-    let (Settings { config, access, metrics, .. }, registry) = flags.start()?;
-    let shutdown = shutdown::on_signal()?;
-    let client = access.connect().await?;
+pub(super) async fn run(flags: Flags<Config>) -> anyhow::Result<()> {
+    let Started { config, exports, registry, shutdown, client } = flags.start().await?;
     let listener = Listener::bind("KEDA", config.port)?;
-    let _exporters = Exporters::start(metrics, "rouse-relay", registry)?;
+    let _exporters = metrics::Exporters::start(exports, "rouse-relay", registry)?;
     Ok(rouse_relay::run(config, listener, client, shutdown).await?)
 }
