@@ -17,10 +17,8 @@ impl ObjectKey {
     }
 
     pub fn of(metadata: &ObjectMeta) -> Self {
-        Self::new(
-            metadata.namespace.as_deref().unwrap_or("default"),
-            metadata.name.as_deref().unwrap_or_default(),
-        )
+        let namespace = metadata.namespace.as_deref().unwrap_or("default");
+        Self::new(namespace, metadata.name.as_deref().unwrap_or_default())
     }
 
     /// Reads the `namespace/name` form that [`Display`](fmt::Display) writes.

@@ -51,9 +51,7 @@ impl HostOwnership {
             forbid_unlisted: forbids(UNLISTED),
             ..Self::default()
         };
-        for (namespace, hosts) in
-            data.iter().filter(|(key, _)| ![CATCH_ALLS, UNLISTED].contains(&key.as_str()))
-        {
+        for (namespace, hosts) in data.iter().filter(|(key, _)| *key != CATCH_ALLS && *key != UNLISTED) {
             let namespace = Arc::<str>::from(namespace.as_str());
             let hosts = hosts.split(|c: char| c == ',' || c.is_whitespace()).filter(|host| !host.is_empty());
             for host in hosts {

@@ -71,10 +71,8 @@ impl Record {
         let suffix = name.strip_prefix(install)?;
         if let Some(namespace) = suffix.strip_prefix(CLAIMS_OF) {
             let lines = data.and_then(|data| data.get(HOSTS_KEY)).into_iter().flat_map(|text| text.lines());
-            return Some(Self::Claims {
-                namespace: namespace.into(),
-                held: lines.filter_map(read_claim).collect(),
-            });
+            let held = lines.filter_map(read_claim).collect();
+            return Some(Self::Claims { namespace: namespace.into(), held });
         }
         let data = data?;
         match suffix {

@@ -143,13 +143,11 @@ impl Trigger {
         // KEDA only logs a missing authentication, and without `enableTLS` it would then connect in the clear.
         let tls = scaler.authentication.is_some().then_some(("enableTLS", "true"));
         let metadata = [(ADDRESS_KEY, &*scaler.address), (kind.trigger_key(), name)].into_iter().chain(tls);
+        let reference = |name| AuthenticationRef { name, kind: Some("ClusterTriggerAuthentication".into()) };
         Self {
             kind: "external-push".into(),
             metadata: metadata.map(|(key, value)| (key.into(), value.into())).collect(),
-            authentication_ref: scaler
-                .authentication
-                .clone()
-                .map(|name| AuthenticationRef { name, kind: Some("ClusterTriggerAuthentication".into()) }),
+            authentication_ref: scaler.authentication.clone().map(reference),
         }
     }
 

@@ -24,11 +24,8 @@ fn main() -> ExitCode {
             mimalloc::collect(true);
         }
     });
-    match commands::dispatch() {
-        Ok(code) => code,
-        Err(error) => {
-            eprintln!("rouse: {}", rouse_platform::describe(&*error));
-            ExitCode::FAILURE
-        }
-    }
+    commands::dispatch().unwrap_or_else(|error| {
+        eprintln!("rouse: {}", rouse_platform::describe(&*error));
+        ExitCode::FAILURE
+    })
 }

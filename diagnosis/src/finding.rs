@@ -32,24 +32,3 @@ impl fmt::Display for Finding {
         }
     }
 }
-
-/// Where the caller has looked for objects.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
-    Cluster,
-    /// The files given to `rouse check` or `rouse explain`, which may be only a part of what will be applied.
-    Files,
-    /// The manifests given to `rouse run`, which are all that there is.
-    Manifests,
-}
-
-impl Place {
-    /// Returns the message for an object that was not found here.
-    pub fn lacks(self, kind: impl fmt::Display, name: impl fmt::Display) -> String {
-        match self {
-            Self::Cluster => format!("{kind} {name} does not exist"),
-            Self::Files => format!("{kind} {name} is not in the files"),
-            Self::Manifests => format!("{kind} {name} is not in the manifests"),
-        }
-    }
-}

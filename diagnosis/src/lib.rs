@@ -17,4 +17,4 @@ pub mod snapshot;
 pub mod status;
 pub mod text;
 
-pub use finding::{Finding, Place};
+pub use finding::Finding;

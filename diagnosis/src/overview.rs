@@ -49,18 +49,17 @@ pub struct Traffic {
 pub struct Pods {
     pub ready: usize,
     pub starting: usize,
-    #[serde(skip)]
     /// The Service is an ExternalName, which has no pods and is always awake.
+    #[serde(skip)]
     is_external: bool,
 }
 
 impl Pods {
     pub fn phase(self, traffic: Option<&Traffic>) -> Phase {
+        let is_wanted = traffic.is_some_and(|traffic| traffic.held > 0 || traffic.waking.is_some());
         if self.ready > 0 || self.is_external {
             Phase::Awake
-        } else if self.starting > 0
-            || traffic.is_some_and(|traffic| traffic.held > 0 || traffic.waking.is_some())
-        {
+        } else if self.starting > 0 || is_wanted {
             Phase::Waking
         } else {
             Phase::Asleep
@@ -160,8 +159,7 @@ impl DescribeWake for Wake {
         }
     }
 
-    /// Describes the request that caused the wake. A client wrote much of the text, so callers must escape
-    /// it.
+    /// Describes the request that caused the wake. A client wrote much of it, so callers must escape it.
     fn cause(&self) -> String {
         let Self { method, path, user_agent, source, via, .. } = self;
         let agent = if user_agent.is_empty() { String::new() } else { format!(" ({user_agent})") };

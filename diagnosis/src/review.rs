@@ -2,10 +2,9 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use kube::{ResourceExt, api::DynamicObject};
 use rouse_api::{
     ObjectKey,
-    route::{FieldFinding, HostPattern, Route, RouteKind, decode_spec},
+    route::{Findings, HostPattern, Route, RouteKind, decode_spec},
     scaled_object::ScaledObjectSpec,
     table::Table,
 };
@@ -17,56 +16,21 @@ use crate::{
     snapshot::{SCALED_OBJECT, Snapshot},
 };
 
-/// What is wrong with one object.
-#[derive(Default)]
-pub struct Review {
-    pub errors: Vec<FieldFinding>,
-    pub warnings: Vec<FieldFinding>,
-}
-
-impl Review {
-    pub fn error(&mut self, field: &str, message: impl std::fmt::Display) {
-        self.errors.push(FieldFinding::new(field, message));
-    }
-
-    fn warn(&mut self, field: &str, message: impl std::fmt::Display) {
-        self.warnings.push(FieldFinding::new(field, message));
-    }
-
-    fn add(&mut self, state: State, field: &str, message: String) {
-        match state {
-            State::Broken => self.error(field, message),
-            State::Doubtful | State::Missing | State::Paused => self.warn(field, message),
-            State::Ok | State::Unknown => {}
-        }
-    }
-
-    /// Checks what KEDA would refuse in a ScaledObject. `object` is that ScaledObject, or the route that it
-    /// is generated from.
-    pub fn check_scaling(
-        &mut self,
-        generated_from: Option<RouteKind>,
-        object: &DynamicObject,
-        spec: &ScaledObjectSpec,
-    ) {
-        self.errors.extend(invalid_values(generated_from, spec));
-        match object.name_any().len() {
-            64.. => self.error(
-                "metadata.name",
-                "is too long for KEDA, which puts it in a label. Use at most 63 characters",
-            ),
-            55.. if spec.advanced.horizontal_pod_autoscaler_config.name.is_none() => self.warn(
-                "metadata.name",
-                "is too long for KEDA, which puts it in its HPA's name. Use at most 54 characters, \
-                 or set spec.advanced.horizontalPodAutoscalerConfig.name",
-            ),
-            _ => {}
-        }
+/// Adds what KEDA would refuse in a ScaledObject. `owner` is the kind of route that it is generated from.
+pub fn scaling(owner: Option<RouteKind>, name: &str, spec: &ScaledObjectSpec, review: &mut Findings) {
+    review.errors.extend(invalid_values(owner, spec));
+    if name.len() > 63 {
+        let message = "is too long for KEDA, which puts it in a label. Use at most 63 characters";
+        review.error("metadata.name", message);
+    } else if name.len() > 54 && spec.advanced.horizontal_pod_autoscaler_config.name.is_none() {
+        let message = "is too long for KEDA, which puts it in its HPA's name. Use at most 54 characters, \
+                       or set spec.advanced.horizontalPodAutoscalerConfig.name";
+        review.warn("metadata.name", message);
     }
 }
 
 /// Returns a review for each route, in order, of the objects that it refers to and of its claims to hosts.
-pub fn routes(snapshot: &Snapshot, routes: &[Arc<Route>]) -> Vec<Review> {
+pub fn routes(snapshot: &Snapshot, routes: &[Arc<Route>]) -> Vec<Findings> {
     let mut table = Table::default();
     let mut first_claims = HashMap::new();
     for route in routes {
@@ -97,18 +61,23 @@ pub fn routes(snapshot: &Snapshot, routes: &[Arc<Route>]) -> Vec<Review> {
     reviews.collect()
 }
 
-fn references(snapshot: &Snapshot, route: &Route) -> Review {
-    let mut review = Review::default();
+fn references(snapshot: &Snapshot, route: &Route) -> Findings {
+    let mut review = Findings::default();
     let facts = RouteFacts::new(snapshot, route, None);
+    let mut report = |field: &str, state, message| match state {
+        State::Broken => review.error(field, message),
+        State::Doubtful | State::Missing | State::Paused => review.warn(field, message),
+        State::Ok | State::Unknown => {}
+    };
     for Link { field, outcome: Outcome { state, message, fix }, .. } in chain::links(&facts) {
         match fix {
-            Some(fix) if state == State::Broken => review.error(field, format!("{message}. {fix}")),
-            _ => review.add(state, field, message),
+            Some(fix) if state == State::Broken => report(field, state, format!("{message}. {fix}")),
+            _ => report(field, state, message),
         }
     }
     if let Some(fallback) = &route.cold_start.fallback {
         let outcome = chain::service(&facts, fallback);
-        review.add(outcome.state, fields::routing(route.kind).fallback, outcome.message);
+        report(fields::routing(route.kind).fallback, outcome.state, outcome.message);
     }
     for member in unknown_members(route, &snapshot.catalog) {
         review.warn("spec.wakeWith", absent_route(snapshot, route.kind, member));
@@ -117,8 +86,8 @@ fn references(snapshot: &Snapshot, route: &Route) -> Review {
 }
 
 /// Reviews the routes that a ScaledObject's triggers name.
-pub fn triggers(snapshot: &Snapshot, scaled_object: &ObjectKey) -> Review {
-    let mut review = Review::default();
+pub fn triggers(snapshot: &Snapshot, scaled_object: &ObjectKey) -> Findings {
+    let mut review = Findings::default();
     let object = snapshot.get(SCALED_OBJECT, scaled_object);
     let spec: ScaledObjectSpec = object.and_then(|object| decode_spec(object, drop).ok()).unwrap_or_default();
     for (index, trigger) in spec.triggers.iter().enumerate() {
@@ -126,7 +95,7 @@ pub fn triggers(snapshot: &Snapshot, scaled_object: &ObjectKey) -> Review {
         let key = scaled_object.sibling(name);
         if snapshot.route_object(kind, &key).is_none() {
             let field = format!("spec.triggers[{index}].metadata.{}", kind.trigger_key());
-            review.warn(&field, absent_route(snapshot, kind, &key));
+            review.warn(field, absent_route(snapshot, kind, &key));
         }
     }
     review
@@ -134,10 +103,8 @@ pub fn triggers(snapshot: &Snapshot, scaled_object: &ObjectKey) -> Review {
 
 fn absent_route(snapshot: &Snapshot, kind: RouteKind, key: &ObjectKey) -> String {
     let absence = snapshot.absence((&kind.resource().api_version, &kind.to_string()), key);
-    match RouteKind::ALL
-        .into_iter()
-        .find(|other| *other != kind && snapshot.route_object(*other, key).is_some())
-    {
+    let mut other_kinds = RouteKind::ALL.into_iter().filter(|other| *other != kind);
+    match other_kinds.find(|other| snapshot.route_object(*other, key).is_some()) {
         Some(other) => format!("{absence}, but an {other} of that name is; write {}", other.trigger_key()),
         None => absence,
     }

@@ -24,12 +24,10 @@ pub fn reasons(RouteFacts { route, scaling, traffic, .. }: &RouteFacts<'_>) -> V
     if let Some(annotation) = paused_by(&object.metadata) {
         reasons.push(format!("The annotation {annotation} pauses its scaling."));
     }
-    let annotations: Vec<_> =
-        KEEP_AWAKE_ANNOTATIONS.into_iter().filter(|it| is_annotated(object, it)).collect();
-    for annotation in &annotations {
-        reasons.push(format!("It does not sleep while its ScaledObject has the annotation {annotation}."));
-    }
-    if !annotations.is_empty() {
+    let mut annotations = KEEP_AWAKE_ANNOTATIONS.into_iter().filter(|it| is_annotated(object, it)).peekable();
+    if annotations.peek().is_some() {
+        let reason = |name| format!("It does not sleep while its ScaledObject has the annotation {name}.");
+        reasons.extend(annotations.map(reason));
         return reasons;
     }
     for trigger in &spec.triggers {

@@ -14,7 +14,7 @@ use rouse_api::{
 };
 use serde::Deserialize;
 
-use crate::{Place, rules::scaled_object::Autoscaler, text};
+use crate::{rules::scaled_object::Autoscaler, text};
 
 /// An `apiVersion` and a kind. Lookups match any version of the group.
 pub type Kind<'a> = (&'a str, &'a str);
@@ -124,13 +124,12 @@ impl Snapshot {
 
     /// Returns the message for an object that is not here, with a similar name if there is one.
     pub(crate) fn absence(&self, kind: Kind<'_>, key: &ObjectKey) -> String {
-        let place = if self.is_live { Place::Cluster } else { Place::Files };
+        let absence = if self.is_live { "does not exist" } else { "is not in the files" };
         let names = self.in_namespace(kind, &key.namespace).map(|(key, _)| &*key.name);
-        place.lacks(kind.1, key) + &text::hint(&key.name, names)
+        format!("{} {key} {absence}{}", kind.1, text::hint(&key.name, names))
     }
 
-    /// Returns the ScaledObject that scales on the route, or on the route of the other kind that has its
-    /// name.
+    /// Returns the ScaledObject that scales on the route, or on its namesake of the other kind.
     pub fn scaled_object_of(&self, route: &Route) -> Option<(&DynamicObject, ScaledObjectSpec)> {
         let kinds = RouteKind::ALL.into_iter().filter(|kind| self.catalog.get(*kind, &route.key).is_some());
         let key =
@@ -139,8 +138,7 @@ impl Snapshot {
         Some((object, decode_spec(object, drop).ok()?))
     }
 
-    /// Returns the ScaledObject that the operator will write for a route in a file. A cluster has the real
-    /// one.
+    /// Returns the spec that the operator will write for a route in a file. A cluster has the real object.
     pub(crate) fn generated_spec(&self, kind: RouteKind, route: &DynamicObject) -> Option<ScaledObjectSpec> {
         ScaledObjectSpec::wanted_by(kind, route, &Default::default()).filter(|_| !self.is_live)
     }

@@ -178,7 +178,7 @@ impl Claims {
         }
         for (host, time) in held {
             self.grant(namespace, host, *time);
-            // Only claims made after the records began have a time, so one proves that even if `ClaimsBegun` is lost.
+            // A claim has a time only once the records have begun, so it stands in for a lost `ClaimsBegun`.
             self.has_begun |= time.is_some();
         }
         if !held.is_empty() {

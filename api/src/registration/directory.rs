@@ -55,10 +55,8 @@ impl Directory {
     }
 
     fn entry(&self, key: ObjectKey, object: DynamicObject) -> Entry {
-        let selector = decode_spec::<ClusterRegistrationSpec>(&object, drop)
-            .ok()
-            .and_then(|spec| spec.namespace_selector);
-        let selector = Selector::try_from(selector.unwrap_or_default());
+        let spec = decode_spec::<ClusterRegistrationSpec>(&object, drop).ok();
+        let selector = Selector::try_from(spec.and_then(|spec| spec.namespace_selector).unwrap_or_default());
         let registration = match &selector {
             _ if self.is_reserved(&key.name) => Err(format!(
                 "metadata.name: {} is a built-in trigger type. Choose a name with a dot, which none will ever have",
@@ -98,10 +96,7 @@ impl Directory {
                 selector.selects_all() || labels.is_some_and(|labels| selector.matches(labels))
             })
         };
-        let search_order = [namespace, &self.admin_namespace, ""];
-        search_order
-            .into_iter()
-            .filter_map(|home| self.entries.get(&ObjectKey::new(home, name)))
-            .find(selects)
+        let homes = [namespace, &self.admin_namespace, ""];
+        homes.into_iter().filter_map(|home| self.get(&ObjectKey::new(home, name))).find(selects)
     }
 }

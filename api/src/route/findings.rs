@@ -11,7 +11,8 @@ use crate::{duration, service::PortRef};
 const DEFAULT_RATE_GRANULARITY: Duration = Duration::from_secs(1);
 
 /// A problem with one field of an object.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field}: {message}")]
 pub struct FieldFinding {
     /// A path such as `spec.rules[0].hosts`.
     pub field: String,
@@ -24,16 +25,16 @@ impl FieldFinding {
     }
 }
 
-impl fmt::Display for FieldFinding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.field, self.message)
-    }
-}
-
 /// Why a route cannot be served.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}", .0.iter().map(FieldFinding::to_string).collect::<Vec<_>>().join("; "))]
 pub struct InvalidRoute(pub Vec<FieldFinding>);
+
+impl From<FieldFinding> for InvalidRoute {
+    fn from(finding: FieldFinding) -> Self {
+        Self(vec![finding])
+    }
+}
 
 /// Decodes an object's `spec`, and passes the path of each field that `T` lacks to `unknown`.
 pub fn decode_spec<T: DeserializeOwned>(
@@ -43,11 +44,10 @@ pub fn decode_spec<T: DeserializeOwned>(
     let spec = object.data.get("spec").ok_or_else(|| FieldFinding::new("spec", "is required"))?;
     let mut report = |path: serde_ignored::Path<'_>| unknown(field_path(&path));
     serde_path_to_error::deserialize(serde_ignored::Deserializer::new(spec, &mut report)).map_err(|error| {
-        let field = match error.path().to_string().as_str() {
-            "." => "spec".to_owned(),
-            path => format!("spec.{path}"),
-        };
-        FieldFinding::new(field, error.inner())
+        match error.path().to_string().as_str() {
+            "." => FieldFinding::new("spec", error.inner()),
+            path => FieldFinding::new(format!("spec.{path}"), error.inner()),
+        }
     })
 }
 
@@ -63,31 +63,25 @@ fn field_path(path: &serde_ignored::Path<'_>) -> String {
     }
 }
 
-/// The problems found so far. A check that fails records why and returns a dummy value, so that checking can go on.
+/// The problems of one object. A check that fails records why and returns a dummy value, so that checking can go on.
 #[derive(Default)]
-pub(super) struct Findings {
-    errors: Vec<FieldFinding>,
-    warnings: Vec<FieldFinding>,
+pub struct Findings {
+    pub errors: Vec<FieldFinding>,
+    pub warnings: Vec<FieldFinding>,
 }
 
 impl Findings {
-    pub(super) fn error(&mut self, field: impl Into<String>, message: impl fmt::Display) {
+    pub fn error(&mut self, field: impl Into<String>, message: impl fmt::Display) {
         self.errors.push(FieldFinding::new(field, message));
     }
 
-    pub(super) fn warn(&mut self, field: impl Into<String>, message: impl fmt::Display) {
+    pub fn warn(&mut self, field: impl Into<String>, message: impl fmt::Display) {
         self.warnings.push(FieldFinding::new(field, message));
     }
 
-    /// Returns the warnings, unless there are errors.
-    pub(super) fn finish(self) -> Result<Vec<FieldFinding>, InvalidRoute> {
-        if self.errors.is_empty() { Ok(self.warnings) } else { Err(InvalidRoute(self.errors)) }
-    }
-
     /// Decodes the spec. An unknown field is only a warning, since the installed CRD may be newer than this binary.
-    pub(super) fn decode<T: DeserializeOwned>(&mut self, object: &DynamicObject) -> Result<T, InvalidRoute> {
+    pub(super) fn decode<T: DeserializeOwned>(&mut self, object: &DynamicObject) -> Result<T, FieldFinding> {
         decode_spec(object, |field| self.warn(field, "is not a known field, and is ignored"))
-            .map_err(|finding| InvalidRoute(vec![finding]))
     }
 
     /// Checks a part that the route can do without. Its errors become warnings and the part is dropped.

@@ -15,10 +15,9 @@ pub(super) fn fold(
     findings: &mut Findings,
 ) -> Route {
     let paths = spec.path_prefixes.iter().flatten().map(String::as_str);
-    let hosts = spec.hosts.as_deref();
-    let headers = spec.headers.as_deref();
-    let rule = Rule::fold("spec", hosts.unwrap_or_default(), paths, headers.unwrap_or_default(), findings);
-    let rules = Vec::from_iter(rule);
+    let hosts = spec.hosts.as_deref().unwrap_or_default();
+    let headers = spec.headers.as_deref().unwrap_or_default();
+    let rules = Vec::from_iter(Rule::fold("spec", hosts, paths, headers, findings));
     Rule::check_size("spec.hosts", &rules, findings);
 
     let destination = |field: &str, service: &str, port, port_name, findings: &mut Findings| Destination {
@@ -68,14 +67,12 @@ fn metrics(spec: &HTTPScaledObjectSpec, findings: &mut Findings) -> Metrics {
 
 /// Replaces a target that is not positive. This kind's schema admits any integer, and such objects must keep routing.
 fn target(field: &str, value: Option<i64>, findings: &mut Findings) -> i64 {
-    match value {
-        Some(value @ 1..) => value,
-        Some(value) => {
-            findings.warn(field, format!("{value} is not positive; {DEFAULT_TARGET} is used"));
-            DEFAULT_TARGET
-        }
-        None => DEFAULT_TARGET,
+    let value = value.unwrap_or(DEFAULT_TARGET);
+    if value < 1 {
+        findings.warn(field, format!("{value} is not positive; {DEFAULT_TARGET} is used"));
+        return DEFAULT_TARGET;
     }
+    value
 }
 
 fn timeouts(spec: &HTTPScaledObjectSpec, findings: &mut Findings) -> Timeouts {

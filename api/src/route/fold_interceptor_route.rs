@@ -42,17 +42,10 @@ pub(super) fn fold(
     });
     let static_routes = spec.static_routes.into_iter().flatten().enumerate().map(|(index, given)| {
         let field = format!("spec.staticRoutes[{index}]");
-        StaticRoute {
-            rules: rules(&format!("{field}.rules"), &given.rules, findings),
-            response: local_reply(
-                &key,
-                &format!("{field}.response"),
-                given.response,
-                StatusCode::OK,
-                findings,
-            ),
-            always: given.response_mode == Some(crd::ResponseMode::Always),
-        }
+        let rules = rules(&format!("{field}.rules"), &given.rules, findings);
+        let field = format!("{field}.response");
+        let response = local_reply(&key, &field, given.response, StatusCode::OK, findings);
+        StaticRoute { rules, response, always: given.response_mode == Some(crd::ResponseMode::Always) }
     });
     Route {
         kind: RouteKind::InterceptorRoute,
@@ -157,17 +150,15 @@ fn local_reply(
         };
         findings.warn(format!("{field}.headers.{name}"), format!("{problem}, and is ignored"));
     }
-    let body = match (given.body, given.body_from_config_map) {
-        (body, None) => ReplyBody::Inline(body.unwrap_or_default().into_bytes().into()),
-        (body, Some(from)) => {
-            if body.is_some() {
-                findings.error(field, "set body or bodyFromConfigMap, not both");
-            }
-            ReplyBody::ConfigMap {
-                name: key.sibling(findings.name(&format!("{field}.bodyFromConfigMap.name"), &from.name)),
-                key: from.key.filter(|key| !key.is_empty()),
-            }
-        }
+    if given.body.is_some() && given.body_from_config_map.is_some() {
+        findings.error(field, "set body or bodyFromConfigMap, not both");
+    }
+    let body = match given.body_from_config_map {
+        None => ReplyBody::Inline(given.body.unwrap_or_default().into_bytes().into()),
+        Some(from) => ReplyBody::ConfigMap {
+            name: key.sibling(findings.name(&format!("{field}.bodyFromConfigMap.name"), &from.name)),
+            key: from.key.filter(|key| !key.is_empty()),
+        },
     };
     LocalReply { status, headers, body }
 }

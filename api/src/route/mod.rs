@@ -17,8 +17,7 @@ use std::{
 };
 
 pub use catalog::Catalog;
-use findings::Findings;
-pub use findings::{FieldFinding, InvalidRoute, decode_spec};
+pub use findings::{FieldFinding, Findings, InvalidRoute, decode_spec};
 use http::{HeaderMap, StatusCode};
 use kube::api::{ApiResource, DynamicObject};
 pub use metric_names::sole_metric_name;
@@ -121,7 +120,7 @@ impl Route {
                 "this namespace's older routes fill its quota of {quota} MiB of memory. Delete some, or give them \
                  fewer hosts and paths"
             );
-            return Err(InvalidRoute(vec![FieldFinding::new("spec", message)]));
+            return Err(FieldFinding::new("spec", message).into());
         }
         let key = ObjectKey::of(&object.metadata);
         let created = object.metadata.creation_timestamp.as_ref();
@@ -135,7 +134,8 @@ impl Route {
                 fold_interceptor_route::fold(key, created, findings.decode(object)?, &mut findings)
             }
         };
-        Ok(Self { warnings: findings.finish()?, ..route })
+        let Findings { errors, warnings } = findings;
+        if errors.is_empty() { Ok(Self { warnings, ..route }) } else { Err(InvalidRoute(errors)) }
     }
 }
 

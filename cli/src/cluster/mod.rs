@@ -1,6 +1,104 @@
-//! The cluster, as `rouse status` and `rouse explain` reach it from a user's machine.
+//! Connects to the cluster by kubectl's conventions, and lists objects in it.
 
-mod client;
 mod traffic;
 
-pub(crate) use client::{Cluster, Flags, namespace, with_timeout};
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, anyhow};
+use kube::{
+    Api, Client, Config, Resource,
+    api::{ApiResource, DynamicObject, ListParams},
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use serde::de::DeserializeOwned;
+
+const TIMEOUT: Duration = Duration::from_secs(20);
+const PAGE_SIZE: u32 = 500;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub(crate) struct Flags {
+    /// Without it, those in KUBECONFIG, or ~/.kube/config
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use
+    #[arg(long)]
+    context: Option<String>,
+    /// Where Rouse is installed, if you may not list pods everywhere
+    #[arg(long, value_name = "NAMESPACE", env = "ROUSE_NAMESPACE", value_parser = namespace)]
+    rouse_namespace: Option<String>,
+}
+
+pub(crate) fn namespace(text: &str) -> Result<String, String> {
+    let is_valid = rouse_api::is_dns_name(text) && !text.contains('.');
+    is_valid.then(|| text.into()).ok_or("it is not a namespace's name".into())
+}
+
+pub(crate) struct Cluster {
+    pub(crate) client: Client,
+    pub(crate) rouse_namespace: Option<String>,
+}
+
+impl Flags {
+    pub(crate) async fn connect(self) -> Result<Cluster> {
+        let options = KubeConfigOptions { context: self.context, ..Default::default() };
+        let mut config = match &self.kubeconfig {
+            Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
+            None if options.context.is_some() => Config::from_kubeconfig(&options).await?,
+            None => Config::infer().await.ok().context(
+                "no cluster to ask: there is no usable kubeconfig. Set KUBECONFIG, or pass --kubeconfig",
+            )?,
+        };
+        config.default_retry = false;
+        Ok(Cluster { client: config.try_into()?, rouse_namespace: self.rouse_namespace })
+    }
+}
+
+impl Cluster {
+    /// Lists every namespace if `namespace` is `None`. A kind that is not installed has no objects.
+    pub(crate) async fn list(
+        &self,
+        resource: &ApiResource,
+        namespace: Option<&str>,
+        params: ListParams,
+    ) -> Result<Vec<DynamicObject>> {
+        let api = match namespace {
+            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, resource),
+            None => Api::all_with(self.client.clone(), resource),
+        };
+        let mut params = params.limit(PAGE_SIZE);
+        let mut objects = Vec::new();
+        loop {
+            let page = with_timeout(async {
+                match api.list(&params).await {
+                    Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+                    page => page.map(Some),
+                }
+            });
+            let Some(page) = page.await? else { return Ok(objects) };
+            objects.extend(page.items);
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(objects);
+            }
+        }
+    }
+
+    /// Lists objects as `list` does, and leaves out any that cannot be decoded as a `K`.
+    pub(crate) async fn list_typed<K: Resource<DynamicType = ()> + DeserializeOwned>(
+        &self,
+        namespace: Option<&str>,
+        params: ListParams,
+    ) -> Result<Vec<K>> {
+        let objects = self.list(&ApiResource::erase::<K>(&()), namespace, params).await?;
+        Ok(objects.into_iter().filter_map(|object| object.try_parse().ok()).collect())
+    }
+}
+
+/// Gives an API call a deadline, and reports a refusal in the API server's own words.
+pub(crate) async fn with_timeout<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    match tokio::time::timeout(TIMEOUT, call).await.ok().context("the API server did not answer in time")? {
+        Err(kube::Error::Api(status)) => Err(anyhow!("{}", status.message)),
+        outcome => outcome.context("cannot reach the API server"),
+    }
+}

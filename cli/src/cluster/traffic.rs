@@ -15,10 +15,9 @@ use rouse_diagnosis::overview::Traffic;
 use rouse_platform::{net::ListenAddress, settings::Value};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::client::{Cluster, TIMEOUT, with_timeout};
+use super::{Cluster, TIMEOUT, with_timeout};
 
-/// This selector leaves out the scalers of tenants' fleets, because the shared scalers know their traffic
-/// too.
+/// This selector leaves out tenants' fleets, because the shared scalers know their traffic too.
 const SCALERS: &str =
     "app.kubernetes.io/part-of=keda-add-ons-http,app.kubernetes.io/component=scaler,!http.keda.sh/fleet";
 const ADDRESS_VARIABLE: &str = "KEDA_HTTP_SCALER_PAGE_ADDRESS";
@@ -68,9 +67,8 @@ impl Cluster {
         let stream = forward.take_stream(port).context("the port was not forwarded")?;
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
-        let response = sender
-            .send_request(Request::get(path).header("host", "localhost").body(Empty::<Bytes>::new())?)
-            .await?;
+        let request = Request::get(path).header("host", "localhost").body(Empty::<Bytes>::new())?;
+        let response = sender.send_request(request).await?;
         ensure!(response.status().is_success(), "it answers {}", response.status());
         let body = Limited::new(response.into_body(), MAX_REPLY_BYTES).collect().await;
         forward.abort();

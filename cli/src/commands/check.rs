@@ -25,7 +25,7 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(Arguments { paths, namespace, strict, output }: Arguments) -> anyhow::Result<ExitCode> {
-    let report = check::run(&Files::new(paths).read(), &namespace);
+    let report = check::run(&Files::read(paths).sources, &namespace);
     anyhow::ensure!(report.objects + report.errors.len() > 0, "the files hold no object");
     output.print(&report)?;
     Ok(ExitCode::from(u8::from(!report.errors.is_empty() || strict && !report.warnings.is_empty())))

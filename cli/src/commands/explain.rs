@@ -55,7 +55,7 @@ pub(super) async fn run(
     let explanation = if paths.is_empty() {
         request.in_cluster(&cluster.connect().await?, namespace.as_deref()).await?
     } else {
-        let sources = Files::new(paths).read();
+        let sources = Files::read(paths).sources;
         let mut problems = Vec::new();
         let manifests = input::read(&sources, namespace.as_deref().unwrap_or("default"), &mut problems);
         // A rule with a misspelt `hosts` would otherwise be taken for a catch-all.

@@ -22,82 +22,70 @@ pub(crate) struct Source {
 
 pub(crate) struct Files {
     paths: Vec<PathBuf>,
-    /// The sources that were last returned to the caller.
-    delivered: Vec<Source>,
+    pub(crate) sources: Vec<Source>,
     last_polled: Vec<Source>,
     next_poll: Instant,
 }
 
 impl Files {
     /// With no paths, the only source is the built-in example. The path `-` is standard input.
-    pub(crate) fn new(paths: Vec<PathBuf>) -> Self {
-        let paths =
-            paths.into_iter().map(|path| if path.as_os_str() == "-" { "/dev/stdin".into() } else { path });
-        Self {
-            paths: paths.collect(),
-            delivered: Vec::new(),
-            last_polled: Vec::new(),
-            next_poll: Instant::now(),
+    pub(crate) fn read(mut paths: Vec<PathBuf>) -> Self {
+        for path in paths.iter_mut().filter(|path| path.as_os_str() == "-") {
+            *path = "/dev/stdin".into();
         }
-    }
-
-    pub(crate) fn read(&mut self) -> Vec<Source> {
-        self.delivered = self.scan();
-        self.delivered.clone()
+        Self { sources: scan(&paths, &[]), paths, last_polled: Vec::new(), next_poll: Instant::now() }
     }
 
     /// Waits for a change that two polls agree on, so that no file is read half-saved. It is safe to cancel.
-    pub(crate) async fn changed(&mut self) -> Vec<Source> {
+    pub(crate) async fn changed(&mut self) {
         loop {
             sleep_until(self.next_poll).await;
             self.next_poll = Instant::now() + POLL_INTERVAL;
-            let current = self.scan();
-            if current == self.last_polled && current != self.delivered {
-                self.delivered = current.clone();
-                return current;
+            let current = scan(&self.paths, &self.sources);
+            if current == self.last_polled && current != self.sources {
+                self.sources = current;
+                return;
             }
             self.last_polled = current;
         }
     }
+}
 
-    fn scan(&self) -> Vec<Source> {
-        if self.paths.is_empty() {
-            return vec![Source { name: "the built-in example".into(), text: Ok(EXAMPLE.into()) }];
-        }
-        let source = |path: &Path, text: io::Result<String>| Source {
-            name: path.display().to_string(),
-            text: text.map_err(|error| error.to_string()),
-        };
-        let mut sources = Vec::new();
-        for path in &self.paths {
-            // A pipe, as in `-f <(helm template ...)`, can be read only once.
-            let is_pipe = path.exists() && !path.is_file() && !path.is_dir();
-            let earlier = self.delivered.iter().find(|source| is_pipe && Path::new(&source.name) == path);
-            if let Some(earlier) = earlier {
-                sources.push(earlier.clone());
-            } else if path.is_dir() {
-                match list(path) {
-                    Ok(files) => sources.extend(files.iter().map(|file| source(file, read(file)))),
-                    Err(error) => sources.push(source(path, Err(error))),
-                }
-            } else {
-                sources.push(source(path, read(path)));
-            }
-        }
-        sources
+fn scan(paths: &[PathBuf], earlier: &[Source]) -> Vec<Source> {
+    if paths.is_empty() {
+        return vec![Source { name: "the built-in example".into(), text: Ok(EXAMPLE.into()) }];
     }
+    let source = |path: &Path, text: io::Result<String>| Source {
+        name: path.display().to_string(),
+        text: text.map_err(|error| error.to_string()),
+    };
+    let mut sources = Vec::new();
+    for path in paths {
+        // A pipe, as in `-f <(helm template ...)`, can be read only once.
+        let is_pipe = path.exists() && !path.is_file() && !path.is_dir();
+        match earlier.iter().find(|source| is_pipe && Path::new(&source.name) == path) {
+            Some(piped) => sources.push(piped.clone()),
+            None if path.is_dir() => match list(path) {
+                Ok(files) => sources.extend(files.iter().map(|file| source(file, read(file)))),
+                Err(error) => sources.push(source(path, Err(error))),
+            },
+            None => sources.push(source(path, read(path))),
+        }
+    }
+    sources
 }
 
 /// Returns the manifests directly in a directory, as `kubectl apply -f` would choose them.
 fn list(directory: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut files =
-        fs::read_dir(directory)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-    files.retain(|path| {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(directory)? {
+        let path = entry?.path();
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        !name.starts_with('.')
-            && [".yaml", ".yml", ".json"].iter().any(|end| name.ends_with(end))
-            && path.is_file()
-    });
+        let is_manifest = [".yaml", ".yml", ".json"].iter().any(|end| name.ends_with(end));
+        if is_manifest && !name.starts_with('.') && path.is_file() {
+            files.push(path);
+        }
+    }
     files.sort();
     Ok(files)
 }

@@ -24,16 +24,12 @@ pub(crate) fn read<'a>(
 ) -> Vec<Manifest<'a>> {
     let mut manifests = Vec::new();
     for Source { name: file, text } in sources {
-        let mut report =
-            |line, message| problems.push(Problem { file: file.clone(), line, field: None, message });
-        match text.as_deref().map(yaml::parse) {
-            Err(error) => report(None, error.clone()),
-            Ok(Err(yaml::SyntaxError { line, message })) => report(line, message),
-            Ok(Ok(documents)) => manifests.extend(documents.into_iter().map(|it| Manifest {
-                file,
-                json: it.to_json(),
-                document: it,
-            })),
+        let unreadable =
+            |cause: &String| Problem { file: file.clone(), line: None, field: None, message: cause.clone() };
+        let manifest = |document: yaml::Document| Manifest { file, json: document.to_json(), document };
+        match text.as_deref().map_err(unreadable).and_then(|text| yaml::parse(file, text)) {
+            Ok(documents) => manifests.extend(documents.into_iter().map(manifest)),
+            Err(problem) => problems.push(problem),
         }
     }
     // A kustomization file may leave out its kind, and is not an object to apply.
@@ -50,9 +46,8 @@ pub(crate) fn read<'a>(
     let mut defined = HashMap::new();
     for manifest in manifests.iter().filter(|manifest| !manifest.key().name.is_empty()) {
         let kind = manifest.kind();
-        if let Some(earlier) =
-            defined.insert((group_of(manifest.api_version()), kind, manifest.key()), manifest)
-        {
+        let identity = (group_of(manifest.api_version()), kind, manifest.key());
+        if let Some(earlier) = defined.insert(identity, manifest) {
             let line = earlier.document.line_of("metadata.name");
             let message = format!("{kind} {} is also defined at {}:{line}", manifest.key(), earlier.file);
             problems.push(manifest.problem("metadata.name", message));

@@ -14,23 +14,6 @@ use serde_json::{Map, Value, json};
 
 /// Old releases of the add-on had these fields, and stored objects may still have them.
 const RETIRED: [&str; 2] = ["spec.host", "spec.scaleTargetRef.deployment"];
-const METADATA: [&str; 15] = [
-    "annotations",
-    "creationTimestamp",
-    "deletionGracePeriodSeconds",
-    "deletionTimestamp",
-    "finalizers",
-    "generateName",
-    "generation",
-    "labels",
-    "managedFields",
-    "name",
-    "namespace",
-    "ownerReferences",
-    "resourceVersion",
-    "selfLink",
-    "uid",
-];
 /// More findings for one object would help nobody, and looking up the line of each takes time.
 const MAX_FINDINGS: usize = 100;
 const LABEL_PATTERN: &str = r"^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$";
@@ -66,8 +49,7 @@ impl Violations {
     }
 }
 
-/// Returns `None` for another project's kind, and an error for what looks like a misspelling of one of
-/// Rouse's.
+/// Returns `None` for another project's kind, and an error for what looks like a misspelt kind of Rouse's.
 pub(crate) fn find(api_version: &str, kind: &str) -> Result<Option<&'static Schema>, FieldFinding> {
     let group = group_of(api_version);
     let mut siblings = SCHEMAS.iter().filter(|known| group_of(&known.api_version) == group).peekable();
@@ -93,22 +75,10 @@ impl Schema {
         let version = &spec["versions"][0];
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let mut schema = version["schema"]["openAPIV3Schema"].clone();
-        // A CRD's schema does not describe the metadata, so the API server's own rules for it are added here.
-        let mut metadata = Value::from_iter(METADATA.map(|name| (name, json!({}))));
-        metadata["name"] = json!({"type": "string", "pattern": NAME_PATTERN, "maxLength": 253});
-        metadata["namespace"] = json!({"type": "string", "pattern": NAME_PATTERN, "maxLength": 63});
-        for (name, value) in [
-            ("labels", json!({"type": "string", "pattern": LABEL_PATTERN})),
-            ("annotations", json!({"type": "string"})),
-        ] {
-            metadata[name] = json!({"type": "object", "additionalProperties": value, "propertyNames": {"pattern": KEY_PATTERN}});
+        for name in ["apiVersion", "kind", "status"] {
+            schema["properties"][name] = json!({});
         }
-        let metadata = json!({"type": "object", "required": ["name"], "properties": metadata});
-        for (name, field) in
-            [("apiVersion", json!({})), ("kind", json!({})), ("status", json!({})), ("metadata", metadata)]
-        {
-            schema["properties"][name] = field;
-        }
+        schema["properties"]["metadata"] = metadata_schema();
         schema["required"] = json!(["metadata", "spec"]);
         let api_version = format!("{}/{}", text(&spec["group"]), text(&version["name"]));
         Self { api_version, name: text(&spec["names"]["kind"]), rules: compile_schema(&schema), schema }
@@ -122,9 +92,8 @@ impl Schema {
             && found.invalid.is_empty()
             && let Err(errors) = validate_compiled(&self.rules, object, None)
         {
-            found.invalid.extend(
-                errors.into_vec().into_iter().map(|error| FieldFinding::new(error.field_path, error.message)),
-            );
+            let errors = errors.into_vec().into_iter();
+            found.invalid.extend(errors.map(|error| FieldFinding::new(error.field_path, error.message)));
         }
         found
     }
@@ -132,7 +101,9 @@ impl Schema {
     fn walk(&self, schema: &Value, value: &Value, path: &str, found: &mut Violations) {
         if found.is_full() {
             return;
-        } else if let Some(fault) = wrong_type(schema, value).or_else(|| out_of_bounds(schema, value)) {
+        }
+        let fault = wrong_type(schema, value).or_else(|| out_of_bounds(schema, value));
+        if let Some(fault) = fault.or_else(|| unmatched_pattern(schema, value)) {
             return found.invalid.push(FieldFinding::new(path, fault));
         }
         match value {
@@ -167,19 +138,16 @@ impl Schema {
                 Some((_, Some(schema))) => self.walk(schema, value, &field, found),
                 Some(_) if schema["x-kubernetes-preserve-unknown-fields"] == true => {}
                 Some(_) if self.name == "HTTPScaledObject" && RETIRED.contains(&&*field) => {
-                    found.retired.push(FieldFinding::new(
-                        field,
-                        "is from an old release of the add-on, and has no effect",
-                    ));
+                    let message = "is from an old release of the add-on, and has no effect";
+                    found.retired.push(FieldFinding::new(field, message));
                 }
                 Some((known, None)) => {
                     let nearest = text::nearest(name, known.keys().map(String::as_str));
                     meant.extend(nearest);
                     let guess = nearest.map(String::from).or_else(|| find_field(name, &self.schema));
                     let hint = guess.map_or(String::new(), |guess| format!("; did you mean {guess}?"));
-                    found
-                        .unknown
-                        .push(FieldFinding::new(field, format!("is not a field of {}{hint}", self.name)));
+                    let message = format!("is not a field of {}{hint}", self.name);
+                    found.unknown.push(FieldFinding::new(field, message));
                 }
             }
         }
@@ -189,6 +157,23 @@ impl Schema {
         let missing = missing.filter(|name| schema["properties"][name]["default"].is_null());
         found.invalid.extend(missing.map(|name| FieldFinding::new(child_path(path, name), "is required")));
     }
+}
+
+/// Returns the API server's own rules for the metadata, which a CRD's schema does not describe.
+fn metadata_schema() -> Value {
+    let name = |longest: usize| json!({"type": "string", "pattern": NAME_PATTERN, "maxLength": longest});
+    let key = json!({"pattern": KEY_PATTERN});
+    let map = |value: Value| json!({"type": "object", "additionalProperties": value, "propertyNames": key});
+    let properties = json!({
+        "name": name(253),
+        "namespace": name(63),
+        "labels": map(json!({"type": "string", "pattern": LABEL_PATTERN})),
+        "annotations": map(json!({"type": "string"})),
+        "creationTimestamp": {}, "deletionGracePeriodSeconds": {}, "deletionTimestamp": {}, "finalizers": {},
+        "generateName": {}, "generation": {}, "managedFields": {}, "ownerReferences": {},
+        "resourceVersion": {}, "selfLink": {}, "uid": {},
+    });
+    json!({"type": "object", "required": ["name"], "properties": properties})
 }
 
 fn child_path(path: &str, name: &str) -> String {
@@ -246,28 +231,25 @@ fn out_of_bounds(schema: &Value, value: &Value) -> Option<String> {
         Value::Array(items) => (items.len() as f64, ["minItems", "maxItems"], " items long"),
         _ => return None,
     };
-    let [least, most] = [least, most].map(|bound| schema[bound].as_f64());
-    let low = least
-        .filter(|least| size < *least)
-        .map(|least| format!("must be at least {least}{unit}, not {size}"));
-    let high =
-        most.filter(|most| size > *most).map(|most| format!("must be at most {most}{unit}, not {size}"));
-    low.or(high).or_else(|| {
-        let pattern = schema["pattern"].as_str()?;
-        let text = value.as_str()?;
-        let message = match pattern {
-            NAME_PATTERN => "be lower-case letters, digits, - and .".into(),
-            LABEL_PATTERN | KEY_PATTERN => {
-                "be at most 63 letters, digits, -, _ and ., with a letter or a digit at each end".into()
-            }
-            _ => format!("match {pattern}"),
-        };
-        let is_match = PATTERNS.with_borrow_mut(|all| {
-            all.entry(pattern.into())
-                .or_insert_with(|| Regex::new(pattern).ok())
-                .as_ref()
-                .is_none_or(|it| it.is_match(text))
-        });
-        (!is_match).then(|| format!("{value} must {message}"))
+    match (schema[least].as_f64(), schema[most].as_f64()) {
+        (Some(least), _) if size < least => Some(format!("must be at least {least}{unit}, not {size}")),
+        (_, Some(most)) if size > most => Some(format!("must be at most {most}{unit}, not {size}")),
+        _ => None,
+    }
+}
+
+fn unmatched_pattern(schema: &Value, value: &Value) -> Option<String> {
+    let pattern = schema["pattern"].as_str()?;
+    let text = value.as_str()?;
+    let is_match = PATTERNS.with_borrow_mut(|compiled| {
+        let regex = compiled.entry(pattern.into()).or_insert_with(|| Regex::new(pattern).ok());
+        regex.as_ref().is_none_or(|regex| regex.is_match(text))
+    });
+    (!is_match).then(|| match pattern {
+        NAME_PATTERN => format!("{value} must be lower-case letters, digits, - and ."),
+        LABEL_PATTERN | KEY_PATTERN => format!(
+            "{value} must be at most 63 letters, digits, -, _ and ., with a letter or a digit at each end"
+        ),
+        _ => format!("{value} must match {pattern}"),
     })
 }

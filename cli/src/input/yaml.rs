@@ -9,6 +9,8 @@ use serde::{
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
+use super::problem::Problem;
+
 const MAX_DEPTH: usize = 64;
 const MAX_VALUES: usize = 500_000;
 
@@ -20,13 +22,8 @@ enum Node {
     Map(Vec<(Spanned<String>, Node)>),
 }
 
-pub(super) struct SyntaxError {
-    pub(super) line: Option<u64>,
-    pub(super) message: String,
-}
-
 /// Returns the documents in `text`. Each item of a `kind: List` becomes a document of its own.
-pub(super) fn parse(text: &str) -> Result<Vec<Document>, SyntaxError> {
+pub(super) fn parse(file: &str, text: &str) -> Result<Vec<Document>, Problem> {
     // The limit on a file's size bounds everything that this budget does not.
     let budget = serde_saphyr::budget! {
         max_depth: MAX_DEPTH,
@@ -39,7 +36,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<Document>, SyntaxError> {
     let text = separate_json_objects(&text.replace("\n\u{feff}", "\n"));
     let nodes =
         serde_saphyr::from_str_multiple_with_options(&text, serde_saphyr::options! { budget: budget });
-    let mut nodes: VecDeque<Spanned<Node>> = nodes.map_err(|error| SyntaxError::new(&error, &text))?;
+    let mut nodes: VecDeque<Spanned<Node>> = nodes.map_err(|error| syntax_error(&error, file, &text))?;
     let mut documents = Vec::new();
     while let Some(mut node) = nodes.pop_front() {
         match node.value.take_list_items() {
@@ -62,28 +59,23 @@ fn separate_json_objects(text: &str) -> String {
     }
 }
 
-impl SyntaxError {
-    /// Rewords the parser's error for users, since its own advice is about the parser's options.
-    fn new(error: &serde_saphyr::Error, text: &str) -> Self {
-        let line = error.location().map(|location| location.line());
-        let message = error.without_snippet().to_string();
-        let is_template = line
-            .and_then(|line| text.lines().nth(line.saturating_sub(1) as usize))
-            .is_some_and(|line| line.contains("{{"));
-        let is_limit = ["budget breached", "alias replay", "recursion limit"]
-            .iter()
-            .any(|start| message.starts_with(start));
-        let message = if is_limit && (message.contains("Depth") || message.starts_with("recursion")) {
-            format!("is nested more than {MAX_DEPTH} deep")
-        } else if is_limit {
-            format!("has more than {MAX_VALUES} values, or its aliases repeat too many")
-        } else if is_template {
-            "looks like a template; pass the output of `helm template`".into()
-        } else {
-            message.replace(", set DuplicateKeyPolicy in Options if acceptable", "; is a `---` missing?")
-        };
-        Self { line, message }
-    }
+/// Rewords the parser's error for users, since its own advice is about the parser's options.
+fn syntax_error(error: &serde_saphyr::Error, file: &str, text: &str) -> Problem {
+    let line = error.location().map(|location| location.line());
+    let message = error.without_snippet().to_string();
+    let faulty_line = line.and_then(|line| text.lines().nth(line.saturating_sub(1) as usize));
+    let limits = ["budget breached", "alias replay", "recursion limit"];
+    let is_limit = limits.iter().any(|limit| message.starts_with(limit));
+    let message = if is_limit && (message.contains("Depth") || message.starts_with("recursion")) {
+        format!("is nested more than {MAX_DEPTH} deep")
+    } else if is_limit {
+        format!("has more than {MAX_VALUES} values, or its aliases repeat too many")
+    } else if faulty_line.is_some_and(|line| line.contains("{{")) {
+        "looks like a template; pass the output of `helm template`".into()
+    } else {
+        message.replace(", set DuplicateKeyPolicy in Options if acceptable", "; is a `---` missing?")
+    };
+    Problem { file: file.into(), line, field: None, message }
 }
 
 impl Document {
@@ -115,8 +107,7 @@ impl Node {
         }
     }
 
-    /// Follows the first part of a path, and returns that child, its line and the rest. A key may contain
-    /// dots.
+    /// Returns the child that a path starts with, its line and the rest of the path. A key may contain dots.
     fn step<'a>(&self, field: &'a str) -> Option<(&Node, u64, &'a str)> {
         match self {
             Node::Scalar(_) => None,
@@ -126,10 +117,9 @@ impl Node {
                 Some((&item.value, item.referenced.line(), rest))
             }
             Node::Map(entries) => entries.iter().find_map(|(key, value)| {
-                let rest = field
-                    .strip_prefix(&key.value)
-                    .filter(|rest| rest.is_empty() || rest.starts_with(['.', '[']))?;
-                Some((value, key.referenced.line(), rest))
+                let rest = field.strip_prefix(&key.value)?;
+                let is_whole_key = rest.is_empty() || rest.starts_with(['.', '[']);
+                is_whole_key.then(|| (value, key.referenced.line(), rest))
             }),
         }
     }

@@ -2,12 +2,8 @@
 
 use std::fmt;
 
-use rouse_api::route::RouteKind;
-use rouse_diagnosis::{
-    review::{self, Review},
-    snapshot::SCALED_OBJECT,
-    text::count,
-};
+use rouse_api::route::{Findings, RouteKind};
+use rouse_diagnosis::{review, snapshot::SCALED_OBJECT, text::count};
 use serde::Serialize;
 
 use super::{gather, validation};
@@ -33,9 +29,8 @@ pub(crate) fn run(sources: &[Source], namespace: &str) -> Report {
             continue;
         }
         let kind = RouteKind::of(manifest.api_version(), manifest.kind());
-        if let Some(route) =
-            snapshot.catalog.serving(&manifest.key()).filter(|route| Some(route.kind) == kind)
-        {
+        let serving = snapshot.catalog.serving(&manifest.key());
+        if let Some(route) = serving.filter(|route| Some(route.kind) == kind) {
             routes.push(route.clone());
             route_manifests.push(manifest);
         } else if (manifest.api_version(), manifest.kind()) == SCALED_OBJECT {
@@ -52,7 +47,7 @@ pub(crate) fn run(sources: &[Source], namespace: &str) -> Report {
 }
 
 impl Report {
-    fn add(&mut self, manifest: &Manifest<'_>, review: &Review) {
+    fn add(&mut self, manifest: &Manifest<'_>, review: &Findings) {
         self.errors.extend(review.errors.iter().map(|finding| manifest.locate(finding)));
         self.warnings.extend(review.warnings.iter().map(|finding| manifest.locate(finding)));
     }

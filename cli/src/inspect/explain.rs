@@ -34,8 +34,7 @@ pub(crate) struct Request {
 /// Where the request arrives, which decides the routes that may have it.
 #[derive(Clone, Copy)]
 enum Entry<'a> {
-    /// It arrives on the ports that all namespaces share. The rules of host ownership are `None` if
-    /// unreadable.
+    /// It arrives on the ports that all namespaces share. The owners are `None` if they are not known.
     Shared(Option<&'a Owners>),
     /// It arrives through an ingress Service or the fleet of the one namespace that is searched.
     Namespace,
@@ -57,18 +56,15 @@ impl Request {
             snapshot => snapshot?,
         };
         let owners = Owners::read(cluster, snapshot.serving_routes()).await;
+        if let Err(error) = &owners {
+            warnings.push(format!("host ownership was not checked: {}", describe(&**error)));
+        }
         let mut entry = Entry::Shared(owners.as_ref().ok());
-        match (&owners, namespace) {
-            (Err(error), _) => {
-                warnings.push(format!("host ownership was not checked: {}", describe(&**error)))
+        if let (Ok(owners), Some(namespace)) = (&owners, namespace) {
+            warnings.extend(self.shared_port_warning(&snapshot, namespace, owners));
+            if owners.has_own_entry(namespace) {
+                entry = Entry::Namespace;
             }
-            (Ok(owners), Some(namespace)) => {
-                warnings.extend(self.shared_port_warning(&snapshot, namespace, owners));
-                if owners.has_own_entry(namespace) {
-                    entry = Entry::Namespace;
-                }
-            }
-            (Ok(_), None) => {}
         }
         let mut traffic = None;
         if let Ok(Some(route)) = self.winner(&snapshot, entry) {
@@ -104,12 +100,10 @@ impl Request {
     fn winner(&self, snapshot: &Snapshot, entry: Entry<'_>) -> Result<Option<Arc<Route>>, AmbiguousPath> {
         let target = self.target();
         let mut table = Table::default();
-        for route in
-            snapshot.serving_routes().filter(|route| entry.refusal(snapshot, route, &target).is_none())
-        {
+        for route in snapshot.serving_routes() {
             table.insert(route.clone());
         }
-        Ok(table.find(&target, |_| true)?.cloned())
+        Ok(table.find(&target, |route| entry.refusal(snapshot, route, &target).is_none())?.cloned())
     }
 
     fn explain(&self, snapshot: &Snapshot, entry: Entry<'_>, traffic: Option<&Traffic>) -> Explanation {
@@ -184,10 +178,8 @@ fn nearly_matched(
         let object = snapshot.route_object(*kind, key);
         let names_host = object.is_some_and(|object| object.data["spec"].to_string().contains(&quoted_host));
         if names_host || winner.is_none() {
-            found.push((
-                names_host,
-                Candidate::new(*kind, key, format!("it is invalid, and so not served: {error}")),
-            ));
+            let reason = format!("it is invalid, and so not served: {error}");
+            found.push((names_host, Candidate::new(*kind, key, reason)));
         }
     }
     found.sort_by_cached_key(|(matches, candidate)| (!matches, candidate.route.clone()));

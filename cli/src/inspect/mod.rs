@@ -1,5 +1,4 @@
-//! `rouse check` and `rouse explain`. Both gather objects, hand them to `rouse_diagnosis`, and print the
-//! result.
+//! `rouse check` and `rouse explain`. Both gather objects, and print what `rouse_diagnosis` finds in them.
 
 pub(crate) mod check;
 pub(crate) mod explain;

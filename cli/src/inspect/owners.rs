@@ -26,8 +26,7 @@ pub(super) struct Owners(Vec<Install>);
 
 #[derive(Default)]
 struct Install {
-    /// The namespaces that the install serves. This is `None` for records that an uninstalled release left
-    /// behind.
+    /// The namespaces that the install serves, or `None` for records that an uninstalled release left.
     served: Option<Scope>,
     /// The admin's lists of which namespace may have which hosts.
     lists: HostOwnership,
@@ -117,10 +116,7 @@ impl Install {
         let fleets =
             cluster.list_typed::<HTTPScalingComponents>(Some(&key.namespace), ListParams::default()).await;
         for fleet in fleets.unwrap_or_default() {
-            if matches!(
-                fleet.status.and_then(|it| it.phase),
-                Some(FleetPhase::Serving | FleetPhase::Exclusive)
-            ) {
+            if let Some(FleetPhase::Serving | FleetPhase::Exclusive) = fleet.status.and_then(|it| it.phase) {
                 self.with_own_entry.insert(fleet.spec.watch_namespace.into());
             }
         }

@@ -1,30 +1,32 @@
 //! Validates one object by itself: against its CRD, and with the parser of the component that will read it.
 
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
-use kube::api::DynamicObject;
+use kube::{ResourceExt, api::DynamicObject};
 use rouse_api::{
     ObjectKey,
     registration::{Change, Directory},
-    route::{FieldFinding, InvalidRoute, Route, RouteKind, decode_spec},
+    route::{FieldFinding, Findings, InvalidRoute, Route, RouteKind, decode_spec},
     scaled_object::{COLLECTOR_KEY, ScaledObjectSpec},
 };
 use rouse_diagnosis::{
-    review::Review,
+    review,
     snapshot::{HPA, SCALED_OBJECT},
     text::nearest,
 };
 use rouse_metrics_api::hpa;
 use rouse_operator::Listing;
 
-use crate::input::{Manifest, decode, schema};
+use crate::input::{
+    Manifest, decode,
+    schema::{self, Schema},
+};
 
-/// KEDA's CRD is not built in, so an unknown field of a ScaledObject is an error only if it is close to one
-/// of these.
+/// KEDA's CRD is not built in, so an unknown field of a ScaledObject is an error only if it resembles these.
 const SCALED_OBJECT_FIELDS: [&str; 6] =
     ["scaleTargetRef", "pollingInterval", "minReplicaCount", "maxReplicaCount", "cooldownPeriod", "triggers"];
 
-pub(super) fn validate(manifest: &Manifest<'_>) -> Review {
-    let mut review = Review::default();
+pub(super) fn validate(manifest: &Manifest<'_>) -> Findings {
+    let mut review = Findings::default();
     let result = match schema::find(manifest.api_version(), manifest.kind()) {
         Ok(Some(schema)) => own_kind(manifest, schema, &mut review),
         Ok(None) => other_kind(manifest, &mut review),
@@ -34,11 +36,7 @@ pub(super) fn validate(manifest: &Manifest<'_>) -> Review {
     review
 }
 
-fn own_kind(
-    manifest: &Manifest<'_>,
-    schema: &schema::Schema,
-    review: &mut Review,
-) -> Result<(), FieldFinding> {
+fn own_kind(manifest: &Manifest<'_>, schema: &Schema, review: &mut Findings) -> Result<(), FieldFinding> {
     let violations = schema.validate(&manifest.json);
     review.errors.extend(violations.unknown.into_iter().chain(violations.invalid));
     review.warnings.extend(violations.retired);
@@ -58,7 +56,7 @@ fn own_kind(
     Ok(())
 }
 
-fn other_kind(manifest: &Manifest<'_>, review: &mut Review) -> Result<(), FieldFinding> {
+fn other_kind(manifest: &Manifest<'_>, review: &mut Findings) -> Result<(), FieldFinding> {
     let (keda_version, keda_kind) = SCALED_OBJECT;
     match (manifest.api_version(), manifest.kind()) {
         SCALED_OBJECT => scaled_object(&decode(&manifest.json)?, review)?,
@@ -81,7 +79,7 @@ fn split_field(message: &str) -> FieldFinding {
     }
 }
 
-fn route(kind: RouteKind, object: &DynamicObject, review: &mut Review) {
+fn route(kind: RouteKind, object: &DynamicObject, review: &mut Findings) {
     match Route::from_object(kind, object) {
         Ok(Route { mut warnings, .. }) => {
             warnings.retain(|warning| review.warnings.iter().all(|known| known.field != warning.field));
@@ -90,21 +88,21 @@ fn route(kind: RouteKind, object: &DynamicObject, review: &mut Review) {
         Err(InvalidRoute(errors)) => review.errors.extend(errors),
     }
     if let Some(spec) = ScaledObjectSpec::wanted_by(kind, object, &Default::default()) {
-        review.check_scaling(Some(kind), object, &spec);
+        review::scaling(Some(kind), &object.name_any(), &spec, review);
         review.errors.extend(spec.obstacle(kind, object).map(|(_, finding)| finding));
     }
 }
 
-fn scaled_object(object: &DynamicObject, review: &mut Review) -> Result<(), FieldFinding> {
+fn scaled_object(object: &DynamicObject, review: &mut Findings) -> Result<(), FieldFinding> {
     let spec: ScaledObjectSpec = decode_spec(object, |field| {
         if let Some(meant) = nearest(field.trim_start_matches("spec."), SCALED_OBJECT_FIELDS) {
-            review.error(&field, format!("is not a field of ScaledObject; did you mean {meant}?"));
+            review.error(field, format!("is not a field of ScaledObject; did you mean {meant}?"));
         }
     })?;
     if spec.triggers.is_empty() {
         review.error("spec.triggers", "needs at least one");
     }
-    review.check_scaling(None, object, &spec);
+    review::scaling(None, &object.name_any(), &spec, review);
     for (index, trigger) in spec.triggers.iter().enumerate() {
         if !trigger.is_external() || trigger.route().is_some() {
             continue;
@@ -112,7 +110,7 @@ fn scaled_object(object: &DynamicObject, review: &mut Review) -> Result<(), Fiel
         for key in trigger.metadata.keys() {
             if let Some(meant) = nearest(key, RouteKind::ALL.map(RouteKind::trigger_key)) {
                 let field = format!("spec.triggers[{index}].metadata.{key}");
-                review.error(&field, format!("names no route; did you mean {meant}?"));
+                review.error(field, format!("names no route; did you mean {meant}?"));
             }
         }
         if trigger.metadata.get("scalerAddress").is_some_and(|address| address.contains("-metrics-api."))
@@ -120,13 +118,13 @@ fn scaled_object(object: &DynamicObject, review: &mut Review) -> Result<(), Fiel
             && let Err(error) = hpa::Trigger::parse(trigger.metadata.clone())
         {
             let FieldFinding { field, message } = split_field(&error);
-            review.error(&format!("spec.triggers[{index}].{field}"), message);
+            review.error(format!("spec.triggers[{index}].{field}"), message);
         }
     }
     Ok(())
 }
 
-fn hpa(hpa: &HorizontalPodAutoscaler, review: &mut Review) {
+fn hpa(hpa: &HorizontalPodAutoscaler, review: &mut Findings) {
     let hpa::Metrics { metrics, faults } = hpa::Metrics::of(hpa);
     // A metric without annotations may be meant for another metrics adapter.
     let annotated = metrics.into_iter().filter(|metric| metric.annotations.is_some());
@@ -139,7 +137,7 @@ fn hpa(hpa: &HorizontalPodAutoscaler, review: &mut Review) {
 }
 
 /// Files do not say which namespace is the admin's, so the registration's own is taken for it.
-fn registration(key: ObjectKey, object: DynamicObject, review: &mut Review) -> Result<(), FieldFinding> {
+fn registration(key: ObjectKey, object: DynamicObject, review: &mut Findings) -> Result<(), FieldFinding> {
     let mut directory = Directory::new(&key.namespace, &[]);
     directory.apply(Change::Registration(key, Some(Box::new(object))));
     for entry in directory.entries() {

@@ -1,6 +1,9 @@
 //! Does for one local workload what KEDA and an HPA do, through the same gRPC calls.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{
+    collections::{HashMap, VecDeque},
+    time::Duration,
+};
 
 use futures::{
     StreamExt,
@@ -28,48 +31,36 @@ pub(super) struct Autoscaler {
     min_replicas: usize,
     max_replicas: usize,
     cooldown: Duration,
-    /// The replica counts that were asked for within the cooldown, oldest and highest first. The first one
-    /// applies.
+    /// The replica counts asked for within the cooldown. The first is the oldest and highest, and applies.
     recent: VecDeque<(Instant, usize)>,
 }
 
 impl Autoscaler {
-    pub(super) fn new(
-        channel: Channel,
-        workload: &ObjectKey,
-        spec: &ScaledObjectSpec,
-        running: usize,
-    ) -> Self {
-        let client = ExternalScalerClient::new(channel);
-        let triggers: Vec<_> = (spec.triggers.iter())
-            .map(|trigger| ScaledObjectRef {
-                name: workload.name.to_string(),
-                namespace: workload.namespace.to_string(),
-                scaler_metadata: [("linger".into(), DEFAULT_LINGER.into())]
-                    .into_iter()
-                    .chain(trigger.metadata.clone())
-                    .collect(),
-            })
-            .collect();
-        // A stream is never reopened. The scaler is in this process, and the polls would make up for a broken
-        // one.
+    pub(super) fn new(scaler: Channel, key: &ObjectKey, spec: &ScaledObjectSpec, running: usize) -> Self {
+        let client = ExternalScalerClient::new(scaler);
+        let mut triggers = Vec::new();
+        for trigger in &spec.triggers {
+            let mut scaler_metadata = HashMap::from([("linger".into(), DEFAULT_LINGER.into())]);
+            scaler_metadata.extend(trigger.metadata.clone());
+            let namespace = key.namespace.to_string();
+            triggers.push(ScaledObjectRef { name: key.name.to_string(), namespace, scaler_metadata });
+        }
+        // A stream is never reopened: the scaler is in this process, and polls make up for a broken one.
         let pushes = stream::select_all(triggers.iter().cloned().map(|trigger| {
             let mut client = client.clone();
             let opened = stream::once(async move { client.stream_is_active(trigger).await.ok() });
             opened.flat_map(|response| stream::iter(response).flat_map(tonic::Response::into_inner)).boxed()
         }));
-        let count =
-            |given: Option<i32>, default| given.and_then(|count| count.try_into().ok()).unwrap_or(default);
+        // Manifests with a negative value here have been refused.
+        let count = |given: Option<i32>, default| given.unwrap_or(default).unsigned_abs() as usize;
         let min_replicas = count(spec.min_replica_count, 0);
         Self {
             client,
             triggers,
             pushes: pushes.filter_map(async |push| push.ok().map(drop)).chain(stream::pending()).boxed(),
             min_replicas,
-            max_replicas: count(spec.max_replica_count, DEFAULT_MAX_REPLICAS as usize).max(min_replicas),
-            cooldown: Duration::from_secs(
-                count(spec.cooldown_period, DEFAULT_COOLDOWN_SECONDS as usize) as u64
-            ),
+            max_replicas: count(spec.max_replica_count, DEFAULT_MAX_REPLICAS).max(min_replicas),
+            cooldown: Duration::from_secs(count(spec.cooldown_period, DEFAULT_COOLDOWN_SECONDS) as u64),
             recent: [(Instant::now(), running)].into(),
         }
     }
@@ -98,10 +89,8 @@ impl Autoscaler {
             }
             desired = desired.max(1);
             for spec in self.client.get_metric_spec(trigger.clone()).await?.into_inner().metric_specs {
-                let request = GetMetricsRequest {
-                    scaled_object_ref: Some(trigger.clone()),
-                    metric_name: spec.metric_name,
-                };
+                let scaled_object_ref = Some(trigger.clone());
+                let request = GetMetricsRequest { scaled_object_ref, metric_name: spec.metric_name };
                 for value in self.client.get_metrics(request).await?.into_inner().metric_values {
                     desired =
                         desired.max((value.metric_value_float / spec.target_size_float).ceil() as usize);

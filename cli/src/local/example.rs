@@ -12,19 +12,15 @@ use rouse_platform::{endpoint, net::Listener, shutdown};
 
 /// Answers every path. `/slow` takes a second, so that a few clients are enough to scale it out.
 pub(crate) async fn serve() -> anyhow::Result<()> {
-    let port: u16 = std::env::var("PORT")
-        .ok()
-        .and_then(|port| port.parse().ok())
-        .context("PORT must be a port number")?;
+    let port = std::env::var("PORT").unwrap_or_default();
+    let port: u16 = port.parse().ok().context("PORT must be a port number")?;
     let listener = Listener::bind("the example app", SocketAddr::from((Ipv4Addr::LOCALHOST, port)))?;
     let service = tower::service_fn(async |request: Request<_>| {
         if request.uri().path() == "/slow" {
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
-        Ok::<_, Infallible>(endpoint::text(
-            StatusCode::OK,
-            format!("Hello from process {}\n", std::process::id()),
-        ))
+        let greeting = format!("Hello from process {}\n", std::process::id());
+        Ok::<_, Infallible>(endpoint::text(StatusCode::OK, greeting))
     });
     Ok(endpoint::serve(listener, endpoint::Security::Plain, service, shutdown::on_signal()?).await?)
 }

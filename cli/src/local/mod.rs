@@ -25,7 +25,7 @@ use rouse_platform::{
     source::Feed,
 };
 use tokio::sync::mpsc;
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::sync::CancellationToken;
 use tonic::transport::Endpoint;
 use workload::Workloads;
 
@@ -44,15 +44,15 @@ pub(crate) async fn run(
     environment: HashMap<String, String>,
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
-    let mut files = Files::new(paths);
-    let manifests = load(&files.read())?;
+    let mut files = Files::read(paths);
+    let manifests = load(&files.sources)?;
     let loopback = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
     let proxy = Listener::bind("requests", listen).context("choose another address with --listen")?;
     let admin = Listener::bind("the admin port", loopback)?;
     let grpc = Listener::bind("the scaler", loopback)?;
-    let settings = component_settings(environment, proxy.address(), admin.address());
-    let interceptor_config = settings().load()?.0;
-    let scaler_config = settings().load()?.0;
+    let flags = component_flags(proxy.address(), admin.address());
+    let interceptor_config = Settings::new(flags.clone(), environment.clone()).load()?.0;
+    let scaler_config = Settings::new(flags, environment).load()?.0;
 
     let mut interceptor_feed = Feed::default();
     let mut scaler_feed = Feed::default();
@@ -62,7 +62,7 @@ pub(crate) async fn run(
     let mut publisher = Publisher::new(producers, admin.address());
     let (events, mut replica_events) = mpsc::channel(EVENT_BACKLOG);
     let scaler = Endpoint::try_from(format!("http://{}", grpc.address()))?.connect_lazy();
-    let mut workloads = Workloads::new(workload::Context { scaler, events, tasks: TaskTracker::new() });
+    let mut workloads = Workloads::new(scaler, events);
     say(manifests.welcome(proxy.address()));
     say(format_args!("Watch it at http://{}/", page.listener.address()));
 
@@ -83,7 +83,7 @@ pub(crate) async fn run(
             }
             tokio::select! {
                 Some(event) = replica_events.recv() => publisher.set_replica(event).await,
-                sources = files.changed() => match load(&sources) {
+                () = files.changed() => match load(&files.sources) {
                     Ok(manifests) => {
                         say(format_args!("Reloaded: {} route(s)", manifests.routes.len()));
                         loaded = Some(manifests);
@@ -111,11 +111,7 @@ fn load(sources: &[Source]) -> anyhow::Result<Manifests> {
 }
 
 /// The environment still sets timeouts and the like. These flags override it where local mode must decide.
-fn component_settings(
-    environment: HashMap<String, String>,
-    proxy: SocketAddr,
-    admin: SocketAddr,
-) -> impl Fn() -> Settings {
+fn component_flags(proxy: SocketAddr, admin: SocketAddr) -> HashMap<String, String> {
     let flags = [
         ("proxy-port", proxy.port().to_string()),
         ("admin-port", admin.port().to_string()),
@@ -127,6 +123,5 @@ fn component_settings(
         ("scaler-target-admin-service", "interceptor".into()),
         ("scaler-target-admin-port", admin.port().to_string()),
     ];
-    let flags: HashMap<_, _> = flags.into_iter().map(|(flag, value)| (flag.to_owned(), value)).collect();
-    move || Settings::new(flags.clone(), environment.clone())
+    flags.into_iter().map(|(flag, value)| (flag.to_owned(), value)).collect()
 }

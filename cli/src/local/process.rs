@@ -31,8 +31,7 @@ const PROBE_INTERVAL: Duration = Duration::from_millis(10);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 /// The user gets a hint about `$PORT` if a process is not ready after this long.
 const SLOW_START: Duration = Duration::from_secs(10);
-/// A process gets this long between leaving the endpoints and SIGTERM, to answer requests that are on their
-/// way.
+/// A process gets this long between leaving the endpoints and SIGTERM, to answer requests already sent.
 const STOP_DELAY: Duration = Duration::from_millis(500);
 const MIN_RESTART_PAUSE: Duration = Duration::from_millis(250);
 const MAX_RESTART_PAUSE: Duration = Duration::from_secs(10);
@@ -140,10 +139,8 @@ impl Replica {
                 }
             }
             if hint_at.take_if(|at| *at <= Instant::now()).is_some() {
-                eprintln!(
-                    "rouse: {} is not ready yet. Does it listen on $PORT, which is {port}?",
-                    self.workload
-                );
+                let workload = &self.workload;
+                eprintln!("rouse: {workload} is not ready yet. Does it listen on $PORT, which is {port}?");
             }
             sleep(PROBE_INTERVAL).await;
         }
@@ -172,8 +169,7 @@ struct Process {
 }
 
 impl Process {
-    /// Waits for the whole group, since a shell dies of SIGTERM at once while its server may still be
-    /// cleaning up.
+    /// Waits for the whole group, since a shell dies of SIGTERM at once while its server may be cleaning up.
     async fn wait_for_group(&mut self) {
         let _ = self.child.wait().await;
         while self.group.is_some_and(|group| test_kill_process_group(group).is_ok()) {

@@ -35,10 +35,8 @@ impl Publisher {
     }
 
     pub(super) async fn set_manifests(&mut self, mut manifests: Manifests) {
-        // A headless Service would let a route dial an unlisted port, but only listed ones are mapped to a
-        // process.
-        for service in manifests.services.values_mut().filter(|service| service.kind == ServiceKind::Headless)
-        {
+        // A headless Service would let a route dial an unlisted port, but only listed ones lead to a process.
+        for service in manifests.services.values_mut().filter(|it| it.kind == ServiceKind::Headless) {
             service.kind = ServiceKind::ClusterIp;
         }
         let before = std::mem::replace(&mut self.manifests, manifests);
@@ -49,17 +47,13 @@ impl Publisher {
         // The scaler finds the interceptor through this EndpointSlice, as it would in a cluster.
         let key = ObjectKey::new("local", "interceptor");
         let admin = slice_of_one(&key, Box::default(), self.admin, PodState::Ready);
-        self.scaler
-            .send(changes.iter().cloned().chain([Change::Endpoints(key, Some(admin))]).collect())
-            .await;
+        self.scaler.send([changes.clone(), vec![Change::Endpoints(key, Some(admin))]].concat()).await;
 
         let services = differences(&before.services, &self.manifests.services);
         changes.extend(services.map(|(key, service)| Change::Service(key, service)));
         let bodies = differences(&before.bodies, &self.manifests.bodies);
         changes.extend(bodies.map(|(key, bodies)| Change::Bodies(key, bodies)));
-        changes.extend(self.endpoint_changes());
-        self.page.send(changes.clone()).await;
-        self.interceptor.send(changes).await;
+        self.publish(changes).await;
     }
 
     pub(super) async fn set_replica(&mut self, event: ReplicaEvent) {
@@ -68,26 +62,26 @@ impl Publisher {
             Some(state) => self.replicas.insert(number, (workload, address, state)),
             None => self.replicas.remove(&number),
         };
-        let changes = self.endpoint_changes();
-        self.page.send(changes.clone()).await;
-        self.interceptor.send(changes).await;
+        self.publish(Vec::new()).await;
     }
 
-    /// Each process has a port of its own, and so a slice of its own in each Service that selects it.
-    fn endpoint_changes(&mut self) -> Vec<Change> {
+    /// Sends `changes` and those of the endpoints to the page and the interceptor, as one batch.
+    async fn publish(&mut self, mut changes: Vec<Change>) {
+        let Manifests { services, selections, .. } = &self.manifests;
         let mut endpoints = self.manifests.endpoints.clone();
+        // Each process has a port of its own, and so a slice of its own in each Service that selects it.
         for (number, (workload, address, state)) in &self.replicas {
-            for (service, _) in self.manifests.selections.iter().filter(|(_, selected)| selected == workload)
-            {
-                let ports =
-                    self.manifests.services.get(service).into_iter().flat_map(|service| &service.ports);
+            for (service, _) in selections.iter().filter(|(_, selected)| selected == workload) {
+                let ports = services.get(service).into_iter().flat_map(|service| &service.ports);
                 let ports = ports.filter_map(|port| Some((port.name.clone()?, address.port()))).collect();
                 let slice = slice_of_one(service, ports, *address, *state);
                 endpoints.insert(service.sibling(&format!("{}#{number}", service.name)), slice);
             }
         }
         let before = std::mem::replace(&mut self.endpoints, endpoints);
-        differences(&before, &self.endpoints).map(|(key, slice)| Change::Endpoints(key, slice)).collect()
+        changes.extend(differences(&before, &self.endpoints).map(|(key, it)| Change::Endpoints(key, it)));
+        self.page.send(changes.clone()).await;
+        self.interceptor.send(changes).await;
     }
 }
 

@@ -26,8 +26,6 @@ pub(crate) fn exec(command: &[OsString]) -> anyhow::Result<()> {
 fn own_binary() -> io::Result<PathBuf> {
     let path = std::env::current_exe()?;
     // On Linux, the path of a binary that has been rebuilt meanwhile gains this suffix.
-    Ok(path
-        .to_str()
-        .and_then(|path| path.strip_suffix(" (deleted)"))
-        .map_or_else(|| path.clone(), PathBuf::from))
+    let original = path.to_str().and_then(|path| path.strip_suffix(" (deleted)"));
+    Ok(original.map(PathBuf::from).unwrap_or(path))
 }

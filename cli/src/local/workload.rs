@@ -18,10 +18,10 @@ use super::{
 use crate::output::say;
 
 #[derive(Clone)]
-pub(super) struct Context {
-    pub(super) scaler: Channel,
-    pub(super) events: mpsc::Sender<ReplicaEvent>,
-    pub(super) tasks: TaskTracker,
+struct Context {
+    scaler: Channel,
+    events: mpsc::Sender<ReplicaEvent>,
+    tasks: TaskTracker,
 }
 
 /// Runs a task for each workload in the manifests, and passes each change of a workload on to its task.
@@ -31,8 +31,8 @@ pub(super) struct Workloads {
 }
 
 impl Workloads {
-    pub(super) fn new(context: Context) -> Self {
-        Self { specs: BTreeMap::new(), context }
+    pub(super) fn new(scaler: Channel, events: mpsc::Sender<ReplicaEvent>) -> Self {
+        Self { specs: BTreeMap::new(), context: Context { scaler, events, tasks: TaskTracker::new() } }
     }
 
     pub(super) fn update(&mut self, manifests: &Manifests) {

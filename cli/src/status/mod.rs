@@ -1,5 +1,4 @@
-//! `rouse status`: prints a row for each route. The traffic comes from a scaler, and the rest from the API
-//! server.
+//! `rouse status`: prints a row for each route. A scaler gives the traffic, and the API server the rest.
 
 mod routes;
 mod row;

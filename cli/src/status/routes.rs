@@ -48,8 +48,7 @@ pub(super) struct Routes {
 
 impl Routes {
     pub(super) async fn load(cluster: &Cluster, namespace: Option<&str>) -> Result<Self> {
-        // A watch would retry a refusal for ever, so an empty list of each kind checks the user's rights
-        // first.
+        // A watch would retry a refusal for ever, so an empty list of each kind first checks the rights.
         let others = [ApiResource::erase::<Service>(&()), ApiResource::erase::<EndpointSlice>(&())];
         for resource in RouteKind::ALL.map(RouteKind::resource).iter().chain(&others) {
             cluster.list(resource, namespace, ListParams::default().fields("metadata.name=-")).await?;

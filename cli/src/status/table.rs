@@ -5,25 +5,13 @@ use rouse_diagnosis::overview::DescribeWake;
 use super::row::Row;
 use crate::output::printable;
 
-const HEADER: [&str; 11] = [
-    "NAMESPACE",
-    "NAME",
-    "STATE",
-    "REPLICAS",
-    "HELD",
-    "IN-FLIGHT",
-    "RATE",
-    "PROBLEM",
-    "LAST-WAKE",
-    "TOOK",
-    "CAUSE",
-];
+const COLUMNS: usize = 11;
 const GAP: usize = 3;
 
 pub(super) struct Table {
     first_column: usize,
     /// The widths only grow, so that later rows line up. They are zero until the header has been printed.
-    widths: [usize; HEADER.len()],
+    widths: [usize; COLUMNS],
 }
 
 impl Table {
@@ -32,38 +20,39 @@ impl Table {
     }
 
     pub(super) fn lines(&mut self, rows: &[Row]) -> String {
-        let header = (self.widths[0] == 0 && !rows.is_empty()).then(|| HEADER.map(String::from));
-        let lines: Vec<_> = header.into_iter().chain(rows.iter().map(cells)).collect();
+        let header = rows.first().filter(|_| self.widths[0] == 0);
+        let header = header.map(|row| cells(row).map(|(heading, _)| heading.to_owned()));
+        let shown = |(_, cell): (_, Option<String>)| printable(cell.as_deref().unwrap_or("-"));
+        let lines: Vec<_> = header.into_iter().chain(rows.iter().map(|row| cells(row).map(shown))).collect();
         for line in &lines {
             for (width, cell) in self.widths.iter_mut().zip(line) {
                 *width = (cell.chars().count() + GAP).max(*width);
             }
         }
-        let text = |line: &[String; HEADER.len()]| {
+        let text = |line: &[String; COLUMNS]| {
             let cells = line.iter().zip(self.widths).skip(self.first_column);
-            cells.map(|(cell, width)| format!("{cell:width$}")).collect::<String>().trim_end().to_owned()
-                + "\n"
+            let padded: String = cells.map(|(cell, width)| format!("{cell:width$}")).collect();
+            format!("{}\n", padded.trim_end())
         };
         lines.iter().map(text).collect()
     }
 }
 
-fn cells(row: &Row) -> [String; HEADER.len()] {
-    let Row { namespace, name, state, replicas, traffic, last_wake, problem, .. } = row;
-    let traffic = traffic.as_ref();
-    let wake = last_wake.as_ref();
-    let cells = [
-        Some(namespace.to_string()),
-        Some(name.to_string()),
-        state.map(|state| state.to_string()),
-        state.map(|_| replicas.to_string()),
-        traffic.map(|traffic| traffic.held.to_string()),
-        traffic.map(|traffic| traffic.in_flight.to_string()),
-        traffic.map(|traffic| format!("{}/s", traffic.requests_per_second)),
-        problem.clone(),
-        wake.map(|wake| wake.age()),
-        wake.map(|wake| wake.took()),
-        wake.map(|wake| wake.cause()),
-    ];
-    cells.map(|cell| cell.map_or("-".into(), |text| printable(&text)))
+/// Returns each column's heading, and the row's value for it if there is one.
+fn cells(row: &Row) -> [(&'static str, Option<String>); COLUMNS] {
+    let traffic = row.traffic.as_ref();
+    let wake = row.last_wake.as_ref();
+    [
+        ("NAMESPACE", Some(row.namespace.to_string())),
+        ("NAME", Some(row.name.to_string())),
+        ("STATE", row.state.map(|state| state.to_string())),
+        ("REPLICAS", row.state.map(|_| row.replicas.to_string())),
+        ("HELD", traffic.map(|traffic| traffic.held.to_string())),
+        ("IN-FLIGHT", traffic.map(|traffic| traffic.in_flight.to_string())),
+        ("RATE", traffic.map(|traffic| format!("{}/s", traffic.requests_per_second))),
+        ("PROBLEM", row.problem.clone()),
+        ("LAST-WAKE", wake.map(|wake| wake.age())),
+        ("TOOK", wake.map(|wake| wake.took())),
+        ("CAUSE", wake.map(|wake| wake.cause())),
+    ]
 }

@@ -58,15 +58,13 @@ impl<'a> RouteFacts<'a> {
         self.snapshot.get(kind_of(workload), &self.route.key.sibling(&workload.name))
     }
 
-    /// Returns whether the workload is known not to exist. KEDA's and the HPA's complaints then follow from
-    /// that.
+    /// Returns whether the workload is known not to exist, which explains KEDA's and the HPA's complaints.
     pub(super) fn lacks_workload(&self) -> bool {
         let kind = self.scaling.as_ref().map(|scaling| kind_of(&scaling.spec.scale_target_ref));
         self.workload().is_none() && kind.is_some_and(|kind| self.snapshot.unreadable(kind).is_none())
     }
 
-    /// Returns the outcome for an object that is not in the snapshot. Only a cluster can prove that it is
-    /// absent.
+    /// Returns the outcome for an object that the snapshot lacks. Only a cluster can prove it absent.
     pub(super) fn absent(&self, kind: Kind<'_>, message: String, fix: &str) -> Outcome {
         match self.snapshot.unreadable(kind) {
             Some(cause) => Outcome::new(State::Unknown, cause),

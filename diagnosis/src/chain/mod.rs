@@ -2,7 +2,6 @@
 
 mod facts;
 mod link;
-mod reports;
 mod scaling;
 mod traffic;
 
@@ -11,7 +10,7 @@ pub(crate) use facts::Scaling;
 pub use link::{Link, Outcome, State};
 pub(crate) use traffic::service;
 
-use crate::{fields, snapshot::SERVICE};
+use crate::{fields, rules::failed_wake, snapshot::SERVICE, status};
 
 /// Returns the links in the order in which a request meets them. Links that do not apply are left out.
 pub fn links(facts: &RouteFacts<'_>) -> Vec<Link> {
@@ -32,13 +31,17 @@ pub fn links(facts: &RouteFacts<'_>) -> Vec<Link> {
         ("ScaledObject", scaling_field, Some(scaling::scaled_object(facts))),
         ("HPA", scaling_field, scaling.map(|scaling| scaling::hpa(facts, scaling))),
         ("Workload", scaling_field, scaling.map(|scaling| scaling::workload(facts, scaling))),
-        ("Ingress", "spec.ingressService", reports::ingress_service(facts)),
-        ("Last wake", scaling_field, reports::last_wake(facts)),
+        ("Ingress", "spec.ingressService", traffic::ingress_service(facts)),
+        // After a failed wake, every other link can look sound once the app is asleep again.
+        ("Last wake", scaling_field, facts.object.and_then(failed_wake::from_status).map(Outcome::from)),
     ];
     let link = |(name, field, outcome): (_, _, Option<_>)| Some(Link { name, field, outcome: outcome? });
     let mut links: Vec<_> = outcomes.into_iter().filter_map(link).collect();
-    if links.iter().all(|link| link.outcome.fix.is_none()) {
-        links.extend(link(("Status", scaling_field, reports::other_problem(facts))));
+    // Any false condition counts, so that `rouse explain` shows every problem that `rouse status` shows.
+    if let Some(problem) = facts.object.and_then(status::first_problem)
+        && links.iter().all(|link| link.outcome.fix.is_none())
+    {
+        links.push(Link { name: "Status", field: scaling_field, outcome: problem.into() });
     }
     links
 }

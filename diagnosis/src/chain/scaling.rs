@@ -10,7 +10,6 @@ use super::{
     link::{Outcome, State},
 };
 use crate::{
-    Place,
     finding::CREATE_IT,
     rules::{
         failed_wake::WAKE_FAILED,
@@ -38,15 +37,11 @@ pub(super) fn scaled_object(facts: &RouteFacts<'_>) -> Outcome {
     let workload = &spec.scale_target_ref;
     let route_triggers = || spec.triggers.iter().filter(|trigger| trigger.route().is_some());
     if let Some((_, finding)) = generated_from.and_then(|kind| spec.obstacle(kind, object)) {
-        Outcome::broken(
-            format!("the operator cannot write it, because of {}", finding.field),
-            finding.to_string(),
-        )
+        let message = format!("the operator cannot write it, because of {}", finding.field);
+        Outcome::broken(message, finding.to_string())
     } else if generated_from.is_some() && snapshot.get(SCALED_OBJECT, &key).is_some() {
-        Outcome::broken(
-            format!("ScaledObject {key} takes the name of the one that this route would get"),
-            "Rename it, or give it a trigger for this route.",
-        )
+        let message = format!("ScaledObject {key} takes the name of the one that this route would get");
+        Outcome::broken(message, "Rename it, or give it a trigger for this route.")
     } else if let Some(finding) = rules::paused(object) {
         Outcome { state: State::Paused, ..finding.into() }
     } else if let Some(other) = snapshot.other_autoscaler(Autoscaler::ScaledObject, &key, workload) {
@@ -91,11 +86,8 @@ pub(super) fn hpa(facts: &RouteFacts<'_>, Scaling { object, spec, .. }: &Scaling
     let usual_name = format!("keda-hpa-{}", own.name);
     let key = own.sibling(object.data["status"]["hpaName"].as_str().unwrap_or(&usual_name));
     let Some(hpa) = facts.snapshot.get(HPA, &key) else {
-        return facts.absent(
-            HPA,
-            Place::Cluster.lacks("HPA", key),
-            "Read the log of KEDA's operator, which writes it.",
-        );
+        let fix = "Read the log of KEDA's operator, which writes it.";
+        return facts.absent(HPA, format!("HPA {key} does not exist"), fix);
     };
     // `ScalingDisabled` is no fault: every HPA reports it while its workload has no replicas.
     let mut faults =
@@ -122,9 +114,8 @@ pub(super) fn workload(facts: &RouteFacts<'_>, Scaling { spec, .. }: &Scaling<'_
         return facts.absent(kind, facts.snapshot.absence(kind, &key), CREATE_IT);
     };
     let name = format!("{} {}", kind.1, key.name);
-    if let Some(failure) =
-        status::conditions(workload).find(|it| it.kind == "ReplicaFailure" && it.status == "True")
-    {
+    let mut conditions = status::conditions(workload);
+    if let Some(failure) = conditions.find(|it| it.kind == "ReplicaFailure" && it.status == "True") {
         return Outcome::broken(format!("{name} cannot create pods"), failure.message);
     }
     let ready = workload.data["status"]["readyReplicas"].as_u64().unwrap_or(0);

@@ -1,4 +1,4 @@
-//! The links that carry a request to a pod: the route, its placeholder and static routes, the Service and its endpoints.
+//! The links that carry a request to a pod: the ingress Service, the route, its Service and the endpoints.
 
 use std::sync::Arc;
 
@@ -14,13 +14,30 @@ use super::{
     link::{Outcome, State},
 };
 use crate::{
-    finding::CREATE_IT,
     overview::{Census, Phase, Pods},
     rules::{route::no_rules, service::missing_port},
     snapshot::{CONFIG_MAP, ENDPOINT_SLICE, SERVICE},
-    status::items,
+    status::{self, items},
     text::count,
 };
+
+/// Returns `None` for a route without an ingress Service, and in files unless another Service has its name.
+pub(super) fn ingress_service(facts: &RouteFacts<'_>) -> Option<Outcome> {
+    let object = facts.object?;
+    let name = object.data["spec"]["ingressService"]["name"].as_str()?;
+    if !facts.snapshot.is_live {
+        let other = facts.snapshot.get(SERVICE, &facts.route.key.sibling(name))?;
+        return other.data["spec"]["selector"].is_object().then(|| {
+            let message = format!("Service {name} is another Service already");
+            Outcome::broken(message, "Give the ingress Service a name of its own.")
+        });
+    }
+    Some(match status::conditions(object).find(|condition| condition.kind == "Wired") {
+        Some(condition) if condition.status == "False" => condition.into(),
+        Some(_) => Outcome::ok(format!("Service {name}")),
+        None => Outcome::new(State::Unknown, format!("the operator has not reported on Service {name}")),
+    })
+}
 
 pub(super) fn route(facts: &RouteFacts<'_>) -> Outcome {
     let key = &facts.route.key;
@@ -46,11 +63,8 @@ pub(super) fn responses(facts: &RouteFacts<'_>) -> Option<Outcome> {
 fn response_body(facts: &RouteFacts<'_>, name: &ObjectKey, key: Option<&str>) -> Outcome {
     const ADD_IT: &str = "Add it, or clients get 500.";
     let Some(map) = facts.snapshot.get(CONFIG_MAP, name) else {
-        return facts.absent(
-            CONFIG_MAP,
-            facts.snapshot.absence(CONFIG_MAP, name),
-            "Create it, or clients get 500.",
-        );
+        let message = facts.snapshot.absence(CONFIG_MAP, name);
+        return facts.absent(CONFIG_MAP, message, "Create it, or clients get 500.");
     };
     if map.labels().get(RESPONSE_BODY_LABEL).is_none_or(|value| value != "true") {
         Outcome::broken(format!("ConfigMap {name} needs the label {RESPONSE_BODY_LABEL}: \"true\""), ADD_IT)
@@ -64,10 +78,11 @@ fn response_body(facts: &RouteFacts<'_>, name: &ObjectKey, key: Option<&str>) ->
 pub(crate) fn service(facts: &RouteFacts<'_>, destination: &Destination) -> Outcome {
     let key = &destination.service;
     let Some(object) = facts.snapshot.get(SERVICE, key) else {
-        return facts.absent(SERVICE, facts.snapshot.absence(SERVICE, key), CREATE_IT);
+        let message = facts.snapshot.absence(SERVICE, key);
+        return facts.absent(SERVICE, message, "Create it, or name another in the route.");
     };
-    match object.clone().try_parse().map(|service| missing_port(destination, &Service::from_object(service)))
-    {
+    let service = object.clone().try_parse().map(Service::from_object);
+    match service.map(|service| missing_port(destination, &service)) {
         Ok(None) => Outcome::ok(format!("{}, port {}", key.name, destination.port)),
         Ok(Some(finding)) => finding.into(),
         Err(error) => Outcome::broken(format!("Service {key} is not valid: {error}"), "Correct it."),
@@ -77,6 +92,7 @@ pub(crate) fn service(facts: &RouteFacts<'_>, destination: &Destination) -> Outc
 pub(super) fn endpoints(facts: &RouteFacts<'_>, service: &DynamicObject) -> Outcome {
     let workload = facts.workload();
     let held = facts.held_requests();
+    let port = &facts.route.target.port;
     if let Some(outcome) = workload.and_then(|workload| unmatched_selector(service, workload)) {
         return outcome;
     } else if facts.traffic.is_some_and(|traffic| traffic.refusing) {
@@ -85,9 +101,7 @@ pub(super) fn endpoints(facts: &RouteFacts<'_>, service: &DynamicObject) -> Outc
             "Unless they have only just started, make the Service's targetPort the port that they listen on, and \
              let the interceptors through any NetworkPolicy.",
         );
-    } else if let Some(outcome) =
-        workload.and_then(|it| undeclared_port(&facts.route.target.port, service, it))
-    {
+    } else if let Some(outcome) = workload.and_then(|workload| undeclared_port(port, service, workload)) {
         return outcome;
     } else if !facts.snapshot.is_live {
         return Outcome::ok("known only in a cluster");
@@ -140,11 +154,9 @@ fn unmatched_selector(service: &DynamicObject, workload: &DynamicObject) -> Opti
     let selector = service.data["spec"]["selector"].as_object()?;
     let labels = workload.data["spec"]["template"]["metadata"]["labels"].as_object()?;
     let (name, value) = selector.iter().find(|(name, value)| labels.get(*name) != Some(value))?;
-    let message = format!(
-        "Service {} selects {name}: {value}, which the pods of {} lack",
-        service.name_any(),
-        workload.name_any()
-    );
+    let service = service.name_any();
+    let workload = workload.name_any();
+    let message = format!("Service {service} selects {name}: {value}, which the pods of {workload} lack");
     Some(Outcome::broken(message, "Make the selector and the pods' labels agree."))
 }
 

@@ -42,8 +42,7 @@ pub fn ready(facts: &ReadyFacts<'_>) -> Result<String, Finding> {
         return Ok("The InterceptorRoute of the same name does the routing.".into());
     }
     let obstacle = shared_port_obstacle(facts);
-    // The admin's lists apply on a fleet's proxy Service too, so only a port of its own gets around a
-    // refusal.
+    // A fleet obeys the admin's lists too, so only the namespace's own port gets around a refusal.
     let has_way_around = facts.has_own_port || facts.has_fleet && facts.refusal.is_none();
     let local_winner = facts.shadowed_by.filter(|winner| winner.key.namespace == route.key.namespace);
     let fault = obstacle

@@ -1,5 +1,4 @@
-//! The `Scalable` condition, which says whether a ScaledObject follows the route's demand, and whether the
-//! pods that it asks for can start.
+//! The `Scalable` condition, which says whether a ScaledObject follows the route's demand and pods can start.
 
 use kube::api::DynamicObject;
 use rouse_api::{burst, route::Route};
@@ -41,8 +40,7 @@ pub struct ScaledObjectFacts<'a> {
 }
 
 impl ScaledObjectFacts<'_> {
-    /// Returns why the ScaledObject would not scale. KEDA's report comes last, since it seldom names the
-    /// cause.
+    /// Returns why the ScaledObject would not scale. KEDA's report seldom names the cause, so it is last.
     pub fn fault(&self) -> Option<Finding> {
         let workload = if let Some(Diagnosis::Fault(finding)) = self.workload { Some(finding) } else { None };
         let own =

@@ -19,8 +19,7 @@ pub struct PodFacts<'a> {
     pub unready: Option<&'a str>,
 }
 
-/// Returns the finding for a failed last wake from the route's status alone, unless the app has started
-/// since.
+/// Returns the finding for a failed last wake from the status alone, unless the app has started since.
 pub fn from_status(route: &DynamicObject) -> Option<Finding> {
     let wake = FailedWake::of(route)?;
     let pods = PodFacts::default();

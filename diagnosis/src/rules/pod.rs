@@ -15,8 +15,7 @@ use crate::Finding;
 
 /// A container that is not ready after this many restarts is in a crash loop, even while it runs.
 const CRASH_LOOP_RESTARTS: i32 = 3;
-/// A container in a crash loop runs for a moment between crashes. For this long, that does not hide the
-/// fault.
+/// A crash loop's fault stands for this long, since its container runs for a moment between crashes.
 const BETWEEN_RESTARTS: SignedDuration = SignedDuration::from_secs(10);
 
 #[derive(Debug, PartialEq)]
@@ -125,8 +124,7 @@ impl StartHistory {
         let (message, is_fault) = match health {
             Health::Ready(since) if self.last_ready >= Some(*since) => return false,
             Health::Ready(since) => {
-                // A fault is kept, since a crashing container without a readiness probe is ready at each
-                // start.
+                // A fault is kept, since a crashing container with no readiness probe is ready at each start.
                 self.last_obstacle.take_if(|obstacle| !obstacle.is_fault);
                 self.last_ready = Some(*since);
                 return true;

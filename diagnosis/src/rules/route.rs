@@ -9,24 +9,17 @@ use crate::Finding;
 
 /// A route without rules is useful only if another route names it in `wakeWith`.
 pub(crate) fn no_rules(route: &Route, is_woken_by_another: impl FnOnce() -> bool) -> Option<Finding> {
-    if !route.rules.is_empty() || is_woken_by_another() {
-        return None;
-    }
-    Some(Finding::new(
-        "NoRules",
-        "The route has no rules, so it matches no request",
-        "Add a rule with its hosts, or write `rules: [{}]` for every host.",
-    ))
+    let message = "The route has no rules, so it matches no request";
+    let fix = "Add a rule with its hosts, or write `rules: [{}]` for every host.";
+    (route.rules.is_empty() && !is_woken_by_another()).then(|| Finding::new("NoRules", message, fix))
 }
 
 /// `winner` is one of the routes that, between them, take every request that the route matches.
 pub(crate) fn host_conflict(winner: &Route) -> Finding {
     let Route { kind, key, .. } = winner;
-    Finding::new(
-        "HostConflict",
-        format!("Routes with precedence, such as {kind} {key}, take every request that this one matches"),
-        "Change its hosts, paths or headers.",
-    )
+    let message =
+        format!("Routes with precedence, such as {kind} {key}, take every request that this one matches");
+    Finding::new("HostConflict", message, "Change its hosts, paths or headers.")
 }
 
 /// Returns the names in the route's `wakeWith` for which there is no valid route.

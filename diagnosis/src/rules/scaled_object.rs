@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use kube::{ResourceExt, api::DynamicObject};
 use rouse_api::{
+    duration,
     route::{FieldFinding, Route, RouteKind},
     scaled_object::{ScaledObjectSpec, paused_by},
 };
@@ -17,11 +18,8 @@ pub(crate) fn missing(route: &Route) -> Finding {
         RouteKind::InterceptorRoute => "Set spec.workload, or create",
     };
     let metadata = format!("{}: {}", route.kind.trigger_key(), route.key.name);
-    Finding::new(
-        "NoScaledObject",
-        "Nothing will wake the workload",
-        format!("{first_step} a ScaledObject with an external-push trigger that has {metadata}."),
-    )
+    let fix = format!("{first_step} a ScaledObject with an external-push trigger that has {metadata}.");
+    Finding::new("NoScaledObject", "Nothing will wake the workload", fix)
 }
 
 pub fn paused(scaled_object: &DynamicObject) -> Option<Finding> {
@@ -85,8 +83,7 @@ pub fn invalid_values(generated_from: Option<RouteKind>, spec: &ScaledObjectSpec
     }
     for (index, trigger) in spec.triggers.iter().enumerate() {
         if trigger.route().is_some()
-            && let Some(Err(error)) =
-                trigger.metadata.get("linger").map(|text| rouse_api::duration::parse(text))
+            && let Some(Err(error)) = trigger.metadata.get("linger").map(|text| duration::parse(text))
         {
             findings.push(FieldFinding::new(format!("spec.triggers[{index}].metadata.linger"), error));
         }

@@ -5,7 +5,7 @@ use rouse_api::{
     service::{Service, ServiceKind},
 };
 
-use crate::{Finding, Place, finding::CREATE_IT};
+use crate::{Finding, finding::CREATE_IT};
 
 /// What the operator knows of a Service that a route names.
 #[derive(Clone, Copy)]
@@ -23,7 +23,7 @@ pub(crate) fn unreachable(destination: &Destination, facts: ServiceFacts<'_>) ->
     let key = &destination.service;
     Some(match facts {
         ServiceFacts::Absent => {
-            Finding::new("ServiceNotFound", Place::Cluster.lacks("Service", key), CREATE_IT)
+            Finding::new("ServiceNotFound", format!("Service {key} does not exist"), CREATE_IT)
         }
         ServiceFacts::OverQuota => Finding::new(
             "OverQuota",
@@ -47,7 +47,7 @@ pub fn unreachable_locally(
     has_pods: bool,
 ) -> Option<String> {
     let key = &destination.service;
-    let Some(service) = service else { return Some(Place::Manifests.lacks("Service", key)) };
+    let Some(service) = service else { return Some(format!("Service {key} is not in the manifests")) };
     if let Some(finding) = missing_port(destination, service) {
         return Some(finding.to_string());
     }

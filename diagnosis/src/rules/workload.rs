@@ -5,7 +5,7 @@ use std::{fmt, time::Duration};
 use k8s_openapi::{api::autoscaling::v1::Scale, jiff::Timestamp};
 use rouse_api::ObjectKey;
 
-use crate::{Finding, Place, finding::CREATE_IT};
+use crate::{Finding, finding::CREATE_IT};
 
 /// A new object gets this long for its own operator to write a selector into its status.
 const SELECTOR_GRACE: Duration = Duration::from_secs(5);
@@ -33,8 +33,7 @@ pub struct ScaleSchema {
     pub other_replicas: Option<OtherReplicas>,
 }
 
-/// The kind has a `.spec.replicas` that its `/scale` does not write. KEDA still reads that field as the
-/// count.
+/// The kind has a `.spec.replicas` that its `/scale` does not write, but that KEDA reads as the count.
 #[derive(Clone, Copy)]
 pub enum OtherReplicas {
     AlwaysSet,
@@ -76,7 +75,7 @@ impl fmt::Display for Workload<'_> {
 }
 
 pub fn not_found(kind: &str, name: &str) -> Finding {
-    Finding::new("TargetNotFound", Place::Cluster.lacks(kind, name), CREATE_IT)
+    Finding::new("TargetNotFound", format!("{kind} {name} does not exist"), CREATE_IT)
 }
 
 impl Workload<'_> {
@@ -103,11 +102,8 @@ impl Workload<'_> {
             Lookup::ObjectNotFound => not_found(kind, name),
             Lookup::ReplicasUnset => {
                 let field = self.schema.map_or("its replica field", |schema| &schema.replicas_path);
-                Finding::new(
-                    "ReplicasUnset",
-                    format!("{self} does not set {field}, so its /scale fails"),
-                    "Set it.",
-                )
+                let message = format!("{self} does not set {field}, so its /scale fails");
+                Finding::new("ReplicasUnset", message, "Set it.")
             }
             Lookup::Found(scale) => return self.check_scale(scale, now),
         })

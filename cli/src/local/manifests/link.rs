@@ -6,7 +6,7 @@ use rouse_api::{
     scaled_object::{ScaledObjectSpec, ScalerRef, Trigger},
 };
 use rouse_diagnosis::{
-    Place, fields,
+    fields,
     rules::{scaled_object, service},
 };
 
@@ -95,9 +95,8 @@ pub(super) fn check_references(object: &Object<'_>, manifests: &mut Manifests, p
             let key = &route.target.service;
             let has_pods = manifests.selections.iter().any(|(service, _)| service == key)
                 || manifests.endpoints.values().any(|endpoints| endpoints.service == *key);
-            if let Some(message) =
-                service::unreachable_locally(&route.target, manifests.services.get(key), has_pods)
-            {
+            let service = manifests.services.get(key);
+            if let Some(message) = service::unreachable_locally(&route.target, service, has_pods) {
                 warn(fields::routing(route.kind).service, &message);
             }
             let Some(spec) = generated else { return };
@@ -106,20 +105,20 @@ pub(super) fn check_references(object: &Object<'_>, manifests: &mut Manifests, p
         Parsed::ScaledObject(spec) => {
             for (index, trigger) in spec.triggers.iter().enumerate() {
                 let field = format!("spec.triggers[{index}]");
-                match trigger.route() {
-                    None => warn(&field, "names no route, so local mode ignores it"),
-                    Some((kind, name))
-                        if manifests.routes.contains_key(&(kind, object.key.sibling(name))) => {}
-                    Some((kind, name)) => warn(&field, &Place::Manifests.lacks(kind, name)),
+                let Some((kind, name)) = trigger.route() else {
+                    warn(&field, "names no route, so local mode ignores it");
+                    continue;
+                };
+                if !manifests.routes.contains_key(&(kind, object.key.sibling(name))) {
+                    warn(&field, &format!("{kind} {name} is not in the manifests"));
                 }
             }
             (None, spec)
         }
         _ => return,
     };
-    problems.extend(
-        scaled_object::invalid_values(generated_from, spec).iter().map(|it| object.manifest.locate(it)),
-    );
+    let invalid = scaled_object::invalid_values(generated_from, spec);
+    problems.extend(invalid.iter().map(|finding| object.manifest.locate(finding)));
     let name = &spec.scale_target_ref.name;
     if !manifests.workloads.contains_key(&object.key.sibling(name)) {
         let message = format!(

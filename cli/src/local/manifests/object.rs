@@ -14,11 +14,10 @@ use rouse_api::{
     scaled_object::{ScaledObjectSpec, ScalerRef},
     service::{Endpoints, Service},
 };
-use serde::de::DeserializeOwned;
-use serde_json::Value;
+use rouse_diagnosis::snapshot::{CONFIG_MAP, ENDPOINT_SLICE, SCALED_OBJECT, SERVICE};
 
 use super::program::Program;
-use crate::input::{self, Manifest, Problem};
+use crate::input::{Manifest, Problem, decode};
 
 type Labels = BTreeMap<String, String>;
 
@@ -52,8 +51,7 @@ pub(super) enum Parsed {
 impl<'a> Object<'a> {
     /// Returns `None` for a manifest that cannot be decoded, or whose kind local mode does not use.
     pub(super) fn parse(manifest: Manifest<'a>, problems: &mut Vec<Problem>) -> Option<Self> {
-        // Unknown fields are refused, as by `kubectl apply`. A misspelt `hosts` would otherwise make a
-        // catch-all.
+        // Unknown fields are refused, as by `kubectl apply`, or a misspelt `hosts` would make a catch-all.
         problems.extend(manifest.misspellings());
         match parse(&manifest) {
             Ok(parsed) => Some(Self { key: manifest.key(), parsed: parsed?, manifest }),
@@ -65,38 +63,28 @@ impl<'a> Object<'a> {
     }
 }
 
-fn decode<T: DeserializeOwned>(json: &Value) -> Result<T, InvalidRoute> {
-    input::decode(json).map_err(|finding| InvalidRoute(vec![finding]))
-}
-
 fn parse(manifest: &Manifest<'_>) -> Result<Option<Parsed>, InvalidRoute> {
     let json = &manifest.json;
-    let route_kind = RouteKind::of(manifest.api_version(), manifest.kind());
-    let parsed = match (manifest.api_version(), manifest.kind(), route_kind) {
-        (_, _, Some(kind)) => {
+    let parsed = match (manifest.api_version(), manifest.kind()) {
+        (api_version, kind) if let Some(kind) = RouteKind::of(api_version, kind) => {
             let object = decode(json)?;
             let generated = ScaledObjectSpec::generate(kind, &object, &ScalerRef::default());
             Some(Parsed::Route { route: Arc::new(Route::from_object(kind, &object)?), generated })
         }
-        ("keda.sh/v1alpha1", "ScaledObject", _) => {
-            let spec = decode_spec(&decode(json)?, drop).map_err(|finding| InvalidRoute(vec![finding]))?;
-            Some(Parsed::ScaledObject(spec))
-        }
-        ("v1", "Service", _) => {
+        SCALED_OBJECT => Some(Parsed::ScaledObject(decode_spec(&decode(json)?, drop)?)),
+        SERVICE => {
             let service: core::Service = decode(json)?;
             let selector = service.spec.as_ref().and_then(|spec| spec.selector.clone()).unwrap_or_default();
             Some(Parsed::Service { service: Service::from_object(service), selector })
         }
-        ("discovery.k8s.io/v1", "EndpointSlice", _) => {
-            Endpoints::from_object(decode(json)?).map(Parsed::Endpoints)
-        }
-        ("v1", "ConfigMap", _) => {
+        ENDPOINT_SLICE => Endpoints::from_object(decode(json)?).map(Parsed::Endpoints),
+        CONFIG_MAP => {
             let object: core::ConfigMap = decode(json)?;
             let labelled = object.labels().get(RESPONSE_BODY_LABEL).is_some_and(|value| value == "true");
             let data = object.data.into_iter().flatten().map(|(name, body)| (name, body.into()));
             labelled.then(|| Parsed::Bodies(data.collect()))
         }
-        ("apps/v1", "Deployment" | "StatefulSet", _) => {
+        ("apps/v1", "Deployment" | "StatefulSet") => {
             // The fields that matter here are the same in both kinds.
             let spec =
                 decode::<Deployment>(&serde_json::json!({"spec": json["spec"]}))?.spec.unwrap_or_default();
@@ -109,7 +97,7 @@ fn parse(manifest: &Manifest<'_>) -> Result<Option<Parsed>, InvalidRoute> {
         _ => None,
     };
     if parsed.is_some() && manifest.key().name.is_empty() {
-        return Err(InvalidRoute(vec![FieldFinding::new("metadata.name", "is required")]));
+        return Err(FieldFinding::new("metadata.name", "is required").into());
     }
     Ok(parsed)
 }

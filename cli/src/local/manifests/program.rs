@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::PodSpec;
+use k8s_openapi::api::core::v1::{Container, PodSpec};
 use rouse_api::route::FieldFinding;
 
 /// The default grace period is shorter than Kubernetes' 30 s, because someone is waiting at a terminal.
@@ -22,15 +22,12 @@ pub(crate) struct Program {
 impl Program {
     /// Takes the first container that has a command.
     pub(super) fn from_pod(pod: PodSpec) -> Result<Self, FieldFinding> {
-        let mut containers = pod.containers.into_iter();
-        let container =
-            containers.find(|container| container.command.as_ref().is_some_and(|words| !words.is_empty()));
-        let container = container.ok_or_else(|| {
-            FieldFinding::new(
-                "spec.template.spec.containers[0].command",
-                "is required, because local mode runs no images",
-            )
-        })?;
+        let has_command = |it: &Container| it.command.as_ref().is_some_and(|words| !words.is_empty());
+        let Some(container) = pod.containers.into_iter().find(has_command) else {
+            let field = "spec.template.spec.containers[0].command";
+            return Err(FieldFinding::new(field, "is required, because local mode runs no images"));
+        };
+        let probe = container.readiness_probe.and_then(|probe| probe.http_get);
         let variables =
             container.env.into_iter().flatten().filter_map(|variable| Some((variable.name, variable.value?)));
         let grace = pod.termination_grace_period_seconds.and_then(|seconds| u32::try_from(seconds).ok());
@@ -38,10 +35,7 @@ impl Program {
             words: container.command.into_iter().chain(container.args).flatten().collect(),
             variables: variables.filter(|(name, _)| name != "PORT").collect(),
             directory: container.working_dir,
-            probe_path: container
-                .readiness_probe
-                .and_then(|probe| probe.http_get)
-                .map(|get| get.path.unwrap_or_default()),
+            probe_path: probe.map(|get| get.path.unwrap_or_default()),
             grace: grace.map_or(DEFAULT_GRACE, |seconds| Duration::from_secs(seconds.into())),
         })
     }
