@@ -20,8 +20,8 @@ use crate::{
 pub const COLLECTOR_KEY: &str = "collector";
 
 // KEDA uses these values for fields that a ScaledObject leaves unset.
-pub const DEFAULT_API_VERSION: &str = "apps/v1";
-pub const DEFAULT_KIND: &str = "Deployment";
+const DEFAULT_API_VERSION: &str = "apps/v1";
+const DEFAULT_KIND: &str = "Deployment";
 pub const DEFAULT_MAX_REPLICAS: i32 = 100;
 pub const DEFAULT_COOLDOWN_SECONDS: i32 = 300;
 
@@ -79,6 +79,15 @@ pub struct WorkloadRef {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kind: Option<String>,
     pub name: String,
+}
+
+impl WorkloadRef {
+    /// Returns the `apiVersion` and the kind, with KEDA's defaults for those that are missing or empty.
+    pub fn version_and_kind(&self) -> (&str, &str) {
+        let api_version = self.api_version.as_deref().filter(|version| !version.is_empty());
+        let kind = self.kind.as_deref().filter(|kind| !kind.is_empty());
+        (api_version.unwrap_or(DEFAULT_API_VERSION), kind.unwrap_or(DEFAULT_KIND))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]

@@ -10,7 +10,7 @@ use rouse_api::{
     ObjectKey,
     owner_references::owner_of_kind,
     route::{Catalog, InvalidRoute, Route, RouteKind, decode_spec},
-    scaled_object::{self, DEFAULT_API_VERSION, DEFAULT_KIND, ScaledObjectSpec, WorkloadRef, group_of},
+    scaled_object::{self, ScaledObjectSpec, WorkloadRef, group_of},
 };
 use serde::Deserialize;
 
@@ -24,13 +24,6 @@ pub const CONFIG_MAP: Kind = ("v1", "ConfigMap");
 pub const ENDPOINT_SLICE: Kind = ("discovery.k8s.io/v1", "EndpointSlice");
 pub const SCALED_OBJECT: Kind = ("keda.sh/v1alpha1", "ScaledObject");
 pub const HPA: Kind = ("autoscaling/v2", "HorizontalPodAutoscaler");
-
-/// Returns the workload's kind, with KEDA's defaults for what the reference leaves out.
-pub fn kind_of(workload: &WorkloadRef) -> Kind<'_> {
-    let api_version = workload.api_version.as_deref().filter(|version| !version.is_empty());
-    let kind = workload.kind.as_deref().filter(|kind| !kind.is_empty());
-    (api_version.unwrap_or(DEFAULT_API_VERSION), kind.unwrap_or(DEFAULT_KIND))
-}
 
 fn group_kind((api_version, kind): Kind<'_>) -> String {
     format!("{kind}.{}", group_of(api_version))
@@ -78,7 +71,7 @@ impl Snapshot {
     }
 
     fn add_autoscaler(&mut self, kind: Autoscaler, key: &ObjectKey, workload: &WorkloadRef) {
-        let workload = (group_kind(kind_of(workload)), key.sibling(&workload.name));
+        let workload = (group_kind(workload.version_and_kind()), key.sibling(&workload.name));
         self.autoscalers.entry(workload).or_default().push((kind, key.clone()));
     }
 
@@ -151,7 +144,7 @@ impl Snapshot {
         workload: &WorkloadRef,
     ) -> Option<&str> {
         let autoscalers =
-            self.autoscalers.get(&(group_kind(kind_of(workload)), own.sibling(&workload.name)))?;
+            self.autoscalers.get(&(group_kind(workload.version_and_kind()), own.sibling(&workload.name)))?;
         let is_other = |key: &ObjectKey| kind != Autoscaler::ScaledObject || key != own;
         autoscalers.iter().find(|(other, key)| *other == kind && is_other(key)).map(|(_, key)| &*key.name)
     }

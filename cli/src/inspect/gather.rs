@@ -6,9 +6,7 @@ use kube::{
     discovery::pinned_kind,
 };
 use rouse_api::route::{Route, RouteKind};
-use rouse_diagnosis::snapshot::{
-    CONFIG_MAP, ENDPOINT_SLICE, HPA, Kind, SCALED_OBJECT, SERVICE, Snapshot, kind_of,
-};
+use rouse_diagnosis::snapshot::{CONFIG_MAP, ENDPOINT_SLICE, HPA, Kind, SCALED_OBJECT, SERVICE, Snapshot};
 
 use crate::{
     cluster::{Cluster, with_timeout},
@@ -49,7 +47,7 @@ pub(super) async fn dependencies(snapshot: &mut Snapshot, cluster: &Cluster, rou
         list(snapshot, cluster, CONFIG_MAP, namespace).await;
     }
     if let Some((_, spec)) = snapshot.scaled_object_of(route) {
-        list(snapshot, cluster, kind_of(&spec.scale_target_ref), namespace).await;
+        list(snapshot, cluster, spec.scale_target_ref.version_and_kind(), namespace).await;
     }
 }
 

@@ -9,7 +9,7 @@ use rouse_api::{
 use super::link::{Outcome, State};
 use crate::{
     overview::Traffic,
-    snapshot::{Kind, Snapshot, kind_of},
+    snapshot::{Kind, Snapshot},
     status::{StoredCondition, false_condition},
 };
 
@@ -55,12 +55,12 @@ impl<'a> RouteFacts<'a> {
 
     pub(super) fn workload(&self) -> Option<&'a DynamicObject> {
         let workload = &self.scaling.as_ref()?.spec.scale_target_ref;
-        self.snapshot.get(kind_of(workload), &self.route.key.sibling(&workload.name))
+        self.snapshot.get(workload.version_and_kind(), &self.route.key.sibling(&workload.name))
     }
 
     /// Returns whether the workload is known not to exist, which explains KEDA's and the HPA's complaints.
     pub(super) fn lacks_workload(&self) -> bool {
-        let kind = self.scaling.as_ref().map(|scaling| kind_of(&scaling.spec.scale_target_ref));
+        let kind = self.scaling.as_ref().map(|scaling| scaling.spec.scale_target_ref.version_and_kind());
         self.workload().is_none() && kind.is_some_and(|kind| self.snapshot.unreadable(kind).is_none())
     }
 

@@ -15,7 +15,7 @@ use crate::{
         failed_wake::WAKE_FAILED,
         scaled_object::{self as rules, Autoscaler},
     },
-    snapshot::{HPA, SCALED_OBJECT, kind_of},
+    snapshot::{HPA, SCALED_OBJECT},
     status::{self, false_condition},
     text::count,
 };
@@ -102,7 +102,7 @@ pub(super) fn hpa(facts: &RouteFacts<'_>, Scaling { object, spec, .. }: &Scaling
 }
 
 pub(super) fn workload(facts: &RouteFacts<'_>, Scaling { spec, .. }: &Scaling<'_>) -> Outcome {
-    let kind = kind_of(&spec.scale_target_ref);
+    let kind = spec.scale_target_ref.version_and_kind();
     let key = facts.route.key.sibling(&spec.scale_target_ref.name);
     if let Some(condition) = facts.false_condition("Scalable")
         && !REPORTED_ELSEWHERE.contains(&condition.reason)

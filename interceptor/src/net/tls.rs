@@ -22,8 +22,7 @@ pub(crate) struct ServerTls {
 impl ServerTls {
     /// `protocols` are offered by ALPN, in order of preference.
     pub(crate) fn new(policy: &Policy, material: &Material, protocols: &[&str]) -> Result<Self, Error> {
-        let certificates = Arc::new(Certificates::default());
-        certificates.replace(material.pairs.clone());
+        let certificates = Arc::new(Certificates::new(material.pairs.clone()));
         let mut config = policy.server()?.with_no_client_auth().with_cert_resolver(certificates.clone());
         config.alpn_protocols = alpn(protocols);
         Ok(Self { acceptor: Arc::new(config).into(), certificates })
@@ -60,8 +59,7 @@ pub(crate) struct ClientTls {
 
 impl ClientTls {
     pub(crate) fn new(config: &config::Tls, material: &Material) -> Result<Self, Error> {
-        let identity = Arc::new(Certificates::default());
-        identity.replace(material.pairs.clone());
+        let identity = Arc::new(Certificates::new(material.pairs.clone()));
         let builder = config.policy.client()?.dangerous();
         let builder = builder.with_custom_certificate_verifier(verifier(config.skip_verify, material));
         let client = builder.with_client_cert_resolver(identity.clone());

@@ -12,10 +12,7 @@ use kube::{
     core::GroupVersion,
     discovery::pinned_kind,
 };
-use rouse_api::{
-    is_dns_name,
-    scaled_object::{DEFAULT_API_VERSION, WorkloadRef},
-};
+use rouse_api::{is_dns_name, scaled_object::WorkloadRef};
 use rouse_platform::{cluster::own_pods, describe};
 
 use crate::hpa::{Labels, Pods};
@@ -70,15 +67,13 @@ pub(super) async fn scale_of(
     namespace: &str,
     workload: &WorkloadRef,
 ) -> Result<ScaleStatus, String> {
-    let api_version =
-        workload.api_version.as_deref().filter(|it| !it.is_empty()).unwrap_or(DEFAULT_API_VERSION);
+    let (api_version, kind) = workload.version_and_kind();
     // The version and the name become part of a URL's path, so they are checked first.
     let is_valid = api_version.splitn(2, '/').all(is_dns_name) && is_dns_name(&workload.name);
     let version =
         api_version.parse::<GroupVersion>().ok().filter(|_| is_valid).ok_or("scaleTargetRef is not valid")?;
     let scale = async {
-        let (resource, _) =
-            pinned_kind(client, &version.with_kind(workload.kind.as_deref().unwrap_or_default())).await?;
+        let (resource, _) = pinned_kind(client, &version.with_kind(kind)).await?;
         let workloads = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource);
         workloads.get_scale(&workload.name).await
     };

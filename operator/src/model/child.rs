@@ -15,7 +15,7 @@ use k8s_openapi::api::{
 };
 use kube::api::{DynamicObject, ObjectMeta};
 use rouse_api::{
-    ObjectKey,
+    ObjectKey, is_dns_name,
     owner_references::owner_of_kind,
     route::RouteKind,
     scaled_object::group_of,
@@ -98,7 +98,8 @@ pub(crate) fn parent_of(kind: Kind, metadata: &ObjectMeta, admin_namespace: &str
         let owner = owners.find(|it| it.controller == Some(true) && group_of(&it.api_version) == group)?;
         Some(Key::LabelledObject(scalable_kind.into(), key.sibling(&owner.name)))
     } else if !has_label(metadata, INGRESS_SERVICE_LABEL) {
-        let fleet = label(metadata, FLEET_LABEL)?;
+        // A tenant can write this label, and no fleet has a name that is not a DNS name.
+        let fleet = label(metadata, FLEET_LABEL).filter(|name| is_dns_name(name))?;
         let could_be_ours = *key.namespace == *admin_namespace || key.name.starts_with(TENANT_ROLE_PREFIX);
         could_be_ours.then(|| Key::Fleet(ObjectKey::new(admin_namespace, fleet)))
     } else if kind == Kind::EndpointSlice {

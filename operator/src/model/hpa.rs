@@ -1,7 +1,12 @@
 //! What the operator keeps of every HorizontalPodAutoscaler.
 
 use k8s_openapi::api::autoscaling::v2::{ExternalMetricSource, HorizontalPodAutoscaler, MetricSpec};
-use rouse_api::{ObjectKey, owner_references::owner_of_kind, route::Route, scaled_object};
+use rouse_api::{
+    ObjectKey,
+    owner_references::owner_of_kind,
+    route::Route,
+    scaled_object::{self, WorkloadRef},
+};
 
 use super::{Target, thousandths};
 
@@ -21,10 +26,11 @@ impl Hpa {
     pub(crate) fn new(key: &ObjectKey, object: HorizontalPodAutoscaler) -> Self {
         let spec = object.spec.unwrap_or_default();
         let to = spec.scale_target_ref;
+        let workload = WorkloadRef { api_version: to.api_version, kind: Some(to.kind), name: to.name };
         let conditions = object.status.and_then(|status| status.conditions).unwrap_or_default();
         let reasons = conditions.into_iter().filter_map(|condition| condition.reason);
         Self {
-            target: Target::new(to.api_version.as_deref(), Some(&to.kind), key.sibling(&to.name)),
+            target: Target::new(key, &workload),
             metrics: MetricTargets::of(&spec.metrics.unwrap_or_default()),
             is_owned_by_keda: owner_of_kind(&object.metadata, &scaled_object::resource()).is_some(),
             failure_reasons: reasons.filter(|it| it == "FailedGetScale" || it == "InvalidSelector").collect(),

@@ -6,7 +6,7 @@ use kube::{Resource, api::DynamicObject};
 use rouse_api::{
     ObjectKey,
     crd::ScaleAdapter,
-    scaled_object::{DEFAULT_API_VERSION, DEFAULT_KIND, WorkloadRef, group_of},
+    scaled_object::{WorkloadRef, group_of},
 };
 use rouse_diagnosis::rules::workload::Diagnosis;
 use serde::Deserialize;
@@ -21,22 +21,29 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    /// A missing or empty `api_version` or `kind` gets KEDA's default.
-    pub(super) fn new(api_version: Option<&str>, kind: Option<&str>, key: ObjectKey) -> Self {
-        let group = group_of(or_default(api_version, DEFAULT_API_VERSION));
-        Self { group: group.into(), kind: or_default(kind, DEFAULT_KIND).into(), key }
+    /// The workload is in the namespace of `autoscaler`.
+    pub(super) fn new(autoscaler: &ObjectKey, workload: &WorkloadRef) -> Self {
+        let (api_version, kind) = workload.version_and_kind();
+        Self {
+            group: group_of(api_version).into(),
+            kind: kind.into(),
+            key: autoscaler.sibling(&workload.name),
+        }
     }
 
     /// Returns the ScaleAdapter of this name, as the workload that a ScaledObject sees.
     pub(crate) fn adapter(key: &ObjectKey) -> Self {
-        Self::new(Some(&ScaleAdapter::api_version(&())), Some(&ScaleAdapter::kind(&())), key.clone())
+        Self {
+            group: ScaleAdapter::group(&()).into(),
+            kind: ScaleAdapter::kind(&()).into(),
+            key: key.clone(),
+        }
     }
 
     /// Returns the object that a ScaleAdapter scales.
     pub(crate) fn behind_adapter(adapter: &DynamicObject) -> Self {
         let target = WorkloadRef::deserialize(&adapter.data["spec"]["targetRef"]).unwrap_or_default();
-        let key = ObjectKey::of(&adapter.metadata).sibling(&target.name);
-        Self::new(target.api_version.as_deref(), target.kind.as_deref(), key)
+        Self::new(&ObjectKey::of(&adapter.metadata), &target)
     }
 }
 
@@ -44,10 +51,6 @@ impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.kind, self.key.name)
     }
-}
-
-fn or_default<'a>(text: Option<&'a str>, default: &'a str) -> &'a str {
-    text.filter(|text| !text.is_empty()).unwrap_or(default)
 }
 
 /// What a ScaledObject needs its workload to support.
@@ -71,11 +74,10 @@ impl ScaleRequirements {
             max_replica_count: Option<i32>,
         }
         let spec = Spec::deserialize(spec).unwrap_or_default();
-        let WorkloadRef { api_version, kind, name } = spec.scale_target_ref;
         let min = spec.min_replica_count.unwrap_or(0);
         Self {
-            target: Target::new(api_version.as_deref(), kind.as_deref(), scaled_object.sibling(&name)),
-            api_version: or_default(api_version.as_deref(), DEFAULT_API_VERSION).into(),
+            target: Target::new(scaled_object, &spec.scale_target_ref),
+            api_version: spec.scale_target_ref.version_and_kind().0.into(),
             fewest_replicas: spec.idle_replica_count.unwrap_or(min),
             can_grow: spec.max_replica_count.is_none_or(|max| max > min.max(1)),
         }

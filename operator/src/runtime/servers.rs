@@ -13,7 +13,7 @@ use rouse_platform::{
     endpoint::{self, Security},
     net::{ListenError, Listener},
     telemetry::metrics::{Registry, scrape},
-    tls::{self, Certificates},
+    tls::{self, Certificates, Reloading},
 };
 use rustls::{crypto::aws_lc_rs, server::ResolvesServerCert, sign::CertifiedKey};
 use tokio::{task::JoinSet, time::timeout};
@@ -23,8 +23,6 @@ use tower::service_fn;
 use crate::config::{Config, MetricsServer};
 
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(5);
-
-type Servers = JoinSet<io::Result<()>>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -40,7 +38,7 @@ pub enum Error {
 
 /// The servers run for as long as `servers` lives. The readiness probe passes once `synced` is cancelled.
 pub(super) fn start(
-    servers: &mut Servers,
+    servers: &mut JoinSet<io::Result<()>>,
     config: &Config,
     client: &Client,
     registry: Registry,
@@ -58,8 +56,7 @@ pub(super) fn start(
         servers.spawn(endpoint::serve(listener, Security::Plain, service, CancellationToken::new()));
     }
     if let Some(server) = &config.metrics {
-        let security =
-            if server.secure { tls_with(certificates(server, servers)?)? } else { Security::Plain };
+        let security = if server.secure { tls_with(certificates(server)?)? } else { Security::Plain };
         let reviewer = server.authorize.then(|| client.clone());
         let service = service_fn(move |request: Request<Incoming>| {
             let registry = registry.clone();
@@ -78,25 +75,16 @@ pub(super) fn start(
     Ok(())
 }
 
-fn certificates(server: &MetricsServer, servers: &mut Servers) -> Result<Arc<Certificates>, Error> {
-    let certificates = Arc::new(Certificates::default());
+fn certificates(server: &MetricsServer) -> Result<Arc<dyn ResolvesServerCert>, Error> {
     if let Some(directory) = &server.certificate_directory {
         let default_pair = Some((directory.join("tls.crt"), directory.join("tls.key")));
-        let (material, mut files) = tls::Files { default_pair, ..tls::Files::default() }.load()?;
-        certificates.replace(material.pairs);
-        let certificates = certificates.clone();
-        servers.spawn(async move {
-            loop {
-                certificates.replace(files.changed().await.pairs);
-            }
-        });
-    } else {
-        let made = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
-        let provider = aws_lc_rs::default_provider();
-        let pair = CertifiedKey::from_der(vec![made.cert.into()], made.signing_key.into(), &provider);
-        certificates.replace(vec![Arc::new(pair.map_err(tls::Error::from)?)]);
+        let files = tls::Files { default_pair, ..tls::Files::default() };
+        return Ok(Arc::new(Reloading::start(files, |material| Ok(Certificates::new(material.pairs)))?));
     }
-    Ok(certificates)
+    let made = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
+    let provider = aws_lc_rs::default_provider();
+    let pair = CertifiedKey::from_der(vec![made.cert.into()], made.signing_key.into(), &provider);
+    Ok(Arc::new(Certificates::new(vec![Arc::new(pair.map_err(tls::Error::from)?)])))
 }
 
 pub(super) fn tls_with(certificates: Arc<dyn ResolvesServerCert>) -> Result<Security, tls::Error> {

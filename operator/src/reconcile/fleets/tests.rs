@@ -48,6 +48,14 @@ fn a_change_concerns_the_fleets_of_its_namespace() {
 }
 
 #[test]
+fn a_label_that_can_name_no_fleet_concerns_none() {
+    let role =
+        |fleet| object("Role", "shop/rouse-fleet-x", json!({"metadata": {"labels": {FLEET_LABEL: fleet}}}));
+    assert_eq!(concerned(store_with(&[role("x")]), None, concerns), ["httpscalingcomponents rouse/x"]);
+    assert_eq!(concerned(store_with(&[role("")]), None, concerns), [""; 0]);
+}
+
+#[test]
 fn a_new_fleet_gets_its_rights_before_its_pods_and_then_needs_no_write() {
     let mut objects = vec![fleet("rouse/own", json!({}))];
     let expected = [
