@@ -11,11 +11,11 @@ use rouse_api::{
 use rouse_proto::demand;
 
 #[derive(Default)]
-pub(crate) struct Journal(HashMap<ObjectKey, Record>);
+pub(crate) struct Journal(HashMap<ObjectKey, WakeHistory>);
 
 /// What is remembered of one route. The wakes are boxed because thousands of routes may have a record without any.
 #[derive(Clone, Default)]
-pub struct Record {
+pub struct WakeHistory {
     pub last_wake: Option<Box<Wake>>,
     /// The number of wakes that have ended since this process started.
     pub wakes: u32,
@@ -41,7 +41,7 @@ pub(crate) fn to_wake(wake: demand::Wake, reported: Timestamp) -> Wake {
 }
 
 impl Journal {
-    pub(crate) fn get(&self, key: &ObjectKey) -> Option<&Record> {
+    pub(crate) fn get(&self, key: &ObjectKey) -> Option<&WakeHistory> {
         self.0.get(key)
     }
 

@@ -14,7 +14,7 @@ mod view;
 
 pub use config::Config;
 pub use follow::follow;
-pub use journal::Record;
+pub use journal::WakeHistory;
 pub use ledger::Activity;
 pub use store::{Store, Subscription};
 pub use view::{Demand, Unknown, View};

@@ -11,7 +11,7 @@ use rouse_api::{
 };
 
 use crate::{
-    journal::{Journal, Record},
+    journal::{Journal, WakeHistory},
     ledger::{Activity, Ledger},
 };
 
@@ -56,7 +56,7 @@ impl View {
         self.ledger.arrivals(key).map_or(0, |arrivals| arrivals.total)
     }
 
-    pub fn record(&self, key: &ObjectKey) -> Record {
+    pub fn record(&self, key: &ObjectKey) -> WakeHistory {
         self.journal.get(key).cloned().unwrap_or_default()
     }
 

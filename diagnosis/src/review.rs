@@ -12,7 +12,10 @@ use rouse_api::{
 use crate::{
     chain::{self, Link, Outcome, RouteFacts, State},
     fields,
-    rules::{route::unknown_members, scaled_object::invalid_values},
+    rules::{
+        route::{host_conflict_in_files, unknown_members},
+        scaled_object::invalid_values,
+    },
     snapshot::{SCALED_OBJECT, Snapshot},
 };
 
@@ -44,9 +47,7 @@ pub fn routes(snapshot: &Snapshot, routes: &[Arc<Route>]) -> Vec<Findings> {
         if let Some(winner) = table.shadowed_by(&route.key)
             && (!has_ingress_service || winner.key.namespace == route.key.namespace)
         {
-            let message =
-                format!("{} {} claims the same requests, and only one can get them", winner.kind, winner.key);
-            review.error(field, format!("{message}. Change the hosts, paths or headers."));
+            review.error(field, host_conflict_in_files(winner));
             return review;
         }
         for host in route.hosts().into_iter().filter(|host| **host != HostPattern::Any) {

@@ -71,8 +71,8 @@ impl Listeners {
 
 /// Serves until `shutdown` is cancelled and requests have drained.
 ///
-/// The future is boxed so that it is compiled here, for speed. It would otherwise be compiled in the crate that
-/// polls it, and with that crate's settings.
+/// The future is boxed so that it is compiled with this crate. An async function would be compiled last, in the
+/// binary's crate, which lengthens the build.
 pub fn run(
     config: Config,
     listeners: Listeners,
@@ -119,7 +119,7 @@ pub fn run(
         let admin = Admin {
             lifecycle: lifecycle.clone(),
             reporter: reporter.clone(),
-            pods: updater.admin_pods.clone(),
+            allowed_callers: updater.admin_pods.clone(),
             stop: stop_admin.clone(),
         };
         let admin_service = tower::service_fn(move |request| admin.clone().respond(request));
@@ -131,7 +131,7 @@ pub fn run(
                 updater.apply(feed.next().await);
                 budget.set_object_bytes(feed.kept_bytes());
                 if feed.is_synced() {
-                    lifecycle.synced.cancel();
+                    lifecycle.mark_synced();
                 }
             }
         };

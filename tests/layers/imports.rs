@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::Result;
+use proc_macro2::{TokenStream, TokenTree};
 use syn::{
     ItemMod, ItemUse, UseTree,
     visit::{self, Visit},
@@ -17,8 +18,7 @@ pub(crate) type ModulePath = Vec<String>;
 
 #[derive(Default)]
 pub(crate) struct Crate {
-    /// Each module has the paths that its file names, as they are written there.
-    modules: BTreeMap<ModulePath, Vec<Vec<String>>>,
+    modules: BTreeMap<ModulePath, File>,
 }
 
 impl Crate {
@@ -44,8 +44,9 @@ impl Crate {
     pub(crate) fn add(&mut self, module: ModulePath, source: &str) -> Result<Vec<String>> {
         let mut file = File::default();
         file.visit_file(&syn::parse_file(source)?);
-        self.modules.insert(module, file.paths);
-        Ok(file.children)
+        let children = file.children.clone();
+        self.modules.insert(module, file);
+        Ok(children)
     }
 
     pub(crate) fn is_folder(&self, module: &[String]) -> bool {
@@ -54,7 +55,7 @@ impl Crate {
 
     /// Returns each module with each module of the same crate that it imports from.
     pub(crate) fn imports(&self) -> BTreeSet<(ModulePath, ModulePath)> {
-        let paths = self.modules.iter().flat_map(|(from, paths)| paths.iter().map(move |path| (from, path)));
+        let paths = self.modules.iter().flat_map(|(from, file)| file.paths().map(move |path| (from, path)));
         paths.filter_map(|(from, path)| Some((from.clone(), self.resolve(from, path)?))).collect()
     }
 
@@ -63,7 +64,7 @@ impl Crate {
         let users = self
             .modules
             .iter()
-            .filter(|(_, paths)| paths.iter().any(|path| path.len() > 1 && path[0] == name));
+            .filter(|(_, file)| file.paths().any(|path| path.len() > 1 && path[0] == name));
         users.map(|(module, _)| module.clone()).collect()
     }
 
@@ -80,7 +81,7 @@ impl Crate {
                 _ if index == 0 => return None,
                 _ => {
                     let is_import = |other: &&Vec<String>| other.len() > 1 && other.last() == Some(segment);
-                    let source = self.modules[&module].iter().find(is_import).filter(|_| module != from);
+                    let source = self.modules[&module].uses.iter().find(is_import).filter(|_| module != from);
                     return source.map_or(Some(module.clone()), |source| self.resolve(&module, source));
                 }
             }
@@ -91,18 +92,41 @@ impl Crate {
 
 #[derive(Default)]
 struct File {
-    paths: Vec<Vec<String>>,
+    /// Only a `use` item can re-export a name, so these paths are kept apart from those in code.
+    uses: Vec<Vec<String>>,
+    paths_in_code: Vec<Vec<String>>,
     children: Vec<String>,
 }
 
 impl File {
+    fn paths(&self) -> impl Iterator<Item = &Vec<String>> {
+        self.uses.iter().chain(&self.paths_in_code)
+    }
+
+    /// A macro's body has no syntax tree, so each run of names that `::` joins counts as a path.
+    fn add_tokens(&mut self, tokens: TokenStream) {
+        let mut runs: Vec<Vec<String>> = Vec::new();
+        let mut colons = 0;
+        for token in tokens {
+            match (&token, runs.last_mut()) {
+                (TokenTree::Ident(name), Some(run)) if colons == 2 => run.push(name.to_string()),
+                (TokenTree::Ident(name), _) => runs.push(vec![name.to_string()]),
+                (TokenTree::Group(group), _) => self.add_tokens(group.stream()),
+                _ => {}
+            }
+            let is_colon = matches!(token, TokenTree::Punct(mark) if mark.as_char() == ':');
+            colons = if is_colon { colons + 1 } else { 0 };
+        }
+        self.paths_in_code.extend(runs.into_iter().filter(|run| run.len() > 1));
+    }
+
     fn add_tree(&mut self, prefix: &[String], tree: &UseTree) {
         let with = |name: &syn::Ident| [prefix, &[name.to_string()]].concat();
         match tree {
             UseTree::Path(path) => self.add_tree(&with(&path.ident), &path.tree),
-            UseTree::Name(name) => self.paths.push(with(&name.ident)),
-            UseTree::Rename(rename) => self.paths.push(with(&rename.ident)),
-            UseTree::Glob(_) => self.paths.push(prefix.to_vec()),
+            UseTree::Name(name) => self.uses.push(with(&name.ident)),
+            UseTree::Rename(rename) => self.uses.push(with(&rename.ident)),
+            UseTree::Glob(_) => self.uses.push(prefix.to_vec()),
             UseTree::Group(group) => group.items.iter().for_each(|tree| self.add_tree(prefix, tree)),
         }
     }
@@ -118,9 +142,22 @@ impl Visit<'_> for File {
             attribute.path().is_ident("cfg")
                 && attribute.parse_args::<syn::Ident>().is_ok_and(|name| name == "test")
         };
-        if !item.attrs.iter().any(is_test) && item.content.is_none() {
-            self.children.push(item.ident.to_string());
+        match &item.content {
+            _ if item.attrs.iter().any(is_test) => {}
+            None => self.children.push(item.ident.to_string()),
+            // An inline module counts as part of its file, which is what its first `super` names.
+            Some((_, items)) => {
+                let mut inner = File::default();
+                items.iter().for_each(|item| inner.visit_item(item));
+                let outside = |path: &Vec<String>| path[usize::from(path[0] == "super")..].to_vec();
+                self.paths_in_code.extend(inner.paths().map(outside).filter(|path| !path.is_empty()));
+            }
         }
+    }
+
+    fn visit_macro(&mut self, call: &syn::Macro) {
+        self.add_tokens(call.tokens.clone());
+        visit::visit_macro(self, call);
     }
 
     /// `pub(super)` and the like name a module without importing from it.
@@ -128,7 +165,7 @@ impl Visit<'_> for File {
 
     fn visit_path(&mut self, path: &syn::Path) {
         if path.segments.len() > 1 {
-            self.paths.push(path.segments.iter().map(|segment| segment.ident.to_string()).collect());
+            self.paths_in_code.push(path.segments.iter().map(|segment| segment.ident.to_string()).collect());
         }
         visit::visit_path(self, path);
     }

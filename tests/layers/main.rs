@@ -109,7 +109,7 @@ fn no_reconciler_imports_another() -> Result<()> {
 #[test]
 fn the_gate_and_its_budget_know_no_http() -> Result<()> {
     let source = read("interceptor")?;
-    for name in ["http", "hyper", "h2"] {
+    for name in ["http", "hyper", "h2", "hyper_util", "http_body_util", "tonic"] {
         let mut users = source.users_of(name);
         ensure!(!users.is_empty(), "no use of {name} was found anywhere");
         users.retain(|module| module.first().is_some_and(|layer| layer == "gate" || layer == "budget"));
@@ -122,10 +122,10 @@ fn the_gate_and_its_budget_know_no_http() -> Result<()> {
 fn a_circle_is_found_through_re_exports_and_paths_in_code_but_not_through_tests() -> Result<()> {
     let mut source = Crate::default();
     for (module, text) in [
-        ("", "pub use high::Thing; pub struct Root;"),
-        ("high", "use super::low::inner;"),
+        ("", "pub use high::Thing; pub struct Root(foreign::Root);"),
+        ("high", "mod inline { use super::super::low::inner; }"),
         ("low", ""),
-        ("low/inner", "fn f() { crate::Thing::new(); }"),
+        ("low/inner", "fn f() { select! { it = crate::Thing::new() => {} } }"),
         ("other", "use crate::Root; #[cfg(test)] mod tests { use crate::high; }"),
     ] {
         source.add(module.split_terminator('/').map(String::from).collect(), text)?;

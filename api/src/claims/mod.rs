@@ -15,7 +15,7 @@ use crate::{
 #[derive(Clone, Default)]
 pub struct Claims {
     sharing: Sharing,
-    has_begun: bool,
+    is_enforced: bool,
     hosts: HashMap<Host, Entry>,
     /// The hosts in each namespace's record, so that their entries can be found when the record changes.
     held: HashMap<Arc<str>, Box<[Host]>>,
@@ -56,15 +56,15 @@ impl Claims {
     pub fn apply(&mut self, record: &Record) {
         match record {
             Record::Sharing(sharing) => self.sharing = sharing.clone(),
-            Record::ClaimsBegun => self.has_begun = true,
+            Record::ClaimsBegun => self.is_enforced = true,
             Record::Claims { namespace, held } => self.set_held(namespace, held),
             Record::Ports(_) => {}
         }
     }
 
     /// Returns whether the claims that predate the records have been stored. Until then, every host is shared.
-    pub fn has_begun(&self) -> bool {
-        self.has_begun
+    pub fn is_enforced(&self) -> bool {
+        self.is_enforced
     }
 
     pub fn sharing(&self) -> &Sharing {
@@ -72,7 +72,7 @@ impl Claims {
     }
 
     fn is_in_force(&self) -> bool {
-        self.has_begun && !self.sharing.everything
+        self.is_enforced && !self.sharing.everything
     }
 
     /// Returns whether the admin lets every namespace use this host.
@@ -179,7 +179,7 @@ impl Claims {
         for (host, time) in held {
             self.grant(namespace, host, *time);
             // A claim has a time only once the records have begun, so it stands in for a lost `ClaimsBegun`.
-            self.has_begun |= time.is_some();
+            self.is_enforced |= time.is_some();
         }
         if !held.is_empty() {
             self.held.insert(namespace.clone(), held.keys().cloned().collect());

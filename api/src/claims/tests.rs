@@ -131,7 +131,7 @@ fn a_claim_with_a_time_shows_that_the_records_have_begun_although_their_marker_i
     let mut record = |namespace: &str, time| {
         let held = [(host(&format!("{namespace}.test")), time)].into();
         claims.apply(&Record::Claims { namespace: namespace.into(), held });
-        claims.has_begun()
+        claims.is_enforced()
     };
     assert_eq!([record("site", None), record("shop", Some(Timestamp::UNIX_EPOCH))], [false, true]);
     assert_eq!(allowed(&claims, "shop.test"), ["shop"]);

@@ -22,7 +22,7 @@ pub(super) trait Component: Configure {
     type Exports: Configure;
     const METRICS: &[Metric];
     /// The default of `--zap-devel`, which differs between the add-on's components.
-    const ZAP_DEVEL: &str = "false";
+    const ZAP_DEVEL_DEFAULT: &str = "false";
 
     fn metrics() -> impl Iterator<Item = Metric> {
         Self::METRICS.iter().copied().chain([STALENESS])
@@ -42,7 +42,7 @@ impl<C: Component> Configure for AllSettings<C> {
             config: C::read(settings),
             access: Access::read(settings),
             exports: C::Exports::read(settings),
-            logging: logging::Config::read(settings, C::ZAP_DEVEL),
+            logging: logging::Config::read(settings, C::ZAP_DEVEL_DEFAULT),
         }
     }
 }
@@ -124,14 +124,14 @@ impl Configure for Exports {
     fn read(settings: &mut Settings) -> Self {
         let exports =
             Self { metrics: metrics::Config::read(settings), traces: traces::Config::read(settings) };
-        settings.variable("PROFILING_BIND_ADDRESS", NO_PROFILER).ignored();
+        settings.variable("PROFILING_BIND_ADDRESS", PROFILER_HELP).ignored();
         let help = "Ignored: watches list again when they need to, not on a timer.";
         settings.variable("KEDA_HTTP_SCALER_CONFIG_MAP_INFORMER_RSYNC_PERIOD", help).ignored();
         exports
     }
 }
 
-pub(super) const NO_PROFILER: &str = "Ignored: there is no Go profiler to serve. Use perf.";
+pub(super) const PROFILER_HELP: &str = "Ignored: there is no Go profiler to serve. Use perf.";
 
 impl Exports {
     /// Exports while `work` runs, and sends what is left when it ends.

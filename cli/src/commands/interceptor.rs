@@ -29,7 +29,7 @@ impl Configure for Settings {
 impl Component for Settings {
     type Exports = Exports;
     const METRICS: &[Metric] = rouse_interceptor::METRICS;
-    const ZAP_DEVEL: &str = "true";
+    const ZAP_DEVEL_DEFAULT: &str = "true";
 }
 
 pub(super) async fn run(flags: Flags<Settings>) -> anyhow::Result<()> {

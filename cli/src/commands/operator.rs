@@ -6,14 +6,14 @@ use rouse_platform::{
     telemetry::metrics::Metric,
 };
 
-use super::component::{Component, Flags, NO_PROFILER, Started};
+use super::component::{Component, Flags, PROFILER_HELP, Started};
 
 pub(super) struct Settings(Config);
 
 impl Configure for Settings {
     fn read(settings: &mut settings::Settings) -> Self {
         let config = Config::read(settings);
-        settings.flag("profiling-bind-address", NO_PROFILER).ignored();
+        settings.flag("profiling-bind-address", PROFILER_HELP).ignored();
         Self(config)
     }
 }
@@ -30,7 +30,7 @@ impl Configure for NoExports {
 impl Component for Settings {
     type Exports = NoExports;
     const METRICS: &[Metric] = rouse_operator::METRICS;
-    const ZAP_DEVEL: &str = "true";
+    const ZAP_DEVEL_DEFAULT: &str = "true";
 }
 
 pub(super) async fn run(flags: Flags<Settings>) -> anyhow::Result<()> {

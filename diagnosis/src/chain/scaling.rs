@@ -26,11 +26,10 @@ const REPORTED_ELSEWHERE: [&str; 4] = ["Paused", "ScaledObjectNotReady", "NoScal
 pub(super) fn scaled_object(facts: &RouteFacts<'_>) -> Outcome {
     let snapshot = facts.snapshot;
     let Some(Scaling { object, generated_from, spec }) = &facts.scaling else {
-        let message = "no ScaledObject scales on this route, so nothing will wake its workload";
         // The operator may know more, such as that KEDA is not installed.
         let reported = facts.false_condition("Scalable").map(|condition| condition.message.to_owned());
         let fix = reported.or(rules::missing(facts.route).fix).unwrap_or_default();
-        return facts.absent(SCALED_OBJECT, message.into(), &fix);
+        return facts.absent(SCALED_OBJECT, rules::MISSING.into(), &fix);
     };
     let key = ObjectKey::of(&object.metadata);
     let name = &key.name;
@@ -45,8 +44,7 @@ pub(super) fn scaled_object(facts: &RouteFacts<'_>) -> Outcome {
     } else if let Some(finding) = rules::paused(object) {
         Outcome { state: State::Paused, ..finding.into() }
     } else if let Some(other) = snapshot.other_autoscaler(Autoscaler::ScaledObject, &key, workload) {
-        let message = format!("ScaledObjects {name} and {other} both scale {}", workload.name);
-        Outcome::broken(message, "Write one ScaledObject with a trigger for each route.")
+        rules::brief_conflict(name, Autoscaler::ScaledObject, other, &workload.name).into()
     } else if route_triggers().any(|trigger| trigger.lacks_address()) {
         let message = format!("a trigger of ScaledObject {name} has no scalerAddress");
         Outcome::broken(message, "Add it, or use the type keda-http.")
@@ -76,8 +74,7 @@ pub(super) fn hpa(facts: &RouteFacts<'_>, Scaling { object, spec, .. }: &Scaling
     let adopted = adopted.filter(|_| is_annotated(object, "scaledobject.keda.sh/transfer-hpa-ownership"));
     let other = facts.snapshot.other_autoscaler(Autoscaler::Hpa, &own, workload);
     if let Some(other) = other.filter(|other| Some(*other) != adopted) {
-        let message = format!("HPA {other} scales {} too", workload.name);
-        return Outcome::broken(message, "Delete it, since KEDA writes one of its own.");
+        return rules::brief_conflict(&own.name, Autoscaler::Hpa, other, &workload.name).into();
     } else if !facts.snapshot.is_live {
         return Outcome::ok("KEDA writes it");
     } else if facts.lacks_workload() {

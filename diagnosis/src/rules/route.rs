@@ -22,6 +22,12 @@ pub(crate) fn host_conflict(winner: &Route) -> Finding {
     Finding::new("HostConflict", message, "Change its hosts, paths or headers.")
 }
 
+/// Files have no creation times, so which of the two routes would win is not known.
+pub(crate) fn host_conflict_in_files(Route { kind, key, .. }: &Route) -> Finding {
+    let message = format!("{kind} {key} claims the same requests, and only one can get them");
+    Finding::new("HostConflict", message, "Change the hosts, paths or headers.")
+}
+
 /// Returns the names in the route's `wakeWith` for which there is no valid route.
 pub(crate) fn unknown_members<'a>(
     route: &'a Route,

@@ -11,6 +11,9 @@ use rouse_api::{
 
 use crate::{Finding, fields, status::false_condition};
 
+/// The chain says this in place of the message of [`missing`], so that the line stands on its own.
+pub(crate) const MISSING: &str = "no ScaledObject scales on this route, so nothing will wake its workload";
+
 /// Returns the finding for a route that no ScaledObject's trigger names.
 pub(crate) fn missing(route: &Route) -> Finding {
     let first_step = match route.kind {
@@ -66,6 +69,16 @@ pub fn conflict(own: &str, kind: Autoscaler, other: &str, workload: impl Display
     let message =
         format!("{kind} {other} and ScaledObject {own} both scale {workload}, and undo each other's work");
     Finding::new("AutoscalerConflict", message, "Keep only one.")
+}
+
+/// Returns [`conflict`] as a link of the chain words it.
+pub(crate) fn brief_conflict(own: &str, kind: Autoscaler, other: &str, workload: &str) -> Finding {
+    if kind == Autoscaler::Hpa {
+        let fix = "Delete it, since KEDA writes one of its own.";
+        return Finding::new("AutoscalerConflict", format!("HPA {other} scales {workload} too"), fix);
+    }
+    let message = format!("ScaledObjects {own} and {other} both scale {workload}");
+    Finding::new("AutoscalerConflict", message, "Write one ScaledObject with a trigger for each route.")
 }
 
 /// Returns the values that KEDA or the scaler would refuse, each under the field that the user wrote.

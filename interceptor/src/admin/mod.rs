@@ -40,7 +40,7 @@ use crate::{gate::demand::Reporter, net::Lifecycle};
 pub(crate) struct Admin {
     pub(crate) lifecycle: Arc<Lifecycle>,
     pub(crate) reporter: Arc<Reporter>,
-    pub(crate) pods: Arc<AdminPods>,
+    pub(crate) allowed_callers: Arc<AdminPods>,
     /// Cancelling this ends the demand streams.
     pub(crate) stop: CancellationToken,
 }
@@ -51,7 +51,7 @@ impl Admin {
             "/livez" => endpoint::text(StatusCode::OK, ""),
             "/readyz" => endpoint::readiness(self.lifecycle.is_ready()),
             "/queue" => queue(&self.reporter),
-            "/wakes" if is_admin(&self.pods, request.extensions()) => json(&self.reporter.wakes()),
+            "/wakes" if is_admin(&self.allowed_callers, request.extensions()) => json(&self.reporter.wakes()),
             "/wakes" => endpoint::text(
                 StatusCode::FORBIDDEN,
                 "only the admin namespace and a port-forward may read this",
@@ -111,7 +111,7 @@ impl Demand for Admin {
         request: tonic::Request<WatchRequest>,
     ) -> Result<tonic::Response<Self::WatchStream>, Status> {
         let (_, call, WatchRequest { namespaces }) = request.into_parts();
-        let pods = self.pods.clone();
+        let pods = self.allowed_callers.clone();
         let is_authorized = move || is_admin(&pods, &call);
         let reports = || self.reporter.clone().subscribe(self.stop.clone());
         // A new scaler calls before its endpoint is listed. It gets another snapshot once that is.

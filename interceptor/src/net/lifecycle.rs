@@ -30,6 +30,10 @@ impl Lifecycle {
         self.draining.load(Relaxed)
     }
 
+    pub(crate) fn mark_synced(&self) {
+        self.synced.cancel();
+    }
+
     pub(crate) fn begin_serving(&self) {
         self.serving.store(true, Relaxed);
     }

@@ -100,7 +100,7 @@ async fn certificates_are_chosen_by_name_and_reload_under_open_connections() -> 
     let mut open = secure.connect("default.test", true).await?;
     let renewed = secure.authority.issue(&["renewed.test"])?;
     fs::write(secure.directory.path().join("tls.crt"), &renewed.certificate)?;
-    logs::line_with("", "does not go with the certificate").await?;
+    logs::line_with(&secure.directory.path().to_string_lossy(), "does not go with the certificate").await?;
     secure.connect("default.test", false).await?;
     renewed.write(secure.directory.path(), "tls")?;
     eventually("the new certificate", async || secure.connect("renewed.test", false).await.map(drop)).await?;

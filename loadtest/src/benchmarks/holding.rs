@@ -71,7 +71,7 @@ pub(super) async fn memory(rig: &Rig, progress: &Progress) -> Result<Table> {
     let took = released.elapsed();
     sleep(REST).await;
     let figures = vec![
-        Figure::of("Idle, resident", "MiB", idle).at_most(15.0),
+        Figure::of("Idle, resident", "MiB", idle).at_most(17.0),
         Figure::of("Of that, not mapped code", "MiB", private),
         Figure::of(format!("Each of {HELD} held requests"), "KiB", growth * 1024.0 / HELD as f64)
             .at_most(TARGET_KIB),

@@ -20,7 +20,7 @@ const SECURE_METRICS_PORT: u16 = 8443;
 pub struct Config {
     pub scope: Scope,
     pub(crate) tenancy: Tenancy,
-    /// [`Self::installation`] completes this value, since the client may have to supply the admin namespace.
+    /// [`Self::installation`] fills in the rest, since the admin namespace may come from the kubeconfig.
     installation: Installation,
     scaler_service: String,
     scaler_port: u16,

@@ -13,7 +13,7 @@ pub(crate) type ObjectId = (Kind, ObjectKey);
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Key {
     Route(RouteKind, ObjectKey),
-    /// Gives this ingress Service copies of the interceptors' EndpointSlices, since it has no selector.
+    /// Mirrors the interceptors' EndpointSlices to this ingress Service, since it has no selector.
     Endpoints(ObjectKey),
     Fleet(ObjectKey),
     Registration(ObjectKey),
@@ -26,7 +26,7 @@ pub(crate) enum Key {
     Workload(ObjectKey),
     ScalableKind(Arc<str>),
     Adapter(ObjectKey),
-    /// Writes the children that this object's scaling block asks for. The first field names its ScalableKind.
+    /// Projects this object's scaling block into children. The first field names its ScalableKind.
     LabelledObject(Arc<str>, ObjectKey),
     /// Grants hosts to namespaces. One key covers all of them, so that no two grants can race.
     Claims,

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     metrics::{RECONCILE_ERRORS, RECONCILE_TIME, RECONCILES},
     model::{Change, Event, Key, Kind},
-    store::{Discovery, ListedWatches, Store},
+    store::{Discovery, ScalableKindWatches, Store},
     write::{Failure, Outcome},
 };
 
@@ -30,13 +30,19 @@ pub(super) struct Controller {
     client: Client,
     store: Store,
     scheduler: Scheduler,
-    watches: ListedWatches,
+    watches: ScalableKindWatches,
     webhook: WebhookServer,
 }
 
 impl Controller {
     pub(super) fn new(client: Client, store: Store, webhook: WebhookServer) -> Self {
-        Self { client, store, webhook, scheduler: Scheduler::default(), watches: ListedWatches::default() }
+        Self {
+            client,
+            store,
+            webhook,
+            scheduler: Scheduler::default(),
+            watches: ScalableKindWatches::default(),
+        }
     }
 
     /// Keeps the store current at all times, but writes only while `leading` is true or absent.
@@ -58,7 +64,7 @@ impl Controller {
             let may_write = feed.is_synced() && leading.as_ref().is_none_or(|leading| *leading.borrow());
             if !may_write {
                 running.clear();
-                self.scheduler.abandon();
+                self.scheduler.requeue_running();
             }
             tokio::select! {
                 biased;

@@ -45,9 +45,9 @@ impl Scheduler {
     }
 
     /// Queues again every key that was in progress, after its work has been dropped.
-    pub(super) fn abandon(&mut self) {
-        self.traffic.abandon();
-        self.wakes.abandon();
-        self.background.abandon();
+    pub(super) fn requeue_running(&mut self) {
+        self.traffic.requeue_running();
+        self.wakes.requeue_running();
+        self.background.requeue_running();
     }
 }

@@ -94,7 +94,7 @@ impl WorkQueue {
     }
 
     /// Queues again everything that was handed out, after its work has been abandoned.
-    pub(super) fn abandon(&mut self) {
+    pub(super) fn requeue_running(&mut self) {
         for key in std::mem::take(&mut self.running) {
             self.dirty.insert(key.clone());
             self.order.push_back(key);

@@ -15,7 +15,7 @@ use crate::model::{Event, duck::Listing};
 
 /// Each kind has a feed of its own, so that a kind that cannot be listed holds up no other work.
 #[derive(Default)]
-pub(crate) struct ListedWatches(HashMap<Arc<str>, ListedWatch>);
+pub(crate) struct ScalableKindWatches(HashMap<Arc<str>, ListedWatch>);
 
 struct ListedWatch {
     listing: Arc<Listing>,
@@ -23,7 +23,7 @@ struct ListedWatch {
     feed: Feed<(ObjectKey, Option<Box<DynamicObject>>)>,
 }
 
-impl ListedWatches {
+impl ScalableKindWatches {
     /// Starts and stops watches, so that there is one for each valid ScalableKind.
     pub(crate) fn update(&mut self, store: &Store, client: &Client) {
         let mut before = mem::take(&mut self.0);

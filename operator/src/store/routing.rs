@@ -97,7 +97,7 @@ impl Routing {
     }
 
     pub(super) fn set_record(&mut self, record: Record) -> BTreeSet<ObjectKey> {
-        let had_begun = self.claims.has_begun();
+        let was_enforced = self.claims.is_enforced();
         self.claims.apply(&record);
         let Record::Claims { namespace, held } = record else { return self.refresh_all() };
         let before = self.held.remove(&namespace).unwrap_or_default();
@@ -109,7 +109,7 @@ impl Routing {
         if !held.is_empty() {
             self.held.insert(namespace, held);
         }
-        if changed.iter().any(Host::is_wildcard) || had_begun != self.claims.has_begun() {
+        if changed.iter().any(Host::is_wildcard) || was_enforced != self.claims.is_enforced() {
             return self.refresh_all();
         }
         let keys: BTreeSet<_> = changed.iter().flat_map(|host| self.named.routes(host)).collect();

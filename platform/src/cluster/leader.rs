@@ -43,8 +43,8 @@ pub struct Election {
 impl Election {
     /// Returns an election with the timing that Kubernetes' own controllers use.
     pub fn standard(lease: String) -> Self {
-        let [lease_duration, renew_deadline, retry_period] = [15, 10, 2].map(Duration::from_secs);
-        Self { lease, lease_duration, renew_deadline, retry_period }
+        let seconds = Duration::from_secs;
+        Self { lease, lease_duration: seconds(15), renew_deadline: seconds(10), retry_period: seconds(2) }
     }
 }
 

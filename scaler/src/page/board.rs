@@ -7,7 +7,7 @@ use std::{
 };
 
 use rouse_api::{ObjectKey, route::Route};
-use rouse_demand::{Record, Store, View};
+use rouse_demand::{Store, View, WakeHistory};
 use rouse_diagnosis::overview::{Census, Phase, Pods, Traffic};
 use rouse_platform::source::Change;
 use tokio::time::Instant;
@@ -40,7 +40,7 @@ pub(super) struct Row<'a> {
     pub(super) pods: Pods,
     /// This is `None` while the route's demand is unknown.
     pub(super) traffic: Option<Traffic>,
-    pub(super) record: Record,
+    pub(super) record: WakeHistory,
     /// The wake under way has outlasted the readiness timeout, and so no longer keeps the route active.
     pub(super) is_overdue: bool,
     pub(super) arrivals: Option<&'a VecDeque<u32>>,

@@ -32,6 +32,19 @@ async fn during_the_delay_probes_fail_and_requests_are_served_without_keep_alive
 }
 
 #[tokio::test]
+async fn a_request_that_is_held_at_sigterm_is_served_and_the_process_then_succeeds() -> Result<()> {
+    let (tenant, mut proxy) = cold("drain-clean", json!({}), &[("KEDA_HTTP_SHUTDOWN_DELAY", "0s")]).await?;
+    let held = proxy.begin("GET", "web", "/", "");
+    proxy.until_concurrency("web", 1).await?;
+    proxy.process.signal(Signal::TERM)?;
+    let app = App::start("web").await?;
+    tenant.endpoints("web", &[app.address]).await?;
+    assert_eq!(held.await??.status, 200);
+    assert!(proxy.process.stop().await?.success());
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_held_request_that_outlasts_the_drain_is_told_to_retry() -> Result<()> {
     let settings = [("KEDA_HTTP_SHUTDOWN_DELAY", "0s"), ("KEDA_HTTP_DRAIN_TIMEOUT", "100ms")];
     let (_, mut proxy) = cold("drain-timeout", json!({}), &settings).await?;

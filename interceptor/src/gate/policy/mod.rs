@@ -5,7 +5,7 @@ use std::time::Duration;
 use rouse_api::{duration::positive, route::Route};
 
 use super::endpoints::Problem;
-use crate::{config, limits::CONNECT_PATIENCE};
+use crate::{config, limits::CONNECT_PATIENCE, net::ConnectError};
 
 const DEFAULT_HOLD: Duration = Duration::from_secs(600);
 /// A fallback that waited for the usual default, or for ever, would be of no use.
@@ -94,7 +94,7 @@ pub(crate) enum Refusal {
     Destination(#[from] Problem),
     #[error("the route's or the process's limit on held requests is reached")]
     HoldFull,
-    #[error("the namespace has used its share of the interceptor's memory or descriptors")]
+    #[error("{}", ConnectError::NoRoom)]
     Overloaded,
     #[error("no pod could take the request within {0:?}")]
     NoPodReady(Duration),

@@ -118,14 +118,14 @@ impl Exchange {
         self.cut_handshakes < MAX_CUT_HANDSHAKES
     }
 
-    /// Returns how the request travels, and the client's own connection to a pod if it has logged in on one.
+    /// Returns how the request travels, and the connection that is pinned to the client if it has logged in on one.
     pub(super) fn choose_transport(&self, permit: &mut Permit) -> (Transport, Option<Connection>) {
         let logs_in = upstream::logs_in(self.outbound.request.headers());
         // Over HTTP/2, a request without credentials may be another user's.
         let may_resume = logs_in || self.version < Version::HTTP_2;
         let login = may_resume.then(|| self.in_flight.session.logins.take(permit)).flatten();
         let transport = Transport::choose(permit, self.client().tls, self.version, self.upgrade.is_some());
-        (if logs_in || login.is_some() { transport.private() } else { transport }, login)
+        (if logs_in || login.is_some() { transport.pinned() } else { transport }, login)
     }
 
     pub(super) fn prepare_for(&mut self, permit: &Permit) -> Result<(), Error> {

@@ -25,6 +25,7 @@ pub(super) struct InFlight {
 impl InFlight {
     pub(super) fn failed(&mut self, error: &Error) {
         self.record.status = error.status();
+        // Any 504 ends a hold as a timeout. Stopping a timer that is not running does nothing.
         if self.record.status == StatusCode::GATEWAY_TIMEOUT {
             self.visit.hold_timer.stop(HoldOutcome::Timeout);
         }

@@ -100,7 +100,7 @@ impl Drop for Content {
         {
             connection.end_exchange();
             let InFlight { session, active, record, .. } = &**in_flight;
-            if !connection.is_private {
+            if !connection.is_pinned {
                 session.proxy.connector.give_back(&relayed.permit.endpoint, connection);
             } else if !active.client.is_http2() || record.status == StatusCode::UNAUTHORIZED {
                 // One HTTP/2 connection can carry many users, so it keeps only a login that is not complete yet.

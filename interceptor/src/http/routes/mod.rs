@@ -65,7 +65,7 @@ impl Routes {
         let eligible = |route: &LiveRoute| {
             let key = &route.spec.key;
             route.withdrawal.admits(epoch)
-                && namespace.map_or_else(|| matching.owners.allow(key, target), |own| *key.namespace == *own)
+                && namespace.map_or_else(|| matching.owners.allows(key, target), |own| *key.namespace == *own)
         };
         matching.table.find(target, eligible).map(Option::<&_>::cloned)
     }
@@ -101,6 +101,6 @@ impl Routes {
     }
 
     pub(crate) fn set_claims<'a>(&self, record: &Record, routes: impl Iterator<Item = &'a Route>) {
-        self.matching.write().owners.set_record(record, routes);
+        self.matching.write().owners.set_claims(record, routes);
     }
 }

@@ -1,4 +1,4 @@
-//! Which routes may have a request on the ports that all namespaces share.
+//! Decides whether a route may serve a host on the shared ports, so that no namespace takes another's traffic.
 
 use std::collections::HashSet;
 
@@ -15,7 +15,7 @@ pub(super) struct Owners {
 }
 
 impl Owners {
-    pub(super) fn allow(&self, route: &ObjectKey, target: &RequestTarget<'_>) -> bool {
+    pub(super) fn allows(&self, route: &ObjectKey, target: &RequestTarget<'_>) -> bool {
         (self.refused.is_empty() || !self.refused.contains(route))
             && self.lists.allows(&self.claims, &route.namespace, target)
     }
@@ -24,13 +24,13 @@ impl Owners {
         if let Err(refusal) = self.lists.check(route) {
             tracing::warn!(route = %route.key, cause = %refusal, "refusing a route on the shared ports");
             self.refused.insert(route.key.clone());
-        } else if self.claims.has_begun() {
+        } else if self.claims.is_enforced() {
             self.claims.add_route(route);
         }
     }
 
     pub(super) fn remove_route(&mut self, route: &Route) {
-        if !self.refused.remove(&route.key) && self.claims.has_begun() {
+        if !self.refused.remove(&route.key) && self.claims.is_enforced() {
             self.claims.remove_route(route);
         }
     }
@@ -47,10 +47,10 @@ impl Owners {
         before.symmetric_difference(&self.refused).cloned().collect()
     }
 
-    pub(super) fn set_record<'a>(&mut self, record: &Record, routes: impl Iterator<Item = &'a Route>) {
-        let had_begun = self.claims.has_begun();
+    pub(super) fn set_claims<'a>(&mut self, record: &Record, routes: impl Iterator<Item = &'a Route>) {
+        let was_enforced = self.claims.is_enforced();
         self.claims.apply(record);
-        if self.claims.has_begun() && !had_begun {
+        if self.claims.is_enforced() && !was_enforced {
             self.add_all_again(routes);
         }
     }

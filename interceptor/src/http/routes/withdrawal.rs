@@ -40,7 +40,7 @@ impl Withdrawal {
     }
 }
 
-/// This has, for each fleet, the namespace that it serves alone and the epoch in which that began.
+/// Maps each exclusive fleet to the namespace that it has taken over, and to the epoch in which it did.
 #[derive(Default)]
 pub(crate) struct Withdrawals(HashMap<ObjectKey, (Arc<str>, Epoch)>);
 

@@ -24,7 +24,7 @@ use crate::{
     net::{PodStream, workers},
 };
 
-/// A client's own connection has only to catch up with the end of its last response.
+/// A pinned connection gets this long to become ready, since hyper may still be finishing its last response.
 const RESUME_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A transport says which connections a request may use.
@@ -36,8 +36,8 @@ pub(crate) struct Transport {
     /// The response's header names keep their spelling. That costs a second header map, and HTTP/2 has lower case
     /// only.
     pub(super) keeps_spelling: bool,
-    /// The connection is for one client alone, and so neither comes from a pool nor goes to one.
-    pub(super) is_private: bool,
+    /// The connection is pinned to one client and never pooled, because NTLM and Negotiate log in the connection.
+    pub(super) is_pinned: bool,
 }
 
 impl Transport {
@@ -47,12 +47,12 @@ impl Transport {
             protocol => protocol == AppProtocol::Https,
         });
         let http2 = !upgrade && (tls || permit.protocol == AppProtocol::H2c);
-        Self { tls, http2, keeps_spelling: version < Version::HTTP_2, is_private: false }
+        Self { tls, http2, keeps_spelling: version < Version::HTTP_2, is_pinned: false }
     }
 
     /// Logins on a connection are not defined for HTTP/2, so a pod that has a choice is sent HTTP/1.1.
-    pub(crate) fn private(self) -> Self {
-        Self { is_private: true, http2: self.http2 && !self.tls, ..self }
+    pub(crate) fn pinned(self) -> Self {
+        Self { is_pinned: true, http2: self.http2 && !self.tls, ..self }
     }
 
     pub(super) fn allows_http1(self) -> bool {
@@ -65,7 +65,7 @@ pub(crate) struct Connection {
     pub(super) sender: Sender,
     pub(super) tls: bool,
     pub(super) reused: bool,
-    pub(crate) is_private: bool,
+    pub(crate) is_pinned: bool,
     /// This worker's runtime drives the connection.
     pub(super) worker: usize,
 }
@@ -80,7 +80,7 @@ pub(super) struct Exclusive {
     pub(super) requests: http1::SendRequest<RequestBody>,
     pub(super) keeps_spelling: bool,
     pub(super) opened: Instant,
-    /// hyper keeps room for the largest heads that the connection has had.
+    /// This pays for hyper's header buffers, which stay as large as the largest heads so far.
     pub(super) heads: Charge,
     task: AbortHandle,
     /// A request has been sent, and its response has not ended.
@@ -105,6 +105,7 @@ pub(super) struct Unanswered {
 /// This says what became of a request of which no byte was written.
 pub(super) enum Unsent {
     Returned(Box<Request<RequestBody>>),
+    /// h2 has consumed the request, so a retry needs the copy that was kept.
     Dropped,
 }
 
@@ -114,7 +115,7 @@ impl Connection {
         transport: Transport,
         account: &Arc<Account>,
     ) -> Result<Self, Failure> {
-        let Transport { tls, http2, keeps_spelling, is_private } = transport;
+        let Transport { tls, http2, keeps_spelling, is_pinned } = transport;
         let io = PodStream::new(io, account);
         let sender = if http2 {
             Sender::Http2(Multiplexed::handshake(io, account).await?)
@@ -140,10 +141,10 @@ impl Connection {
                 is_mid_exchange: false,
             })
         };
-        Ok(Self { sender, tls, reused: false, is_private, worker: workers::current() })
+        Ok(Self { sender, tls, reused: false, is_pinned, worker: workers::current() })
     }
 
-    /// Returns a client's own connection if it is still open, and suits the request.
+    /// Returns a pinned connection if it is still open, and suits the request.
     pub(super) async fn resume(mut self, transport: Transport) -> Option<Self> {
         let is_usable = match &mut self.sender {
             Sender::Http1(sender) => {

@@ -1,4 +1,4 @@
-//! Connections to pods that belong to one client connection.
+//! Connections to pods that are pinned to one client connection.
 //!
 //! NTLM and Negotiate log in the connection and not the request, so whoever used such a connection next would be
 //! served as the same user. It never enters a pool, and closes with its client's connection.
@@ -30,7 +30,7 @@ type Connections = Mutex<Vec<(Weak<Endpoint>, Connection)>>;
 pub(crate) struct Logins(OnceLock<Box<Connections>>);
 
 impl Logins {
-    /// Takes the client's own connection to one of the route's pods, and moves the permit to that pod.
+    /// Takes the pinned connection to one of the route's pods, and moves the permit to that pod.
     pub(crate) fn take(&self, permit: &mut Permit) -> Option<Connection> {
         let mut connections = self.0.get()?.lock();
         let index = connections.iter().rposition(|(endpoint, _)| {

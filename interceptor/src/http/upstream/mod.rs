@@ -48,7 +48,7 @@ pub(crate) enum SendError {
     Body(BodyFault),
 }
 
-/// Returns the response and the connection that it is arriving on. `login` is the client's own connection.
+/// Returns the response and the connection that it is arriving on. `login` is pinned to the client.
 pub(crate) async fn send(
     connector: &Connector,
     permit: &Permit,

@@ -101,14 +101,14 @@ impl ConnectionPool for Pool {
 
 impl Pool {
     pub(super) fn take(&self, transport: Transport, reuse: Reuse) -> Option<Connection> {
-        if reuse == Reuse::Never || transport.is_private {
+        if reuse == Reuse::Never || transport.is_pinned {
             return None;
         }
         let mut connections = self.connections.lock();
         connections.drop_outdated();
         let here = workers::current();
         let reused = |sender, worker| {
-            Some(Connection { sender, tls: transport.tls, reused: true, is_private: false, worker })
+            Some(Connection { sender, tls: transport.tls, reused: true, is_pinned: false, worker })
         };
         let mut shared = connections
             .http2
@@ -143,7 +143,7 @@ impl Pool {
 
 /// Lets the same worker's other requests use a new HTTP/2 connection.
 pub(super) fn share(endpoint: &Arc<Endpoint>, limits: &Arc<IdleLimits>, connection: &Connection) {
-    if let (Sender::Http2(sender), false) = (&connection.sender, connection.is_private) {
+    if let (Sender::Http2(sender), false) = (&connection.sender, connection.is_pinned) {
         let mut connections = endpoint.pool.connections.lock();
         let Connection { tls, worker, .. } = *connection;
         connections.http2.push(Idle { sender: sender.clone(), tls, worker, since: Instant::now() });
@@ -153,7 +153,7 @@ pub(super) fn share(endpoint: &Arc<Endpoint>, limits: &Arc<IdleLimits>, connecti
 
 /// Takes back an HTTP/1 connection whose response has been read.
 pub(super) fn give_back(endpoint: &Arc<Endpoint>, limits: &Arc<IdleLimits>, connection: Connection) {
-    let Connection { sender: Sender::Http1(mut sender), tls, worker, is_private: false, .. } = connection
+    let Connection { sender: Sender::Http1(mut sender), tls, worker, is_pinned: false, .. } = connection
     else {
         return;
     };
@@ -220,7 +220,7 @@ impl Connections {
 
     fn sweep(&mut self) {
         let now = Instant::now();
-        // When room runs out, what a burst left behind makes way for pods that are busy now.
+        // At the limit on idle connections, old ones close early, so that pods which are busy now can keep some.
         let crowded = self.limits.as_ref().is_some_and(|limits| limits.is_full());
         let idle_timeout =
             |account: &Account| if crowded || account.is_strained() { SWEEP_INTERVAL } else { IDLE_TIMEOUT };

@@ -78,7 +78,7 @@ fn grant(store: &Store, wanted: &mut BTreeMap<Arc<str>, Held>) {
     let current = &store.routing.claims;
     let mut claims = Claims::default();
     claims.apply(&Record::Sharing(current.sharing().clone()));
-    if current.has_begun() {
+    if current.is_enforced() {
         claims.apply(&Record::ClaimsBegun);
     }
     let mut sizes = BTreeMap::new();
@@ -99,7 +99,7 @@ fn grant(store: &Store, wanted: &mut BTreeMap<Arc<str>, Held>) {
         // A host that is being released is still in the records, and goes to whoever has waited longest.
         let was_refused = current.is_open_to(namespace, host) && refused.contains(&(namespace, host.clone()));
         // Claims granted before the records begin are all shared, so a refused claim must wait until then.
-        if current.has_begun() || !was_refused {
+        if current.is_enforced() || !was_refused {
             waiting.push((was_refused, since, namespace, host));
         }
     }
@@ -108,7 +108,7 @@ fn grant(store: &Store, wanted: &mut BTreeMap<Arc<str>, Held>) {
         if !claims.is_open_to(namespace, host) {
             continue;
         }
-        let time = current.has_begun().then_some(since);
+        let time = current.is_enforced().then_some(since);
         // A host for which the record has no room is still kept from later claimants.
         claims.grant(namespace, host, time);
         let bytes = sizes.entry(namespace.clone()).or_default();

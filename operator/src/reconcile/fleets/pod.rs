@@ -6,10 +6,12 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::{
-    api::core::v1::{Container, EnvVar, PodTemplateSpec},
-    apimachinery::pkg::apis::meta::v1::LabelSelector,
+    api::core::v1::{
+        Container, ContainerPort, EnvVar, GRPCAction, HTTPGetAction, PodSpec, PodTemplateSpec, Probe,
+        ResourceRequirements,
+    },
+    apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::LabelSelector, util::intstr::IntOrString},
 };
-use serde_json::json;
 
 use crate::{
     model::{Component, FIELD_MANAGER, FLEET_LABEL, Fleet, string_map},
@@ -64,10 +66,8 @@ pub(super) fn template(
         let field = component.as_str();
         return Err(format!("spec.{field}.settings.{name}: is set by the installation. Remove it."));
     }
-    let mut template = match shared_template(store, component) {
-        Some(shared) => shared.clone(),
-        None => default_template(component).map_err(|error| error.to_string())?,
-    };
+    let mut template =
+        shared_template(store, component).cloned().unwrap_or_else(|| default_template(component));
     let pod_labels = template.metadata.get_or_insert_default().labels.get_or_insert_default();
     pod_labels.extend(labels(fleet, component));
     // This label keeps the pods out of the shared fleet's selectors. Other objects do not get it, because an
@@ -130,31 +130,62 @@ fn shared_template(store: &Store, component: Component) -> Option<&PodTemplateSp
 }
 
 /// An operator that was not installed by the chart may have no shared Deployment to copy.
-fn default_template(component: Component) -> serde_json::Result<PodTemplateSpec> {
-    let variable = |name: &str, port: u16| json!({"name": name, "value": port.to_string()});
-    let port = |name: &str, number: u16| json!({"name": name, "containerPort": number});
+fn default_template(component: Component) -> PodTemplateSpec {
     let mut container = match component {
-        Component::Interceptor => json!({
-            "env": [variable("KEDA_HTTP_PROXY_PORT", 8080), variable("KEDA_HTTP_ADMIN_PORT", 9090)],
-            "ports": [port("proxy", 8080), port("admin", 9090), port("metrics", 2223)],
-            "readinessProbe": {"httpGet": {"path": "/readyz", "port": "admin"}, "periodSeconds": 2},
-            "livenessProbe": {"httpGet": {"path": "/livez", "port": "admin"}},
-            "resources": {"requests": {"cpu": "250m", "memory": "128Mi"}, "limits": {"memory": "768Mi"}},
-        }),
-        Component::Scaler => json!({
-            "env": [variable("KEDA_HTTP_SCALER_PORT", 9090), variable("KEDA_HTTP_SCALER_TARGET_ADMIN_PORT", 9090)],
-            "ports": [port("grpc", 9090), port("metrics", 2223)],
-            "readinessProbe": {"grpc": {"port": 9090, "service": "readiness"}, "periodSeconds": 2},
-            "livenessProbe": {"grpc": {"port": 9090, "service": "liveness"}},
-            "resources": {"requests": {"cpu": "50m", "memory": "32Mi"}, "limits": {"memory": "768Mi"}},
-        }),
+        Component::Interceptor => default_interceptor(),
+        Component::Scaler => default_scaler(),
     };
-    container["name"] = component.as_str().into();
-    container["image"] = concat!("rouse:", env!("CARGO_PKG_VERSION")).into();
-    container["args"] = json!([component.as_str()]);
-    container["securityContext"] = json!({"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}});
-    let security = json!({"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}});
-    let spec =
-        json!({"containers": [container], "securityContext": security, "terminationGracePeriodSeconds": 45});
-    serde_json::from_value(json!({ "spec": spec }))
+    container.name = component.as_str().into();
+    container.image = Some(concat!("rouse:", env!("CARGO_PKG_VERSION")).into());
+    container.args = Some(vec![component.as_str().into()]);
+    container.readiness_probe.get_or_insert_default().period_seconds = Some(2);
+    let security = container.security_context.get_or_insert_default();
+    security.allow_privilege_escalation = Some(false);
+    security.read_only_root_filesystem = Some(true);
+    security.capabilities.get_or_insert_default().drop = Some(vec!["ALL".into()]);
+
+    let mut pod = PodSpec { containers: vec![container], ..PodSpec::default() };
+    pod.termination_grace_period_seconds = Some(45);
+    let security = pod.security_context.get_or_insert_default();
+    security.run_as_non_root = Some(true);
+    security.seccomp_profile.get_or_insert_default().type_ = "RuntimeDefault".into();
+    PodTemplateSpec { metadata: None, spec: Some(pod) }
+}
+
+fn default_interceptor() -> Container {
+    let mut container = container(&[("proxy", 8080), ("admin", 9090), ("metrics", 2223)], "250m", "128Mi");
+    set_variable(&mut container, "KEDA_HTTP_PROXY_PORT", "8080");
+    set_variable(&mut container, "KEDA_HTTP_ADMIN_PORT", "9090");
+    let probe = |path: &str| {
+        let port = IntOrString::String("admin".into());
+        let http_get = Some(HTTPGetAction { path: Some(path.into()), port, ..HTTPGetAction::default() });
+        Some(Probe { http_get, ..Probe::default() })
+    };
+    Container { readiness_probe: probe("/readyz"), liveness_probe: probe("/livez"), ..container }
+}
+
+fn default_scaler() -> Container {
+    let mut container = container(&[("grpc", 9090), ("metrics", 2223)], "50m", "32Mi");
+    set_variable(&mut container, "KEDA_HTTP_SCALER_PORT", "9090");
+    set_variable(&mut container, "KEDA_HTTP_SCALER_TARGET_ADMIN_PORT", "9090");
+    let probe = |service: &str| {
+        Some(Probe {
+            grpc: Some(GRPCAction { port: 9090, service: Some(service.into()) }),
+            ..Probe::default()
+        })
+    };
+    Container { readiness_probe: probe("readiness"), liveness_probe: probe("liveness"), ..container }
+}
+
+fn container(ports: &[(&str, i32)], cpu: &str, memory: &str) -> Container {
+    let port = |&(name, container_port): &(&str, i32)| ContainerPort {
+        name: Some(name.into()),
+        container_port,
+        ..Default::default()
+    };
+    let amount = |resource: &str, amount: &str| (resource.to_owned(), Quantity(amount.into()));
+    let requests = Some([amount("cpu", cpu), amount("memory", memory)].into());
+    let limits = Some([amount("memory", "768Mi")].into());
+    let resources = Some(ResourceRequirements { requests, limits, claims: None });
+    Container { ports: Some(ports.iter().map(port).collect()), resources, ..Container::default() }
 }

@@ -188,11 +188,8 @@ impl Plan {
 
 /// Returns the fields that an HTTPScaledObject's status has beside its conditions.
 fn status_fields(kind: RouteKind, route: &DynamicObject) -> Value {
-    let (RouteKind::HttpScaledObject, Ok(HTTPScaledObjectSpec { scale_target_ref: target, .. })) =
-        (kind, decode_spec(route, drop))
-    else {
-        return json!({});
-    };
+    let spec = decode_spec(route, drop).ok().filter(|_| kind == RouteKind::HttpScaledObject);
+    let Some(HTTPScaledObjectSpec { scale_target_ref: target, .. }) = spec else { return json!({}) };
     let workload = [target.api_version, target.kind, target.name].map(Option::unwrap_or_default);
     json!({
         "targetWorkload": workload.join("/"),

@@ -67,7 +67,7 @@ impl Registry {
         Self(metrics.into_iter().map(|metric| Family { metric, series: Mutex::default() }).collect())
     }
 
-    /// Stops forgetting series, so that the last export includes those of a component that has stopped.
+    /// Keeps every series from now on, because a shutdown drops the routes before the last export.
     pub fn keep_everything(&self) {
         for family in self.0.iter() {
             let mut members = family.series.lock();
