@@ -56,9 +56,10 @@ async fn a_login_takes_several_requests_on_one_connection_which_closes_with_its_
             let (mut connection, _) = pod.accept().await?;
             for status in [401, 200] {
                 read_until(&mut connection, "\r\n\r\n").await?;
-                connection
-                    .write_all(format!("HTTP/1.1 {status} -\r\nContent-Length: 0\r\n\r\n").as_bytes())
-                    .await?;
+                let head = format!(
+                    "HTTP/1.1 {status} -\r\nWWW-Authenticate: NTLM TlRMTVNTUAAC\r\nContent-Length: 0\r\n\r\n"
+                );
+                connection.write_all(head.as_bytes()).await?;
             }
             anyhow::Ok(connection)
         };
@@ -71,5 +72,26 @@ async fn a_login_takes_several_requests_on_one_connection_which_closes_with_its_
         another.write_all(b"HTTP/1.1 401 -\r\nConnection: close\r\nContent-Length: 0\r\n\r\n").await?;
         assert_eq!(next.await??.status, 401);
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_user_who_is_denied_a_page_leaves_no_login_to_the_next_user_of_an_http2_connection() -> Result<()> {
+    let tenant = Tenant::new("denied");
+    let pod = TcpListener::bind(unused_address()).await?;
+    tenant.routed("web", json!({}), &[pod.local_addr()?]).await?;
+    let proxy = Interceptor::start(&tenant, &[]).await?;
+    let mut shared = Connection::open(proxy.address, true).await?;
+    let request = proxy.request("GET", "web", "/").header("authorization", "Negotiate YIIF");
+    let server = async {
+        let (mut connection, _) = pod.accept().await?;
+        read_until(&mut connection, "\r\n\r\n").await?;
+        let denial = "HTTP/1.1 401 -\r\nWWW-Authenticate: Negotiate, NTLM\r\nContent-Length: 0\r\n\r\n";
+        connection.write_all(denial.as_bytes()).await?;
+        anyhow::Ok(connection)
+    };
+    let (reply, mut connection) = tokio::try_join!(shared.send(request.body(full(""))?), server)?;
+    assert_eq!(reply.status, 401);
+    assert_eq!(rouse_testkit::peers::http::read_to_close(&mut connection).await?, "");
     Ok(())
 }

@@ -51,7 +51,8 @@ impl Exchange {
         let stall_timeout = client.server.config.timeout;
         let is_grpc = error::is_grpc(&request);
         let record = Record::new(&client.server.telemetry, client.ip, client.tls, &request);
-        let in_flight = Box::new(InFlight { active, visit: Visit::default(), record, session });
+        let in_flight =
+            Box::new(InFlight { active, visit: Visit::default(), record, session, continues_login: false });
         Self {
             version: request.version(),
             deadline: None,
@@ -154,6 +155,7 @@ impl Exchange {
         permit: Permit,
         mut connection: Connection,
     ) -> Outcome {
+        self.in_flight.continues_login = upstream::continues_login(&response);
         let InFlight { active, visit, record, .. } = &mut *self.in_flight;
         visit.hold_timer.stop(HoldOutcome::Ready);
         if let Some(spans) = &record.spans {

@@ -20,6 +20,8 @@ pub(super) struct InFlight {
     pub(super) record: Record,
     /// The pod's connection goes back to the session's logins or its proxy's pool when the response ends.
     pub(super) session: Arc<Session>,
+    /// The response asks the client for the next step of a login on the connection.
+    pub(super) continues_login: bool,
 }
 
 impl InFlight {

@@ -7,7 +7,6 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::StatusCode;
 use hyper::body::{Body, Frame, SizeHint};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
@@ -99,10 +98,10 @@ impl Drop for Content {
             && let Some(mut connection) = relayed.take_finished_connection()
         {
             connection.end_exchange();
-            let InFlight { session, active, record, .. } = &**in_flight;
+            let InFlight { session, active, continues_login, .. } = &**in_flight;
             if !connection.is_pinned {
                 session.proxy.connector.give_back(&relayed.permit.endpoint, connection);
-            } else if !active.client.is_http2() || record.status == StatusCode::UNAUTHORIZED {
+            } else if !active.client.is_http2() || *continues_login {
                 // One HTTP/2 connection can carry many users, so it keeps only a login that is not complete yet.
                 session.logins.keep(&relayed.permit.endpoint, connection);
             }

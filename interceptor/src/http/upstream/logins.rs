@@ -5,10 +5,11 @@
 
 use std::sync::{Arc, OnceLock, Weak};
 
-use http::{HeaderMap, header};
+use http::{HeaderMap, Response, StatusCode, header};
 use parking_lot::Mutex;
 
 use super::{Connection, Endpoint, Permit};
+use crate::http::headers::tokens;
 
 const SCHEMES: [&str; 4] = ["NTLM", "Negotiate", "Nego2", "Kerberos"];
 /// One client connection may be logged in to this many pods. The oldest login gives way to a new one.
@@ -16,11 +17,28 @@ const MAX_LOGINS: usize = 8;
 
 /// Returns whether the request has credentials that would log in its connection.
 pub(crate) fn logs_in(headers: &HeaderMap) -> bool {
-    headers.get_all(header::AUTHORIZATION).iter().any(|value| {
-        let scheme =
-            value.as_bytes().trim_ascii_start().split(u8::is_ascii_whitespace).next().unwrap_or_default();
-        SCHEMES.iter().any(|known| scheme.eq_ignore_ascii_case(known.as_bytes()))
-    })
+    headers
+        .get_all(header::AUTHORIZATION)
+        .iter()
+        .any(|value| words(value.as_bytes()).next().is_some_and(is_scheme))
+}
+
+/// Returns whether the response is a step of a login, which only a token after the scheme shows. A 401 without one
+/// may be for a user who has logged in, and may not see the page.
+pub(crate) fn continues_login<B>(response: &Response<B>) -> bool {
+    response.status() == StatusCode::UNAUTHORIZED
+        && tokens(response.headers(), &header::WWW_AUTHENTICATE).any(|challenge| {
+            let mut words = words(challenge);
+            words.next().is_some_and(is_scheme) && words.next().is_some()
+        })
+}
+
+fn words(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+    value.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty())
+}
+
+fn is_scheme(word: &[u8]) -> bool {
+    SCHEMES.iter().any(|known| word.eq_ignore_ascii_case(known.as_bytes()))
 }
 
 type Connections = Mutex<Vec<(Weak<Endpoint>, Connection)>>;

@@ -16,7 +16,7 @@ use connection::{Unanswered, Unsent};
 pub(crate) use connector::Connector;
 use failure::Failure;
 use http::Response;
-pub(crate) use logins::{Logins, logs_in};
+pub(crate) use logins::{Logins, continues_login, logs_in};
 pub(crate) use outbound::Outbound;
 pub(crate) use pod_body::PodBody;
 pub(crate) use pool::Pool;
