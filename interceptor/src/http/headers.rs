@@ -5,7 +5,7 @@ use http::{
     header::{self, Entry},
 };
 
-const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+pub(super) const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 const COLD_START: HeaderName = HeaderName::from_static("x-keda-http-cold-start");
@@ -19,7 +19,7 @@ pub(super) const TO_ADMIN_PORT: HeaderValue = HeaderValue::from_static("pod");
 pub(super) fn tokens<'a>(
     headers: &'a HeaderMap,
     name: &HeaderName,
-) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+) -> impl DoubleEndedIterator<Item = &'a [u8]> + use<'a> {
     headers
         .get_all(name)
         .into_iter()

@@ -49,6 +49,20 @@ async fn each_client_keeps_one_pod_on_every_interceptor_whether_it_was_held_or_n
 }
 
 #[tokio::test]
+async fn a_client_cannot_choose_its_address_through_a_proxy_that_appends_to_its_header() -> Result<()> {
+    let apps = [start_app("a").await?, start_app("b").await?];
+    let tenant = sticky("forged", json!({}), &apps.each_ref().map(|app| app.address)).await?;
+    let proxy = Interceptor::start(&tenant, &[]).await?;
+    let own = pod_of(&proxy, 1, "/").await?;
+    for forged in 0..CLIENTS {
+        let chain = format!("192.0.2.{forged}, 192.0.2.1, 10.0.0.1");
+        let reply = proxy.send(proxy.request("GET", "web", "/").header("x-forwarded-for", chain)).await?;
+        assert_eq!(reply.json()?["app"], own);
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_client_waits_for_its_own_full_pod_and_holds_up_no_other_pods_clients() -> Result<()> {
     let apps = [start_app("a").await?, start_app("b").await?];
     let capped = json!({"target": {"maxRequestsPerPod": 1}, "coldStart": {"maxPendingRequests": 199}});

@@ -14,7 +14,13 @@ use super::waiting_page;
 use crate::{
     budget::{Cost, costs},
     gate::{AffinityKey, Caller, HoldRequest, Substitutes},
-    http::{inbound::ActiveRequest, request_body::BodyFault, routes::LiveRoute, upstream::Outbound},
+    http::{
+        headers::{X_FORWARDED_FOR, tokens},
+        inbound::ActiveRequest,
+        request_body::BodyFault,
+        routes::LiveRoute,
+        upstream::Outbound,
+    },
     limits::{MAX_HEAD_BYTES, RECEIVE_BUFFER, STREAM_WINDOW},
 };
 
@@ -101,16 +107,23 @@ impl<'route> Caller for HttpCaller<'_, 'route> {
 }
 
 impl HttpCaller<'_, '_> {
-    /// Returns the address of the client, which a trusted proxy in front gives in `X-Forwarded-For`.
+    /// Returns the client's address. Each proxy appends its peer to `X-Forwarded-For`, so the list is read from the
+    /// end, and only as far as trusted proxies wrote it.
     fn origin(&self) -> IpAddr {
         let client = &self.active.client;
-        let forwarded = || {
-            let chain = self.outbound.request.headers().get("x-forwarded-for")?.to_str().ok()?;
-            let first = chain.split(',').next()?.trim();
+        let parse = |entry| {
+            let text = str::from_utf8(entry).ok()?;
             // Some load balancers add the client's port.
-            first.parse().or_else(|_| first.parse().map(|address: SocketAddr| address.ip())).ok()
+            text.parse().or_else(|_| text.parse().map(|address: SocketAddr| address.ip())).ok()
         };
-        client.trusted.then(forwarded).flatten().unwrap_or(client.ip)
+        let mut hops = tokens(self.outbound.request.headers(), &X_FORWARDED_FOR).rev().map_while(parse);
+        let mut origin = client.ip;
+        while client.server.config.trusts(origin.to_canonical())
+            && let Some(hop) = hops.next()
+        {
+            origin = hop;
+        }
+        origin
     }
 
     /// Returns only if the body has turned out to be large, and the hold has no room for what the kernel keeps of
