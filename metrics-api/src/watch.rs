@@ -6,7 +6,7 @@ use k8s_openapi::api::{autoscaling::v2::HorizontalPodAutoscaler, core::v1::Confi
 use kube::Client;
 use rouse_api::ObjectKey;
 use rouse_platform::{
-    cluster::{Scope, Watch},
+    cluster::{Quota, Scope, Watch},
     source::Feed,
 };
 use tonic_health::{ServingStatus, server::HealthReporter};
@@ -28,7 +28,7 @@ pub(crate) async fn run(api: &ApiService, client: &Client, health: &HealthReport
     let serves_apis = api.config.external || api.config.custom;
     if serves_apis {
         // Watching v2 is enough, because the API server converts an HPA from whichever version it was written in.
-        let hpas = Watch::of::<HorizontalPodAutoscaler>(client);
+        let hpas = Watch::of::<HorizontalPodAutoscaler>(client).quota(Quota::others());
         hpas.feed(&mut feed, &api.config.interceptors.scope, |key, hpa| {
             Event::Hpa(key, hpa.and_then(Hpa::of))
         });

@@ -6,7 +6,7 @@ use futures::future::select_all;
 use kube::{Client, api::DynamicObject};
 use rouse_api::ObjectKey;
 use rouse_platform::{
-    cluster::{Scope, Watch},
+    cluster::{Quota, Scope, Watch},
     source::Feed,
 };
 
@@ -54,7 +54,8 @@ impl ScalableKindWatches {
 fn start(listing: Arc<Listing>, client: &Client, scope: &Scope) -> ListedWatch {
     let mut feed = Feed::default();
     let filter = listing.clone();
-    Watch::new(client, listing.resource.clone()).feed(&mut feed, scope, move |key, object| {
+    let watch = Watch::new(client, listing.resource.clone()).quota(Quota::others());
+    watch.feed(&mut feed, scope, move |key, object| {
         let object = object.filter(|_| !key.namespace.is_empty() && filter.applies_in(&key.namespace));
         (key, object.map(|object| Box::new(filter.readable_part(object))))
     });

@@ -78,7 +78,7 @@ impl Watches<'_> {
     }
 
     fn optional_kind(&self, kind: Kind) -> Watch {
-        Watch::new(self.client, kind.resource()).optional()
+        Watch::new(self.client, kind.resource()).optional().quota(Quota::others())
     }
 
     /// Watches one object, so that the operator's rights need name no other.
@@ -118,10 +118,11 @@ impl Watches<'_> {
 
     fn autoscalers(&mut self) {
         let installation = Arc::new(self.installation.clone());
-        let watch = Watch::new(self.client, Kind::ScaledObject.resource());
+        let watch = Watch::new(self.client, Kind::ScaledObject.resource()).quota(Quota::others());
         watch.feed(&mut self.feed, self.scope, move |key, it| scaled_object_event(&installation, key, it));
         if self.installation.diagnose_workloads {
-            self.optional::<HorizontalPodAutoscaler>().feed(&mut self.feed, self.scope, |key, object| {
+            let hpas = self.optional::<HorizontalPodAutoscaler>().quota(Quota::others());
+            hpas.feed(&mut self.feed, self.scope, |key, object| {
                 Event::Hpa(key.clone(), object.map(|object| Hpa::new(&key, object)))
             });
         }
@@ -158,7 +159,8 @@ impl Watches<'_> {
             return;
         }
         // Fleets are watched even while they are turned off, so that their status can say so.
-        self.optional::<HTTPScalingComponents>().feed(&mut self.feed, self.scope, Event::Fleet);
+        let fleets = self.optional::<HTTPScalingComponents>().quota(Quota::others());
+        fleets.feed(&mut self.feed, self.scope, Event::Fleet);
         if self.installation.fleets {
             self.admin_objects(Kind::Deployment, Child::Deployment);
             self.children(Kind::Role, self.scope, FLEET_LABEL, Child::Role);

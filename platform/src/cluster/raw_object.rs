@@ -1,7 +1,7 @@
 //! The fields of an object that a watch reads itself, even if the rest of the object cannot be decoded.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
-use rouse_api::{ObjectKey, route::OVER_QUOTA_FIELD};
+use rouse_api::{ObjectKey, route::OVER_QUOTA_FIELD, service::SERVICE_NAME_LABEL};
 use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 
@@ -9,6 +9,12 @@ use crate::quota::Quota;
 
 /// A stub keeps only annotations that are short, such as switches.
 const MAX_STUB_ANNOTATION: usize = 256;
+const MAX_STUB_ENTRIES: usize = 32;
+const MAX_STUB_STATUS: usize = 16 * 1024;
+/// A quota's cost for each object covers a status, or a list in the metadata, of up to this size.
+const ORDINARY_PART: usize = 8 * 1024;
+/// An entry of a map or a list takes this much memory besides its text.
+const BYTES_PER_ENTRY: usize = 100;
 
 #[derive(Deserialize)]
 pub(super) struct RawObject<'a> {
@@ -16,6 +22,8 @@ pub(super) struct RawObject<'a> {
     metadata: Metadata<'a>,
     #[serde(borrow, alias = "data", alias = "endpoints")]
     spec: Option<&'a RawValue>,
+    #[serde(borrow)]
+    status: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -29,6 +37,12 @@ struct Metadata<'a> {
     creation_timestamp: Option<Time>,
     #[serde(borrow)]
     annotations: Option<&'a RawValue>,
+    #[serde(borrow)]
+    labels: Option<&'a RawValue>,
+    #[serde(borrow)]
+    finalizers: Option<&'a RawValue>,
+    #[serde(borrow)]
+    owner_references: Option<&'a RawValue>,
 }
 
 impl<'a> RawObject<'a> {
@@ -50,8 +64,18 @@ impl<'a> RawObject<'a> {
     }
 
     pub(super) fn weight(&self, quota: &Quota) -> usize {
+        let Metadata { annotations, labels, finalizers, owner_references, .. } = self.metadata;
+        let parts =
+            [labels, finalizers, owner_references, self.status].into_iter().flatten().map(RawValue::get);
+        let annotations = annotations.map_or("", RawValue::get);
+        let large = parts.filter(|json| json.len() > ORDINARY_PART);
+        // Quotes in an annotation's text are escaped, so this finds only the commas between entries.
+        let entries =
+            if annotations.len() > ORDINARY_PART { annotations.matches("\",\"").count() } else { 0 };
         quota.weigh(self.spec.map_or("", RawValue::get))
-            + self.metadata.annotations.map_or(0, |json| json.get().len())
+            + annotations.len()
+            + entries * BYTES_PER_ENTRY
+            + large.map(|json| json.len() + json.matches(',').count() * BYTES_PER_ENTRY).sum::<usize>()
     }
 }
 
@@ -70,7 +94,16 @@ pub(super) fn stub(json: &RawValue, quota_mib: usize) -> String {
     if let Some(annotations) = &mut metadata.annotations {
         annotations.retain(|_, value| value.len() <= MAX_STUB_ANNOTATION);
     }
+    for map in [&mut metadata.annotations, &mut metadata.labels].into_iter().flatten() {
+        if map.len() > MAX_STUB_ENTRIES {
+            let is_ours = |(key, _): &(String, String)| key.contains("keda.sh/") || key == SERVICE_NAME_LABEL;
+            *map = std::mem::take(map).into_iter().filter(is_ours).take(MAX_STUB_ENTRIES).collect();
+        }
+    }
+    metadata.finalizers.take_if(|list| list.len() > MAX_STUB_ENTRIES);
+    metadata.owner_references.take_if(|list| list.len() > MAX_STUB_ENTRIES);
     metadata.managed_fields = None;
+    let status = status.filter(|json| json.get().len() <= MAX_STUB_STATUS);
     let mut stub = json!({"metadata": metadata, "status": status, OVER_QUOTA_FIELD: quota_mib});
     // The items of a list of a built-in kind have neither field.
     if !kind.is_empty() {
@@ -78,4 +111,37 @@ pub(super) fn stub(json: &RawValue, quota_mib: usize) -> String {
         stub["kind"] = kind.into();
     }
     stub.to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, value::to_raw_value};
+
+    use super::*;
+
+    #[test]
+    fn every_part_that_a_tenant_can_inflate_is_weighed_and_left_out_of_a_stub() -> serde_json::Result<()> {
+        let names = || (0..10_000).map(|number| format!("n{number}"));
+        let map = Value::from_iter(names().map(|name| (name, "")));
+        let owners =
+            names().map(|name| json!({"apiVersion": "v1", "kind": "Pod", "name": name, "uid": name}));
+        for (field, value) in [
+            ("labels", map.clone()),
+            ("annotations", map.clone()),
+            ("finalizers", names().collect()),
+            ("ownerReferences", owners.collect()),
+            ("status", map),
+        ] {
+            let mut object = json!({"metadata": {"name": "web", "resourceVersion": "1"}});
+            let parent = if field == "status" { &mut object } else { &mut object["metadata"] };
+            parent[field] = value;
+            object["metadata"]["labels"][SERVICE_NAME_LABEL] = "kept".into();
+            let json = to_raw_value(&object)?;
+            let weight = RawObject::read(&json).map(|object| object.weight(&Quota::services()));
+            assert!(weight > Some(1_000_000), "{field} weigh {weight:?}");
+            let stub = stub(&json, 1);
+            assert!(stub.len() < 1_000 && stub.contains("kept"), "{field} leave {} bytes", stub.len());
+        }
+        Ok(())
+    }
 }

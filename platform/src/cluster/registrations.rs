@@ -8,7 +8,7 @@ use rouse_api::{
 };
 
 use super::{Scope, Watch};
-use crate::{settings::Settings, source::Feed};
+use crate::{quota::Quota, settings::Settings, source::Feed};
 
 pub fn read_more_built_ins(settings: &mut Settings) -> Vec<String> {
     let help = "Further trigger types that cannot be registered, separated by commas, for a newer KEDA's.";
@@ -25,7 +25,8 @@ pub fn watch<C: Send + 'static>(
 ) {
     let convert = move |key, object: Option<Box<DynamicObject>>| wrap(Change::Registration(key, object));
     let with_admin = scope.with(admin_namespace);
-    Watch::of::<ExternalScalerRegistration>(client).optional().feed(feed, &with_admin, convert);
+    let registrations = Watch::of::<ExternalScalerRegistration>(client).optional().quota(Quota::others());
+    registrations.feed(feed, &with_admin, convert);
     if scope.is_cluster_wide() {
         Watch::of::<ClusterExternalScalerRegistration>(client).optional().feed(feed, scope, convert);
         Watch::of::<Namespace>(client).optional().feed(feed, scope, move |key, object: Option<Namespace>| {

@@ -238,7 +238,8 @@ impl<C> Task<C> {
                 "a namespace's objects exceed their quota of memory; ignoring the newest"
             );
         }
-        (self.convert)(key, Some(&stub(json, quota_mib)))
+        let stub = quota.filter(|quota| quota.group != Group::Others).map(|_| stub(json, quota_mib));
+        (self.convert)(key, stub.as_deref())
     }
 
     fn forget(&mut self, key: ObjectKey) -> C {
@@ -319,7 +320,8 @@ impl<C> Task<C> {
         }
         for (key, keep) in corrections.into_iter().take(CORRECTIONS_PER_INTERVAL) {
             // The object is fetched by a list, because the component may have no permission to `get` it.
-            let request = Request::new(DynamicObject::url_path(&self.watch.resource, Some(&key.namespace)));
+            let namespace = Some(&*key.namespace).filter(|namespace| !namespace.is_empty());
+            let request = Request::new(DynamicObject::url_path(&self.watch.resource, namespace));
             let mut params = self.watch.selectors.clone().fields(&format!("metadata.name={}", key.name));
             let page = timeout(LIST_TIMEOUT, fetch_page(&self.watch, &request, &mut params)).await??;
             for json in page.items.into_iter().flatten() {

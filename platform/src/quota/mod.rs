@@ -1,7 +1,7 @@
 //! Limits what one namespace's objects of one kind can make a component keep.
 //!
 //! A namespace's oldest objects are kept, up to its quota. That choice depends only on the objects, so every replica of
-//! every component agrees on it. The other objects are passed on as stubs without their content.
+//! every component agrees on it. The other objects are passed on as stubs without their content, or as absent.
 
 mod inventory;
 mod total;
@@ -35,6 +35,11 @@ impl Quota {
 
     pub fn services() -> Self {
         Self::new(Group::Routing, 32 * MIB, 512, 16)
+    }
+
+    /// An object past this quota counts as absent, since a stub of it would look like one that needs to be rewritten.
+    pub fn others() -> Self {
+        Self::new(Group::Others, 32 * MIB, 512, 64)
     }
 
     pub(crate) fn endpoints() -> Self {

@@ -28,21 +28,24 @@ struct State {
 
 /// The kinds that share a total. Routes share theirs only with Services, because the operator watches both. It thus
 /// arrives at the same ceiling as the interceptors, and can report which routes they ignore.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Group {
     Routing,
     Endpoints,
     Bodies,
+    /// ScaledObjects, HPAs and the other kinds, none of which an interceptor watches.
+    Others,
 }
 
 /// The total of each [`Group`], for one feed.
-pub(crate) struct QuotaTotals([Arc<QuotaTotal>; 3]);
+pub(crate) struct QuotaTotals([Arc<QuotaTotal>; 4]);
 
 impl Default for QuotaTotals {
-    /// The groups get 30%, 20% and 10% of the memory. Listing a kind again needs as much as its total once more.
+    /// The groups get 30%, 20%, 10% and 30% of the memory, and no component fills all four. Listing a kind again needs
+    /// as much as its total once more.
     fn default() -> Self {
         let tenth = crate::process::memory_limit() / 10;
-        Self([3, 2, 1].map(|tenths| Arc::new(QuotaTotal::new(tenths * tenth))))
+        Self([3, 2, 1, 3].map(|tenths| Arc::new(QuotaTotal::new(tenths * tenth))))
     }
 }
 

@@ -11,7 +11,7 @@ use rouse_api::{
     scaled_object::{self, ScaledObjectSpec},
 };
 use rouse_platform::{
-    cluster::{Scope, Watch, status},
+    cluster::{Quota, Scope, Watch, status},
     source::Feed,
 };
 use tokio::time::Instant;
@@ -52,7 +52,8 @@ impl ScaledObject {
 impl ScaledObjects {
     pub(super) async fn follow(&self, client: &Client, scope: &Scope) -> ! {
         let mut feed = Feed::default();
-        Watch::new(client, scaled_object::resource()).optional().feed(&mut feed, scope, |key, object| {
+        let watch = Watch::new(client, scaled_object::resource()).optional().quota(Quota::others());
+        watch.feed(&mut feed, scope, |key, object| {
             let scaled = object.and_then(|object| ScaledObject::new(&key, &object));
             (key, scaled)
         });

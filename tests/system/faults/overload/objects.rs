@@ -135,3 +135,31 @@ async fn a_route_says_so_when_its_service_is_over_the_quota() -> Result<()> {
     })
     .await
 }
+
+#[tokio::test]
+async fn the_operator_keeps_a_namespaces_other_objects_within_a_quota_too() -> Result<()> {
+    in_own_cluster_with(Keda::Absent, async || {
+        const KIND: &str = "ExternalScalerRegistration";
+        Cluster::shared().await?.install_crds(our_crds().await?).await?;
+        let loud = Tenant::new("registrations").await?;
+        let quiet = Tenant::new("registration").await?;
+        let register = async |tenant: &Tenant, name: &str| {
+            let metadata = json!({"annotations": {"note": "x".repeat(250_000)}});
+            let spec = json!({"metadata": {"scalerAddress": "queue:8080"}});
+            tenant.apply(KIND, name, json!({"metadata": metadata, "spec": spec})).await
+        };
+        create_many(140, async |number| register(&loud, &format!("many-{number}")).await).await?;
+        register(&loud, "newest").await?;
+        let operator = own_operator(&quiet, &[("WATCH_NAMESPACE", "registration,registrations")])?;
+        operator.line_with("exceed their quota").await?;
+        register(&quiet, "other").await?;
+        quiet.until(KIND, "other", "/status/users", json!(0)).await?;
+        loud.until(KIND, "many-0", "/status/users", json!(0)).await?;
+        assert_eq!(loud.get(KIND, "newest").await?["status"], Value::Null);
+        for number in 0..10 {
+            loud.delete(KIND, &format!("many-{number}")).await?;
+        }
+        loud.until(KIND, "newest", "/status/users", json!(0)).await
+    })
+    .await
+}
