@@ -8,7 +8,10 @@ use std::{
     time::Duration,
 };
 
-use rustix::net::{SendAncillaryBuffer, SendFlags, send, sendmsg};
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    net::{SendAncillaryBuffer, SendFlags, send, sendmsg},
+};
 use socket2::{SockRef, Socket};
 use tokio::{
     io::{AsyncRead, AsyncWrite, Interest, ReadBuf},
@@ -27,19 +30,31 @@ const HOLD_BACK: SendFlags = SendFlags::empty();
 /// After sending this much, a stream lets its worker serve other sockets, since the runtime's own fairness counts
 /// calls and not bytes.
 const TURN_BYTES: usize = 512 * 1024;
+/// Asking the kernel what it has yet to send takes three system calls, which is not worth it for less than this.
+const NEGLIGIBLE_BYTES: usize = 16 * 1024;
 
 /// Bounds the kernel's buffers for a socket. On Linux, it also closes once its peer has taken nothing for `stall`.
 pub(super) fn set_limits(socket: &Socket, stall: Duration) -> io::Result<()> {
     // Linux doubles this figure, to cover its own bookkeeping.
     socket.set_recv_buffer_size(limits::RECEIVE_BUFFER / 2)?;
     #[cfg(target_os = "linux")]
-    {
-        socket.set_tcp_notsent_lowat(limits::UNSENT_LIMIT as u32)?;
-        socket.set_tcp_user_timeout(Some(stall.min(Duration::from_millis(i32::MAX as u64))))?;
-    }
+    socket.set_tcp_user_timeout(Some(stall.min(Duration::from_millis(i32::MAX as u64))))?;
     #[cfg(not(target_os = "linux"))]
     let _ = stall;
+    set_unsent_limit(socket, limits::UNSENT_LIMIT)
+}
+
+/// A socket counts as writable only while it has less than this to send. Only Linux has the option.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+fn set_unsent_limit(socket: &Socket, bytes: usize) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    socket.set_tcp_notsent_lowat(bytes as u32)?;
     Ok(())
+}
+
+/// A socket that has failed counts as writable.
+fn is_writable(stream: &TcpStream) -> bool {
+    poll(&mut [PollFd::new(stream, PollFlags::OUT)], Some(&Timespec::default())) != Ok(0)
 }
 
 /// tokio uses `writev`, which passes through the file layer and its security hooks on the way to the socket.
@@ -47,6 +62,8 @@ pub(crate) struct Tcp {
     stream: TcpStream,
     flags: SendFlags,
     sent_this_turn: usize,
+    /// This much has been written since the kernel was last seen to have sent everything.
+    unconfirmed: usize,
     pub(super) received: usize,
     /// The last write found the socket full.
     is_blocked: bool,
@@ -61,6 +78,7 @@ impl Tcp {
             stream,
             flags: SendFlags::empty(),
             sent_this_turn: 0,
+            unconfirmed: 0,
             received: 0,
             is_blocked: false,
             account: None,
@@ -78,6 +96,39 @@ impl Tcp {
         self.flags = HOLD_BACK;
     }
 
+    pub(crate) fn may_have_unsent(&self) -> bool {
+        self.unconfirmed > NEGLIGIBLE_BYTES
+    }
+
+    /// Returns whether the kernel still keeps bytes that the peer has had no room for.
+    pub(crate) fn has_unsent(&mut self) -> bool {
+        let socket = SockRef::from(&self.stream);
+        if self.may_have_unsent() && set_unsent_limit(&socket, 1).is_ok() {
+            if is_writable(&self.stream) {
+                self.unconfirmed = 0;
+            }
+            let _ = set_unsent_limit(&socket, limits::UNSENT_LIMIT);
+        }
+        self.may_have_unsent()
+    }
+
+    /// Waits before a close until the kernel has sent everything. It would otherwise keep that for a socket which no
+    /// account pays for, and which we can no longer reset.
+    pub(crate) fn poll_sent(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let stream = &self.stream;
+        while self.unconfirmed > NEGLIGIBLE_BYTES {
+            // This pushes out a last segment that was held back.
+            stream.set_nodelay(true)?;
+            set_unsent_limit(&SockRef::from(stream), 1)?;
+            ready!(stream.poll_write_ready(cx))?;
+            let check = || if is_writable(stream) { Ok(()) } else { Err(io::ErrorKind::WouldBlock.into()) };
+            if stream.try_io(Interest::WRITABLE, check).is_ok() {
+                self.unconfirmed = 0;
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
     /// Chooses whether closing the socket resets it, which also holds if the process is killed.
     pub(crate) fn set_reset_on_close(&self, reset: bool) {
         // This fails only on a socket that has been reset already.
@@ -89,7 +140,8 @@ impl Drop for Tcp {
     /// A peer that is not reading loses part of the stream in any case. A reset also frees what the kernel has
     /// queued for it.
     fn drop(&mut self) {
-        if self.is_blocked || self.account.as_ref().is_some_and(|account| account.is_tunnel.load(Relaxed)) {
+        let is_tunnel = self.account.as_ref().is_some_and(|account| account.is_tunnel.load(Relaxed));
+        if self.is_blocked || is_tunnel || self.has_unsent() {
             self.set_reset_on_close(true);
         }
     }
@@ -118,7 +170,7 @@ impl AsyncWrite for Tcp {
         cx: &mut Context<'_>,
         data: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let Self { stream, flags, sent_this_turn, is_blocked, .. } = self.get_mut();
+        let Self { stream, flags, sent_this_turn, unconfirmed, is_blocked, .. } = self.get_mut();
         if *sent_this_turn >= TURN_BYTES {
             *sent_this_turn = 0;
             ready!(pin!(yield_now()).poll(cx));
@@ -134,7 +186,12 @@ impl AsyncWrite for Tcp {
             *is_blocked = sent.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
             match sent {
                 Err(_) if *is_blocked => ready!(stream.poll_write_ready(cx))?,
-                sent => return Poll::Ready(sent.inspect(|bytes| *sent_this_turn += bytes)),
+                Err(error) => return Poll::Ready(Err(error)),
+                Ok(bytes) => {
+                    *sent_this_turn += bytes;
+                    *unconfirmed = unconfirmed.saturating_add(bytes);
+                    return Poll::Ready(Ok(bytes));
+                }
             }
         }
     }
@@ -148,6 +205,7 @@ impl AsyncWrite for Tcp {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.poll_sent(cx))?;
         self.account = None;
         Pin::new(&mut self.stream).poll_shutdown(cx)
     }

@@ -77,6 +77,8 @@ impl<'a> Pipe<'a> {
         if self.was_reset.load(Relaxed) {
             return Err(io::ErrorKind::ConnectionReset.into());
         }
+        // A shutdown waits for the peer to take the rest, which is no silence.
+        self.is_writing.store(true, Relaxed);
         let _ = to.shutdown().await;
         Ok(())
     }

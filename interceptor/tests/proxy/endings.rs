@@ -127,3 +127,23 @@ async fn an_upload_that_its_pod_does_not_read_is_let_go_with_its_request() -> Re
     let _ = request.await?;
     soon("a reset", unread.ready(tokio::io::Interest::ERROR)).await?.map(drop).map_err(Into::into)
 }
+
+#[tokio::test]
+async fn a_client_that_reads_late_gets_the_whole_of_a_response_that_closes_its_connection() -> Result<()> {
+    let (tenant, _app, proxy) = warm("late-reader", json!({}), &[]).await?;
+    let body = "x".repeat(100_000);
+    let upload = proxy.request("PUT", "web", "/stats").body(full(body.clone()))?;
+    assert_eq!(rouse_testkit::peers::http::send(proxy.address, upload).await?.status, 200);
+    for ending in ["HTTP/1.1\r\nConnection: close", "HTTP/1.0"] {
+        let socket = tokio::net::TcpSocket::new_v4()?;
+        socket.set_recv_buffer_size(4_096)?;
+        let mut client = socket.connect(proxy.address).await?;
+        client
+            .write_all(format!("GET /stats {ending}\r\nHost: {}\r\n\r\n", tenant.host("web")).as_bytes())
+            .await?;
+        read_until(&mut client, "200 OK").await?;
+        proxy.until_concurrency("web", 0).await?;
+        assert!(rouse_testkit::peers::http::read_to_close(&mut client).await?.ends_with(&body));
+    }
+    Ok(())
+}

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use crate::{
     budget::{Account, Budget, Charge, Cost, Share, costs},
     limits::{MAX_HEAD_BYTES, MAX_STREAMS},
-    net::ReadMeter,
+    net::{ReadMeter, Tcp},
 };
 
 /// An idle HTTP/1 connection is worth rebuilding once hyper's buffers for it have grown by this much.
@@ -29,6 +29,10 @@ pub(super) struct Charges {
     /// This is the cost of the HTTP/2 response heads that have been handed to h2 since it last flushed.
     queued_heads: AtomicUsize,
     is_blocked: AtomicBool,
+    /// This pays for what the kernel has yet to send, which can be the whole of a response that has ended.
+    unsent: Charge,
+    may_have_unsent: AtomicBool,
+    is_unsent_check_due: AtomicBool,
     pub(super) read_buffer: ReadMeter,
     serves_several_namespaces: AtomicBool,
 }
@@ -42,6 +46,9 @@ impl Charges {
             unwritten_heads: account.charge(0),
             queued_heads: AtomicUsize::new(0),
             is_blocked: AtomicBool::new(false),
+            unsent: account.charge(0),
+            may_have_unsent: AtomicBool::new(false),
+            is_unsent_check_due: AtomicBool::new(false),
             read_buffer: ReadMeter::new(account),
             serves_several_namespaces: AtomicBool::new(false),
         }
@@ -99,6 +106,28 @@ impl Charges {
 
     pub(super) fn is_blocked(&self) -> bool {
         self.is_blocked.load(Relaxed)
+    }
+
+    /// Has the connection's task ask the kernel what it has yet to send, so that no request has to.
+    pub(super) fn request_unsent_check(&self) {
+        if self.may_have_unsent.load(Relaxed) {
+            self.is_unsent_check_due.store(true, Relaxed);
+            self.unsent.account().waker.wake();
+        }
+    }
+
+    pub(super) fn update_unsent(&self, tcp: &mut Tcp) {
+        if self.is_unsent_check_due.load(Relaxed) {
+            self.is_unsent_check_due.store(false, Relaxed);
+            self.set_unsent(tcp.has_unsent());
+        }
+        self.may_have_unsent.store(tcp.may_have_unsent(), Relaxed);
+    }
+
+    pub(super) fn set_unsent(&self, has_unsent: bool) {
+        // A download that is piling up pays for a full socket already.
+        let is_paid = || self.unsent.account().cost().bytes >= costs::IN_TRANSIT;
+        self.unsent.set(if has_unsent && !is_paid() { costs::UNSENT } else { 0 });
     }
 
     pub(super) fn note_flush(&self) {

@@ -35,7 +35,7 @@ pub(super) trait Io: AsyncRead + AsyncWrite + Send + Unpin {
     }
 
     /// Returns the TCP stream, even if it is wrapped in TLS.
-    fn tcp(&self) -> Option<&Tcp>;
+    fn tcp(&mut self) -> Option<&mut Tcp>;
 }
 
 impl Io for Tcp {
@@ -43,19 +43,19 @@ impl Io for Tcp {
         Some(self)
     }
 
-    fn tcp(&self) -> Option<&Tcp> {
+    fn tcp(&mut self) -> Option<&mut Tcp> {
         Some(self)
     }
 }
 
 impl Io for TlsStream<Tcp> {
-    fn tcp(&self) -> Option<&Tcp> {
-        Some(self.get_ref().0)
+    fn tcp(&mut self) -> Option<&mut Tcp> {
+        Some(self.get_mut().0)
     }
 }
 
 impl Io for Empty {
-    fn tcp(&self) -> Option<&Tcp> {
+    fn tcp(&mut self) -> Option<&mut Tcp> {
         None
     }
 }
@@ -109,7 +109,15 @@ impl Socket {
         let written = Pin::new(&mut self.io).poll_write_vectored(cx, data);
         self.client.is_settled.store(false, Relaxed);
         self.client.charges.set_blocked(written.is_pending());
+        self.update_unsent();
         written
+    }
+
+    /// Whatever waits on the socket calls this, since the supervisor wakes it to have the charge checked.
+    fn update_unsent(&mut self) {
+        if let Some(tcp) = self.io.tcp() {
+            self.client.charges.update_unsent(tcp);
+        }
     }
 
     /// Reads just enough to tell whether the client speaks HTTP/2. Call this once, before anything else reads.
@@ -126,6 +134,7 @@ impl Socket {
     }
 
     fn read_from_client(&mut self, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        self.update_unsent();
         let before = buffer.filled().len();
         self.reading = true;
         let client = &self.client;
@@ -254,6 +263,7 @@ impl AsyncWrite for Socket {
     /// hyper flushes each time that it is polled, so this is where a hang-up can be noticed during a request.
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(Pin::new(&mut self.io).poll_flush(cx))?;
+        self.update_unsent();
         self.is_flushed = true;
         self.client.charges.note_flush();
         self.client.is_settled.store(self.reading && self.unread.is_empty(), Relaxed);
@@ -264,10 +274,12 @@ impl AsyncWrite for Socket {
         // hyper shuts down only after it has written a response whole, and a tunnel only after its pod has.
         self.set_reset_on_close(false);
         // A finished client needs no shutdown, because the close that follows does the same.
-        if self.finishing().is_some() {
-            Poll::Ready(Ok(()))
-        } else {
-            Pin::new(&mut self.io).poll_shutdown(cx)
-        }
+        let closed = match self.finishing() {
+            Some(tcp) => tcp.poll_sent(cx),
+            None => Pin::new(&mut self.io).poll_shutdown(cx),
+        };
+        self.client.is_settled.store(false, Relaxed);
+        self.client.charges.set_unsent(closed.is_pending());
+        closed
     }
 }

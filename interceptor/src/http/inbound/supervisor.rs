@@ -113,6 +113,7 @@ impl Watched {
     /// A connection that was told to close gets `grace` to take what is still buffered for it.
     fn inspect(&mut self, now: Instant, limits: Limits, grace: Duration, draining: bool) {
         let client = &self.client;
+        client.charges.request_unsent_check();
         let in_progress = client.in_progress.load(Relaxed);
         if in_progress > 0 {
             let progress = client.progress.load(Relaxed);
