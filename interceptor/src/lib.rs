@@ -19,7 +19,7 @@ pub use config::{Config, Ports};
 use futures::future::LocalBoxFuture;
 pub use observe::metrics::METRICS;
 use rouse_platform::{
-    endpoint::{self, Security},
+    endpoint::{self, Callers, Security},
     net::{ListenError, Listener},
     source::{Change, Feed},
     telemetry::traces::Tracer,
@@ -123,8 +123,13 @@ pub fn run(
             stop: stop_admin.clone(),
         };
         let admin_service = tower::service_fn(move |request| admin.clone().respond(request));
-        let admin =
-            tokio::spawn(endpoint::serve(listeners.admin, admin_security, admin_service, stop_admin.clone()));
+        let admin = tokio::spawn(endpoint::serve(
+            listeners.admin,
+            admin_security,
+            Callers::Anyone,
+            admin_service,
+            stop_admin.clone(),
+        ));
 
         let follow_changes = async {
             loop {

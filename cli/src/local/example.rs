@@ -22,5 +22,12 @@ pub(crate) async fn serve() -> anyhow::Result<()> {
         let greeting = format!("Hello from process {}\n", std::process::id());
         Ok::<_, Infallible>(endpoint::text(StatusCode::OK, greeting))
     });
-    Ok(endpoint::serve(listener, endpoint::Security::Plain, service, shutdown::on_signal()?).await?)
+    Ok(endpoint::serve(
+        listener,
+        endpoint::Security::Plain,
+        endpoint::Callers::Trusted,
+        service,
+        shutdown::on_signal()?,
+    )
+    .await?)
 }

@@ -36,6 +36,9 @@ use tower::ServiceExt;
 
 use crate::{gate::demand::Reporter, net::Lifecycle};
 
+/// A request lists the namespaces of one environment variable, which Linux limits to this size.
+const MAX_WATCH_REQUEST_BYTES: usize = 128 * 1024;
+
 #[derive(Clone)]
 pub(crate) struct Admin {
     pub(crate) lifecycle: Arc<Lifecycle>,
@@ -57,7 +60,10 @@ impl Admin {
                 "only the admin namespace and a port-forward may read this",
             ),
             path if path.starts_with("/rouse.demand.") => {
-                return DemandServer::new(self).oneshot(request).await;
+                return DemandServer::new(self)
+                    .max_decoding_message_size(MAX_WATCH_REQUEST_BYTES)
+                    .oneshot(request)
+                    .await;
             }
             _ => endpoint::phrase(StatusCode::NOT_FOUND),
         };

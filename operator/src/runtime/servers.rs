@@ -10,7 +10,7 @@ use k8s_openapi::api::{
 };
 use kube::{Api, Client, api::PostParams};
 use rouse_platform::{
-    endpoint::{self, Security},
+    endpoint::{self, Callers, Security},
     net::{ListenError, Listener},
     telemetry::metrics::{Registry, scrape},
     tls::{self, Certificates, Reloading},
@@ -53,7 +53,13 @@ pub(super) fn start(
             }))
         });
         let listener = Listener::bind("probes", address)?;
-        servers.spawn(endpoint::serve(listener, Security::Plain, service, CancellationToken::new()));
+        servers.spawn(endpoint::serve(
+            listener,
+            Security::Plain,
+            Callers::Anyone,
+            service,
+            CancellationToken::new(),
+        ));
     }
     if let Some(server) = &config.metrics {
         let security = if server.secure { tls_with(certificates(server)?)? } else { Security::Plain };
@@ -70,7 +76,13 @@ pub(super) fn start(
             }
         });
         let listener = Listener::bind("metrics", server.address)?;
-        servers.spawn(endpoint::serve(listener, security, service, CancellationToken::new()));
+        servers.spawn(endpoint::serve(
+            listener,
+            security,
+            Callers::Anyone,
+            service,
+            CancellationToken::new(),
+        ));
     }
     Ok(())
 }

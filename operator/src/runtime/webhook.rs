@@ -10,7 +10,7 @@ use std::{
 use arc_swap::ArcSwap;
 use http::{Request, StatusCode};
 use http_body_util::{BodyExt, Limited};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use k8s_openapi::ByteString;
 use rouse_platform::{endpoint, net::Listener, tls::Material};
 use rustls::{
@@ -18,7 +18,7 @@ use rustls::{
     sign::CertifiedKey,
 };
 use serde_json::{Value, json};
-use tokio::time::timeout;
+use tokio::{sync::Semaphore, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::servers::{Error, tls_with};
@@ -32,6 +32,9 @@ use crate::{
 
 /// A review contains the old and the new object, and the API server accepts objects of 3 MiB.
 const MAX_REVIEW_BYTES: usize = 7 << 20;
+/// Any pod may call the webhook, so only a few reviews over this size, or of unknown size, are read at a time.
+const ORDINARY_REVIEW_BYTES: u64 = 128 * 1024;
+static LARGE_REVIEWS: Semaphore = Semaphore::const_new(4);
 const READ_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
@@ -67,11 +70,13 @@ impl WebhookServer {
             }
         });
         let listener = Listener::bind("the webhook", port)?;
-        Ok(endpoint::serve(listener, security, service, CancellationToken::new()))
+        Ok(endpoint::serve(listener, security, endpoint::Callers::Anyone, service, CancellationToken::new()))
     }
 }
 
 async fn read(request: Request<Incoming>) -> Option<Value> {
+    let is_large = request.body().size_hint().upper().is_none_or(|bytes| bytes > ORDINARY_REVIEW_BYTES);
+    let _turn = if is_large { Some(LARGE_REVIEWS.acquire().await) } else { None };
     let body = Limited::new(request.into_body(), MAX_REVIEW_BYTES).collect();
     serde_json::from_slice(&timeout(READ_TIMEOUT, body).await.ok()?.ok()?.to_bytes()).ok()
 }

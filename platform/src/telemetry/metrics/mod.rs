@@ -104,7 +104,13 @@ impl Exporters {
             let service = tower::service_fn(move |request| {
                 std::future::ready(Ok::<_, Infallible>(scrape(&registry, &request)))
             });
-            let server = endpoint::serve(listener, endpoint::Security::Plain, service, stop.clone());
+            let server = endpoint::serve(
+                listener,
+                endpoint::Security::Plain,
+                endpoint::Callers::Anyone,
+                service,
+                stop.clone(),
+            );
             tasks.spawn(async {
                 if let Err(error) = server.await {
                     tracing::error!(%error, "cannot serve metrics");

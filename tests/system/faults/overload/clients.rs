@@ -1,6 +1,6 @@
 //! Clients try to use up an interceptor's memory and descriptors.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, future::join_all, stream};
@@ -9,7 +9,7 @@ use tokio::{
     net::{TcpSocket, TcpStream},
 };
 
-use super::{DESCRIPTORS, Fixture, kibibytes};
+use super::{DESCRIPTORS, Fixture, MEMORY_LIMIT, kibibytes};
 use crate::support::*;
 
 /// Opens connections that each send these bytes, and read little or nothing. The proxy may reset any of them.
@@ -55,6 +55,62 @@ async fn clients_that_do_not_read_their_downloads_give_way() -> Result<()> {
     let request = format!("GET /endless HTTP/1.1\r\nHost: {}\r\n\r\n", fixture.loud.host("web"));
     let mut clients = flood(fixture.proxy.address, 2_700, &request).await?;
     until_answered(&mut clients).await?;
+    fixture.check_others_unharmed().await
+}
+
+/// Returns how many bytes the kernel has queued to send from a local port, on open and closed sockets alike.
+fn queued_by_kernel(port: u16) -> Result<usize> {
+    let sockets = std::fs::read_to_string("/proc/net/tcp")? + &std::fs::read_to_string("/proc/net/tcp6")?;
+    let queued = |line: &str| {
+        let [_, local, _, _, queues, ..] = Vec::from_iter(line.split_whitespace())[..] else { return None };
+        let (sending, _) = queues.split_once(':').filter(|_| local.ends_with(&format!(":{port:04X}")))?;
+        usize::from_str_radix(sending, 16).ok()
+    };
+    Ok(sockets.lines().filter_map(queued).sum())
+}
+
+#[tokio::test]
+async fn responses_that_have_ended_and_are_not_read_give_way() -> Result<()> {
+    let fixture = Fixture::start("unread-endings", DESCRIPTORS).await?;
+    let proxy = &fixture.proxy;
+    let host = fixture.loud.host("web");
+    // A response of this size fits in the kernel's queue, and so ends at once.
+    let body = Request::put("/stats").header("host", &host).body(full("x".repeat(100_000)))?;
+    assert_eq!(rouse_testkit::peers::http::send(proxy.address, body).await?.status, 200);
+    let mut clients = Vec::new();
+    for option in ["keep-alive", "close"].repeat(50) {
+        let request = format!("GET /stats HTTP/1.1\r\nHost: {host}\r\nConnection: {option}\r\n\r\n");
+        let mut some = flood(proxy.address, 32, &request).await?;
+        until_answered(&mut some).await?;
+        clients.append(&mut some);
+    }
+    // The kernel would drop them by itself after the client timeout, which this wait is shorter than.
+    let within_budget = async {
+        while queued_by_kernel(proxy.address.port())? > MEMORY_LIMIT / 2 {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        anyhow::Ok(())
+    };
+    tokio::time::timeout(Duration::from_secs(30), within_budget)
+        .await
+        .context("the kernel keeps too much")??;
+    fixture.check_others_unharmed().await
+}
+
+#[tokio::test]
+async fn a_peer_that_floods_the_admin_port_shuts_out_no_probe() -> Result<()> {
+    let fixture = Fixture::start("admin-flood", DESCRIPTORS).await?;
+    let mut silent = Vec::new();
+    for _ in 0..1_500 {
+        let socket = TcpSocket::new_v4()?;
+        socket.bind(([127, 0, 0, 2], 0).into())?;
+        silent.push(soon("a connection", socket.connect(fixture.proxy.admin)).await??);
+    }
+    assert_eq!(soon("a close", silent[0].read(&mut [0])).await??, 0);
+    let stream = TcpStream::connect(fixture.proxy.metrics).await?;
+    let (client, connection) = h2::client::handshake(stream).await?;
+    tokio::spawn(connection);
+    until_equal("the limit on streams", 4, async || Ok(client.current_max_send_streams())).await?;
     fixture.check_others_unharmed().await
 }
 

@@ -1,8 +1,11 @@
 //! A small HTTP server for probes, metrics and gRPC: everything but users' traffic.
 
+mod connections;
+
 use std::{convert::Infallible, io, net::IpAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use connections::Connections;
 use http::{HeaderName, HeaderValue, Request, Response, StatusCode, header};
 use http_body_util::Full;
 use hyper::{
@@ -14,7 +17,7 @@ use hyper_util::{
     server::conn::auto,
 };
 use rustls::pki_types::CertificateDer;
-use tokio::{net::TcpStream, task::JoinSet, time::timeout};
+use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_util::{either::Either, sync::CancellationToken};
 use tonic::body::Body as BoxedBody;
@@ -25,10 +28,12 @@ use crate::{
     tls::mutual::{Mutual, Peer},
 };
 
-const MAX_CONNECTIONS: usize = 1_024;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(60);
+/// Any pod may reach some of these ports, so one connection can make us keep little.
+const MAX_STREAMS: u32 = 4;
+const BUFFER_BYTES: u32 = 64 * 1024;
 /// KEDA keeps one stream per ScaledObject, all on one connection.
-const MAX_STREAMS: u32 = 250_000;
+const MAX_KEDA_STREAMS: u32 = 250_000;
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -57,6 +62,14 @@ pub enum Security {
     Tls(TlsAcceptor),
     /// Only this peer may call. The port still answers probes in the clear.
     Mutual(Arc<Mutual>, Peer),
+}
+
+/// Who calls a port, which decides how much one connection may ask for.
+#[derive(Clone, Copy)]
+pub enum Callers {
+    Anyone,
+    /// NetworkPolicies, mutual TLS or a loopback address keep tenants from this port.
+    Trusted,
 }
 
 impl Security {
@@ -95,6 +108,7 @@ type Stream = Either<TcpStream, TlsStream<TcpStream>>;
 pub async fn serve<S, B>(
     listener: Listener,
     security: Security,
+    callers: Callers,
     service: S,
     stop: CancellationToken,
 ) -> io::Result<()>
@@ -104,20 +118,24 @@ where
     B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
     let acceptor = listener.start()?;
-    let mut connections = JoinSet::new();
+    let mut connections = Connections::new(match callers {
+        Callers::Anyone => 512,
+        Callers::Trusted => 1_024,
+    });
     loop {
         let (stream, peer) = tokio::select! {
-            accepted = acceptor.accept(), if connections.len() < MAX_CONNECTIONS => accepted,
-            Some(_) = connections.join_next() => continue,
+            accepted = acceptor.accept() => accepted,
+            Some(()) = connections.next_closed() => continue,
             () = stop.cancelled() => break,
         };
         let security = security.clone();
         let service = service.clone();
         let stop = stop.clone();
-        connections.spawn(async move {
+        connections.spawn(peer.ip(), async move {
             match timeout(HEAD_TIMEOUT, security.accept(stream)).await {
                 Ok(Ok((stream, trusted))) => {
-                    serve_connection(stream, peer.ip(), trusted, service, stop).await
+                    let builder = builder(if trusted { callers } else { Callers::Anyone });
+                    serve_connection(builder, stream, peer.ip(), trusted, service, stop).await
                 }
                 Ok(Err(error)) => tracing::debug!(%peer, cause = %error, "refused a connection"),
                 Err(_) => {}
@@ -125,7 +143,7 @@ where
         });
     }
     drop(acceptor);
-    let _ = timeout(CLOSE_TIMEOUT, async { while connections.join_next().await.is_some() {} }).await;
+    let _ = timeout(CLOSE_TIMEOUT, async { while connections.next_closed().await.is_some() {} }).await;
     Ok(())
 }
 
@@ -138,8 +156,34 @@ fn refusal(request: &Request<Incoming>, trusted: bool) -> Option<Response<Full<B
     (!is_allowed).then(|| text(StatusCode::FORBIDDEN, "this port needs mutual TLS"))
 }
 
-async fn serve_connection<S, B>(io: Stream, ip: IpAddr, trusted: bool, service: S, stop: CancellationToken)
-where
+fn builder(callers: Callers) -> auto::Builder<TokioExecutor> {
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    builder
+        .http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_TIMEOUT)
+        .max_buf_size(BUFFER_BYTES as usize);
+    let mut http2 = builder.http2();
+    http2.timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL);
+    match callers {
+        Callers::Anyone => {
+            http2.max_concurrent_streams(MAX_STREAMS).initial_connection_window_size(BUFFER_BYTES)
+        }
+        Callers::Trusted => http2
+            .max_concurrent_streams(MAX_KEDA_STREAMS)
+            .max_pending_accept_reset_streams(MAX_KEDA_STREAMS as usize),
+    };
+    builder
+}
+
+async fn serve_connection<S, B>(
+    builder: auto::Builder<TokioExecutor>,
+    io: Stream,
+    ip: IpAddr,
+    trusted: bool,
+    service: S,
+    stop: CancellationToken,
+) where
     S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send>,
     S: Clone + Send + 'static,
     B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
@@ -161,14 +205,6 @@ where
             }
         }
     });
-    let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
-    builder
-        .http2()
-        .timer(TokioTimer::new())
-        .keep_alive_interval(PING_INTERVAL)
-        .max_concurrent_streams(MAX_STREAMS)
-        .max_pending_accept_reset_streams(MAX_STREAMS as usize);
     let connection = builder.serve_connection(TokioIo::new(io), service);
     let mut connection = std::pin::pin!(connection);
     if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
