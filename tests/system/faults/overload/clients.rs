@@ -106,7 +106,8 @@ async fn a_peer_that_floods_the_admin_port_shuts_out_no_probe() -> Result<()> {
         socket.bind(([127, 0, 0, 2], 0).into())?;
         silent.push(soon("a connection", socket.connect(fixture.proxy.admin)).await??);
     }
-    assert_eq!(soon("a close", silent[0].read(&mut [0])).await??, 0);
+    // A silent connection is closed after a minute in any case, which this wait is shorter than.
+    assert_eq!(tokio::time::timeout(Duration::from_secs(30), silent[0].read(&mut [0])).await??, 0);
     let stream = TcpStream::connect(fixture.proxy.metrics).await?;
     let (client, connection) = h2::client::handshake(stream).await?;
     tokio::spawn(connection);
