@@ -1,11 +1,12 @@
 //! Names of Kubernetes objects.
 
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use kube::api::ObjectMeta;
 
 /// The namespace and name of an object. A clone copies no text.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+#[display("{namespace}/{name}")]
 pub struct ObjectKey {
     pub namespace: Arc<str>,
     pub name: Arc<str>,
@@ -21,7 +22,7 @@ impl ObjectKey {
         Self::new(namespace, metadata.name.as_deref().unwrap_or_default())
     }
 
-    /// Reads the `namespace/name` form that [`Display`](fmt::Display) writes.
+    /// Reads the `namespace/name` form that `Display` writes.
     pub fn parse(text: &str) -> Option<Self> {
         text.split_once('/').map(|(namespace, name)| Self::new(namespace, name))
     }
@@ -32,10 +33,11 @@ impl ObjectKey {
     }
 }
 
-impl fmt::Display for ObjectKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
-    }
+pub fn in_namespace<'a, V>(
+    map: &'a BTreeMap<ObjectKey, V>,
+    namespace: &str,
+) -> impl Iterator<Item = (&'a ObjectKey, &'a V)> {
+    map.range(ObjectKey::new(namespace, "")..).take_while(move |(key, _)| *key.namespace == *namespace)
 }
 
 /// Returns whether `name` is a DNS name, which makes it safe to put in a path of the Kubernetes API.

@@ -22,4 +22,4 @@ pub mod scaled_object;
 pub mod service;
 pub mod table;
 
-pub use key::{ObjectKey, is_dns_name};
+pub use key::{ObjectKey, in_namespace, is_dns_name};

@@ -3,7 +3,6 @@
 //! Lists are boxed slices, because a `Vec` that is collected from the API's far larger items keeps their allocation.
 
 use std::{
-    fmt,
     net::{IpAddr, SocketAddr},
     sync::Arc,
 };
@@ -32,19 +31,11 @@ pub fn named_by_host(host: &str, home: &str) -> Option<ObjectKey> {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, derive_more::Display)]
 pub enum PortRef {
     Number(u16),
+    #[display("{_0:?}")]
     Name(Arc<str>),
-}
-
-impl fmt::Display for PortRef {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Number(number) => write!(f, "{number}"),
-            Self::Name(name) => write!(f, "{name:?}"),
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -9,22 +9,13 @@ use rouse_api::{
 };
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, derive_more::Display)]
 #[serde(rename_all = "lowercase")]
+#[display(rename_all = "lowercase")]
 pub enum Phase {
     Awake,
     Waking,
     Asleep,
-}
-
-impl fmt::Display for Phase {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Awake => "awake",
-            Self::Waking => "waking",
-            Self::Asleep => "asleep",
-        })
-    }
 }
 
 /// The facts about a route's traffic, which only a scaler knows.

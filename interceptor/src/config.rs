@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use rouse_api::duration::positive;
 use rouse_platform::{
     destination::Destination,
-    settings::{Configure, Settings, Value},
+    settings::{Configure, Settings},
     tls,
 };
 
@@ -40,7 +40,7 @@ pub(crate) struct Clients {
     pub(crate) timeout: Duration,
     pub(crate) idle_timeout: Duration,
     pub(crate) request_timeout: Duration,
-    trusted: Vec<Network>,
+    trusted: Vec<IpNet>,
     pub(crate) health_path: Option<String>,
     pub(crate) cold_start_header: bool,
     pub(crate) access_log: bool,
@@ -155,7 +155,7 @@ impl Clients {
     }
 
     pub(crate) fn trusts(&self, peer: IpAddr) -> bool {
-        self.trusted.iter().any(|network| network.0.contains(&peer))
+        self.trusted.iter().any(|network| network.contains(&peer))
     }
 }
 
@@ -249,14 +249,4 @@ impl Drain {
 fn deprecated(settings: &mut Settings, name: &'static str) -> Option<Duration> {
     let help = "An older name for the timeout above, and wins over it when positive.";
     settings.variable(name, help).optional().and_then(positive)
-}
-
-#[derive(Clone, Debug)]
-struct Network(IpNet);
-
-impl Value for Network {
-    fn parse(text: &str) -> Result<Self, String> {
-        let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-        network.map(Self).map_err(|_| format!("{text:?} is not a network like 10.0.0.0/8"))
-    }
 }

@@ -19,7 +19,7 @@ pub use config::{Config, Ports};
 use futures::future::LocalBoxFuture;
 pub use observe::metrics::METRICS;
 use rouse_platform::{
-    endpoint::{self, Callers, Security},
+    endpoint::{self, Security},
     net::{ListenError, Listener},
     source::{Change, Feed},
     telemetry::traces::Tracer,
@@ -123,20 +123,15 @@ pub fn run(
             stop: stop_admin.clone(),
         };
         let admin_service = tower::service_fn(move |request| admin.clone().respond(request));
-        let admin = tokio::spawn(endpoint::serve(
-            listeners.admin,
-            admin_security,
-            Callers::Anyone,
-            admin_service,
-            stop_admin.clone(),
-        ));
+        let admin_server = endpoint::Server::new(listeners.admin, admin_security);
+        let admin = tokio::spawn(admin_server.serve(admin_service, stop_admin.clone()));
 
         let follow_changes = async {
             loop {
                 updater.apply(feed.next().await);
                 budget.set_object_bytes(feed.kept_bytes());
                 if feed.is_synced() {
-                    lifecycle.mark_synced();
+                    lifecycle.synced.cancel();
                 }
             }
         };

@@ -30,7 +30,7 @@ use kube::Client;
 use rouse_demand::Store;
 pub use rouse_demand::metrics::METRICS;
 use rouse_platform::{
-    endpoint::{self, Callers, Error, Security},
+    endpoint::{self, Error, Security},
     net::Listener,
     source::{Change, Feed},
     tls::mutual,
@@ -87,10 +87,10 @@ pub fn run(
 
         tracing::info!(api = %api_listener.address(), grpc = %grpc_listener.address(), "serving metrics");
         let serve_api =
-            endpoint::serve(api_listener, api_security, Callers::Anyone, api_service, shutdown.clone());
+            endpoint::Server::new(api_listener, api_security).serve(api_service, shutdown.clone());
         let keda_security = Security::mutual(keda_tls, mutual::Peer::Keda);
         let serve_grpc =
-            endpoint::serve(grpc_listener, keda_security, Callers::Trusted, routes.prepare(), shutdown);
+            endpoint::Server::new(grpc_listener, keda_security).trusted().serve(routes.prepare(), shutdown);
         tokio::select! {
             result = async { tokio::try_join!(serve_api, serve_grpc) } => Ok(result.map(drop)?),
             never = rouse_demand::follow(store, feed, config.interceptors.clone(), interceptor_tls) => never,

@@ -42,7 +42,7 @@ impl Destination {
 impl Value for Destination {
     fn parse(text: &str) -> Result<Self, String> {
         let name = text.to_lowercase();
-        match text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)) {
+        match IpNet::parse(text) {
             Ok(range) => Ok(Self::Range(range)),
             Err(_) if name.strip_prefix("*.").is_some_and(is_dns_name) => Ok(Self::Suffix(name[1..].into())),
             Err(_) if is_dns_name(&name) => Ok(Self::Host(name)),

@@ -19,7 +19,7 @@ use parking_lot::RwLock;
 use rouse_api::registration::Directory;
 use rouse_platform::{
     cluster::{leader::LEADER, registrations},
-    endpoint::{self, Callers, Error, Security},
+    endpoint::{self, Error, Security},
     net::Listener,
     source::Feed,
     telemetry::metrics::Metric,
@@ -73,7 +73,7 @@ pub fn run(
             }
         };
         tracing::info!(address = %listener.address(), "serving KEDA");
-        let serve = endpoint::serve(listener, security, Callers::Trusted, routes.prepare(), shutdown);
+        let serve = endpoint::Server::new(listener, security).trusted().serve(routes.prepare(), shutdown);
         let report = reachability::run(&relay, &client, &admin_namespace).map(Ok);
         tokio::select! {
             result = async { tokio::try_join!(serve, report) } => Ok(result.map(drop)?),

@@ -23,7 +23,7 @@ use rouse_demand::{
 };
 use rouse_platform::{
     cluster::leader::LEADER,
-    endpoint::{self, Callers, Error, Security},
+    endpoint::{self, Error, Security},
     net::Listener,
     source::{Change, Feed},
     telemetry::{metrics::Metric, traces::Tracer},
@@ -84,7 +84,7 @@ pub fn run(
         let write = OptionFuture::from(client.map(|client| writer::run(client, &config, &store, &shutdown)));
         let page = OptionFuture::from(page.map(|page| page.serve(store.clone(), shutdown.clone())));
         let security = Security::mutual(mutual.clone(), Peer::Keda);
-        let serve = endpoint::serve(listener, security, Callers::Trusted, service, shutdown.clone());
+        let serve = endpoint::Server::new(listener, security).trusted().serve(service, shutdown.clone());
         let work = async { tokio::try_join!(serve, page.map(Option::transpose), write.map(Ok)) };
         tokio::select! {
             result = work => Ok(result.map(drop)?),

@@ -10,7 +10,6 @@ mod rule;
 
 use std::{
     collections::BTreeSet,
-    fmt,
     num::NonZeroUsize,
     sync::Arc,
     time::{Duration, SystemTime},
@@ -36,8 +35,9 @@ pub const OVER_QUOTA_FIELD: &str = "overQuota";
 pub const MAX_COUNTED_HOSTS: usize = 64;
 const DEFAULT_RATE_WINDOW: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
 pub enum RouteKind {
+    #[display("HTTPScaledObject")]
     HttpScaledObject,
     InterceptorRoute,
 }
@@ -64,15 +64,6 @@ impl RouteKind {
             Self::HttpScaledObject => "httpScaledObject",
             Self::InterceptorRoute => "interceptorRoute",
         }
-    }
-}
-
-impl fmt::Display for RouteKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::HttpScaledObject => "HTTPScaledObject",
-            Self::InterceptorRoute => "InterceptorRoute",
-        })
     }
 }
 

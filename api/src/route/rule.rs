@@ -101,22 +101,14 @@ fn distinct_or<T: Ord>(items: impl Iterator<Item = T>, default: T) -> Vec<T> {
     if items.is_empty() { vec![default] } else { items }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
 pub enum HostPattern {
     Exact(Arc<str>),
     /// The part after `*`, leading dot included.
+    #[display("*{_0}")]
     Suffix(Arc<str>),
+    #[display("*")]
     Any,
-}
-
-impl fmt::Display for HostPattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Exact(name) => f.write_str(name),
-            Self::Suffix(suffix) => write!(f, "*{suffix}"),
-            Self::Any => f.write_str("*"),
-        }
-    }
 }
 
 impl HostPattern {

@@ -25,22 +25,12 @@ pub struct AmbiguousPath;
 
 /// The match table. `T` is a route, or a type that wraps one with the caller's own state.
 #[derive(Debug)]
+#[derive_where::derive_where(Default)]
 pub struct Table<T> {
     routes: HashMap<ObjectKey, Arc<T>>,
     exact: HashMap<Arc<str>, Paths<T>>,
     suffixes: HashMap<Arc<str>, Paths<T>>,
     any: Paths<T>,
-}
-
-impl<T> Default for Table<T> {
-    fn default() -> Self {
-        Self {
-            routes: HashMap::new(),
-            exact: HashMap::new(),
-            suffixes: HashMap::new(),
-            any: Paths::default(),
-        }
-    }
 }
 
 impl<T: AsRef<Route>> Table<T> {

@@ -13,6 +13,7 @@ use crate::{
 const MAX_EXPANSION: usize = 2;
 
 #[derive(Debug)]
+#[derive_where::derive_where(Default)]
 pub(super) struct Paths<T> {
     /// The prefixes, by length and then by bytes. Most hosts have one, which a vector stores in less room than a map.
     prefixes: Vec<Prefix<T>>,
@@ -57,12 +58,6 @@ impl<T: AsRef<Route>> RuleRef<T> {
         // Most lists never get a second entry.
         rules.reserve_exact(usize::from(rules.is_empty()));
         rules.insert(index, self);
-    }
-}
-
-impl<T> Default for Paths<T> {
-    fn default() -> Self {
-        Self { prefixes: Vec::new(), wide: Vec::new() }
     }
 }
 

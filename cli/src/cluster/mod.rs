@@ -6,10 +6,11 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use kube::{
-    Api, Client, Config, Resource,
+    Client, Config, Resource,
     api::{ApiResource, DynamicObject, ListParams},
     config::{KubeConfigOptions, Kubeconfig},
 };
+use rouse_platform::cluster::{Pages, api};
 use serde::de::DeserializeOwned;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -62,26 +63,17 @@ impl Cluster {
         namespace: Option<&str>,
         params: ListParams,
     ) -> Result<Vec<DynamicObject>> {
-        let api = match namespace {
-            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, resource),
-            None => Api::all_with(self.client.clone(), resource),
+        let api = api(&self.client, resource, namespace.unwrap_or_default());
+        let mut pages = Pages::new(api, params.limit(PAGE_SIZE));
+        let mut next_page = async || match pages.next().await {
+            Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+            page => page,
         };
-        let mut params = params.limit(PAGE_SIZE);
         let mut objects = Vec::new();
-        loop {
-            let page = with_timeout(async {
-                match api.list(&params).await {
-                    Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
-                    page => page.map(Some),
-                }
-            });
-            let Some(page) = page.await? else { return Ok(objects) };
-            objects.extend(page.items);
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(objects);
-            }
+        while let Some(page) = with_timeout(next_page()).await? {
+            objects.extend(page);
         }
+        Ok(objects)
     }
 
     /// Lists objects as `list` does, and leaves out any that cannot be decoded as a `K`.

@@ -50,7 +50,7 @@ enum Command {
     /// Sums demand over the interceptors and serves it to KEDA
     Scaler(Flags<rouse_scaler::Config>),
     /// Keeps routes' status and ScaledObjects up to date
-    Operator(Flags<operator::Settings>),
+    Operator(Flags<rouse_operator::Config>),
     /// Passes KEDA's calls on to scalers that are registered by name
     Relay(Flags<rouse_relay::Config>),
     /// Serves routes' figures and collectors to plain HPAs, as the external and custom metrics APIs

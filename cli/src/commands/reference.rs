@@ -7,7 +7,7 @@ use rouse_platform::settings::{self, Setting};
 
 use super::{
     component::{AllSettings, Component},
-    interceptor, operator,
+    interceptor,
 };
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -25,7 +25,7 @@ pub(super) fn render(page: Page) -> String {
                 .to_owned(),
             settings_of::<interceptor::Settings>("interceptor"),
             settings_of::<rouse_scaler::Config>("scaler"),
-            settings_of::<operator::Settings>("operator"),
+            settings_of::<rouse_operator::Config>("operator"),
             settings_of::<rouse_relay::Config>("relay"),
             settings_of::<rouse_metrics_api::Config>("metrics-api"),
         ]
@@ -37,7 +37,7 @@ pub(super) fn render(page: Page) -> String {
                 .to_owned(),
             metrics_of::<interceptor::Settings>("Interceptor"),
             metrics_of::<rouse_scaler::Config>("Scaler"),
-            metrics_of::<operator::Settings>("Operator"),
+            metrics_of::<rouse_operator::Config>("Operator"),
             metrics_of::<rouse_relay::Config>("Relay"),
             metrics_of::<rouse_metrics_api::Config>("Metrics API"),
         ]

@@ -22,12 +22,6 @@ pub(crate) async fn serve() -> anyhow::Result<()> {
         let greeting = format!("Hello from process {}\n", std::process::id());
         Ok::<_, Infallible>(endpoint::text(StatusCode::OK, greeting))
     });
-    Ok(endpoint::serve(
-        listener,
-        endpoint::Security::Plain,
-        endpoint::Callers::Trusted,
-        service,
-        shutdown::on_signal()?,
-    )
-    .await?)
+    let server = endpoint::Server::new(listener, endpoint::Security::Plain).trusted();
+    Ok(server.serve(service, shutdown::on_signal()?).await?)
 }

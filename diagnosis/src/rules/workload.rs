@@ -1,6 +1,6 @@
 //! Rules about whether KEDA and the HPA can scale a workload, of whatever kind, through its `/scale`.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 use k8s_openapi::{api::autoscaling::v1::Scale, jiff::Timestamp};
 use rouse_api::ObjectKey;
@@ -12,6 +12,8 @@ const SELECTOR_GRACE: Duration = Duration::from_secs(5);
 const ADAPT: &str = "scale it through a ScaleAdapter";
 
 /// A workload, and what its ScaledObject asks of it.
+#[derive(derive_more::Display)]
+#[display("{kind} {name}")]
 pub struct Workload<'a> {
     pub api_version: &'a str,
     pub kind: &'a str,
@@ -66,12 +68,6 @@ pub enum Diagnosis {
     /// The workload could not be examined, for this reason.
     Unknown(String),
     Fault(Finding),
-}
-
-impl fmt::Display for Workload<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.kind, self.name)
-    }
 }
 
 pub fn not_found(kind: &str, name: &str) -> Finding {

@@ -13,7 +13,6 @@ mod share;
 
 use std::{
     collections::HashMap,
-    ops::{AddAssign, SubAssign},
     sync::{Arc, Weak},
 };
 
@@ -34,7 +33,7 @@ const DESCRIPTORS_PER_WORKER: usize = 4;
 /// and for small shares.
 const RESERVED_BYTES: usize = 24 << 20;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, derive_more::AddAssign, derive_more::SubAssign)]
 pub(crate) struct Cost {
     pub(crate) bytes: usize,
     pub(crate) descriptors: usize,
@@ -156,20 +155,6 @@ impl Cost {
     /// Returns the memory and then the descriptors, for code that treats both alike.
     pub(crate) fn amounts(self) -> [isize; 2] {
         [self.bytes, self.descriptors].map(|amount| amount.try_into().unwrap_or(isize::MAX))
-    }
-}
-
-impl AddAssign for Cost {
-    fn add_assign(&mut self, other: Self) {
-        self.bytes += other.bytes;
-        self.descriptors += other.descriptors;
-    }
-}
-
-impl SubAssign for Cost {
-    fn sub_assign(&mut self, other: Self) {
-        self.bytes -= other.bytes;
-        self.descriptors -= other.descriptors;
     }
 }
 

@@ -1,7 +1,7 @@
 //! Opens TCP connections to pods, Services and external names.
 
 use std::{
-    fmt, io,
+    io,
     net::SocketAddr,
     sync::{
         Arc,
@@ -26,24 +26,18 @@ const EGRESS_PROXY_TIMEOUT: Duration = Duration::from_secs(10);
 /// This ends a tunnel or a duplex upload that a pod has stopped reading, which no other default limit covers.
 const SEND_STALL_TIMEOUT: Duration = Duration::from_secs(300);
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, derive_more::Display)]
 pub(crate) enum Address {
     /// `other_family` is a dual-stack pod's second address, for when the first cannot be reached. A Service with
     /// topology rules has its cluster IPs here.
+    #[display("{address}")]
     Pod { address: SocketAddr, other_family: Option<SocketAddr> },
     /// A Service's name stands for all of its pods where a mesh or kube-proxy is to choose among them.
+    #[display("{host}:{port}")]
     Service { host: Arc<str>, port: u16 },
     /// A tenant of `namespace` chose this name, which may lead anywhere.
+    #[display("{host}:{port}")]
     External { host: Arc<str>, port: u16, namespace: Arc<str> },
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Pod { address, .. } => address.fmt(f),
-            Self::Service { host, port } | Self::External { host, port, .. } => write!(f, "{host}:{port}"),
-        }
-    }
 }
 
 /// What earlier attempts have found out about one address.

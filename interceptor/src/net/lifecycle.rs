@@ -30,10 +30,6 @@ impl Lifecycle {
         self.draining.load(Relaxed)
     }
 
-    pub(crate) fn mark_synced(&self) {
-        self.synced.cancel();
-    }
-
     pub(crate) fn begin_serving(&self) {
         self.serving.store(true, Relaxed);
     }

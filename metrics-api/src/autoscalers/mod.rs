@@ -67,10 +67,8 @@ impl Autoscalers {
 
     pub(crate) fn metrics_named(&self, namespace: &str, name: &str) -> Vec<HpaMetric> {
         let all = self.hpas.read();
-        let hpas =
-            all.range(ObjectKey::new(namespace, "")..).take_while(|(key, _)| *key.namespace == *namespace);
         // Case is ignored because clients put an External metric's name in lower case.
-        let metrics = hpas.flat_map(|(_, hpa)| hpa.metrics());
+        let metrics = rouse_api::in_namespace(&all, namespace).flat_map(|(_, hpa)| hpa.metrics());
         metrics.filter(|it| it.metric().name.eq_ignore_ascii_case(name)).collect()
     }
 

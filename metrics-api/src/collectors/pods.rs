@@ -13,7 +13,10 @@ use kube::{
     discovery::pinned_kind,
 };
 use rouse_api::{is_dns_name, scaled_object::WorkloadRef};
-use rouse_platform::{cluster::own_pods, describe};
+use rouse_platform::{
+    cluster::{Pages, own_pods},
+    describe,
+};
 
 use crate::hpa::{Labels, Pods};
 
@@ -40,20 +43,17 @@ pub(super) async fn ready(
             .map_err(|cause| format!("cannot find the pods of {}: {cause}", workload.name))?,
     };
     // This leaves out pods on the host's network, whose address is also that of whatever else listens on their node.
-    let mut params = ListParams::default().fields(own_pods::RUNNING).labels(&selector).limit(PAGE_SIZE);
-    let api = Api::<Pod>::namespaced(client.clone(), namespace);
+    let params = ListParams::default().fields(own_pods::RUNNING).labels(&selector).limit(PAGE_SIZE);
+    let mut pages = Pages::new(Api::<Pod>::namespaced(client.clone(), namespace), params);
     let mut ready = Vec::new();
-    loop {
-        let page =
-            api.list(&params).await.map_err(|error| format!("cannot list pods: {}", describe(&error)))?;
-        ready.extend(page.items.into_iter().filter_map(|pod| ReadyPod::of(pod, min_age)));
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+    let failed = |error| format!("cannot list pods: {}", describe(&error));
+    while let Some(page) = pages.next().await.map_err(failed)? {
+        ready.extend(page.into_iter().filter_map(|pod| ReadyPod::of(pod, min_age)));
         if ready.len() > MAX_PODS {
             return Err(format!("{selector} selects more than {MAX_PODS} pods"));
-        } else if params.continue_token.is_none() {
-            return Ok((selector, ready));
         }
     }
+    Ok((selector, ready))
 }
 
 async fn selector_of(client: &Client, namespace: &str, workload: &WorkloadRef) -> Result<String, String> {

@@ -1,6 +1,6 @@
 //! A workload is an object of any kind that a ScaledObject, an HPA or a ScaleAdapter scales.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 use kube::{Resource, api::DynamicObject};
 use rouse_api::{
@@ -13,7 +13,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 /// Identifies a workload without its API version, since autoscalers may name it by different versions.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, derive_more::Display)]
+#[display("{kind} {}", key.name)]
 pub(crate) struct Target {
     pub(crate) group: String,
     pub(crate) kind: String,
@@ -44,12 +45,6 @@ impl Target {
     pub(crate) fn behind_adapter(adapter: &DynamicObject) -> Self {
         let target = WorkloadRef::deserialize(&adapter.data["spec"]["targetRef"]).unwrap_or_default();
         Self::new(&ObjectKey::of(&adapter.metadata), &target)
-    }
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.kind, self.key.name)
     }
 }
 

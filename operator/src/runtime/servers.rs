@@ -10,7 +10,7 @@ use k8s_openapi::api::{
 };
 use kube::{Api, Client, api::PostParams};
 use rouse_platform::{
-    endpoint::{self, Callers, Security},
+    endpoint::{self, Security},
     net::{ListenError, Listener},
     telemetry::metrics::{Registry, scrape},
     tls::{self, Certificates, Reloading},
@@ -52,14 +52,8 @@ pub(super) fn start(
                 _ => endpoint::phrase(StatusCode::NOT_FOUND),
             }))
         });
-        let listener = Listener::bind("probes", address)?;
-        servers.spawn(endpoint::serve(
-            listener,
-            Security::Plain,
-            Callers::Anyone,
-            service,
-            CancellationToken::new(),
-        ));
+        let server = endpoint::Server::new(Listener::bind("probes", address)?, Security::Plain);
+        servers.spawn(server.serve(service, CancellationToken::new()));
     }
     if let Some(server) = &config.metrics {
         let security = if server.secure { tls_with(certificates(server)?)? } else { Security::Plain };
@@ -76,22 +70,14 @@ pub(super) fn start(
             }
         });
         let listener = Listener::bind("metrics", server.address)?;
-        servers.spawn(endpoint::serve(
-            listener,
-            security,
-            Callers::Anyone,
-            service,
-            CancellationToken::new(),
-        ));
+        servers.spawn(endpoint::Server::new(listener, security).serve(service, CancellationToken::new()));
     }
     Ok(())
 }
 
 fn certificates(server: &MetricsServer) -> Result<Arc<dyn ResolvesServerCert>, Error> {
     if let Some(directory) = &server.certificate_directory {
-        let default_pair = Some((directory.join("tls.crt"), directory.join("tls.key")));
-        let files = tls::Files { default_pair, ..tls::Files::default() };
-        return Ok(Arc::new(Reloading::start(files, |material| Ok(Certificates::new(material.pairs)))?));
+        return Ok(Arc::new(Reloading::of_secret(directory)?));
     }
     let made = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
     let provider = aws_lc_rs::default_provider();

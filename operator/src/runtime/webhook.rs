@@ -44,8 +44,9 @@ struct Snapshot {
     rotation: Duration,
 }
 
-#[derive(Clone, Default)]
-pub(super) struct WebhookServer(Arc<ArcSwap<Snapshot>>);
+/// rustls requires `Debug`, which must not print the private keys.
+#[derive(Clone, Default, derive_more::Debug)]
+pub(super) struct WebhookServer(#[debug(skip)] Arc<ArcSwap<Snapshot>>);
 
 impl WebhookServer {
     pub(super) fn update(&self, store: &Store) {
@@ -70,7 +71,7 @@ impl WebhookServer {
             }
         });
         let listener = Listener::bind("the webhook", port)?;
-        Ok(endpoint::serve(listener, security, endpoint::Callers::Anyone, service, CancellationToken::new()))
+        Ok(endpoint::Server::new(listener, security).serve(service, CancellationToken::new()))
     }
 }
 
@@ -116,12 +117,5 @@ impl ResolvesServerCert for WebhookServer {
                 None
             }
         }
-    }
-}
-
-/// rustls requires `Debug`, and a derived one would print the private keys.
-impl std::fmt::Debug for WebhookServer {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("WebhookServer")
     }
 }

@@ -7,10 +7,7 @@ use rouse_api::{ObjectKey, crd::HTTPScalingComponents, records::Record, route::R
 use rouse_diagnosis::rules::pod::Health;
 use tokio::time::Instant;
 
-use super::{
-    Store,
-    index::{in_namespace, set},
-};
+use super::{Store, in_namespace, index::set};
 use crate::model::{Change, Event, Fleet, Kind, PodSummary, RouteEntry, RouteId, parent_of};
 
 impl Store {

@@ -5,16 +5,9 @@ use std::{
     hash::Hash,
 };
 
-use rouse_api::ObjectKey;
-
 /// Maps each key to a set of values. A key is removed with its last value.
+#[derive_where::derive_where(Default)]
 pub(crate) struct Index<K, V>(HashMap<K, BTreeSet<V>>);
-
-impl<K, V> Default for Index<K, V> {
-    fn default() -> Self {
-        Self(HashMap::new())
-    }
-}
 
 impl<K: Clone + Hash + Eq, V: Clone + Ord> Index<K, V> {
     pub(crate) fn get(&self, key: &K) -> impl Iterator<Item = &V> + use<'_, K, V> {
@@ -32,13 +25,6 @@ impl<K: Clone + Hash + Eq, V: Clone + Ord> Index<K, V> {
             self.0.entry(key.clone()).or_default().insert(value.clone());
         }
     }
-}
-
-pub(crate) fn in_namespace<'a, V>(
-    map: &'a BTreeMap<ObjectKey, V>,
-    namespace: &str,
-) -> impl Iterator<Item = (&'a ObjectKey, &'a V)> {
-    map.range(ObjectKey::new(namespace, "")..).take_while(move |(key, _)| *key.namespace == *namespace)
 }
 
 /// Inserts the value, or removes the key if there is none. Returns the previous value.

@@ -20,7 +20,7 @@ pub(crate) mod watches;
 
 pub(crate) use discovery::{DiscoveredKind, Discovery};
 pub(crate) use duck::Duck;
-pub(crate) use index::in_namespace;
 pub(crate) use listed_watches::ScalableKindWatches;
 pub(crate) use registrations::Registrations;
+pub(crate) use rouse_api::in_namespace;
 pub(crate) use state::Store;

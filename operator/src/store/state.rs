@@ -24,14 +24,8 @@ use rouse_diagnosis::{
 use rouse_platform::cluster::status::Verdict;
 
 use super::{
-    admin::AdminObjects,
-    autoscalers::Autoscalers,
-    certificates::Certificates,
-    children::ChildIndex,
-    duck::Duck,
-    index::{Index, in_namespace},
-    registrations::Registrations,
-    routing::Routing,
+    admin::AdminObjects, autoscalers::Autoscalers, certificates::Certificates, children::ChildIndex,
+    duck::Duck, in_namespace, index::Index, registrations::Registrations, routing::Routing,
 };
 use crate::{
     config::{Installation, Webhook},

@@ -11,6 +11,7 @@ pub(crate) use children::{ChildWrites, covers};
 pub(crate) use outcome::{Failure, Outcome, unless_outdated};
 pub(crate) use records::RecordWrites;
 pub(crate) use requests::{
-    api, merge, patch_params, preconditions, record_event, refresh_hpas, replace_secret, set_finalizer,
-    set_ready, set_status,
+    merge, patch_params, preconditions, record_event, refresh_hpas, replace_secret, set_finalizer, set_ready,
+    set_status,
 };
+pub(crate) use rouse_platform::cluster::api;

@@ -13,7 +13,7 @@ use kube::{
 };
 use rouse_api::ObjectKey;
 use rouse_platform::cluster::{
-    events,
+    api, events,
     status::{Status, Verdict},
 };
 use serde_json::{Value, json};
@@ -22,14 +22,6 @@ use super::{Failure, unless_outdated};
 use crate::model::FIELD_MANAGER;
 
 const REFRESHED_AT: &str = "http.keda.sh/refreshed-at";
-
-/// An empty namespace stands for the whole cluster.
-pub(crate) fn api(client: &Client, resource: &ApiResource, namespace: &str) -> Api<DynamicObject> {
-    match namespace {
-        "" => Api::all_with(client.clone(), resource),
-        _ => Api::namespaced_with(client.clone(), namespace, resource),
-    }
-}
 
 pub(crate) fn patch_params() -> PatchParams {
     PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() }

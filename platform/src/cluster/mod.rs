@@ -4,6 +4,7 @@ mod changes;
 pub mod events;
 pub mod leader;
 pub mod own_pods;
+mod pages;
 mod raw_object;
 pub mod registrations;
 mod scope;
@@ -18,7 +19,12 @@ pub use changes::{
     watch_admin_endpoints, watch_endpoints, watch_endpoints_of, watch_routes, watch_routes_and_bodies,
     watch_services,
 };
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{
+    Api, Client,
+    api::{ApiResource, DynamicObject},
+    config::{KubeConfigOptions, Kubeconfig},
+};
+pub use pages::Pages;
 pub use scope::Scope;
 pub use tenancy::Tenancy;
 pub use watch::Watch;
@@ -26,6 +32,14 @@ pub use watch_task::STALENESS;
 
 pub use crate::quota::Quota;
 use crate::settings::{Configure, Settings};
+
+/// An empty namespace stands for the whole cluster.
+pub fn api(client: &Client, resource: &ApiResource, namespace: &str) -> Api<DynamicObject> {
+    match namespace {
+        "" => Api::all_with(client.clone(), resource),
+        _ => Api::namespaced_with(client.clone(), namespace, resource),
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
@@ -52,7 +66,7 @@ impl Configure for Access {
 }
 
 impl Access {
-    pub async fn connect(&self) -> Result<kube::Client, ConnectError> {
+    pub async fn connect(&self) -> Result<Client, ConnectError> {
         let mut config = match &self.kubeconfig {
             Some(path) => {
                 let kubeconfig = Kubeconfig::read_from(path)?;

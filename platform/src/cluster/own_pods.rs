@@ -12,6 +12,8 @@ use rouse_api::{
     service::{Endpoints, PortRef, SERVICE_NAME_LABEL, Service, ServiceKind},
 };
 
+use super::Pages;
+
 /// This selects running pods, except those on the host's network, whose address is the node's and not the tenant's.
 pub const RUNNING: &str = "status.phase=Running,spec.hostNetwork=false";
 const PODS_PER_PAGE: u32 = 20;
@@ -46,16 +48,11 @@ pub async fn is_own_pod(client: &Client, namespace: &str, ip: IpAddr) -> kube::R
     let pods = Api::<core::Pod>::namespaced(client.clone(), namespace);
     // The selector `status.podIP` sees only a pod's first address, so all pods are searched for a second one.
     for selector in [&format!("{RUNNING},status.podIP={ip}"), RUNNING] {
-        let mut params = ListParams::default().fields(selector).limit(PODS_PER_PAGE);
-        loop {
-            let page = pods.list(&params).await?;
-            let mut addresses = page.items.into_iter().filter_map(|pod| pod.status?.pod_ips).flatten();
+        let mut pages = Pages::new(pods.clone(), ListParams::default().fields(selector).limit(PODS_PER_PAGE));
+        while let Some(page) = pages.next().await? {
+            let mut addresses = page.into_iter().filter_map(|pod| pod.status?.pod_ips).flatten();
             if addresses.any(|address| address.ip.parse() == Ok(ip)) {
                 return Ok(true);
-            }
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                break;
             }
         }
     }

@@ -5,7 +5,7 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 use kube::{
-    Api, Client, Resource, ResourceExt,
+    Client, Resource, ResourceExt,
     api::{ApiResource, DynamicObject, Patch, PatchParams},
 };
 use serde_json::{Value, json};
@@ -63,10 +63,7 @@ impl Status {
         object: &DynamicObject,
     ) -> kube::Result<bool> {
         let Some(status) = self.update(object) else { return Ok(false) };
-        let api: Api<DynamicObject> = match &object.metadata.namespace {
-            Some(namespace) => Api::namespaced_with(client.clone(), namespace, resource),
-            None => Api::all_with(client.clone(), resource),
-        };
+        let api = super::api(client, resource, &object.namespace().unwrap_or_default());
         let params = PatchParams { field_manager: Some(self.manager.into()), ..PatchParams::default() };
         let patch =
             json!({"metadata": {"resourceVersion": object.metadata.resource_version}, "status": status});

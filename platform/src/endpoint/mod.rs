@@ -66,9 +66,8 @@ pub enum Security {
 
 /// Who calls a port, which decides how much one connection may ask for.
 #[derive(Clone, Copy)]
-pub enum Callers {
+enum Callers {
     Anyone,
-    /// NetworkPolicies, mutual TLS or a loopback address keep tenants from this port.
     Trusted,
 }
 
@@ -104,47 +103,60 @@ pub struct PeerAddress(pub IpAddr);
 
 type Stream = Either<TcpStream, TlsStream<TcpStream>>;
 
-/// Serves HTTP/1 and HTTP/2 until `stop`, then gives calls a moment to finish.
-pub async fn serve<S, B>(
+/// A port to serve. Any pod is taken to be able to call it, unless it is made [`trusted`](Self::trusted).
+pub struct Server {
     listener: Listener,
     security: Security,
     callers: Callers,
-    service: S,
-    stop: CancellationToken,
-) -> io::Result<()>
-where
-    S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send>,
-    S: Clone + Send + 'static,
-    B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
-{
-    let acceptor = listener.start()?;
-    let mut connections = Connections::new(match callers {
-        Callers::Anyone => 512,
-        Callers::Trusted => 1_024,
-    });
-    loop {
-        let (stream, peer) = tokio::select! {
-            accepted = acceptor.accept() => accepted,
-            Some(()) = connections.next_closed() => continue,
-            () = stop.cancelled() => break,
-        };
-        let security = security.clone();
-        let service = service.clone();
-        let stop = stop.clone();
-        connections.spawn(peer.ip(), async move {
-            match timeout(HEAD_TIMEOUT, security.accept(stream)).await {
-                Ok(Ok((stream, trusted))) => {
-                    let builder = builder(if trusted { callers } else { Callers::Anyone });
-                    serve_connection(builder, stream, peer.ip(), trusted, service, stop).await
-                }
-                Ok(Err(error)) => tracing::debug!(%peer, cause = %error, "refused a connection"),
-                Err(_) => {}
-            }
-        });
+}
+
+impl Server {
+    pub fn new(listener: Listener, security: Security) -> Self {
+        Self { listener, security, callers: Callers::Anyone }
     }
-    drop(acceptor);
-    let _ = timeout(CLOSE_TIMEOUT, async { while connections.next_closed().await.is_some() {} }).await;
-    Ok(())
+
+    /// Lets a connection ask for more, where NetworkPolicies, mutual TLS or a loopback address keep tenants away.
+    pub fn trusted(self) -> Self {
+        Self { callers: Callers::Trusted, ..self }
+    }
+
+    /// Serves HTTP/1 and HTTP/2 until `stop`, then gives calls a moment to finish.
+    pub async fn serve<S, B>(self, service: S, stop: CancellationToken) -> io::Result<()>
+    where
+        S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send>,
+        S: Clone + Send + 'static,
+        B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        let Self { listener, security, callers } = self;
+        let acceptor = listener.start()?;
+        let mut connections = Connections::new(match callers {
+            Callers::Anyone => 512,
+            Callers::Trusted => 1_024,
+        });
+        loop {
+            let (stream, peer) = tokio::select! {
+                accepted = acceptor.accept() => accepted,
+                Some(()) = connections.next_closed() => continue,
+                () = stop.cancelled() => break,
+            };
+            let security = security.clone();
+            let service = service.clone();
+            let stop = stop.clone();
+            connections.spawn(peer.ip(), async move {
+                match timeout(HEAD_TIMEOUT, security.accept(stream)).await {
+                    Ok(Ok((stream, trusted))) => {
+                        let builder = builder(if trusted { callers } else { Callers::Anyone });
+                        serve_connection(builder, stream, peer.ip(), trusted, service, stop).await
+                    }
+                    Ok(Err(error)) => tracing::debug!(%peer, cause = %error, "refused a connection"),
+                    Err(_) => {}
+                }
+            });
+        }
+        drop(acceptor);
+        let _ = timeout(CLOSE_TIMEOUT, async { while connections.next_closed().await.is_some() {} }).await;
+        Ok(())
+    }
 }
 
 /// Refuses a tenant's request, and anything but a probe from a caller that is not trusted.

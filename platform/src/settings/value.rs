@@ -1,8 +1,9 @@
 //! Parses the text of a setting.
 
-use std::{path::PathBuf, time::Duration};
+use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use http::Uri;
+use ipnet::IpNet;
 
 /// What a setting can hold.
 pub trait Value: Sized {
@@ -65,6 +66,14 @@ impl Value for Duration {
     fn parse(text: &str) -> Result<Self, String> {
         let duration = rouse_api::duration::parse(text).map_err(|error| error.to_string())?;
         if text.starts_with('-') { Err(format!("{text:?} is negative")) } else { Ok(duration) }
+    }
+}
+
+/// A single address stands for the network of only that address.
+impl Value for IpNet {
+    fn parse(text: &str) -> Result<Self, String> {
+        let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(Self::from));
+        network.map_err(|_| format!("{text:?} is not a network like 10.0.0.0/8"))
     }
 }
 

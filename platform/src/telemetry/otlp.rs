@@ -1,6 +1,6 @@
 //! The connection to an OTLP collector.
 
-use std::{error::Error, fmt, fs, path::PathBuf, sync::Arc, time::Duration};
+use std::{error::Error, fs, path::PathBuf, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{Request, Response};
@@ -23,10 +23,12 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 1 << 20;
 
 /// The certificates that OpenTelemetry's standard variables name for one signal.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
 pub(super) struct Tls {
     /// These authorities replace the system's, as they do in other SDKs.
     authorities: Option<RootCertStore>,
+    /// The key is left out of `Debug`, so that it cannot reach a log.
+    #[debug(skip)]
     client: Option<(Arc<SingleCertAndKey>, Identity)>,
 }
 
@@ -77,13 +79,6 @@ impl Tls {
             Some((_, identity)) => config.identity(identity.clone()),
             None => config,
         }
-    }
-}
-
-/// The key is left out, so that it cannot reach a log.
-impl fmt::Debug for Tls {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Tls").finish_non_exhaustive()
     }
 }
 

@@ -1,6 +1,6 @@
 //! Chooses a certificate for each handshake.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, path::Path, sync::Arc};
 
 use arc_swap::ArcSwap;
 use rustls::{
@@ -10,7 +10,7 @@ use rustls::{
     sign::CertifiedKey,
 };
 
-use super::Reloading;
+use super::{Error, Files, Reloading};
 
 /// Our own certificates. They can be replaced while connections stay open.
 #[derive(Debug, Default)]
@@ -57,6 +57,13 @@ impl ResolvesServerCert for Certificates {
             pairs.find(|pair| pair.key.choose_scheme(hello.signature_schemes()).is_some())
         });
         named.or(index.all.first()).cloned()
+    }
+}
+
+impl Reloading<Certificates> {
+    /// Follows the certificate of a Secret that is mounted at `directory`.
+    pub fn of_secret(directory: &Path) -> Result<Self, Error> {
+        Self::start(Files::of_secret(directory), |material| Ok(Certificates::new(material.pairs)))
     }
 }
 

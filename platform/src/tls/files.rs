@@ -98,6 +98,11 @@ struct Contents {
 }
 
 impl Files {
+    /// Names the `tls.crt` and the `tls.key` of a Secret that is mounted at `directory`.
+    pub(super) fn of_secret(directory: &Path) -> Self {
+        Self { default_pair: Some((directory.join("tls.crt"), directory.join("tls.key"))), ..Self::default() }
+    }
+
     pub fn load(self) -> Result<(Material, Watcher), Error> {
         let contents = self.read()?;
         Ok((contents.parse()?, Watcher { files: Arc::new(self), contents }))

@@ -50,11 +50,7 @@ impl Config {
     /// Returns `None` if mutual TLS is off. The files are read again whenever they change.
     pub fn load(&self) -> Result<Option<Arc<Mutual>>, Error> {
         let Some(directory) = &self.directory else { return Ok(None) };
-        let files = Files {
-            default_pair: Some((directory.join("tls.crt"), directory.join("tls.key"))),
-            authority_files: vec![directory.join("ca.crt")],
-            ..Files::default()
-        };
+        let files = Files { authority_files: vec![directory.join("ca.crt")], ..Files::of_secret(directory) };
         let configs = Reloading::start(files, TlsConfigs::new)?;
         Ok(Some(Arc::new(Mutual { configs, permissive: self.permissive })))
     }

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use render::Filter;
 use rouse_demand::Store;
 use rouse_platform::{
-    endpoint::{self, Callers, Security, reply},
+    endpoint::{self, Security, reply},
     net::Listener,
     source::{Change, Feed},
 };
@@ -57,7 +57,7 @@ impl Page {
             }
         };
         tokio::select! {
-            served = endpoint::serve(listener, Security::Plain, Callers::Anyone, service, shutdown) => served,
+            served = endpoint::Server::new(listener, Security::Plain).serve(service, shutdown) => served,
             never = follow => never,
         }
     }

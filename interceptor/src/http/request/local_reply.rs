@@ -7,27 +7,6 @@ use rouse_api::route::{LocalReply, ReplyBody};
 use super::{Error, Outcome, Payload};
 use crate::http::routes::Routes;
 
-/// These openings mark a body as HTML in the WHATWG's MIME Sniffing standard.
-const HTML_TAGS: [&str; 17] = [
-    "!doctype html",
-    "html",
-    "head",
-    "script",
-    "iframe",
-    "h1",
-    "div",
-    "font",
-    "table",
-    "a",
-    "style",
-    "title",
-    "b",
-    "body",
-    "br",
-    "p",
-    "!--",
-];
-
 /// Returns a placeholder or a static route's response. A path that names no file gets `missing` in place of a
 /// success.
 pub(super) fn respond(reply: &LocalReply, path: &str, routes: &Routes, missing: StatusCode) -> Outcome {
@@ -93,14 +72,9 @@ fn type_by_extension(file_name: &str) -> Option<HeaderValue> {
 
 /// Bodies come from manifests, so they are always text.
 fn sniff(body: &[u8]) -> HeaderValue {
-    let markup = body.trim_ascii_start().strip_prefix(b"<").unwrap_or_default();
-    let opens = |tag: &&str| {
-        let (name, rest) = markup.split_at_checked(tag.len()).unwrap_or_default();
-        name.eq_ignore_ascii_case(tag.as_bytes()) && matches!(rest, [b' ' | b'>', ..])
-    };
-    HeaderValue::from_static(if HTML_TAGS.iter().any(opens) {
+    HeaderValue::from_static(if infer::text::is_html(body) {
         "text/html; charset=utf-8"
-    } else if markup.starts_with(b"?xml") {
+    } else if infer::text::is_xml(body) {
         "text/xml; charset=utf-8"
     } else {
         "text/plain; charset=utf-8"

@@ -22,19 +22,15 @@ use super::upstream::Pool;
 use crate::gate::{Target, demand::HostCounts};
 
 /// A route with everything that a request needs, resolved ahead of time.
+#[derive(derive_more::AsRef)]
 pub(crate) struct LiveRoute {
+    #[as_ref(Route)]
     pub(crate) spec: Arc<Route>,
     pub(crate) target: Target<Pool>,
     pub(crate) hosts: Arc<HostCounts>,
     pub(crate) request_timeout: Option<Duration>,
     pub(crate) response_header_timeout: Option<Duration>,
     pub(crate) withdrawal: Withdrawal,
-}
-
-impl AsRef<Route> for LiveRoute {
-    fn as_ref(&self) -> &Route {
-        &self.spec
-    }
 }
 
 #[derive(Default)]

@@ -104,13 +104,8 @@ impl Exporters {
             let service = tower::service_fn(move |request| {
                 std::future::ready(Ok::<_, Infallible>(scrape(&registry, &request)))
             });
-            let server = endpoint::serve(
-                listener,
-                endpoint::Security::Plain,
-                endpoint::Callers::Anyone,
-                service,
-                stop.clone(),
-            );
+            let server =
+                endpoint::Server::new(listener, endpoint::Security::Plain).serve(service, stop.clone());
             tasks.spawn(async {
                 if let Err(error) = server.await {
                     tracing::error!(%error, "cannot serve metrics");
