@@ -1,5 +1,6 @@
 //! What every component needs from a cluster and from its own process.
 
+pub mod allocator;
 pub mod cluster;
 pub mod destination;
 pub mod endpoint;

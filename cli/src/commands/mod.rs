@@ -113,6 +113,7 @@ fn arguments() -> impl Iterator<Item = OsString> {
 /// One thread does all the control work. The interceptor starts more for requests.
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.spawn(rouse_platform::allocator::release_periodically());
     let result = runtime.block_on(work);
     runtime.shutdown_background();
     result

@@ -5,7 +5,6 @@
 //! [`Pressure`]. A reserve stays outside the budget, so probes and scalers are always served.
 
 mod account;
-pub(crate) mod allocator;
 mod chunk;
 pub(crate) mod costs;
 mod hold;

@@ -10,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use rouse_platform::allocator;
 use tokio::{
     net::TcpStream,
     runtime::{Builder, Handle},
@@ -59,6 +60,7 @@ impl Workers {
             let stop = stop.clone();
             threads.handles.push(thread::Builder::new().name("rouse-proxy".into()).spawn(move || {
                 CURRENT.set(number);
+                runtime.spawn(allocator::release_periodically());
                 runtime.block_on(stop.cancelled());
                 runtime.shutdown_timeout(STOP_TIMEOUT);
             })?);

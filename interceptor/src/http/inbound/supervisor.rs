@@ -9,6 +9,7 @@ use std::{
 };
 
 use dashmap::DashMap;
+use rouse_platform::allocator;
 use tokio::time::{Instant, sleep};
 use tokio_util::{
     sync::CancellationToken,
@@ -19,7 +20,7 @@ use super::{
     client::{Client, Server, Shutdown},
     reclaim::reclaim,
 };
-use crate::{budget::allocator, net::workers::Load, observe::metrics::BUDGET_USED};
+use crate::{net::workers::Load, observe::metrics::BUDGET_USED};
 
 const AFTER_SHORTAGE: Duration = Duration::from_secs(10);
 const NORMAL_INTERVAL: Duration = Duration::from_secs(1);
