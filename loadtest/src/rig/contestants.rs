@@ -32,6 +32,10 @@ impl Rig {
         Ok(Contestants { proxies, _scalers: scalers })
     }
 
+    pub(crate) fn has_baseline(&self) -> bool {
+        self.baseline.is_some()
+    }
+
     /// Gives a figure its target, which is against the baseline in a run that has one.
     pub(crate) fn with_target(&self, figure: Figure, limit: f64, rivals: &[&str]) -> Figure {
         match self.baseline {
