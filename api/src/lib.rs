@@ -3,6 +3,7 @@
 //! Nothing here does I/O, so the interceptor, the operator and the command line share it and
 //! cannot disagree.
 
+pub mod attach;
 pub mod burst;
 pub mod claims;
 pub mod crd;

@@ -9,7 +9,7 @@ use std::{
 
 use k8s_openapi::jiff::Timestamp;
 
-use crate::{host::Host, route::HostPattern};
+use crate::{attach::Attachments, host::Host, route::HostPattern};
 
 /// This label marks a record. Its value is the name of the install, which also starts the record's name.
 pub const RECORD_LABEL: &str = "http.keda.sh/record-of";
@@ -18,6 +18,8 @@ const SHARING: &str = "-host-sharing";
 const CLAIMS_BEGUN: &str = "-claims";
 const CLAIMS_OF: &str = "-claims.";
 const PORTS: &str = "-namespace-ports";
+const ATTACHMENTS_OF: &str = "-attached.";
+const LAST_LISTENER: &str = "-attached-ports";
 
 const HOSTS_KEY: &str = "hosts";
 /// A namespace's name has no capitals, so this key cannot be one.
@@ -43,6 +45,12 @@ pub enum Record {
         held: Held,
     },
     Ports(NamespacePorts),
+    Attachments {
+        namespace: Arc<str>,
+        services: Attachments,
+    },
+    /// This is the interceptors' port that was last given to an attached Service.
+    LastListener(u16),
 }
 
 /// The admin's exceptions to the rule of the first claim.
@@ -65,8 +73,8 @@ pub fn tls_port(plain: u16) -> u16 {
 }
 
 impl Record {
-    /// Decodes a ConfigMap, whose `data` is `None` if it was deleted. Deleting a namespace's claims releases them.
-    /// Deleting any other record changes nothing, so that a mistake lifts no rule and closes no port.
+    /// Decodes a ConfigMap, whose `data` is `None` if it was deleted. Deleting a namespace's claims or attachments
+    /// releases them. Deleting any other record changes nothing, so that a mistake lifts no rule for all tenants.
     pub fn read(install: &str, name: &str, data: Option<&Data>) -> Option<Self> {
         let suffix = name.strip_prefix(install)?;
         if let Some(namespace) = suffix.strip_prefix(CLAIMS_OF) {
@@ -74,12 +82,29 @@ impl Record {
             let held = lines.filter_map(read_claim).collect();
             return Some(Self::Claims { namespace: namespace.into(), held });
         }
+        if let Some(namespace) = suffix.strip_prefix(ATTACHMENTS_OF) {
+            let read = |(name, json): (&String, &String)| {
+                Some((name.as_str().into(), serde_json::from_str(json).ok()?))
+            };
+            let services = data.into_iter().flatten().filter_map(read).collect();
+            return Some(Self::Attachments { namespace: namespace.into(), services });
+        }
         let data = data?;
         match suffix {
             SHARING => Some(Self::Sharing(Sharing::read(data))),
             CLAIMS_BEGUN => Some(Self::ClaimsBegun),
             PORTS => Some(Self::Ports(NamespacePorts::read(data))),
+            LAST_LISTENER => data.get(LAST_PORT_KEY)?.parse().ok().map(Self::LastListener),
             _ => None,
+        }
+    }
+
+    /// Returns whether the record holds nothing for its namespace, so that its ConfigMap can be deleted.
+    pub fn is_empty(&self) -> bool {
+        match self {
+            Self::Claims { held, .. } => held.is_empty(),
+            Self::Attachments { services, .. } => services.is_empty(),
+            _ => false,
         }
     }
 
@@ -89,6 +114,8 @@ impl Record {
             Self::ClaimsBegun => format!("{install}{CLAIMS_BEGUN}"),
             Self::Claims { namespace, .. } => format!("{install}{CLAIMS_OF}{namespace}"),
             Self::Ports(_) => format!("{install}{PORTS}"),
+            Self::Attachments { namespace, .. } => format!("{install}{ATTACHMENTS_OF}{namespace}"),
+            Self::LastListener(_) => format!("{install}{LAST_LISTENER}"),
         }
     }
 
@@ -103,6 +130,11 @@ impl Record {
                 });
                 [(HOSTS_KEY.into(), lines.collect())].into()
             }
+            Self::Attachments { services, .. } => services
+                .iter()
+                .map(|(name, it)| (name.to_string(), serde_json::json!(it).to_string()))
+                .collect(),
+            Self::LastListener(port) => [(LAST_PORT_KEY.into(), port.to_string())].into(),
             Self::Ports(ports) => {
                 let given = ports.by_namespace.iter().map(|(namespace, port)| (&**namespace, *port));
                 let last = ports.last_given.map(|port| (LAST_PORT_KEY, port));
@@ -139,6 +171,7 @@ impl NamespacePorts {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::attach::{AttachedPort, Attachment, Protocol};
 
     #[test]
     fn what_the_operator_writes_is_read_back_unchanged() {
@@ -150,7 +183,12 @@ mod tests {
             Record::Claims { namespace: "shop".into(), held: hosts.into_iter().zip(times).collect() };
         let ports =
             NamespacePorts { by_namespace: [("shop".into(), 20_000)].into(), last_given: Some(20_004) };
-        for record in [claims, Record::Ports(ports), Record::ClaimsBegun] {
+        let port = AttachedPort { port: 80, listener: 10_000, protocol: Protocol::Http, metrics: true };
+        let services = [("web".into(), Attachment { route: "front".into(), ports: vec![port] })].into();
+        let attachments = Record::Attachments { namespace: "shop".into(), services };
+        for record in
+            [claims, Record::Ports(ports), Record::ClaimsBegun, attachments, Record::LastListener(10_000)]
+        {
             assert_eq!(Record::read("rouse", &record.name("rouse"), Some(&record.data())), Some(record));
         }
     }

@@ -1,6 +1,6 @@
 //! The part of KEDA's ScaledObject that Rouse reads and writes.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use kube::{
     ResourceExt,
@@ -25,6 +25,10 @@ const DEFAULT_KIND: &str = "Deployment";
 pub const DEFAULT_MAX_REPLICAS: i32 = 100;
 pub const DEFAULT_COOLDOWN_SECONDS: i32 = 300;
 
+/// A request keeps its route active for this long, unless the trigger says otherwise. This is KEDA's default polling
+/// interval, so that at least one poll sees every request.
+pub const DEFAULT_LINGER: Duration = Duration::from_secs(30);
+
 const POLLING_INTERVAL_SECONDS: i32 = 15;
 /// Either of these two annotations, with the value `true`, stops the operator from writing a route's ScaledObject.
 pub const SKIP: &str = "httpscaledobject.keda.sh/skip-scaledobject-creation";
@@ -42,13 +46,34 @@ pub fn group_of(api_version: &str) -> &str {
     api_version.split_once('/').map_or("", |(group, _)| group)
 }
 
+const PAUSED_REPLICAS: &str = "autoscaling.keda.sh/paused-replicas";
+
+/// Returns whether KEDA found the workload at zero replicas, and so would leave it there when the object is deleted.
+pub fn restores_to_zero(scaled_object: &DynamicObject) -> bool {
+    scaled_object.data["status"]["originalReplicaCount"] == 0
+}
+
+/// Returns the number of replicas at which a user has told KEDA to hold the workload.
+pub fn paused_replicas(metadata: &ObjectMeta) -> Option<i32> {
+    metadata.annotations.as_ref()?.get(PAUSED_REPLICAS)?.parse().ok()
+}
+
+/// Returns the patch to a ScaledObject's status with which KEDA leaves so many replicas when the object is deleted.
+/// KEDA sets that field only once, and acts on it even when no part of Rouse is running.
+pub fn restore_to(replicas: i32) -> serde_json::Value {
+    serde_json::json!({"status": {"originalReplicaCount": replicas}})
+}
+
 /// Returns the annotation, if any, that keeps KEDA from adding replicas. KEDA reads all but a clear false as true.
 pub fn paused_by(metadata: &ObjectMeta) -> Option<&'static str> {
-    const REPLICAS: &str = "autoscaling.keda.sh/paused-replicas";
     const NO: [&str; 6] = ["0", "f", "F", "false", "False", "FALSE"];
     let annotations = metadata.annotations.as_ref()?;
-    [REPLICAS, "autoscaling.keda.sh/paused", "autoscaling.keda.sh/paused-scale-out"].into_iter().find(
-        |&name| annotations.get(name).is_some_and(|value| name == REPLICAS || !NO.contains(&value.as_str())),
+    [PAUSED_REPLICAS, "autoscaling.keda.sh/paused", "autoscaling.keda.sh/paused-scale-out"].into_iter().find(
+        |&name| {
+            annotations
+                .get(name)
+                .is_some_and(|value| name == PAUSED_REPLICAS || !NO.contains(&value.as_str()))
+        },
     )
 }
 
@@ -222,7 +247,18 @@ impl ScaledObjectSpec {
     pub fn generate(kind: RouteKind, route: &DynamicObject, scaler: &ScalerRef) -> Option<Self> {
         let workload = match kind {
             RouteKind::HttpScaledObject => workload_of(decode_spec(route, drop).ok()?),
-            RouteKind::InterceptorRoute => decode_spec::<InterceptorRouteSpec>(route, drop).ok()?.workload?,
+            RouteKind::InterceptorRoute => {
+                let spec = decode_spec::<InterceptorRouteSpec>(route, drop).ok()?;
+                let mut workload = spec.workload?;
+                // Connections from before the Service was attached go straight to its pods, and are not counted.
+                if spec.attach.is_some() {
+                    let cooldown = workload.cooldown_period.unwrap_or(DEFAULT_COOLDOWN_SECONDS);
+                    workload
+                        .initial_cooldown_period
+                        .get_or_insert(cooldown.saturating_add(DEFAULT_LINGER.as_secs() as i32));
+                }
+                workload
+            }
         };
         let given = |text: Option<String>| text.filter(|text| !text.is_empty());
         Some(Self {

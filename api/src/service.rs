@@ -20,6 +20,17 @@ pub const INGRESS_SERVICE_LABEL: &str = "http.keda.sh/ingress-service";
 pub const PEER_LABEL: &str = "http.keda.sh/peer-of";
 /// On a tenant fleet's admin Service, this label names the one namespace that the fleet serves.
 pub const SERVES_LABEL: &str = "http.keda.sh/serves";
+/// The operator puts this annotation on a Service, and the webhook then adds it as a key to the selector. No pod has
+/// such a label, so Kubernetes empties its own EndpointSlices.
+pub const ATTACHED: &str = "http.keda.sh/attached";
+/// A private Service has this label, and Kubernetes copies it to the EndpointSlices. It names the attached Service.
+pub const PODS_OF_LABEL: &str = "http.keda.sh/pods-of";
+
+/// Returns whether the Service has the key of [`ATTACHED`], so that new connections reach its pods only through the
+/// interceptors.
+pub fn is_diverted(service: &core::Service) -> bool {
+    service.spec.as_ref().and_then(|spec| spec.selector.as_ref()).is_some_and(|it| it.contains_key(ATTACHED))
+}
 
 /// Returns the Service that a pod in namespace `home` would reach at `host`, if `host` can be a Service's name.
 pub fn named_by_host(host: &str, home: &str) -> Option<ObjectKey> {
@@ -36,6 +47,9 @@ pub enum PortRef {
     Number(u16),
     #[display("{_0:?}")]
     Name(Arc<str>),
+    /// An attached route may name no port. Its rules then lead to the first that the Service lists.
+    #[display("(the first)")]
+    First,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,6 +60,8 @@ pub struct Service {
     /// True if IPv6 is the first of the Service's `ipFamilies`.
     pub prefers_ipv6: bool,
     pub balancing: Balancing,
+    /// The Service is attached, and leads to the interceptors alone.
+    pub is_diverted: bool,
 }
 
 /// How a Service wants its pods to be chosen.
@@ -106,6 +122,7 @@ pub enum AppProtocol {
 impl Service {
     pub fn from_object(service: core::Service) -> Self {
         let balancing = Balancing::of(&service);
+        let is_diverted = is_diverted(&service);
         let spec = service.spec.unwrap_or_default();
         let kind = match spec.external_name {
             Some(name) if spec.type_.as_deref() == Some("ExternalName") => {
@@ -128,7 +145,7 @@ impl Service {
         let cluster_ips = spec.cluster_ips.into_iter().flatten().filter_map(|ip| ip.parse().ok()).collect();
         let prefers_ipv6 =
             spec.ip_families.into_iter().flatten().next().is_some_and(|family| family == "IPv6");
-        Self { kind, ports: ports.collect(), cluster_ips, prefers_ipv6, balancing }
+        Self { kind, ports: ports.collect(), cluster_ips, prefers_ipv6, balancing, is_diverted }
     }
 
     /// Lists the Service's ports for a message to a user.
@@ -144,6 +161,7 @@ impl Service {
         let listed = self.ports.iter().find(|port| match wanted {
             PortRef::Number(number) => port.number == *number,
             PortRef::Name(name) => port.name.as_deref() == Some(name),
+            PortRef::First => true,
         });
         listed.cloned().or(match wanted {
             // With no virtual address in between, clients can reach any port.
@@ -158,7 +176,10 @@ impl Service {
 /// One EndpointSlice.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoints {
+    /// A private Service's pods count as those of the Service that is attached.
     pub service: ObjectKey,
+    /// The slice is a private Service's. While a Service is being attached or detached, its own list the same pods.
+    pub is_private: bool,
     pub ports: Box<[(Box<str>, u16)]>,
     pub pods: Box<[Endpoint]>,
     /// The value of [`SERVES_LABEL`].
@@ -188,7 +209,8 @@ impl Endpoints {
             return None;
         }
         let labels = slice.metadata.labels.as_ref()?;
-        let service = labels.get(SERVICE_NAME_LABEL)?;
+        let attached = labels.get(PODS_OF_LABEL);
+        let service = attached.or(labels.get(SERVICE_NAME_LABEL))?;
         let ports = slice.ports.into_iter().flatten().filter(|port| is_tcp(port.protocol.as_deref()));
         let ports = ports
             .filter_map(|port| Some((port.name.unwrap_or_default().into(), port.port?.try_into().ok()?)));
@@ -207,6 +229,7 @@ impl Endpoints {
         });
         Some(Self {
             service: ObjectKey::of(&slice.metadata).sibling(service),
+            is_private: attached.is_some(),
             ports: ports.collect(),
             pods: pods.collect(),
             serves: labels.get(SERVES_LABEL).map(|namespace| namespace.as_str().into()),

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod commands;
+mod detach;
 mod input;
 mod inspect;
 mod local;

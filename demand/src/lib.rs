@@ -16,5 +16,5 @@ pub use config::Config;
 pub use follow::follow;
 pub use journal::WakeHistory;
 pub use ledger::Activity;
-pub use store::{Store, Subscription};
+pub use store::{Call, Store, Subscription};
 pub use view::{Demand, Unknown, View};

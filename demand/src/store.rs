@@ -26,12 +26,20 @@ use crate::{
 const CLOCK_START: Duration = Duration::from_nanos(u64::MAX);
 const WAKE_BACKLOG: usize = 1_024;
 
+/// A pod behind one attached route has connected to another.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Call {
+    pub caller: ObjectKey,
+    pub called: ObjectKey,
+}
+
 pub struct Store {
     started: Instant,
     view: Mutex<View>,
     subscribers: Mutex<HashMap<ObjectKey, watch::Sender<()>>>,
     warm: CancellationToken,
     wakes: broadcast::Sender<(ObjectKey, Wake)>,
+    calls: broadcast::Sender<Call>,
 }
 
 impl Store {
@@ -42,6 +50,7 @@ impl Store {
             subscribers: Mutex::default(),
             warm: CancellationToken::new(),
             wakes: broadcast::Sender::new(WAKE_BACKLOG),
+            calls: broadcast::Sender::new(WAKE_BACKLOG),
         })
     }
 
@@ -69,6 +78,11 @@ impl Store {
         self.wakes.subscribe()
     }
 
+    /// Returns a receiver of the calls that interceptors have seen around the time of a wake.
+    pub fn subscribe_to_calls(&self) -> broadcast::Receiver<Call> {
+        self.calls.subscribe()
+    }
+
     pub(crate) fn set_warm(&self) {
         self.warm.cancel();
     }
@@ -80,8 +94,14 @@ impl Store {
         route: Option<Arc<Route>>,
         observed: Observed,
     ) {
-        self.edit(|View { catalog, ledger, journal, bursting, .. }| {
+        self.edit(|View { catalog, ledger, journal, bursting, bypassed, .. }| {
+            let mut turned_bypassed = false;
             if kind == RouteKind::InterceptorRoute {
+                if route.is_some() && observed.is_bypassed {
+                    turned_bypassed = bypassed.insert(key.clone());
+                } else {
+                    bypassed.remove(key);
+                }
                 match &route {
                     Some(route) if route.burst => bursting.insert(key.clone(), observed.clone()),
                     _ => bursting.remove(key),
@@ -94,7 +114,7 @@ impl Store {
             } else if catalog.serving(key).is_some_and(|route| route.kind == kind) {
                 journal.record_status(key, observed);
             }
-            if changed { vec![key.clone()] } else { Vec::new() }
+            if changed || turned_bypassed { vec![key.clone()] } else { Vec::new() }
         });
     }
 
@@ -105,6 +125,9 @@ impl Store {
                 let key = ObjectKey::new(&route.namespace, &route.name);
                 if catalog.serving(&key).is_none() {
                     continue;
+                }
+                for caller in route.callers.drain(..) {
+                    let _ = self.calls.send(Call { caller: key.sibling(&caller), called: key.clone() });
                 }
                 if let Some(request) = route.last_request.take() {
                     journal.record_request(&key, to_wake(*request, received));

@@ -1,7 +1,7 @@
 //! Answers readers' questions about routes and their demand.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     time::{Duration, SystemTime},
 };
 
@@ -28,6 +28,9 @@ pub struct View {
     pub(crate) journal: Journal,
     /// The status of each route that has `burst`, which holds its last burst.
     pub(crate) bursting: HashMap<ObjectKey, Observed>,
+    /// These routes ask to attach a Service, but its callers reach the pods unseen. A user's own ScaledObject would
+    /// take that for no demand.
+    pub(crate) bypassed: HashSet<ObjectKey>,
 }
 
 /// The interceptors that may have the requests in question are not reporting.
@@ -95,7 +98,9 @@ impl Demand<'_> {
     /// Returns whether the workload should run, given that a request keeps it active for `linger`.
     pub fn is_active(&self, linger: Duration) -> bool {
         // The route stays active under a burst's floor, which at zero would multiply the next wake.
-        self.burst_floor().is_some() || self.view.now < self.activity.active_until(Some(self.route), linger)
+        self.burst_floor().is_some()
+            || self.view.bypassed.contains(&self.route.key)
+            || self.view.now < self.activity.active_until(Some(self.route), linger)
     }
 
     /// Returns the replicas that the route's metrics must ask for, if a recent burst has raised its workload.

@@ -1,8 +1,10 @@
 //! Answers "why does this route not wake?" from facts that the caller has gathered. Nothing here does I/O.
 //!
 //! [`rules`] turn single facts into a [`Finding`]. The operator combines them through [`conditions`],
-//! `rouse explain` through [`chain`], and `rouse check` through [`review`].
+//! `rouse explain` through [`chain`], and `rouse check` through [`review`]. [`attach`] says whether a Service can be
+//! attached at all.
 
+pub mod attach;
 pub mod chain;
 pub mod conditions;
 pub mod fields;

@@ -75,8 +75,9 @@ pub struct Census {
     slices: HashMap<ObjectKey, (ObjectKey, Counts)>,
 }
 
-/// The counts are laid out as `[IPv4, IPv6]`, and each of those as `[ready, starting]`.
-type Counts = [[isize; 2]; 2];
+/// The counts are laid out as `[IPv4, IPv6]` for a Service and then for its private Service, and each of those as
+/// `[ready, starting]`.
+type Counts = [[isize; 2]; 4];
 
 #[derive(Default, PartialEq)]
 struct Tally {
@@ -94,19 +95,20 @@ impl Census {
         if let Some((service, counts)) = self.slices.remove(&slice) {
             self.add(service, counts, -1);
         }
-        let Some(Endpoints { service, pods, .. }) = endpoints else { return };
+        let Some(Endpoints { service, pods, is_private, .. }) = endpoints else { return };
         let mut counts = Counts::default();
         for Endpoint { ip, state, .. } in pods.into_iter().filter(|pod| pod.state != PodState::Terminating) {
-            counts[usize::from(ip.is_ipv6())][usize::from(state == PodState::Starting)] += 1;
+            counts[2 * usize::from(is_private) + usize::from(ip.is_ipv6())]
+                [usize::from(state == PodState::Starting)] += 1;
         }
         self.add(service.clone(), counts, 1);
         self.slices.insert(slice, (service, counts));
     }
 
     pub fn behind(&self, service: &ObjectKey) -> Pods {
-        self.services.get(service).map_or_else(Pods::default, |&Tally { counts: [v4, v6], is_external }| {
-            // A dual-stack Service lists each pod in both families, so the larger count stands for both.
-            let [ready, starting] = v4.max(v6).map(isize::unsigned_abs);
+        self.services.get(service).map_or_else(Pods::default, |&Tally { counts, is_external }| {
+            // A pod may be listed in both families and by both Services, so the largest count stands for all.
+            let [ready, starting] = counts.into_iter().max().unwrap_or_default().map(isize::unsigned_abs);
             Pods { ready, starting, is_external }
         })
     }
@@ -187,6 +189,7 @@ mod tests {
                 service: service.clone(),
                 ports: Box::default(),
                 serves: None,
+                is_private: false,
                 pods: Box::new([Endpoint { ip: ip.parse().unwrap(), state, uid: None }]),
             };
             census.set_endpoints(service.sibling(name), Some(slice));

@@ -16,7 +16,7 @@ const KEEP_AWAKE_ANNOTATIONS: [&str; 2] =
     ["autoscaling.keda.sh/paused-scale-in", "autoscaling.keda.sh/force-activation"];
 
 /// Returns a sentence for each reason to stay awake. The last sentence says when the app would sleep.
-pub fn reasons(RouteFacts { route, scaling, traffic, .. }: &RouteFacts<'_>) -> Vec<String> {
+pub fn reasons(RouteFacts { route, scaling, traffic, snapshot, .. }: &RouteFacts<'_>) -> Vec<String> {
     let Some(Scaling { object, generated_from, spec }) = scaling else {
         return vec!["No ScaledObject takes its workload to zero.".into()];
     };
@@ -38,6 +38,15 @@ pub fn reasons(RouteFacts { route, scaling, traffic, .. }: &RouteFacts<'_>) -> V
         };
         reasons
             .push(format!("Its ScaledObject also has a {other}, which keeps it awake while that is active."));
+    }
+    for leader in snapshot
+        .serving_routes()
+        .filter(|other| !route.attach && other.key != route.key && other.wake_with.contains(&route.key))
+    {
+        reasons.push(format!(
+            "It stays awake for as long as route {} does, which names it in wakeWith.",
+            leader.key.name
+        ));
     }
     if let Some(traffic) = traffic {
         describe_traffic(traffic, &mut reasons);
@@ -65,7 +74,9 @@ pub fn reasons(RouteFacts { route, scaling, traffic, .. }: &RouteFacts<'_>) -> V
 fn describe_traffic(traffic: &Traffic, reasons: &mut Vec<String>) {
     if traffic.in_flight > 0 {
         let requests = count(traffic.in_flight, "request");
-        reasons.push(format!("It has {requests} in flight. A WebSocket or a stream counts until it closes."));
+        reasons.push(format!(
+            "It has {requests} in flight. A WebSocket, a stream or a TCP connection counts until it closes."
+        ));
     }
     if let Some(wake) = &traffic.waking {
         reasons.push(format!(

@@ -20,6 +20,7 @@ use crate::{rules::scaled_object::Autoscaler, text};
 pub type Kind<'a> = (&'a str, &'a str);
 
 pub const SERVICE: Kind = ("v1", "Service");
+pub const NAMESPACE: Kind = ("v1", "Namespace");
 pub const CONFIG_MAP: Kind = ("v1", "ConfigMap");
 pub const ENDPOINT_SLICE: Kind = ("discovery.k8s.io/v1", "EndpointSlice");
 pub const SCALED_OBJECT: Kind = ("keda.sh/v1alpha1", "ScaledObject");
@@ -88,6 +89,20 @@ impl Snapshot {
         self.by_kind.get(&group_kind(kind))?.get(key)
     }
 
+    pub(crate) fn all(&self, kind: Kind<'_>) -> impl Iterator<Item = (&ObjectKey, &DynamicObject)> + use<'_> {
+        self.by_kind.get(&group_kind(kind)).into_iter().flatten()
+    }
+
+    /// Returns the ScaledObjects and the users' own HPAs that scale a workload in the namespace of `beside`.
+    pub(crate) fn autoscalers_of(
+        &self,
+        beside: &ObjectKey,
+        workload: &WorkloadRef,
+    ) -> &[(Autoscaler, ObjectKey)] {
+        let workload = (group_kind(workload.version_and_kind()), beside.sibling(&workload.name));
+        self.autoscalers.get(&workload).map_or(&[], |autoscalers| autoscalers)
+    }
+
     pub fn route_object(&self, kind: RouteKind, key: &ObjectKey) -> Option<&DynamicObject> {
         self.get((&kind.resource().api_version, &kind.to_string()), key)
     }
@@ -143,9 +158,14 @@ impl Snapshot {
         own: &ObjectKey,
         workload: &WorkloadRef,
     ) -> Option<&str> {
-        let autoscalers =
-            self.autoscalers.get(&(group_kind(workload.version_and_kind()), own.sibling(&workload.name)))?;
-        let is_other = |key: &ObjectKey| kind != Autoscaler::ScaledObject || key != own;
-        autoscalers.iter().find(|(other, key)| *other == kind && is_other(key)).map(|(_, key)| &*key.name)
+        let is_other = |key: &ObjectKey| {
+            // The attached routes of one workload share a ScaledObject.
+            let shares = |key: &ObjectKey| {
+                self.catalog.serving(key).is_some_and(|route| route.attach && !self.is_live)
+            };
+            kind != Autoscaler::ScaledObject || key != own && !(shares(key) && shares(own))
+        };
+        let mut autoscalers = self.autoscalers_of(own, workload).iter();
+        autoscalers.find(|(other, key)| *other == kind && is_other(key)).map(|(_, key)| &*key.name)
     }
 }

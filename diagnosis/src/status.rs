@@ -30,7 +30,7 @@ pub fn false_condition<'a>(object: &'a DynamicObject, kind: &str) -> Option<Stor
 
 /// Returns the first of a route's conditions that is false.
 pub fn first_problem(route: &DynamicObject) -> Option<StoredCondition<'_>> {
-    ["Ready", "Scalable", "Wired"].into_iter().find_map(|kind| false_condition(route, kind))
+    ["Attached", "Ready", "Scalable", "Wired"].into_iter().find_map(|kind| false_condition(route, kind))
 }
 
 /// Returns the items of a JSON list. Any other value has none.

@@ -35,6 +35,13 @@ keda:
   # Its ServiceAccount. A route says so if that may not scale its workload.
   serviceAccount: keda-operator
 
+attach:
+  # Lets the label `http.keda.sh/sleep` put Rouse behind users' Services. True in one release per cluster. Null means
+  # true for a cluster-wide release that installs the CRDs.
+  enabled: null
+  # Each port of an attached Service gets one of these on the interceptors' pods.
+  ports: {first: 10000, last: 14999}
+
 hostOwnership:
   # Gives each host or wildcard to the namespace that claims it first. The operator records the claims, so
   # this needs one that sees every namespace that the interceptors serve.
@@ -65,19 +72,19 @@ ingressServices:
 scalableKinds: {}
 
 registrations:
-  # Runs the webhook and the relay. True in one release per cluster. Null means true for a
+  # Runs the relay, and has the webhook rewrite triggers. True in one release per cluster. Null means true for a
   # cluster-wide release that installs the CRDs.
   enabled: null
   # Names that cannot be registered, for trigger types of a KEDA that is newer than this chart.
   moreBuiltInTriggers: []
-  # The API server has to reach this port of the operator's pods.
+  # The API server has to reach this port of the operator's pods. Attaching uses the same webhook.
   webhookPort: 9443
   certManager:
     # Such as `{kind: ClusterIssuer, name: internal}`. If empty, the operator makes the webhook's certificate.
     issuerRef: {}
 
 networkPolicy:
-  # Only scalers and the metrics API reach the admin port, and only KEDA the gRPC ports.
+  # Only scalers, the operator and the metrics API reach the admin port, and only KEDA the gRPC ports.
   enabled: true
   # Further ingress rules for each policy, such as for a mesh's own ports.
   extraIngress: []

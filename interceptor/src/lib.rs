@@ -11,12 +11,14 @@ mod http;
 mod limits;
 mod net;
 mod observe;
+mod tcp;
+mod traffic;
 mod updater;
 
 use std::{io, sync::Arc};
 
 pub use config::{Config, Ports};
-use futures::future::LocalBoxFuture;
+use futures::future::{BoxFuture, LocalBoxFuture};
 pub use observe::metrics::METRICS;
 use rouse_platform::{
     endpoint::{self, Security},
@@ -33,12 +35,14 @@ use crate::{
     budget::Budget,
     gate::{Gate, demand::Reporter},
     http::{
-        inbound::{self, Server, TrafficPorts},
-        request::{Proxy, Session},
+        inbound::{self, Server, Supervisor},
+        request::Proxy,
         upstream::Connector,
     },
     net::{ClientTls, Dialer, Lifecycle, ServerTls, workers::Workers},
     observe::{LogQueue, Telemetry},
+    tcp::TcpProxy,
+    traffic::{Traffic, TrafficPorts},
     updater::Updater,
 };
 
@@ -69,7 +73,8 @@ impl Listeners {
     }
 }
 
-/// Serves until `shutdown` is cancelled and requests have drained.
+/// Serves until `shutdown` is cancelled and requests have drained. With attached Services, the drain first waits for
+/// `unlisted`, which has to return once none of them sends new connections here.
 ///
 /// The future is boxed so that it is compiled with this crate. An async function would be compiled last, in the
 /// binary's crate, which lengthens the build.
@@ -79,6 +84,7 @@ pub fn run(
     mut feed: Feed<Change>,
     tracer: Option<Tracer>,
     shutdown: CancellationToken,
+    unlisted: BoxFuture<'static, ()>,
 ) -> LocalBoxFuture<'static, Result<(), Error>> {
     Box::pin(async move {
         let config = Arc::new(config);
@@ -98,28 +104,36 @@ pub fn run(
             config: config.clients.clone(),
             lifecycle: lifecycle.clone(),
             budget: budget.clone(),
-            telemetry: Telemetry::new(logs, config.clients.access_log, tracer),
+            telemetry: Arc::new(Telemetry::new(logs, config.clients.access_log, tracer)),
         });
-        let proxy = Arc::new(Proxy {
-            gate: Gate { budget: budget.clone(), lifecycle: lifecycle.clone() },
-            routes: updater.routes.clone(),
-            connector: connector.clone(),
+        let gate = || Gate { budget: budget.clone(), lifecycle: lifecycle.clone() };
+        let supervisor = Arc::new(Supervisor::new(server.clone()));
+        let http =
+            Arc::new(Proxy { gate: gate(), routes: updater.routes.clone(), connector: connector.clone() });
+        let tcp = Arc::new(TcpProxy {
+            gate: gate(),
+            dialer: connector.dialer.clone(),
+            admin_pods: updater.admin_pods.clone(),
+            telemetry: server.telemetry.clone(),
+            accounts: supervisor.relayed.clone(),
         });
+        let traffic = Arc::new(Traffic { server, supervisor, http, tcp });
         let ports = TrafficPorts {
             plain: listeners.proxy,
             secure: listeners.proxy_tls,
             tls: server_tls.clone(),
             by_namespace: updater.namespace_ports.subscribe(),
+            attached: updater.attached.ports.subscribe(),
+            unlisted,
         };
         let (workers, threads) = Workers::start()?;
-        let new_session = move || Session::new(proxy.clone());
-        let drained =
-            workers.first().spawn(inbound::serve(server, ports, workers.clone(), config.drain, new_session));
+        let drained = workers.first().spawn(traffic.serve(ports, workers.clone(), config.drain));
         let stop_admin = CancellationToken::new();
         let admin = Admin {
             lifecycle: lifecycle.clone(),
             reporter: reporter.clone(),
             allowed_callers: updater.admin_pods.clone(),
+            attached: updater.attached.ports.subscribe(),
             stop: stop_admin.clone(),
         };
         let admin_service = tower::service_fn(move |request| admin.clone().respond(request));

@@ -26,3 +26,5 @@ pub(crate) const UNSENT_LIMIT: usize = 128 * 1024;
 
 /// A request keeps trying for this long while pods are listed as ready but take no connection.
 pub(crate) const CONNECT_PATIENCE: Duration = Duration::from_secs(60);
+/// A caller pauses this long after a connection has failed for lack of our own resources.
+pub(crate) const RESOURCE_PAUSE: Duration = Duration::from_millis(50);

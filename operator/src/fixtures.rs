@@ -3,22 +3,38 @@
 use std::{
     convert::Infallible,
     sync::{Arc, Mutex},
+    time::{Duration, SystemTime},
 };
 
 use http::{Request, Response};
 use kube::{Client, client::Body};
-use rouse_api::{ObjectKey, records::Record, registration, route::RouteKind, scaled_object::ScalerRef};
+use rouse_api::{
+    ObjectKey,
+    attach::{CHILD_LABEL, PODS_OF_LABEL, Workload},
+    records::Record,
+    registration,
+    route::RouteKind,
+    scaled_object::ScalerRef,
+    service::Endpoints,
+};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use crate::{
-    config::{Installation, PortRange},
-    model::{Change, Child, Event, Hpa, Key, Kind, PodSummary, RouteEntry, ServiceEntry},
-    store::{Store, watches::scaled_object_event},
+    config::{Attach, Installation, PortRange, Webhook},
+    model::{
+        AttachEvent, Change, Child, Event, Hpa, Key, Kind, PodSummary, RouteEntry,
+        webhook_certificates::{self, Period},
+    },
+    store::{
+        Store,
+        watches::{policy_event, scaled_object_event, service_event},
+    },
     write::{ChildWrites, Write},
 };
 
+pub(crate) const ROTATION: Duration = Duration::from_secs(3_600);
 pub(crate) const WIDGETS: &str = "widgets.example.com";
 
 /// The admin namespace is `rouse`. Every feature that needs no further objects is turned on.
@@ -37,6 +53,11 @@ pub(crate) fn installation() -> Installation {
         registrations: true,
         ..Installation::default()
     }
+}
+
+pub(crate) fn attaching() -> Installation {
+    let attach = Attach { role: "attach".into(), ports: PortRange { first: 3000, last: 3007 } };
+    Installation { attach: Some(attach), ..installation() }
 }
 
 pub(crate) fn store_of(installation: Installation, events: impl IntoIterator<Item = Event>) -> Store {
@@ -138,6 +159,24 @@ pub(crate) fn scalable_kind(spec: Value) -> Value {
     object("ScalableKind", &format!("/{WIDGETS}"), json!({"spec": merged(defaults, spec)}))
 }
 
+pub(crate) fn webhook_secret(data: Value) -> Event {
+    Event::WebhookSecret(decode(&object("Secret", "rouse/hook", json!({ "data": data }))))
+}
+
+/// The webhook's Secret is current at [`now`], and its configuration is still empty.
+pub(crate) fn store_with_webhook(objects: &[Value]) -> Store {
+    let webhook = Webhook { name: "hook".into(), rotation: ROTATION, ..Webhook::default() };
+    let data =
+        webhook_certificates::renew(&Default::default(), Period::at(now(), ROTATION), "hook.test").unwrap();
+    let configuration = Event::WebhookConfiguration(Some(Box::default()));
+    let events = objects.iter().map(written).chain([webhook_secret(json!(data)), configuration]);
+    store_of(Installation { webhook: Some(webhook), ..installation() }, events)
+}
+
+pub(crate) fn now() -> SystemTime {
+    SystemTime::UNIX_EPOCH + ROTATION * 500_000
+}
+
 pub(crate) fn record(record: Record) -> Event {
     let name = record.name("rouse").into();
     Event::Record(Some(record), name, Some("7".into()))
@@ -178,9 +217,26 @@ fn event(object: &Value, exists: bool) -> Event {
             ]
         }
         "Service" if is_admin => vec![admin(Kind::Service, it.map(decode).map(Child::Service))],
-        "Service" => vec![Event::Service(key.clone(), it.map(decode).map(ServiceEntry::new))],
+        "Service" => vec![service_event(true, key.clone(), it.map(decode))],
         "EndpointSlice" if is_admin => {
             vec![admin(Kind::EndpointSlice, it.map(decode).map(Child::EndpointSlice))]
+        }
+        "EndpointSlice" if labels.contains(PODS_OF_LABEL) => {
+            vec![Event::Attach(AttachEvent::PrivateSlice(
+                key.clone(),
+                it.map(decode).and_then(Endpoints::from_object),
+            ))]
+        }
+        "Deployment" | "StatefulSet" if object["spec"]["template"].is_object() && !is_admin => {
+            let kind = decode(&object["kind"]);
+            vec![Event::Attach(AttachEvent::Workload(
+                kind,
+                key.clone(),
+                it.map(|it| Workload::new(kind, decode(it)).into()),
+            ))]
+        }
+        "NetworkPolicy" if !is_admin || labels.contains(CHILD_LABEL) => {
+            vec![policy_event(key.clone(), it.map(decode))]
         }
         "EndpointSlice" => vec![child(Kind::EndpointSlice, it.map(decode).map(Child::EndpointSlice))],
         "Deployment" => vec![

@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
     time::Duration,
 };
 
@@ -18,6 +18,11 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// Returns keepalive settings that notice within about two minutes a peer that vanished without closing.
 pub fn keepalive() -> TcpKeepalive {
     TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10))
+}
+
+/// Returns whether the address is one of this host's or pod's. Only those can be bound, and binding sends nothing.
+pub fn is_own_address(ip: IpAddr) -> bool {
+    UdpSocket::bind((ip, 0)).is_ok()
 }
 
 /// Where to listen. Without an IP address, a listener takes all addresses of both families.

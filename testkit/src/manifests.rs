@@ -32,7 +32,7 @@ pub trait Manifests {
             "EndpointSlice" => "discovery.k8s.io/v1",
             "HorizontalPodAutoscaler" => "autoscaling/v2",
             "PodDisruptionBudget" => "policy/v1",
-            "NetworkPolicy" => "networking.k8s.io/v1",
+            "NetworkPolicy" | "Ingress" => "networking.k8s.io/v1",
             "Lease" => "coordination.k8s.io/v1",
             "Role" | "RoleBinding" => "rbac.authorization.k8s.io/v1",
             _ => "v1",

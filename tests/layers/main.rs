@@ -9,12 +9,13 @@ use imports::{Crate, ModulePath};
 use rouse_testkit::cluster::in_checkout;
 
 /// Each folder may import its own files and the top-level modules that its row names.
-const INTERCEPTOR: [(&str, &[&str]); 5] = [
+const INTERCEPTOR: [(&str, &[&str]); 6] = [
     ("observe", &[]),
     ("budget", &["limits", "observe"]),
     ("net", &["config", "limits", "budget"]),
     ("gate", &["config", "limits", "observe", "budget", "net"]),
     ("http", &["config", "limits", "observe", "budget", "net", "gate"]),
+    ("tcp", &["config", "limits", "observe", "budget", "net", "gate"]),
 ];
 const OPERATOR: [(&str, &[&str]); 5] = [
     ("config", &[]),
@@ -87,12 +88,12 @@ fn no_crate_has_an_import_circle() -> Result<()> {
 
 #[test]
 fn folders_import_only_the_layers_below_them() -> Result<()> {
-    for (name, layers) in [("interceptor", INTERCEPTOR), ("operator", OPERATOR)] {
+    for (name, layers) in [("interceptor", &INTERCEPTOR[..]), ("operator", &OPERATOR)] {
         let source = read(name)?;
-        for (layer, _) in layers {
+        for &(layer, _) in layers {
             ensure!(source.is_folder(&[layer.into()]), "{name} has no folder {layer}");
         }
-        assert_eq!(forbidden_imports(&source, &layers), [""; 0], "in {name}");
+        assert_eq!(forbidden_imports(&source, layers), [""; 0], "in {name}");
     }
     Ok(())
 }

@@ -5,6 +5,7 @@
 //! get a cluster of their own.
 
 mod any_kind;
+mod attach;
 mod cold_start;
 mod command_line;
 mod end_to_end;

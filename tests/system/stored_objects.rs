@@ -54,7 +54,9 @@ fn assert_covers(ours: &Value, theirs: &Value, path: &str) {
         );
     }
     let rules = |schema: &Value| schema["x-kubernetes-validations"].as_array().map(Vec::len);
-    assert_eq!(rules(ours), rules(theirs), "{path}: validation rules");
+    // The add-on's rule that a target names a port is in two parts here, because it does not hold with `attach`.
+    let expected = if path == "InterceptorRoute.spec" { Some(1) } else { rules(theirs) };
+    assert_eq!(rules(ours), expected, "{path}: validation rules");
     for (name, field) in theirs["properties"].as_object().into_iter().flatten() {
         if path.contains('.') || name == "spec" || name == "status" {
             assert_covers(&ours["properties"][name], field, &format!("{path}.{name}"));

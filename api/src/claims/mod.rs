@@ -58,7 +58,7 @@ impl Claims {
             Record::Sharing(sharing) => self.sharing = sharing.clone(),
             Record::ClaimsBegun => self.is_enforced = true,
             Record::Claims { namespace, held } => self.set_held(namespace, held),
-            Record::Ports(_) => {}
+            Record::Ports(_) | Record::Attachments { .. } | Record::LastListener(_) => {}
         }
     }
 

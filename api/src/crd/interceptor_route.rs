@@ -7,7 +7,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Burst, HeaderCondition, IngressService, Wake, shared::conditions_schema};
+use super::{Burst, HeaderCondition, IngressService, LearnedWake, Wake, shared::conditions_schema};
 
 /// Routes requests to a Service and measures them for a ScaledObject.
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -23,9 +23,15 @@ use super::{Burst, HeaderCondition, IngressService, Wake, shared::conditions_sch
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name":"Scalable","type":"string","jsonPath":".status.conditions[?(@.type==\"Scalable\")].status"}"#,
     printcolumn = r#"{"name":"Problem","type":"string","jsonPath":".status.conditions[?(@.status==\"False\")].reason"}"#,
-    printcolumn = r#"{"name":"Hosts","type":"string","priority":1,"jsonPath":".spec.rules[*].hosts"}"#
+    printcolumn = r#"{"name":"Hosts","type":"string","priority":1,"jsonPath":".spec.rules[*].hosts"}"#,
+    printcolumn = r#"{"name":"Attached","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Attached\")].status"}"#
 )]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.attach) || has(self.target.port) || has(self.target.portName)",
+    "message": "set either 'port' or 'portName'",
+    "fieldPath": ".target"
+}]))]
 pub struct InterceptorRouteSpec {
     /// Where matching requests go.
     pub target: Target,
@@ -50,7 +56,13 @@ pub struct InterceptorRouteSpec {
     pub wake_with: Option<Vec<String>>,
     /// Raises the running workload as soon as demand outruns it, without waiting for the HPA.
     pub burst: Option<bool>,
+    /// Puts the interceptors behind the target Service itself, on all of its ports. `rules` and the
+    /// target's port are then optional.
+    pub attach: Option<AttachSpec>,
 }
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct AttachSpec {}
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -83,7 +95,7 @@ pub struct Workload {
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
-    {"rule": "has(self.port) != has(self.portName)", "message": "set either 'port' or 'portName'"}
+    {"rule": "!(has(self.port) && has(self.portName))", "message": "set either 'port' or 'portName'"}
 ]))]
 pub struct Target {
     /// Name of the Service, in this namespace.
@@ -291,7 +303,7 @@ pub struct ConfigMapRef {
 #[serde(rename_all = "camelCase")]
 pub struct InterceptorRouteStatus {
     /// `Ready` says that traffic can be routed, `Scalable` that something will wake the workload,
-    /// and `Wired` that the `ingressService` is in place.
+    /// `Wired` that the `ingressService` is in place, and `Attached` that the Service's traffic passes through Rouse.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "conditions_schema")]
     pub conditions: Vec<Condition>,
@@ -300,4 +312,21 @@ pub struct InterceptorRouteStatus {
     pub recent_wakes: Option<Vec<Wake>>,
     /// The last time that `burst` raised the workload.
     pub last_burst: Option<Burst>,
+    /// The interceptors' port for each port of an attached Service.
+    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
+    pub attached_ports: Option<Vec<AttachedPortStatus>>,
+    /// Attached routes that this one has called after waking, and that now wake with it.
+    #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
+    pub learned_wake_with: Option<Vec<LearnedWake>>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AttachedPortStatus {
+    /// The port of the Service.
+    pub port: i32,
+    /// The port on the interceptors' pods.
+    pub interceptor_port: i32,
+    /// `http` is proxied request by request, and `tcp` is relayed byte for byte.
+    pub protocol: String,
 }

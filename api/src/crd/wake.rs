@@ -1,6 +1,8 @@
 //! The wakes and bursts that scalers record in a route's status.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use std::net::IpAddr;
+
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -13,9 +15,9 @@ pub const RECENT_WAKES: usize = 5;
 pub struct Wake {
     /// When it came.
     pub time: Time,
-    /// Its method.
+    /// Its method, or `TCP` for a relayed connection.
     pub method: String,
-    /// Its path, without the query.
+    /// Its path, without the query, or a relayed connection's port.
     pub path: String,
     /// Its `User-Agent`.
     pub user_agent: String,
@@ -33,6 +35,25 @@ pub struct Wake {
     /// The time is not that of one whole start, as when a pod was replaced during it. Estimates leave it out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub irregular: bool,
+}
+
+impl Wake {
+    /// Describes a request that has just come.
+    pub fn now(method: String, path: String, user_agent: String, source: IpAddr) -> Self {
+        let time = Time(Timestamp::now());
+        let source = source.to_string();
+        Self {
+            time,
+            method,
+            path,
+            user_agent,
+            source,
+            via: None,
+            start_milliseconds: None,
+            failure: None,
+            irregular: false,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -58,4 +79,13 @@ pub struct Burst {
     pub time: Time,
     /// To how many replicas. For a minute, the route's metrics ask for no fewer.
     pub replicas: i32,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LearnedWake {
+    /// Name of the other route.
+    pub route: String,
+    /// When it was last called after a wake. It is forgotten after three wakes without a call.
+    pub last_called: Time,
 }

@@ -46,6 +46,8 @@ pub(super) fn fold(
         static_routes: Vec::new(),
         wake_with: Vec::new(),
         burst: false,
+        attach: false,
+        learns_chains: false,
         warnings: Vec::new(),
         key,
     }

@@ -11,7 +11,7 @@ use super::{
     ColdStart, Destination, Findings, LocalReply, Metrics, ReplyBody, Route, RouteKind, Rule, StaticRoute,
     Timeouts, WaitingPage,
 };
-use crate::{ObjectKey, crd};
+use crate::{ObjectKey, crd, service::PortRef};
 
 const DEFAULT_PAGE_AFTER: Duration = Duration::from_secs(2);
 
@@ -29,7 +29,10 @@ pub(super) fn fold(
     let to = &spec.target;
     let target = Destination {
         service: key.sibling(findings.name("spec.target.service", &to.service)),
-        port: findings.port("spec.target", to.port, to.port_name.as_deref()),
+        port: match (to.port, to.port_name.as_deref()) {
+            (None, None) if spec.attach.is_some() => PortRef::First,
+            (number, name) => findings.port("spec.target", number, name),
+        },
         tls: to.tls,
         max_requests_per_pod: to
             .max_requests_per_pod
@@ -58,6 +61,8 @@ pub(super) fn fold(
         cold_start: spec.cold_start.map(|given| cold_start(&key, given, findings)).unwrap_or_default(),
         wake_with: spec.wake_with.iter().flatten().map(|name| key.sibling(name)).collect(),
         burst: spec.burst == Some(true),
+        attach: spec.attach.is_some(),
+        learns_chains: false,
         warnings: Vec::new(),
         key,
     }

@@ -20,10 +20,13 @@ pub use findings::{FieldFinding, Findings, InvalidRoute, decode_spec};
 use http::{HeaderMap, StatusCode};
 use kube::api::{ApiResource, DynamicObject};
 pub use metric_names::sole_metric_name;
-pub use observed::{Observed, typical_start};
+pub use observed::{MAX_LEARNED, Observed, typical_start};
 pub use rule::{Fit, HeaderMatch, HostPattern, Rule};
 
 use crate::{ObjectKey, crd, request::RequestTarget, service::PortRef};
+
+/// With the value `false`, this annotation keeps a route from learning which routes to wake with it.
+pub const LEARN_CHAINS: &str = "http.keda.sh/learn-chains";
 
 /// A ConfigMap may supply response bodies only if it has this label, with the value `true`.
 pub const RESPONSE_BODY_LABEL: &str = "http.keda.sh/response-body";
@@ -81,11 +84,39 @@ pub struct Route {
     pub static_routes: Vec<StaticRoute>,
     pub wake_with: Vec<ObjectKey>,
     pub burst: bool,
+    /// The route takes all traffic of its target Service, besides what its rules match.
+    pub attach: bool,
+    /// The route is attached, and may wake other routes because it has been seen to call them.
+    pub learns_chains: bool,
     /// The parts of the object that are ignored or replaced by a default. The rest of the route works.
     pub warnings: Vec<FieldFinding>,
 }
 
 impl Route {
+    /// Returns the route that serves an attached Service whose own route is gone or invalid, until it is detached.
+    pub fn stand_in(key: ObjectKey, service: ObjectKey) -> Self {
+        Self {
+            kind: RouteKind::InterceptorRoute,
+            key,
+            created: SystemTime::UNIX_EPOCH,
+            rules: Vec::new(),
+            target: Destination { service, port: PortRef::First, tls: None, max_requests_per_pod: None },
+            metrics: Metrics::default(),
+            timeouts: Timeouts::default(),
+            cold_start: ColdStart::default(),
+            static_routes: Vec::new(),
+            wake_with: Vec::new(),
+            burst: false,
+            attach: true,
+            learns_chains: false,
+            warnings: Vec::new(),
+        }
+    }
+
+    pub fn attaches(&self, service: &ObjectKey) -> bool {
+        self.attach && self.target.service == *service
+    }
+
     pub fn hosts(&self) -> BTreeSet<&HostPattern> {
         self.rules.iter().flat_map(|rule| &rule.hosts).collect()
     }
@@ -126,7 +157,13 @@ impl Route {
             }
         };
         let Findings { errors, warnings } = findings;
-        if errors.is_empty() { Ok(Self { warnings, ..route }) } else { Err(InvalidRoute(errors)) }
+        let choice = object.metadata.annotations.as_ref().and_then(|it| it.get(LEARN_CHAINS));
+        let learns_chains = route.attach && choice.is_none_or(|it| it.trim().eq_ignore_ascii_case("true"));
+        if errors.is_empty() {
+            Ok(Self { warnings, learns_chains, ..route })
+        } else {
+            Err(InvalidRoute(errors))
+        }
     }
 }
 

@@ -5,17 +5,23 @@ use std::time::{Duration, SystemTime};
 use kube::api::DynamicObject;
 use serde::Deserialize;
 
-use crate::crd::{Burst, Wake};
+use crate::crd::{Burst, LearnedWake, Wake};
 
 /// A burst is a floor for this long, which spans several of the HPA's syncs and the default rate window.
 const BURST_FLOOR: Duration = Duration::from_secs(60);
+
+/// A route learns at most as many others as `wakeWith` may name.
+pub const MAX_LEARNED: usize = 32;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Observed {
     pub typical_start: Option<Duration>,
     pub last_wake: Option<Box<Wake>>,
-    /// The reason for which the `Scalable` condition is false.
+    /// The reason for which the `Attached` or the `Scalable` condition is false.
     pub problem: Option<Box<str>>,
+    /// The operator has found that the Service's traffic does not all pass through the interceptors.
+    pub is_bypassed: bool,
+    pub learned: Box<[LearnedWake]>,
     burst: Option<Burst>,
 }
 
@@ -24,10 +30,17 @@ impl Observed {
         let status = &object.data["status"];
         let wakes = Vec::<Wake>::deserialize(&status["recentWakes"]).unwrap_or_default();
         let mut conditions = status["conditions"].as_array().into_iter().flatten();
-        let unscalable =
-            conditions.find(|condition| condition["type"] == "Scalable" && condition["status"] == "False");
+        let is_bypassed = conditions.clone().any(|it| it["type"] == "Attached" && it["status"] != "True");
+        let problem = conditions.find(|condition| {
+            matches!(condition["type"].as_str(), Some("Attached" | "Scalable"))
+                && condition["status"] == "False"
+        });
+        let mut learned = Vec::deserialize(&status["learnedWakeWith"]).unwrap_or_default();
+        learned.truncate(MAX_LEARNED);
         Self {
-            problem: unscalable.and_then(|condition| condition["reason"].as_str()).map(Into::into),
+            is_bypassed,
+            learned: learned.into(),
+            problem: problem.and_then(|condition| condition["reason"].as_str()).map(Into::into),
             typical_start: typical_start(&wakes),
             last_wake: wakes.into_iter().next().map(Box::new),
             burst: Burst::deserialize(&status["lastBurst"]).ok(),

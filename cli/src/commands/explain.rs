@@ -16,9 +16,10 @@ use crate::{
 
 Examples:
   rouse explain https://shop.example.com/cart
+  rouse explain postgres -n preview-42
   rouse explain shop.example.com/api -H 'X-Canary: 1' -f manifests/")]
 pub(super) struct Arguments {
-    /// Only its host and path matter
+    /// Only its host and path matter. An attached Service is NAME, svc/NAME or NAME.NAMESPACE
     #[arg(value_parser = url)]
     url: Uri,
     /// One of the request's headers, as for curl
@@ -37,6 +38,7 @@ pub(super) struct Arguments {
 }
 
 fn url(text: &str) -> Result<Uri, String> {
+    let text = text.strip_prefix("service/").or(text.strip_prefix("svc/")).unwrap_or(text);
     let has_scheme = text.split_once("://").is_some_and(|(scheme, _)| !scheme.contains('/'));
     let url = if has_scheme { text.parse::<Uri>() } else { format!("http://{text}").parse() };
     url.map_err(|error| format!("{error}; write it like shop.example.com/cart"))
@@ -57,12 +59,13 @@ pub(super) async fn run(
     } else {
         let sources = Files::read(paths).sources;
         let mut problems = Vec::new();
-        let manifests = input::read(&sources, namespace.as_deref().unwrap_or("default"), &mut problems);
+        let namespace = namespace.as_deref().unwrap_or("default");
+        let manifests = input::read(&sources, namespace, &mut problems);
         // A rule with a misspelt `hosts` would otherwise be taken for a catch-all.
         problems.extend(manifests.iter().flat_map(Manifest::misspellings));
         anyhow::ensure!(problems.is_empty(), Problems(problems));
         anyhow::ensure!(!manifests.is_empty(), "the files hold no object");
-        request.in_files(&manifests)
+        request.in_files(&manifests, namespace)
     };
     output.print(&explanation)?;
     Ok(ExitCode::from(u8::from(!explanation.is_sound())))

@@ -50,7 +50,9 @@ pub(super) async fn run(flags: Flags<Settings>) -> anyhow::Result<()> {
     if scope.is_cluster_wide() {
         tenancy.watch_exclusive_fleets(&mut feed, &client);
     }
-    let work =
-        async |tracer| Ok(rouse_interceptor::run(config, listeners, feed, tracer, shutdown.clone()).await?);
+    let unlisted = Box::pin(cluster::attached::until_unlisted(client, scope));
+    let work = async |tracer| {
+        Ok(rouse_interceptor::run(config, listeners, feed, tracer, shutdown.clone(), unlisted).await?)
+    };
     exports.around("keda-http-interceptor", registry, shutdown.clone(), work).await
 }

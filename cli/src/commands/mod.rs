@@ -2,6 +2,7 @@
 
 mod check;
 mod component;
+mod detach;
 mod explain;
 mod interceptor;
 mod metrics_api;
@@ -41,10 +42,12 @@ enum Command {
     Run(run::Arguments),
     /// Validates manifests without a cluster, each alone and all together
     Check(check::Arguments),
-    /// Shows which route a URL takes, and what keeps its app from waking or sleeping
+    /// Shows which route a URL or a Service takes, and what keeps its app from waking or sleeping
     Explain(explain::Arguments),
     /// Lists routes with their state, traffic and last wake
     Status(status::Arguments),
+    /// Gives attached Services back, and restores their workloads' replicas
+    Detach(detach::Arguments),
     /// Routes requests, and holds them while their workloads scale from zero
     Interceptor(Flags<interceptor::Settings>),
     /// Sums demand over the interceptors and serves it to KEDA
@@ -65,6 +68,9 @@ enum Command {
     /// Prints one of the generated pages of the manual
     #[command(hide = true)]
     Reference { page: reference::Page },
+    /// Stops the operator and leaves every workload running. The chart runs this before an uninstall
+    #[command(hide = true)]
+    BeforeUninstall(detach::Uninstall),
     /// The app in the built-in example
     #[command(hide = true)]
     ExampleApp,
@@ -80,6 +86,8 @@ pub(crate) fn dispatch() -> anyhow::Result<ExitCode> {
     let done = match Cli::parse_from(arguments()).command {
         Command::Check(arguments) => return check::run(arguments),
         Command::Explain(arguments) => return block_on(explain::run(arguments)),
+        Command::Detach(arguments) => return block_on(detach::run(arguments)),
+        Command::BeforeUninstall(arguments) => return block_on(detach::before_uninstall(arguments)),
         Command::Status(arguments) => block_on(status::run(arguments)),
         Command::Run(arguments) => block_on(run::run(arguments)),
         Command::Interceptor(flags) => block_on(interceptor::run(flags)),

@@ -3,7 +3,11 @@
 use std::fmt;
 
 use rouse_api::route::{Findings, RouteKind};
-use rouse_diagnosis::{review, snapshot::SCALED_OBJECT, text::count};
+use rouse_diagnosis::{
+    attach, review,
+    snapshot::{NAMESPACE, SCALED_OBJECT, SERVICE},
+    text::count,
+};
 use serde::Serialize;
 
 use super::{gather, validation};
@@ -20,6 +24,7 @@ pub(crate) fn run(sources: &[Source], namespace: &str) -> Report {
     let mut report = Report::default();
     let manifests = input::read(sources, namespace, &mut report.errors);
     let snapshot = gather::files(&manifests);
+    let attachable = attach::files::Files::new(&snapshot);
     let mut routes = Vec::new();
     let mut route_manifests = Vec::new();
     for manifest in &manifests {
@@ -33,6 +38,10 @@ pub(crate) fn run(sources: &[Source], namespace: &str) -> Report {
         if let Some(route) = serving.filter(|route| Some(route.kind) == kind) {
             routes.push(route.clone());
             route_manifests.push(manifest);
+        } else if (manifest.api_version(), manifest.kind()) == SERVICE {
+            report.add(manifest, &attachable.review_service(&manifest.key()));
+        } else if (manifest.api_version(), manifest.kind()) == NAMESPACE {
+            report.add(manifest, &attachable.review_namespace(&manifest.key().name));
         } else if (manifest.api_version(), manifest.kind()) == SCALED_OBJECT {
             report.add(manifest, &review::triggers(&snapshot, &manifest.key()));
         }

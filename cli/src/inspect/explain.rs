@@ -6,9 +6,11 @@ use anyhow::Result;
 use http::{HeaderMap, Uri, header};
 use rouse_api::{
     route::{Route, RouteKind},
+    service::named_by_host,
     table::{AmbiguousPath, RequestTarget, Table},
 };
 use rouse_diagnosis::{
+    attach,
     chain::{self, RouteFacts},
     overview::Traffic,
     sleep,
@@ -41,8 +43,29 @@ enum Entry<'a> {
 }
 
 impl Request {
-    pub(crate) fn in_files(&self, manifests: &[Manifest<'_>]) -> Explanation {
-        self.explain(&gather::files(manifests), Entry::Shared(None), None)
+    pub(crate) fn in_files(&self, manifests: &[Manifest<'_>], namespace: &str) -> Explanation {
+        let mut snapshot = gather::files(manifests);
+        attach::files::add_generated_routes(&mut snapshot);
+        match self.attached_route(&snapshot, Entry::Shared(None), namespace) {
+            Some(route) => explain_attached(&snapshot, &route, None),
+            None => self.explain(&snapshot, Entry::Shared(None), None),
+        }
+    }
+
+    /// Returns the route that attaches the Service which the host names, as a caller in namespace `home` would write
+    /// it. A route that has this very host in its rules wins.
+    fn attached_route(&self, snapshot: &Snapshot, entry: Entry<'_>, home: &str) -> Option<Arc<Route>> {
+        let target = self.target();
+        let winner = self.winner(snapshot, entry).ok().flatten();
+        if winner.is_some_and(|route| route.hosts().iter().any(|host| host.to_string() == target.host())) {
+            return None;
+        }
+        let service = named_by_host(target.host(), home)?;
+        snapshot
+            .serving_routes()
+            .filter(|route| route.attaches(&service))
+            .min_by_key(|route| route.created)
+            .cloned()
     }
 
     pub(crate) async fn in_cluster(&self, cluster: &Cluster, namespace: Option<&str>) -> Result<Explanation> {
@@ -66,15 +89,21 @@ impl Request {
                 entry = Entry::Namespace;
             }
         }
+        let attached =
+            self.attached_route(&snapshot, entry, namespace.unwrap_or(cluster.client.default_namespace()));
         let mut traffic = None;
-        if let Ok(Some(route)) = self.winner(&snapshot, entry) {
+        if let Some(route) = attached.clone().or_else(|| self.winner(&snapshot, entry).ok()?) {
             gather::dependencies(&mut snapshot, cluster, &route).await;
             match cluster.traffic(Some(&route.key.namespace)).await {
                 Ok(mut by_route) => traffic = by_route.remove(&route.key.to_string()),
                 Err(error) => warnings.push(format!("traffic is not shown: {}", describe(&*error))),
             }
         }
-        Ok(Explanation { warnings, ..self.explain(&snapshot, entry, traffic.as_ref()) })
+        let explanation = match attached {
+            Some(route) => explain_attached(&snapshot, &route, traffic.as_ref()),
+            None => self.explain(&snapshot, entry, traffic.as_ref()),
+        };
+        Ok(Explanation { warnings, ..explanation })
     }
 
     /// Returns a warning if the answer for one namespace's routes may not hold on the shared ports.
@@ -114,6 +143,11 @@ impl Request {
         let mut explanation = Explanation { nearly_matched, ..Explanation::default() };
         match winner {
             Err(error) => explanation.answer = Some(format!("400, because {error}")),
+            Ok(None) if !target.host().contains('.') => {
+                let answer = "404 from the interceptor, because no route matches. No Service of that name is attached \
+                              either, so calls to one go straight to its pods";
+                explanation.answer = Some(answer.into());
+            }
             Ok(None) => explanation.answer = Some("404, because no route matches".into()),
             Ok(Some(route)) => {
                 let facts = RouteFacts::new(snapshot, &route, traffic);
@@ -129,6 +163,20 @@ impl Request {
             }
         }
         explanation
+    }
+}
+
+fn explain_attached(snapshot: &Snapshot, route: &Route, traffic: Option<&Traffic>) -> Explanation {
+    let facts = RouteFacts::new(snapshot, route, traffic);
+    Explanation {
+        winner: Some(Candidate::new(
+            route.kind,
+            &route.key,
+            format!("it attaches Service {}", route.target.service),
+        )),
+        chain: chain::links(&facts),
+        sleep: sleep::reasons(&facts),
+        ..Explanation::default()
     }
 }
 

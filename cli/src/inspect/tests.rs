@@ -41,7 +41,7 @@ fn checked(text: &str) -> String {
 
 fn explained(text: &str, url: &str) -> String {
     let request = Request { url: url.parse().unwrap(), headers: Default::default() };
-    request.in_files(&input::read(&sources(text), "default", &mut Vec::new())).to_string()
+    request.in_files(&input::read(&sources(text), "default", &mut Vec::new()), "default").to_string()
 }
 
 fn with(api_version: &str, kind: &str, name: &str, rest: &str) -> String {

@@ -92,7 +92,7 @@ fn slice_of_one(
     state: PodState,
 ) -> Endpoints {
     let pods = Box::new([Endpoint { ip: pod.ip(), state, uid: None }]);
-    Endpoints { service: service.clone(), ports, serves: None, pods }
+    Endpoints { service: service.clone(), ports, serves: None, is_private: false, pods }
 }
 
 /// Returns each entry that is new or has changed, and `None` for each key that is gone.

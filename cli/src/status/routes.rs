@@ -34,6 +34,7 @@ pub(super) type RouteId = (ObjectKey, RouteKind);
 struct Summary {
     /// This is `None` for an invalid route.
     service: Option<ObjectKey>,
+    attaches: bool,
     last_wake: Option<Wake>,
     problem: Option<String>,
 }
@@ -112,6 +113,11 @@ impl Routes {
                 namespace: key.namespace.clone(),
                 name: key.name.clone(),
                 kind: kind.to_string(),
+                attaches: summary
+                    .service
+                    .as_ref()
+                    .filter(|_| summary.attaches)
+                    .map(|service| service.name.clone()),
                 state: pods.map(|pods| pods.phase(traffic.as_ref())),
                 replicas: pods.unwrap_or_default(),
                 traffic,
@@ -133,6 +139,12 @@ impl Summary {
             .or(service.is_none().then_some("InvalidSpec"))
             .or(failed_wake::from_status(object).map(|finding| finding.reason))
             .map(String::from);
-        Self { service, last_wake: Observed::from_object(object).last_wake.map(|wake| *wake), problem }
+        let attaches = object.data["spec"]["attach"].is_object();
+        Self {
+            service,
+            attaches,
+            last_wake: Observed::from_object(object).last_wake.map(|wake| *wake),
+            problem,
+        }
     }
 }

@@ -12,6 +12,8 @@ pub(super) struct Row {
     pub(super) namespace: Arc<str>,
     pub(super) name: Arc<str>,
     pub(super) kind: String,
+    /// The name of the Service that the route attaches, if it has `attach`.
+    pub(super) attaches: Option<Arc<str>>,
     /// This is `None` for a route that is invalid or has been deleted.
     pub(super) state: Option<Phase>,
     pub(super) replicas: Pods,

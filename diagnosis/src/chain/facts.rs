@@ -14,7 +14,7 @@ use crate::{
 };
 
 pub struct RouteFacts<'a> {
-    pub(super) snapshot: &'a Snapshot,
+    pub(crate) snapshot: &'a Snapshot,
     pub(crate) route: &'a Route,
     /// The object that `route` was read from.
     pub(super) object: Option<&'a DynamicObject>,

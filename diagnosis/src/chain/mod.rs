@@ -23,12 +23,16 @@ pub fn links(facts: &RouteFacts<'_>) -> Vec<Link> {
     } else {
         "metadata.name"
     };
+    let attached = traffic::attached(facts);
+    // A Service that is not attached keeps its workload running, so it has nothing that should wake it.
+    let sleeps = attached.as_ref().is_none_or(|outcome| outcome.state == State::Ok);
     let outcomes = [
         ("Route", "spec", Some(traffic::route(facts))),
         ("Responses", "spec", traffic::responses(facts)),
         ("Service", service_field, Some(service(facts, &route.target))),
+        ("Attached", "spec.attach", attached),
         ("Endpoints", service_field, target.map(|service| traffic::endpoints(facts, service))),
-        ("ScaledObject", scaling_field, Some(scaling::scaled_object(facts))),
+        ("ScaledObject", scaling_field, sleeps.then(|| scaling::scaled_object(facts))),
         ("HPA", scaling_field, scaling.map(|scaling| scaling::hpa(facts, scaling))),
         ("Workload", scaling_field, scaling.map(|scaling| scaling::workload(facts, scaling))),
         ("Ingress", "spec.ingressService", traffic::ingress_service(facts)),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use kube::{ResourceExt, api::DynamicObject};
 use rouse_api::{
     ObjectKey,
+    attach::{ATTACHED, CHILD_LABEL, PODS_OF_LABEL},
     route::{Destination, RESPONSE_BODY_LABEL, Route},
     service::{Endpoints, PortRef, SERVICE_NAME_LABEL, Service},
 };
@@ -14,6 +15,7 @@ use super::{
     link::{Outcome, State},
 };
 use crate::{
+    attach::files::Files,
     overview::{Census, Phase, Pods},
     rules::{route::no_rules, service::missing_port},
     snapshot::{CONFIG_MAP, ENDPOINT_SLICE, SERVICE},
@@ -36,6 +38,25 @@ pub(super) fn ingress_service(facts: &RouteFacts<'_>) -> Option<Outcome> {
         Some(condition) if condition.status == "False" => condition.into(),
         Some(_) => Outcome::ok(format!("Service {name}")),
         None => Outcome::new(State::Unknown, format!("the operator has not reported on Service {name}")),
+    })
+}
+
+/// Returns `None` for a route without `attach`.
+pub(super) fn attached(facts: &RouteFacts<'_>) -> Option<Outcome> {
+    let object = facts.object.filter(|_| facts.route.attach)?;
+    if !facts.snapshot.is_live {
+        let refusal = Files::new(facts.snapshot).refusal(&facts.route.target.service);
+        return Some(
+            refusal.map_or_else(|| Outcome::ok("nothing in the files stands in the way"), Outcome::from),
+        );
+    }
+    Some(match status::conditions(object).find(|condition| condition.kind == "Attached") {
+        Some(condition) if ["Attaching", "Detaching"].contains(&condition.reason) => {
+            Outcome::new(State::Unknown, condition.message)
+        }
+        Some(condition) if condition.status == "False" => condition.into(),
+        Some(condition) => Outcome::ok(condition.message.trim_end_matches('.')),
+        None => Outcome::new(State::Unknown, "the operator has not reported on it"),
     })
 }
 
@@ -83,6 +104,7 @@ pub(crate) fn service(facts: &RouteFacts<'_>, destination: &Destination) -> Outc
     };
     let service = object.clone().try_parse().map(Service::from_object);
     match service.map(|service| missing_port(destination, &service)) {
+        Ok(None) if destination.port == PortRef::First => Outcome::ok(&*key.name),
         Ok(None) => Outcome::ok(format!("{}, port {}", key.name, destination.port)),
         Ok(Some(finding)) => finding.into(),
         Err(error) => Outcome::broken(format!("Service {key} is not valid: {error}"), "Correct it."),
@@ -142,7 +164,10 @@ fn count_pods(facts: &RouteFacts<'_>, service: &DynamicObject) -> Pods {
     let mut census = Census::default();
     census.set_service(key.clone(), service);
     for (slice, object) in facts.snapshot.in_namespace(ENDPOINT_SLICE, &key.namespace) {
-        if object.labels().get(SERVICE_NAME_LABEL).is_some_and(|name| **name == *key.name) {
+        let labels = object.labels();
+        let names_it = |label| labels.get(label).is_some_and(|name| **name == *key.name);
+        // The slices that the operator writes list interceptors, and not the app's pods.
+        if names_it(PODS_OF_LABEL) || names_it(SERVICE_NAME_LABEL) && !labels.contains_key(CHILD_LABEL) {
             let endpoints = object.clone().try_parse().ok().and_then(Endpoints::from_object);
             census.set_endpoints(slice.clone(), endpoints.filter(has_port));
         }
@@ -153,7 +178,8 @@ fn count_pods(facts: &RouteFacts<'_>, service: &DynamicObject) -> Pods {
 fn unmatched_selector(service: &DynamicObject, workload: &DynamicObject) -> Option<Outcome> {
     let selector = service.data["spec"]["selector"].as_object()?;
     let labels = workload.data["spec"]["template"]["metadata"]["labels"].as_object()?;
-    let (name, value) = selector.iter().find(|(name, value)| labels.get(*name) != Some(value))?;
+    let (name, value) =
+        selector.iter().find(|(name, value)| *name != ATTACHED && labels.get(*name) != Some(value))?;
     let service = service.name_any();
     let workload = workload.name_any();
     let message = format!("Service {service} selects {name}: {value}, which the pods of {workload} lack");
@@ -167,6 +193,7 @@ fn undeclared_port(port: &PortRef, service: &DynamicObject, workload: &DynamicOb
     let port = items(&spec["ports"]).find(|listed| match port {
         PortRef::Number(number) => listed["port"] == *number,
         PortRef::Name(name) => listed["name"] == **name,
+        PortRef::First => true,
     })?;
     let target = port.get("targetPort").unwrap_or(&port["port"]);
     let pod = &workload.data["spec"]["template"]["spec"];

@@ -55,7 +55,9 @@ pub fn ready(facts: &ReadyFacts<'_>) -> Result<String, Finding> {
         return Err(fault);
     }
 
-    let mut message = if route.rules.is_empty() {
+    let mut message = if route.rules.is_empty() && route.attach {
+        format!("The route is for all traffic of Service {}.", route.target.service.name)
+    } else if route.rules.is_empty() {
         "The route has no rules, and wakes with others.".to_owned()
     } else {
         format!("Requests go to port {} of Service {}.", route.target.port, route.target.service.name)

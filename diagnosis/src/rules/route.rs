@@ -7,11 +7,12 @@ use rouse_api::{
 
 use crate::Finding;
 
-/// A route without rules is useful only if another route names it in `wakeWith`.
+/// A route without rules is useful only if it is attached, or another route names it in `wakeWith`.
 pub(crate) fn no_rules(route: &Route, is_woken_by_another: impl FnOnce() -> bool) -> Option<Finding> {
     let message = "The route has no rules, so it matches no request";
     let fix = "Add a rule with its hosts, or write `rules: [{}]` for every host.";
-    (route.rules.is_empty() && !is_woken_by_another()).then(|| Finding::new("NoRules", message, fix))
+    (route.rules.is_empty() && !route.attach && !is_woken_by_another())
+        .then(|| Finding::new("NoRules", message, fix))
 }
 
 /// `winner` is one of the routes that, between them, take every request that the route matches.

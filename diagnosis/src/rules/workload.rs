@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::{api::autoscaling::v1::Scale, jiff::Timestamp};
-use rouse_api::ObjectKey;
+use rouse_api::{ObjectKey, attach};
 
 use crate::{Finding, finding::CREATE_IT};
 
@@ -155,4 +155,29 @@ impl Workload<'_> {
         let message = format!("The /scale of {self} has no selector, so it wakes but the HPA never grows it");
         Diagnosis::Fault(Finding::new("SelectorMissing", message, format!("{fix}, or {ADAPT}.")))
     }
+}
+
+/// Returns a finding if a GitOps controller has written the workload's replicas since `scaled_since`.
+pub fn reverted_replicas(workload: &attach::Workload, scaled_since: Timestamp) -> Option<Finding> {
+    let (manager, _) = workload.synced_by.filter(|(_, time)| *time > scaled_since)?;
+    let (controller, fix) = if manager.starts_with("argocd") {
+        let entry = format!(
+            "{{group: {}, kind: {}, jsonPointers: [/spec/replicas]}}",
+            workload.kind.resource().group,
+            workload.kind
+        );
+        (
+            "Argo CD",
+            format!(
+                "Add {entry} to the Application's ignoreDifferences, with the sync option RespectIgnoreDifferences=true."
+            ),
+        )
+    } else {
+        ("Flux", "Remove `replicas` from its manifest.".into())
+    };
+    Some(Finding::new(
+        "ReplicasReverted",
+        format!("{controller} sets the replicas of {workload}, which undoes its sleep"),
+        fix,
+    ))
 }

@@ -314,10 +314,10 @@ spec:
                         Estimates leave it out.
                       type: boolean
                     method:
-                      description: Its method.
+                      description: Its method, or `TCP` for a relayed connection.
                       type: string
                     path:
-                      description: Its path, without the query.
+                      description: Its path, without the query, or a relayed connection's port.
                       type: string
                     source:
                       description: "The client's address: the first in `X-Forwarded-For` if the peer is trusted, or else the peer's."
@@ -393,6 +393,10 @@ spec:
       name: Hosts
       priority: 1
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Attached")].status
+      name: Attached
+      priority: 1
+      type: string
     name: v1beta1
     schema:
       openAPIV3Schema:
@@ -401,6 +405,11 @@ spec:
           spec:
             description: Routes requests to a Service and measures them for a ScaledObject.
             properties:
+              attach:
+                description: |-
+                  Puts the interceptors behind the target Service itself, on all of its ports. `rules` and the
+                  target's port are then optional.
+                type: object
               burst:
                 description: >-
                   Raises the running workload as soon as demand outruns it, without waiting for
@@ -776,7 +785,7 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: set either 'port' or 'portName'
-                  rule: has(self.port) != has(self.portName)
+                  rule: "!(has(self.port) && has(self.portName))"
               timeouts:
                 description: Overrides of the interceptor's timeouts.
                 properties:
@@ -848,13 +857,39 @@ spec:
             - scalingMetric
             - target
             type: object
+            x-kubernetes-validations:
+            - fieldPath: .target
+              message: set either 'port' or 'portName'
+              rule: has(self.attach) || has(self.target.port) || has(self.target.portName)
           status:
             description: What was last observed.
             properties:
+              attachedPorts:
+                description: The interceptors' port for each port of an attached Service.
+                items:
+                  properties:
+                    interceptorPort:
+                      description: The port on the interceptors' pods.
+                      format: int32
+                      type: integer
+                    port:
+                      description: The port of the Service.
+                      format: int32
+                      type: integer
+                    protocol:
+                      description: "`http` is proxied request by request, and `tcp` is relayed byte for byte."
+                      type: string
+                  required:
+                  - interceptorPort
+                  - port
+                  - protocol
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               conditions:
                 description: |-
                   `Ready` says that traffic can be routed, `Scalable` that something will wake the workload,
-                  and `Wired` that the `ingressService` is in place.
+                  `Wired` that the `ingressService` is in place, and `Attached` that the Service's traffic passes through Rouse.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -919,6 +954,27 @@ spec:
                 - replicas
                 - time
                 type: object
+              learnedWakeWith:
+                description: >-
+                  Attached routes that this one has called after waking, and that now wake with
+                  it.
+                items:
+                  properties:
+                    lastCalled:
+                      description: >-
+                        When it was last called after a wake. It is forgotten after three wakes without
+                        a call.
+                      format: date-time
+                      type: string
+                    route:
+                      description: Name of the other route.
+                      type: string
+                  required:
+                  - lastCalled
+                  - route
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               recentWakes:
                 description: The last five wakes, newest first.
                 items:
@@ -937,10 +993,10 @@ spec:
                         Estimates leave it out.
                       type: boolean
                     method:
-                      description: Its method.
+                      description: Its method, or `TCP` for a relayed connection.
                       type: string
                     path:
-                      description: Its path, without the query.
+                      description: Its path, without the query, or a relayed connection's port.
                       type: string
                     source:
                       description: "The client's address: the first in `X-Forwarded-For` if the peer is trusted, or else the peer's."

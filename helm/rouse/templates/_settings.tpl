@@ -22,6 +22,18 @@
 {{ if and (kindIs "bool" $given | ternary $given $usual) .Values.operator.replicas }}true{{ end }}
 {{- end }}
 
+{{/* Attaching needs a webhook, and so cluster-wide rights. An upgrade with --reuse-values has no defaults for it. */}}
+{{- define "rouse.attaches" -}}
+{{- $given := dig "enabled" nil (.Values.attach | default dict) -}}
+{{- $usual := and .Values.keda.enabled .Values.crds.install -}}
+{{- $clusterWide := not (or .Values.watchNamespace .Values.operator.watchNamespace) -}}
+{{ if and (kindIs "bool" $given | ternary $given $usual) $clusterWide .Values.operator.replicas }}true{{ end }}
+{{- end }}
+
+{{- define "rouse.hasWebhook" -}}
+{{ or (include "rouse.registers" .) (include "rouse.attaches" .) }}
+{{- end }}
+
 {{- define "rouse.scalesInterceptors" -}}
 {{ if and .Values.keda.enabled .Values.interceptor.scaledObject.enabled }}true{{ end }}
 {{- end }}

@@ -46,6 +46,11 @@ matchExpressions:
         matchLabels:
           {{- include "rouse.selector" (list . "metricsApi") | nindent 10 }}
     {{- end }}
+    {{- if include "rouse.attaches" . }}
+    - podSelector:
+        matchLabels:
+          {{- include "rouse.selector" (list . "operator") | nindent 10 }}
+    {{- end }}
     {{- if include "rouse.runsFleets" . }}
     - podSelector:
         {{- include "rouse.fleetSelector" (list . "scaler") | nindent 8 }}

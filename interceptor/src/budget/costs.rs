@@ -6,6 +6,8 @@ use crate::limits::{RECEIVE_BUFFER, UNSENT_LIMIT};
 /// A connection to a client or a pod takes 16 KiB for hyper's buffers, our state and the task, and 8 KiB for its
 /// socket.
 pub(crate) const CONNECTION: Cost = Cost { bytes: 24 * 1024, descriptors: 1 };
+/// A relayed TCP connection takes 4 KiB for our state and the task, and 8 KiB for each of its two sockets.
+pub(crate) const RELAYED: Cost = Cost { bytes: 20 * 1024, descriptors: 2 };
 /// A TLS session and its buffers take this much more.
 const TLS: usize = 12 * 1024;
 /// HTTP/2 takes this much more for its frame buffers and header tables.

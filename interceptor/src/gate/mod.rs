@@ -15,7 +15,7 @@ mod visit;
 
 pub(crate) use admit::{Admission, Gate};
 pub(crate) use caller::{Caller, HoldRequest};
-pub(crate) use endpoints::{AffinityKey, ConnectionPool, Endpoint, Permit, Problem};
+pub(crate) use endpoints::{AffinityKey, AllPorts, ConnectionPool, Endpoint, EndpointSet, Permit, Problem};
 pub(crate) use policy::{Policy, Refusal, Substitutes};
 pub(crate) use services::Services;
 pub(crate) use target::Target;

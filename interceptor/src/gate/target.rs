@@ -1,6 +1,6 @@
 //! Where a route leads, with all that the gate needs resolved ahead of time.
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use tokio_util::sync::CancellationToken;
 
@@ -10,6 +10,9 @@ use super::{
     policy::Policy,
 };
 use crate::{budget::Share, observe::RouteMetrics};
+
+/// Calls say something about chains of wakes only for this long after an app has turned ready.
+const CALLS_NOTED_FOR: Duration = Duration::from_secs(120);
 
 pub(crate) struct Target<C: ConnectionPool> {
     pub(crate) policy: Policy,
@@ -21,4 +24,15 @@ pub(crate) struct Target<C: ConnectionPool> {
     pub(crate) metrics: Arc<RouteMetrics>,
     /// This is cancelled when the route is edited or deleted, so that its held callers are routed again.
     pub(crate) replaced: CancellationToken,
+}
+
+impl<C: ConnectionPool> Target<C> {
+    /// Notes who has connected to an attached Service, which may show that another app calls this one as it wakes.
+    pub(crate) fn note_peer(&self, peer: IpAddr) {
+        let snapshot = self.primary.snapshot();
+        if snapshot.ready.is_empty() || snapshot.turned_ready.is_some_and(|at| at.elapsed() < CALLS_NOTED_FOR)
+        {
+            self.demand.note_peer(peer);
+        }
+    }
 }

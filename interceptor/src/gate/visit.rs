@@ -2,10 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
+use rouse_api::crd::Wake;
 use tokio::time::Instant;
 
 use super::{
-    caller::Caller,
     demand::Counted,
     endpoints::{ConnectionPool, Position},
     policy::Refusal,
@@ -35,13 +35,13 @@ impl Visit {
     pub(crate) fn count<C: ConnectionPool>(
         &mut self,
         target: &Target<C>,
-        caller: &impl Caller,
+        describe: impl FnOnce() -> Wake,
     ) -> Result<(), Refusal> {
         if let Some(problem) = &target.primary.snapshot().problem {
             return Err(problem.clone().into());
         }
         // The description comes first, so that it is in the report that the count sets off.
-        target.demand.wakes.note_request(|| caller.describe());
+        target.demand.wakes.note_request(describe);
         // A caller that is routed to the same route again is still one caller.
         if !self.is_counted_for(target) {
             self.counted = Some(target.demand.begin());

@@ -3,12 +3,12 @@
 //! Kubernetes treats writing EndpointSlices as a privilege, so their addresses are trusted, apart from the
 //! forbidden ones. Anyone can write an ExternalName, so one reaches only public addresses and its own namespace.
 
-use std::{
-    net::{IpAddr, SocketAddr, UdpSocket},
-    sync::Arc,
-};
+use std::{net::SocketAddr, sync::Arc};
 
-use rouse_platform::destination::{is_public, is_special};
+use rouse_platform::{
+    destination::{is_public, is_special},
+    net::is_own_address,
+};
 
 use super::AddressOwners;
 use crate::config::Config;
@@ -41,11 +41,6 @@ impl Destinations {
 
     fn is_forbidden(&self, address: SocketAddr) -> bool {
         let ip = address.ip().to_canonical();
-        is_special(ip) || self.config.ports.contains(address.port()) && is_ours(ip)
+        is_special(ip) || self.config.ports.contains(address.port()) && is_own_address(ip)
     }
-}
-
-/// Only our own addresses can be bound, and binding sends nothing.
-fn is_ours(ip: IpAddr) -> bool {
-    UdpSocket::bind((ip, 0)).is_ok()
 }

@@ -19,7 +19,10 @@ use tokio::{
     task::yield_now,
 };
 
-use crate::{budget::Account, limits};
+use crate::{
+    budget::{Account, costs},
+    limits,
+};
 
 /// Only Linux can hold a segment back for the end of the stream.
 #[cfg(target_os = "linux")]
@@ -98,6 +101,23 @@ impl Tcp {
 
     pub(crate) fn may_have_unsent(&self) -> bool {
         self.unconfirmed > NEGLIGIBLE_BYTES
+    }
+
+    /// Returns how much the kernel may have yet to send, in steps that are coarse enough to be cheap to charge.
+    pub(super) fn most_unsent(&self) -> usize {
+        (self.unconfirmed.saturating_sub(1) / NEGLIGIBLE_BYTES * NEGLIGIBLE_BYTES).min(costs::UNSENT)
+    }
+
+    /// Fails if the peer has reset the connection, or has stopped answering keepalives.
+    pub(super) fn check_connected(&self) -> io::Result<()> {
+        self.stream.peer_addr().map(drop)
+    }
+
+    /// Lets the peer take as long as it likes to read, as it could on a direct connection.
+    pub(crate) fn without_stall_timeout(self) -> io::Result<Self> {
+        #[cfg(target_os = "linux")]
+        SockRef::from(&self.stream).set_tcp_user_timeout(None)?;
+        Ok(self)
     }
 
     /// Returns whether the kernel still keeps bytes that the peer has had no room for.

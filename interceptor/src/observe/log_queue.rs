@@ -18,7 +18,13 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) enum Line {
     Access(String),
-    Failure { what: &'static str, route: ObjectKey, status: StatusCode, cause: String, suppressed: usize },
+    Failure {
+        what: &'static str,
+        route: ObjectKey,
+        status: Option<StatusCode>,
+        cause: String,
+        suppressed: usize,
+    },
 }
 
 pub(crate) struct LogQueue {
@@ -54,7 +60,7 @@ fn write(lines: &Receiver<Box<Line>>) {
                 Line::Access(line) => access += &line,
                 Line::Failure { what, route, status, cause, suppressed } => {
                     let suppressed = (suppressed > 0).then_some(suppressed);
-                    tracing::error!(%route, status = status.as_u16(), cause, suppressed, "{what}");
+                    tracing::error!(%route, status = status.map(|it| it.as_u16()), cause, suppressed, "{what}");
                 }
             }
         }

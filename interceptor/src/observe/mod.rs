@@ -30,6 +30,21 @@ impl Telemetry {
         Self { unrouted, logs, access_log, tracer }
     }
 
+    /// Logs that a TCP connection could not be relayed, unless its route has logged too many failures lately.
+    pub(crate) fn connection_failed(&self, route: &RouteMetrics, error: &(impl std::error::Error + 'static)) {
+        if let Some(suppressed) = route.admit_failure() {
+            let cause = rouse_platform::describe(error);
+            let route = route.key.clone();
+            self.logs.push(log_queue::Line::Failure {
+                what: "connection failed",
+                route,
+                status: None,
+                cause,
+                suppressed,
+            });
+        }
+    }
+
     /// Counts a request that hyper refused before we saw it.
     pub(crate) fn unparsable(&self, status: StatusCode) {
         self.unrouted.completed(route::OTHER_METHOD, status, std::time::Duration::ZERO);

@@ -54,7 +54,7 @@ impl Record {
         if let Some(suppressed) = route.admit_failure() {
             let cause = rouse_platform::describe(error);
             let route = route.key.clone();
-            telemetry.logs.push(Line::Failure { what, route, status: self.status, cause, suppressed });
+            telemetry.logs.push(Line::Failure { what, route, status: Some(self.status), cause, suppressed });
         }
     }
 

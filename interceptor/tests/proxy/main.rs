@@ -2,6 +2,7 @@
 //! need no cluster. A few use curl, nginx or OpenSSL as a peer.
 
 mod affinity;
+mod attached;
 mod draining;
 mod endings;
 mod fixture;

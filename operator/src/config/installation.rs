@@ -33,6 +33,7 @@ pub(crate) struct Installation {
     pub(crate) keda_namespace: Option<String>,
     pub(crate) keda_account: Option<ObjectKey>,
     pub(crate) ingress_role: Option<String>,
+    pub(crate) attach: Option<Attach>,
     pub(crate) fleet_role: Option<String>,
     /// This label selector finds the NetworkPolicies that must admit KEDA.
     pub(crate) keda_policies: Option<String>,
@@ -90,7 +91,18 @@ impl Installation {
         self.ingress_services = settings.variable("KEDA_HTTP_OPERATOR_INGRESS_SERVICES", help).or("true");
         let help = "Keeps the status of scaler registrations.";
         self.registrations = settings.variable("KEDA_HTTP_OPERATOR_REGISTRATIONS", help).or("true");
-        self.webhook = Webhook::read(settings).filter(|_| self.registrations);
+        self.attach = Attach::read(settings);
+        self.webhook = Webhook::read(settings, self.registrations)
+            .filter(|_| self.registrations || self.attach.is_some());
+        self.attach.take_if(|_| self.webhook.is_none());
+        if let Some(Attach { ports, .. }) = &self.attach
+            && ports.first <= self.namespace_ports.last
+            && self.namespace_ports.first <= ports.last
+        {
+            settings.problem(
+                "KEDA_HTTP_OPERATOR_ATTACH_PORTS must not overlap KEDA_HTTP_OPERATOR_NAMESPACE_PORTS",
+            );
+        }
         self.more_built_ins = registrations::read_more_built_ins(settings);
         let help = "The ClusterRole, or the Role in each watched namespace, that lets it write ingress Services. That \
                     role owns their endpoints, so that they go when it does.";
@@ -105,6 +117,24 @@ impl Installation {
     }
 }
 
+#[derive(Clone, Debug)]
+pub(crate) struct Attach {
+    /// This ClusterRole owns the EndpointSlices of attached Services, so that they go with an uninstall.
+    pub(crate) role: String,
+    pub(crate) ports: PortRange,
+}
+
+impl Attach {
+    fn read(settings: &mut Settings) -> Option<Self> {
+        let help = "Turns attaching on, in a cluster-wide operator that has the webhook and records. Names the \
+                    ClusterRole that allows it. That role owns the endpoints, so that they go when it does.";
+        let role = settings.variable("KEDA_HTTP_OPERATOR_ATTACH_ROLE", help).optional();
+        let help = "The interceptors' ports from which each port of an attached Service gets one.";
+        let ports = settings.variable("KEDA_HTTP_OPERATOR_ATTACH_PORTS", help).or("10000-14999");
+        Some(Self { role: role?, ports })
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Webhook {
     /// The MutatingWebhookConfiguration, the Service and the Secret all have this name.
@@ -115,7 +145,7 @@ pub(crate) struct Webhook {
 }
 
 impl Webhook {
-    fn read(settings: &mut Settings) -> Option<Self> {
+    fn read(settings: &mut Settings, needs_relay: bool) -> Option<Self> {
         let help = "Turns the webhook on. Names its MutatingWebhookConfiguration, its Service and its Secret, \
                     which must exist and which it fills in.";
         let name: Option<String> = settings.variable("KEDA_HTTP_OPERATOR_WEBHOOK", help).optional();
@@ -128,7 +158,9 @@ impl Webhook {
         let address: String = settings.variable("KEDA_HTTP_OPERATOR_RELAY_ADDRESS", help).or("");
         let help = "The ClusterTriggerAuthentication with which KEDA calls the relay.";
         let authentication = settings.variable("KEDA_HTTP_OPERATOR_RELAY_AUTHENTICATION", help).optional();
-        if name.is_some() && (address.is_empty() || !(1..=3_650 * 86_400).contains(&rotation.as_secs())) {
+        if name.is_some()
+            && (needs_relay && address.is_empty() || !(1..=3_650 * 86_400).contains(&rotation.as_secs()))
+        {
             settings.problem("KEDA_HTTP_OPERATOR_WEBHOOK needs KEDA_HTTP_OPERATOR_RELAY_ADDRESS, and a rotation from 1s to ten years");
         }
         Some(Self { name: name?, port, rotation, relay: ScalerRef { address, authentication } })

@@ -5,7 +5,7 @@ mod installation;
 use std::{path::PathBuf, time::Duration};
 
 #[cfg(test)]
-pub(crate) use installation::PortRange;
+pub(crate) use installation::{Attach, PortRange};
 pub(crate) use installation::{Certificates, Installation, Webhook};
 use kube::Client;
 use rouse_platform::{
@@ -47,6 +47,7 @@ impl Config {
             records: self.tenancy.records.clone(),
             ..self.installation.clone()
         };
+        installation.attach.take_if(|_| !self.scope.is_cluster_wide() || self.tenancy.records.is_none());
         installation.scaler.address = format!("{}.{namespace}:{}", self.scaler_service, self.scaler_port);
         installation
     }

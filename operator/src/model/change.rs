@@ -30,6 +30,10 @@ pub(crate) enum Change {
     Ports(BTreeSet<Arc<str>>),
     /// Writing the endpoints of this ingress Service had a different result than before.
     Mirrored(ObjectKey),
+    /// Something has changed that bears on whether or how these Services are attached.
+    Attachable(Vec<ObjectKey>),
+    /// The reconciliation of this Service had a different result than before. `ports` is true if it wants other ports.
+    Progress { service: ObjectKey, ports: bool },
     /// The triggers of this ScaledObject named `former_routes` before. `affects_diagnosis` is true if its
     /// requirements, its routes, its owner or KEDA's report on it are different.
     ScaledObject { key: ObjectKey, former_routes: Vec<ObjectKey>, affects_diagnosis: bool },

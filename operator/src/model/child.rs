@@ -1,4 +1,5 @@
-//! A child is an object that the operator creates for a parent: a route, a fleet or a labelled object.
+//! A child is an object that the operator creates for a parent: a route, a fleet, a labelled object or an
+//! attached Service.
 
 use std::{
     collections::BTreeMap,
@@ -10,12 +11,15 @@ use k8s_openapi::api::{
     apps::v1::Deployment,
     core::v1::{Service, ServiceAccount, ServicePort},
     discovery::v1::EndpointSlice,
+    networking::v1::NetworkPolicy,
     policy::v1::PodDisruptionBudget,
     rbac::v1::{Role, RoleBinding},
 };
 use kube::api::{DynamicObject, ObjectMeta};
 use rouse_api::{
-    ObjectKey, is_dns_name,
+    ObjectKey,
+    attach::{CHILD_LABEL, PODS_OF_LABEL},
+    is_dns_name,
     owner_references::owner_of_kind,
     route::RouteKind,
     scaled_object::group_of,
@@ -23,7 +27,7 @@ use rouse_api::{
 };
 use serde::Serialize;
 
-use super::{Key, Kind, ObjectId};
+use super::{ATTACHED_NAMESPACE, Key, Kind, ObjectId};
 
 /// Every object of a fleet has this label, with the fleet's name as its value.
 pub(crate) const FLEET_LABEL: &str = "http.keda.sh/fleet";
@@ -45,6 +49,7 @@ pub(crate) enum Child {
     RoleBinding(Arc<RoleBinding>),
     ServiceAccount(Arc<ServiceAccount>),
     Service(Arc<Service>),
+    NetworkPolicy(Arc<NetworkPolicy>),
     EndpointSlice(Arc<EndpointSlice>),
     PodDisruptionBudget(Arc<PodDisruptionBudget>),
     Deployment(Arc<Deployment>),
@@ -59,6 +64,7 @@ impl Child {
             Self::RoleBinding(object) => &object.metadata,
             Self::ServiceAccount(object) => &object.metadata,
             Self::Service(object) => &object.metadata,
+            Self::NetworkPolicy(object) => &object.metadata,
             Self::EndpointSlice(object) => &object.metadata,
             Self::PodDisruptionBudget(object) => &object.metadata,
             Self::Deployment(object) => &object.metadata,
@@ -90,7 +96,17 @@ pub(crate) fn service_ports(service: &Service) -> &[ServicePort] {
 /// Finds an object's parent by its labels and owners. Returns `None` if the object is no child of ours.
 pub(crate) fn parent_of(kind: Kind, metadata: &ObjectMeta, admin_namespace: &str) -> Option<Key> {
     let key = ObjectKey::of(metadata);
-    if kind.is_projected() {
+    let attached = match kind {
+        Kind::Service => label(metadata, PODS_OF_LABEL),
+        Kind::NetworkPolicy | Kind::EndpointSlice | Kind::InterceptorRoute => label(metadata, CHILD_LABEL),
+        _ => None,
+    };
+    if let Some(service) = attached {
+        // A tenant can write this annotation too, but not in the admin namespace.
+        let namespace =
+            annotation(metadata, ATTACHED_NAMESPACE).filter(|_| *key.namespace == *admin_namespace);
+        Some(Key::Attachment(ObjectKey::new(namespace.unwrap_or(&key.namespace), service)))
+    } else if kind.is_projected() {
         let scalable_kind = annotation(metadata, PROJECTED)?;
         // The group matters, since a copy of a projected route passes this annotation to its ScaledObject.
         let group = scalable_kind.split_once('.').map_or("", |(_, group)| group);

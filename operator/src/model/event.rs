@@ -6,21 +6,28 @@ use std::sync::Arc;
 
 use k8s_openapi::{
     api::{
-        admissionregistration::v1::MutatingWebhookConfiguration, core::v1::Secret,
-        networking::v1::NetworkPolicy,
+        admissionregistration::v1::MutatingWebhookConfiguration,
+        core::v1::{Secret, Service},
+        networking::v1::{NetworkPolicy, NetworkPolicySpec},
     },
     apimachinery::pkg::apis::meta::v1::OwnerReference,
     kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
-use kube::api::DynamicObject;
+use kube::api::{DynamicObject, ObjectMeta};
 use rouse_api::{
-    ObjectKey, crd::HTTPScalingComponents, ownership::HostOwnership, records::Record, registration,
+    ObjectKey,
+    attach::{IngressBackend, Workload, WorkloadKind},
+    crd::HTTPScalingComponents,
+    ownership::HostOwnership,
+    records::Record,
+    registration,
+    service::Endpoints,
 };
 use rouse_platform::cluster::status::Verdict;
 
 use super::{
-    Child, Examination, Hpa, Key, ObjectId, PodSummary, Reload, RouteEntry, RouteId, ServiceEntry,
-    StoredScaledObject, TriggerType,
+    Child, Examination, Hpa, Key, Listeners, ObjectId, PodId, PodSummary, Progress, Reload, RouteEntry,
+    RouteId, ServiceEntry, StoredScaledObject, TriggerType,
 };
 
 pub(crate) enum Event {
@@ -42,6 +49,7 @@ pub(crate) enum Event {
     Record(Option<Record>, Arc<str>, Option<String>),
     /// The operator has tried to write this ingress Service's endpoints. `None` means no result yet.
     Mirrored(ObjectKey, Option<Result<(), Verdict>>),
+    Attach(AttachEvent),
     Fleet(ObjectKey, Option<Box<HTTPScalingComponents>>),
     /// The object has one of the labels that the operator puts on children.
     Child(ObjectId, Option<Child>),
@@ -84,3 +92,19 @@ pub(crate) enum Event {
 }
 
 pub(crate) type ListedObjects = Vec<(ObjectKey, Option<Box<DynamicObject>>)>;
+
+/// These events come only to an operator that attaches Services.
+pub(crate) enum AttachEvent {
+    Namespace(Arc<str>, Option<Box<ObjectMeta>>),
+    Service(ObjectKey, Option<Box<Service>>),
+    Workload(WorkloadKind, ObjectKey, Option<Box<Workload>>),
+    Ingress(ObjectKey, Option<Vec<IngressBackend>>),
+    Policy(ObjectKey, Option<Box<NetworkPolicySpec>>),
+    /// Kubernetes has written this EndpointSlice of a private Service.
+    PrivateSlice(ObjectKey, Option<Endpoints>),
+    Role(Option<OwnerReference>),
+    /// The operator has reconciled this Service. `None` means that it has nothing to do with it.
+    Progress(ObjectKey, Option<Box<Progress>>),
+    /// The operator has asked these interceptors for their listeners.
+    Listeners(Vec<(PodId, Listeners)>),
+}

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::{apps, core, discovery, policy, rbac};
+use k8s_openapi::api::{apps, core, discovery, networking, policy, rbac};
 use kube::{api::ApiResource, core::GroupVersion};
 use rouse_api::{ObjectKey, crd::ScaleAdapter, route::RouteKind, scaled_object};
 
@@ -15,6 +15,12 @@ pub(crate) enum Key {
     Route(RouteKind, ObjectKey),
     /// Mirrors the interceptors' EndpointSlices to this ingress Service, since it has no selector.
     Endpoints(ObjectKey),
+    /// Attaches this Service, or gives it back.
+    Attachment(ObjectKey),
+    /// Gives ports to attached Services. One key covers all of them, so that no port is given twice.
+    AttachedPorts,
+    /// Asks the interceptors which of those ports they listen on.
+    Listeners,
     Fleet(ObjectKey),
     Registration(ObjectKey),
     /// Sends this ScaledObject or ScaledJob through the webhook, which it missed when it was stored.
@@ -47,6 +53,9 @@ impl Key {
             Self::Route(RouteKind::HttpScaledObject, key) => ("httpscaledobject", Some(key)),
             Self::Route(RouteKind::InterceptorRoute, key) => ("interceptorroute", Some(key)),
             Self::Endpoints(key) => ("endpointslice", Some(key)),
+            Self::Attachment(key) => ("attachment", Some(key)),
+            Self::AttachedPorts => ("attachedports", None),
+            Self::Listeners => ("listeners", None),
             Self::Fleet(key) => ("httpscalingcomponents", Some(key)),
             Self::Registration(key) => ("externalscalerregistration", Some(key)),
             Self::RewriteTriggers((_, key)) | Self::RefreshHpa(key) => ("trigger", Some(key)),
@@ -71,6 +80,7 @@ pub(crate) enum Kind {
     RoleBinding,
     ServiceAccount,
     Service,
+    NetworkPolicy,
     EndpointSlice,
     PodDisruptionBudget,
     Deployment,
@@ -93,6 +103,7 @@ impl Kind {
             Self::RoleBinding => ApiResource::erase::<rbac::v1::RoleBinding>(&()),
             Self::ServiceAccount => ApiResource::erase::<core::v1::ServiceAccount>(&()),
             Self::Service => ApiResource::erase::<core::v1::Service>(&()),
+            Self::NetworkPolicy => ApiResource::erase::<networking::v1::NetworkPolicy>(&()),
             Self::EndpointSlice => ApiResource::erase::<discovery::v1::EndpointSlice>(&()),
             Self::PodDisruptionBudget => ApiResource::erase::<policy::v1::PodDisruptionBudget>(&()),
             Self::Deployment => ApiResource::erase::<apps::v1::Deployment>(&()),

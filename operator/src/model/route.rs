@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use k8s_openapi::api::core::v1 as core;
 use kube::api::DynamicObject;
 use rouse_api::{
+    attach::own_selector,
     route::{InvalidRoute, Route, RouteKind},
     service::Service,
 };
@@ -35,10 +36,10 @@ pub(crate) struct ServiceEntry {
 }
 
 impl ServiceEntry {
-    pub(crate) fn new(mut service: core::Service) -> Self {
+    pub(crate) fn new(service: core::Service) -> Self {
         Self {
             is_over_quota: service.spec.is_none(),
-            selector: service.spec.as_mut().and_then(|spec| spec.selector.take()).unwrap_or_default(),
+            selector: own_selector(&service),
             service: Service::from_object(service),
         }
     }

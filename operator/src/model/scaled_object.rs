@@ -35,6 +35,8 @@ pub(crate) struct StoredScaledObject {
     pub(crate) reported_by_keda: Option<Finding>,
     pub(crate) hpa: Option<ObjectKey>,
     pub(crate) burst_obstacle: Option<Obstacle>,
+    /// KEDA would set the workload to zero replicas if the object were deleted.
+    pub(crate) restores_to_zero: bool,
 }
 
 impl StoredScaledObject {
@@ -65,6 +67,7 @@ impl StoredScaledObject {
             reported_by_keda: rules::scaled_object::reported_by_keda(&object),
             hpa: object.data["status"]["hpaName"].as_str().map(|name| key.sibling(name)),
             burst_obstacle: BurstLimits::of(&object).err().filter(|obstacle| *obstacle != Obstacle::NotInUse),
+            restores_to_zero: scaled_object::restores_to_zero(&object),
             metadata: object.metadata,
         }
     }

@@ -23,7 +23,7 @@ pub(crate) struct Target {
 
 impl Target {
     /// The workload is in the namespace of `autoscaler`.
-    pub(super) fn new(autoscaler: &ObjectKey, workload: &WorkloadRef) -> Self {
+    pub(crate) fn new(autoscaler: &ObjectKey, workload: &WorkloadRef) -> Self {
         let (api_version, kind) = workload.version_and_kind();
         Self {
             group: group_of(api_version).into(),

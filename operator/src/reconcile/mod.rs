@@ -8,14 +8,18 @@
 //! To add a reconciler, give it a `Key`, and list it in `runtime/dispatch.rs`.
 
 pub(crate) mod adapters;
+pub(crate) mod attached_ports;
+pub(crate) mod attachments;
 pub(crate) mod certificates;
 pub(crate) mod claims;
 pub(crate) mod fleets;
 pub(crate) mod keda_policies;
+pub(crate) mod listeners;
 pub(crate) mod mirrors;
 pub(crate) mod ports;
 pub(crate) mod projections;
 pub(crate) mod registrations;
 pub(crate) mod routes;
 pub(crate) mod scalable_kinds;
+pub(crate) mod webhook;
 pub(crate) mod workloads;

@@ -9,8 +9,8 @@ use tokio::time::Instant;
 use crate::{
     model::{Change, Key},
     reconcile::{
-        adapters, certificates, claims, fleets, keda_policies, mirrors, ports, projections, registrations,
-        routes, scalable_kinds, workloads,
+        adapters, attached_ports, attachments, certificates, claims, fleets, keda_policies, listeners,
+        mirrors, ports, projections, registrations, routes, scalable_kinds, webhook, workloads,
     },
     store::{Discovery, Store},
     write::{Failure, Outcome},
@@ -22,18 +22,22 @@ type Concerns = fn(&Change, &Store) -> Vec<Key>;
 
 /// Each reconciler comes with the labels that [`Key::controller`] gives its keys, so that their metrics exist
 /// from the start.
-pub(super) const RECONCILERS: [(Concerns, &[&str]); 12] = [
+pub(super) const RECONCILERS: [(Concerns, &[&str]); 16] = [
     (adapters::concerns, &["scaleadapter"]),
+    (attached_ports::concerns, &["attachedports"]),
+    (attachments::concerns, &["attachment"]),
     (certificates::concerns, &["certificate"]),
     (claims::concerns, &["hostclaims"]),
     (fleets::concerns, &["httpscalingcomponents"]),
     (keda_policies::concerns, &["networkpolicy"]),
+    (listeners::concerns, &["listeners"]),
     (mirrors::concerns, &["endpointslice"]),
     (ports::concerns, &["namespaceports"]),
     (projections::concerns, &["projection"]),
-    (registrations::concerns, &["externalscalerregistration", "trigger", "webhook"]),
+    (registrations::concerns, &["externalscalerregistration", "trigger"]),
     (routes::concerns, &["httpscaledobject", "interceptorroute"]),
     (scalable_kinds::concerns, &["scalablekind"]),
+    (webhook::concerns, &["webhook"]),
     (workloads::concerns, &["workload"]),
 ];
 
@@ -53,11 +57,14 @@ pub(super) fn plan<'a>(
     Some(match key {
         Key::Route(kind, route) => routes::plan(store, *kind, route, now)?.apply(client).boxed_local(),
         Key::Endpoints(service) => mirrors::plan(store, service).apply(client).boxed_local(),
+        Key::Attachment(service) => attachments::plan(store, service, now)?.apply(client).boxed_local(),
+        Key::AttachedPorts => attached_ports::plan(store)?.apply(client).boxed_local(),
+        Key::Listeners => listeners::plan(store)?.apply().boxed_local(),
         Key::Fleet(fleet) => fleets::plan(store, fleet, now)?.apply(client).boxed_local(),
         Key::Registration(key) => registrations::status::plan(store, key)?.apply(client).boxed_local(),
         Key::RewriteTriggers(user) => registrations::plan_rewrite(store, user)?.apply(client).boxed_local(),
         Key::RefreshHpa(user) => registrations::plan_refresh(store, user)?.apply(client).boxed_local(),
-        Key::Webhook => registrations::webhook::plan(store, date)?.apply(client).boxed_local(),
+        Key::Webhook => webhook::plan(store, date)?.apply(client).boxed_local(),
         Key::Workload(key) => workloads::plan(store, key)?.apply(client, discovery).boxed_local(),
         Key::ScalableKind(name) => scalable_kinds::plan(store, name)?.apply(client, discovery).boxed_local(),
         Key::Adapter(adapter) => adapters::plan(store, adapter)?.apply(client).boxed_local(),

@@ -14,6 +14,8 @@ pub(super) const RESYNC_INTERVAL: Duration = Duration::from_secs(600);
 pub(super) struct Scheduler {
     /// This work decides whether requests reach an interceptor and a route.
     traffic: WorkQueue,
+    /// An interceptor's rollout queues every attached Service, which must not hold up the rest.
+    attachments: WorkQueue,
     /// Held requests wait for this work. It is apart from `traffic`, whose probes can take seconds.
     wakes: WorkQueue,
     background: WorkQueue,
@@ -22,7 +24,10 @@ pub(super) struct Scheduler {
 impl Scheduler {
     pub(super) fn queue_of(&mut self, key: &Key) -> &mut WorkQueue {
         match key {
-            Key::Endpoints(_) | Key::Ports | Key::Claims => &mut self.traffic,
+            Key::Endpoints(_) | Key::Ports | Key::Claims | Key::AttachedPorts | Key::Listeners => {
+                &mut self.traffic
+            }
+            Key::Attachment(_) => &mut self.attachments,
             Key::Adapter(_) | Key::KedaPolicies => &mut self.wakes,
             _ => &mut self.background,
         }
@@ -40,6 +45,7 @@ impl Scheduler {
             biased;
             key = self.traffic.next() => key,
             key = self.wakes.next() => key,
+            key = self.attachments.next() => key,
             key = self.background.next() => key,
         }
     }
@@ -48,6 +54,7 @@ impl Scheduler {
     pub(super) fn requeue_running(&mut self) {
         self.traffic.requeue_running();
         self.wakes.requeue_running();
+        self.attachments.requeue_running();
         self.background.requeue_running();
     }
 }

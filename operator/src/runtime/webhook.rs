@@ -11,12 +11,14 @@ use arc_swap::ArcSwap;
 use http::{Request, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body, Incoming};
-use k8s_openapi::ByteString;
+use k8s_openapi::{ByteString, api::core::v1::Service};
+use rouse_api::attach;
 use rouse_platform::{endpoint, net::Listener, tls::Material};
 use rustls::{
     server::{ClientHello, ResolvesServerCert},
     sign::CertifiedKey,
 };
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::{sync::Semaphore, time::timeout};
 use tokio_util::sync::CancellationToken;
@@ -27,6 +29,7 @@ use crate::{
         Rewriter,
         webhook_certificates::{self, Period, SecretData},
     },
+    reconcile::webhook::SERVICES_PATH,
     store::Store,
 };
 
@@ -63,11 +66,19 @@ impl WebhookServer {
         let service = tower::service_fn(move |request: Request<Incoming>| {
             let snapshot = server.0.load_full();
             async move {
+                let is_service = request.uri().path() == SERVICES_PATH;
                 let Some(review) = read(request).await else {
                     return Ok::<_, Infallible>(endpoint::phrase(StatusCode::BAD_REQUEST));
                 };
-                let body = answer(&snapshot.rewriter, &review["request"]).to_string();
-                Ok(endpoint::reply(StatusCode::OK, "application/json", body))
+                let request = &review["request"];
+                let mut response = if is_service {
+                    answer_service(request)
+                } else {
+                    answer_triggers(&snapshot.rewriter, request)
+                };
+                response["uid"] = request["uid"].clone();
+                let body = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
+                Ok(endpoint::reply(StatusCode::OK, "application/json", body.to_string()))
             }
         });
         let listener = Listener::bind("the webhook", port)?;
@@ -82,26 +93,32 @@ async fn read(request: Request<Incoming>) -> Option<Value> {
     serde_json::from_slice(&timeout(READ_TIMEOUT, body).await.ok()?.ok()?.to_bytes()).ok()
 }
 
-fn answer(rewriter: &Rewriter, request: &Value) -> Value {
+fn patched(patch: Vec<Value>) -> Value {
+    json!({"allowed": true, "patchType": "JSONPatch", "patch": ByteString(Value::from(patch).to_string().into())})
+}
+
+fn answer_service(request: &Value) -> Value {
+    let service = Service::deserialize(&request["object"]).unwrap_or_default();
+    patched(attach::admission_patch(&service, request["operation"] == "CREATE"))
+}
+
+fn answer_triggers(rewriter: &Rewriter, request: &Value) -> Value {
     let kind = request["kind"]["kind"].as_str().unwrap_or_default();
     let namespace = request["namespace"].as_str().unwrap_or_default();
-    let mut response = match rewriter.rewrite(kind, namespace, &request["object"]) {
+    match rewriter.rewrite(kind, namespace, &request["object"]) {
         Ok(changed) if changed.is_empty() => {
             json!({"allowed": true, "warnings": [format!("a trigger's type is registered, but not for namespace {namespace}")]})
         }
         Ok(changed) => {
             let replace = |(index, trigger)| json!({"op": "replace", "path": format!("/spec/triggers/{index}"), "value": trigger});
-            let patch = Value::from_iter(changed.into_iter().map(replace));
-            json!({"allowed": true, "patchType": "JSONPatch", "patch": ByteString(patch.to_string().into())})
+            patched(changed.into_iter().map(replace).collect())
         }
         // The faulty trigger is stored already, and must not block writes to other fields.
         Err(fault) if request["oldObject"]["spec"]["triggers"] == request["object"]["spec"]["triggers"] => {
             json!({"allowed": true, "warnings": [fault]})
         }
         Err(fault) => json!({"allowed": false, "status": {"code": 400, "message": fault}}),
-    };
-    response["uid"] = request["uid"].clone();
-    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+    }
 }
 
 /// Chooses the certificate at each handshake, which is rare, since the API server keeps its connections.

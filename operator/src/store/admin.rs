@@ -32,13 +32,17 @@ impl AdminObjects {
         self.0.get(&(Kind::Service, service.into()))?.as_service().map(service_ports)
     }
 
+    pub(crate) fn selector_of(&self, service: &str) -> Option<&BTreeMap<String, String>> {
+        self.0.get(&(Kind::Service, service.into()))?.as_service()?.spec.as_ref()?.selector.as_ref()
+    }
+
     pub(crate) fn slices_of(&self, service: &str) -> impl Iterator<Item = &Arc<EndpointSlice>> {
         let slices = self.0.values().filter_map(Child::as_endpoint_slice);
         slices.filter(move |slice| label(&slice.metadata, SERVICE_NAME_LABEL) == Some(service))
     }
 
     /// Returns the ports of all Services, which include those on which the interceptors already listen.
-    pub(super) fn ports(&self) -> HashSet<u16> {
+    pub(crate) fn ports(&self) -> HashSet<u16> {
         let all = self.0.values().filter_map(Child::as_service).flat_map(service_ports);
         all.filter_map(|port| port.port.try_into().ok()).collect()
     }

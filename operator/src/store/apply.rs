@@ -47,6 +47,7 @@ impl Store {
                 let before = set(&mut self.mirrored, service.clone(), result.clone());
                 if before == result { Vec::new() } else { vec![Change::Mirrored(service)] }
             }
+            Event::Attach(event) => Vec::from_iter(self.attachments.apply(event)),
             Event::Fleet(key, object) => self.set_fleet(key, object),
             Event::Child(id, child) => {
                 let is_deleted = child.is_none();
@@ -144,7 +145,11 @@ impl Store {
         self.routes_naming.replace(&id, &names_in(before.as_deref()), &names_in(after.as_deref()));
         let wake_with = Vec::from_iter(before.iter().chain(&after).flat_map(|it| &it.wake_with).cloned());
         let routing = Change::Routing(self.routing.refresh(&key, named_at));
-        vec![written, routing, Change::RouteSpec { key, wake_with }]
+        // Any route can bear on attaching the Services that lead to the same workloads as its own do.
+        let named = before.iter().chain(&after).flat_map(|route| names_in(Some(route)));
+        let attachable = named
+            .flat_map(|name| self.attachments.inventory.services_beside(&name).into_iter().chain([name]));
+        vec![written, routing, Change::Attachable(attachable.collect()), Change::RouteSpec { key, wake_with }]
     }
 
     /// A route in the first list that was never edited named its hosts at its creation. Any other does now.
@@ -177,7 +182,17 @@ impl Store {
     }
 
     fn set_record(&mut self, record: Record) -> Change {
-        let Record::Ports(ports) = record else { return Change::Routing(self.routing.set_record(record)) };
+        let ports = match record {
+            Record::Ports(ports) => ports,
+            Record::Attachments { namespace, services } => {
+                return self.attachments.set_record(&namespace, services);
+            }
+            Record::LastListener(port) => {
+                self.attachments.last_listener = Some(port);
+                return Change::Attachable(Vec::new());
+            }
+            claims => return Change::Routing(self.routing.set_record(claims)),
+        };
         let before = mem::replace(&mut self.ports, ports).by_namespace;
         let after = &self.ports.by_namespace;
         let namespaces = before.keys().chain(after.keys());

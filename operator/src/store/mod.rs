@@ -5,6 +5,7 @@
 
 mod admin;
 mod apply;
+mod attachments;
 mod autoscalers;
 mod certificates;
 mod children;
@@ -16,6 +17,7 @@ mod named_hosts;
 mod registrations;
 mod routing;
 mod state;
+mod surroundings;
 pub(crate) mod watches;
 
 pub(crate) use discovery::{DiscoveredKind, Discovery};

@@ -6,9 +6,13 @@ use std::{
 };
 
 use k8s_openapi::api::{admissionregistration::v1::MutatingWebhookConfiguration, core::v1::Secret};
-use rouse_api::registration::{self, Directory, OWN_SCALER};
+use rouse_api::{
+    ObjectKey,
+    registration::{self, Directory, OWN_SCALER},
+};
+use serde_json::json;
 
-use crate::model::{Change, ObjectId, TriggerType};
+use crate::model::{Change, ObjectId, TriggerType, trigger_names};
 
 #[derive(Default)]
 pub(crate) struct Registrations {
@@ -23,6 +27,15 @@ pub(crate) struct Registrations {
 }
 
 impl Registrations {
+    /// Returns whether the stored configuration sends triggers of this registration's type to the webhook.
+    pub(crate) fn is_listed(&self, registration: &ObjectKey) -> bool {
+        let name = json!(trigger_names::listed_as(&self.directory, registration)).to_string();
+        let configuration = self.webhook_configuration.as_ref();
+        let condition =
+            configuration.and_then(|it| it.webhooks.as_ref()?.first()?.match_conditions.as_ref()?.first());
+        condition.is_some_and(|condition| condition.expression.contains(&name))
+    }
+
     pub(super) fn set_user(&mut self, user: ObjectId, mut triggers: Vec<TriggerType>) -> Vec<Change> {
         triggers.retain(|it| it.name == OWN_SCALER || !self.directory.is_reserved(&it.name));
         let before = self.users.remove(&user).unwrap_or_default();

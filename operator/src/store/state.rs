@@ -24,8 +24,9 @@ use rouse_diagnosis::{
 use rouse_platform::cluster::status::Verdict;
 
 use super::{
-    admin::AdminObjects, autoscalers::Autoscalers, certificates::Certificates, children::ChildIndex,
-    duck::Duck, in_namespace, index::Index, registrations::Registrations, routing::Routing,
+    admin::AdminObjects, attachments::Attachments, autoscalers::Autoscalers, certificates::Certificates,
+    children::ChildIndex, duck::Duck, in_namespace, index::Index, registrations::Registrations,
+    routing::Routing,
 };
 use crate::{
     config::{Installation, Webhook},
@@ -53,6 +54,7 @@ pub(crate) struct Store {
     pub(crate) fleets: BTreeMap<ObjectKey, Fleet>,
     pub(crate) children: ChildIndex,
     pub(crate) admin: AdminObjects,
+    pub(crate) attachments: Attachments,
     pub(crate) autoscalers: Autoscalers,
     pub(crate) certificates: Certificates,
     pub(crate) registrations: Registrations,

@@ -7,8 +7,12 @@ use std::sync::Arc;
 
 use k8s_openapi::{
     api::{
-        apps::v1::ReplicaSet, autoscaling::v2::HorizontalPodAutoscaler, core::v1::Pod,
-        networking::v1::NetworkPolicy, rbac::v1::ClusterRole,
+        apps::v1::ReplicaSet,
+        autoscaling::v2::HorizontalPodAutoscaler,
+        core::v1::{Namespace, Pod, Service},
+        discovery::v1::EndpointSlice,
+        networking::v1::{Ingress, NetworkPolicy},
+        rbac::v1::ClusterRole,
     },
     kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
@@ -18,9 +22,10 @@ use kube::{
 };
 use rouse_api::{
     ObjectKey,
+    attach::{CHILD_LABEL, IngressBackend, PODS_OF_LABEL, Workload, WorkloadKind},
     crd::{HTTPScalingComponents, ScalableKind},
     route::RouteKind,
-    service::INGRESS_SERVICE_LABEL,
+    service::{Endpoints, INGRESS_SERVICE_LABEL},
 };
 use rouse_platform::{
     cluster::{Quota, Scope, Tenancy, Watch, registrations},
@@ -31,8 +36,8 @@ use serde::de::DeserializeOwned;
 use crate::{
     config::{Certificates, Installation},
     model::{
-        Child, Event, FLEET_LABEL, Hpa, Kind, ObjectId, PROJECTED, PodSummary, Reload, RouteEntry,
-        ServiceEntry, StoredScaledObject, TriggerType, has_label, is_foreign,
+        AttachEvent, Child, Event, FLEET_LABEL, Hpa, Kind, ObjectId, PROJECTED, PodSummary, Reload,
+        RouteEntry, ServiceEntry, StoredScaledObject, TriggerType, has_label, is_foreign,
     },
 };
 
@@ -54,6 +59,13 @@ pub(crate) fn start(client: &Client, tenancy: &Tenancy, installation: &Installat
     }
     if installation.registrations {
         watches.registrations();
+    }
+    if let Some(webhook) = &installation.webhook {
+        watches.named(&webhook.name, admin, |_, secret| Event::WebhookSecret(secret));
+        watches.named(&webhook.name, &Scope::default(), |_, object| Event::WebhookConfiguration(object));
+    }
+    if let Some(attach) = &installation.attach {
+        watches.attachments(&attach.role);
     }
     if let Some(selector) = &installation.keda_policies {
         watches.keda_policies(selector);
@@ -110,7 +122,8 @@ impl Watches<'_> {
             });
         }
         let services = Watch::new(self.client, Kind::Service.resource()).quota(Quota::services());
-        services.feed(&mut self.feed, self.scope, |key, it| Event::Service(key, it.map(ServiceEntry::new)));
+        let attaches = self.installation.attach.is_some();
+        services.feed(&mut self.feed, self.scope, move |key, service| service_event(attaches, key, service));
 
         tenancy.watch_records(&mut self.feed, self.client, Event::Record);
         tenancy.watch_host_ownership(&mut self.feed, self.client, Event::HostOwnership);
@@ -120,7 +133,7 @@ impl Watches<'_> {
         let installation = Arc::new(self.installation.clone());
         let watch = Watch::new(self.client, Kind::ScaledObject.resource()).quota(Quota::others());
         watch.feed(&mut self.feed, self.scope, move |key, it| scaled_object_event(&installation, key, it));
-        if self.installation.diagnose_workloads {
+        if self.installation.diagnose_workloads || self.installation.attach.is_some() {
             let hpas = self.optional::<HorizontalPodAutoscaler>().quota(Quota::others());
             hpas.feed(&mut self.feed, self.scope, |key, object| {
                 Event::Hpa(key.clone(), object.map(|object| Hpa::new(&key, object)))
@@ -191,9 +204,46 @@ impl Watches<'_> {
         registrations::watch(&mut self.feed, self.client, self.scope, admin, Event::Registration);
         let jobs = self.optional_kind(Kind::ScaledJob);
         jobs.feed(&mut self.feed, self.scope, |key, job| triggers_event(Kind::ScaledJob, key, job.as_ref()));
-        let Some(webhook) = &self.installation.webhook else { return };
-        self.named(&webhook.name, self.admin, |_, secret| Event::WebhookSecret(secret));
-        self.named(&webhook.name, &Scope::default(), |_, object| Event::WebhookConfiguration(object));
+    }
+
+    /// None of these watches is optional, because a Service is safe to attach only if all that bears on it is known.
+    fn attachments(&mut self, role: &str) {
+        let client = self.client;
+        let watch = |resource| Watch::new(client, resource).quota(Quota::others());
+        Watch::of::<Namespace>(client).feed(&mut self.feed, self.scope, |key, object: Option<Namespace>| {
+            Event::Attach(AttachEvent::Namespace(key.name, object.map(|it| Box::new(it.metadata))))
+        });
+        for kind in WorkloadKind::ALL {
+            Watch::new(client, kind.resource()).quota(Quota::workloads()).feed(
+                &mut self.feed,
+                self.scope,
+                move |key, object: Option<_>| {
+                    Event::Attach(AttachEvent::Workload(
+                        kind,
+                        key,
+                        object.map(|it| Box::new(Workload::new(kind, it))),
+                    ))
+                },
+            );
+        }
+        watch(ApiResource::erase::<Ingress>(&())).feed(
+            &mut self.feed,
+            self.scope,
+            |key, object: Option<Ingress>| {
+                Event::Attach(AttachEvent::Ingress(key, object.as_ref().map(IngressBackend::all_of)))
+            },
+        );
+        watch(Kind::NetworkPolicy.resource()).feed(&mut self.feed, self.scope, policy_event);
+        let private_slices = watch(Kind::EndpointSlice.resource()).labels(PODS_OF_LABEL.into());
+        private_slices.feed(&mut self.feed, self.scope, |key, slice: Option<EndpointSlice>| {
+            Event::Attach(AttachEvent::PrivateSlice(key, slice.and_then(Endpoints::from_object)))
+        });
+        self.children(Kind::Service, self.scope, PODS_OF_LABEL, Child::Service);
+        self.children(Kind::EndpointSlice, self.scope, CHILD_LABEL, Child::EndpointSlice);
+        self.children(Kind::InterceptorRoute, self.scope, CHILD_LABEL, Child::Projected);
+        self.named::<ClusterRole>(role, self.scope, |_, role| {
+            Event::Attach(AttachEvent::Role(role.and_then(|it| it.owner_ref(&()))))
+        });
     }
 
     fn keda_policies(&mut self, selector: &str) {
@@ -221,6 +271,24 @@ impl Watches<'_> {
             });
         }
     }
+}
+
+pub(crate) fn service_event(attaches: bool, key: ObjectKey, service: Option<Service>) -> Event {
+    let attachable =
+        attaches.then(|| Event::Attach(AttachEvent::Service(key.clone(), service.clone().map(Box::new))));
+    Event::Several(
+        attachable.into_iter().chain([Event::Service(key, service.map(ServiceEntry::new))]).collect(),
+    )
+}
+
+/// Our own policies follow from the others, so they must not count among the reasons for themselves.
+pub(crate) fn policy_event(key: ObjectKey, policy: Option<NetworkPolicy>) -> Event {
+    let (ours, theirs) = match policy {
+        Some(policy) if has_label(&policy.metadata, CHILD_LABEL) => (Some(policy), None),
+        other => (None, other.and_then(|policy| policy.spec).map(Box::new)),
+    };
+    let child = child_event((Kind::NetworkPolicy, key.clone()), ours, Child::NetworkPolicy);
+    Event::Several(vec![child, Event::Attach(AttachEvent::Policy(key, theirs))])
 }
 
 /// One watch of ScaledObjects serves every part of the store that reads them.

@@ -6,7 +6,7 @@ use kube::{
     Client,
     api::{DeleteParams, ObjectMeta, Patch, PatchParams, Preconditions, PropagationPolicy},
 };
-use rouse_api::service::INGRESS_SERVICE_LABEL;
+use rouse_api::{attach::CHILD_LABEL, service::INGRESS_SERVICE_LABEL};
 use serde_json::{Value, json};
 
 use super::{api, outcome::ChildError, patch_params, preconditions};
@@ -79,6 +79,15 @@ impl ChildWrites {
             write.send(client, id, false).await?;
         }
         Ok(())
+    }
+
+    /// Goes on past a write that is refused, so that one child cannot hold up the others. Returns the first error.
+    pub(crate) async fn apply_each(&self, client: &Client) -> Result<(), ChildError> {
+        let mut result = Ok(());
+        for (id, write) in &self.0 {
+            result = result.and(write.send(client, id, false).await);
+        }
+        result
     }
 
     /// Writes nothing unless a dry run shows that the API server would accept every write.
@@ -165,7 +174,7 @@ fn release(metadata: &ObjectMeta) -> Write {
     Write::Release(json!({"metadata": {
         "resourceVersion": metadata.resource_version,
         "ownerReferences": Vec::from_iter(owners.filter(|owner| owner.controller != Some(true))),
-        "labels": {INGRESS_SERVICE_LABEL: null, PROJECTED: null},
+        "labels": {INGRESS_SERVICE_LABEL: null, PROJECTED: null, CHILD_LABEL: null},
         "annotations": {DIGEST: null, PROJECTED: null},
     }}))
 }

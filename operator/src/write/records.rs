@@ -1,4 +1,4 @@
-//! Writes the ConfigMaps in which an install records its tenants' claims to hosts and their ports.
+//! Writes the ConfigMaps in which an install records its tenants' claims to hosts, ports and attached Services.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -50,7 +50,7 @@ impl RecordWrites {
         let api = Api::<ConfigMap>::namespaced(client.clone(), &self.namespace);
         for (metadata, record) in self.records {
             let map = ConfigMap { metadata, data: Some(record.data()), ..ConfigMap::default() };
-            let written = if matches!(record, Record::Claims { held, .. } if held.is_empty()) {
+            let written = if record.is_empty() {
                 let params = DeleteParams::default().preconditions(preconditions(&map.metadata));
                 api.delete(&map.name_any(), &params).await.map(drop)
             } else if map.metadata.resource_version.is_some() {

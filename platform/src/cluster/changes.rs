@@ -10,6 +10,7 @@ use kube::{Client, api::DynamicObject};
 use parking_lot::Mutex;
 use rouse_api::{
     ObjectKey,
+    attach::CHILD_LABEL,
     route::{InvalidRoute, Observed, RESPONSE_BODY_LABEL, Route, RouteKind},
     service::{Endpoints, INGRESS_SERVICE_LABEL, PEER_LABEL, SERVICE_NAME_LABEL, Service},
 };
@@ -72,9 +73,10 @@ pub fn watch_services(feed: &mut Feed<Change>, client: &Client, scope: &Scope) {
         .feed(feed, scope, |key, service| Change::Service(key, service.map(Service::from_object)));
 }
 
-/// Watches EndpointSlices, except those of ingress Services, which would lead a route back to the interceptor.
+/// Watches EndpointSlices, except those that the operator writes, which would lead a route back to the interceptor.
 pub fn watch_endpoints(feed: &mut Feed<Change>, client: &Client, scope: &Scope) {
-    slices(client, format!("{SERVICE_NAME_LABEL},!{INGRESS_SERVICE_LABEL}")).feed(feed, scope, to_change);
+    slices(client, format!("{SERVICE_NAME_LABEL},!{INGRESS_SERVICE_LABEL},!{CHILD_LABEL}"))
+        .feed(feed, scope, to_change);
 }
 
 /// Also watches the admin namespace's EndpointSlices, unless `served` includes them. An interceptor recognises the

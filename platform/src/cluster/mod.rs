@@ -1,5 +1,6 @@
 //! The Kubernetes API as a source of changes.
 
+pub mod attached;
 mod changes;
 pub mod events;
 pub mod leader;

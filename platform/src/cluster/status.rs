@@ -16,7 +16,7 @@ use super::events::{self, Severity};
 const MAX_MESSAGE_CHARS: usize = 32_768;
 
 /// These conditions come first in a status, in this order.
-const CONDITION_ORDER: [&str; 4] = ["Ready", "Scalable", "Wired", "Reachable"];
+const CONDITION_ORDER: [&str; 5] = ["Attached", "Ready", "Scalable", "Wired", "Reachable"];
 
 /// What a condition should say. A message about a problem names the cause and the fix.
 #[derive(Clone, Debug, PartialEq, Eq)]

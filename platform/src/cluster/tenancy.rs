@@ -84,7 +84,11 @@ impl Tenancy {
         let served = served.clone();
         self.watch_records(feed, client, move |mut record, _, _| {
             match &mut record {
-                Some(Record::Claims { namespace, .. }) if !served.includes(namespace) => record = None,
+                Some(Record::Claims { namespace, .. } | Record::Attachments { namespace, .. })
+                    if !served.includes(namespace) =>
+                {
+                    record = None
+                }
                 Some(Record::Ports(ports)) => ports.by_namespace.retain(|name, _| served.includes(name)),
                 _ => {}
             }

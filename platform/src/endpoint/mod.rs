@@ -42,8 +42,10 @@ pub const EXTERNAL_HOP: HeaderName = HeaderName::from_static("x-rouse-external-h
 
 /// The first byte of a TLS handshake.
 const TLS_RECORD: u8 = 0x16;
-/// A kubelet has no certificate to show, so these paths stay open under mutual TLS.
-const PROBES: [&str; 3] = ["/livez", "/readyz", "/grpc.health.v1.Health/Check"];
+/// An interceptor lists its open listeners for attached Services at this path of its admin port.
+pub const LISTENERS_PATH: &str = "/listeners";
+/// Neither a kubelet nor the operator has a certificate to show, so these paths stay open under mutual TLS.
+const PROBES: [&str; 4] = ["/livez", "/readyz", LISTENERS_PATH, "/grpc.health.v1.Health/Check"];
 
 /// Why a component cannot serve its ports.
 #[derive(Debug, thiserror::Error)]

@@ -42,6 +42,11 @@ impl Quota {
         Self::new(Group::Others, 32 * MIB, 512, 64)
     }
 
+    /// Little more than its pod template's labels is kept of a workload, however many containers it has.
+    pub fn workloads() -> Self {
+        Self::new(Group::Others, 32 * MIB, 1_024, 0)
+    }
+
     pub(crate) fn endpoints() -> Self {
         Self { group: Group::Endpoints, ..Self::services() }
     }

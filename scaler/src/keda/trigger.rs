@@ -5,14 +5,12 @@ use std::time::Duration;
 use rouse_api::{
     ObjectKey, duration,
     route::{Route, RouteKind, sole_metric_name},
-    scaled_object::{COLLECTOR_KEY, named_route},
+    scaled_object::{COLLECTOR_KEY, DEFAULT_LINGER, named_route},
 };
 use rouse_demand::View;
 use rouse_proto::external_scaler::{MetricSpec, ScaledObjectRef};
 use tonic::Status;
 
-/// This is KEDA's default polling interval, so that at least one poll sees every request.
-const DEFAULT_LINGER: Duration = Duration::from_secs(30);
 const INTERCEPTORS_KEY: &str = "interceptorTargetPendingRequests";
 
 pub(super) enum Trigger {

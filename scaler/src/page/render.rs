@@ -24,6 +24,7 @@ impl Filter<'_> {
         let text = self.text.trim().to_lowercase();
         text.is_empty()
             || route.key.to_string().contains(&text)
+            || route.attach && route.target.service.name.contains(&text)
             || route.hosts().iter().any(|host| host.to_string().contains(&text))
     }
 
@@ -112,7 +113,9 @@ fn row(row: &Row<'_>) -> String {
     let Row { route, phase, pods, traffic, record, arrivals, share_asleep, .. } = row;
     let namespace = escape(&route.key.namespace);
     let name = escape(&route.key.name);
-    let hosts = escape(&route.hosts().iter().take(8).map(ToString::to_string).collect::<Vec<_>>().join(", "));
+    let attached = route.attach.then(|| format!("Service {}", route.target.service.name));
+    let hosts = attached.into_iter().chain(route.hosts().into_iter().take(8).map(ToString::to_string));
+    let hosts = escape(&hosts.collect::<Vec<_>>().join(", "));
     let figures = traffic.as_ref().map_or([(); 3].map(|()| number(UNKNOWN)), |traffic| {
         let decimals = if traffic.requests_per_second < 100.0 { 1 } else { 0 };
         let rate = format!("{:.decimals$}", traffic.requests_per_second);

@@ -13,6 +13,8 @@ use serde_json::{Value, json};
 pub(super) const MANAGER: &str = "rouse-scaler";
 /// The HPA does not grow a workload whose demand is within this factor of its replicas.
 pub(super) const HPA_TOLERANCE: f64 = 1.1;
+/// At most one wake, and one chain, is recorded in this time over all routes.
+pub(super) const WRITE_INTERVAL: Duration = Duration::from_millis(50);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]

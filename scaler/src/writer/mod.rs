@@ -1,10 +1,11 @@
-//! Makes the writes that one elected scaler replica makes for all of them: records of wakes, bursts, and scaling in
+//! Makes the writes that one elected scaler replica makes for all of them: records of wakes and chains, bursts, and scaling in
 //! KEDA's place.
 //!
 //! KEDA's calls depend on none of this, so a replica without the Lease or the rights gives the same answers.
 
 mod api;
 mod bursts;
+mod chains;
 mod direct;
 mod scaled_objects;
 mod wakes;
@@ -26,6 +27,7 @@ pub(crate) async fn run(client: Client, config: &Config, store: &Store, shutdown
         let direct = Direct { client: &client, store, scaled_objects: &scaled_objects };
         tokio::select! {
             never = wakes::run(&client, store) => never,
+            never = chains::run(&client, store) => never,
             never = scaled_objects.follow(&client, &config.interceptors.scope), if needs_objects => never,
             never = bursts::run(&client, store, &scaled_objects), if config.bursts => never,
             never = direct.run_wakes(), if config.direct_wake => never,

@@ -6,21 +6,22 @@ use kube::{Client, Resource};
 use rouse_api::{
     ObjectKey,
     crd::{RECENT_WAKES, Wake, WakeFailure},
-    route::RouteKind,
+    route::Route,
 };
 use rouse_demand::Store;
 use rouse_platform::cluster::events::{self, Severity};
 use serde_json::json;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
-use super::api::{Error, MANAGER, patch_status, routes, with_timeout};
+use super::{
+    api::{Error, MANAGER, WRITE_INTERVAL, patch_status, routes, with_timeout},
+    chains,
+};
 
 /// Every interceptor that held a request reports the wake, so the write waits this long for all their reports.
 const REPORT_WAIT: Duration = Duration::from_secs(1);
 /// One route's wakes are recorded at most this often, unless their outcome changes.
 const ROUTE_INTERVAL: Duration = Duration::from_secs(30);
-/// At most one wake is recorded in this time, over all routes.
-const WRITE_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Both maps hold only routes that exist, each at most once.
 #[derive(Default)]
@@ -72,8 +73,8 @@ pub(super) async fn run(client: &Client, store: &Store) -> ! {
             },
             _ = pace.tick(), if !backlog.pending.is_empty() => {
                 let Some((key, wake)) = backlog.take_due() else { continue };
-                let Some(kind) = store.read(|view| Some(view.catalog.serving(&key)?.kind)) else { continue };
-                if let Err(error) = with_timeout(record(client, kind, &key, wake)).await {
+                let Some(route) = store.read(|view| view.catalog.serving(&key).cloned()) else { continue };
+                if let Err(error) = with_timeout(record(client, &route, wake)).await {
                     tracing::warn!(route = %key, cause = rouse_platform::describe(&error), "cannot record a wake");
                 }
             }
@@ -81,12 +82,17 @@ pub(super) async fn run(client: &Client, store: &Store) -> ! {
     }
 }
 
-async fn record(client: &Client, kind: RouteKind, key: &ObjectKey, wake: Wake) -> Result<(), Error> {
+async fn record(client: &Client, route: &Route, wake: Wake) -> Result<(), Error> {
+    let Route { kind, ref key, learns_chains, .. } = *route;
     let routes = routes(client, kind, key);
     let route = routes.get_status(&key.name).await?;
     let earlier = route.data["status"]["recentWakes"].as_array().into_iter().flatten().cloned();
     let recent: Vec<_> = [json!(wake)].into_iter().chain(earlier).take(RECENT_WAKES).collect();
-    patch_status(&routes, &key.name, json!({ "recentWakes": recent })).await?;
+    let mut status = json!({ "recentWakes": recent });
+    if let Some(learned) = chains::after_forgetting(&route, learns_chains) {
+        status["learnedWakeWith"] = json!(learned);
+    }
+    patch_status(&routes, &key.name, status).await?;
 
     let Wake { method, path, user_agent, source, via, .. } = &wake;
     let via = via.as_ref().map_or(String::new(), |route| format!(", to route {route}"));

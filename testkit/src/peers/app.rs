@@ -10,6 +10,8 @@
 //! | `/gate-body` | Headers and `first`, then `last` once the gate is open |
 //! | `/slow` | As any other path, after half a second |
 //! | `/stats` | The body of the last PUT to it |
+//! | `/call/ADDRESS/PATH` | The status and the body that this GET request gets |
+//! | `/command` | The output of the shell command in `APP_COMMAND` |
 //! | any other | The request, described in JSON |
 
 use std::{
@@ -46,7 +48,11 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::http::{Body, MAX_HEAD_BYTES, MAX_HEADERS, full, streamed};
-use crate::{environment::unused_ip, wait::until_equal};
+use crate::{
+    environment::unused_ip,
+    process::{Command, output_of},
+    wait::until_equal,
+};
 
 pub const PORT: u16 = 8080;
 /// This variable names the app, and is set only in a pod.
@@ -188,6 +194,18 @@ async fn answer(
                 frames.send(Frame::data("last".into())).await
             });
             return Ok(Response::new(body));
+        }
+        path if let Some((address, path)) =
+            path.strip_prefix("/call/").and_then(|rest| rest.split_once('/')) =>
+        {
+            let reply =
+                super::http::get(super::pod_client::resolve(address).await?, address, &format!("/{path}"))
+                    .await?;
+            return Ok(Response::builder().status(reply.status).body(full(reply.text().to_owned()))?);
+        }
+        "/command" => {
+            let output = output_of(Command::new("sh").args(["-c", &std::env::var("APP_COMMAND")?])).await?;
+            return Ok(Response::new(full(output)));
         }
         "/discard" => return Ok(body.collect().await.map(|_| Response::new(full("")))?),
         "/endless" => {

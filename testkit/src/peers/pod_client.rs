@@ -17,7 +17,7 @@ use super::{http, load::Load};
 /// The load prints this once its requests are flowing.
 pub const FLOWING: &str = "flowing";
 
-async fn resolve(address: &str) -> Result<SocketAddr> {
+pub(super) async fn resolve(address: &str) -> Result<SocketAddr> {
     lookup_host(address).await?.next().with_context(|| format!("{address} has no address"))
 }
 

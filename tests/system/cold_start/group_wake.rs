@@ -1,9 +1,13 @@
 //! Routes that wake together through `wakeWith`.
 
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+
 use crate::{operator::tenant, support::*};
 
 #[tokio::test]
-async fn a_chain_starts_while_its_first_link_is_still_waiting_and_goes_back_to_sleep() -> Result<()> {
+async fn a_chain_starts_while_its_first_link_is_still_waiting_and_sleeps_only_once_that_does() -> Result<()> {
     let rouse = Installation::get().await?;
     let tenant = tenant("chained").await?;
     tenant.sleeping_app("bystander", json!({})).await?;
@@ -30,6 +34,18 @@ async fn a_chain_starts_while_its_first_link_is_still_waiting_and_goes_back_to_s
     assert!(!held.is_finished());
     let _front = tenant.wake("front").await?;
     assert_eq!(held.await??.status, 200);
+    // The front may call the others by their Services' names, unseen. KEDA finding them active many polls after their
+    // linger time and their cooldown shows that the front keeps them awake.
+    let later = Timestamp::now() + Duration::from_secs(6);
+    for name in ["api", "store"] {
+        eventually("KEDA to find it active", async || {
+            let active = &tenant.get("ScaledObject", name).await?["status"]["lastActiveTime"];
+            ensure!(string(active).parse::<Timestamp>()? > later, "it was last active at {active}");
+            Ok(())
+        })
+        .await?;
+    }
+    tenant.endpoints("front", &[]).await?;
     for name in ["api", "store"] {
         tenant.until("Deployment", name, "/spec/replicas", json!(0)).await?;
         assert_eq!(tenant.get("Deployment", name).await?["metadata"]["generation"], 3);

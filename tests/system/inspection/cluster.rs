@@ -7,7 +7,7 @@ use rouse_testkit::{
     peers::http::{get, send},
 };
 
-use super::*;
+use crate::support::*;
 
 #[tokio::test]
 async fn explain_names_each_broken_link_in_turn_and_then_what_keeps_the_app_awake() -> Result<()> {

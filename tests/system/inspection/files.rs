@@ -8,7 +8,7 @@ use rouse_testkit::{
 };
 use tempfile::TempDir;
 
-use super::*;
+use crate::support::*;
 
 const HELLO: &str = include_str!("../../../examples/hello.yaml");
 
@@ -132,6 +132,27 @@ async fn json_output_has_each_problems_place_and_strict_fails_on_a_warning() -> 
     );
     assert_eq!(rouse(&["check", "--strict", "-f", &path]).await?.0, 1);
     assert_eq!(rouse(&["check", "-f", &in_checkout("examples").display().to_string()]).await?.0, 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn check_says_which_labelled_service_would_be_declined_and_which_setting_is_wrong() -> Result<()> {
+    let files = |sleep_after: &str, protocol: &str| {
+        let labels = json!({"app": "web"});
+        let metadata = json!({"name": "web", "labels": {"http.keda.sh/sleep": "true"}, "annotations": {"http.keda.sh/sleep-after": sleep_after}});
+        let spec = json!({"selector": labels, "ports": [{"port": 53, "protocol": protocol}]});
+        let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec});
+        let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}}});
+        let deployment =
+            json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": spec});
+        format!("{service}\n{deployment}")
+    };
+    let (code, text) = check(files("15m", "TCP")).await?;
+    assert!(code == 0 && !text.contains("warning:"), "{text}");
+    let (code, text) = check(files("15m", "UDP")).await?;
+    assert!(code == 0 && text.contains("it will not be attached. Service web has a UDP port"), "{text}");
+    let (code, text) = check(files("15", "TCP")).await?;
+    assert!(code == 1 && text.contains("metadata.annotations.http.keda.sh/sleep-after"), "{text}");
     Ok(())
 }
 

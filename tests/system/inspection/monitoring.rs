@@ -2,8 +2,7 @@
 
 use rouse_testkit::peers::{prometheus::Prometheus, relay::Mode};
 
-use super::*;
-use crate::install::rendering::render;
+use crate::{install::rendering::render, support::*};
 
 #[tokio::test]
 async fn every_panel_has_data_and_each_alert_waits_for_its_fault() -> Result<()> {

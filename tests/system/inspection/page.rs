@@ -7,7 +7,7 @@ use rouse_testkit::peers::{
     http::{get, send},
 };
 
-use super::*;
+use crate::support::*;
 
 const MARKUP: &str = "\"><img src=x onerror=document.title=1>&amp;";
 

@@ -79,7 +79,8 @@ async fn upgrades_under_load_turn_mutual_tls_on_and_fail_no_request_and_an_unins
         for definition in admin.list("customresourcedefinitions", &[]).await? {
             assert_eq!(definition["metadata"]["deletionTimestamp"], Value::Null, "{}", definition["metadata"]["name"]);
         }
-        assert_eq!(shop.list("interceptorroutes,scaledobjects", &[]).await?.len(), 4);
+        assert_eq!(shop.list("interceptorroutes", &[]).await?.len(), 2);
+        assert_eq!(shop.list("scaledobjects", &[]).await?.len(), 0);
         Ok(())
     })
     .await

@@ -49,6 +49,9 @@ async fn two_single_tenant_installs_share_an_admin_namespace_and_nothing_else() 
             assert_eq!(get(pod, &blue.host("web"), "/").await?.status, 404);
         }
 
+        red.route("attached", json!({"attach": {}, "target": {"service": "web"}})).await?;
+        condition(red, IR, "attached", ["Attached", "False", "NoWebhook"]).await?;
+
         // Even the release that owns the CRDs can be uninstalled without the other noticing.
         red_release.helm(&["uninstall", "red"]).await?;
         until_equal("no endpoints", 0, async || Ok(red.pods_behind("front").await?.len())).await?;

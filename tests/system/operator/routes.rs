@@ -235,7 +235,7 @@ async fn a_problem_gets_one_event_with_its_fix_and_shows_in_the_listing() -> Res
     let columns = |line| Vec::from_iter(listing.lines().nth(line).unwrap_or_default().split_whitespace());
     let head = columns(0);
     let row = columns(1);
-    assert_eq!(head, ["NAME", "TARGETSERVICE", "READY", "AGE", "SCALABLE", "PROBLEM", "HOSTS"]);
+    assert_eq!(head, ["NAME", "TARGETSERVICE", "READY", "AGE", "SCALABLE", "PROBLEM", "HOSTS", "ATTACHED"]);
     assert_eq!([row[2], row[4], row[5]], ["False", "True", "ServiceNotFound"]);
 
     tenant.patch(IR, "web", json!({"spec": {"timeouts": {"request": "1m"}}})).await?;

@@ -52,7 +52,7 @@ impl Installation {
             "routedwidgets.example.com": "write",
         });
         let ownership = json!({"enabled": true, "sharedHosts": ["contested.test", "shared.test"]});
-        let values = json!({"crds": {"install": false}, "hostOwnership": ownership, "registrations": {"enabled": true}, "scalableKinds": kinds, "metricsApi": {"triggers": {"enabled": true}}});
+        let values = json!({"crds": {"install": false}, "attach": {"enabled": true}, "hostOwnership": ownership, "registrations": {"enabled": true}, "scalableKinds": kinds, "metricsApi": {"triggers": {"enabled": true}}});
         let release = Release::install("rouse", "rouse", values).await?;
         Ok(Self { interceptors: release.interceptors().await? })
     }

@@ -2,6 +2,7 @@ mod components;
 mod installation;
 pub(crate) mod manual;
 mod observing;
+mod printed;
 mod tenant;
 
 pub(crate) use anyhow::{Context, Result, ensure};
@@ -9,6 +10,7 @@ pub(crate) use components::{Interceptor, Scaler, command, spawn};
 pub(crate) use http::Request;
 pub(crate) use installation::{Installation, PREFIX, Release};
 pub(crate) use observing::{string, test_data};
+pub(crate) use printed::{rouse, until_printed};
 pub(crate) use rouse_testkit::{
     cluster::{Cluster, in_own_cluster, unused_ip, unused_port},
     manifests::{Manifests, merged},

@@ -5,6 +5,7 @@
 - {apiGroups: [http.keda.sh], resources: [httpscaledobjects/status, interceptorroutes/status], verbs: [patch]}
 - {apiGroups: [http.keda.sh], resources: [httpscaledobjects/finalizers, interceptorroutes/finalizers], verbs: [update]}
 - {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [keda.sh], resources: [scaledobjects/status], verbs: [patch]}
 - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [patch]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 - {apiGroups: [""], resources: [services], verbs: [list, watch]}
@@ -75,9 +76,14 @@
 {{- if include "rouse.registers" . }}
 - {apiGroups: [scalers.keda.sh], resources: [externalscalerregistrations], verbs: [list, watch]}
 - {apiGroups: [scalers.keda.sh], resources: [externalscalerregistrations/status], verbs: [patch]}
-- {apiGroups: [""], resources: [secrets], resourceNames: [{{ include "rouse.prefix" . }}-webhook], verbs: [list, watch, update]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 {{- end }}
+{{- if include "rouse.hasWebhook" . }}
+- {apiGroups: [""], resources: [secrets], resourceNames: [{{ include "rouse.prefix" . }}-webhook], verbs: [list, watch, update]}
+{{- end }}
+# The hook that runs before an uninstall stops the operator, and waits for its pods to go.
+- {apiGroups: [apps], resources: [deployments/scale], resourceNames: [{{ include "rouse.name" (list . "operator") }}], verbs: [patch]}
+- {apiGroups: [""], resources: [pods], verbs: [list]}
 {{- if include "rouse.runsFleets" . }}
 - {apiGroups: [""], resources: [services, serviceaccounts], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch, delete]}
@@ -101,6 +107,26 @@
   verbs: [list, watch]
 {{- end }}
 
+{{- /* This role owns the endpoints of attached Services, for the same reason. */}}
+{{- define "rouse.operator.attachRules" }}
+- {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+- {apiGroups: [""], resources: [services], verbs: [get, create, patch, delete]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices/restricted], verbs: [create]}
+- {apiGroups: [http.keda.sh], resources: [interceptorroutes], verbs: [get, create, delete]}
+- {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list, watch]}
+- {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
+- {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [list, watch]}
+- {apiGroups: [apps], resources: [deployments/scale, statefulsets/scale], verbs: [get, patch]}
+- {apiGroups: [argoproj.io], resources: [rollouts], verbs: [list, watch]}
+- {apiGroups: [argoproj.io], resources: [rollouts/scale], verbs: [get, patch]}
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [clusterroles]
+  resourceNames: [{{ include "rouse.name" (list . "operator") }}-attach]
+  verbs: [list, watch]
+{{- end }}
+
 {{- define "rouse.operator.kindRules" }}
 - {apiGroups: [duck.keda.sh], resources: [scalablekinds], verbs: [get, list, watch]}
 {{- if not (include "rouse.watched" (list . "operator")) }}
@@ -114,6 +140,10 @@
 {{- if include "rouse.typesDucks" . }}
 {{- $name := printf "%s-%s-kinds" .Release.Namespace (include "rouse.name" $self) }}
 {{ include "rouse.role" (dict "for" $self "name" $name "namespace" "" "rules" (include "rouse.operator.kindRules" . | trim)) }}
+{{- end }}
+{{- if include "rouse.attaches" . }}
+{{- $name := printf "%s-attach" (include "rouse.name" $self) }}
+{{ include "rouse.role" (dict "for" $self "name" $name "namespace" "" "rules" (include "rouse.operator.attachRules" . | trim)) }}
 {{- end }}
 {{- if .Values.ingressServices.enabled }}
 {{- $role := dict "for" $self "name" (printf "%s-ingress" (include "rouse.name" $self)) "rules" (include "rouse.operator.ingressRules" . | trim) }}

@@ -1,4 +1,4 @@
-{{- if include "rouse.registers" . -}}
+{{- if include "rouse.hasWebhook" . -}}
 {{- $self := list . "operator" -}}
 {{- $name := printf "%s-webhook" (include "rouse.prefix" .) -}}
 # Empty, and so is the Secret. The operator fills them in, and an upgrade leaves what it wrote alone.

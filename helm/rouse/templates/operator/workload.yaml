@@ -55,16 +55,25 @@ env:
   KEDA_HTTP_OPERATOR_API_SERVICES: {{ include "rouse.apiServiceNames" . | quote }}
   {{- end }}
   KEDA_HTTP_OPERATOR_REGISTRATIONS: {{ include "rouse.registers" . | default false }}
-  {{- if include "rouse.registers" . }}
+  {{- if include "rouse.attaches" . }}
+  {{- $ports := merge dict (dig "ports" dict (.Values.attach | default dict)) (dict "first" 10000 "last" 14999) }}
+  {{- if ge (int $ports.first) (int $ports.last) }}{{ fail "attach.ports.first must be below attach.ports.last" }}{{ end }}
+  {{- if and (le (int $ports.first) (int $last)) (le (int $first) (int $ports.last)) }}{{ fail "attach.ports must not overlap ingressServices.ports" }}{{ end }}
+  KEDA_HTTP_OPERATOR_ATTACH_ROLE: {{ include "rouse.name" (list . "operator") }}-attach
+  KEDA_HTTP_OPERATOR_ATTACH_PORTS: {{ int $ports.first }}-{{ int $ports.last }}
+  {{- end }}
+  {{- if include "rouse.hasWebhook" . }}
   KEDA_HTTP_OPERATOR_WEBHOOK: {{ include "rouse.prefix" . }}-webhook
   KEDA_HTTP_OPERATOR_WEBHOOK_PORT: {{ .Values.registrations.webhookPort }}
+  {{- end }}
+  {{- if include "rouse.registers" . }}
   KEDA_HTTP_OPERATOR_RELAY_ADDRESS: {{ include "rouse.name" (list . "relay") }}.{{ .Release.Namespace }}:{{ .Values.relay.grpcPort }}
   KEDA_HTTP_OPERATOR_RELAY_AUTHENTICATION: {{ include "rouse.prefix" . }}-mtls
   KEDA_HTTP_BUILTIN_TRIGGERS: {{ join "," .Values.registrations.moreBuiltInTriggers | quote }}
   {{- end }}
 container:
   ports:
-    {{- if include "rouse.registers" . }}
+    {{- if include "rouse.hasWebhook" . }}
     - {name: webhook, containerPort: {{ .Values.registrations.webhookPort }}}
     {{- end }}
     - {name: metrics, containerPort: {{ $values.metrics.secure | ternary 8443 $values.port }}}

@@ -1,15 +1,18 @@
 //! The request path's side of counting: a few atomics, and no lock unless scalers must hear of a request at once.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst},
+use std::{
+    net::IpAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst},
+    },
 };
 
 use parking_lot::Mutex;
 use rouse_api::{ObjectKey, crd::Wake};
 use tokio::sync::Notify;
 
-use super::wakes::Wakes;
+use super::{callers::MAX_PEERS, wakes::Wakes};
 use crate::{
     gate::endpoints::{Availability, Status},
     observe::metrics::CONCURRENCY,
@@ -28,6 +31,8 @@ pub(crate) struct Demand {
     /// The reporter knows that requests find no pod.
     pub(super) waiting_for_pod: AtomicBool,
     pub(crate) wakes: Wakes,
+    /// These addresses have connected since the last sample.
+    pub(super) peers: Mutex<Vec<IpAddr>>,
     gauge: metrics::Gauge,
     urgent: Arc<Urgent>,
 }
@@ -52,7 +57,20 @@ impl Demand {
             busy: AtomicBool::new(false),
             waiting_for_pod: AtomicBool::new(false),
             wakes: Wakes::default(),
+            peers: Mutex::default(),
             urgent,
+        }
+    }
+
+    /// Returns counts that no scaler hears of, for an attached Service whose route is gone.
+    pub(crate) fn unreported(key: ObjectKey) -> Arc<Self> {
+        Arc::new(Self::new(key, Arc::default()))
+    }
+
+    pub(crate) fn note_peer(&self, peer: IpAddr) {
+        let mut peers = self.peers.lock();
+        if peers.len() < MAX_PEERS && !peers.contains(&peer) {
+            peers.push(peer);
         }
     }
 

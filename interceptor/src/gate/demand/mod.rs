@@ -1,6 +1,7 @@
 //! Counts each route's requests and reports them to scalers.
 
 mod attempt;
+mod callers;
 mod counter;
 mod hosts;
 mod reporter;

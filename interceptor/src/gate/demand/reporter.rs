@@ -1,5 +1,5 @@
-//! Turns counts into reports. An idle route costs nothing: only routes with recent requests are
-//! sampled.
+//! Turns counts into reports. An idle route costs nothing: only routes with recent requests, and those
+//! with `wakeWith`, are sampled.
 
 use std::{
     collections::BTreeMap,
@@ -54,7 +54,15 @@ impl Reporter {
 
     /// Starts reporting a route, or takes note of its new settings.
     pub(crate) fn track(&self, key: &ObjectKey, settings: RouteSettings) -> Arc<Demand> {
-        let routes = &mut self.table.lock().routes;
+        let Table { routes, leaders, attached, outside_rings, .. } = &mut *self.table.lock();
+        outside_rings.take();
+        leaders.remove(key);
+        attached.remove(key);
+        attached.extend(settings.is_attached.then(|| key.clone()));
+        if !settings.wake_with.is_empty() {
+            leaders.insert(key.clone());
+            self.urgent.arrived.notify_one();
+        }
         if let Some(tracked) = routes.get_mut(key) {
             tracked.settings = settings;
             return tracked.demand.clone();
@@ -63,8 +71,18 @@ impl Reporter {
         routes.entry(key.clone()).or_insert(Box::new(tracked)).demand.clone()
     }
 
+    /// Sets the routes that wake with this one because it has been seen to call them.
+    pub(crate) fn set_learned(&self, key: &ObjectKey, learned: Vec<ObjectKey>) {
+        if let Some(tracked) = self.table.lock().routes.get_mut(key) {
+            tracked.learned = learned;
+        }
+    }
+
     pub(crate) fn forget(&self, key: &ObjectKey) {
         let mut table = self.table.lock();
+        table.outside_rings.take();
+        table.leaders.remove(key);
+        table.attached.remove(key);
         if let Some(tracked) = table.routes.remove(key).filter(|tracked| tracked.has_been_reported()) {
             self.publish(vec![RouteDemand { removed: true, ..tracked.report(key, Duration::ZERO) }]);
         }
@@ -100,7 +118,7 @@ impl Reporter {
                     next_batch = None;
                 }
             }
-            if next_batch.is_none() && !self.table.lock().sampled.is_empty() {
+            if next_batch.is_none() && self.table.lock().needs_sampling() {
                 next_batch = Some(Instant::now() + BATCH_INTERVAL);
             }
         }

@@ -30,6 +30,7 @@ impl Fixture {
                 window: Duration::from_secs(60),
                 start_timeout: Duration::from_secs(600),
                 wake_with: Vec::new(),
+                is_attached: false,
                 hosts: Default::default(),
             },
         );

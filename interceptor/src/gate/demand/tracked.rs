@@ -10,12 +10,14 @@ use rouse_api::{
     ObjectKey,
     crd::{Wake, WakeFailure},
     rate::History,
+    scaled_object::DEFAULT_LINGER,
 };
 use rouse_proto::demand::{self, Arrivals, HostDemand, Need, RouteDemand};
 
 use super::{
     Demand, HostCounts,
     attempt::{Attempt, Observation},
+    callers::UnknownPeers,
     reporter::BATCH_INTERVAL,
 };
 use crate::gate::endpoints::{Availability, HasStatus, Status};
@@ -30,13 +32,18 @@ pub(crate) struct RouteSettings {
     pub(crate) window: Duration,
     pub(crate) start_timeout: Duration,
     pub(crate) wake_with: Vec<ObjectKey>,
+    /// All of the route's traffic passes through us, so it can be left to sleep when it has none.
+    pub(crate) is_attached: bool,
     pub(crate) hosts: Arc<HostCounts>,
 }
 
 pub(super) struct TrackedRoute {
     pub(super) demand: Arc<Demand>,
     pub(super) settings: RouteSettings,
-    /// A route that names this one is waking.
+    /// This route has been seen to call these as it wakes.
+    pub(super) learned: Vec<ObjectKey>,
+    pub(super) unknown_peers: UnknownPeers,
+    /// A route that names this one is waking, or keeps it awake.
     pub(super) woken_by_group: bool,
     /// Requests to this route recently found no usable pod.
     pub(super) waiting_for_pod: bool,
@@ -69,6 +76,8 @@ impl TrackedRoute {
         Self {
             demand: Arc::new(demand),
             settings,
+            learned: Vec::new(),
+            unknown_peers: UnknownPeers::default(),
             woken_by_group: false,
             waiting_for_pod: false,
             reported: Reported::default(),
@@ -79,6 +88,19 @@ impl TrackedRoute {
             history: History::default(),
             hosts: BTreeMap::new(),
         }
+    }
+
+    /// Returns the routes that wake with this one.
+    pub(super) fn members(&self) -> impl Iterator<Item = &ObjectKey> {
+        self.settings.wake_with.iter().chain(&self.learned)
+    }
+
+    pub(super) fn is_awake(&self) -> bool {
+        !self.settings.endpoints.status().availability.is_cold()
+    }
+
+    pub(super) fn has_own_traffic(&self, now: Duration) -> bool {
+        self.reported.concurrency > 0 || self.reported.total > 0 && now - self.last_request < DEFAULT_LINGER
     }
 
     pub(super) fn has_been_reported(&self) -> bool {
@@ -100,6 +122,7 @@ impl TrackedRoute {
             || self.reported.concurrency > 0
             || self.reported.need != Need::None
             || self.woken_by_group
+            || !self.unknown_peers.is_empty()
             || self.reported.refusing
             || self.demand.wakes.since().is_some()
     }
@@ -116,6 +139,7 @@ impl TrackedRoute {
             self.last_request = now;
             self.demand.wakes.sample_next_request();
         }
+        self.unknown_peers.extend(std::mem::take(&mut self.demand.peers.lock()), now);
         let (need, status) = self.sample_need(now);
         let held = self.demand.held.load(SeqCst) as u64;
         let wake = self.ended_wake(status, need, concurrency);

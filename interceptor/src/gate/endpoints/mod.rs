@@ -7,9 +7,12 @@ mod queue;
 mod slow_start;
 mod snapshot;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::SeqCst},
+use std::{
+    net::IpAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
 };
 
 pub(crate) use affinity::AffinityKey;
@@ -22,6 +25,8 @@ pub(crate) use queue::{CappedQueues, Position, Ticket};
 use rouse_api::route::Destination;
 pub(crate) use snapshot::{Availability, Problem, Snapshot, Status};
 use tokio::{sync::Notify, time::Instant};
+
+use crate::net::Address;
 
 pub(crate) struct EndpointSet<C: ConnectionPool> {
     pub(crate) destination: Destination,
@@ -36,6 +41,27 @@ pub(crate) struct EndpointSet<C: ConnectionPool> {
 /// Lets the demand reporter follow an [`EndpointSet`] of any protocol.
 pub(crate) trait HasStatus: Send + Sync {
     fn status(&self) -> Status;
+
+    /// Returns whether a pod with this address is listed, ready or not.
+    fn lists(&self, ip: IpAddr) -> bool;
+}
+
+/// The ports of an attached Service wake as one. The port that has got furthest speaks for all.
+pub(crate) struct AllPorts<C: ConnectionPool> {
+    pub(crate) first: Arc<EndpointSet<C>>,
+    pub(crate) others: Vec<Arc<EndpointSet<C>>>,
+}
+
+impl<C: ConnectionPool> HasStatus for AllPorts<C> {
+    fn status(&self) -> Status {
+        let rank = |status: &Status| (status.has_connected, status.availability == Availability::Refusing);
+        let furthest = |best: Status, status: Status| if rank(&status) > rank(&best) { status } else { best };
+        self.others.iter().map(|set| set.status()).fold(self.first.status(), furthest)
+    }
+
+    fn lists(&self, ip: IpAddr) -> bool {
+        self.first.lists(ip)
+    }
 }
 
 impl<C: ConnectionPool> HasStatus for EndpointSet<C> {
@@ -47,6 +73,17 @@ impl<C: ConnectionPool> HasStatus for EndpointSet<C> {
             start_interrupted: snapshot.start_interrupted,
             turned_ready: snapshot.turned_ready,
         }
+    }
+
+    fn lists(&self, ip: IpAddr) -> bool {
+        let snapshot = self.snapshot();
+        let has_it = |endpoint: &Arc<Endpoint<C>>| match endpoint.address {
+            Address::Pod { address, other_family } => {
+                [Some(address), other_family].iter().flatten().any(|it| it.ip() == ip)
+            }
+            _ => false,
+        };
+        snapshot.starting.contains(&ip) || snapshot.ready.iter().any(has_it)
     }
 }
 
@@ -118,6 +155,14 @@ impl<C: ConnectionPool> EndpointSet<C> {
         key: impl FnOnce() -> AffinityKey,
     ) -> Option<Permit<C>> {
         self.reserve(&self.snapshot(), usize::MAX, key)
+    }
+
+    /// Returns such a permit for the one pod that this client always gets, so that a scraper never mixes two pods'
+    /// counters.
+    pub(crate) fn permit_by_affinity(self: &Arc<Self>, key: AffinityKey) -> Option<Permit<C>> {
+        let snapshot = self.snapshot();
+        let endpoint = key.choose(&snapshot.ready).filter(|endpoint| endpoint.reserve(usize::MAX))?;
+        Some(Permit::new(self, endpoint, snapshot.protocol))
     }
 
     fn reserve(

@@ -177,6 +177,7 @@ async fn counts_return_to_zero(steps: Vec<Step>) {
             window: Duration::ZERO,
             start_timeout: Duration::ZERO,
             wake_with: Vec::new(),
+            is_attached: false,
             hosts: Default::default(),
         },
     );

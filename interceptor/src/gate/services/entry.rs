@@ -62,7 +62,10 @@ impl<C: ConnectionPool> Entry<C> {
         let addresses =
             || self.slices.iter().flat_map(|(_, slice)| slice.listed(&port)).map(|(address, _)| address);
         let may_be_admin = addresses().any(|address| config.ports.is_admin(address.port()));
-        let may_delegate = !ready.is_empty() && !addresses().any(|address| is_special(address.ip()));
+        // The cluster IP of a Service that is being attached leads back to the interceptors.
+        let is_attached = self.slices.iter().any(|(_, slice)| slice.is_private);
+        let may_delegate =
+            !is_attached && !ready.is_empty() && !addresses().any(|address| is_special(address.ip()));
         let mut cap = max_requests_per_pod.map_or(usize::MAX, usize::from);
         // A cap can be kept only by choosing the pod.
         let is_by_topology =

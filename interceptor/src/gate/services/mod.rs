@@ -44,6 +44,13 @@ impl<C: ConnectionPool> Services<C> {
         self.edit(key, |entry| entry.service = service);
     }
 
+    pub(crate) fn is_diverted(&self, key: &ObjectKey) -> bool {
+        self.entries
+            .get(key)
+            .and_then(|entry| entry.service.as_ref())
+            .is_some_and(|service| service.is_diverted)
+    }
+
     pub(crate) fn set_endpoints(&mut self, slice: ObjectKey, endpoints: Option<Endpoints>) {
         if let Some(owner) = self.owners.remove(&slice) {
             self.edit(owner, |entry| entry.slices.retain(|(key, _)| *key != slice));

@@ -30,7 +30,7 @@ pub(crate) struct Server {
     pub(crate) config: config::Clients,
     pub(crate) lifecycle: Arc<Lifecycle>,
     pub(crate) budget: Arc<Budget>,
-    pub(crate) telemetry: Telemetry,
+    pub(crate) telemetry: Arc<Telemetry>,
 }
 
 pub(crate) struct Client {
@@ -79,7 +79,7 @@ pub(super) enum Shutdown {
 }
 
 impl Client {
-    pub(super) fn new(server: Arc<Server>, ip: IpAddr, tls: bool, namespace: Option<Arc<str>>) -> Self {
+    pub(crate) fn new(server: Arc<Server>, ip: IpAddr, tls: bool, namespace: Option<Arc<str>>) -> Self {
         let account = Account::open(server.budget.unrouted.clone(), costs::connection(tls));
         Self {
             namespace,

@@ -40,13 +40,13 @@ pub(crate) trait Handler: Send + Sync + 'static {
 
 /// These are one listener's settings. hyper-util can choose the HTTP version for us, but cannot limit heads
 /// exactly or lift the limit on HTTP/1 trailers.
-pub(super) struct Protocols {
+pub(crate) struct Protocols {
     tls: Option<ServerTls>,
     http1: http1::Builder,
 }
 
 impl Protocols {
-    pub(super) fn new(tls: Option<ServerTls>) -> Self {
+    pub(crate) fn new(tls: Option<ServerTls>) -> Self {
         let mut http1 = http1::Builder::new();
         http1
             .preserve_header_case(true)
@@ -62,7 +62,7 @@ impl Protocols {
         Self { tls, http1 }
     }
 
-    pub(super) async fn serve(
+    pub(crate) async fn serve(
         self: Arc<Self>,
         stream: TcpStream,
         client: Arc<Client>,

@@ -34,9 +34,10 @@ impl Candidate {
     }
 }
 
-pub(super) fn reclaim(budget: &Budget, clients: &[Arc<Client>], now: Instant) {
+pub(super) fn reclaim(budget: &Budget, clients: &[Arc<Client>], relayed: Vec<Arc<Account>>, now: Instant) {
     let mut by_share = HashMap::<_, (Arc<Share>, Vec<Candidate>)>::new();
-    for candidate in clients.iter().flat_map(|client| candidates(client, now)) {
+    let relayed = relayed.into_iter().map(|account| Candidate::new(account, false, now));
+    for candidate in clients.iter().flat_map(|client| candidates(client, now)).chain(relayed) {
         let share = candidate.account.share();
         if share.pressure() >= Pressure::Strained && !Arc::ptr_eq(&share, &budget.held) {
             by_share.entry(Arc::as_ptr(&share)).or_insert((share, Vec::new())).1.push(candidate);

@@ -20,7 +20,7 @@ use super::{
     client::{Client, Server, Shutdown},
     reclaim::reclaim,
 };
-use crate::{net::workers::Load, observe::metrics::BUDGET_USED};
+use crate::{budget::Account, net::workers::Load, observe::metrics::BUDGET_USED};
 
 const AFTER_SHORTAGE: Duration = Duration::from_secs(10);
 const NORMAL_INTERVAL: Duration = Duration::from_secs(1);
@@ -35,10 +35,12 @@ struct Limits {
     idle: Duration,
 }
 
-pub(super) struct Supervisor {
+pub(crate) struct Supervisor {
     connections: DashMap<usize, Watched>,
     /// This counts the open connections, and can be waited for once the drain has begun.
-    pub(super) open: TaskTracker,
+    pub(crate) open: TaskTracker,
+    /// These are the accounts of relayed TCP connections, which are never slow or idle, but have to give way too.
+    pub(crate) relayed: Arc<DashMap<usize, Arc<Account>>>,
     server: Arc<Server>,
     drain: CancellationToken,
 }
@@ -52,27 +54,28 @@ struct Watched {
 }
 
 impl Supervisor {
-    pub(super) fn new(server: Arc<Server>) -> Self {
+    pub(crate) fn new(server: Arc<Server>) -> Self {
         Self {
             connections: DashMap::new(),
             open: TaskTracker::new(),
+            relayed: Arc::default(),
             server,
             drain: CancellationToken::new(),
         }
     }
 
-    pub(super) fn register(self: &Arc<Self>, client: Arc<Client>, load: Load) -> Registration {
+    pub(crate) fn register(self: &Arc<Self>, client: Arc<Client>, load: Load) -> Registration {
         let id = Arc::as_ptr(&client).addr();
         self.connections.insert(id, Watched { client, seen: (0, false), progress: 0, since: Instant::now() });
         Registration { supervisor: self.clone(), id, _open: self.open.token(), _load: load }
     }
 
-    pub(super) fn drain(&self) {
+    pub(crate) fn drain(&self) {
         self.drain.cancel();
         self.open.close();
     }
 
-    pub(super) async fn run(&self) -> Infallible {
+    pub(crate) async fn run(&self) -> Infallible {
         let Server { budget, config, .. } = &*self.server;
         let normal = Limits { head: config.timeout, idle: config.idle_timeout };
         let interval = (normal.head.min(normal.idle) / 4).clamp(URGENT_INTERVAL, NORMAL_INTERVAL);
@@ -93,7 +96,8 @@ impl Supervisor {
             }
             if is_scarce {
                 let clients = Vec::from_iter(self.connections.iter().map(|watched| watched.client.clone()));
-                reclaim(budget, &clients, now);
+                let relayed = Vec::from_iter(self.relayed.iter().map(|account| account.clone()));
+                reclaim(budget, &clients, relayed, now);
             } else if self.connections.capacity() > 8 * self.open.len().max(1_024) {
                 self.connections.shrink_to_fit();
             }
@@ -150,7 +154,7 @@ impl Watched {
 }
 
 /// A registration keeps a connection supervised, charged and counted as open until it is dropped.
-pub(super) struct Registration {
+pub(crate) struct Registration {
     supervisor: Arc<Supervisor>,
     id: usize,
     _open: TaskTrackerToken,

@@ -4,7 +4,6 @@ use std::net::{IpAddr, SocketAddr};
 
 use futures::FutureExt;
 use http::{Version, header};
-use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use rouse_api::{
     crd::Wake,
     route::{LocalReply, WaitingPage},
@@ -56,17 +55,9 @@ impl<'route> Caller for HttpCaller<'_, 'route> {
     fn describe(&self) -> Wake {
         let request = &self.outbound.request;
         let agent = request.headers().get(header::USER_AGENT).map_or(&[][..], |agent| agent.as_bytes());
-        Wake {
-            time: Time(Timestamp::now()),
-            method: printable(request.method().as_str().as_bytes(), MAX_METHOD),
-            path: printable(self.outbound.path().as_bytes(), MAX_TEXT),
-            user_agent: printable(agent, MAX_TEXT),
-            source: self.origin().to_string(),
-            via: None,
-            start_milliseconds: None,
-            failure: None,
-            irregular: false,
-        }
+        let method = printable(request.method().as_str().as_bytes(), MAX_METHOD);
+        let path = printable(self.outbound.path().as_bytes(), MAX_TEXT);
+        Wake::now(method, path, printable(agent, MAX_TEXT), self.origin())
     }
 
     fn substitutes(&self) -> Substitutes<Substitute<'route>> {

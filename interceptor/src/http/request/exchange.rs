@@ -85,7 +85,8 @@ impl Exchange {
         let record = &mut self.in_flight.record;
         self.deadline = route.request_timeout.map(|limit| record.started + limit);
         record.routed(&route.target.metrics);
-        if route.withdrawal.is_in_force() && self.upgrade.is_none() {
+        let is_bypassed = self.in_flight.session.attached.as_ref().is_some_and(|port| !port.is_diverted());
+        if (is_bypassed || route.withdrawal.is_in_force()) && self.upgrade.is_none() {
             self.client().close_gracefully();
         }
     }
@@ -125,7 +126,12 @@ impl Exchange {
         // Over HTTP/2, a request without credentials may be another user's.
         let may_resume = logs_in || self.version < Version::HTTP_2;
         let login = may_resume.then(|| self.in_flight.session.logins.take(permit)).flatten();
-        let transport = Transport::choose(permit, self.client().tls, self.version, self.upgrade.is_some());
+        let mut transport =
+            Transport::choose(permit, self.client().tls, self.version, self.upgrade.is_some());
+        // An attached Service's client believes that it talks to the pod, so the pod speaks what the client does.
+        if self.in_flight.session.attached.is_some() && !self.in_flight.visit.is_on_fallback {
+            transport = transport.speaking(self.version);
+        }
         (if logs_in || login.is_some() { transport.pinned() } else { transport }, login)
     }
 

@@ -5,19 +5,21 @@ mod error;
 mod exchange;
 mod in_flight;
 mod local_reply;
+mod monitor;
 mod payload;
 mod response_body;
 mod upgrade;
 mod validation;
 mod waiting_page;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use caller::Substitute;
 use error::Error;
 use exchange::Exchange;
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
+use monitor::Monitor;
 use payload::Payload;
 use response_body::ResponseBody;
 use rouse_api::{route::StaticRoute, table::RequestTarget};
@@ -26,16 +28,14 @@ use tokio::time::{sleep, timeout_at};
 use super::{
     headers,
     inbound::{ActiveRequest, Handler},
-    routes::{LiveRoute, Routes},
+    routes::{LivePort, LiveRoute, Routes},
     upstream::{self, Connector, Logins, Permit, SendError},
 };
 use crate::{
-    gate::{Admission, Caller, Gate},
+    gate::{Admission, Caller, Gate, Refusal},
+    limits::RESOURCE_PAUSE,
     net::ConnectError,
 };
-
-/// A request pauses this long after a connection has failed for lack of our own resources.
-const RESOURCE_PAUSE: Duration = Duration::from_millis(50);
 
 type Outcome = Result<Response<Payload>, Error>;
 /// An attempt that gives `None` has sent nothing, and is to be made again.
@@ -51,11 +51,13 @@ pub(crate) struct Proxy {
 pub(crate) struct Session {
     proxy: Arc<Proxy>,
     logins: Logins,
+    /// The client came through this port of an attached Service.
+    attached: Option<Arc<LivePort>>,
 }
 
 impl Session {
-    pub(crate) fn new(proxy: Arc<Proxy>) -> Arc<Self> {
-        Arc::new(Self { proxy, logins: Logins::default() })
+    pub(crate) fn new(proxy: Arc<Proxy>, attached: Option<Arc<LivePort>>) -> Arc<Self> {
+        Arc::new(Self { proxy, logins: Logins::default(), attached })
     }
 }
 
@@ -71,16 +73,17 @@ impl Handler for Arc<Session> {
         // The exchange is boxed outside the future, because hyper and the runtime copy the future several times.
         let mut exchange = Box::new(Exchange::new(self.clone(), active, request));
         async move {
-            let outcome = session.proxy.serve(&mut exchange).await;
+            let outcome = session.proxy.serve(&mut exchange, session.attached.as_deref()).await;
             exchange.respond(outcome)
         }
     }
 }
 
 impl Proxy {
-    async fn serve(&self, exchange: &mut Exchange) -> Outcome {
+    async fn serve(&self, exchange: &mut Exchange, attached: Option<&LivePort>) -> Outcome {
         validation::check(exchange)?;
-        if exchange.client().server.config.health_path.as_deref() == Some(exchange.outbound.path()) {
+        let health_path = exchange.client().server.config.health_path.as_deref();
+        if attached.is_none() && health_path == Some(exchange.outbound.path()) {
             return Ok(local_reply::health(self.gate.lifecycle.is_ready()));
         }
         // The loop repeats only when the route is edited, or loses its last pod, while the request is held.
@@ -88,10 +91,19 @@ impl Proxy {
             let outbound = &exchange.outbound;
             let target = RequestTarget::new(outbound.host(), outbound.path(), outbound.request.headers());
             let client = exchange.client();
-            let route = self.routes.find(&target, client.accepted, client.namespace.as_deref())?;
-            let route = route.ok_or(Error::NoRoute)?;
+            let route = match attached {
+                Some(port) => port.route.load_full().ok_or(Refusal::ShuttingDown)?,
+                None => self
+                    .routes
+                    .find(&target, client.accepted, client.namespace.as_deref())?
+                    .ok_or(Error::NoRoute)?,
+            };
             let static_route = route.spec.static_route_for(&target);
-            if static_route.is_none() && !exchange.in_flight.visit.is_counted_for(&route.target) {
+            let monitor = attached.and_then(|port| Monitor::of(&outbound.request, port.spec.load().metrics));
+            if static_route.is_none()
+                && monitor.is_none()
+                && !exchange.in_flight.visit.is_counted_for(&route.target)
+            {
                 route.hosts.count(target.host());
             }
             exchange.routed(&route);
@@ -101,11 +113,14 @@ impl Proxy {
 
             let deadline = exchange.deadline;
             let work = async {
-                match static_route {
-                    Some(static_route) => {
+                match (static_route, monitor.zip(attached)) {
+                    (Some(static_route), _) => {
                         Box::pin(self.serve_static(exchange, &route, static_route)).await.map(Some)
                     }
-                    None => self.serve_counted(exchange, &route).await,
+                    (_, Some((monitor, port))) => {
+                        Box::pin(self.serve_monitor(exchange, &route, monitor, port)).await.map(Some)
+                    }
+                    _ => self.serve_counted(exchange, &route).await,
                 }
             };
             let response = match deadline {
@@ -146,11 +161,37 @@ impl Proxy {
         reply(exchange.outbound.path(), StatusCode::SERVICE_UNAVAILABLE)
     }
 
+    /// A health check or a scrape is never counted and never held. It goes to a pod only if one is up.
+    async fn serve_monitor(
+        &self,
+        exchange: &mut Exchange,
+        route: &LiveRoute,
+        monitor: Monitor,
+        port: &LivePort,
+    ) -> Outcome {
+        exchange.charge_to(route)?;
+        // A scraper that takes each interceptor for a pod would count the app several times. It finds the real pods
+        // behind the private Service.
+        let own_port = format!(":{}", port.spec.load().listener);
+        if monitor == Monitor::Scrape && exchange.outbound.host().ends_with(&own_port) {
+            return Ok(monitor.answer());
+        }
+        loop {
+            let (_, caller) = exchange.at_gate(route);
+            let Some(permit) = route.target.primary.permit_by_affinity(caller.affinity_key()) else {
+                return Ok(monitor.answer());
+            };
+            if let Some(response) = self.forward(exchange, route, permit).await? {
+                return Ok(response);
+            }
+        }
+    }
+
     /// Returns `None` if the request has to be matched again.
     async fn serve_counted(&self, exchange: &mut Exchange, route: &LiveRoute) -> Attempt {
         // A request is counted even if the budget then refuses it, since more pods may be what the namespace lacks.
         let (visit, caller) = exchange.at_gate(route);
-        visit.count(&route.target, &caller)?;
+        visit.count(&route.target, || caller.describe())?;
         exchange.charge_to(route)?;
         loop {
             let (visit, caller) = exchange.at_gate(route);

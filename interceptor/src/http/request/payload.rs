@@ -16,6 +16,8 @@ use crate::{
 
 pub(super) enum Payload {
     Fixed(Bytes),
+    /// This is a fixed body that has trailers.
+    Frames(std::vec::IntoIter<Frame<Bytes>>),
     Relayed(Box<Relayed>),
 }
 
@@ -74,6 +76,7 @@ impl Payload {
         let relayed = match self {
             Self::Fixed(bytes) if bytes.is_empty() => return Poll::Ready(None),
             Self::Fixed(bytes) => return Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),
+            Self::Frames(frames) => return Poll::Ready(frames.next().map(Ok)),
             Self::Relayed(relayed) => relayed,
         };
         if relayed.backlog.account().is_revoked() {
@@ -99,6 +102,7 @@ impl Payload {
     pub(super) fn is_end_stream(&self) -> bool {
         match self {
             Self::Fixed(bytes) => bytes.is_empty(),
+            Self::Frames(frames) => frames.len() == 0,
             Self::Relayed(relayed) => relayed.body.is_end_stream(),
         }
     }
@@ -106,6 +110,7 @@ impl Payload {
     pub(super) fn size_hint(&self) -> SizeHint {
         match self {
             Self::Fixed(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Self::Frames(_) => SizeHint::default(),
             Self::Relayed(relayed) => relayed.body.size_hint(),
         }
     }

@@ -1,10 +1,12 @@
 //! The table that requests are matched in. Only the [updater](crate::updater) writes to it.
 
+mod attached;
 mod owners;
 mod withdrawal;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+pub(crate) use attached::{LivePort, LivePorts};
 use bytes::Bytes;
 use dashmap::DashMap;
 use owners::Owners;
@@ -26,6 +28,7 @@ use crate::gate::{Target, demand::HostCounts};
 pub(crate) struct LiveRoute {
     #[as_ref(Route)]
     pub(crate) spec: Arc<Route>,
+    #[as_ref]
     pub(crate) target: Target<Pool>,
     pub(crate) hosts: Arc<HostCounts>,
     pub(crate) request_timeout: Option<Duration>,

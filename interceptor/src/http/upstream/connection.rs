@@ -50,6 +50,10 @@ impl Transport {
         Self { tls, http2, keeps_spelling: version < Version::HTTP_2, is_pinned: false }
     }
 
+    pub(crate) fn speaking(self, version: Version) -> Self {
+        Self { http2: version == Version::HTTP_2, ..self }
+    }
+
     /// Logins on a connection are not defined for HTTP/2, so a pod that has a choice is sent HTTP/1.1.
     pub(crate) fn pinned(self) -> Self {
         Self { is_pinned: true, http2: self.http2 && !self.tls, ..self }

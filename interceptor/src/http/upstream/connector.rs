@@ -13,7 +13,7 @@ use crate::{
 };
 
 pub(crate) struct Connector {
-    pub(super) dialer: Arc<Dialer>,
+    pub(crate) dialer: Arc<Dialer>,
     pub(crate) tls: ClientTls,
     idle_limits: Arc<IdleLimits>,
 }

@@ -30,7 +30,10 @@ const TLS_PORT_NAME: &str = "proxy-tls";
 const REPROBE: Duration = Duration::from_secs(1);
 
 pub(crate) fn concerns(change: &Change, store: &Store) -> Vec<Key> {
-    let services = store.children.all().filter_map(|((_, key), it)| it.as_service().and(Some(key))).cloned();
+    let is_ingress =
+        |child: &Child| child.as_service().is_some() && has_label(child.metadata(), INGRESS_SERVICE_LABEL);
+    let services =
+        store.children.all().filter(|(_, child)| is_ingress(child)).map(|((_, key), _)| key.clone());
     let is_mirror = |parent: &&Key| matches!(parent, Key::Endpoints(_));
     let with_slices = store.children.parents().filter(is_mirror).cloned();
     match change {

@@ -20,7 +20,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use crate::model::{Child, Children};
+use crate::model::{Child, Children, PodId, is_ready, pod_id};
 
 /// A Service without any endpoint waits this long for a pod to open a port that was only just given.
 const FIRST_POD_TIMEOUT: Duration = Duration::from_secs(2);
@@ -36,9 +36,6 @@ pub(super) enum Placement {
     OwnPort,
     SharedPort,
 }
-
-/// A pod is known by its address and its UID, since an address alone can pass to a new pod.
-type PodId = (IpAddr, String);
 
 pub(super) struct Placements {
     pub(super) own_port: Option<u16>,
@@ -57,11 +54,11 @@ impl Placements {
         may_share: bool,
     ) -> Self {
         let endpoints = originals.iter().flat_map(|slice| &slice.endpoints);
-        let ready = endpoints.filter(|it| it.conditions.as_ref().is_none_or(|it| it.ready != Some(false)));
+        let ready = endpoints.filter(|it| is_ready(it));
         let shared_ports = Vec::from_iter(originals.iter().flat_map(|slice| port_numbers(slice)));
         let mut known = HashMap::new();
         for slice in copies.values().filter_map(Child::as_endpoint_slice) {
-            let pods = slice.endpoints.iter().filter_map(identify);
+            let pods = slice.endpoints.iter().filter_map(pod_id);
             if port_numbers(slice).any(|number| Some(number) == own_port) {
                 known.extend(pods.map(|pod| (pod, Placement::OwnPort)));
             } else if port_numbers(slice).any(|number| shared_ports.contains(&number)) {
@@ -70,12 +67,12 @@ impl Placements {
                 }
             }
         }
-        Self { own_port, may_share, ready: ready.filter_map(identify).collect(), known }
+        Self { own_port, may_share, ready: ready.filter_map(pod_id).collect(), known }
     }
 
     /// Returns `None` for a pod that must not be listed.
     pub(super) fn of(&self, endpoint: &Endpoint) -> Option<Placement> {
-        self.of_pod(&identify(endpoint)?)
+        self.of_pod(&pod_id(endpoint)?)
     }
 
     fn of_pod(&self, pod: &PodId) -> Option<Placement> {
@@ -120,11 +117,6 @@ impl Placements {
             sleep(PROBE_INTERVAL).await;
         }
     }
-}
-
-fn identify(endpoint: &Endpoint) -> Option<PodId> {
-    let uid = endpoint.target_ref.as_ref().and_then(|pod| pod.uid.clone());
-    Some((endpoint.addresses.first()?.parse().ok()?, uid.unwrap_or_default()))
 }
 
 fn port_numbers(slice: &EndpointSlice) -> impl Iterator<Item = u16> {

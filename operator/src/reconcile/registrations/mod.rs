@@ -1,8 +1,6 @@
-//! Makes registered scalers usable as trigger types. `runtime/webhook.rs` serves the webhook itself.
+//! Makes registered scalers usable as trigger types. `reconcile/webhook/` configures the webhook for that.
 
-mod names;
 pub(crate) mod status;
-pub(crate) mod webhook;
 
 use kube::{Client, Resource};
 use rouse_api::{ObjectKey, registration::OWN_SCALER};
@@ -29,9 +27,7 @@ pub(crate) fn concerns(change: &Change, store: &Store) -> Vec<Key> {
         is_due.then(|| Key::RewriteTriggers(user.clone()))
     };
     match change {
-        Change::Registrations(_) => {
-            registrations.chain(users.iter().filter_map(rewrite)).chain([Key::Webhook]).collect()
-        }
+        Change::Registrations(_) => registrations.chain(users.iter().filter_map(rewrite)).collect(),
         Change::Triggers { user, .. } => {
             registrations.chain(users.get_key_value(user).and_then(rewrite)).collect()
         }
@@ -40,7 +36,7 @@ pub(crate) fn concerns(change: &Change, store: &Store) -> Vec<Key> {
         // `RefreshHpa`, which always annotates an HPA.
         Change::Resync => {
             let rewrites = users.iter().filter(|(user, _)| !refused.contains(*user)).filter_map(rewrite);
-            registrations.chain(rewrites).chain([Key::Webhook]).collect()
+            registrations.chain(rewrites).collect()
         }
         _ => Vec::new(),
     }
@@ -58,8 +54,10 @@ pub(crate) struct RewriteTriggers {
 pub(crate) fn plan_rewrite(store: &Store, user: &ObjectId) -> Option<RewriteTriggers> {
     let Registrations { directory, users, .. } = &store.registrations;
     let is_listed = |name: &str| match name {
-        OWN_SCALER => names::is_listed(store, &ObjectKey::new("", OWN_SCALER)),
-        _ => directory.resolve(&user.1.namespace, name).is_some_and(|it| names::is_listed(store, &it.key)),
+        OWN_SCALER => store.registrations.is_listed(&ObjectKey::new("", OWN_SCALER)),
+        _ => directory
+            .resolve(&user.1.namespace, name)
+            .is_some_and(|it| store.registrations.is_listed(&it.key)),
     };
     let trigger = users.get(user)?.iter().find(|it| !it.is_rewritten && is_listed(&it.name))?;
     let rewriter = store.rewriter(store.installation.webhook.as_ref()?);

@@ -10,8 +10,8 @@ use rouse_api::{
 use rouse_platform::cluster::status::{Verdict, condition};
 use serde_json::{Value, json};
 
-use super::names;
 use crate::{
+    model::trigger_names,
     store::Store,
     write::{self, Failure, Outcome},
 };
@@ -73,9 +73,9 @@ fn ready(store: &Store, entry: &Entry) -> Verdict {
     }
     let mut message = if webhook.is_none() {
         format!("There is no webhook, so triggers have to name the relay, with `registration: {}`.", key.name)
-    } else if names::is_listed(store, key) {
+    } else if store.registrations.is_listed(key) {
         format!("Triggers can have `type: {}`.", key.name)
-    } else if names::has_room_for(directory, key) {
+    } else if trigger_names::has_room_for(directory, key) {
         return Verdict::in_progress("Pending", "The webhook is being set up for this name.");
     } else {
         let message = "The webhook has no room for more names. Delete registrations that are not used.";

@@ -1,18 +1,10 @@
-use std::time::{Duration, SystemTime};
-
 use serde_json::{Value, json};
 
-use super::{webhook::Step, *};
+use super::*;
 use crate::{
-    config::{Installation, Webhook},
     fixtures::*,
-    model::{
-        Event, Kind,
-        webhook_certificates::{self, Period},
-    },
+    model::{Event, Kind, trigger_names},
 };
-
-const ROTATION: Duration = Duration::from_secs(3_600);
 
 fn registration(path: &str) -> Value {
     object(
@@ -33,29 +25,10 @@ fn user_id() -> ObjectId {
     (Kind::ScaledObject, key("shop/web"))
 }
 
-fn secret(data: Value) -> Event {
-    Event::WebhookSecret(decode(&object("Secret", "rouse/hook", json!({ "data": data }))))
-}
-
-/// The webhook's Secret is current at [`now`], and its configuration is still empty.
-fn store_with_webhook(objects: &[Value]) -> Store {
-    let webhook = Webhook { name: "hook".into(), rotation: ROTATION, ..Webhook::default() };
-    let data =
-        webhook_certificates::renew(&Default::default(), Period::at(now(), ROTATION), "hook.test").unwrap();
-    let configuration = Event::WebhookConfiguration(Some(Box::default()));
-    let events = objects.iter().map(written).chain([secret(json!(data)), configuration]);
-    store_of(Installation { webhook: Some(webhook), ..installation() }, events)
-}
-
-fn now() -> SystemTime {
-    SystemTime::UNIX_EPOCH + ROTATION * 500_000
-}
-
 fn configure(store: &mut Store) {
-    let Some(Step::Configure(wanted)) = webhook::plan(store, now()).unwrap().step else {
-        panic!("nothing to configure")
-    };
-    store.apply(Event::WebhookConfiguration(Some(wanted)));
+    let expression = trigger_names::match_expression(&store.registrations.directory);
+    let webhook = json!({"name": "hook", "matchConditions": [{"name": "names", "expression": expression}]});
+    store.apply(Event::WebhookConfiguration(decode(&json!({"webhooks": [webhook]}))));
 }
 
 #[test]
@@ -64,10 +37,10 @@ fn a_change_concerns_the_registrations_and_users_of_its_name() {
     let a = "externalscalerregistration rouse/a.test";
     let b = "externalscalerregistration rouse/b.test";
     let cases: [(_, &[&str]); 7] = [
-        (None, &[a, b, "trigger shop/web", "webhook"]),
-        (Some(secret(json!({}))), &[a, b, "trigger shop/web", "webhook"]),
-        (Some(written(&objects[0])), &[a, "trigger shop/web", "webhook"]),
-        (Some(written(&objects[1])), &[b, "webhook"]),
+        (None, &[a, b, "trigger shop/web"]),
+        (Some(webhook_secret(json!({}))), &[a, b, "trigger shop/web"]),
+        (Some(written(&objects[0])), &[a, "trigger shop/web"]),
+        (Some(written(&objects[1])), &[b]),
         (Some(written(&user("b.test"))), &[a, b, "trigger shop/web"]),
         (Some(written(&user("cron"))), &[a]),
         (Some(written(&objects[2])), &[]),
@@ -81,7 +54,7 @@ fn a_change_concerns_the_registrations_and_users_of_its_name() {
 fn a_resync_does_not_repeat_the_event_of_a_refused_user() {
     let mut store = store_with(&[user("a.test")]);
     store.apply(Event::TriggersRefused(user_id()));
-    assert_eq!(concerned(store, None, concerns), ["webhook"]);
+    assert_eq!(concerned(store, None, concerns), [""; 0]);
 }
 
 #[test]
@@ -122,37 +95,5 @@ fn users_hpas_are_refreshed_once_the_relay_has_seen_a_new_spec() {
         let plan = status::plan(&store, &key("rouse/a.test")).unwrap();
         assert_eq!(plan.fields, fields);
         assert_eq!(plan.stale_hpas.len(), refreshes);
-    }
-}
-
-#[test]
-fn a_configured_webhook_needs_no_write_until_its_period_ends() {
-    let mut store = store_with_webhook(&[]);
-    configure(&mut store);
-    let plan = webhook::plan(&store, now() + ROTATION / 4).unwrap();
-    assert!(plan.step.is_none());
-    assert_eq!(plan.requeue_after, ROTATION * 3 / 4);
-    assert!(matches!(webhook::plan(&store, now() + ROTATION).unwrap().step, Some(Step::Renew { .. })));
-}
-
-/// The test cluster's API server is too new to have that feature gate, so this one echoes what it is sent.
-#[tokio::test]
-async fn an_api_server_that_drops_match_conditions_gets_no_webhook() {
-    for (drops, expected) in [(false, 1), (true, 0)] {
-        let (client, calls) = fake_api(move |call| {
-            let mut object = call.body.clone();
-            for webhook in object["webhooks"].as_array_mut().unwrap().iter_mut().filter(|_| drops) {
-                webhook["matchConditions"].take();
-            }
-            Some((200, object))
-        });
-        let failure = webhook::plan(&store_with_webhook(&[]), now()).unwrap().apply(&client).await.err();
-        assert_eq!(failure.is_some(), drops, "{failure:?}");
-        let calls = calls.lock().unwrap();
-        let stored = calls.iter().filter(|call| !call.uri.contains("dryRun"));
-        assert_eq!(
-            Vec::from_iter(stored.map(|call| call.body["webhooks"].as_array().unwrap().len())),
-            [expected]
-        );
     }
 }

@@ -7,7 +7,7 @@ use rouse_api::{
 };
 use rouse_diagnosis::{
     Finding,
-    conditions::{self, ReadyFacts, ScalableFacts},
+    conditions::{self, ReadyFacts, ScalableFacts, ScaledObjectFacts},
     rules::{failed_wake::PodFacts, pod::Health, service::ServiceFacts},
 };
 use rouse_platform::cluster::status::Verdict;
@@ -46,7 +46,11 @@ pub(super) fn scalable(
     let service = &route.target.service;
     let selector = store.services.get(service).map(|entry| &entry.selector);
     let pods = || selector.into_iter().flat_map(|selector| store.unready_pods(&service.namespace, selector));
-    let scaled_objects = scaled_objects(store, &route.key).filter_map(|key| store.scaled_object_facts(key));
+    let scaled_objects = scaled_objects(store, &route.key).filter_map(|key| {
+        let facts = store.scaled_object_facts(key)?;
+        let reverted = || route.attach.then(|| super::attached::reverted_replicas(store, key)).flatten();
+        Some(ScaledObjectFacts { conflict: facts.conflict.clone().or_else(reverted), ..facts })
+    });
     verdict(conditions::scalable(&ScalableFacts {
         route,
         object,

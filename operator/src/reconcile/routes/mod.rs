@@ -1,5 +1,6 @@
 //! Writes a route's status, its ScaledObject and its ingress Service. It serves both kinds of route.
 
+mod attached;
 mod conditions;
 mod hpas;
 mod ingress_service;
@@ -7,6 +8,7 @@ mod scaled_object;
 
 use std::time::Duration;
 
+use attached::Attached;
 use ingress_service::Wired;
 use kube::{Client, Resource, ResourceExt, api::DynamicObject};
 use rouse_api::{
@@ -20,7 +22,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use crate::{
-    model::{Change, Event, Key, Kind, verdict_of},
+    model::{Change, Event, Key, Kind, RouteId, verdict_of},
     store::Store,
     write::{self, ChildWrites, Failure, Outcome},
 };
@@ -43,6 +45,12 @@ pub(crate) fn concerns(change: &Change, store: &Store) -> Vec<Key> {
         Change::RouteSpec { key, wake_with } => naming(key).chain(wake_with.iter().cloned()).collect(),
         Change::Routing(routes) => routes.iter().cloned().collect(),
         Change::Service(service) | Change::ServicePods(service) => naming(service).collect(),
+        Change::Progress { service, .. } => naming(service).collect(),
+        Change::Attachable(services) => services
+            .iter()
+            .filter(|service| store.attachments.progress.contains_key(service))
+            .flat_map(naming)
+            .collect(),
         Change::Ports(namespaces) | Change::HandOver(namespaces) => {
             all().filter(|key| namespaces.contains(&key.namespace)).collect()
         }
@@ -80,7 +88,11 @@ pub(crate) struct Plan {
     scaled_object: Option<scaled_object::Write>,
     stale_hpas: Vec<ObjectKey>,
     ready: Verdict,
-    scalable: Verdict,
+    /// This is `None` while the route's workload is not meant to sleep.
+    scalable: Option<Verdict>,
+    /// This is `None` if the stored `Attached` condition is kept.
+    attached: Option<Option<Verdict>>,
+    status_fields: Value,
     /// This is true until the workload has been examined. Meanwhile the stored `Scalable` condition is kept,
     /// so that it does not flap when the operator restarts.
     awaits_examination: bool,
@@ -95,20 +107,27 @@ pub(crate) fn plan(store: &Store, kind: RouteKind, key: &ObjectKey, now: Instant
     let entry = store.routes.get(&id)?;
     let object = &entry.object;
     let warning = entry.route.as_ref().ok().and_then(|route| store.routing.shared_host_warning(route));
+    let attached = Attached::of(store, key, object);
     let (ready, scalable, mut scaled_object) = match &entry.route {
         Ok(route) => {
-            let write = scaled_object::plan(store, &id, object);
+            let write = scaled_object::plan(store, &id, object, &attached);
             let scalable = conditions::scalable(store, route, object, write.as_ref().err().cloned());
             (conditions::ready(store, route, warning.as_deref()), scalable, write.ok().flatten())
         }
         // An invalid route's ScaledObject stays as it is, but the route can still give it up.
         Err(error) => {
             let (ready, scalable) = of_invalid_route(error);
-            (verdict_of(&ready), verdict_of(&scalable), scaled_object::orphaning(store, key, object))
+            // An attached Service is being given back, so nothing would wake its workload.
+            let write = match attached {
+                Attached::No => scaled_object::orphaning(store, key, object),
+                _ => scaled_object::plan(store, &id, object, &attached).ok().flatten(),
+            };
+            (verdict_of(&ready), verdict_of(&scalable), write)
         }
     };
     let (stale_hpas, mut requeue_after) = hpas::plan(store, &id, now);
     if matches!(scaled_object, Some(scaled_object::Write::Delete(_)))
+        && matches!(attached, Attached::No)
         && let Some(delay) = DELETION_DELAY.checked_sub(now - entry.edited_at)
     {
         scaled_object = None;
@@ -123,9 +142,12 @@ pub(crate) fn plan(store: &Store, kind: RouteKind, key: &ObjectKey, now: Instant
         stale_hpas,
         shared_host_warning: warning.filter(|it| ready.message.contains(it) && !status::mentions(object, it)),
         ready,
-        scalable,
-        awaits_examination: entry.route.is_ok()
-            && conditions::scaled_objects(store, key).any(|it| store.awaits_examination(it)),
+        scalable: (!attached.keeps_awake()).then_some(scalable),
+        attached: attached.verdict(),
+        status_fields: status_fields(store, &id, object),
+        awaits_examination: matches!(attached, Attached::Pending)
+            || entry.route.is_ok()
+                && conditions::scaled_objects(store, key).any(|it| store.awaits_examination(it)),
         wired,
         requeue_after,
     })
@@ -157,7 +179,7 @@ impl Plan {
                 Ok(true) => return Ok(outcome),
                 Err(kube::Error::Api(status)) if status.is_conflict() => return Ok(outcome),
                 Err(error) => {
-                    self.scalable = scaled_object::explain(&error).unwrap_or(self.scalable);
+                    self.scalable = scaled_object::explain(&error).or(self.scalable);
                     outcome.failure = Some(Failure::Api("write the ScaledObject", error));
                 }
             }
@@ -167,15 +189,15 @@ impl Plan {
 
         let mut verdicts = vec![("Ready", Some(self.ready))];
         if !self.awaits_examination {
-            verdicts.push(("Scalable", Some(self.scalable)));
+            verdicts.push(("Scalable", self.scalable));
         }
+        verdicts.extend(self.attached.map(|verdict| ("Attached", verdict)));
         match self.wired {
             Wired::Unwanted => verdicts.push(("Wired", None)),
             Wired::Known(verdict) => verdicts.push(("Wired", Some(verdict))),
             Wired::Pending => {}
         }
-        let fields = status_fields(self.kind, &self.object);
-        if write::set_status(client, &resource, &self.object, fields, verdicts).await?
+        if write::set_status(client, &resource, &self.object, self.status_fields, verdicts).await?
             && let Some(warning) = self.shared_host_warning
         {
             let warning = Verdict::no("SharedHost", warning);
@@ -186,10 +208,14 @@ impl Plan {
     }
 }
 
-/// Returns the fields that an HTTPScaledObject's status has beside its conditions.
-fn status_fields(kind: RouteKind, route: &DynamicObject) -> Value {
-    let spec = decode_spec(route, drop).ok().filter(|_| kind == RouteKind::HttpScaledObject);
-    let Some(HTTPScaledObjectSpec { scale_target_ref: target, .. }) = spec else { return json!({}) };
+/// Returns the fields of a route's status that the operator writes beside its conditions.
+fn status_fields(store: &Store, (kind, key): &RouteId, route: &DynamicObject) -> Value {
+    if *kind == RouteKind::InterceptorRoute {
+        return json!({"attachedPorts": attached::ports_status(store, key, route)});
+    }
+    let Ok(HTTPScaledObjectSpec { scale_target_ref: target, .. }) = decode_spec(route, drop) else {
+        return json!({});
+    };
     let workload = [target.api_version, target.kind, target.name].map(Option::unwrap_or_default);
     json!({
         "targetWorkload": workload.join("/"),

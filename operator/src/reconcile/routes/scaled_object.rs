@@ -8,14 +8,15 @@ use kube::{
 use rouse_api::{
     ObjectKey,
     route::RouteKind,
-    scaled_object::{self, ORPHAN, SKIP, ScaledObjectSpec, is_annotated},
+    scaled_object::{self, ORPHAN, SKIP, ScaledObjectSpec, Trigger, is_annotated},
 };
 use rouse_diagnosis::Finding;
 use rouse_platform::cluster::status::Verdict;
 use serde_json::{Value, json};
 
+use super::attached::Attached;
 use crate::{
-    model::{Authorship, FIELD_MANAGER, LAST_APPLIED, RouteId, StoredScaledObject},
+    model::{Authorship, FIELD_MANAGER, LAST_APPLIED, RouteId, StoredScaledObject, Target},
     store::Store,
     write,
 };
@@ -36,14 +37,24 @@ pub(super) enum Write {
     /// Sends this merge patch, which changes only the metadata.
     Patch(Value),
     Delete(Preconditions),
+    /// Has KEDA leave one replica, and not none, when the object is deleted.
+    RestoreToOne,
 }
 
 /// Plans the write to a valid route's ScaledObject. An error says why the route cannot have one.
 ///
 /// Two routes of one name have one ScaledObject between them. The InterceptorRoute has the first
 /// claim, and the object passes from one to the other in place, so that the workload does not dip.
-pub(super) fn plan(store: &Store, id: &RouteId, route: &DynamicObject) -> Result<Option<Write>, Finding> {
+pub(super) fn plan(
+    store: &Store,
+    id: &RouteId,
+    route: &DynamicObject,
+    attached: &Attached<'_>,
+) -> Result<Option<Write>, Finding> {
     let (kind, key) = id;
+    if matches!(attached, Attached::Pending) {
+        return Ok(None);
+    }
     let scaler = store.scaler_for(&key.namespace);
     let wanted_by = |kind, route: &DynamicObject| ScaledObjectSpec::wanted_by(kind, route, &scaler);
     let other_kind = RouteKind::ALL[1 - *kind as usize];
@@ -60,7 +71,23 @@ pub(super) fn plan(store: &Store, id: &RouteId, route: &DynamicObject) -> Result
         return Ok(Some(release(theirs, route)));
     }
 
-    let Some(wanted) = wanted_by(*kind, route) else {
+    // This comes before any deletion, which would otherwise leave the workload at zero for good.
+    if owned.is_some_and(|stored| stored.restores_to_zero) {
+        return Ok(Some(Write::RestoreToOne));
+    }
+
+    let wanted = wanted_by(*kind, route).zip(attached.sharing(key)).map(|(mut wanted, others)| {
+        wanted.triggers.extend(others.iter().map(|other| Trigger::for_route(*kind, other, &scaler)));
+        wanted
+    });
+    // KEDA restores only the workload that the object names when it is deleted, so a new workload needs a new object.
+    let keeps_its_workload = |wanted: &ScaledObjectSpec| {
+        let is_same = |stored: &StoredScaledObject| {
+            stored.requirements.target == Target::new(key, &wanted.scale_target_ref)
+        };
+        matches!(attached, Attached::No) || owned.is_none_or(is_same)
+    };
+    let Some(wanted) = wanted.filter(keeps_its_workload) else {
         let unwanted = owned.filter(|_| !sibling_wants_it).map(|stored| match stored.authorship {
             Authorship::Ours => Write::Delete(write::preconditions(&stored.metadata)),
             _ => release(stored, route),
@@ -153,6 +180,10 @@ impl Write {
                 Ok(stored.metadata.resource_version != child.metadata.resource_version)
             }
             Self::Patch(patch) => api.patch(name, &merge, &Patch::Merge(patch)).await.map(|_| true),
+            Self::RestoreToOne => api
+                .patch_status(name, &merge, &Patch::Merge(scaled_object::restore_to(1)))
+                .await
+                .map(|_| true),
             Self::Delete(preconditions) => {
                 api.delete(name, &DeleteParams::default().preconditions(preconditions)).await.map(|_| true)
             }

@@ -75,7 +75,7 @@ fn the_conditions_name_what_the_store_knows_to_be_wrong() {
         let mut store = store_with(&sound);
         store.apply(event);
         let plan = plan_at(&store, Instant::now());
-        assert_eq!([plan.ready.reason, plan.scalable.reason], expected);
+        assert_eq!([plan.ready.reason, plan.scalable.unwrap().reason], expected);
     }
 }
 
@@ -104,7 +104,7 @@ fn a_crash_loop_without_a_readiness_probe_is_the_cause_of_the_refused_connection
         ready.clone(),
     ]);
     store.apply(deleted(&ready));
-    let scalable = plan_at(&store, Instant::now()).scalable;
+    let scalable = plan_at(&store, Instant::now()).scalable.unwrap();
     assert!(scalable.reason == "WakeFailed" && scalable.message.contains("exit code 3"), "{scalable:?}");
 }
 
@@ -115,6 +115,7 @@ fn the_operator_writes_only_a_scaled_object_that_is_its_own() {
         panic!("no apply")
     };
     let ours = object("ScaledObject", "shop/web", json!(generated));
+    let found_asleep = merged(ours.clone(), json!({"status": {"originalReplicaCount": 0}}));
     let edited = merged(ours.clone(), json!({"spec": {"maxReplicaCount": 9}}));
     let manager =
         json!({"manager": "kubectl", "operation": "Apply", "fieldsV1": {"f:spec": {"f:triggers": {}}}});
@@ -122,6 +123,7 @@ fn the_operator_writes_only_a_scaled_object_that_is_its_own() {
     let cases = [
         (&asks, &ours, 0, "nothing"),
         (&asks, &edited, 0, "apply"),
+        (&web(json!({})), &found_asleep, 4, "restore to one"),
         (&asks, &taken_over, 0, "patch"),
         (&asks, &scaled_object("shop/web", json!({})), 0, "nothing"),
         (&web(json!({})), &ours, 2, "nothing"),
@@ -138,6 +140,7 @@ fn the_operator_writes_only_a_scaled_object_that_is_its_own() {
             Some(Write::Apply(_)) => "apply",
             Some(Write::Patch(_)) => "patch",
             Some(Write::Delete(_)) => "delete",
+            Some(Write::RestoreToOne) => "restore to one",
         };
         assert_eq!(write, expected, "case {index}");
         assert_eq!(plan.requeue_after.is_some(), seconds == 2, "case {index}");

@@ -65,7 +65,12 @@ where
                     loops.insert(uid, (generation, AbortOnDropHandle::new(tokio::spawn(scaler))));
                 }
             }
-            Ok(watcher::Event::Delete(object)) => drop(loops.remove(&object.uid())),
+            Ok(watcher::Event::Delete(object)) => {
+                loops.remove(&object.uid());
+                // The workload may be gone too.
+                let _ =
+                    Scaler::new(cluster.clone(), serde_json::to_value(object)?, Vec::new()).restore().await;
+            }
             _ => {}
         }
     }
@@ -90,7 +95,21 @@ impl Scaler {
                 Err(_) => sleep(HPA_PERIOD).await,
             }
         };
-        Self { cluster, object, triggers, last_active: Mutex::new(None) }.run().await;
+        Self::new(cluster, object, triggers).run().await;
+    }
+
+    fn new(cluster: Cluster, object: Value, triggers: Vec<Trigger>) -> Self {
+        Self { cluster, object, triggers, last_active: Mutex::new(None) }
+    }
+
+    /// Does what KEDA's finalizer does for a ScaledObject that is deleted.
+    async fn restore(&self) -> Result<()> {
+        match self.object["status"]["originalReplicaCount"].as_u64() {
+            Some(replicas) if self.object["spec"]["advanced"]["restoreToOriginalReplicaCount"] == true => {
+                self.scale(replicas).await
+            }
+            _ => Ok(()),
+        }
     }
 
     fn setting(&self, field: &str, default: u64) -> u64 {
@@ -127,7 +146,10 @@ impl Scaler {
 
     /// Checks the target, and writes the HPA with the triggers' present targets.
     async fn reconcile(&self) -> Result<()> {
-        self.replicas().await.context("no correct scaleTargetRef")?;
+        let replicas = self.replicas().await.context("no correct scaleTargetRef")?;
+        if self.cluster.get(&self.object).await?["status"]["originalReplicaCount"].is_null() {
+            self.cluster.patch_status(&self.object, json!({ "originalReplicaCount": replicas })).await?;
+        }
         let mut metrics = Vec::new();
         for (index, trigger) in self.triggers.iter().enumerate() {
             metrics.extend(trigger.specs().await?.into_iter().map(|spec| {
@@ -207,8 +229,14 @@ impl Scaler {
         if active {
             *last_active = Some(Instant::now());
         }
-        let cooled =
-            last_active.is_none_or(|at| at.elapsed().as_secs() >= self.setting("cooldownPeriod", 300));
+        let created: Timestamp =
+            self.object["metadata"]["creationTimestamp"].as_str().unwrap_or_default().parse()?;
+        let cooled = match *last_active {
+            Some(at) => at.elapsed().as_secs() >= self.setting("cooldownPeriod", 300),
+            None => {
+                created + Duration::from_secs(self.setting("initialCooldownPeriod", 0)) <= Timestamp::now()
+            }
+        };
         match (active, replicas) {
             (true, 0) => self.scale(min.max(1)).await?,
             (false, 1..) if min == 0 && cooled => self.scale(0).await?,

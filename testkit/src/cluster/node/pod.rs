@@ -103,6 +103,12 @@ impl Agent<'_> {
             }
             let exit_code =
                 self.run_container(&mut command, container, &network, &history, deletion, log).await?;
+            if spec.restart_policy.as_deref() == Some("Never") {
+                let state = json!({"state": {"terminated": {"exitCode": exit_code}}, "restartCount": 0});
+                let phase = if exit_code == 0 { "Succeeded" } else { "Failed" };
+                let _ = self.write_status(json!({"phase": phase, "containerStatuses": [container_status(container, false, state)]})).await;
+                break;
+            }
             history = json!({"restartCount": restarts, "lastState": {"terminated": {"exitCode": exit_code}}});
             let state = if restarts > 1 {
                 json!({"waiting": {"reason": "CrashLoopBackOff"}})

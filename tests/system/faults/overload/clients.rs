@@ -1,6 +1,6 @@
 //! Clients try to use up an interceptor's memory and descriptors.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{io::ErrorKind, net::SocketAddr, time::Duration};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, future::join_all, stream};
@@ -17,11 +17,16 @@ async fn flood(address: SocketAddr, count: usize, bytes: &str) -> Result<Vec<Tcp
     let open = async |_| {
         let socket = TcpSocket::new_v4()?;
         socket.set_recv_buffer_size(4_096)?;
-        let mut client = socket.connect(address).await?;
+        let mut client = match socket.connect(address).await {
+            Err(error) if error.kind() == ErrorKind::ConnectionReset => return Ok(None),
+            connected => connected?,
+        };
         let _ = client.write_all(bytes.as_bytes()).await;
-        anyhow::Ok(client)
+        anyhow::Ok(Some(client))
     };
-    soon("a flood", stream::iter(0..count).map(open).buffer_unordered(64).try_collect()).await?
+    let clients: Vec<_> =
+        soon("a flood", stream::iter(0..count).map(open).buffer_unordered(64).try_collect()).await??;
+    Ok(clients.into_iter().flatten().collect())
 }
 
 /// Returns once each connection has had the start of an answer, or has been closed.
@@ -55,6 +60,35 @@ async fn clients_that_do_not_read_their_downloads_give_way() -> Result<()> {
     let request = format!("GET /endless HTTP/1.1\r\nHost: {}\r\n\r\n", fixture.loud.host("web"));
     let mut clients = flood(fixture.proxy.address, 2_700, &request).await?;
     until_answered(&mut clients).await?;
+    fixture.check_others_unharmed().await
+}
+
+#[tokio::test]
+async fn relayed_connections_that_are_not_read_give_way() -> Result<()> {
+    let records = [("KEDA_HTTP_ADMIN_NAMESPACE", "unread-relays"), ("KEDA_HTTP_TENANT_RECORDS", "rouse")];
+    let fixture = Fixture::with_settings("unread-relays", DESCRIPTORS, &records).await?;
+    let loud = &fixture.loud;
+    let address = SocketAddr::new(fixture.proxy.address.ip(), 15_001);
+    loud.apply("Service", "raw", json!({"spec": {"ports": [{"name": "http", "port": 80}]}})).await?;
+    loud.endpoints("raw-rouse", &[fixture.apps[0].address]).await?;
+    let labels = json!({"metadata": {"labels": {"http.keda.sh/pods-of": "raw"}}});
+    loud.patch("EndpointSlice", "raw-rouse-ipv4", labels).await?;
+    let record =
+        json!({"route": "raw", "ports": [{"port": 80, "listener": address.port(), "protocol": "tcp"}]});
+    loud.apply("ConfigMap", "rouse-attached.unread-relays", json!({"metadata": {"labels": {"http.keda.sh/record-of": "rouse"}}, "data": {"raw": record.to_string()}}))
+        .await?;
+    let status = async || Ok(rouse_testkit::peers::http::get(address, "raw", "/").await?.status);
+    until_equal("an answer through the relay", 200, status).await?;
+
+    let mut clients = flood(address, 2_700, "GET /endless HTTP/1.1\r\nHost: raw\r\n\r\n").await?;
+    until_answered(&mut clients).await?;
+    eventually("the namespace to give way", async || {
+        let metrics = fixture.proxy.scrape().await?;
+        let is_shed = |line: &str| line.starts_with("rouse_shed_total") && line.contains("unread-relays");
+        ensure!(metrics.lines().any(is_shed), "nothing has been shed");
+        Ok(())
+    })
+    .await?;
     fixture.check_others_unharmed().await
 }
 

@@ -26,6 +26,10 @@ struct Fixture {
 
 impl Fixture {
     async fn start(name: &str, descriptors: usize) -> Result<Self> {
+        Self::with_settings(name, descriptors, &[]).await
+    }
+
+    async fn with_settings(name: &str, descriptors: usize, settings: &[(&str, &str)]) -> Result<Self> {
         static TURN: Mutex<()> = Mutex::const_new(());
         let turn = TURN.lock().await;
         let loud = Tenant::new(name).await?;
@@ -37,7 +41,7 @@ impl Fixture {
         warm.routed("web", json!({}), &[apps[1].address]).await?;
         asleep.routed("web", json!({}), &[]).await?;
         let limit = MemoryLimit::new(MEMORY_LIMIT)?;
-        let proxy = start_under(&limit, descriptors, &loud).await?;
+        let proxy = start_under(&limit, descriptors, &loud, settings).await?;
         let load = Load::start(proxy.address, &warm.host("web")).await?;
         Ok(Self { proxy, loud, warm, asleep, load, apps, limit, _turn: turn })
     }
@@ -81,14 +85,21 @@ async fn check_peak_and_stop(mut proxy: Interceptor, limit: &MemoryLimit) -> Res
     proxy.process.ended().await.map(drop)
 }
 
-async fn start_under(limit: &MemoryLimit, descriptors: usize, loud: &Tenant) -> Result<Interceptor> {
+async fn start_under(
+    limit: &MemoryLimit,
+    descriptors: usize,
+    loud: &Tenant,
+    settings: &[(&str, &str)],
+) -> Result<Interceptor> {
     let mut command = limit.command();
     command.args(["prlimit", &format!("--nofile={descriptors}")]).arg(built("rouse")?).arg("interceptor");
     // A test that has a cluster to itself may use any namespace of it.
     let is_alone = rouse_testkit::cluster::is_own_cluster();
     let namespaces =
         if is_alone { String::new() } else { format!("{0},{0}-warm,{0}-asleep", loud.namespace) };
-    Interceptor::launch(loud, command, &[("WATCH_NAMESPACE", &namespaces)])?.ready().await
+    Interceptor::launch(loud, command, &[settings, &[("WATCH_NAMESPACE", &namespaces)]].concat())?
+        .ready()
+        .await
 }
 
 fn kibibytes(proxy: &Interceptor, field: &str) -> Result<usize> {

@@ -28,7 +28,7 @@ async fn check_before_and_after_restart(
     check(&fixture.proxy).await?;
     let _apps = fixture.finish().await?;
     let limit = super::MemoryLimit::new(super::MEMORY_LIMIT)?;
-    let proxy = start_under(&limit, DESCRIPTORS, &loud).await?;
+    let proxy = start_under(&limit, DESCRIPTORS, &loud, &[]).await?;
     check(&proxy).await?;
     super::check_peak_and_stop(proxy, &limit).await
 }

@@ -8,8 +8,6 @@ use rouse_api::{
 };
 use serde_json::json;
 
-use crate::store::Store;
-
 // The API server accepts an expression of 100,000 characters, and no tenant may use them up.
 const MAX_NAMES_PER_TENANT: usize = 32;
 const MAX_NAME_CHARS: usize = 60_000;
@@ -18,7 +16,7 @@ const MAX_NAME_CHARS: usize = 60_000;
 ///
 /// The webhook fails closed, or an apply during an outage would replace a working trigger with a type that
 /// KEDA does not know. So the webhook must see nothing else: no built-in type, and no terminating object.
-pub(super) fn match_expression(directory: &Directory) -> String {
+pub(crate) fn match_expression(directory: &Directory) -> String {
     format!(
         "!has(object.metadata.deletionTimestamp) && has(object.spec) && has(object.spec.triggers) && \
          object.spec.triggers.exists(t, has(t.type) && [string(t.type), request.namespace + '/' + string(t.type)].exists(n, n in {}))",
@@ -26,21 +24,12 @@ pub(super) fn match_expression(directory: &Directory) -> String {
     )
 }
 
-/// Returns whether the stored configuration sends triggers of this registration's type to the webhook.
-pub(super) fn is_listed(store: &Store, registration: &ObjectKey) -> bool {
-    let name = json!(listed_as(&store.registrations.directory, registration)).to_string();
-    let configuration = store.registrations.webhook_configuration.as_ref();
-    let condition =
-        configuration.and_then(|it| it.webhooks.as_ref()?.first()?.match_conditions.as_ref()?.first());
-    condition.is_some_and(|condition| condition.expression.contains(&name))
-}
-
-pub(super) fn has_room_for(directory: &Directory, key: &ObjectKey) -> bool {
+pub(crate) fn has_room_for(directory: &Directory, key: &ObjectKey) -> bool {
     names(directory).contains(&listed_as(directory, key))
 }
 
 /// A tenant's registration is listed with its namespace, because it applies only there.
-fn listed_as(directory: &Directory, key: &ObjectKey) -> String {
+pub(crate) fn listed_as(directory: &Directory, key: &ObjectKey) -> String {
     if directory.belongs_to_tenant(key) { key.to_string() } else { key.name.to_string() }
 }
 

@@ -1,14 +1,12 @@
-//! The admin port: probes, `/queue`, `/wakes` and the demand stream.
+//! The admin port: probes, `/listeners`, `/queue`, `/wakes` and the demand stream.
 //!
 //! Some clusters enforce no NetworkPolicies, so this port decides for itself who may learn of other tenants'
 //! clients.
 
-mod pods;
-
 use std::{
     convert::Infallible,
     net::{Ipv4Addr, Ipv6Addr},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
 };
 
 use bytes::Bytes;
@@ -20,7 +18,6 @@ use futures::{
 use http::{Extensions, HeaderValue, Request, Response, StatusCode};
 use http_body_util::Full;
 use hyper::body::Incoming;
-pub(crate) use pods::AdminPods;
 use rouse_platform::endpoint::{self, PeerAddress, PeerCertificates};
 use rouse_proto::{
     demand::{
@@ -30,11 +27,16 @@ use rouse_proto::{
     queue::INSTANCE_HEADER,
 };
 use serde::Serialize;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tonic::{Status, body::Body};
 use tower::ServiceExt;
 
-use crate::{gate::demand::Reporter, net::Lifecycle};
+use crate::{
+    gate::demand::Reporter,
+    http::routes::LivePorts,
+    net::{AdminPods, Lifecycle},
+};
 
 /// A request lists the namespaces of one environment variable, which Linux limits to this size.
 const MAX_WATCH_REQUEST_BYTES: usize = 128 * 1024;
@@ -44,6 +46,7 @@ pub(crate) struct Admin {
     pub(crate) lifecycle: Arc<Lifecycle>,
     pub(crate) reporter: Arc<Reporter>,
     pub(crate) allowed_callers: Arc<AdminPods>,
+    pub(crate) attached: watch::Receiver<LivePorts>,
     /// Cancelling this ends the demand streams.
     pub(crate) stop: CancellationToken,
 }
@@ -53,6 +56,12 @@ impl Admin {
         let response = match request.uri().path() {
             "/livez" => endpoint::text(StatusCode::OK, ""),
             "/readyz" => endpoint::readiness(self.lifecycle.is_ready()),
+            endpoint::LISTENERS_PATH => {
+                let ports = self.attached.borrow();
+                json(&Vec::from_iter(
+                    ports.iter().filter(|port| port.is_open.load(Relaxed)).map(|port| port.id),
+                ))
+            }
             "/queue" => queue(&self.reporter),
             "/wakes" if is_admin(&self.allowed_callers, request.extensions()) => json(&self.reporter.wakes()),
             "/wakes" => endpoint::text(
@@ -86,6 +95,7 @@ fn is_admin(pods: &AdminPods, call: &Extensions) -> bool {
 fn without_clients(mut report: Report) -> Report {
     for route in &mut report.routes {
         route.last_request = None;
+        route.callers.clear();
         for wake in [&mut route.wake, &mut route.waking].into_iter().flatten() {
             for text in [&mut wake.method, &mut wake.path, &mut wake.user_agent, &mut wake.source] {
                 text.clear();

@@ -1,4 +1,4 @@
-//! Fills the webhook's Secret and its MutatingWebhookConfiguration.
+//! Fills the webhook's Secret and its MutatingWebhookConfiguration. `runtime/webhook.rs` serves it.
 //!
 //! Neither object is ever created here, so that the operator's rights can name them.
 
@@ -18,25 +18,32 @@ use kube::{
     Api, Client, ResourceExt,
     api::{ObjectMeta, Patch, PatchParams},
 };
+use rouse_api::attach::ATTACHED;
 use serde_json::json;
 
-use super::names;
 use crate::{
     model::{
-        FIELD_MANAGER,
+        Change, FIELD_MANAGER, Key, trigger_names,
         webhook_certificates::{self, Period},
     },
     store::Store,
     write::{self, Failure, Outcome, covers, unless_outdated},
 };
 
-pub(crate) struct Plan {
-    pub(super) step: Option<Step>,
-    /// The present certificate's period ends after this long.
-    pub(super) requeue_after: Duration,
+/// The API server sends Services to this path, and everything else to `/`.
+pub(crate) const SERVICES_PATH: &str = "/services";
+
+pub(crate) fn concerns(change: &Change, _: &Store) -> Vec<Key> {
+    if matches!(change, Change::Registrations(_) | Change::Resync) { vec![Key::Webhook] } else { Vec::new() }
 }
 
-pub(super) enum Step {
+pub(crate) struct Plan {
+    step: Option<Step>,
+    /// The present certificate's period ends after this long.
+    requeue_after: Duration,
+}
+
+enum Step {
     Renew { secret: Box<Secret>, period: Period, host: String },
     Configure(Box<MutatingWebhookConfiguration>),
 }
@@ -54,7 +61,7 @@ pub(crate) fn plan(store: &Store, now: SystemTime) -> Option<Plan> {
             // With a UID, the apply fails instead of creating the object.
             let metadata =
                 ObjectMeta { name: Some(config.name.clone()), uid: stored.uid(), ..Default::default() };
-            let webhooks = Some(vec![webhook(store, &config.name, webhook_certificates::bundle(&data))]);
+            let webhooks = Some(webhooks(store, &config.name, &webhook_certificates::bundle(&data)));
             let wanted = MutatingWebhookConfiguration { metadata, webhooks };
             (!covers(&json!(stored), &json!(wanted))).then(|| Step::Configure(Box::new(wanted)))
         })
@@ -93,33 +100,54 @@ async fn configure(client: &Client, mut wanted: MutatingWebhookConfiguration) ->
     if keeps_conditions { Ok(()) } else { Err(Failure::NoMatchConditions) }
 }
 
-fn webhook(store: &Store, service: &str, ca_bundle: Vec<u8>) -> MutatingWebhook {
+fn webhooks(store: &Store, service: &str, ca_bundle: &[u8]) -> Vec<MutatingWebhook> {
+    let installation = &store.installation;
     let strings = |items: &[&str]| Vec::from_iter(items.iter().map(|item| item.to_string()));
-    let service = ServiceReference {
-        namespace: store.installation.namespace.to_string(),
-        name: service.into(),
-        path: Some("/".into()),
-        port: Some(443),
+    let common = |path: &str, [group, version]: [&str; 2], resources: &[&str]| {
+        let namespace = installation.namespace.to_string();
+        let service =
+            ServiceReference { namespace, name: service.into(), path: Some(path.into()), port: Some(443) };
+        let rule = RuleWithOperations {
+            api_groups: Some(strings(&[group])),
+            api_versions: Some(strings(&[version])),
+            resources: Some(strings(resources)),
+            operations: Some(strings(&["CREATE", "UPDATE"])),
+            scope: None,
+        };
+        let ca_bundle = Some(ByteString(ca_bundle.into()));
+        MutatingWebhook {
+            admission_review_versions: strings(&["v1"]),
+            client_config: WebhookClientConfig { service: Some(service), ca_bundle, url: None },
+            rules: Some(vec![rule]),
+            reinvocation_policy: Some("IfNeeded".into()),
+            side_effects: "None".into(),
+            timeout_seconds: Some(5),
+            ..MutatingWebhook::default()
+        }
     };
-    let rule = RuleWithOperations {
-        api_groups: Some(strings(&["keda.sh"])),
-        api_versions: Some(strings(&["v1alpha1"])),
-        resources: Some(strings(&["scaledobjects", "scaledjobs"])),
-        operations: Some(strings(&["CREATE", "UPDATE"])),
-        scope: None,
-    };
-    let ca_bundle = Some(ByteString(ca_bundle));
-    let expression = names::match_expression(&store.registrations.directory);
-    MutatingWebhook {
+    let condition = |name: &str, expression| Some(vec![MatchCondition { name: name.into(), expression }]);
+    let triggers = installation.registrations.then(|| MutatingWebhook {
         name: "registrations.scalers.keda.sh".into(),
-        admission_review_versions: strings(&["v1"]),
-        client_config: WebhookClientConfig { service: Some(service), ca_bundle, url: None },
-        rules: Some(vec![rule]),
-        match_conditions: Some(vec![MatchCondition { name: "names-a-registration".into(), expression }]),
+        match_conditions: condition(
+            "names-a-registration",
+            trigger_names::match_expression(&store.registrations.directory),
+        ),
         failure_policy: Some("Fail".into()),
-        reinvocation_policy: Some("IfNeeded".into()),
-        side_effects: "None".into(),
-        timeout_seconds: Some(5),
-        ..MutatingWebhook::default()
-    }
+        ..common("/", ["keda.sh", "v1alpha1"], &["scaledobjects", "scaledjobs"])
+    });
+    let is_attached = format!(
+        "has(object.metadata.annotations) && '{ATTACHED}' in object.metadata.annotations || \
+         has(object.spec) && has(object.spec.selector) && '{ATTACHED}' in object.spec.selector"
+    );
+    let services = installation.attach.is_some().then(|| MutatingWebhook {
+        name: "attach.http.keda.sh".into(),
+        match_conditions: condition("is-attached", is_attached),
+        // Rouse must never block a Service's write. The operator repeats one that has slipped past.
+        failure_policy: Some("Ignore".into()),
+        ..common(SERVICES_PATH, ["", "v1"], &["services"])
+    });
+    triggers.into_iter().chain(services).collect()
 }
+
+#[cfg(test)]
+mod tests;

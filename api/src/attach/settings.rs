@@ -1,0 +1,97 @@
+//! Reads the label and the annotations that users put on Services and Namespaces.
+
+use std::time::Duration;
+
+use kube::api::ObjectMeta;
+
+use super::{LEARN_CHAINS, MAX_REPLICAS, PROTOCOL, Protocol, SLEEP_AFTER, SLEEP_LABEL};
+use crate::{duration, route::FieldFinding};
+
+const DEFAULT_SLEEP_AFTER: Duration = Duration::from_secs(300);
+
+/// What one object's label says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Choice {
+    Unlabelled,
+    Sleep,
+    Exempt,
+    /// The label has a value such as `yes`, which is reported and not guessed at.
+    Unclear,
+}
+
+impl Choice {
+    pub fn of(metadata: &ObjectMeta) -> Self {
+        match metadata.labels.as_ref().and_then(|labels| labels.get(SLEEP_LABEL)).map(String::as_str) {
+            None => Self::Unlabelled,
+            Some("true") => Self::Sleep,
+            Some("false") => Self::Exempt,
+            Some(_) => Self::Unclear,
+        }
+    }
+}
+
+/// The annotations of one Service or Namespace. A Service's own win over its Namespace's.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Settings {
+    sleep_after: Option<Duration>,
+    pub max_replicas: Option<i32>,
+    pub protocol: Option<Protocol>,
+    learns_chains: Option<bool>,
+}
+
+impl Settings {
+    pub fn of(metadata: &ObjectMeta) -> Result<Self, FieldFinding> {
+        if Choice::of(metadata) == Choice::Unclear {
+            return Err(FieldFinding::new(
+                format!("metadata.labels.{SLEEP_LABEL}"),
+                r#"must be "true" or "false""#,
+            ));
+        }
+        Ok(Self {
+            sleep_after: read(metadata, SLEEP_AFTER, |text| match duration::parse(text) {
+                Ok(time) if time.is_zero() => Err(format!("{text:?} is not above zero")),
+                parsed => parsed.map_err(|error| error.to_string()),
+            })?,
+            max_replicas: read(metadata, MAX_REPLICAS, |text| {
+                let count = text.parse().ok().filter(|count| *count > 0);
+                count.ok_or_else(|| format!("{text:?} is not a whole number above zero"))
+            })?,
+            protocol: read(metadata, PROTOCOL, |text| match &*text.to_lowercase() {
+                "http" => Ok(Protocol::Http),
+                "tcp" => Ok(Protocol::Tcp),
+                _ => Err(format!("{text:?} is neither http nor tcp")),
+            })?,
+            learns_chains: read(metadata, LEARN_CHAINS, |text| {
+                text.to_lowercase().parse().map_err(|_| format!("{text:?} is neither true nor false"))
+            })?,
+        })
+    }
+
+    /// Fills in what a Service leaves open. The protocol is never a whole namespace's.
+    pub fn or(self, namespace: Self) -> Self {
+        Self {
+            sleep_after: self.sleep_after.or(namespace.sleep_after),
+            max_replicas: self.max_replicas.or(namespace.max_replicas),
+            protocol: self.protocol,
+            learns_chains: self.learns_chains.or(namespace.learns_chains),
+        }
+    }
+
+    pub fn sleep_after(&self) -> Duration {
+        self.sleep_after.unwrap_or(DEFAULT_SLEEP_AFTER)
+    }
+
+    pub fn learns_chains(&self) -> bool {
+        self.learns_chains != Some(false)
+    }
+}
+
+fn read<T>(
+    metadata: &ObjectMeta,
+    name: &str,
+    parse: impl FnOnce(&str) -> Result<T, String>,
+) -> Result<Option<T>, FieldFinding> {
+    let text = metadata.annotations.as_ref().and_then(|annotations| annotations.get(name));
+    let parsed = text.map(|text| parse(text.trim())).transpose();
+    parsed.map_err(|message| FieldFinding::new(format!("metadata.annotations.{name}"), message))
+}
