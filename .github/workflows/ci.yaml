@@ -52,6 +52,7 @@ jobs:
         with:
           # The upgrade test builds the last release.
           fetch-depth: 0
+      - uses: mamba-org/setup-micromamba@v2
       - name: Build the images
         run: |
           rustup toolchain install 1.95 --profile minimal
@@ -59,7 +60,7 @@ jobs:
           docker build --tag rouse:test .
           docker run --rm --read-only rouse:test --version
           cargo build --locked --workspace --all-targets
-          scripts/node/images "$RUNNER_TEMP/images" testkit last-release
+          scripts/node/images "$RUNNER_TEMP/images" testkit last-release databases
       - uses: helm/kind-action@v1
         with:
           version: v0.30.0
@@ -69,6 +70,7 @@ jobs:
           kind load docker-image rouse:test
           kind load image-archive "$RUNNER_TEMP/images/testkit.tar"
           kind load image-archive "$RUNNER_TEMP/images/last-release.tar"
+          kind load image-archive "$RUNNER_TEMP/images/databases.tar"
           scripts/test-node --kubeconfig ~/.kube/config
       - if: failure()
         uses: actions/upload-artifact@v4

@@ -26,6 +26,8 @@ package_of() {
     kube-apiserver | kube-controller-manager | kube-scheduler | kubelet | kube-proxy) echo "kubernetes-server=${KUBERNETES_VERSION%.*}" ;;
     kubectl) echo "kubernetes-client=${KUBERNETES_VERSION%.*}" ;;
     helm) echo kubernetes-helm ;;
+    helm3) echo kubernetes-helm=3 ;;
+    postgres) echo postgresql ;;
     llvm-profdata) echo "llvm-tools=$(rustc -vV | sed -n 's/^LLVM version: \([0-9]*\).*/\1/p')" ;;
     *) echo "$1" ;;
   esac
@@ -36,6 +38,11 @@ from_conda() {
   installer=$(command -v micromamba || command -v mamba || command -v conda) || return 1
   package=$(package_of "$program")
   prefix=$cache/conda/${package%%=*}
+  # Helm 3 is installed beside Helm 4, whose name it has.
+  if [[ $program == helm3 ]]; then
+    prefix=${prefix}3
+    program=helm
+  fi
   mkdir -p "$cache/bin"
   if [[ ! -x $prefix/bin/$program ]]; then
     rm -rf "$prefix"
@@ -43,7 +50,7 @@ from_conda() {
   fi
   # nginx's entry in bin/ is a wrapper that does not work through a link.
   [[ -x $prefix/sbin/$program ]] && prefix=$prefix/sbin || prefix=$prefix/bin
-  [[ -x $prefix/$program ]] && ln -sf "$prefix/$program" "$cache/bin/$program"
+  [[ -x $prefix/$program ]] && ln -sf "$prefix/$program" "$cache/bin/$1"
 }
 
 # Downloads $1 to $3, and checks it against the maker's checksum file $2.

@@ -37,7 +37,11 @@ impl Client {
 
     /// Starts steady load, and returns once requests are flowing through Traefik.
     pub(super) async fn load(&self, host: &str) -> Result<SteadyLoad> {
-        let mut kubectl = self.run(&["load", TRAEFIK, host]);
+        self.load_at(TRAEFIK, host).await
+    }
+
+    pub(super) async fn load_at(&self, address: &str, host: &str) -> Result<SteadyLoad> {
+        let mut kubectl = self.run(&["load", address, host]);
         let mut process =
             kubectl.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         let mut lines = BufReader::new(process.stdout.take().context("no output")?).lines();

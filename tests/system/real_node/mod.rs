@@ -6,6 +6,7 @@ mod app;
 mod chart;
 mod client;
 mod one_by_one;
+mod preview;
 mod side_by_side;
 
 use std::{env, path::PathBuf};

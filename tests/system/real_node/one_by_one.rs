@@ -9,8 +9,9 @@ use super::{
     app::{Entrance, Shop},
     chart::{Chart, INTERCEPTOR, RELEASE},
     client::SteadyLoad,
+    preview::Preview,
 };
-use crate::support::*;
+use crate::{attach::ATTACHED, support::*};
 
 /// The chart runs this many interceptors by default.
 const INTERCEPTORS: usize = 3;
@@ -172,4 +173,28 @@ async fn a_rendering_that_is_applied_server_side_works_and_stays_in_sync() -> Re
     };
     // Helm would refuse to install over what is left, and so fail the tests that follow.
     test.await.and(sync(&["delete", "--ignore-not-found", "--cascade=foreground"]).await.map(drop))
+}
+
+#[tokio::test]
+#[ignore = "needs a real node; run scripts/test-node"]
+async fn an_attached_service_loses_no_request_to_a_rollout_of_the_interceptors_or_to_an_uninstall()
+-> Result<()> {
+    let chart = Chart::current().await?;
+    chart.install(&["--set=interceptor.resources.requests.cpu=100m"]).await?;
+    chart.until_interceptors(INTERCEPTORS).await?;
+    let preview = Preview::with_web("attached").await?;
+    let before = preview.tenant.as_written("web").await?;
+    preview.tenant.let_sleep().await?;
+    condition(&preview.tenant, IR, "web", ATTACHED).await?;
+    preview.tenant.until_asleep("Deployment", "web").await?;
+    let loads = preview.loads().await?;
+
+    chart.admin.kubectl(&["rollout", "restart", &format!("deployment/{INTERCEPTOR}")]).await?;
+    chart.until_interceptors(INTERCEPTORS).await?;
+    chart.purge().await?;
+    for load in loads {
+        load.finish().await?;
+    }
+    assert_eq!(preview.tenant.as_written("web").await?, before);
+    preview.close().await
 }
