@@ -7,6 +7,7 @@ mod progress;
 mod remote;
 mod report;
 mod rig;
+mod rollout;
 mod statistics;
 
 use std::{net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration};
@@ -61,6 +62,9 @@ struct Arguments {
     /// Times cold starts through the ingress controller at this address. `scripts/test-node --cold-start` uses it
     #[arg(long, hide = true, conflicts_with = "url")]
     cold_start: Option<SocketAddr>,
+    /// Times a rollout of the interceptors behind 2,000 attached Services, on the test cluster, and nothing else
+    #[arg(long, conflicts_with_all = ["url", "benchmarks", "baseline"])]
+    rollout: bool,
     /// Stops before measuring. `scripts/bench` uses it, so that a mistake does not cost a build
     #[arg(long, hide = true)]
     check: bool,
@@ -75,7 +79,7 @@ fn existing_file(path: &str) -> Result<PathBuf> {
 
 fn main() -> Result<ExitCode> {
     let arguments = Arguments::parse();
-    if arguments.url.is_none() && arguments.cold_start.is_none() {
+    if arguments.url.is_none() && arguments.cold_start.is_none() && !arguments.rollout {
         rouse_testkit::cluster::isolate()?;
         rig::add_on_binary(&arguments.without)?;
     }
@@ -131,6 +135,9 @@ async fn measure(arguments: &Arguments, report: &mut Report) -> Result<()> {
     }
     if let Some(ingress) = arguments.cold_start {
         return add(cold_start::measure(ingress, &rounds).await?);
+    }
+    if arguments.rollout {
+        return add(rollout::measure(&progress).await?);
     }
     progress.begin("Starting the API server", 1);
     let rig = Rig::start(arguments.without.clone(), arguments.baseline.clone()).await?;

@@ -4,6 +4,7 @@ mod cpu;
 mod holding;
 mod latency;
 mod routes;
+mod tcp;
 mod wake;
 
 use std::time::Duration;
@@ -19,6 +20,8 @@ pub(crate) enum Benchmark {
     Cpu,
     /// Latency at a fixed rate
     Latency,
+    /// Relayed TCP, beside HAProxy in TCP mode
+    Tcp,
     /// From a request to KEDA
     Wake,
     /// At rest, and for held requests
@@ -34,6 +37,7 @@ impl Benchmark {
         match self {
             Self::Cpu => cpu::compare(rig, rounds).await,
             Self::Latency => latency::compare(rig, rounds, rate).await,
+            Self::Tcp => tcp::compare(rig, rounds).await,
             Self::Wake => wake::measure(rig, rounds.progress).await,
             Self::Memory => holding::memory(rig, rounds.progress).await,
             Self::Overload => holding::overload(rig, rounds.progress).await,

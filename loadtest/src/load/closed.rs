@@ -16,6 +16,7 @@ const GRPC_BODY: [u8; 5] = [0; 5];
 pub(crate) enum Traffic {
     Small,
     Large,
+    Bulk,
     Tls,
     Http2,
     Grpc,
@@ -33,6 +34,7 @@ impl Traffic {
         let sent = match self {
             Self::Small => wrk(&plain("small"), &[], length).await,
             Self::Large => wrk(&plain("large"), &[], length).await,
+            Self::Bulk => wrk(&plain("bulk"), &["-c8"], length).await,
             Self::Tls => {
                 wrk(&format!("https://{}/small", proxy.tls.context("it has no TLS")?), &[], length).await
             }

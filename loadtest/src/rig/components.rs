@@ -43,6 +43,7 @@ impl Rig {
         let mut command = limit.map_or_else(|| Command::new("env"), MemoryLimit::command);
         command.args(["taskset", "--cpu-list", PROXY_CORE]).arg(&binary).arg("interceptor");
         command.envs([
+            ("KEDA_HTTP_TENANT_RECORDS", super::objects::RECORDS),
             ("KEDA_HTTP_PROXY_TLS_ENABLED", "true"),
             ("KEDA_HTTP_PROXY_TLS_PORT", &tls.port().to_string()),
             ("KEDA_HTTP_PROXY_TLS_CERT_PATH", "tls.crt"),

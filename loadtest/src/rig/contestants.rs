@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rouse_testkit::process::{Process, built};
 
-use super::{Namespace, Proxy, Rig};
+use super::{Namespace, Proxy, Rig, unused_addresses};
 use crate::report::{Figure, ROUSE};
 
 const BASELINE: &str = "Baseline";
@@ -30,6 +30,19 @@ impl Rig {
             proxies.extend(self.start_peers(namespace).await?);
         }
         Ok(Contestants { proxies, _scalers: scalers })
+    }
+
+    /// Starts Rouse and HAProxy, each relaying TCP to the backend. The record stands in for an operator.
+    pub(crate) async fn start_relays(&self, namespace: &Namespace) -> Result<Contestants> {
+        let [relay] = unused_addresses();
+        namespace.attach("warm", relay.port()).await?;
+        let interceptor = self.start_interceptor(namespace, None).await?;
+        let scaler = self.start_scaler(namespace, &interceptor).await?.0;
+        let rouse = Proxy { plain: relay, ..interceptor.proxy }.until_serving().await?;
+        Ok(Contestants {
+            proxies: [rouse].into_iter().chain(self.tcp_haproxy().await?).collect(),
+            _scalers: vec![scaler],
+        })
     }
 
     pub(crate) fn has_baseline(&self) -> bool {

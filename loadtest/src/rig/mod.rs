@@ -33,7 +33,7 @@ const OTHER_CORE: &str = "0";
 pub(crate) struct Rig {
     pub(crate) cluster: Cluster,
     pub(crate) control_plane: ControlPlane,
-    /// The backend is an nginx that serves the files `small` and `large`.
+    /// The backend is an nginx that serves the files `small`, `large` and `bulk`.
     pub(crate) backend: SocketAddr,
     grpc_backend: SocketAddr,
     left_out: Vec<Peer>,
@@ -92,7 +92,7 @@ impl Rig {
             "keepalive_requests 100000000; open_file_cache max=8; server {{ listen {backend} backlog=4096; }}"
         );
         let nginx = Nginx::start(beside_the_proxy("nginx"), backend, 8_192, &server).await?;
-        for (name, size) in [("small", 128), ("large", 64 * 1024)] {
+        for (name, size) in [("small", 128), ("large", 64 * 1024), ("bulk", 4 << 20)] {
             fs::write(nginx.root().join(name), "x".repeat(size))?;
         }
         let (_, health) = tonic_health::server::health_reporter();

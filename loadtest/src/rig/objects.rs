@@ -6,6 +6,9 @@ use anyhow::Result;
 use rouse_testkit::cluster::Cluster;
 use serde_json::{Value, json};
 
+/// The interceptors read the records of the install that has this name.
+pub(super) const RECORDS: &str = "benchmark";
+
 pub(crate) struct Namespace {
     pub(crate) name: &'static str,
     cluster: Cluster,
@@ -52,6 +55,24 @@ impl Namespace {
             "scalingMetric": {"concurrency": {"targetValue": 100}, "requestRate": {"targetValue": 100}},
         });
         self.apply(["http.keda.sh/v1beta1", "InterceptorRoute"], name, json!({ "spec": spec }))
+            .await
+            .map(drop)
+    }
+
+    /// Makes the route `name` an attached one, and records a TCP port for its Service as the operator would.
+    pub(crate) async fn attach(&self, name: &str, listener: u16) -> Result<()> {
+        let metadata = json!({"name": name, "namespace": self.name});
+        let route =
+            json!({"apiVersion": "http.keda.sh/v1beta1", "kind": "InterceptorRoute", "metadata": metadata});
+        self.cluster.patch(&route, json!({"spec": {"attach": {}}})).await?;
+        let attachment =
+            json!({"route": name, "ports": [{"port": 80, "listener": listener, "protocol": "tcp"}]});
+        let record = format!("{RECORDS}-attached.{}", self.name);
+        let metadata =
+            json!({"name": record, "namespace": "default", "labels": {"http.keda.sh/record-of": RECORDS}});
+        let data = json!({name: attachment.to_string()});
+        self.cluster
+            .apply(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}))
             .await
             .map(drop)
     }

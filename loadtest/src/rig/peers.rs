@@ -123,6 +123,28 @@ impl Rig {
         self.peer(HAPROXY, &["haproxy", "-db", "-f", "haproxy.cfg"], plain, tls).await
     }
 
+    pub(super) async fn tcp_haproxy(&self) -> Result<Option<Proxy>> {
+        if self.left_out.contains(&Peer::Haproxy) || !is_installed("haproxy") {
+            return Ok(None);
+        }
+        let [plain] = unused_addresses();
+        let config = format!(
+            "global
+               nbthread 1
+               maxconn 8192
+             listen relay
+               mode tcp
+               timeout connect 5s
+               timeout client 60s
+               timeout server 60s
+               bind {plain}
+               server pod {}\n",
+            self.backend
+        );
+        fs::write(self.file("haproxy-tcp.cfg"), config)?;
+        self.peer(HAPROXY, &["haproxy", "-db", "-f", "haproxy-tcp.cfg"], plain, plain).await.map(Some)
+    }
+
     async fn traefik(&self) -> Result<Proxy> {
         let [plain, tls] = unused_addresses();
         let router = |host, service, entry| json!({"rule": format!("Host(`{host}`)"), "service": service, "entryPoints": [entry]});
