@@ -22,7 +22,7 @@ impl<'a> RequestTarget<'a> {
     pub fn new(authority: &'a str, path: &'a str, headers: &'a HeaderMap) -> Self {
         let decoded = decode(path.as_bytes());
         let mut resolved = Vec::new();
-        if segments(&decoded).any(|segment| segment == b"." || segment == b"..") {
+        if decoded.contains(&b'.') && segments(&decoded).any(|segment| segment == b"." || segment == b"..") {
             // Backends differ on whether `%2F` separates and on whether `//` is one slash or two.
             let encoded_slashes: Vec<_> = segments(path.as_bytes()).map(decode).collect();
             for merge_slashes in [false, true] {
@@ -50,7 +50,7 @@ pub(crate) fn wildcard_suffixes(host: &str) -> impl Iterator<Item = &str> {
 }
 
 fn decode(bytes: &[u8]) -> Cow<'_, [u8]> {
-    percent_encoding::percent_decode(bytes).into()
+    if bytes.contains(&b'%') { percent_encoding::percent_decode(bytes).into() } else { bytes.into() }
 }
 
 fn segments(path: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -72,6 +72,9 @@ fn resolve<'a>(segments: impl Iterator<Item = &'a [u8]>, merge_slashes: bool) ->
 
 /// Drops the port, an IPv6 literal's brackets and a trailing dot, and lowers the case.
 pub(crate) fn normalize_host(authority: &str) -> Cow<'_, str> {
+    if authority.bytes().all(|byte| byte != b':' && byte != b'[' && !byte.is_ascii_uppercase()) {
+        return authority.strip_suffix('.').unwrap_or(authority).into();
+    }
     let host = match authority.strip_prefix('[') {
         Some(literal) => literal.split_once(']').map_or(authority, |(address, _)| address),
         // Text with several colons is a bare IPv6 address, as a route's host pattern may be.

@@ -120,9 +120,13 @@ impl Account {
     /// Returns the share that had the account until now, if that was another.
     pub(crate) fn move_to(&self, share: &Arc<Share>) -> Option<Arc<Share>> {
         let mut state = self.state.lock();
-        let before = (!Arc::ptr_eq(&state.share, share)).then(|| state.share.clone())?;
-        state.change_payer(|state| state.share = share.clone());
-        Some(before)
+        if Arc::ptr_eq(&state.share, share) {
+            return None;
+        }
+        if state.override_share.is_none() {
+            share.take_over(state.paid, &state.share);
+        }
+        Some(std::mem::replace(&mut state.share, share.clone()))
     }
 
     /// Has `share` pay until the guard drops.

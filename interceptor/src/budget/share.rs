@@ -58,7 +58,9 @@ impl Usage {
 
     /// The additions wrap, and so subtract when `after` is the smaller.
     fn change(&self, before: Cost, after: Cost) {
-        self.bytes.fetch_add(after.bytes.wrapping_sub(before.bytes), Relaxed);
+        if after.bytes != before.bytes {
+            self.bytes.fetch_add(after.bytes.wrapping_sub(before.bytes), Relaxed);
+        }
         if after.descriptors != before.descriptors {
             self.descriptors.fetch_add(after.descriptors.wrapping_sub(before.descriptors), Relaxed);
         }
@@ -80,6 +82,13 @@ impl Total {
 
     pub(super) fn used(&self) -> Cost {
         self.used.get()
+    }
+
+    /// Returns whether half would still be free after `extra`, in which case no share can be under pressure.
+    fn is_half_free(&self, extra: Cost) -> bool {
+        let mut used = self.used();
+        used += extra;
+        used.bytes <= self.limit.bytes / 2 && used.descriptors <= self.limit.descriptors / 2
     }
 
     pub(super) fn free(&self) -> [isize; 2] {
@@ -140,7 +149,7 @@ impl Share {
 
     /// Returns whether the share may take on new work of this cost. A refusal asks larger shares to give way.
     pub(crate) fn admits(&self, cost: Cost) -> bool {
-        let has_room = self.pressure_with(cost) < Pressure::Full;
+        let has_room = self.total.is_half_free(cost) || self.pressure_with(cost) < Pressure::Full;
         if !has_room {
             self.was_refused.store(true, Relaxed);
             self.total.pressed.notify_one();
@@ -164,6 +173,12 @@ impl Share {
     pub(super) fn change(&self, before: Cost, after: Cost) {
         self.used.change(before, after);
         self.total.used.change(before, after);
+    }
+
+    /// Records that an account has moved here from another share, which leaves the total as it is.
+    pub(super) fn take_over(&self, cost: Cost, from: &Self) {
+        from.used.change(cost, Cost::default());
+        self.used.change(Cost::default(), cost);
     }
 
     /// Returns whether an account that has just grown to this size has to end at once. The last of the memory is

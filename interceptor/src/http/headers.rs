@@ -5,10 +5,17 @@ use http::{
     header::{self, Entry},
 };
 
+use super::header_summary::{HeaderSummary, describes_the_client, is_hop_by_hop};
+
 pub(super) const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 const COLD_START: HeaderName = HeaderName::from_static("x-keda-http-cold-start");
+
+const HTTP: HeaderValue = HeaderValue::from_static("http");
+const HTTPS: HeaderValue = HeaderValue::from_static("https");
+const TRUE: HeaderValue = HeaderValue::from_static("true");
+const FALSE: HeaderValue = HeaderValue::from_static("false");
 
 /// These are the values of [`EXTERNAL_HOP`](rouse_platform::endpoint::EXTERNAL_HOP). Only the first, if it comes
 /// back, shows a loop.
@@ -37,20 +44,6 @@ pub(super) fn has_transfer_coding(headers: &HeaderMap) -> bool {
     codings.next().is_some_and(|first| !first.eq_ignore_ascii_case(b"chunked")) || codings.next().is_some()
 }
 
-fn is_hop_by_hop(name: &HeaderName) -> bool {
-    static NAMES: [HeaderName; 8] = [
-        header::CONNECTION,
-        header::PROXY_AUTHENTICATE,
-        header::PROXY_AUTHORIZATION,
-        header::TE,
-        header::TRANSFER_ENCODING,
-        header::UPGRADE,
-        HeaderName::from_static("keep-alive"),
-        HeaderName::from_static("proxy-connection"),
-    ];
-    NAMES.contains(name)
-}
-
 fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool) {
     let names: Vec<HeaderName> = headers.keys().filter(|name| unwanted(name)).cloned().collect();
     for name in names {
@@ -60,17 +53,8 @@ fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool)
 
 /// Removes the headers that concern one connection only. A protocol switch keeps `Connection` and `Upgrade`.
 pub(super) fn strip_hop_by_hop(headers: &mut HeaderMap, switching: bool) {
-    // Most messages have no such header, or only say that the connection stays open.
-    let mut present = headers.iter().filter(|(name, _)| is_hop_by_hop(name));
-    match (present.next(), present.next()) {
-        _ if switching => {}
-        (None, _) => return,
-        (Some((&header::CONNECTION, value)), None)
-            if value.as_bytes().eq_ignore_ascii_case(b"keep-alive") =>
-        {
-            return drop(headers.remove(header::CONNECTION));
-        }
-        _ => {}
+    if !switching && !headers.keys().any(is_hop_by_hop) {
+        return;
     }
     let options = tokens(headers, &header::CONNECTION);
     let named = options.filter(|option| !option.eq_ignore_ascii_case(b"keep-alive"));
@@ -96,40 +80,65 @@ pub(super) struct Forwarded<'a> {
 
 pub(super) fn rewrite_request(
     headers: &mut HeaderMap,
+    summary: &HeaderSummary,
     host: &HeaderValue,
     client: Forwarded<'_>,
     upgrade: bool,
 ) {
-    let takes_trailers = has_token(headers, &header::TE, "trailers");
-    strip_hop_by_hop(headers, upgrade);
-    if takes_trailers {
-        headers.insert(header::TE, HeaderValue::from_static("trailers"));
+    if upgrade || summary.has_other_hop_by_hop {
+        let takes_trailers = has_token(headers, &header::TE, "trailers");
+        strip_hop_by_hop(headers, upgrade);
+        if takes_trailers {
+            headers.insert(header::TE, HeaderValue::from_static("trailers"));
+        }
+    } else {
+        strip_usual_hop_by_hop(headers, summary);
+    }
+    let scheme = if client.tls { HTTPS } else { HTTP };
+    if !summary.has_forwarding {
+        headers.append(X_FORWARDED_FOR, client.address.clone());
+        headers.append(X_FORWARDED_HOST, host.clone());
+        headers.append(X_FORWARDED_PROTO, scheme);
+        return;
     }
     headers.remove(header::FORWARDED);
     if !client.is_trusted {
-        // CGI and its heirs read an underscore as a dash.
-        remove_where(headers, |name| {
-            let name = name.as_str().replace('_', "-");
-            name.starts_with("x-forwarded-") || name == "x-real-ip"
-        });
+        remove_where(headers, describes_the_client);
     }
     if headers.append(X_FORWARDED_FOR, client.address.clone()) {
         join_lines(headers, X_FORWARDED_FOR, b", ");
     }
     headers.entry(X_FORWARDED_HOST).or_insert_with(|| host.clone());
-    let scheme = if client.tls { "https" } else { "http" };
-    headers.entry(X_FORWARDED_PROTO).or_insert(HeaderValue::from_static(scheme));
+    headers.entry(X_FORWARDED_PROTO).or_insert(scheme);
 }
 
-/// HTTP/1 tolerates a length that is repeated, or that comes with a 204. HTTP/2 clients do not.
-pub(super) fn tidy_content_length<B>(response: &mut Response<B>) {
-    if response.status() == StatusCode::NO_CONTENT {
-        response.headers_mut().remove(header::CONTENT_LENGTH);
+pub(super) fn rewrite_response<B>(response: &mut Response<B>, summary: &HeaderSummary) {
+    let status = response.status();
+    let headers = response.headers_mut();
+    let is_switching = status == StatusCode::SWITCHING_PROTOCOLS;
+    if is_switching || summary.has_other_hop_by_hop {
+        strip_hop_by_hop(headers, is_switching);
+    } else {
+        strip_usual_hop_by_hop(headers, summary);
     }
-    // hyper has checked that repeated lengths agree.
-    let repeated = tokens(response.headers(), &header::CONTENT_LENGTH).nth(1).map(HeaderValue::from_bytes);
-    if let Some(Ok(length)) = repeated {
-        response.headers_mut().insert(header::CONTENT_LENGTH, length);
+    // HTTP/1 tolerates a length that comes with a 204, or that is repeated. HTTP/2 clients do not.
+    if status == StatusCode::NO_CONTENT {
+        headers.remove(header::CONTENT_LENGTH);
+    } else if summary.repeats_length {
+        // hyper has checked that repeated lengths agree.
+        let first = tokens(headers, &header::CONTENT_LENGTH).next().map(HeaderValue::from_bytes);
+        if let Some(Ok(length)) = first {
+            headers.insert(header::CONTENT_LENGTH, length);
+        }
+    }
+}
+
+fn strip_usual_hop_by_hop(headers: &mut HeaderMap, summary: &HeaderSummary) {
+    if summary.has_connection {
+        headers.remove(header::CONNECTION);
+    }
+    if summary.has_transfer_encoding {
+        headers.remove(header::TRANSFER_ENCODING);
     }
 }
 
@@ -145,14 +154,5 @@ pub(super) fn join_lines(headers: &mut HeaderMap, name: HeaderName, separator: &
 }
 
 pub(super) fn mark_cold_start(headers: &mut HeaderMap, cold: bool) {
-    headers.insert(COLD_START, HeaderValue::from_static(if cold { "true" } else { "false" }));
-}
-
-/// Returns the memory that a head takes. Its bytes count twice, because the buffer that they keep alive grows by
-/// doubling.
-pub(super) fn memory_cost(headers: &HeaderMap, target_length: usize) -> usize {
-    // A field has an entry in the header map, and another in the map of spellings.
-    const FIELD: usize = 350;
-    let fields = headers.iter().map(|(name, value)| FIELD + 2 * (name.as_str().len() + value.len()));
-    fields.sum::<usize>() + 2 * target_length
+    headers.insert(COLD_START, if cold { TRUE } else { FALSE });
 }

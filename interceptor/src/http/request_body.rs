@@ -16,7 +16,7 @@ use http::HeaderMap;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use parking_lot::Mutex;
 use tokio::{
-    sync::oneshot,
+    sync::oneshot::{self, error::TryRecvError},
     time::{Instant, Sleep, sleep, timeout},
 };
 
@@ -164,14 +164,25 @@ impl Upload {
         let mut body = RequestBody { source: self.0.clone(), attempt: 0, sent: None };
         let watched = self.0.clone().map(|source| {
             let (sender, receiver) = oneshot::channel();
-            let attempt = &mut source.lock().attempt;
+            let mut locked = source.lock();
+            let attempt = &mut locked.attempt;
             attempt.keeping = keeping;
             attempt.blocked_since = Some(Instant::now());
             body.attempt = attempt.number;
             body.sent = Some(sender);
-            Box::pin(until_sent(source.clone(), receiver))
+            drop(locked);
+            (source, receiver)
         });
-        (body, async { futures::future::OptionFuture::from(watched).await.unwrap_or(Ok(())) })
+        let sent = async {
+            let Some((source, mut receiver)) = watched else { return Ok(()) };
+            // A small body has usually gone by the first poll, and then needs no timer.
+            match receiver.try_recv() {
+                Ok(fault) => Err(fault),
+                Err(TryRecvError::Closed) => Ok(()),
+                Err(TryRecvError::Empty) => Box::pin(until_sent(source, receiver)).await,
+            }
+        };
+        (body, sent)
     }
 }
 

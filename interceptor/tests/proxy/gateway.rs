@@ -192,6 +192,7 @@ async fn sloppy_but_harmless_requests_are_served() -> Result<()> {
             "GET /x?y HTTP/1.1",
         ),
         ("GET http://$HOST?y HTTP/1.0\r\n\r\n", "GET /?y HTTP/1.1"),
+        ("GET http://$HOST HTTP/1.0\r\n\r\n", "GET / HTTP/1.1"),
         ("\r\nGET / HTTP/1.1\nHost: $HOST\nConnection: close\n\n", "GET / HTTP/1.1"),
         ("GET  /  HTTP/1.0\r\nHost: $HOST\r\n\r\n", "GET / HTTP/1.1"),
         ("OPTIONS * HTTP/1.0\r\nHost: $HOST\r\n\r\n", "OPTIONS * HTTP/1.1"),

@@ -2,16 +2,18 @@
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
-use super::Client;
-use crate::budget::{Account, Share};
+use super::{Client, head_recorder::RawHead};
+use crate::{
+    budget::{Account, Share},
+    http::header_summary::HeaderSummary,
+};
 
 /// An active request keeps its connection busy until its response has ended.
 pub(crate) struct ActiveRequest {
     pub(crate) client: Arc<Client>,
-    /// The head had both `Content-Length` and `Transfer-Encoding`.
-    pub(crate) ambiguous_length: bool,
-    /// The request's head takes this many bytes of memory.
-    pub(crate) head_cost: usize,
+    pub(crate) raw: RawHead,
+    /// This describes the headers as the client sent them.
+    pub(crate) headers: HeaderSummary,
     /// Only an HTTP/2 request has an account of its own.
     pub(super) stream: Option<Arc<Account>>,
     /// This says whether the response waits for the client to read, and is `None` while that is not watched.
@@ -32,7 +34,7 @@ impl ActiveRequest {
 
     pub(crate) fn charge_response_head(&self, cost: usize) {
         if self.stream.is_none() {
-            self.client.charges.retained.raise_to(self.head_cost + cost);
+            self.client.charges.retained.raise_to(self.headers.cost + cost);
         } else {
             self.client.charges.queue_head(cost);
         }

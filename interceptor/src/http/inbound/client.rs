@@ -12,15 +12,19 @@ use std::{
     task::Context,
 };
 
-use http::{HeaderValue, Request, Version, header};
+use http::{HeaderValue, Request, Version};
 use hyper::body::{Body, Incoming};
 use parking_lot::Mutex;
 
-use super::{ActiveRequest, charges::Charges, head_recorder::HeadRecorder};
+use super::{
+    ActiveRequest,
+    charges::Charges,
+    head_recorder::{HeadRecorder, RawHead},
+};
 use crate::{
     budget::{Account, Budget, costs},
     config,
-    http::{headers, routes::Epoch},
+    http::{header_summary::HeaderSummary, routes::Epoch},
     net::Lifecycle,
     observe::Telemetry,
 };
@@ -112,25 +116,25 @@ impl Client {
         self.requests.fetch_add(1, Relaxed);
         self.in_progress.fetch_add(1, Relaxed);
         self.was_found_idle.store(false, Relaxed);
+        let headers = HeaderSummary::of_request(request);
+        if request.version() == Version::HTTP_2 {
+            self.charges.partial_head.set(0);
+            let stream = Some(self.charges.open_stream(&self.server.budget, headers.cost));
+            return ActiveRequest {
+                client: self.clone(),
+                raw: RawHead::default(),
+                headers,
+                stream,
+                unread: None,
+            };
+        }
         // Some clients send a stray line end after a body, which would reset a socket that has closed.
-        let is_whole = request.version() < Version::HTTP_2 && request.body().is_end_stream();
-        let options = is_whole.then(|| request.headers().get(header::CONNECTION)).flatten();
-        self.sent_last_request
-            .store(options.is_some_and(|options| options.as_bytes().eq_ignore_ascii_case(b"close")), Relaxed);
+        self.sent_last_request.store(headers.says_close && request.body().is_end_stream(), Relaxed);
         let mut recorder = self.recorder.lock();
-        let ambiguous_length = recorder.take_head(request);
+        let raw = recorder.take_head(request);
         self.charges.partial_head.set(recorder.cost());
-        drop(recorder);
-
-        let target_length = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
-        let head_cost = headers::memory_cost(request.headers(), target_length);
-        let stream = if request.version() == Version::HTTP_2 {
-            Some(self.charges.open_stream(&self.server.budget, head_cost))
-        } else {
-            self.charges.retained.raise_to(head_cost);
-            None
-        };
-        ActiveRequest { client: self.clone(), ambiguous_length, head_cost, stream, unread: None }
+        self.charges.retained.raise_to(headers.cost);
+        ActiveRequest { client: self.clone(), raw, headers, stream: None, unread: None }
     }
 
     pub(super) fn begin_http2(&self) {

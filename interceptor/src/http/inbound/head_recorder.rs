@@ -4,7 +4,7 @@
 //! Such a request is how smuggling starts, so we look at the bytes in order to refuse it. Nothing
 //! here validates: hyper does, and ends the connection on whatever it does not accept.
 
-use http::{Request, Version};
+use http::Request;
 use hyper::body::Body;
 
 use crate::limits::MAX_HEAD_BYTES;
@@ -16,6 +16,15 @@ const KEPT_CAPACITY: usize = 2 * 1024;
 pub(super) struct HeadRecorder {
     bytes: Vec<u8>,
     position: Position,
+}
+
+/// This is what only the bytes of a head show.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct RawHead {
+    /// The length may have been declared by both `Content-Length` and `Transfer-Encoding`.
+    pub(crate) has_ambiguous_length: bool,
+    /// Every header's name is spelt as hyper would write it anyway.
+    pub(crate) is_title_case: bool,
 }
 
 /// The position says what the next byte from the client belongs to.
@@ -86,18 +95,16 @@ impl HeadRecorder {
         }
     }
 
-    /// Moves past the head of `request`, and returns whether its length may have been declared in both ways.
-    pub(super) fn take_head<B: Body>(&mut self, request: &Request<B>) -> bool {
-        if request.version() == Version::HTTP_2 {
-            return false;
-        }
+    /// Moves past the head of an HTTP/1 request.
+    pub(super) fn take_head<B: Body>(&mut self, request: &Request<B>) -> RawHead {
         let recorded = self.bytes.trim_ascii_start();
         let length = request.body().size_hint().exact();
         let Some((head, after)) = head_length(recorded).map(|length| recorded.split_at(length)) else {
             self.stop();
-            return length.is_none();
+            return RawHead { has_ambiguous_length: length.is_none(), is_title_case: false };
         };
-        let ambiguous = length.is_none() && has_content_length(head);
+        let has_ambiguous_length = length.is_none() && has_content_length(head);
+        let raw = RawHead { has_ambiguous_length, is_title_case: is_title_case(head) };
         self.position = match length {
             Some(0) => Position::Head,
             Some(left) => Position::Body { left },
@@ -106,7 +113,7 @@ impl HeadRecorder {
         let consumed = self.bytes.len() - self.position.skip_body(after).len();
         self.bytes.drain(..consumed);
         self.bytes.shrink_to(KEPT_CAPACITY);
-        ambiguous
+        raw
     }
 
     /// Returns whether part of a head has arrived.
@@ -146,6 +153,16 @@ fn has_content_length(head: &[u8]) -> bool {
         .any(|line| line.get(..NAME.len()).is_some_and(|name| name.eq_ignore_ascii_case(NAME)))
 }
 
+fn is_title_case(head: &[u8]) -> bool {
+    memchr::memchr_iter(b'\n', head).all(|line_end| {
+        let mut previous = b'-';
+        head[line_end + 1..].iter().take_while(|&&byte| byte != b':' && byte != b'\n').all(|&byte| {
+            let is_initial = std::mem::replace(&mut previous, byte) == b'-';
+            if is_initial { !byte.is_ascii_lowercase() } else { !byte.is_ascii_uppercase() }
+        })
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -164,6 +181,15 @@ mod tests {
                 assert_eq!(whole, split);
             },
         );
+    }
+
+    #[test]
+    fn only_the_names_of_headers_decide_whether_a_head_is_in_title_case() {
+        let with = |line: &str| {
+            is_title_case(format!("GET /a-b HTTP/1.1\r\nHost: A-b\r\n{line}\r\n\r\n").as_bytes())
+        };
+        assert!(["X-B3-Span_id: aB", "A:", "3d-Mode: x"].into_iter().all(with));
+        assert!(!["accept: a", "ETag: a", "X-id: a", "TE: a"].into_iter().any(with));
     }
 
     #[test]

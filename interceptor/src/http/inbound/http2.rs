@@ -44,11 +44,9 @@ impl<F: Future<Output = ()> + Send + 'static> Executor<F> for Streams {
         tokio::spawn(async move {
             UNSTARTED.set(UNSTARTED.get() - 1);
             let _task = account.charge(costs::STREAM);
-            poll_fn(|cx| match account.poll_revoked(cx) {
-                Poll::Ready(()) => Poll::Ready(()),
-                Poll::Pending => stream.as_mut().poll(cx),
-            })
-            .await;
+            // Only a revocation uses up the waker of a stream's account, so that is registered once.
+            poll_fn(|cx| Poll::Ready(account.waker.register(cx.waker()))).await;
+            poll_fn(|cx| if account.is_revoked() { Poll::Ready(()) } else { stream.as_mut().poll(cx) }).await;
         });
     }
 }

@@ -87,7 +87,7 @@ impl<'route> Caller for HttpCaller<'_, 'route> {
             Some(length) => (length.min(RECEIVE_BUFFER), 0),
             None => read(MAX_READ_AHEAD_UNKNOWN_LENGTH),
         };
-        let bytes = costs::connection(is_http1 && client.tls).bytes + self.active.head_cost + body_bytes;
+        let bytes = costs::connection(is_http1 && client.tls).bytes + self.active.headers.cost + body_bytes;
         HoldRequest {
             cost: Cost { bytes, descriptors: usize::from(is_http1) },
             account: self.active.account(),

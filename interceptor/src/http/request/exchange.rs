@@ -18,6 +18,7 @@ use super::{
 use crate::{
     gate::{Refusal, Visit},
     http::{
+        header_summary::HeaderSummary,
         headers::{self, Forwarded},
         inbound::{ActiveRequest, Client},
         routes::LiveRoute,
@@ -51,12 +52,17 @@ impl Exchange {
         let stall_timeout = client.server.config.timeout;
         let is_grpc = error::is_grpc(&request);
         let record = Record::new(&client.server.telemetry, client.ip, client.tls, &request);
+        let upgrade = active.headers.has_other_hop_by_hop.then(|| upgrade::requested(&mut request)).flatten();
+        if active.raw.is_title_case {
+            // The map of spellings is an extension, and would only be copied for each retry that might be needed.
+            drop(std::mem::take(request.extensions_mut()));
+        }
         let in_flight =
             Box::new(InFlight { active, visit: Visit::default(), record, session, continues_login: false });
         Self {
             version: request.version(),
             deadline: None,
-            upgrade: upgrade::requested(&mut request),
+            upgrade,
             tunnel: None,
             last_connect_error: None,
             cut_handshakes: 0,
@@ -122,7 +128,8 @@ impl Exchange {
 
     /// Returns how the request travels, and the connection that is pinned to the client if it has logged in on one.
     pub(super) fn choose_transport(&self, permit: &mut Permit) -> (Transport, Option<Connection>) {
-        let logs_in = upstream::logs_in(self.outbound.request.headers());
+        let logs_in = self.in_flight.active.headers.has_authorization
+            && upstream::logs_in(self.outbound.request.headers());
         // Over HTTP/2, a request without credentials may be another user's.
         let may_resume = logs_in || self.version < Version::HTTP_2;
         let login = may_resume.then(|| self.in_flight.session.logins.take(permit)).flatten();
@@ -146,7 +153,7 @@ impl Exchange {
                 return Err(Error::Loop);
             }
             let from = Forwarded { address: &client.address, is_trusted: client.trusted, tls: client.tls };
-            self.outbound.rewrite_headers(from, self.upgrade.is_some());
+            self.outbound.rewrite_headers(&active.headers, from, self.upgrade.is_some());
         }
         visit.hold_timer.released();
         if let Some(spans) = &mut record.spans {
@@ -167,20 +174,18 @@ impl Exchange {
         if let Some(spans) = &record.spans {
             spans.answered(response.status());
         }
-        if headers::has_transfer_coding(response.headers()) {
+        let summary = HeaderSummary::of_response(response.headers());
+        if summary.has_transfer_encoding && headers::has_transfer_coding(response.headers()) {
             return Err(Error::BadResponse("it uses a transfer coding other than chunked"));
         }
-        let is_switching = response.status() == StatusCode::SWITCHING_PROTOCOLS;
-        headers::strip_hop_by_hop(response.headers_mut(), is_switching);
-        headers::tidy_content_length(&mut response);
+        headers::rewrite_response(&mut response, &summary);
         // hyper lowers the version to what the client speaks.
         *response.version_mut() = Version::HTTP_11;
-        let head_cost = headers::memory_cost(response.headers(), 0);
-        active.charge_response_head(head_cost);
-        connection.charge_heads(active.head_cost + head_cost);
-        if !is_switching {
+        active.charge_response_head(summary.cost);
+        connection.charge_heads(active.headers.cost + summary.cost);
+        if response.status() != StatusCode::SWITCHING_PROTOCOLS {
             let declared = || response.headers().get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
-            let length = response.body().size_hint().exact().or_else(declared);
+            let length = response.body().size_hint().exact().or_else(|| summary.has_length.then(declared)?);
             if self.version == Version::HTTP_10 && length.is_none() && !self.is_head {
                 active.client.response_ends_with_close.store(true, Relaxed);
             }

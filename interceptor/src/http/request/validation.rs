@@ -13,10 +13,13 @@ pub(super) fn check(exchange: &mut Exchange) -> Result<(), Error> {
     if request.headers().len() > MAX_HEADERS {
         return Err(Error::TooManyHeaders);
     }
-    if exchange.in_flight.active.ambiguous_length {
+    let active = &exchange.in_flight.active;
+    if active.raw.has_ambiguous_length {
         return Err(Error::Malformed("both Content-Length and Transfer-Encoding"));
     }
-    check_transfer_coding(request.headers())?;
+    if active.headers.has_transfer_encoding {
+        check_transfer_coding(request.headers())?;
+    }
 
     let mut hosts = request.headers().get_all(header::HOST).iter();
     let host = hosts.next();
@@ -60,7 +63,10 @@ fn check_transfer_coding(headers: &http::HeaderMap) -> Result<(), Error> {
 /// A valid host is a name or an IP literal, and then at most a numeric port. Anything more could be read by a
 /// backend as another host than the one that we matched.
 fn is_valid_host(host: &[u8]) -> bool {
-    let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-._~!$&'()*+,;=".contains(byte);
+    let plain = |byte: &u8| {
+        byte.is_ascii_alphanumeric()
+            || matches!(byte, b'-' | b'.' | b'_' | b'~' | b'!' | b'$' | b'&'..=b',' | b';' | b'=')
+    };
     let name_length = match host {
         [b'[', rest @ ..] => {
             let inside =

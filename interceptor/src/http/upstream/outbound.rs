@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use http::{
     HeaderValue, Method, Request, Uri, Version,
     header::{self, InvalidHeaderValue},
-    uri::{Authority, PathAndQuery, Scheme},
+    uri::{Authority, Scheme},
 };
 use hyper::body::{Body, Incoming};
 use rouse_platform::endpoint::EXTERNAL_HOP;
@@ -14,6 +14,7 @@ use super::{Connection, Endpoint};
 use crate::{
     budget::Account,
     http::{
+        header_summary::HeaderSummary,
         headers::{self, Forwarded},
         request_body::{BodyFault, RequestBody, Upload},
     },
@@ -21,8 +22,7 @@ use crate::{
     net::Address,
 };
 
-/// This keeps the request in HTTP/1's form, with a path for a target and a `Host` header, and gives it
-/// the form of whichever connection it is sent on.
+/// This keeps the request with a `Host` header, and gives it the form of whichever connection it is sent on.
 pub(crate) struct Outbound {
     /// This is an empty request while a connection has the real one, unless a copy was kept.
     pub(in crate::http) request: Request<()>,
@@ -55,28 +55,21 @@ impl Outbound {
         }
     }
 
-    /// Moves the target's authority into `Host`, which it outranks.
+    /// Copies the target's authority into `Host`, which it outranks.
     pub(in crate::http) fn settle_target(&mut self) -> Result<(), InvalidHeaderValue> {
-        if let Some(authority) = self.request.uri().authority() {
+        let uri = self.request.uri();
+        if let Some(authority) = uri.authority() {
             self.host = authority.as_str().try_into()?;
-            self.restore_form();
+            // `http://host?query` has an empty path, which neither version may send.
+            if let Some(target) = uri.path_and_query().filter(|target| target.as_str().starts_with('?')) {
+                *self.request.uri_mut() = format!("/{}", target.as_str()).parse().unwrap_or_default();
+            }
         } else if let Some(host) = self.request.headers().get(header::HOST) {
             self.host = host.clone();
-        } else {
-            self.restore_form();
+            return Ok(());
         }
-        Ok(())
-    }
-
-    fn restore_form(&mut self) {
-        let uri = self.request.uri();
-        // `http://host?query` has an empty path, which an origin target cannot.
-        let target = uri.path_and_query().and_then(|target| match target.as_str() {
-            text if text.starts_with('?') => format!("/{text}").parse().ok(),
-            _ => Some(target.clone()),
-        });
-        *self.request.uri_mut() = target.unwrap_or(PathAndQuery::from_static("/")).into();
         self.request.headers_mut().insert(header::HOST, self.host.clone());
+        Ok(())
     }
 
     pub(in crate::http) fn path(&self) -> &str {
@@ -87,8 +80,13 @@ impl Outbound {
         self.host.to_str().unwrap_or_default()
     }
 
-    pub(in crate::http) fn rewrite_headers(&mut self, client: Forwarded<'_>, upgrade: bool) {
-        headers::rewrite_request(self.request.headers_mut(), &self.host, client, upgrade);
+    pub(in crate::http) fn rewrite_headers(
+        &mut self,
+        summary: &HeaderSummary,
+        client: Forwarded<'_>,
+        upgrade: bool,
+    ) {
+        headers::rewrite_request(self.request.headers_mut(), summary, &self.host, client, upgrade);
     }
 
     /// Returns whether it is safe, and possible, to send the request a second time.
@@ -123,19 +121,29 @@ impl Outbound {
         if connection.is_http2() {
             head.version = Version::HTTP_2;
             head.headers.remove(header::HOST);
-            // An HTTP/1.0 client may have named no host, and HTTP/2 has to.
-            let authority =
-                Authority::try_from(self.host.as_bytes()).or_else(|_| address.to_string().parse());
-            let mut target = std::mem::take(&mut head.uri).into_parts();
-            target.scheme = Some(if connection.tls { Scheme::HTTPS } else { Scheme::HTTP });
-            target.authority = authority.ok();
-            head.uri = Uri::from_parts(target).unwrap_or_default();
+            let scheme = if connection.tls { Scheme::HTTPS } else { Scheme::HTTP };
+            if head.uri.scheme() != Some(&scheme) {
+                // An HTTP/1.0 client may have named no host, and HTTP/2 has to.
+                let authority =
+                    Authority::try_from(self.host.as_bytes()).or_else(|_| address.to_string().parse());
+                let mut target = std::mem::take(&mut head.uri).into_parts();
+                target.scheme = Some(scheme);
+                target.authority = authority.ok();
+                head.uri = Uri::from_parts(target).unwrap_or_default();
+            }
             if body.is_end_stream() && !matches!(head.method, Method::GET | Method::HEAD | Method::DELETE) {
                 // Some servers answer 411 to such a request without a length.
                 head.headers.insert(header::CONTENT_LENGTH, HeaderValue::from_static("0"));
             }
         } else {
             head.version = Version::HTTP_11;
+            if head.uri.authority().is_some() {
+                head.uri = std::mem::take(&mut head.uri)
+                    .into_parts()
+                    .path_and_query
+                    .map(Uri::from)
+                    .unwrap_or_default();
+            }
             if self.host.is_empty()
                 && let Ok(host) = address.to_string().try_into()
             {
@@ -155,6 +163,6 @@ impl Outbound {
         self.request = request.map(drop);
         self.body.rewind();
         self.request.headers_mut().remove(header::TRANSFER_ENCODING);
-        self.restore_form();
+        self.request.headers_mut().insert(header::HOST, self.host.clone());
     }
 }
