@@ -176,6 +176,19 @@ fn metadata_schema() -> Value {
     json!({"type": "object", "required": ["name"], "properties": properties})
 }
 
+/// Returns the labels and annotations of any kind that YAML reads as numbers or booleans, which the API server refuses.
+pub(crate) fn unquoted_metadata(object: &Value) -> Vec<FieldFinding> {
+    let text = json!({"type": "string"});
+    let findings = ["labels", "annotations"].into_iter().flat_map(|map| {
+        let entries =
+            object["metadata"][map].as_object().into_iter().flatten().filter(|(_, it)| !it.is_null());
+        entries.map(move |(key, value)| (format!("metadata.{map}.{key}"), value))
+    });
+    let findings =
+        findings.filter_map(|(field, value)| Some(FieldFinding::new(field, wrong_type(&text, value)?)));
+    findings.take(MAX_FINDINGS).collect()
+}
+
 fn child_path(path: &str, name: &str) -> String {
     if path.is_empty() { name.into() } else { format!("{path}.{name}") }
 }

@@ -57,6 +57,10 @@ fn own_kind(manifest: &Manifest<'_>, schema: &Schema, review: &mut Findings) -> 
 }
 
 fn other_kind(manifest: &Manifest<'_>, review: &mut Findings) -> Result<(), FieldFinding> {
+    review.errors.extend(schema::unquoted_metadata(&manifest.json));
+    if !review.errors.is_empty() {
+        return Ok(());
+    }
     let (keda_version, keda_kind) = SCALED_OBJECT;
     match (manifest.api_version(), manifest.kind()) {
         SCALED_OBJECT => scaled_object(&decode(&manifest.json)?, review)?,

@@ -197,3 +197,25 @@ async fn completions_know_the_commands_and_their_flags() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn check_refuses_a_label_or_an_annotation_that_yaml_does_not_read_as_text() -> Result<()> {
+    for (kind, map, entry) in [
+        ("Namespace", "labels", "http.keda.sh/sleep: true"),
+        ("Service", "labels", "http.keda.sh/sleep: false"),
+        ("Service", "annotations", "http.keda.sh/max-replicas: 3"),
+    ] {
+        let file = |entry: &str| {
+            format!("apiVersion: v1\nkind: {kind}\nmetadata:\n  name: web\n  {map}:\n    {entry}\n")
+        };
+        let (key, value) = entry.split_once(": ").context("no value")?;
+        let (code, text) = check(file(entry)).await?;
+        assert!(
+            code == 1
+                && text.contains(&format!(":6: metadata.{map}.{key}: must be text; put {value} in quotes")),
+            "{text}"
+        );
+        assert_eq!(check(file(&format!("{key}: \"{value}\""))).await?.0, 0);
+    }
+    Ok(())
+}
