@@ -47,7 +47,9 @@ impl Store {
                 let before = set(&mut self.mirrored, service.clone(), result.clone());
                 if before == result { Vec::new() } else { vec![Change::Mirrored(service)] }
             }
-            Event::Attach(event) => Vec::from_iter(self.attachments.apply(event)),
+            Event::Attach(event) => {
+                Vec::from_iter(self.attachments.apply(event, &self.installation.namespace))
+            }
             Event::Fleet(key, object) => self.set_fleet(key, object),
             Event::Child(id, child) => {
                 let is_deleted = child.is_none();

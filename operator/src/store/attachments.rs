@@ -52,7 +52,7 @@ impl Attachments {
         self.progress.keys().cloned().collect()
     }
 
-    pub(super) fn apply(&mut self, event: AttachEvent) -> Option<Change> {
+    pub(super) fn apply(&mut self, event: AttachEvent, admin_namespace: &str) -> Option<Change> {
         let services = match event {
             AttachEvent::Namespace(name, metadata) => {
                 self.inventory.set_namespace(name, metadata.map(|it| *it))
@@ -63,7 +63,15 @@ impl Attachments {
             }
             AttachEvent::Ingress(key, backends) => self.inventory.set_ingress(key, backends),
             AttachEvent::Policy(key, policy) => {
-                self.inventory.set_policy(key, policy.map(|it| *it)).then(|| self.concerned())?
+                let namespace = key.namespace.clone();
+                self.inventory.set_policy(key, policy.map(|it| *it)).then_some(())?;
+                // Another tenant's policy matters only until a Service is attached.
+                let matters = |service: &&ObjectKey| {
+                    *namespace == *admin_namespace
+                        || service.namespace == namespace
+                        || !self.inventory.service(service).is_some_and(|it| attach::is_marked(it))
+                };
+                self.progress.keys().filter(matters).cloned().collect()
             }
             AttachEvent::PrivateSlice(key, slice) => self.set_private_slice(key, slice),
             AttachEvent::Role(role) => {

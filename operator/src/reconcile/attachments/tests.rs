@@ -291,3 +291,18 @@ fn a_database_first_sleeps_after_the_apps_that_may_be_connected_to_it_directly()
     world.settle();
     assert_eq!(world.progress().sleep_group, ["web".into()]);
 }
+
+#[test]
+fn another_tenants_policy_concerns_a_service_only_until_it_is_attached() {
+    let is_concerned = |world: &mut World, namespace: &str| {
+        let spec = decode(&json!({"podSelector": {}, "policyTypes": ["Egress"]}));
+        let event = AttachEvent::Policy(ObjectKey::new(namespace, "deny"), Some(Box::new(spec)));
+        let changes = world.store.apply(Event::Attach(event));
+        changes.iter().any(|change| !concerns(change, &world.store).is_empty())
+    };
+    let mut attaching = World::new();
+    attaching.settle();
+    assert!(is_concerned(&mut attaching, "other"));
+    let mut attached = World::attached();
+    assert_eq!(["other", "shop", "rouse"].map(|it| is_concerned(&mut attached, it)), [false, true, true]);
+}
