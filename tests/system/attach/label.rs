@@ -106,3 +106,27 @@ async fn kubectl_and_helm_upgrade_an_attached_service_without_a_conflict_or_drif
     tenant.running_app("web", 1).await?;
     tools::upgrade_with_each(&tenant, &["helm"]).await
 }
+
+#[tokio::test]
+async fn the_live_page_shows_an_attached_service_by_its_own_pods_and_not_by_the_interceptors() -> Result<()> {
+    Installation::get().await?;
+    let tenant = Tenant::new("attach-page").await?;
+    let shop = tenant.running_app("shop", 1).await?;
+    let route = json!({"attach": {}, "target": {"service": "shop", "port": null}, "workload": {"name": "shop", "initialCooldownPeriod": 1}});
+    tenant.route("front", route).await?;
+    let page = SocketAddr::from(([127, 0, 0, 1], unused_port()));
+    let _scaler = Scaler::start(&tenant, &[("KEDA_HTTP_SCALER_PAGE_ADDRESS", &page.to_string())]).await?;
+    let until_shown = async |parts: [&str; 3]| {
+        eventually("the row", async || {
+            let html = get(page, "localhost", "/?find=shop").await?.text().to_owned();
+            ensure!(parts.iter().all(|part| html.contains(part)), "{html}");
+            Ok(())
+        })
+        .await
+    };
+    condition(&tenant, IR, "front", ATTACHED).await?;
+    until_shown(["Service shop", r#"class="state asleep""#, "0/0"]).await?;
+    let load = Load::start(shop, "shop").await?;
+    until_shown(["Service shop", r#"class="state awake""#, "1/1"]).await?;
+    load.finish().await.map(drop)
+}

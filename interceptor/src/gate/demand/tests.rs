@@ -109,3 +109,33 @@ async fn a_late_subscriber_gets_the_history_and_then_heartbeats() {
     let start = Instant::now();
     assert_eq!((late.next().await.unwrap().routes, start.elapsed()), (vec![], HEARTBEAT));
 }
+
+/// Each of the routes names all that follow it, so a walk that visited a route once for each way there would not end.
+#[tokio::test(start_paused = true)]
+async fn a_wake_reaches_each_route_of_a_dense_group_once() {
+    let reporter = Reporter::new();
+    let keys = Vec::from_iter((0..100).map(|number| ObjectKey::new("shop", &format!("app-{number}"))));
+    let demands = Vec::from_iter(keys.iter().enumerate().map(|(index, key)| {
+        let settings = RouteSettings {
+            endpoints: endpoint_set(),
+            window: Duration::from_secs(60),
+            start_timeout: Duration::from_secs(600),
+            wake_with: keys[index + 1..].to_vec(),
+            is_attached: false,
+            hosts: Default::default(),
+        };
+        reporter.track(key, settings)
+    }));
+    let reporter = Arc::new(reporter);
+    let mut reports = reporter.clone().subscribe(CancellationToken::new()).boxed();
+    reports.next().await;
+    let _request = demands[0].begin();
+    demands[0].miss();
+    tokio::spawn(async move { reporter.run().await });
+    let mut woken = Vec::from_iter(reports.next().await.unwrap().routes.into_iter().map(|route| route.name));
+    woken.retain(|name| name != "app-0");
+    woken.sort();
+    let mut members = Vec::from_iter(keys[1..].iter().map(|key| key.name.to_string()));
+    members.sort();
+    assert_eq!(woken, members);
+}

@@ -1,6 +1,11 @@
 //! Attached Services behind kube-proxy and Traefik, with real databases and their real clients.
 
-use std::collections::BTreeMap;
+use std::{cell::Cell, collections::BTreeMap, process::Stdio};
+
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
+    process::{Child, ChildStdout},
+};
 
 use crate::{
     attach::{ATTACHED, KEY, tools},
@@ -9,8 +14,8 @@ use crate::{
 };
 
 const ROUNDS: usize = 20;
-const PSQL: &str =
-    "psql --host=postgres --username=rouse --dbname=postgres --no-align --tuples-only --command";
+const PSQL: &str = "psql --host=postgres --username=rouse --dbname=postgres --no-align --tuples-only";
+const QUERY: &str = "select word from words";
 
 /// Returns a container of the image that has PostgreSQL, Redis and the test kit.
 fn shell(script: &str) -> Value {
@@ -41,6 +46,71 @@ async fn start_postgres(preview: &Preview) -> Result<()> {
     preview.workload("StatefulSet", "postgres", port, merged(pod_spec(&[], container), volumes)).await
 }
 
+/// A script in the pod `tools` that answers each query which it reads.
+struct SqlClient {
+    process: Child,
+    answers: Lines<BufReader<ChildStdout>>,
+}
+
+impl SqlClient {
+    async fn start(tenant: &Tenant, script: &str) -> Result<Self> {
+        let mut kubectl = Command::new("kubectl");
+        kubectl.args(["exec", "--stdin", "-n", &tenant.namespace, "tools", "--", "sh", "-ec", script]);
+        let mut process = kubectl.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
+        let answers = BufReader::new(process.stdout.take().context("no output")?).lines();
+        let mut client = Self { process, answers };
+        client.ask().await?;
+        Ok(client)
+    }
+
+    async fn ask(&mut self) -> Result<()> {
+        self.process.stdin.as_mut().context("no input")?.write_all(format!("{QUERY};\n").as_bytes()).await?;
+        let answer = soon("a row", self.answers.next_line()).await??;
+        ensure!(answer.as_deref() == Some("kept"), "the query gave {answer:?}");
+        Ok(())
+    }
+
+    async fn finish(mut self) -> Result<()> {
+        drop(self.process.stdin.take());
+        ensure!(soon("psql to end", self.process.wait()).await??.success(), "psql failed");
+        Ok(())
+    }
+}
+
+/// Labels the namespace while requests flow, and queries on new connections and on one that was opened before.
+async fn label_under_load(preview: &Preview, services: &[&str]) -> Result<()> {
+    let tenant = &preview.tenant;
+    let loads = preview.loads().await?;
+    let mut kept = SqlClient::start(tenant, &format!("exec {PSQL} --set=ON_ERROR_STOP=1")).await?;
+    let reconnecting = format!("while read -r query; do {PSQL} --command \"$query\"; done");
+    let mut fresh = SqlClient::start(tenant, &reconnecting).await?;
+    let is_attached = Cell::new(false);
+    let label = async {
+        tenant.let_sleep().await?;
+        for name in services {
+            condition(tenant, IR, name, ATTACHED).await?;
+        }
+        is_attached.set(true);
+        anyhow::Ok(())
+    };
+    let query = async {
+        let mut before = 0;
+        let mut after = 0;
+        while after < ROUNDS {
+            tokio::try_join!(kept.ask(), fresh.ask())?;
+            *if is_attached.get() { &mut after } else { &mut before } += 1;
+        }
+        Ok(2 * (before + after))
+    };
+    let ((), queries) = tokio::try_join!(label, query)?;
+    println!("postgres: {queries} queries, all answered");
+    tokio::try_join!(kept.finish(), fresh.finish())?;
+    for load in loads {
+        load.finish().await?;
+    }
+    Ok(())
+}
+
 fn variable_or(name: &str, default: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| default.into())
 }
@@ -51,7 +121,7 @@ async fn a_namespace_with_postgresql_sleeps_whole_and_answers_with_a_row_from_be
     Chart::shared().await?;
     let preview = Preview::with_web("preview").await?;
     let tenant = &preview.tenant;
-    let query = format!("{PSQL} 'select word from words'");
+    let query = format!("{PSQL} --command '{QUERY}'");
     let api = merged(
         shell("exec rouse-testkit app"),
         json!({"env": [{"name": "APP_NAME", "value": "api"}, {"name": "APP_COMMAND", "value": query}]}),
@@ -78,11 +148,11 @@ async fn a_namespace_with_postgresql_sleeps_whole_and_answers_with_a_row_from_be
         .await
     };
     eventually("the row", async || {
-        run(&format!("{PSQL} \"create table words as select 'kept' as word\"")).await
+        run(&format!("{PSQL} --command \"create table words as select 'kept' as word\"")).await
     })
     .await?;
 
-    tenant.let_sleep().await?;
+    label_under_load(&preview, &["web", "api", "postgres", "redis"]).await?;
     let until_all_sleep = async || {
         for (kind, name) in [
             ("Deployment", "web"),
