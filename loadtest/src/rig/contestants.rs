@@ -1,9 +1,14 @@
 //! The proxies that a benchmark compares.
 
-use anyhow::Result;
-use rouse_testkit::process::{Process, built};
+use std::net::{Ipv4Addr, SocketAddr};
 
-use super::{Namespace, Proxy, Rig, unused_addresses};
+use anyhow::Result;
+use rouse_testkit::{
+    cluster::unused_port,
+    process::{Process, built},
+};
+
+use super::{Namespace, Proxy, Rig};
 use crate::report::{Figure, ROUSE};
 
 const BASELINE: &str = "Baseline";
@@ -34,7 +39,8 @@ impl Rig {
 
     /// Starts Rouse and HAProxy, each relaying TCP to the backend. The record stands in for an operator.
     pub(crate) async fn start_relays(&self, namespace: &Namespace) -> Result<Contestants> {
-        let [relay] = unused_addresses();
+        // On any other local address, the client would have the relay's own, and be refused as a loop.
+        let relay = SocketAddr::from((Ipv4Addr::LOCALHOST, unused_port()));
         namespace.attach("warm", relay.port()).await?;
         let interceptor = self.start_interceptor(namespace, None).await?;
         let scaler = self.start_scaler(namespace, &interceptor).await?.0;
