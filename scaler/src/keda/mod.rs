@@ -50,7 +50,7 @@ impl Service {
     async fn with_demand<T>(&self, trigger: &RouteTrigger, read: impl Fn(Demand) -> T) -> Result<T, Status> {
         self.until_warm().await?;
         self.store.read(|view| {
-            let route = trigger.route(view).ok_or_else(|| trigger.missing())?;
+            let route = trigger.route(view).ok_or_else(|| trigger.not_found_error())?;
             view.demand(route).map(read).map_err(unknown_demand)
         })
     }
@@ -125,11 +125,11 @@ impl ExternalScaler for Service {
             Trigger::Interceptors(spec) => return Ok(Response::new(spec.into())),
             Trigger::Route(trigger) => trigger,
         };
-        let missing = trigger.missing();
+        let not_found = trigger.not_found_error();
         let give_up = async {
             self.until_warm().await?;
             sleep(ROUTE_TIMEOUT).await;
-            Err(missing)
+            Err(not_found)
         };
         let mut specs = self.specs(trigger);
         tokio::select! {

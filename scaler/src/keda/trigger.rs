@@ -59,7 +59,7 @@ impl RouteTrigger {
         view.catalog.get(self.kind, &self.key).map(AsRef::as_ref)
     }
 
-    pub(super) fn missing(&self) -> Status {
+    pub(super) fn not_found_error(&self) -> Status {
         Status::unknown(format!(
             "{} {} does not exist, is invalid, or is in a namespace that is not watched",
             self.kind, self.key
