@@ -31,7 +31,8 @@ pub(crate) async fn load(
 ) -> Result<Credentials, Error> {
     let mut credentials = Credentials::default();
     if let Some(authentication) = &registration.authentication {
-        credentials = from_secrets(client, authentication, &registration.home, keda_namespace).await?;
+        credentials =
+            from_secrets(client, authentication, &registration.lookup_namespace, keda_namespace).await?;
     }
     for (slot, path) in credentials.iter_mut().zip(&registration.files) {
         if let (None, Some(path)) = (&slot, path) {
@@ -46,14 +47,14 @@ pub(crate) async fn load(
 async fn from_secrets(
     client: &Client,
     authentication: &Authentication,
-    home: &str,
+    namespace: &str,
     keda_namespace: &str,
 ) -> Result<Credentials, Error> {
     let resource = |kind| ApiResource::from_gvk(&GroupVersionKind::gvk("keda.sh", "v1alpha1", kind));
-    let (api, what, name, namespace): (Api<DynamicObject>, _, _, _) = match authentication {
+    let (api, what, name, secrets_namespace): (Api<DynamicObject>, _, _, _) = match authentication {
         Authentication::Namespaced(name) => {
-            let api = Api::namespaced_with(client.clone(), home, &resource("TriggerAuthentication"));
-            (api, format!("TriggerAuthentication {home}/{name}"), name, home)
+            let api = Api::namespaced_with(client.clone(), namespace, &resource("TriggerAuthentication"));
+            (api, format!("TriggerAuthentication {namespace}/{name}"), name, namespace)
         }
         Authentication::Cluster(name) => {
             let api = Api::all_with(client.clone(), &resource("ClusterTriggerAuthentication"));
@@ -75,11 +76,9 @@ async fn from_secrets(
         if !is_dns_name(name) {
             return Err(Error::Fault(format!("{what}: {name:?} is not the name of a Secret")));
         }
-        let what = format!("Secret {namespace}/{name}");
-        let secret = Api::<Secret>::namespaced(client.clone(), namespace)
-            .get(name)
-            .await
-            .map_err(|error| failure(&what, error))?;
+        let what = format!("Secret {secrets_namespace}/{name}");
+        let secrets = Api::<Secret>::namespaced(client.clone(), secrets_namespace);
+        let secret = secrets.get(name).await.map_err(|error| failure(&what, error))?;
         let value = secret.data.unwrap_or_default().remove(key);
         *slot = Some(value.ok_or_else(|| Error::Fault(format!("{what} has no key {key:?}")))?.0);
     }

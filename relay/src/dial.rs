@@ -6,7 +6,7 @@ use hyper_util::rt::TokioIo;
 use kube::Client;
 use rouse_api::{
     ObjectKey,
-    registration::{Address, CREDENTIALS, Registration},
+    registration::{Address, CA_CERT, CLIENT_CERT, CLIENT_KEY, Registration},
 };
 use rouse_platform::{
     cluster::own_pods,
@@ -65,7 +65,9 @@ impl Dialler {
 
     async fn connect(&self) -> io::Result<impl AsyncRead + AsyncWrite + use<>> {
         let stream = match &self.address {
-            Address { confined: false, host, port, .. } => TcpStream::connect((host.as_str(), *port)).await?,
+            Address { own_pods_only: false, host, port, .. } => {
+                TcpStream::connect((host.as_str(), *port)).await?
+            }
             Address { service, port, .. } => {
                 let service = service.as_ref().ok_or(io::ErrorKind::InvalidInput)?;
                 TcpStream::connect(own_pods::ready_pod_address(&self.client, service, *port).await?).await?
@@ -88,16 +90,16 @@ fn tls(
     [authority, certificate, key]: Credentials,
 ) -> Result<(TlsConnector, ServerName<'static>), BoxError> {
     let pair = match (certificate, key) {
-        (Some(certificate), Some(key)) => Some([(CREDENTIALS[1], certificate), (CREDENTIALS[2], key)]),
+        (Some(certificate), Some(key)) => Some([(CLIENT_CERT, certificate), (CLIENT_KEY, key)]),
         (None, None) => None,
-        _ => return Err(format!("{} and {} go together", CREDENTIALS[1], CREDENTIALS[2]).into()),
+        _ => return Err(format!("{CLIENT_CERT} and {CLIENT_KEY} go together").into()),
     };
-    let mut material = Material::from_pem(pair, authority.map(|pem| (CREDENTIALS[0], pem)))?;
+    let mut material = Material::from_pem(pair, authority.map(|pem| (CA_CERT, pem)))?;
     let own = Arc::new(Certificates::new(std::mem::take(&mut material.pairs)));
     // The certificate of a Service in the registration's namespace may have any of that Service's names. Other hosts
     // get no such allowance, since `a.b` may not be a Service at all.
-    let local_service =
-        registration.address.service.iter().filter(|service| *service.namespace == *registration.home);
+    let Registration { address, lookup_namespace, .. } = registration;
+    let local_service = address.service.iter().filter(|service| *service.namespace == **lookup_namespace);
     let names = local_service.flat_map(|ObjectKey { namespace, name }| {
         let qualified =
             ["", ".svc", ".svc.cluster.local"].map(|suffix| format!("{name}.{namespace}{suffix}"));
@@ -110,6 +112,6 @@ fn tls(
     let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
     let mut config = builder.with_client_cert_resolver(own);
     config.alpn_protocols = vec![b"h2".into()];
-    let name = ServerName::try_from(registration.address.host.clone())?;
+    let name = ServerName::try_from(address.host.clone())?;
     Ok((Arc::new(config).into(), name))
 }

@@ -15,19 +15,14 @@ use crate::{ObjectKey, crd, is_dns_name, route::decode_spec, service::named_by_h
 pub const NAME_KEY: &str = "registration";
 /// This trigger type stands for Rouse's own scaler.
 pub const OWN_SCALER: &str = "keda-http";
+pub const CA_CERT: &str = "caCert";
+pub const CLIENT_CERT: &str = "tlsClientCert";
+pub const CLIENT_KEY: &str = "tlsClientKey";
 /// These are KEDA's names for a connection's certificate authority, client certificate and key.
-pub const CREDENTIALS: [&str; 3] = ["caCert", "tlsClientCert", "tlsClientKey"];
+pub const CREDENTIALS: [&str; 3] = [CA_CERT, CLIENT_CERT, CLIENT_KEY];
 /// These keys say how to reach a scaler, so a trigger may never set them.
-pub const CONNECTION_KEYS: [&str; 8] = [
-    "scalerAddress",
-    "enableTLS",
-    "unsafeSsl",
-    "tlsCertFile",
-    CREDENTIALS[0],
-    CREDENTIALS[1],
-    CREDENTIALS[2],
-    NAME_KEY,
-];
+pub const CONNECTION_KEYS: [&str; 8] =
+    ["scalerAddress", "enableTLS", "unsafeSsl", "tlsCertFile", CA_CERT, CLIENT_CERT, CLIENT_KEY, NAME_KEY];
 
 /// Returns the kind of the registration with this key. A cluster-scoped registration's key has an empty namespace.
 pub fn resource_of(key: &ObjectKey) -> ApiResource {
@@ -49,7 +44,7 @@ pub fn scalar_text(value: &Value) -> Option<String> {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Registration {
     /// The namespace in which a short address and a TriggerAuthentication are looked up.
-    pub home: String,
+    pub lookup_namespace: String,
     pub address: Address,
     pub tls: bool,
     pub skip_verify: bool,
@@ -68,7 +63,7 @@ pub struct Address {
     /// The Service that `host` names, if it has such a form.
     pub service: Option<ObjectKey>,
     /// True for a tenant's registration, whose address may lead only to pods of the Service's namespace.
-    pub confined: bool,
+    pub own_pods_only: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -81,8 +76,8 @@ impl Registration {
     /// Validates a registration's spec. An error names the field and the fix.
     fn parse(object: &DynamicObject, admin_namespace: &str) -> Result<Self, String> {
         let spec: crd::RegistrationSpec = decode_spec(object, drop).map_err(|finding| finding.to_string())?;
-        let home = object.metadata.namespace.as_deref().unwrap_or(admin_namespace);
-        let confined = home != admin_namespace;
+        let namespace = object.metadata.namespace.as_deref().unwrap_or(admin_namespace);
+        let is_tenant = namespace != admin_namespace;
         let mut defaults = BTreeMap::new();
         for (key, value) in &spec.metadata {
             let text = scalar_text(value)
@@ -102,13 +97,13 @@ impl Registration {
             return Err(format!("spec.metadata: a certificate or a key is given by an absolute path. {fix}"));
         }
         let files = files.map(|path| path.map(PathBuf::from));
-        if confined && files.iter().any(Option::is_some) {
+        if is_tenant && files.iter().any(Option::is_some) {
             return Err(
                 "spec.metadata: only an admin's registration may name files. Use authenticationRef".into()
             );
         }
         let authentication = spec.authentication_ref.as_ref().map(authentication).transpose()?;
-        if confined && matches!(authentication, Some(Authentication::Cluster(_))) {
+        if is_tenant && matches!(authentication, Some(Authentication::Cluster(_))) {
             return Err(
                 "spec.authenticationRef: only an admin's registration may use a ClusterTriggerAuthentication"
                     .into(),
@@ -120,9 +115,9 @@ impl Registration {
         }
         let address = address.ok_or("spec.metadata.scalerAddress: is required")?;
         Ok(Self {
-            address: Address::parse(&address, home, confined)
+            address: Address::parse(&address, namespace, is_tenant)
                 .map_err(|fault| format!("spec.metadata.scalerAddress: {fault}"))?,
-            home: home.to_owned(),
+            lookup_namespace: namespace.to_owned(),
             tls: switch("enableTLS", tls)?,
             skip_verify: switch("unsafeSsl", skip_verify)?,
             files,
@@ -176,7 +171,7 @@ fn authentication(given: &Value) -> Result<Authentication, String> {
 }
 
 impl Address {
-    fn parse(text: &str, home: &str, confined: bool) -> Result<Self, String> {
+    fn parse(text: &str, namespace: &str, own_pods_only: bool) -> Result<Self, String> {
         let malformed = || format!("{text:?} is not a host and a port");
         let (host, port) = text.trim_start_matches("dns:///").rsplit_once(':').ok_or_else(malformed)?;
         let host = host.trim_matches(['[', ']']).to_lowercase();
@@ -184,14 +179,14 @@ impl Address {
         if host.parse::<IpAddr>().is_err() && !is_dns_name(&host) {
             return Err(malformed());
         }
-        let service = named_by_host(&host, home);
-        if confined && service.as_ref().is_none_or(|service| *service.namespace != *home) {
+        let service = named_by_host(&host, namespace);
+        if own_pods_only && service.as_ref().is_none_or(|service| *service.namespace != *namespace) {
             return Err(format!(
-                "only an admin's registration may lead outside its namespace. Name a Service in {home}"
+                "only an admin's registration may lead outside its namespace. Name a Service in {namespace}"
             ));
         }
-        let host = if host.contains(['.', ':']) { host } else { format!("{host}.{home}") };
-        Ok(Self { host, port, service, confined })
+        let host = if host.contains(['.', ':']) { host } else { format!("{host}.{namespace}") };
+        Ok(Self { host, port, service, own_pods_only })
     }
 }
 

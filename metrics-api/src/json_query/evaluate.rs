@@ -115,7 +115,7 @@ impl<'a> Evaluator<'a> {
             Function::First => numeric(self.items(nodes)?.first().ok_or("matches nothing")?)?,
             Function::Last => numeric(self.items(nodes)?.last().ok_or("matches nothing")?)?,
             Function::Length => self.items(nodes)?.len() as f64,
-            Function::Of(aggregator) => self.aggregate(aggregator, nodes)?,
+            Function::Aggregate(aggregator) => self.aggregate(aggregator, nodes)?,
         })
     }
 

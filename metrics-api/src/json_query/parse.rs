@@ -97,7 +97,7 @@ impl<'a> Parser<'a> {
             "length" => Function::Length,
             "" => return Err(self.expected("a path, a number or a function")),
             _ if let Some(index) = MATH.iter().position(|(name, _)| *name == word) => Function::Math(index),
-            _ if let Some(aggregator) = Aggregator::named(word) => Function::Of(aggregator),
+            _ if let Some(aggregator) = Aggregator::named(word) => Function::Aggregate(aggregator),
             _ if let Ok(literal) = serde_json::from_str(word) => return Ok(Expression::Literal(literal)),
             _ => {
                 let math = MATH.map(|(name, _)| name).join(", ");

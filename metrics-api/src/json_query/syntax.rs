@@ -68,7 +68,7 @@ pub(super) enum Function {
     First,
     Last,
     Length,
-    Of(Aggregator),
+    Aggregate(Aggregator),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -73,7 +73,7 @@ fn restrict_suites(provider: &mut CryptoProvider, names: &[String], settings: &m
     let iana = |suite: &rustls::SupportedCipherSuite| {
         suite.suite().as_str().unwrap_or_default().replacen("TLS13_", "TLS_", 1)
     };
-    // Go, whose names the add-on's settings use, also accepts the ChaCha20 suites without their hash.
+    // Go, whose names the add-on's settings use, also accepts the ChaCha20 suites without the `_SHA256` suffix.
     let names: Vec<String> = names
         .iter()
         .map(|name| if name.ends_with("POLY1305") { format!("{name}_SHA256") } else { name.clone() })
