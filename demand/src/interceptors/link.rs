@@ -2,6 +2,7 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use metrics::{Counter, Histogram};
 use rouse_platform::tls::mutual::Mutual;
 use rouse_proto::demand::{HEARTBEAT, WatchRequest, demand_client::DemandClient};
@@ -14,7 +15,7 @@ use tokio_util::task::AbortOnDrop;
 
 use super::{
     dial,
-    poll::{MAX_REPORT_BYTES, Poller},
+    poll::{MAX_REPORT_BYTES, poll},
 };
 use crate::{
     config::Config,
@@ -131,13 +132,12 @@ impl Task {
 
     /// Returns whether every poll succeeded.
     async fn poll_for_a_period(&mut self) -> bool {
-        let poller = Poller::new(self.origin.address);
+        let client = Client::builder(TokioExecutor::new()).build_http();
         let end = Instant::now() + POLLING_PERIOD;
         while Instant::now() < end {
             let started = Instant::now();
-            let Ok(Ok((instance, counts))) = timeout(SILENCE_TIMEOUT, poller.poll()).await else {
-                return false;
-            };
+            let polled = timeout(SILENCE_TIMEOUT, poll(&client, self.origin.address)).await;
+            let Ok(Ok((instance, counts))) = polled else { return false };
             self.context.store.apply_counts(instance, counts, self.origin);
             self.set_heard(instance, started);
             tokio::time::sleep_until(started + self.context.config.poll_interval).await;

@@ -66,12 +66,8 @@ impl Query {
         let selector =
             parameter(if group == Group::External { "labelSelector" } else { "metricLabelSelector" });
         let labels = equalities(&selector).flatten().collect();
-        is_dns_name(namespace).then(|| Self {
-            namespace: namespace.into(),
-            metric: metric.into(),
-            target,
-            labels,
-        })
+        let query = Self { namespace: namespace.into(), metric: metric.into(), target, labels };
+        is_dns_name(namespace).then_some(query)
     }
 
     /// Returns whether an HPA's metric has the subject and the labels that this query asks for.

@@ -164,10 +164,7 @@ impl Collectors {
     }
 
     fn in_namespace<T>(&self, name: &str, work: impl FnOnce(&mut Namespace) -> T) -> T {
-        let new = || Namespace {
-            tenant: Arc::new(Tenant::new(self.context.clone(), name.into())),
-            polls: Vec::new(),
-        };
+        let new = || Namespace { tenant: Tenant::new(self.context.clone(), name.into()), polls: Vec::new() };
         work(self.namespaces.lock().entry(name.into()).or_insert_with(new))
     }
 }

@@ -59,9 +59,9 @@ pub(super) struct Tenant {
 }
 
 impl Tenant {
-    pub(super) fn new(context: Arc<Context>, namespace: Arc<str>) -> Self {
+    pub(super) fn new(context: Arc<Context>, namespace: Arc<str>) -> Arc<Self> {
         let large_replies = Arc::new(Semaphore::new(LARGE_REPLIES_AT_ONCE));
-        Self { context, namespace, large_replies, parsing: Arc::default() }
+        Arc::new(Self { context, namespace, large_replies, parsing: Arc::default() })
     }
 
     pub(super) async fn collect(&self, source: &Source, interval: Duration) -> Result<Values, String> {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use serde_json::{Value, json};
+use serde_json::{Number, Value, json};
 
 use super::syntax::{Aggregator, Expression, Function, MATH, Operator, Query, Step};
 
@@ -190,9 +190,6 @@ fn numeric(node: &Value) -> Result<f64, String> {
 }
 
 fn finite(number: f64) -> Result<Value, String> {
-    if number.is_finite() {
-        Ok(json!(number))
-    } else {
-        Err("has no finite result, as when dividing by zero".into())
-    }
+    let number = Number::from_f64(number).ok_or("has no finite result, as when dividing by zero")?;
+    Ok(Value::Number(number))
 }

@@ -107,18 +107,16 @@ enum TimeFormat {
 
 impl Value for TimeFormat {
     fn parse(text: &str) -> Result<Self, String> {
-        Self::choose(
-            text,
-            &[
-                ("rfc3339", Self::Seconds),
-                ("iso8601", Self::Millis),
-                ("rfc3339nano", Self::Nanos),
-                ("epoch", Self::EpochSeconds),
-                ("millis", Self::EpochMillis),
-                ("nanos", Self::EpochNanos),
-                ("nano", Self::EpochNanos),
-            ],
-        )
+        let names = [
+            ("rfc3339", Self::Seconds),
+            ("iso8601", Self::Millis),
+            ("rfc3339nano", Self::Nanos),
+            ("epoch", Self::EpochSeconds),
+            ("millis", Self::EpochMillis),
+            ("nanos", Self::EpochNanos),
+            ("nano", Self::EpochNanos),
+        ];
+        Self::choose(text, &names)
     }
 }
 

@@ -150,10 +150,8 @@ fn list(directories: &[PathBuf], depth: usize) -> Result<Vec<PathBuf>, Error> {
 
 impl File {
     fn read(path: PathBuf) -> Result<Self, Error> {
-        match fs::read(&path) {
-            Ok(bytes) => Ok(Self { path, bytes }),
-            Err(error) => Err(Error::Read(path, error)),
-        }
+        let bytes = fs::read(&path).map_err(|error| Error::Read(path.clone(), error))?;
+        Ok(Self { path, bytes })
     }
 
     fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, Error> {

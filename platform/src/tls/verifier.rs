@@ -52,15 +52,10 @@ macro_rules! check_signatures {
 #[derive(Debug)]
 pub struct Verifier {
     /// With `None`, every server is trusted.
-    trusted: Option<Trusted>,
-    aliases: Vec<ServerName<'static>>,
-}
-
-#[derive(Debug)]
-struct Trusted {
-    roots: RootCertStore,
+    roots: Option<RootCertStore>,
     /// The roots that an admin supplied.
     supplied: Vec<CertificateDer<'static>>,
+    aliases: Vec<ServerName<'static>>,
 }
 
 impl Verifier {
@@ -70,7 +65,7 @@ impl Verifier {
         let supplied: Vec<_> = own.chain(&material.authorities).cloned().collect();
         let mut roots = super::system_roots();
         roots.add_parsable_certificates(supplied.iter().cloned());
-        Self { trusted: Some(Trusted { roots, supplied }), ..Self::trusting_anyone() }
+        Self { roots: Some(roots), supplied, aliases: Vec::new() }
     }
 
     /// Adds names that the server's certificate may have in place of the name that was dialled.
@@ -79,7 +74,7 @@ impl Verifier {
     }
 
     pub fn trusting_anyone() -> Self {
-        Self { trusted: None, aliases: Vec::new() }
+        Self { roots: None, supplied: Vec::new(), aliases: Vec::new() }
     }
 }
 
@@ -92,15 +87,13 @@ impl ServerCertVerifier for Verifier {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let Some(Trusted { roots, supplied }) = &self.trusted else {
-            return Ok(ServerCertVerified::assertion());
-        };
+        let Some(roots) = &self.roots else { return Ok(ServerCertVerified::assertion()) };
         let parsed = ParsedCertificate::try_from(leaf)?;
         match verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, ALGORITHMS.all) {
             // A server may present a supplied certificate itself. webpki refuses one that is marked as a CA, as by
             // `openssl req -x509`, or whose issuer is unknown. It checks the dates first, so expiry still counts.
             Err(Error::InvalidCertificate(error))
-                if supplied.contains(leaf) && is_about_the_chain(&error) => {}
+                if self.supplied.contains(leaf) && is_about_the_chain(&error) => {}
             result => result?,
         }
         if self.aliases.iter().all(|alias| verify_server_name(&parsed, alias).is_err()) {
