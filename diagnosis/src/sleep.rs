@@ -39,14 +39,10 @@ pub fn reasons(RouteFacts { route, scaling, traffic, snapshot, .. }: &RouteFacts
         reasons
             .push(format!("Its ScaledObject also has a {other}, which keeps it awake while that is active."));
     }
-    for leader in snapshot
-        .serving_routes()
-        .filter(|other| !route.attach && other.key != route.key && other.wake_with.contains(&route.key))
-    {
-        reasons.push(format!(
-            "It stays awake for as long as route {} does, which names it in wakeWith.",
-            leader.key.name
-        ));
+    let others = snapshot.serving_routes().filter(|other| other.key != route.key);
+    for leader in others.filter(|other| !route.attach && other.wake_with.contains(&route.key)) {
+        let name = &leader.key.name;
+        reasons.push(format!("It stays awake for as long as route {name} does, which names it in wakeWith."));
     }
     if let Some(traffic) = traffic {
         describe_traffic(traffic, &mut reasons);

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use rouse_api::{ObjectKey, route::RouteKind};
-use rouse_diagnosis::chain::{Link, State};
+use rouse_diagnosis::chain::Link;
 use serde::Serialize;
 
 use crate::output::printable;
@@ -55,14 +55,8 @@ impl fmt::Display for Explanation {
         }
         let near = self.nearly_matched.iter().map(|it| format!("{} {}: {}", it.kind, it.route, it.reason));
         let links = self.chain.iter().map(|Link { name, outcome, .. }| {
-            let mark = match outcome.state {
-                State::Ok => "ok",
-                State::Unknown => "unknown",
-                State::Doubtful => "doubtful",
-                State::Missing => "MISSING",
-                State::Paused => "PAUSED",
-                State::Broken => "BROKEN",
-            };
+            // The derived `Display` ignores a width.
+            let mark = outcome.state.to_string();
             format!("{mark:9}{name:14}{}", outcome.message)
         });
         let sections = [

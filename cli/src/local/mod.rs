@@ -68,14 +68,9 @@ pub(crate) async fn run(
 
     let listeners = Listeners { proxy, proxy_tls: None, admin };
     let interceptor_config = rouse_interceptor::Config::for_local_mode(interceptor_config);
-    let interceptor = rouse_interceptor::run(
-        interceptor_config,
-        listeners,
-        interceptor_feed,
-        None,
-        shutdown,
-        Box::pin(async {}),
-    );
+    let unlisted = Box::pin(async {});
+    let interceptor =
+        rouse_interceptor::run(interceptor_config, listeners, interceptor_feed, None, shutdown, unlisted);
     let scaler =
         rouse_scaler::run(scaler_config, grpc, scaler_feed, Some(page), None, None, CancellationToken::new());
     let follow_changes = async {

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    sync::Arc,
     time::Duration,
 };
 
@@ -34,7 +35,7 @@ pub(super) type RouteId = (ObjectKey, RouteKind);
 struct Summary {
     /// This is `None` for an invalid route.
     service: Option<ObjectKey>,
-    attaches: bool,
+    attaches: Option<Arc<str>>,
     last_wake: Option<Wake>,
     problem: Option<String>,
 }
@@ -113,11 +114,7 @@ impl Routes {
                 namespace: key.namespace.clone(),
                 name: key.name.clone(),
                 kind: kind.to_string(),
-                attaches: summary
-                    .service
-                    .as_ref()
-                    .filter(|_| summary.attaches)
-                    .map(|service| service.name.clone()),
+                attaches: summary.attaches.clone(),
                 state: pods.map(|pods| pods.phase(traffic.as_ref())),
                 replicas: pods.unwrap_or_default(),
                 traffic,
@@ -139,12 +136,9 @@ impl Summary {
             .or(service.is_none().then_some("InvalidSpec"))
             .or(failed_wake::from_status(object).map(|finding| finding.reason))
             .map(String::from);
-        let attaches = object.data["spec"]["attach"].is_object();
-        Self {
-            service,
-            attaches,
-            last_wake: Observed::from_object(object).last_wake.map(|wake| *wake),
-            problem,
-        }
+        let has_attach = object.data["spec"]["attach"].is_object();
+        let attaches = service.as_ref().filter(|_| has_attach).map(|service| service.name.clone());
+        let last_wake = Observed::from_object(object).last_wake.map(|wake| *wake);
+        Self { service, attaches, last_wake, problem }
     }
 }

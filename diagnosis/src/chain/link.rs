@@ -5,8 +5,9 @@ use serde::Serialize;
 use crate::{Finding, status::StoredCondition};
 
 /// The variants are ordered from best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, derive_more::Display)]
 #[serde(rename_all = "lowercase")]
+#[display(rename_all = "lowercase")]
 pub enum State {
     Ok,
     /// The object could not be read, or is still changing.
@@ -14,8 +15,11 @@ pub enum State {
     /// The link is probably wrong, but can work.
     Doubtful,
     /// The object is not in the files, though it may exist elsewhere.
+    #[display("MISSING")]
     Missing,
+    #[display("PAUSED")]
     Paused,
+    #[display("BROKEN")]
     Broken,
 }
 

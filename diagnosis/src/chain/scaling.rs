@@ -44,7 +44,8 @@ pub(super) fn scaled_object(facts: &RouteFacts<'_>) -> Outcome {
     } else if let Some(finding) = rules::paused(object) {
         Outcome { state: State::Paused, ..finding.into() }
     } else if let Some(other) = snapshot.other_autoscaler(Autoscaler::ScaledObject, &key, workload) {
-        rules::brief_conflict(name, Autoscaler::ScaledObject, other, &workload.name).into()
+        let message = format!("ScaledObjects {name} and {other} both scale {}", workload.name);
+        Outcome::broken(message, "Write one ScaledObject with a trigger for each route.")
     } else if route_triggers().any(|trigger| trigger.lacks_address()) {
         let message = format!("a trigger of ScaledObject {name} has no scalerAddress");
         Outcome::broken(message, "Add it, or use the type keda-http.")
@@ -74,7 +75,8 @@ pub(super) fn hpa(facts: &RouteFacts<'_>, Scaling { object, spec, .. }: &Scaling
     let adopted = adopted.filter(|_| is_annotated(object, "scaledobject.keda.sh/transfer-hpa-ownership"));
     let other = facts.snapshot.other_autoscaler(Autoscaler::Hpa, &own, workload);
     if let Some(other) = other.filter(|other| Some(*other) != adopted) {
-        return rules::brief_conflict(&own.name, Autoscaler::Hpa, other, &workload.name).into();
+        let message = format!("HPA {other} scales {} too", workload.name);
+        return Outcome::broken(message, "Delete it, since KEDA writes one of its own.");
     } else if !facts.snapshot.is_live {
         return Outcome::ok("KEDA writes it");
     } else if facts.lacks_workload() {

@@ -51,34 +51,20 @@ fn quote_keda(scaled_object: &DynamicObject, message: &str) -> String {
 }
 
 /// The kind of a second autoscaler on a ScaledObject's workload.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, derive_more::Display)]
 pub enum Autoscaler {
     ScaledObject,
     /// An HPA that KEDA does not own.
+    #[display("HorizontalPodAutoscaler")]
     Hpa,
     ScaleAdapter,
 }
 
 /// Returns the finding for the ScaledObject `own`, whose workload is scaled by `other` too.
 pub fn conflict(own: &str, kind: Autoscaler, other: &str, workload: impl Display) -> Finding {
-    let kind = match kind {
-        Autoscaler::ScaledObject => "ScaledObject",
-        Autoscaler::Hpa => "HorizontalPodAutoscaler",
-        Autoscaler::ScaleAdapter => "ScaleAdapter",
-    };
     let message =
         format!("{kind} {other} and ScaledObject {own} both scale {workload}, and undo each other's work");
     Finding::new("AutoscalerConflict", message, "Keep only one.")
-}
-
-/// Returns [`conflict`] as a link of the chain words it.
-pub(crate) fn brief_conflict(own: &str, kind: Autoscaler, other: &str, workload: &str) -> Finding {
-    if kind == Autoscaler::Hpa {
-        let fix = "Delete it, since KEDA writes one of its own.";
-        return Finding::new("AutoscalerConflict", format!("HPA {other} scales {workload} too"), fix);
-    }
-    let message = format!("ScaledObjects {own} and {other} both scale {workload}");
-    Finding::new("AutoscalerConflict", message, "Write one ScaledObject with a trigger for each route.")
 }
 
 /// Returns the values that KEDA or the scaler would refuse, each under the field that the user wrote.

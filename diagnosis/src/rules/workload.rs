@@ -161,23 +161,16 @@ impl Workload<'_> {
 pub fn reverted_replicas(workload: &attach::Workload, scaled_since: Timestamp) -> Option<Finding> {
     let (manager, _) = workload.synced_by.filter(|(_, time)| *time > scaled_since)?;
     let (controller, fix) = if manager.starts_with("argocd") {
-        let entry = format!(
-            "{{group: {}, kind: {}, jsonPointers: [/spec/replicas]}}",
-            workload.kind.resource().group,
-            workload.kind
+        let kind = &workload.kind;
+        let group = kind.resource().group;
+        let fix = format!(
+            "Add {{group: {group}, kind: {kind}, jsonPointers: [/spec/replicas]}} to the Application's \
+             ignoreDifferences, with the sync option RespectIgnoreDifferences=true."
         );
-        (
-            "Argo CD",
-            format!(
-                "Add {entry} to the Application's ignoreDifferences, with the sync option RespectIgnoreDifferences=true."
-            ),
-        )
+        ("Argo CD", fix)
     } else {
         ("Flux", "Remove `replicas` from its manifest.".into())
     };
-    Some(Finding::new(
-        "ReplicasReverted",
-        format!("{controller} sets the replicas of {workload}, which undoes its sleep"),
-        fix,
-    ))
+    let message = format!("{controller} sets the replicas of {workload}, which undoes its sleep");
+    Some(Finding::new("ReplicasReverted", message, fix))
 }

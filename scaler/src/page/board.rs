@@ -71,10 +71,8 @@ impl Board {
             for route in catalog.keys().filter_map(|key| catalog.serving(key)) {
                 let is_asleep = self.census.behind(&route.target.service).phase(None) == Phase::Asleep
                     && !view.activity(&route.key).waking;
-                self.histories
-                    .entry(route.key.clone())
-                    .or_default()
-                    .add(is_asleep, view.requests_seen(&route.key));
+                let history = self.histories.entry(route.key.clone()).or_default();
+                history.add(is_asleep, view.requests_seen(&route.key));
             }
             if self.histories.len() > catalog.keys().count() {
                 self.histories.retain(|key, _| catalog.serving(key).is_some());
