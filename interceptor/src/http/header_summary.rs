@@ -37,6 +37,7 @@ impl HeaderSummary {
 
     fn of(headers: &HeaderMap, is_request: bool) -> Self {
         let mut summary = Self::default();
+        let mut takes_trailers = false;
         for (name, value) in headers {
             let value = value.as_bytes();
             summary.cost += FIELD_COST + 2 * (name.as_str().len() + value.len());
@@ -48,14 +49,15 @@ impl HeaderSummary {
                     summary.has_other_hop_by_hop |= !says_close && !value.eq_ignore_ascii_case(b"keep-alive");
                 }
                 header::TRANSFER_ENCODING => summary.has_transfer_encoding = true,
-                header::TE if is_request && value == b"trailers" => {}
+                header::TE if is_request && value == b"trailers" && !takes_trailers => takes_trailers = true,
                 header::AUTHORIZATION => summary.has_authorization = true,
                 header::CONTENT_LENGTH => {
                     summary.repeats_length |= summary.has_length || value.contains(&b',');
                     summary.has_length = true;
                 }
                 header::FORWARDED => summary.has_forwarding = true,
-                _ if is_hop_by_hop(name) => summary.has_other_hop_by_hop = true,
+                // `Connection: close` names this header too.
+                _ if is_hop_by_hop(name) || name.as_str() == "close" => summary.has_other_hop_by_hop = true,
                 _ => summary.has_forwarding |= is_request && describes_the_client(name),
             }
         }
@@ -64,11 +66,9 @@ impl HeaderSummary {
 }
 
 pub(super) fn is_hop_by_hop(name: &HeaderName) -> bool {
-    // RFC 9112 reserves the name `Close`, since `Connection: close` would name it.
     matches!(
         name.as_str(),
-        "close"
-            | "connection"
+        "connection"
             | "keep-alive"
             | "proxy-authenticate"
             | "proxy-authorization"

@@ -117,6 +117,18 @@ async fn names_keep_their_spelling_and_only_hop_by_hop_headers_go() -> Result<()
 }
 
 #[tokio::test]
+async fn a_header_named_close_goes_only_if_connection_names_it_and_te_is_sent_once() -> Result<()> {
+    let wire = Wire::new("close-header", json!({}), &[]).await?;
+    for (connection, is_kept) in [("", true), ("Connection: close\r\n", false)] {
+        let request = format!("GET / HTTP/1.0\r\nHost: $HOST\r\nClose: 1\r\n{connection}\r\n");
+        assert_eq!(wire.exchange(&request, EMPTY).await?.0.contains("Close: 1"), is_kept);
+    }
+    let request = "GET / HTTP/1.0\r\nHost: $HOST\r\nTE: trailers\r\nTE: trailers\r\n\r\n";
+    assert_eq!(wire.exchange(request, EMPTY).await?.0.matches("trailers").count(), 1);
+    Ok(())
+}
+
+#[tokio::test]
 async fn names_keep_their_spelling_when_http2_clients_share_the_pod() -> Result<()> {
     let settings = [("KEDA_HTTP_MAX_IDLE_CONNS_PER_HOST", "1")];
     let Wire { proxy, pod, host } = Wire::new("mixed-spelling", json!({}), &settings).await?;
