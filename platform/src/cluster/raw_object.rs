@@ -5,14 +5,15 @@ use rouse_api::{ObjectKey, route::OVER_QUOTA_FIELD, service::SERVICE_NAME_LABEL}
 use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 
-use crate::quota::Quota;
+use crate::quota::{Group, Quota};
 
 /// A stub keeps only annotations that are short, such as switches.
 const MAX_STUB_ANNOTATION: usize = 256;
 const MAX_STUB_ENTRIES: usize = 32;
 const MAX_STUB_STATUS: usize = 16 * 1024;
-/// A quota's cost for each object covers a status, or a list in the metadata, of up to this size.
-const ORDINARY_PART: usize = 8 * 1024;
+/// A quota's cost for each object covers a status of up to this size, and a list in the metadata of up to the next.
+const ORDINARY_STATUS: usize = 8 * 1024;
+const ORDINARY_LIST: usize = 512;
 /// An entry of a map or a list takes this much memory besides its text.
 const BYTES_PER_ENTRY: usize = 100;
 
@@ -65,17 +66,22 @@ impl<'a> RawObject<'a> {
 
     pub(super) fn weight(&self, quota: &Quota) -> usize {
         let Metadata { annotations, labels, finalizers, owner_references, .. } = self.metadata;
-        let parts =
-            [labels, finalizers, owner_references, self.status].into_iter().flatten().map(RawValue::get);
-        let annotations = annotations.map_or("", RawValue::get);
-        let large = parts.filter(|json| json.len() > ORDINARY_PART);
+        let [spec, status, annotations] =
+            [self.spec, self.status, annotations].map(|it| it.map_or("", RawValue::get));
+        let weigh = |json: &str| json.len() + json.matches(',').count() * BYTES_PER_ENTRY;
+        let lists = [labels, finalizers, owner_references].into_iter().flatten().map(RawValue::get);
+        let large_lists: usize = lists.filter(|json| json.len() > ORDINARY_LIST).map(weigh).sum();
+        if quota.group == Group::Pods {
+            // A ReplicaSet's labels are kept from its spec, and only while its pods are refused.
+            let kept = if status.contains("FailedCreate") { weigh(spec) } else { 0 };
+            let has_problem = kept > 0 || status.contains(r#""status":"False""#);
+            return large_lists + kept + if has_problem { quota.weigh(status) } else { 0 };
+        }
         // Quotes in an annotation's text are escaped, so this finds only the commas between entries.
         let entries =
-            if annotations.len() > ORDINARY_PART { annotations.matches("\",\"").count() } else { 0 };
-        quota.weigh(self.spec.map_or("", RawValue::get))
-            + annotations.len()
-            + entries * BYTES_PER_ENTRY
-            + large.map(|json| json.len() + json.matches(',').count() * BYTES_PER_ENTRY).sum::<usize>()
+            if annotations.len() > ORDINARY_LIST { annotations.matches("\",\"").count() } else { 0 };
+        let large_status = if status.len() > ORDINARY_STATUS { weigh(status) } else { 0 };
+        quota.weigh(spec) + annotations.len() + entries * BYTES_PER_ENTRY + large_lists + large_status
     }
 }
 

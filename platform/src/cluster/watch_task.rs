@@ -238,7 +238,9 @@ impl<C> Task<C> {
                 "a namespace's objects exceed their quota of memory; ignoring the newest"
             );
         }
-        let stub = quota.filter(|quota| quota.group != Group::Others).map(|_| stub(json, quota_mib));
+        let stub = quota
+            .filter(|quota| !matches!(quota.group, Group::Others | Group::Pods))
+            .map(|_| stub(json, quota_mib));
         (self.convert)(key, stub.as_deref())
     }
 

@@ -47,6 +47,11 @@ impl Quota {
         Self::new(Group::Others, 32 * MIB, 1_024, 0)
     }
 
+    /// This is for pods and ReplicaSets, of which only those that have a problem are kept, and so weighed.
+    pub fn pods() -> Self {
+        Self::new(Group::Pods, 16 * MIB, 1_024, 0)
+    }
+
     pub(crate) fn endpoints() -> Self {
         Self { group: Group::Endpoints, ..Self::services() }
     }

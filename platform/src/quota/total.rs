@@ -35,17 +35,18 @@ pub(crate) enum Group {
     Bodies,
     /// ScaledObjects, HPAs and the other kinds, none of which an interceptor watches.
     Others,
+    Pods,
 }
 
 /// The total of each [`Group`], for one feed.
-pub(crate) struct QuotaTotals([Arc<QuotaTotal>; 4]);
+pub(crate) struct QuotaTotals([Arc<QuotaTotal>; 5]);
 
 impl Default for QuotaTotals {
-    /// The groups get 30%, 20%, 10% and 30% of the memory, and no component fills all four. Listing a kind again needs
+    /// The groups get 30%, 20%, 10%, 30% and 10% of the memory, and no component fills all. Listing a kind again needs
     /// as much as its total once more.
     fn default() -> Self {
         let tenth = crate::process::memory_limit() / 10;
-        Self([3, 2, 1, 3].map(|tenths| Arc::new(QuotaTotal::new(tenths * tenth))))
+        Self([3, 2, 1, 3, 1].map(|tenths| Arc::new(QuotaTotal::new(tenths * tenth))))
     }
 }
 

@@ -163,3 +163,30 @@ async fn the_operator_keeps_a_namespaces_other_objects_within_a_quota_too() -> R
     })
     .await
 }
+
+#[tokio::test]
+async fn the_operator_keeps_a_namespaces_failing_pods_and_replica_sets_within_a_quota() -> Result<()> {
+    in_own_cluster_with(Keda::Absent, async || {
+        Cluster::shared().await?.install_crds(our_crds().await?).await?;
+        let labels = Value::from_iter((0..20_000).map(|number| (format!("n{number}"), "")));
+        let labels = merged(labels, json!({"app": "many"}));
+        let spec = json!({"nodeSelector": {"gpu": "large"}, "containers": [{"name": "app", "image": "rouse-testkit"}]});
+        let pod = json!({"metadata": {"labels": labels}, "spec": spec});
+        let refused = merged(pod.clone(), json!({"spec": {"serviceAccountName": "absent"}}));
+        let replica_set = json!({"spec": {"selector": {"matchLabels": {"app": "many"}}, "template": refused}});
+        for (kind, api_version, fields) in [("Pod", "v1", pod), ("ReplicaSet", "apps/v1", replica_set)] {
+            let tenant = Tenant::new(&kind.to_lowercase()).await?;
+            let settings = [("WATCH_NAMESPACE", &*tenant.namespace), ("KEDA_HTTP_OPERATOR_DIAGNOSE_PODS", "true")];
+            let operator = own_operator(&tenant, &settings)?;
+            for number in 0..9 {
+                let metadata = json!({"namespace": tenant.namespace, "name": format!("many-{number}")});
+                let object = merged(fields.clone(), json!({"apiVersion": api_version, "kind": kind, "metadata": metadata}));
+                eventually("the object", async || tenant.cluster.create(&object).await).await?;
+            }
+            let line = operator.line_with("exceed their quota").await?;
+            ensure!(line.contains(&format!("\"{}s\"", kind.to_lowercase())), "{line}");
+        }
+        Ok(())
+    })
+    .await
+}
