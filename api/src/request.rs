@@ -24,10 +24,10 @@ impl<'a> RequestTarget<'a> {
         let mut resolved = Vec::new();
         if decoded.contains(&b'.') && segments(&decoded).any(|segment| segment == b"." || segment == b"..") {
             // Backends differ on whether `%2F` separates and on whether `//` is one slash or two.
-            let encoded_slashes: Vec<_> = segments(path.as_bytes()).map(decode).collect();
+            let split_before_decoding: Vec<_> = segments(path.as_bytes()).map(decode).collect();
             for merge_slashes in [false, true] {
                 resolved.push(resolve(segments(&decoded), merge_slashes));
-                resolved.push(resolve(encoded_slashes.iter().map(|segment| &**segment), merge_slashes));
+                resolved.push(resolve(split_before_decoding.iter().map(|segment| &**segment), merge_slashes));
             }
         }
         Self { host: normalize_host(authority), decoded, resolved, headers }
@@ -98,10 +98,11 @@ pub(crate) fn trim_slashes(mut path: &[u8]) -> &[u8] {
     path
 }
 
+/// Returns whether the first `length` bytes of the path are whole segments.
 pub(crate) fn ends_segment(path: &[u8], length: usize) -> bool {
     length == 0 || path.get(length).is_none_or(|&byte| byte == b'/')
 }
 
-pub(crate) fn is_prefix(prefix: &[u8], path: &[u8]) -> bool {
+pub(crate) fn is_segment_prefix(prefix: &[u8], path: &[u8]) -> bool {
     path.starts_with(prefix) && ends_segment(path, prefix.len())
 }

@@ -88,10 +88,18 @@ fn no_crate_has_an_import_circle() -> Result<()> {
 
 #[test]
 fn folders_import_only_the_layers_below_them() -> Result<()> {
-    for (name, layers) in [("interceptor", &INTERCEPTOR[..]), ("operator", &OPERATOR)] {
+    // The top folder of each crate may import all the others.
+    for (name, layers, top) in
+        [("interceptor", &INTERCEPTOR[..], "updater"), ("operator", &OPERATOR, "runtime")]
+    {
         let source = read(name)?;
         for &(layer, _) in layers {
             ensure!(source.is_folder(&[layer.into()]), "{name} has no folder {layer}");
+        }
+        for entry in fs::read_dir(in_checkout(name).join("src"))? {
+            let folder = entry?.file_name().display().to_string();
+            let is_listed = folder == top || layers.iter().any(|(layer, _)| *layer == folder);
+            ensure!(is_listed || folder.ends_with(".rs"), "{name}/src/{folder} is in no layer");
         }
         assert_eq!(forbidden_imports(&source, layers), [""; 0], "in {name}");
     }

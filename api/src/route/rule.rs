@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderName};
 use super::Findings;
 use crate::{
     crd::HeaderCondition,
-    request::{RequestTarget, is_prefix, normalize_host, trim_slashes},
+    request::{RequestTarget, is_segment_prefix, normalize_host, trim_slashes},
 };
 
 /// A rule's hosts and paths multiply, and finding a route's conflicts takes time for every pair.
@@ -33,7 +33,8 @@ pub struct Fit<'a> {
 impl RequestTarget<'_> {
     pub fn fit<'r>(&self, rule: &'r Rule) -> Fit<'r> {
         let hosts = rule.hosts.iter().filter(|pattern| pattern.matches(self.host()));
-        let prefixes = rule.paths.iter().map(|path| &**path).filter(|prefix| is_prefix(prefix, self.path()));
+        let prefixes =
+            rule.paths.iter().map(|path| &**path).filter(|prefix| is_segment_prefix(prefix, self.path()));
         Fit {
             rule,
             host: hosts.max_by_key(|pattern| pattern.specificity()),
@@ -52,7 +53,7 @@ impl RequestTarget<'_> {
 impl Rule {
     pub(super) fn matches(&self, host: &str, path: &[u8], headers: &HeaderMap) -> bool {
         self.hosts.iter().any(|pattern| pattern.matches(host))
-            && self.paths.iter().any(|prefix| is_prefix(prefix, path))
+            && self.paths.iter().any(|prefix| is_segment_prefix(prefix, path))
             && self.headers.iter().all(|header| header.matches(headers))
     }
 

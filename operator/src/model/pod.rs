@@ -40,7 +40,7 @@ impl PodSummary {
         Some(Box::new(Self { labels: metadata.labels.unwrap_or_default(), health }))
     }
 
-    /// Returns the pod that the API server would not let a ReplicaSet create, as when a quota is full.
+    /// Summarises a ReplicaSet's failure to create a pod, as when a quota is full.
     pub(crate) fn of_refused(ReplicaSet { metadata, spec, status }: ReplicaSet) -> Option<Box<Self>> {
         let health = Health::of_replica_set(&metadata.name?, &status?)?;
         Some(Box::new(Self { labels: spec.template.metadata.labels?, health }))

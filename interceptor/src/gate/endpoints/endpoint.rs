@@ -12,7 +12,7 @@ use crate::net::{Address, DialCache};
 
 /// The connections that a protocol keeps open to one endpoint.
 pub(crate) trait ConnectionPool: Default + Send + Sync + 'static {
-    /// Notes that other pods now stand behind the endpoint, which is a Service's address.
+    /// Has the open connections replaced, because the endpoint is a Service's address and its pods have changed.
     fn rebalance(&self);
 }
 
@@ -33,7 +33,7 @@ pub(crate) struct Endpoint<C> {
     /// The port has the number of one of our admin ports, so the endpoint could be another interceptor.
     pub(crate) may_be_admin: bool,
     pub(crate) has_connected: AtomicBool,
-    /// All routes share this count, which lives for as long as any caller is in flight.
+    /// This counts the pod's callers from all routes, and lives for as long as any is in flight.
     in_flight: Arc<AtomicUsize>,
     /// This is cleared when a connection fails, and set again when a probe gets through.
     up: AtomicBool,
@@ -54,7 +54,7 @@ impl<C: Default> Endpoint<C> {
 }
 
 impl<C> Endpoint<C> {
-    pub(crate) fn is_counted_in(&self, in_flight: &Arc<AtomicUsize>) -> bool {
+    pub(crate) fn shares_counter(&self, in_flight: &Arc<AtomicUsize>) -> bool {
         Arc::ptr_eq(&self.in_flight, in_flight)
     }
 

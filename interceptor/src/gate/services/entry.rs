@@ -106,7 +106,7 @@ impl<C: ConnectionPool> Entry<C> {
         let pods = endpoints.into_iter().map(|(id, address)| {
             let in_flight = counts.entry(id).or_default().clone();
             match known.get(&address) {
-                Some(&pod) if pod.is_counted_in(&in_flight) && pod.may_be_admin == may_be_admin => {
+                Some(&pod) if pod.shares_counter(&in_flight) && pod.may_be_admin == may_be_admin => {
                     if is_by_topology || matches!(address, Address::Service { .. }) {
                         pod.pool.rebalance();
                     }
