@@ -43,7 +43,7 @@ pub(super) async fn run(
 
 #[derive(clap::Args)]
 pub(super) struct Uninstall {
-    /// The operator's Deployment, in the context's namespace
+    /// The operator's Deployment, in --rouse-namespace or the context's namespace
     #[arg(value_parser = cluster::namespace)]
     operator: String,
     /// The namespaces that it serves, if not all

@@ -69,7 +69,6 @@ enum Command {
     #[command(hide = true)]
     Reference { page: reference::Page },
     /// Stops the operator and leaves every workload running. The chart runs this before an uninstall
-    #[command(hide = true)]
     BeforeUninstall(detach::Uninstall),
     /// The app in the built-in example
     #[command(hide = true)]

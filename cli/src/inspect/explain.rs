@@ -144,8 +144,8 @@ impl Request {
         match winner {
             Err(error) => explanation.answer = Some(format!("400, because {error}")),
             Ok(None) if !target.host().contains('.') => {
-                let answer = "404 from the interceptor, because no route matches. No Service of that name is attached \
-                              either, so calls to one go straight to its pods";
+                let answer = "no answer from Rouse if this is a Service's name, since none of that name is attached. \
+                              Sent to the interceptor, it gets 404, because no route matches";
                 explanation.answer = Some(answer.into());
             }
             Ok(None) => explanation.answer = Some("404, because no route matches".into()),

@@ -105,3 +105,40 @@ fn component_of(deployment: &str) -> &str {
         deployment.rsplit('-').next().unwrap_or_default()
     }
 }
+
+#[tokio::test]
+async fn an_uninstall_that_one_namespace_refuses_leaves_rouse_running_and_works_by_hand_once_that_is_mended()
+-> Result<()> {
+    in_own_cluster(async || {
+        let release = Release::install("rouse", "rouse", json!({})).await?;
+        let (frozen, plain) = tokio::try_join!(Tenant::new("frozen"), Tenant::new("plain"))?;
+        tokio::try_join!(frozen.running_app("web", 1), plain.sleeping_app("web", json!({})))?;
+        frozen.label("web", Some("true")).await?;
+        condition(&frozen, IR, "web", SCALABLE).await?;
+        let rule = json!({"apiGroups": [""], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["services"]});
+        let validation = json!({"expression": "request.namespace != 'frozen'", "message": "it is frozen"});
+        let object = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "freeze"}, "spec": spec});
+        let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]});
+        let binding = object("ValidatingAdmissionPolicyBinding", json!({"policyName": "freeze", "validationActions": ["Deny"]}));
+        frozen.cluster.apply(&object("ValidatingAdmissionPolicy", policy)).await?;
+        frozen.cluster.apply(&binding).await?;
+        let is_frozen = async || Ok(frozen.kubectl(&["annotate", "service/web", "a=b", "--dry-run=server"]).await.is_err());
+        until_equal("the freeze", true, is_frozen).await?;
+
+        let operator = release.named("controller-manager");
+        let by_hand = ["before-uninstall", &operator, "--rouse-namespace", "rouse", "--attaches"];
+        let (code, printed) = rouse(&by_hand).await?;
+        assert!(code == 1 && printed.contains("it is frozen") && printed.contains("plain/web"), "{printed}");
+        release.admin.until_rolled_out(&operator, 1).await?;
+        condition(&plain, IR, "web", SCALABLE).await?;
+
+        frozen.kubectl(&["delete", "validatingadmissionpolicybinding", "freeze"]).await?;
+        until_equal("the freeze", false, is_frozen).await?;
+        let (code, printed) = rouse(&by_hand).await?;
+        assert_eq!(code, 0, "{printed}");
+        release.helm(&["uninstall", "rouse", "--no-hooks"]).await?;
+        assert_eq!(frozen.get("Service", "web").await?["spec"]["selector"], json!({"app": "web"}));
+        tokio::try_join!(frozen.until_rolled_out("web", 1), plain.until_rolled_out("web", 1)).map(drop)
+    })
+    .await
+}
