@@ -28,6 +28,7 @@ pub const SLEEP_LABEL: &str = "http.keda.sh/sleep";
 pub const SLEEP_AFTER: &str = "http.keda.sh/sleep-after";
 pub const MAX_REPLICAS: &str = "http.keda.sh/max-replicas";
 pub const PROTOCOL: &str = "http.keda.sh/protocol";
+pub const IGNORE_OTHER_POLICIES: &str = "http.keda.sh/ignore-other-policies";
 
 /// The route, the EndpointSlices and the NetworkPolicies that the operator writes for a Service name it in this label.
 pub const CHILD_LABEL: &str = "http.keda.sh/attached-service";

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use kube::api::ObjectMeta;
 
-use super::{LEARN_CHAINS, MAX_REPLICAS, PROTOCOL, Protocol, SLEEP_AFTER, SLEEP_LABEL};
+use super::{
+    IGNORE_OTHER_POLICIES, LEARN_CHAINS, MAX_REPLICAS, PROTOCOL, Protocol, SLEEP_AFTER, SLEEP_LABEL,
+};
 use crate::{duration, route::FieldFinding};
 
 const DEFAULT_SLEEP_AFTER: Duration = Duration::from_secs(300);
@@ -37,6 +39,7 @@ pub struct Settings {
     pub max_replicas: Option<i32>,
     pub protocol: Option<Protocol>,
     learns_chains: Option<bool>,
+    ignores_other_policies: Option<bool>,
 }
 
 impl Settings {
@@ -61,9 +64,8 @@ impl Settings {
                 "tcp" => Ok(Protocol::Tcp),
                 _ => Err(format!("{text:?} is neither http nor tcp")),
             })?,
-            learns_chains: read(metadata, LEARN_CHAINS, |text| {
-                text.to_lowercase().parse().map_err(|_| format!("{text:?} is neither true nor false"))
-            })?,
+            learns_chains: read(metadata, LEARN_CHAINS, switch)?,
+            ignores_other_policies: read(metadata, IGNORE_OTHER_POLICIES, switch)?,
         })
     }
 
@@ -74,6 +76,7 @@ impl Settings {
             max_replicas: self.max_replicas.or(namespace.max_replicas),
             protocol: self.protocol,
             learns_chains: self.learns_chains.or(namespace.learns_chains),
+            ignores_other_policies: self.ignores_other_policies.or(namespace.ignores_other_policies),
         }
     }
 
@@ -84,6 +87,14 @@ impl Settings {
     pub fn learns_chains(&self) -> bool {
         self.learns_chains != Some(false)
     }
+
+    pub fn ignores_other_policies(&self) -> bool {
+        self.ignores_other_policies == Some(true)
+    }
+}
+
+fn switch(text: &str) -> Result<bool, String> {
+    text.to_lowercase().parse().map_err(|_| format!("{text:?} is neither true nor false"))
 }
 
 fn read<T>(

@@ -26,6 +26,8 @@ pub struct Inventory {
     workloads_by_label: LabelIndex,
     ingresses: BTreeMap<ObjectKey, Vec<IngressBackend>>,
     pub(super) policies: BTreeMap<ObjectKey, NetworkPolicySpec>,
+    /// These are network plugins' own policies. Each name starts with the kind, and a cluster-wide one has no namespace.
+    pub other_policies: BTreeMap<ObjectKey, ()>,
 }
 
 /// The setters take `None` for an object that is gone. They return the Services whose assessment may have changed.

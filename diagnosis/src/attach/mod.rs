@@ -15,7 +15,10 @@ use k8s_openapi::api::core::v1::Service;
 pub use policies::{Access, Interceptors};
 use rouse_api::{
     ObjectKey,
-    attach::{AttachedPort, Choice, Protocol, SLEEP_LABEL, Settings, Workload, WorkloadKind},
+    attach::{
+        AttachedPort, Choice, IGNORE_OTHER_POLICIES, Protocol, SLEEP_LABEL, Settings, Workload, WorkloadKind,
+    },
+    in_namespace,
     route::Route,
 };
 pub use route::route_spec;
@@ -95,10 +98,16 @@ impl<'a, S: Surroundings> Assessor<'a, S> {
     fn is_passed_over(&self, key: &ObjectKey, service: &Service) -> bool {
         let has_normal_sibling = || {
             let workloads = self.inventory.workloads_behind(key);
-            workloads.iter().any(|workload| self.entrances(&key.namespace, workload).next().is_some())
+            let siblings = workloads.iter().flat_map(|workload| self.entrances(&key.namespace, workload));
+            siblings
+                .filter_map(|key| self.inventory.service(key))
+                .any(|it| !service::has_only_metrics_ports(it))
         };
+        // Scrapes wake nothing, so an exporter that has no other Service would sleep for good.
+        let is_exporter = || service::has_only_metrics_ports(service) && !has_normal_sibling();
         !service::has_selector(service)
-            || service::is_only_for_metrics(service)
+            || service::is_only_for_scrapers(service)
+            || is_exporter()
             || service::is_headless(service) && has_normal_sibling()
     }
 
@@ -108,7 +117,7 @@ impl<'a, S: Surroundings> Assessor<'a, S> {
         let is_entrance = |service: &Service| {
             !service::is_ours(service)
                 && !service::is_headless(service)
-                && !service::is_only_for_metrics(service)
+                && !service::is_only_for_scrapers(service)
         };
         services.filter(move |(_, service)| is_entrance(service)).map(|(key, _)| key)
     }
@@ -162,9 +171,14 @@ impl<'a, S: Surroundings> Assessor<'a, S> {
         let settings = self.settings(key, service, workload)?;
         let mut has_own_scaled_object = false;
         if let Some(workload) = workload {
-            let is_chosen = own_route.is_some() || Choice::of(&service.metadata) == Choice::Sleep;
+            let has_own_limit = Settings::of(&service.metadata).is_ok_and(|own| own.max_replicas.is_some());
+            let is_chosen =
+                own_route.is_some() || has_own_limit || Choice::of(&service.metadata) == Choice::Sleep;
             self.check_workload(key, workload, is_chosen)?;
             has_own_scaled_object = self.check_autoscaler(key, workload)?;
+        }
+        if !settings.ignores_other_policies() {
+            self.check_other_policies(key)?;
         }
         let access =
             policies::Review::new(inventory, key, service, workload, self.surroundings.interceptors())
@@ -266,6 +280,21 @@ impl<'a, S: Surroundings> Assessor<'a, S> {
             }
         };
         Err(Finding::new("OwnAutoscaler", format!("{rival} scales {workload} already"), fix))
+    }
+
+    /// A network plugin's own policy could keep the interceptors from the pods, or be got around through them.
+    fn check_other_policies(&self, key: &ObjectKey) -> Result<(), Finding> {
+        let admin = self.surroundings.interceptors().map(|it| it.namespace);
+        let mut namespaces = [&*key.namespace, ""].into_iter().chain(admin);
+        let first_in = |namespace| in_namespace(&self.inventory.other_policies, namespace).next();
+        let Some((policy, ())) = namespaces.find_map(first_in) else { return Ok(()) };
+        let message =
+            format!("{} may apply to this Service's traffic, and Rouse cannot read it", policy.name);
+        let fix = format!(
+            "See that callers may reach the interceptors' attach.ports only if they may reach the pods, and that the \
+             interceptors may. Then annotate the Service or its Namespace with {IGNORE_OTHER_POLICIES}=true."
+        );
+        Err(Finding::new("NetworkPolicy", message, fix))
     }
 
     /// Once a pod admits the interceptors, anyone could reach it through a route's rules.

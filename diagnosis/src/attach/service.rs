@@ -41,7 +41,13 @@ pub(super) fn has_selector(service: &Service) -> bool {
     !is_external && !own_selector(service).is_empty()
 }
 
-pub(super) fn is_only_for_metrics(service: &Service) -> bool {
+/// A port such as Loki's `http-metrics` can be an app's main port too, so it is not only for scrapers.
+pub(super) fn is_only_for_scrapers(service: &Service) -> bool {
+    let may_be_main = |port: &ServicePort| port.name.as_ref().is_some_and(|name| name.starts_with("http-"));
+    has_only_metrics_ports(service) && !ports_of(service).iter().any(may_be_main)
+}
+
+pub(super) fn has_only_metrics_ports(service: &Service) -> bool {
     let ports = ports_of(service);
     !ports.is_empty() && ports.iter().all(|port| AttachedPort::new(port, Protocol::Tcp).metrics)
 }
@@ -85,7 +91,7 @@ pub(super) fn check(service: &Service, backends: &[&IngressBackend]) -> Result<(
             &format!("has a {protocol} port, and only TCP can be held"),
             "Remove that port, or leave it awake.",
         )
-    } else if is_only_for_metrics(service) {
+    } else if is_only_for_scrapers(service) {
         decline(
             "OnlyMetrics",
             "has only ports for metrics, which never wake an app",

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rouse_api::scaled_object::ScalerRef;
 use serde_json::{Value, from_value, json};
@@ -136,12 +136,26 @@ fn what_cannot_be_attached_safely_is_declined_with_a_fix() {
 fn a_namespaces_label_passes_over_services_that_are_no_way_in() {
     let mut snapshot = snapshot(&[
         service("headless", json!({"spec": {"clusterIP": "None"}})),
-        service("exporter", json!({"spec": {"ports": [{"name": "http-metrics", "port": 9100}]}})),
+        service("exporter", json!({"spec": {"ports": [{"name": "metrics", "port": 9100}]}})),
         service("outside", json!({"spec": {"type": "ExternalName"}})),
         service("exempt", merged(labelled("false"), json!({"spec": {"selector": {"app": "other"}}}))),
     ]);
     files::add_generated_routes(&mut snapshot);
     assert_eq!(Vec::from_iter(snapshot.catalog.keys().map(ToString::to_string)), ["shop/web"]);
+}
+
+#[test]
+fn a_service_for_http_metrics_is_attached_beside_another_of_its_workload_and_passed_over_alone() {
+    let routes = |objects: &[Value]| {
+        let mut snapshot = snapshot(objects);
+        files::add_generated_routes(&mut snapshot);
+        Vec::from_iter(snapshot.catalog.keys().map(|key| key.name.to_string()).collect::<BTreeSet<_>>())
+    };
+    let ports = json!({"spec": {"ports": [{"name": "http-metrics", "port": 3100}]}});
+    assert_eq!(routes(&[service("loki", ports.clone())]), ["loki", "web"]);
+    assert_eq!(routes(&[service("web", ports.clone())]), [""; 0]);
+    assert_eq!(reason(&[service("web", merged(ports.clone(), labelled("true")))]), "");
+    assert_eq!(reason(&[service("loki", merged(ports, labelled("false")))]), "OtherService");
 }
 
 #[test]

@@ -26,6 +26,9 @@ pub fn links(facts: &RouteFacts<'_>) -> Vec<Link> {
     let attached = traffic::attached(facts);
     // A Service that is not attached keeps its workload running, so it has nothing that should wake it.
     let sleeps = attached.as_ref().is_none_or(|outcome| outcome.state == State::Ok);
+    // The operator holds an attached workload's ScaledObject back on purpose, and the condition says why.
+    let has_workload = facts.object.is_some_and(|object| object.data["spec"]["workload"].is_object());
+    let sleeps = sleeps && !(route.attach && has_workload && scaling.is_none());
     let outcomes = [
         ("Route", "spec", Some(traffic::route(facts))),
         ("Responses", "spec", traffic::responses(facts)),

@@ -23,6 +23,8 @@ pub(crate) struct Progress {
     pub(crate) sleep_group: Vec<Arc<str>>,
     /// The workload's first sleep waits for another in its namespace, whose pods may be connected to it directly.
     pub(crate) awaits_callers: bool,
+    /// The API server has refused an object that the Service's traffic depends on, so it is being given back.
+    pub(crate) is_refused: bool,
     pub(crate) stage: Stage,
     /// The Service reached its stage at this time, or this process first saw it there.
     pub(crate) since: Instant,

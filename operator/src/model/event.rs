@@ -100,6 +100,8 @@ pub(crate) enum AttachEvent {
     Workload(WorkloadKind, ObjectKey, Option<Box<Workload>>),
     Ingress(ObjectKey, Option<Vec<IngressBackend>>),
     Policy(ObjectKey, Option<Box<NetworkPolicySpec>>),
+    /// A network plugin's own policy exists, or has been deleted.
+    OtherPolicy(ObjectKey, bool),
     /// Kubernetes has written this EndpointSlice of a private Service.
     PrivateSlice(ObjectKey, Option<Endpoints>),
     Role(Option<OwnerReference>),

@@ -21,7 +21,7 @@ use super::{
 
 pub(crate) struct StoredScaledObject {
     pub(crate) metadata: ObjectMeta,
-    spec: ScaledObjectSpec,
+    pub(crate) spec: ScaledObjectSpec,
     /// The operator has applied the labels and the annotations that have these keys.
     applied_labels: BTreeSet<String>,
     applied_annotations: BTreeSet<String>,

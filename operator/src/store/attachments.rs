@@ -73,6 +73,13 @@ impl Attachments {
                 };
                 self.progress.keys().filter(matters).cloned().collect()
             }
+            AttachEvent::OtherPolicy(key, exists) => {
+                let existed =
+                    set(&mut self.inventory.other_policies, key.clone(), exists.then_some(())).is_some();
+                let is_for_all = key.namespace.is_empty() || *key.namespace == *admin_namespace;
+                let matters = |service: &&ObjectKey| is_for_all || service.namespace == key.namespace;
+                (existed != exists).then(|| self.progress.keys().filter(matters).cloned().collect())?
+            }
             AttachEvent::PrivateSlice(key, slice) => self.set_private_slice(key, slice),
             AttachEvent::Role(role) => {
                 // The last version stays in force, so that a deletion orphans no child.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rouse_api::{
     ObjectKey,
-    attach::{CHILD_LABEL, Workload, private_service},
+    attach::{CHILD_LABEL, Workload, WorkloadKind, private_service},
     owner_references::owner_of_kind,
     route::{Route, RouteKind},
 };
@@ -16,6 +16,12 @@ use crate::model::{Key, Kind, StoredScaledObject, Target, has_label};
 impl Store {
     pub(crate) fn assessor(&self) -> Assessor<'_, Self> {
         Assessor { inventory: &self.attachments.inventory, surroundings: self }
+    }
+
+    /// Returns the target if it is a Deployment, a StatefulSet or a Rollout, and attaching is on.
+    pub(crate) fn attachable_workload(&self, target: &Target) -> Option<&Workload> {
+        let kind = WorkloadKind::ALL.into_iter().find(|kind| kind.to_string() == target.kind)?;
+        self.attachments.inventory.workload(&target.key, kind, &target.key.name)
     }
 
     /// Returns the valid routes that name the Service.

@@ -18,7 +18,7 @@ use k8s_openapi::{
 };
 use kube::{
     Client, Resource,
-    api::{ApiResource, DynamicObject},
+    api::{ApiResource, DynamicObject, GroupVersionKind},
 };
 use rouse_api::{
     ObjectKey,
@@ -31,7 +31,7 @@ use rouse_platform::{
     cluster::{Quota, Scope, Tenancy, Watch, registrations},
     source::Feed,
 };
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::{
     config::{Certificates, Installation},
@@ -42,6 +42,13 @@ use crate::{
 };
 
 const EXTERNAL_METRICS_API: &str = "v1beta1.external.metrics.k8s.io";
+/// Network plugins enforce these kinds besides NetworkPolicies. Only their existence is read.
+const OTHER_POLICIES: [(&str, &str, &str); 4] = [
+    ("cilium.io", "v2", "CiliumNetworkPolicy"),
+    ("cilium.io", "v2", "CiliumClusterwideNetworkPolicy"),
+    ("crd.projectcalico.org", "v1", "NetworkPolicy"),
+    ("crd.projectcalico.org", "v1", "GlobalNetworkPolicy"),
+];
 
 pub(crate) fn start(client: &Client, tenancy: &Tenancy, installation: &Installation) -> Feed<Event> {
     let admin = &Scope::namespace(&installation.namespace);
@@ -143,12 +150,17 @@ impl Watches<'_> {
 
     fn pods(&mut self) {
         let pods = self.optional::<Pod>().fields("status.phase!=Succeeded,status.phase!=Failed");
+        let pods = pods.quota(Quota::pods());
         pods.feed(&mut self.feed, self.scope, |key, pod| Event::Pod(key, pod.and_then(PodSummary::of)));
-        self.optional::<ReplicaSet>().feed(&mut self.feed, self.scope, |key, replica_set| {
-            // No pod's name has a slash, so this key can stand for the pod that could not be created.
-            let key = key.sibling(&format!("replicaset/{}", key.name));
-            Event::Pod(key, replica_set.and_then(PodSummary::of_refused))
-        });
+        self.optional::<ReplicaSet>().quota(Quota::pods()).feed(
+            &mut self.feed,
+            self.scope,
+            |key, replica_set| {
+                // No pod's name has a slash, so this key can stand for the pod that could not be created.
+                let key = key.sibling(&format!("replicaset/{}", key.name));
+                Event::Pod(key, replica_set.and_then(PodSummary::of_refused))
+            },
+        );
     }
 
     fn ingress_services(&mut self) {
@@ -234,6 +246,13 @@ impl Watches<'_> {
             },
         );
         watch(Kind::NetworkPolicy.resource()).feed(&mut self.feed, self.scope, policy_event);
+        for (group, version, kind) in OTHER_POLICIES {
+            let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+            watch(resource).feed(&mut self.feed, self.scope, move |key, policy: Option<IgnoredAny>| {
+                let key = key.sibling(&format!("{kind}.{group} {}", key.name));
+                Event::Attach(AttachEvent::OtherPolicy(key, policy.is_some()))
+            });
+        }
         let private_slices = watch(Kind::EndpointSlice.resource()).labels(PODS_OF_LABEL.into());
         private_slices.feed(&mut self.feed, self.scope, |key, slice: Option<EndpointSlice>| {
             Event::Attach(AttachEvent::PrivateSlice(key, slice.and_then(Endpoints::from_object)))

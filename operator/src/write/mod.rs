@@ -8,7 +8,7 @@ mod requests;
 #[cfg(test)]
 pub(crate) use children::Write;
 pub(crate) use children::{ChildWrites, covers};
-pub(crate) use outcome::{Failure, Outcome, unless_outdated};
+pub(crate) use outcome::{ChildError, Failure, Outcome, unless_outdated};
 pub(crate) use records::RecordWrites;
 pub(crate) use requests::{
     merge, patch_params, preconditions, record_event, refresh_hpas, replace_secret, set_finalizer, set_ready,

@@ -134,3 +134,73 @@ async fn a_private_service_whose_name_is_taken_is_reported_on_the_route() -> Res
     tenant.delete("Service", "web-rouse").await?;
     condition(&tenant, IR, "web", ATTACHED).await.map(drop)
 }
+
+#[tokio::test]
+async fn a_service_whose_network_policy_is_refused_is_given_back_until_that_can_be_written() -> Result<()> {
+    Installation::get().await?;
+    let tenant = Tenant::new("attach-refused").await?;
+    let web = tenant.running_app("web", 1).await?;
+    let quota = json!({"spec": {"hard": {"count/networkpolicies.networking.k8s.io": "1"}}});
+    tenant.apply("ResourceQuota", "small", quota).await?;
+    tenant.label("web", Some("true")).await?;
+    condition(&tenant, IR, "web", ATTACHED).await?;
+    let load = Load::start(web, "web").await?;
+    let policy = json!({"spec": {"podSelector": {}, "ingress": [{"from": [{"podSelector": {}}]}]}});
+    eventually("the policy", async || tenant.apply("NetworkPolicy", "in", policy.clone()).await).await?;
+    let message = condition(&tenant, IR, "web", ["Attached", "False", "CreateError"]).await?;
+    assert!(message.contains("quota"), "{message}");
+    tenant.until("Service", "web", "/spec/selector", json!({"app": "web"})).await?;
+    tenant.until_gone("EndpointSlice", "web-rouse-ipv4").await?;
+    tenant.delete("ResourceQuota", "small").await?;
+    condition(&tenant, IR, "web", ATTACHED).await?;
+    load.finish().await.map(drop)
+}
+
+#[tokio::test]
+async fn a_stateful_set_that_is_scaled_up_by_hand_keeps_its_replicas_and_is_given_back() -> Result<()> {
+    Installation::get().await?;
+    let tenant = Tenant::new("attach-replicated").await?;
+    let labels = json!({"app": "db"});
+    let container = json!({"name": "app", "image": "rouse-testkit", "args": ["app"]});
+    let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [container]}});
+    let spec = json!({"selector": {"matchLabels": labels}, "template": template});
+    tenant.apply("StatefulSet", "db", json!({ "spec": spec })).await?;
+    let ports = json!([{"port": 5432, "targetPort": 8080}]);
+    tenant.apply("Service", "db", json!({"spec": {"selector": labels, "ports": ports}})).await?;
+    tenant.kubectl(&["label", "namespace", &tenant.namespace, &format!("{SLEEP}=true")]).await?;
+    tenant.until("ScaledObject", "db", "/status/originalReplicaCount", json!(1)).await?;
+    tenant.patch("StatefulSet", "db", json!({"spec": {"replicas": 3}})).await?;
+    tenant.until_gone("Service", "db-rouse").await?;
+    condition(&tenant, IR, "db", ["Attached", "False", "ReplicatedStatefulSet"]).await?;
+    assert_eq!(tenant.get("StatefulSet", "db").await?["spec"]["replicas"], 3);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_service_is_declined_beside_a_policy_of_cilium_until_an_annotation_vouches_for_it() -> Result<()> {
+    Installation::get().await?;
+    let tenant = Tenant::new("attach-cilium").await?;
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let spec = json!({
+        "group": "cilium.io",
+        "scope": "Namespaced",
+        "names": {"kind": "CiliumNetworkPolicy", "plural": "ciliumnetworkpolicies"},
+        "versions": [{"name": "v2", "served": true, "storage": true, "schema": schema}],
+    });
+    let metadata = json!({"name": "ciliumnetworkpolicies.cilium.io"});
+    let definition = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": metadata, "spec": spec});
+    tenant.cluster.install_crds(vec![definition]).await?;
+    let metadata = json!({"namespace": tenant.namespace, "name": "front-only"});
+    tenant
+        .cluster
+        .apply(&json!({"apiVersion": "cilium.io/v2", "kind": "CiliumNetworkPolicy", "metadata": metadata}))
+        .await?;
+    tenant.running_app("web", 1).await?;
+    tenant.label("web", Some("true")).await?;
+    let message = condition(&tenant, IR, "web", ["Attached", "False", "NetworkPolicy"]).await?;
+    assert!(message.starts_with("CiliumNetworkPolicy.cilium.io front-only may apply"), "{message}");
+    tenant
+        .kubectl(&["annotate", "namespace", &tenant.namespace, "http.keda.sh/ignore-other-policies=true"])
+        .await?;
+    condition(&tenant, IR, "web", ATTACHED).await.map(drop)
+}

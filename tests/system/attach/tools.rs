@@ -40,10 +40,10 @@ pub(crate) async fn upgrade_with_each(tenant: &Tenant, helms: &[&str]) -> Result
         let service = tenant.get("Service", name).await?;
         let seen = (&service["metadata"]["labels"]["version"], &service["spec"]["selector"][KEY]);
         assert_eq!(seen, (&json!("2"), &json!("true")), "{name}");
-        if *program == "kubectl" {
-            // `kubectl diff` fails if it finds a difference.
-            tenant.kubectl(&[&["diff", "--filename", &file], &arguments[1..]].concat()).await?;
-        }
+        // `kubectl diff` fails if it finds a difference. Helm has no such command, so its manifest is tried as Flux's is.
+        let flags =
+            if *program == "kubectl" { &arguments[1..] } else { &["--server-side", "--force-conflicts"] };
+        tenant.kubectl(&[&["diff", "--filename", &file], flags].concat()).await?;
     }
     Ok(())
 }

@@ -17,6 +17,7 @@ fn want(store: &mut Store, service: &str, ports: &[u16]) {
         ports: ports.collect(),
         sleep_group: Vec::new(),
         awaits_callers: false,
+        is_refused: false,
         stage: Stage::Wanted,
         since: Instant::now(),
     };

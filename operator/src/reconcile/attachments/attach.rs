@@ -10,7 +10,7 @@ use std::{cmp::Reverse, sync::Arc};
 
 use rouse_api::{
     ObjectKey,
-    attach::{AttachedPort, Protocol, is_diverted, is_marked},
+    attach::{AttachedPort, Protocol, SLEEP_LABEL, is_diverted, is_marked},
     route::RouteKind,
     scaled_object::DEFAULT_COOLDOWN_SECONDS,
 };
@@ -55,7 +55,10 @@ pub(super) fn plan(situation: &Situation<'_>, admission: &Admission<'_>) -> Opti
         let mut message =
             format!("Service {} passes through Rouse: {}.", key.name, describe(&admission.ports));
         message.extend(awaited.map(|caller| {
-            format!(" It first sleeps after {caller} has, which may still be connected to its pods directly.")
+            format!(
+                " It first sleeps after {caller} has, which may still be connected to its pods directly. \
+                     To skip that wait, give this Service itself the label {SLEEP_LABEL}=true."
+            )
         }));
         Verdict::yes("Reconciled", message)
     } else if is_prepared && !listing.has_every_port {
@@ -72,7 +75,14 @@ pub(super) fn plan(situation: &Situation<'_>, admission: &Admission<'_>) -> Opti
         ..situation.progress(Stage::Wanted, verdict)
     };
     let step = (may_divert && !has_key).then(|| Step::Divert(service.clone()));
-    Some(Plan { service: key.clone(), writes, step, progress: Some(progress), requeue_after: None })
+    Some(Plan {
+        service: key.clone(),
+        writes,
+        is_in_path: is_listed,
+        step,
+        progress: Some(progress),
+        requeue_after: None,
+    })
 }
 
 /// Returns no route unless all of the workload's traffic passes through Rouse. The one that waits longest comes first.

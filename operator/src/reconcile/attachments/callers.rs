@@ -5,7 +5,7 @@
 
 use rouse_api::{
     ObjectKey,
-    attach::{Choice, Protocol, Workload},
+    attach::{Choice, Protocol, Workload, WorkloadKind},
     in_namespace,
     route::RouteKind,
 };
@@ -16,8 +16,19 @@ use crate::{
     store::Store,
 };
 
-/// Returns an attached HTTP workload that has to sleep once before this one first may. Only a workload with a TCP port
-/// waits, so that no two wait for each other, and only if nothing but its namespace's label asks for it.
+/// A TCP port with one of these numbers is most likely an app's HTTP.
+const WEB_PORTS: [u16; 6] = [80, 443, 3000, 8000, 8080, 8443];
+
+/// A workload waits only for those of an earlier tier, so that no two wait for each other.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Tier {
+    App,
+    TcpServer,
+    Database,
+}
+
+/// Returns an attached workload that has to sleep once before this one first may. A workload waits only if nothing but
+/// its namespace's label asks for it.
 pub(super) fn awaited<'a>(store: &'a Store, admission: &Admission<'_>) -> Option<&'a Workload> {
     let inventory = &store.attachments.inventory;
     let workload = admission.workload?;
@@ -26,14 +37,19 @@ pub(super) fn awaited<'a>(store: &'a Store, admission: &Admission<'_>) -> Option
         let is_labelled = inventory.service(key).is_some_and(|it| Choice::of(&it.metadata) == Choice::Sleep);
         is_labelled || store.own_route(key).is_some()
     };
-    let has_tcp_port = |workload: &Workload| {
+    let tier = |workload: &Workload| {
         let services = inventory.services_before(&key.namespace, workload);
         let mut ports =
             services.filter_map(|(key, _)| store.attachments.progress.get(key)).flat_map(|it| &it.ports);
-        ports.any(|port| port.protocol == Protocol::Tcp && !port.metrics)
+        match ports.any(|it| it.protocol == Protocol::Tcp && !it.metrics && !WEB_PORTS.contains(&it.port)) {
+            false => Tier::App,
+            true if workload.kind == WorkloadKind::StatefulSet => Tier::Database,
+            true => Tier::TcpServer,
+        }
     };
+    let own_tier = tier(workload);
     let is_scaled = store.scaled_objects_on(&Target::new(key, &workload.reference())).next().is_some();
-    if is_scaled || admission.group.iter().any(is_chosen) || !has_tcp_port(workload) {
+    if is_scaled || admission.group.iter().any(is_chosen) || own_tier == Tier::App {
         return None;
     }
     let has_woken = |service: &ObjectKey| {
@@ -48,5 +64,5 @@ pub(super) fn awaited<'a>(store: &'a Store, admission: &Admission<'_>) -> Option
     in_namespace(&store.attachments.progress, &key.namespace)
         .filter(|(_, progress)| progress.stage == Stage::Wanted)
         .flat_map(|(service, _)| inventory.workloads_behind(service))
-        .find(|caller| !has_tcp_port(caller) && !has_slept(caller))
+        .find(|caller| tier(caller) < own_tier && !has_slept(caller))
 }

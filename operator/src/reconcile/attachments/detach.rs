@@ -4,12 +4,12 @@
 use std::time::Duration;
 
 use rouse_api::attach::{AttachedPort, Origin, SLEEP_LABEL, private_service};
-use rouse_diagnosis::{Finding, attach::Surroundings};
+use rouse_diagnosis::attach::Surroundings;
 use rouse_platform::cluster::{attached::TERMINATING_TIME, status::Verdict};
 
 use super::{Plan, Situation, Step, children, slices};
 use crate::{
-    model::{Authorship, Child, Children, Kind, Progress, Stage, Target, verdict_of},
+    model::{Authorship, Child, Children, Kind, Progress, Stage, Target},
     write::ChildWrites,
 };
 
@@ -21,7 +21,7 @@ const ENDPOINTS_PATIENCE: Duration = Duration::from_secs(60);
 const REST: Duration = Duration::from_secs(10);
 
 /// `refusal` is `None` if the Service is no longer asked for.
-pub(super) fn plan(situation: &Situation<'_>, refusal: Option<Finding>) -> Plan {
+pub(super) fn plan(situation: &Situation<'_>, refusal: Option<Verdict>) -> Plan {
     let Situation { store, key, stored, .. } = *situation;
     let recorded = store.attachments.recorded.get(key).map_or(&[][..], |it| &it.ports);
     let stage = stage(situation, !recorded.is_empty());
@@ -72,7 +72,7 @@ pub(super) fn plan(situation: &Situation<'_>, refusal: Option<Finding>) -> Plan 
     }
 
     let verdict = match refusal {
-        Some(finding) => verdict_of(&finding),
+        Some(verdict) => verdict,
         None if stage != Stage::Released => {
             Verdict::in_progress("Detaching", "The Service is being given back.")
         }
@@ -90,7 +90,7 @@ pub(super) fn plan(situation: &Situation<'_>, refusal: Option<Finding>) -> Plan 
     {
         progress.route = attachment.route.clone();
     }
-    Plan { service: key.clone(), writes, step, progress: Some(progress), requeue_after }
+    Plan { service: key.clone(), writes, is_in_path: false, step, progress: Some(progress), requeue_after }
 }
 
 fn stage(situation: &Situation<'_>, has_ports: bool) -> Stage {

@@ -15,7 +15,7 @@ use k8s_openapi::api::core::v1::Service;
 use kube::Client;
 use rouse_api::{
     ObjectKey,
-    attach::{Origin, WorkloadKind, is_diverted, is_marked},
+    attach::{Origin, is_diverted, is_marked},
     in_namespace,
 };
 use rouse_diagnosis::{
@@ -26,9 +26,9 @@ use rouse_platform::cluster::{attached, status::Verdict};
 use tokio::time::Instant;
 
 use crate::{
-    model::{AttachEvent, Change, Children, Event, Key, Kind, Progress, Stage, Target},
+    model::{AttachEvent, Change, Children, Event, Key, Kind, Progress, Stage, Target, verdict_of},
     store::Store,
-    write::{ChildWrites, Failure, Outcome, unless_outdated},
+    write::{ChildError, ChildWrites, Failure, Outcome, unless_outdated},
 };
 
 /// Neither a webhook that is back nor Kubernetes' own EndpointSlices cause an event, so these are tried again.
@@ -59,13 +59,11 @@ pub(crate) fn concerns(change: &Change, store: &Store) -> Vec<Key> {
     services.into_iter().chain(waiting).map(Key::Attachment).collect()
 }
 
-fn services_before(store: &Store, Target { kind, key, .. }: &Target) -> Vec<ObjectKey> {
-    let inventory = &store.attachments.inventory;
-    let kind = WorkloadKind::ALL.into_iter().find(|known| known.to_string() == *kind);
-    let workload = kind.and_then(|kind| inventory.workload(key, kind, &key.name));
+fn services_before(store: &Store, target: &Target) -> Vec<ObjectKey> {
+    let workload = store.attachable_workload(target);
     workload
         .into_iter()
-        .flat_map(|it| inventory.services_before(&key.namespace, it))
+        .flat_map(|it| store.attachments.inventory.services_before(&target.key.namespace, it))
         .map(|(key, _)| key.clone())
         .collect()
 }
@@ -84,7 +82,8 @@ struct Situation<'a> {
 pub(crate) struct Plan {
     service: ObjectKey,
     writes: ChildWrites,
-    /// This step is taken only once the children are as they should be.
+    /// The Service is to be attached, and some of its traffic passes through Rouse already.
+    is_in_path: bool,
     step: Option<Step>,
     progress: Option<Progress>,
     requeue_after: Option<Duration>,
@@ -115,10 +114,18 @@ pub(crate) fn plan(store: &Store, key: &ObjectKey, now: Instant) -> Option<Plan>
         now,
     };
     if assessor.is_asked_for(key) {
+        // Once it has been given back, a new attempt gets no further than the write that is refused.
+        if let Some(before) =
+            attachments.progress.get(key).filter(|it| it.is_refused && it.stage != Stage::Released)
+        {
+            let mut plan = detach::plan(&situation, Some(before.verdict.clone()));
+            plan.progress.iter_mut().for_each(|progress| progress.is_refused = true);
+            return Some(plan);
+        }
         let admission = check_install(&situation).and_then(|()| assessor.assess(key));
         return Some(match admission.and_then(|admission| check_ports(&situation, admission)) {
             Ok(admission) => attach::plan(&situation, &admission)?,
-            Err(finding) => detach::plan(&situation, Some(finding)),
+            Err(finding) => detach::plan(&situation, Some(verdict_of(&finding))),
         });
     }
     let has_traces =
@@ -129,6 +136,7 @@ pub(crate) fn plan(store: &Store, key: &ObjectKey, now: Instant) -> Option<Plan>
     attachments.progress.contains_key(key).then(|| Plan {
         service: key.clone(),
         writes: ChildWrites::default(),
+        is_in_path: false,
         step: None,
         progress: None,
         requeue_after: None,
@@ -214,6 +222,7 @@ impl Situation<'_> {
             ports: Vec::new(),
             sleep_group: Vec::new(),
             awaits_callers: false,
+            is_refused: false,
             stage,
             since: self.since(stage),
         }
@@ -222,15 +231,23 @@ impl Situation<'_> {
 
 impl Plan {
     pub(crate) async fn apply(mut self, client: &Client) -> Result<Outcome, Failure> {
-        let failure = match self.writes.apply_each(client).await {
-            Ok(()) => self.take_step(client).await.err(),
-            Err(error) => {
-                self.report(error.verdict());
-                Some(error.into())
-            }
-        };
+        let written = self.writes.apply_each(client).await;
+        if let Err(error) = &written {
+            self.note_failure(error);
+        }
+        // Attaching has a step only in a plan without writes, and no refusal may hold up giving a Service back.
+        let stepped = self.take_step(client).await;
+        let failure = written.map_err(Failure::from).and(stepped).err();
         let learned = Some(Event::Attach(AttachEvent::Progress(self.service, self.progress.map(Box::new))));
         Ok(Outcome { learned, requeue_after: self.requeue_after, failure })
+    }
+
+    fn note_failure(&mut self, error: &ChildError) {
+        let Some(progress) = self.progress.as_mut().filter(|progress| !progress.is_refused) else { return };
+        let (ChildError::Api((kind, _), _) | ChildError::NameTaken((kind, _))) = error;
+        let carries_traffic = matches!(kind, Kind::Service | Kind::NetworkPolicy);
+        progress.is_refused = self.is_in_path && carries_traffic && error.explain().is_some();
+        progress.verdict = error.verdict();
     }
 
     fn report(&mut self, verdict: Verdict) {

@@ -274,12 +274,12 @@ fn a_database_first_sleeps_after_the_apps_that_may_be_connected_to_it_directly()
         ObjectMeta { labels: Some([(SLEEP_LABEL.into(), "true".into())].into()), ..Default::default() };
     world.store.apply(Event::Attach(AttachEvent::Namespace("shop".into(), Some(namespace.into()))));
     world.write(api(1));
-    let spec = json!({"selector": {"app": "api"}, "ports": [{"name": "http", "port": 80}]});
+    let spec = json!({"selector": {"app": "api"}, "ports": [{"port": 80}]});
     world.write(object("Service", "shop/api", json!({ "spec": spec })));
     let progress = plan(&world.store, &key("shop/api"), world.now).unwrap().progress;
     world.store.apply(Event::Attach(AttachEvent::Progress(key("shop/api"), progress.map(Box::new))));
 
-    let ports = json!([{"name": "postgres", "port": 80}]);
+    let ports = json!([{"name": "postgres", "port": 5432}]);
     world.edit_service(json!({"metadata": {"labels": {SLEEP_LABEL: null}}, "spec": {"ports": ports}}));
     world.settle();
     assert!(world.progress().sleep_group.is_empty());

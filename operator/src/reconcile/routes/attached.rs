@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kube::api::DynamicObject;
-use rouse_api::{ObjectKey, attach::WorkloadKind, route::RouteKind};
+use rouse_api::{ObjectKey, route::RouteKind};
 use rouse_diagnosis::{Finding, rules};
 use rouse_platform::cluster::status::Verdict;
 use serde_json::{Value, json};
@@ -95,8 +95,6 @@ pub(super) fn ports_status(store: &Store, key: &ObjectKey, route: &DynamicObject
 /// Returns a finding if a GitOps controller has set the replicas since the route's ScaledObject was written.
 pub(super) fn reverted_replicas(store: &Store, scaled_object: &ObjectKey) -> Option<Finding> {
     let stored = store.autoscalers.scaled_objects.get(scaled_object)?;
-    let target = &stored.requirements.target;
-    let kind = WorkloadKind::ALL.into_iter().find(|kind| kind.to_string() == target.kind)?;
-    let workload = store.attachments.inventory.workload(&target.key, kind, &target.key.name)?;
+    let workload = store.attachable_workload(&stored.requirements.target)?;
     rules::workload::reverted_replicas(workload, stored.metadata.creation_timestamp.as_ref()?.0)
 }

@@ -126,7 +126,7 @@ pub(crate) fn plan(store: &Store, kind: RouteKind, key: &ObjectKey, now: Instant
         }
     };
     let (stale_hpas, mut requeue_after) = hpas::plan(store, &id, now);
-    if matches!(scaled_object, Some(scaled_object::Write::Delete(_)))
+    if matches!(scaled_object, Some(scaled_object::Write::Delete(..)))
         && matches!(attached, Attached::No)
         && let Some(delay) = DELETION_DELAY.checked_sub(now - entry.edited_at)
     {

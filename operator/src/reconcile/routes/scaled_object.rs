@@ -36,7 +36,8 @@ pub(super) enum Write {
     Apply(Box<DynamicObject>),
     /// Sends this merge patch, which changes only the metadata.
     Patch(Value),
-    Delete(Preconditions),
+    /// Deletes the object. With a number, KEDA leaves so many replicas, and not those that it first found.
+    Delete(Preconditions, Option<i32>),
     /// Has KEDA leave one replica, and not none, when the object is deleted.
     RestoreToOne,
 }
@@ -89,7 +90,9 @@ pub(super) fn plan(
     };
     let Some(wanted) = wanted.filter(keeps_its_workload) else {
         let unwanted = owned.filter(|_| !sibling_wants_it).map(|stored| match stored.authorship {
-            Authorship::Ours => Write::Delete(write::preconditions(&stored.metadata)),
+            Authorship::Ours => {
+                Write::Delete(write::preconditions(&stored.metadata), raised_by_hand(store, stored))
+            }
             _ => release(stored, route),
         });
         return Ok(orphaning(store, key, route).or(unwanted));
@@ -120,6 +123,12 @@ pub(super) fn plan(
     let mut child = child(*kind, route, &wanted);
     child.metadata.resource_version = version.clone();
     Ok((owned.is_none() || !stored.matches(&child.metadata, &wanted)).then_some(Write::Apply(child)))
+}
+
+/// Returns the workload's replicas if it has more than KEDA would ever give it.
+fn raised_by_hand(store: &Store, stored: &StoredScaledObject) -> Option<i32> {
+    let replicas = store.attachable_workload(&stored.requirements.target)?.replicas;
+    (replicas > stored.spec.max_replica_count?).then_some(replicas)
 }
 
 fn child(kind: RouteKind, route: &DynamicObject, spec: &ScaledObjectSpec) -> Box<DynamicObject> {
@@ -184,7 +193,12 @@ impl Write {
                 .patch_status(name, &merge, &Patch::Merge(scaled_object::restore_to(1)))
                 .await
                 .map(|_| true),
-            Self::Delete(preconditions) => {
+            Self::Delete(mut preconditions, replicas) => {
+                if let Some(mut patch) = replicas.map(scaled_object::restore_to) {
+                    patch["metadata"]["resourceVersion"] = json!(preconditions.resource_version);
+                    let patched = api.patch_status(name, &merge, &Patch::Merge(patch)).await?;
+                    preconditions = write::preconditions(&patched.metadata);
+                }
                 api.delete(name, &DeleteParams::default().preconditions(preconditions)).await.map(|_| true)
             }
         }

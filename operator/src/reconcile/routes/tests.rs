@@ -139,7 +139,7 @@ fn the_operator_writes_only_a_scaled_object_that_is_its_own() {
             None => "nothing",
             Some(Write::Apply(_)) => "apply",
             Some(Write::Patch(_)) => "patch",
-            Some(Write::Delete(_)) => "delete",
+            Some(Write::Delete(..)) => "delete",
             Some(Write::RestoreToOne) => "restore to one",
         };
         assert_eq!(write, expected, "case {index}");

@@ -247,6 +247,7 @@ async fn a_canary_and_its_stable_version_each_wake_on_their_own_share() -> Resul
         Ok(preview.client.get(&preview.host, "/", 1).await?[0]["status"].take())
     })
     .await?;
+    tenant.kubectl(&["annotate", "namespace", &tenant.namespace, "http.keda.sh/max-replicas=2"]).await?;
     tenant.let_sleep().await?;
     for name in ["web", "web-canary"] {
         condition(tenant, IR, name, ATTACHED).await?;
@@ -267,5 +268,12 @@ async fn a_canary_and_its_stable_version_each_wake_on_their_own_share() -> Resul
         *shares.entry(version_of(&reply)).or_default() += 1;
     }
     assert!((9..=11).contains(&shares["web-canary"]), "{shares:?}");
+
+    // Of these requests, which are never answered, only the stable version gets more than one replica's ten.
+    tokio::select! {
+        replies = preview.client.get(&preview.host, "/gate", 30) => anyhow::bail!("the requests ended: {replies:?}"),
+        grown = tenant.until("Deployment", "web", "/spec/replicas", json!(2)) => grown?,
+    }
+    assert_eq!(tenant.get("Deployment", "web-canary").await?["spec"]["replicas"], 1);
     preview.close().await
 }
