@@ -15,6 +15,33 @@ pub struct RequestTarget<'a> {
     /// The paths that a backend could arrive at by resolving `.` and `..`. The list is empty without such segments.
     pub(crate) resolved: Vec<Vec<u8>>,
     pub(crate) headers: &'a HeaderMap,
+    pub(crate) model: Model<&'a str>,
+}
+
+/// What is known of the model that a request's body names.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Model<S> {
+    /// Every rule's models match, so that the body is read only if such a rule would win.
+    #[default]
+    Unread,
+    Absent,
+    Named(S),
+}
+
+impl Model<String> {
+    pub fn as_deref(&self) -> Model<&str> {
+        match self {
+            Self::Unread => Model::Unread,
+            Self::Absent => Model::Absent,
+            Self::Named(name) => Model::Named(name),
+        }
+    }
+}
+
+impl<S> From<Option<S>> for Model<S> {
+    fn from(name: Option<S>) -> Self {
+        name.map_or(Self::Absent, Self::Named)
+    }
 }
 
 impl<'a> RequestTarget<'a> {
@@ -30,7 +57,11 @@ impl<'a> RequestTarget<'a> {
                 resolved.push(resolve(split_before_decoding.iter().map(|segment| &**segment), merge_slashes));
             }
         }
-        Self { host: normalize_host(authority), decoded, resolved, headers }
+        Self { host: normalize_host(authority), decoded, resolved, headers, model: Model::Unread }
+    }
+
+    pub fn with_model(self, model: Model<&'a str>) -> Self {
+        Self { model, ..self }
     }
 
     pub fn host(&self) -> &str {

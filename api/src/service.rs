@@ -192,6 +192,8 @@ pub struct Endpoint {
     pub state: PodState,
     /// The pod's UID. A dual-stack Service lists a pod once for each address family, with the same UID.
     pub uid: Option<Arc<str>>,
+    /// The name is kept only of a pod that is starting.
+    pub name: Option<Arc<str>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -224,8 +226,11 @@ impl Endpoints {
             } else {
                 PodState::Ready
             };
-            let uid = endpoint.target_ref.and_then(|target| target.uid).map(Arc::from);
-            Some(Endpoint { ip: endpoint.addresses.first()?.parse().ok()?, state, uid })
+            let target = endpoint.target_ref.unwrap_or_default();
+            let name = target.name.filter(|name| state == PodState::Starting && crate::is_dns_name(name));
+            let name = name.map(Arc::from);
+            let uid = target.uid.map(Arc::from);
+            Some(Endpoint { ip: endpoint.addresses.first()?.parse().ok()?, state, uid, name })
         });
         Some(Self {
             service: ObjectKey::of(&slice.metadata).sibling(service),

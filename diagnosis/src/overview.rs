@@ -190,7 +190,7 @@ mod tests {
                 ports: Box::default(),
                 serves: None,
                 is_private: false,
-                pods: Box::new([Endpoint { ip: ip.parse().unwrap(), state, uid: None }]),
+                pods: Box::new([Endpoint { ip: ip.parse().unwrap(), state, uid: None, name: None }]),
             };
             census.set_endpoints(service.sibling(name), Some(slice));
         }

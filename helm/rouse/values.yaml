@@ -143,6 +143,8 @@ interceptor:
   maxIdleConns: 1000
   maxIdleConnsPerHost: 200
   directPodRouting: true
+  # Runs a starting pod's probes while requests wait for it, for which the interceptors may read pods.
+  earlyRelease: true
   # Host names, `*.suffix` and CIDR ranges that ExternalName Services may lead to, besides public
   # addresses and their own namespace.
   allowedDestinations: []

@@ -56,6 +56,7 @@ pub(crate) struct Hold {
 #[derive(Clone, Debug)]
 pub(crate) struct Upstream {
     pub(crate) direct: bool,
+    pub(crate) early_release: bool,
     pub(crate) external_names: bool,
     pub(crate) allowed_destinations: Vec<Destination>,
     /// In local mode the apps are on loopback, and whoever writes the routes owns the machine.
@@ -182,6 +183,9 @@ impl Upstream {
         let connect_timeout = settings.variable("KEDA_HTTP_CONNECT_TIMEOUT", help).or("500ms");
         let help = "Dials pods. `false` dials `service.namespace`, for meshes.";
         let direct = settings.variable("KEDA_HTTP_DIRECT_POD_ROUTING", help).or("true");
+        let help =
+            "Runs a starting pod's probes while requests wait for it. That needs the right to watch pods.";
+        let early_release = settings.variable("KEDA_HTTP_EARLY_RELEASE", help).or("true");
         let help = "Lets routes lead to ExternalName Services.";
         let external_names = settings.variable("KEDA_HTTP_ALLOW_EXTERNAL_NAMES", help).or("true");
         let help = "Host names, `*.suffix` and CIDR ranges that an ExternalName may lead to, besides public \
@@ -195,6 +199,7 @@ impl Upstream {
         let help = "A proxy to tunnel through when dialling a name. Pods are dialled directly.";
         Self {
             direct,
+            early_release,
             external_names,
             allowed_destinations,
             is_local: false,

@@ -11,6 +11,7 @@ mod http;
 mod limits;
 mod net;
 mod observe;
+mod readiness;
 mod tcp;
 mod traffic;
 mod updater;
@@ -20,6 +21,7 @@ use std::{io, sync::Arc};
 pub use config::{Config, Ports};
 use futures::future::{BoxFuture, LocalBoxFuture};
 pub use observe::metrics::METRICS;
+pub use readiness::WatchPod;
 use rouse_platform::{
     endpoint::{self, Security},
     net::{ListenError, Listener},
@@ -41,6 +43,7 @@ use crate::{
     },
     net::{ClientTls, Dialer, Lifecycle, ServerTls, workers::Workers},
     observe::{LogQueue, Telemetry},
+    readiness::{EarlyRelease, Prober},
     tcp::TcpProxy,
     traffic::{Traffic, TrafficPorts},
     updater::Updater,
@@ -85,6 +88,7 @@ pub fn run(
     tracer: Option<Tracer>,
     shutdown: CancellationToken,
     unlisted: BoxFuture<'static, ()>,
+    watch_pod: WatchPod,
 ) -> LocalBoxFuture<'static, Result<(), Error>> {
     Box::pin(async move {
         let config = Arc::new(config);
@@ -140,9 +144,22 @@ pub fn run(
         let admin_server = endpoint::Server::new(listeners.admin, admin_security);
         let admin = tokio::spawn(admin_server.serve(admin_service, stop_admin.clone()));
 
+        let prober = Prober {
+            watch_pod,
+            dialer: connector.dialer.clone(),
+            admin_pods: updater.admin_pods.clone(),
+            budget: budget.clone(),
+        };
+        // A mesh, which is what dialling Services is for, may not let a pod be reached by its address.
+        let is_wanted = config.upstream.early_release && config.upstream.direct;
+        let mut early_release = EarlyRelease::new(is_wanted.then_some(prober));
         let follow_changes = async {
             loop {
-                updater.apply(feed.next().await);
+                tokio::select! {
+                    changes = feed.next() => updater.apply(changes),
+                    Some(report) = early_release.next() => early_release.apply(report, &mut updater.services),
+                }
+                early_release.follow(&mut updater.services);
                 budget.set_object_bytes(feed.kept_bytes());
                 if feed.is_synced() {
                     lifecycle.synced.cancel();

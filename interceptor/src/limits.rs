@@ -28,3 +28,6 @@ pub(crate) const UNSENT_LIMIT: usize = 128 * 1024;
 pub(crate) const CONNECT_PATIENCE: Duration = Duration::from_secs(60);
 /// A caller pauses this long after a connection has failed for lack of our own resources.
 pub(crate) const RESOURCE_PAUSE: Duration = Duration::from_millis(50);
+
+/// At most this much of a body is read before it has a pod, which is room for a prompt of 32 MiB and its JSON.
+pub(crate) const MAX_BUFFERED_BODY: usize = (32 << 20) + 64 * 1024;

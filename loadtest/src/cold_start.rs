@@ -25,24 +25,31 @@ use crate::{
     rig::Namespace,
 };
 
-/// Each app is described by its name, the seconds until it listens, and whether it has a readiness probe.
-const APPS: [(&str, u32, bool); 4] = [
-    ("At once, no probe", 0, false),
-    ("At once, probe", 0, true),
-    ("3 s, no probe", 3, false),
-    ("3 s, probe", 3, true),
+/// Each app is described by its name, the seconds until it listens, and who runs its readiness probe.
+const APPS: [(&str, u32, Prober); 5] = [
+    ("At once, no probe", 0, Prober::Nobody),
+    ("At once, probe", 0, Prober::Rouse),
+    ("3 s, no probe", 3, Prober::Nobody),
+    ("3 s, probe", 3, Prober::Rouse),
+    ("3 s, probe, early release off", 3, Prober::Kubelet),
 ];
-const PARTS: [&str; 7] = [
+const PARTS: [&str; 6] = [
     "Rouse and KEDA, until `/scale` is written",
     "Making and scheduling the pod",
     "Starting its network and its container",
     "The app, until it listens",
-    "Waiting for the kubelet to call it ready",
     "From then until the answer",
     "In all",
 ];
 /// The watches are open, and the last sample's pod has gone, within this time.
 const QUIET: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Prober {
+    Nobody,
+    Rouse,
+    Kubelet,
+}
 
 pub(crate) async fn measure(ingress: SocketAddr, rounds: &Rounds<'_>) -> Result<Table> {
     let cluster = Cluster::connect(Path::new(&env::var("ROUSE_TEST_KUBECONFIG")?)).await?;
@@ -50,9 +57,18 @@ pub(crate) async fn measure(ingress: SocketAddr, rounds: &Rounds<'_>) -> Result<
     rounds.progress.begin("Timing cold starts", rounds.count as usize * APPS.len());
     let mut samples = APPS.map(|_| Vec::new());
     for round in 0..rounds.count {
-        for (index, (_, delay, has_probe)) in APPS.into_iter().enumerate() {
+        for (index, (_, delay, prober)) in APPS.into_iter().enumerate() {
             let name = format!("app-{round}-{index}");
-            let deployment = sleeping_app(&namespace, &name, delay, has_probe).await?;
+            let deployment = sleeping_app(&namespace, &name, delay, prober != Prober::Nobody).await?;
+            if prober == Prober::Kubelet {
+                let route = json!({"apiVersion": "http.keda.sh/v1beta1", "kind": "InterceptorRoute", "metadata": deployment["metadata"]});
+                cluster
+                    .patch(
+                        &route,
+                        json!({"metadata": {"annotations": {"http.keda.sh/early-release": "false"}}}),
+                    )
+                    .await?;
+            }
             let scaled_object = json!({"apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject", "metadata": deployment["metadata"]});
             until_equal("KEDA and the ingress controller", true, async || {
                 let is_watched = cluster.get(&scaled_object).await?["status"]["hpaName"].is_string();
@@ -75,12 +91,8 @@ pub(crate) async fn measure(ingress: SocketAddr, rounds: &Rounds<'_>) -> Result<
 }
 
 /// Returns the milliseconds of each of `PARTS`.
-async fn time(cluster: &Cluster, ingress: SocketAddr, name: &str, deployment: &Value) -> Result<[f64; 7]> {
+async fn time(cluster: &Cluster, ingress: SocketAddr, name: &str, deployment: &Value) -> Result<[f64; 6]> {
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": deployment["metadata"]});
-    let is_ready = |pod: &Value| {
-        let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
-        conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
-    };
     let request = async {
         sleep(QUIET).await;
         let asked = SystemTime::now();
@@ -90,21 +102,17 @@ async fn time(cluster: &Cluster, ingress: SocketAddr, name: &str, deployment: &V
         let start_times: [SystemTime; 2] = serde_json::from_value(reply.json()?["start_times"].take())?;
         Ok((asked, start_times, answered))
     };
-    let ((asked, [started, listening], answered), scaled, scheduled, ready) = tokio::try_join!(
+    let ((asked, [started, listening], answered), scaled, scheduled) = tokio::try_join!(
         request,
         first_seen(cluster, deployment, name, |deployment| deployment["spec"]["replicas"] == 1),
         first_seen(cluster, &pod, name, |pod| pod["spec"]["nodeName"].is_string()),
-        first_seen(cluster, &pod, name, is_ready),
     )?;
-    // A pod without a probe can be ready before it listens, and then nobody waits for the kubelet.
-    let usable = ready.max(listening).min(answered);
     let spans = [
         (asked, scaled),
         (scaled, scheduled),
         (scheduled, started),
         (started, listening),
-        (listening, usable),
-        (usable, answered),
+        (listening, answered),
         (asked, answered),
     ];
     Ok(spans.map(|(from, to)| to.duration_since(from).unwrap_or_default().as_secs_f64() * 1e3))

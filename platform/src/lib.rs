@@ -7,6 +7,7 @@ pub mod endpoint;
 mod error;
 pub mod html;
 pub mod net;
+pub mod probe;
 pub mod process;
 mod quota;
 pub mod settings;

@@ -65,7 +65,7 @@ impl<C> Feed<C> {
     }
 
     /// Runs a producer's task for as long as the feed lives.
-    pub(crate) fn spawn(&mut self, task: impl Future<Output = Infallible> + Send + 'static) {
+    pub fn spawn(&mut self, task: impl Future<Output = Infallible> + Send + 'static) {
         self.tasks.spawn(task);
     }
 

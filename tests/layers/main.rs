@@ -9,12 +9,13 @@ use imports::{Crate, ModulePath};
 use rouse_testkit::cluster::in_checkout;
 
 /// Each folder may import its own files and the top-level modules that its row names.
-const INTERCEPTOR: [(&str, &[&str]); 6] = [
+const INTERCEPTOR: [(&str, &[&str]); 7] = [
     ("observe", &[]),
     ("budget", &["limits", "observe"]),
     ("net", &["config", "limits", "budget"]),
     ("gate", &["config", "limits", "observe", "budget", "net"]),
     ("http", &["config", "limits", "observe", "budget", "net", "gate"]),
+    ("readiness", &["budget", "net", "gate"]),
     ("tcp", &["config", "limits", "observe", "budget", "net", "gate"]),
 ];
 const OPERATOR: [(&str, &[&str]); 5] = [

@@ -19,6 +19,7 @@ pub use workload::{Origin, Workload, WorkloadKind, WorkloadObject};
 
 use crate::ObjectKey;
 pub use crate::{
+    probes::EARLY_RELEASE,
     route::LEARN_CHAINS,
     service::{ATTACHED, PODS_OF_LABEL, is_diverted},
 };

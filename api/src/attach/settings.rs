@@ -5,7 +5,8 @@ use std::time::Duration;
 use kube::api::ObjectMeta;
 
 use super::{
-    IGNORE_OTHER_POLICIES, LEARN_CHAINS, MAX_REPLICAS, PROTOCOL, Protocol, SLEEP_AFTER, SLEEP_LABEL,
+    EARLY_RELEASE, IGNORE_OTHER_POLICIES, LEARN_CHAINS, MAX_REPLICAS, PROTOCOL, Protocol, SLEEP_AFTER,
+    SLEEP_LABEL,
 };
 use crate::{duration, route::FieldFinding};
 
@@ -39,6 +40,7 @@ pub struct Settings {
     pub max_replicas: Option<i32>,
     pub protocol: Option<Protocol>,
     learns_chains: Option<bool>,
+    releases_early: Option<bool>,
     ignores_other_policies: Option<bool>,
 }
 
@@ -65,6 +67,7 @@ impl Settings {
                 _ => Err(format!("{text:?} is neither http nor tcp")),
             })?,
             learns_chains: read(metadata, LEARN_CHAINS, switch)?,
+            releases_early: read(metadata, EARLY_RELEASE, switch)?,
             ignores_other_policies: read(metadata, IGNORE_OTHER_POLICIES, switch)?,
         })
     }
@@ -76,6 +79,7 @@ impl Settings {
             max_replicas: self.max_replicas.or(namespace.max_replicas),
             protocol: self.protocol,
             learns_chains: self.learns_chains.or(namespace.learns_chains),
+            releases_early: self.releases_early.or(namespace.releases_early),
             ignores_other_policies: self.ignores_other_policies.or(namespace.ignores_other_policies),
         }
     }
@@ -84,8 +88,10 @@ impl Settings {
         self.sleep_after.unwrap_or(DEFAULT_SLEEP_AFTER)
     }
 
-    pub fn learns_chains(&self) -> bool {
-        self.learns_chains != Some(false)
+    /// Returns the names of the annotations that the Service's route has to have with the value `false`.
+    pub fn switched_off(&self) -> impl Iterator<Item = &'static str> {
+        let switches = [(LEARN_CHAINS, self.learns_chains), (EARLY_RELEASE, self.releases_early)];
+        switches.into_iter().filter(|(_, choice)| *choice == Some(false)).map(|(name, _)| name)
     }
 
     pub fn ignores_other_policies(&self) -> bool {

@@ -127,6 +127,10 @@ pub struct RoutingRule {
     /// Header conditions, all of which must hold.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub headers: Option<Vec<HeaderCondition>>,
+    /// Names, one of which must be the top-level `model` of a JSON body or the `model` field of a form.
+    /// A static route's rules cannot have any.
+    #[schemars(length(max = 256), inner(length(min = 1, max = 256)), extend("x-kubernetes-list-type" = "set"))]
+    pub models: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -184,8 +188,8 @@ pub struct RouteTimeouts {
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "has(self.fallback) || has(self.placeholder) || has(self.maxPendingRequests) || has(self.overflow) || has(self.waitingPage)",
-    "message": "set 'fallback', 'placeholder', 'waitingPage' or 'maxPendingRequests'"
+    "rule": "has(self.fallback) || has(self.placeholder) || has(self.maxPendingRequests) || has(self.overflow) || has(self.waitingPage) || has(self.streamKeepAlive)",
+    "message": "set 'fallback', 'placeholder', 'waitingPage', 'streamKeepAlive' or 'maxPendingRequests'"
 }]))]
 pub struct ColdStart {
     /// Takes a request when no pod turns ready within `timeouts.readiness`.
@@ -200,6 +204,9 @@ pub struct ColdStart {
     pub overflow: Option<Overflow>,
     /// Gives browsers a page that reloads itself until a pod is ready. Other requests are held as usual.
     pub waiting_page: Option<WaitingPageSpec>,
+    /// A held request with `"stream": true` in its JSON body gets an SSE comment this often, at most once a
+    /// second, so that no load balancer times it out.
+    pub stream_keep_alive: Option<String>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]

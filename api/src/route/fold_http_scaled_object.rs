@@ -25,6 +25,7 @@ pub(super) fn fold(
         port: findings.port(field, port, port_name),
         tls: None,
         max_requests_per_pod: None,
+        releases_early: false,
     };
     let to = &spec.scale_target_ref;
     let target = destination("spec.scaleTargetRef", &to.service, to.port, to.port_name.as_deref(), findings);

@@ -1,6 +1,7 @@
 //! Validates an InterceptorRoute and converts it to a [`Route`].
 
 use std::{
+    collections::BTreeSet,
     num::NonZeroUsize,
     time::{Duration, SystemTime},
 };
@@ -11,9 +12,10 @@ use super::{
     ColdStart, Destination, Findings, LocalReply, Metrics, ReplyBody, Route, RouteKind, Rule, StaticRoute,
     Timeouts, WaitingPage,
 };
-use crate::{ObjectKey, crd, service::PortRef};
+use crate::{ObjectKey, crd, duration::positive, service::PortRef};
 
 const DEFAULT_PAGE_AFTER: Duration = Duration::from_secs(2);
+const MIN_KEEP_ALIVE: Duration = Duration::from_secs(1);
 
 /// Only the server sets these headers. A route that set them could desynchronise a connection that an ingress shares
 /// between tenants.
@@ -37,6 +39,7 @@ pub(super) fn fold(
         max_requests_per_pod: to
             .max_requests_per_pod
             .and_then(|most| NonZeroUsize::new(findings.at_least("spec.target.maxRequestsPerPod", most, 1))),
+        releases_early: false,
     };
     let timeouts = spec.timeouts.map_or_else(Timeouts::default, |given| Timeouts {
         readiness: findings.duration("spec.timeouts.readiness", given.readiness.as_deref()),
@@ -46,6 +49,10 @@ pub(super) fn fold(
     let static_routes = spec.static_routes.into_iter().flatten().enumerate().map(|(index, given)| {
         let field = format!("spec.staticRoutes[{index}]");
         let rules = rules(&format!("{field}.rules"), &given.rules, findings);
+        if let Some(index) = given.rules.iter().position(|rule| rule.models.iter().flatten().next().is_some())
+        {
+            findings.error(format!("{field}.rules[{index}].models"), "only spec.rules can have models");
+        }
         let field = format!("{field}.response");
         let response = local_reply(&key, &field, given.response, StatusCode::OK, findings);
         StaticRoute { rules, response, always: given.response_mode == Some(crd::ResponseMode::Always) }
@@ -73,7 +80,9 @@ fn rules(field: &str, given: &[crd::RoutingRule], findings: &mut Findings) -> Ve
         let hosts = rule.hosts.as_deref().unwrap_or_default();
         let paths = rule.paths.iter().flatten().map(|path| path.value.as_str());
         let headers = rule.headers.as_deref().unwrap_or_default();
-        Rule::fold(&format!("{field}[{index}]"), hosts, paths, headers, findings)
+        let models = BTreeSet::from_iter(rule.models.iter().flatten().map(|name| name.as_str().into()));
+        let folded = Rule::fold(&format!("{field}[{index}]"), hosts, paths, headers, findings)?;
+        Some(Rule { models: models.into_iter().collect(), ..folded })
     };
     let mut rules = Vec::with_capacity(given.len());
     rules.extend(given.iter().enumerate().filter_map(fold));
@@ -104,6 +113,7 @@ fn cold_start(key: &ObjectKey, given: crd::ColdStart, findings: &mut Findings) -
             port: findings.port(field, service.port, service.port_name.as_deref()),
             tls: service.tls,
             max_requests_per_pod: None,
+            releases_early: false,
         })
     });
     let placeholder = given.placeholder.map(|placeholder| {
@@ -125,7 +135,9 @@ fn cold_start(key: &ObjectKey, given: crd::ColdStart, findings: &mut Findings) -
         })
     });
     let placeholder_on_overflow = on_overflow && max_pending.is_some();
-    ColdStart { waiting_page, fallback, placeholder, placeholder_on_overflow, max_pending }
+    let interval = findings.duration("spec.coldStart.streamKeepAlive", given.stream_keep_alive.as_deref());
+    let stream_keep_alive = interval.and_then(positive).map(|interval| interval.max(MIN_KEEP_ALIVE));
+    ColdStart { waiting_page, fallback, placeholder, placeholder_on_overflow, max_pending, stream_keep_alive }
 }
 
 fn local_reply(

@@ -23,7 +23,7 @@ pub use metric_names::sole_metric_name;
 pub use observed::{MAX_LEARNED, Observed, typical_start};
 pub use rule::{Fit, HeaderMatch, HostPattern, Rule};
 
-use crate::{ObjectKey, crd, request::RequestTarget, service::PortRef};
+use crate::{ObjectKey, crd, probes::EARLY_RELEASE, request::RequestTarget, service::PortRef};
 
 /// With the value `false`, this annotation keeps a route from learning which routes to wake with it.
 pub const LEARN_CHAINS: &str = "http.keda.sh/learn-chains";
@@ -100,7 +100,13 @@ impl Route {
             key,
             created: SystemTime::UNIX_EPOCH,
             rules: Vec::new(),
-            target: Destination { service, port: PortRef::First, tls: None, max_requests_per_pod: None },
+            target: Destination {
+                service,
+                port: PortRef::First,
+                tls: None,
+                max_requests_per_pod: None,
+                releases_early: false,
+            },
             metrics: Metrics::default(),
             timeouts: Timeouts::default(),
             cold_start: ColdStart::default(),
@@ -119,6 +125,10 @@ impl Route {
 
     pub fn hosts(&self) -> BTreeSet<&HostPattern> {
         self.rules.iter().flat_map(|rule| &rule.hosts).collect()
+    }
+
+    pub fn model_rules(&self) -> impl Iterator<Item = &Rule> {
+        self.rules.iter().filter(|rule| !rule.models.is_empty())
     }
 
     pub fn static_route_for(&self, target: &RequestTarget<'_>) -> Option<&StaticRoute> {
@@ -148,7 +158,7 @@ impl Route {
         let created = object.metadata.creation_timestamp.as_ref();
         let created = created.map_or(SystemTime::UNIX_EPOCH, |time| time.0.into());
         let mut findings = Findings::default();
-        let route = match kind {
+        let mut route = match kind {
             RouteKind::HttpScaledObject => {
                 fold_http_scaled_object::fold(key, created, findings.decode(object)?, &mut findings)
             }
@@ -157,8 +167,12 @@ impl Route {
             }
         };
         let Findings { errors, warnings } = findings;
-        let choice = object.metadata.annotations.as_ref().and_then(|it| it.get(LEARN_CHAINS));
-        let learns_chains = route.attach && choice.is_none_or(|it| it.trim().eq_ignore_ascii_case("true"));
+        let is_on = |name| {
+            let choice = object.metadata.annotations.as_ref().and_then(|it| it.get(name));
+            choice.is_none_or(|it| it.trim().eq_ignore_ascii_case("true"))
+        };
+        let learns_chains = route.attach && is_on(LEARN_CHAINS);
+        route.target.releases_early = is_on(EARLY_RELEASE);
         if errors.is_empty() {
             Ok(Self { warnings, learns_chains, ..route })
         } else {
@@ -174,6 +188,8 @@ pub struct Destination {
     pub port: PortRef,
     pub tls: Option<bool>,
     pub max_requests_per_pod: Option<NonZeroUsize>,
+    /// Held callers go to a starting pod as soon as it passes its probes, before the kubelet has run them.
+    pub releases_early: bool,
 }
 
 /// A route's targets for one replica. At least one target is set.
@@ -207,6 +223,7 @@ pub struct ColdStart {
     /// The most requests to hold. `None` takes the interceptor's setting, and zero switches the limit off.
     pub max_pending: Option<usize>,
     pub waiting_page: Option<Box<WaitingPage>>,
+    pub stream_keep_alive: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

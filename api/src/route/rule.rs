@@ -7,19 +7,21 @@ use http::{HeaderMap, HeaderName};
 use super::Findings;
 use crate::{
     crd::HeaderCondition,
-    request::{RequestTarget, is_segment_prefix, normalize_host, trim_slashes},
+    request::{Model, RequestTarget, is_segment_prefix, normalize_host, trim_slashes},
 };
 
 /// A rule's hosts and paths multiply, and finding a route's conflicts takes time for every pair.
 const MAX_PAIRS_PER_ROUTE: usize = 10_000;
 
-/// A rule matches a request when one host, one path and all headers do. `hosts` and `paths` are never empty.
+/// A rule matches a request when one host, one path, all headers and its model do. `hosts` and `paths` are never empty.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rule {
     pub hosts: Vec<HostPattern>,
     /// Path prefixes without their outer slashes, sorted. The empty prefix matches every path.
     pub paths: Vec<Arc<[u8]>>,
     pub headers: Arc<[HeaderMatch]>,
+    /// The names are sorted. Without any, the body does not matter.
+    pub models: Box<[Box<str>]>,
 }
 
 /// How a request compares with a rule: the most specific matching host and prefix, and the first unmet header.
@@ -28,6 +30,7 @@ pub struct Fit<'a> {
     pub host: Option<&'a HostPattern>,
     pub prefix: Option<&'a [u8]>,
     pub unmet: Option<&'a HeaderMatch>,
+    pub takes_model: bool,
 }
 
 impl RequestTarget<'_> {
@@ -40,13 +43,14 @@ impl RequestTarget<'_> {
             host: hosts.max_by_key(|pattern| pattern.specificity()),
             prefix: prefixes.max_by_key(|prefix| prefix.len()),
             unmet: rule.headers.iter().find(|header| !header.matches(self.headers)),
+            takes_model: rule.takes(self.model),
         }
     }
 
     /// Returns whether the request matches the rule, however its dot segments are read.
     pub fn satisfies(&self, rule: &Rule) -> bool {
         let mut readings = [self.path()].into_iter().chain(self.resolved.iter().map(Vec::as_slice));
-        readings.all(|path| rule.matches(self.host(), path, self.headers))
+        rule.takes(self.model) && readings.all(|path| rule.matches(self.host(), path, self.headers))
     }
 }
 
@@ -55,6 +59,22 @@ impl Rule {
         self.hosts.iter().any(|pattern| pattern.matches(host))
             && self.paths.iter().any(|prefix| is_segment_prefix(prefix, path))
             && self.headers.iter().all(|header| header.matches(headers))
+    }
+
+    pub(crate) fn takes(&self, model: Model<&str>) -> bool {
+        self.models.is_empty()
+            || match model {
+                Model::Unread => true,
+                Model::Absent => false,
+                Model::Named(name) => self.models.binary_search_by(|other| (**other).cmp(name)).is_ok(),
+            }
+    }
+
+    /// Returns whether this rule's headers and models admit every request that those of `other` do.
+    pub(crate) fn covers(&self, other: &Self) -> bool {
+        let takes_all = || other.models.iter().all(|name| self.takes(Model::Named(name)));
+        self.headers.iter().all(|wanted| other.headers.iter().any(|header| header.implies(wanted)))
+            && (self.models.is_empty() || !other.models.is_empty() && takes_all())
     }
 
     /// Returns `None` for a rule that no request can satisfy.
@@ -83,7 +103,7 @@ impl Rule {
             };
             headers.iter().enumerate().filter_map(fold).collect()
         })?;
-        Some(Self { hosts, paths, headers })
+        Some(Self { hosts, paths, headers, models: Box::default() })
     }
 
     pub(super) fn check_size(field: &str, rules: &[Self], findings: &mut Findings) {
@@ -162,7 +182,7 @@ impl HeaderMatch {
     }
 
     /// Returns whether every request that satisfies `self` also satisfies `other`.
-    pub(crate) fn implies(&self, other: &Self) -> bool {
+    fn implies(&self, other: &Self) -> bool {
         self.name == other.name && (other.value.is_none() || self.value == other.value)
     }
 }

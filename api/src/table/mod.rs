@@ -1,17 +1,20 @@
 //! Chooses the route for a request.
 //!
-//! The most specific host wins, then the longest path prefix, then the rule with the most header
-//! conditions, then the oldest route. A change costs only the rules of the route that changed.
+//! The most specific host wins, then the longest path prefix, then a rule with models, then the rule with the most
+//! header conditions, then the oldest route. A change costs only the rules of the route that changed.
 
 mod paths;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use paths::Paths;
 
-pub use crate::request::RequestTarget;
+pub use crate::request::{Model, RequestTarget};
 use crate::{
     ObjectKey,
     request::wildcard_suffixes,
@@ -98,10 +101,31 @@ impl<T: AsRef<Route>> Table<T> {
         path: &[u8],
         eligible: impl Fn(&T) -> bool,
     ) -> Option<&Arc<T>> {
-        let host = target.host();
+        self.tiers(target.host()).find_map(|paths| paths.find(path, target, &eligible))
+    }
+
+    /// Returns the rules of each pattern that covers the host, the most specific first.
+    fn tiers<'a>(&'a self, host: &str) -> impl Iterator<Item = &'a Paths<T>> {
         let wildcards = wildcard_suffixes(host).filter_map(|suffix| self.suffixes.get(suffix));
-        let mut tiers = self.exact.get(host).into_iter().chain(wildcards).chain([&self.any]);
-        tiers.find_map(|paths| paths.find(path, target.headers, &eligible))
+        self.exact.get(host).into_iter().chain(wildcards).chain([&self.any])
+    }
+
+    /// Returns the models that the request's host serves. A pattern without any hides the wider patterns, if it
+    /// takes the request itself.
+    pub fn models(
+        &self,
+        target: &RequestTarget<'_>,
+        eligible: impl Fn(&T) -> bool,
+    ) -> BTreeMap<&str, &Arc<T>> {
+        let mut all = BTreeMap::new();
+        for paths in self.tiers(target.host()) {
+            let models = paths.models(target, &eligible);
+            if models.is_empty() && paths.find(target.path(), target, &eligible).is_some() {
+                break;
+            }
+            all.extend(models);
+        }
+        all
     }
 
     /// If other routes take every request that this route could match, returns one of them.
@@ -111,7 +135,7 @@ impl<T: AsRef<Route>> Table<T> {
         for rule in &T::as_ref(value).rules {
             for paths in rule.hosts.iter().filter_map(|host| self.paths(host)) {
                 for prefix in &rule.paths {
-                    winner = winner.or(Some(paths.shadow(prefix, &rule.headers, value)?));
+                    winner = winner.or(Some(paths.shadow(prefix, rule, value)?));
                 }
             }
         }

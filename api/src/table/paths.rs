@@ -1,12 +1,14 @@
 //! The rules of one host pattern, by path prefix.
 
-use std::{cmp::Reverse, sync::Arc};
-
-use http::HeaderMap;
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
 
 use crate::{
-    request::ends_segment,
-    route::{HeaderMatch, Route, Rule},
+    request::{RequestTarget, ends_segment},
+    route::{Route, Rule},
 };
 
 /// A rule with more hosts and more paths than this is "wide": an entry for each pair would take too much memory.
@@ -40,6 +42,11 @@ impl<T: AsRef<Route>> RuleRef<T> {
         &T::as_ref(&self.value).rules[self.rule]
     }
 
+    fn admits(&self, target: &RequestTarget<'_>) -> bool {
+        let rule = self.rule();
+        rule.takes(target.model) && rule.headers.iter().all(|header| header.matches(target.headers))
+    }
+
     fn has_prefix(&self, prefix: &[u8]) -> bool {
         self.rule().paths.binary_search_by(|path| (**path).cmp(prefix)).is_ok()
     }
@@ -50,7 +57,13 @@ impl<T: AsRef<Route>> RuleRef<T> {
         let route = T::as_ref(&self.value);
         let headers = &self.rule().headers;
         let valued = headers.iter().filter(|header| header.value.is_some()).count();
-        (Reverse(headers.len()), Reverse(valued), route.created, Reverse(&route.key))
+        (
+            self.rule().models.is_empty(),
+            Reverse(headers.len()),
+            Reverse(valued),
+            route.created,
+            Reverse(&route.key),
+        )
     }
 
     fn insert_into(self, rules: &mut Vec<Self>) {
@@ -106,22 +119,38 @@ impl<T: AsRef<Route>> Paths<T> {
     pub(super) fn find(
         &self,
         path: &[u8],
-        headers: &HeaderMap,
+        target: &RequestTarget<'_>,
         eligible: impl Fn(&T) -> bool,
     ) -> Option<&Arc<T>> {
         let longest =
             if self.wide.is_empty() { self.prefixes.last()?.bytes.len().min(path.len()) } else { path.len() };
         let mut lengths = (0..=longest).rev().filter(|&length| ends_segment(path, length));
-        let is_met = |entry: &RuleRef<T>| {
-            entry.rule().headers.iter().all(|header| header.matches(headers)) && eligible(&entry.value)
-        };
+        let is_met = |entry: &RuleRef<T>| entry.admits(target) && eligible(&entry.value);
         lengths.find_map(|length| self.best(&path[..length], is_met)).map(|entry| &entry.value)
     }
 
-    /// Returns the route other than `value`, if any, that takes every request which meets `headers` at this prefix.
-    pub(super) fn shadow(&self, prefix: &[u8], headers: &[HeaderMatch], value: &Arc<T>) -> Option<&Arc<T>> {
-        let implied = |wanted: &HeaderMatch| headers.iter().any(|header| header.implies(wanted));
-        let first = self.best(prefix, |entry| entry.rule().headers.iter().all(implied))?;
+    /// Returns the models that a request with these headers could name, whatever its path, each with a route for it.
+    pub(super) fn models(
+        &self,
+        target: &RequestTarget<'_>,
+        eligible: impl Fn(&T) -> bool,
+    ) -> BTreeMap<&str, &Arc<T>> {
+        let entries = self.prefixes.iter().flat_map(|prefix| &prefix.rules).chain(&self.wide);
+        let mut seen = HashSet::new();
+        let mut models = BTreeMap::new();
+        for entry in entries.filter(|entry| !entry.rule().models.is_empty()) {
+            // A rule has an entry for each of its paths.
+            if seen.insert(std::ptr::from_ref(entry.rule())) && entry.admits(target) && eligible(&entry.value)
+            {
+                models.extend(entry.rule().models.iter().map(|name| (&**name, &entry.value)));
+            }
+        }
+        models
+    }
+
+    /// Returns the route other than `value`, if any, that takes every request which meets `rule` at this prefix.
+    pub(super) fn shadow(&self, prefix: &[u8], rule: &Rule, value: &Arc<T>) -> Option<&Arc<T>> {
+        let first = self.best(prefix, |entry| entry.rule().covers(rule))?;
         (!Arc::ptr_eq(&first.value, value)).then_some(&first.value)
     }
 

@@ -114,6 +114,24 @@ fn the_older_claim_wins_in_either_order_and_shadows_the_other() {
 }
 
 #[test]
+fn a_rule_with_models_outranks_one_without_and_is_shadowed_only_by_one_that_has_them_all() {
+    let any = route("a/any", 0, json!([{"headers": [{"name": "a"}]}, {}]));
+    let both = route("a/both", 1, json!([{"models": ["x", "y"]}]));
+    let same = route("a/same", 2, json!([{"models": ["y"]}]));
+    let more = route("a/more", 2, json!([{"models": ["y", "z"]}]));
+    let table = table([any.clone(), both.clone(), same.clone(), more.clone()]);
+    let headers = HeaderMap::from_iter([(HeaderName::from_static("a"), 1.into())]);
+    for (model, expected) in [(Some("y"), &both), (Some("z"), &more), (Some("Y"), &any), (None, &any)] {
+        let target = RequestTarget::new("h", "/", &headers).with_model(model.into());
+        assert_eq!(table.find(&target, |_| true), Ok(Some(expected)), "{model:?}");
+    }
+    assert_eq!(
+        [&any, &both, &same, &more].map(|it| table.shadowed_by(&it.key)),
+        [None, None, Some(&both), None]
+    );
+}
+
+#[test]
 fn a_route_with_one_live_rule_is_not_shadowed() {
     let two_paths = route("b/paths", 2, json!([{"paths": [{"value": "/x"}, {"value": "/y"}]}]));
     let header = route("b/header", 2, json!([{"paths": [{"value": "/x"}], "headers": [{"name": "a"}]}]));

@@ -25,6 +25,9 @@ pub(super) struct Arguments {
     /// One of the request's headers, as for curl
     #[arg(short = 'H', long = "header", value_name = "NAME: VALUE", value_parser = header)]
     headers: Vec<(HeaderName, HeaderValue)>,
+    /// The model that the request's body names
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
     /// Reads a manifest, a directory of them or standard input (-), and not the cluster
     #[arg(short = 'f', long = "filename", value_name = "FILE_OR_DIR")]
     paths: Vec<PathBuf>,
@@ -51,9 +54,9 @@ fn header(text: &str) -> Result<(HeaderName, HeaderValue), String> {
 }
 
 pub(super) async fn run(
-    Arguments { url, headers, paths, namespace, output, cluster }: Arguments,
+    Arguments { url, headers, model, paths, namespace, output, cluster }: Arguments,
 ) -> anyhow::Result<ExitCode> {
-    let request = Request { url, headers: headers.into_iter().collect() };
+    let request = Request { url, headers: headers.into_iter().collect(), model };
     let explanation = if paths.is_empty() {
         request.in_cluster(&cluster.connect().await?, namespace.as_deref()).await?
     } else {

@@ -1,5 +1,6 @@
 //! `rouse interceptor`: reads the interceptor's settings, starts its watches and runs it.
 
+use rouse_api::ObjectKey;
 use rouse_interceptor::{Config, Listeners};
 use rouse_platform::{
     cluster::{self, Scope, Tenancy},
@@ -50,9 +51,12 @@ pub(super) async fn run(flags: Flags<Settings>) -> anyhow::Result<()> {
     if scope.is_cluster_wide() {
         tenancy.watch_exclusive_fleets(&mut feed, &client);
     }
+    let pods = client.clone();
+    let watch_pod = Box::new(move |pod: &ObjectKey| cluster::watch_pod(&pods, pod));
     let unlisted = Box::pin(cluster::attached::until_unlisted(client, scope));
     let work = async |tracer| {
-        Ok(rouse_interceptor::run(config, listeners, feed, tracer, shutdown.clone(), unlisted).await?)
+        Ok(rouse_interceptor::run(config, listeners, feed, tracer, shutdown.clone(), unlisted, watch_pod)
+            .await?)
     };
     exports.around("keda-http-interceptor", registry, shutdown.clone(), work).await
 }

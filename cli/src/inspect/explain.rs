@@ -31,6 +31,7 @@ const MAX_NEARLY_MATCHED: usize = 10;
 pub(crate) struct Request {
     pub(crate) url: Uri,
     pub(crate) headers: HeaderMap,
+    pub(crate) model: Option<String>,
 }
 
 /// Where the request arrives, which decides the routes that may have it.
@@ -124,6 +125,7 @@ impl Request {
     fn target(&self) -> RequestTarget<'_> {
         let host = self.headers.get(header::HOST).and_then(|host| host.to_str().ok());
         RequestTarget::new(host.or(self.url.host()).unwrap_or_default(), self.url.path(), &self.headers)
+            .with_model(self.model.as_deref().into())
     }
 
     fn winner(&self, snapshot: &Snapshot, entry: Entry<'_>) -> Result<Option<Arc<Route>>, AmbiguousPath> {

@@ -12,15 +12,17 @@ struct Closeness {
     is_match: bool,
     host: Option<usize>,
     path: Option<usize>,
+    has_models: bool,
     headers: usize,
     headers_with_values: usize,
 }
 
 fn closeness(fit: &Fit<'_>) -> Closeness {
     Closeness {
-        is_match: fit.host.is_some() && fit.prefix.is_some() && fit.unmet.is_none(),
+        is_match: fit.host.is_some() && fit.prefix.is_some() && fit.unmet.is_none() && fit.takes_model,
         host: fit.host.map(HostPattern::specificity),
         path: fit.prefix.map(<[u8]>::len),
+        has_models: !fit.rule.models.is_empty(),
         headers: fit.rule.headers.len(),
         headers_with_values: fit.rule.headers.iter().filter(|header| header.value.is_some()).count(),
     }
@@ -41,7 +43,8 @@ pub(super) fn why_it_matches(route: &Route, target: &RequestTarget<'_>) -> Strin
     let host = if *host == HostPattern::Any { "any host".into() } else { format!("the host {host}") };
     let prefix =
         if prefix.is_empty() { "any path".into() } else { format!("the path prefix {}", path(prefix)) };
-    rule.headers.iter().fold(format!("it takes {host} and {prefix}"), |text, header| {
+    let model = if rule.models.is_empty() { "" } else { ", for this model" };
+    rule.headers.iter().fold(format!("it takes {host} and {prefix}{model}"), |text, header| {
         format!("{text}, with the header {header}")
     })
 }
@@ -62,6 +65,10 @@ pub(super) fn why_it_lost(
         (Fit { unmet: Some(header), .. }, _) => {
             Some(format!("the host and the path fit, but it needs the header {header}"))
         }
+        (Fit { takes_model: false, rule, .. }, _) => {
+            let names = Vec::from_iter(rule.models.iter().take(5).map(|name| &**name));
+            Some(format!("the host and the path fit, but it needs --model {}", names.join(" or ")))
+        }
         (_, None) => None,
         (_, Some(winner)) => {
             let own = closeness(&fit);
@@ -70,6 +77,8 @@ pub(super) fn why_it_lost(
                 "has a more specific host"
             } else if own.path != winning.path {
                 "has a longer path prefix"
+            } else if own.has_models != winning.has_models {
+                "names the model"
             } else if own != winning {
                 "asks more of the headers"
             } else if route.created != winner.created {

@@ -40,7 +40,7 @@ fn checked(text: &str) -> String {
 }
 
 fn explained(text: &str, url: &str) -> String {
-    let request = Request { url: url.parse().unwrap(), headers: Default::default() };
+    let request = Request { url: url.parse().unwrap(), headers: Default::default(), model: None };
     request.in_files(&input::read(&sources(text), "default", &mut Vec::new()), "default").to_string()
 }
 

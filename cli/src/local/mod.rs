@@ -69,8 +69,17 @@ pub(crate) async fn run(
     let listeners = Listeners { proxy, proxy_tls: None, admin };
     let interceptor_config = rouse_interceptor::Config::for_local_mode(interceptor_config);
     let unlisted = Box::pin(async {});
-    let interceptor =
-        rouse_interceptor::run(interceptor_config, listeners, interceptor_feed, None, shutdown, unlisted);
+    // A process is published without a pod's name, so none is ever watched.
+    let no_pods = Box::new(|_: &_| Default::default());
+    let interceptor = rouse_interceptor::run(
+        interceptor_config,
+        listeners,
+        interceptor_feed,
+        None,
+        shutdown,
+        unlisted,
+        no_pods,
+    );
     let scaler =
         rouse_scaler::run(scaler_config, grpc, scaler_feed, Some(page), None, None, CancellationToken::new());
     let follow_changes = async {

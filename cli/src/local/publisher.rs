@@ -91,7 +91,7 @@ fn slice_of_one(
     pod: SocketAddr,
     state: PodState,
 ) -> Endpoints {
-    let pods = Box::new([Endpoint { ip: pod.ip(), state, uid: None }]);
+    let pods = Box::new([Endpoint { ip: pod.ip(), state, uid: None, name: None }]);
     Endpoints { service: service.clone(), ports, serves: None, is_private: false, pods }
 }
 

@@ -6,8 +6,8 @@ use kube::api::{DynamicObject, ObjectMeta};
 use rouse_api::{
     ObjectKey,
     attach::{
-        CHILD_LABEL, IGNORE_OTHER_POLICIES, IngressBackend, LEARN_CHAINS, MAX_REPLICAS, Origin, PROTOCOL,
-        SLEEP_AFTER, SLEEP_LABEL, Settings, Workload, WorkloadKind,
+        CHILD_LABEL, EARLY_RELEASE, IGNORE_OTHER_POLICIES, IngressBackend, LEARN_CHAINS, MAX_REPLICAS,
+        Origin, PROTOCOL, SLEEP_AFTER, SLEEP_LABEL, Settings, Workload, WorkloadKind,
     },
     route::{FieldFinding, Findings, Route, RouteKind, decode_spec},
     scaled_object::ScaledObjectSpec,
@@ -93,7 +93,8 @@ impl<'a> Files<'a> {
 
 /// Returns the labels and annotations that look like settings for attaching, but that nothing reads.
 fn stray_keys(metadata: &ObjectMeta) -> Vec<FieldFinding> {
-    const ANNOTATIONS: [&str; 5] = [IGNORE_OTHER_POLICIES, SLEEP_AFTER, MAX_REPLICAS, PROTOCOL, LEARN_CHAINS];
+    const ANNOTATIONS: [&str; 6] =
+        [EARLY_RELEASE, IGNORE_OTHER_POLICIES, SLEEP_AFTER, MAX_REPLICAS, PROTOCOL, LEARN_CHAINS];
     let mut findings = Vec::new();
     for (place, map) in [("labels", &metadata.labels), ("annotations", &metadata.annotations)] {
         for name in map.iter().flat_map(|map| map.keys()).filter(|name| name.starts_with("http.keda.sh/")) {

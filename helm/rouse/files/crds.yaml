@@ -508,6 +508,11 @@ spec:
                     required:
                     - response
                     type: object
+                  streamKeepAlive:
+                    description: |-
+                      A held request with `"stream": true` in its JSON body gets an SSE comment this often, at most once a
+                      second, so that no load balancer times it out.
+                    type: string
                   waitingPage:
                     description: >-
                       Gives browsers a page that reloads itself until a pod is ready. Other requests
@@ -528,10 +533,12 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-validations:
-                - message: set 'fallback', 'placeholder', 'waitingPage' or 'maxPendingRequests'
+                - message: >-
+                    set 'fallback', 'placeholder', 'waitingPage', 'streamKeepAlive' or
+                    'maxPendingRequests'
                   rule: >-
                     has(self.fallback) || has(self.placeholder) || has(self.maxPendingRequests) ||
-                    has(self.overflow) || has(self.waitingPage)
+                    has(self.overflow) || has(self.waitingPage) || has(self.streamKeepAlive)
               ingressService:
                 description: >-
                   A Service in this namespace that leads to the interceptor, for an Ingress to
@@ -592,6 +599,17 @@ spec:
                       description: "Hosts to match: exact names, `*.suffix` or `*`. Without any, every host matches."
                       items:
                         type: string
+                      type: array
+                      x-kubernetes-list-type: set
+                    models:
+                      description: |-
+                        Names, one of which must be the top-level `model` of a JSON body or the `model` field of a form.
+                        A static route's rules cannot have any.
+                      items:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      maxItems: 256
                       type: array
                       x-kubernetes-list-type: set
                     paths:
@@ -726,6 +744,17 @@ spec:
                             description: "Hosts to match: exact names, `*.suffix` or `*`. Without any, every host matches."
                             items:
                               type: string
+                            type: array
+                            x-kubernetes-list-type: set
+                          models:
+                            description: |-
+                              Names, one of which must be the top-level `model` of a JSON body or the `model` field of a form.
+                              A static route's rules cannot have any.
+                            items:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            maxItems: 256
                             type: array
                             x-kubernetes-list-type: set
                           paths:

@@ -17,8 +17,7 @@ use std::{
 
 pub(crate) use account::{Account, Charge, PayerOverride};
 pub(crate) use chunk::Chunk;
-use hold::Hold;
-pub(crate) use hold::Reservation;
+pub(crate) use hold::{Hold, Reservation};
 use parking_lot::Mutex;
 use rouse_platform::process;
 use share::Total;

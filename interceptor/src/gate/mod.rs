@@ -15,8 +15,10 @@ mod visit;
 
 pub(crate) use admit::{Admission, Gate};
 pub(crate) use caller::{Caller, HoldRequest};
-pub(crate) use endpoints::{AffinityKey, AllPorts, ConnectionPool, Endpoint, EndpointSet, Permit, Problem};
+pub(crate) use endpoints::{
+    AffinityKey, AllPorts, ConnectionPool, Endpoint, EndpointSet, HeldCallers, Permit, Problem,
+};
 pub(crate) use policy::{Policy, Refusal, Substitutes};
-pub(crate) use services::Services;
+pub(crate) use services::{Services, StartingPod};
 pub(crate) use target::Target;
 pub(crate) use visit::Visit;

@@ -1,6 +1,7 @@
 //! Speaks HTTP. A request comes from [`inbound`], is matched in [`routes`], is taken through the gate by
 //! [`request`], and leaves by [`upstream`].
 
+mod body_fields;
 mod header_summary;
 mod headers;
 pub(crate) mod inbound;

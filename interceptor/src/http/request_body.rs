@@ -1,9 +1,9 @@
-//! A request's body. It streams through, but its start can be kept: to notice a hang-up while the
-//! request is held, and to send it again if a pod turns it down unread.
+//! A request's body. It streams through, but its start can be kept: to find the model that it names, to notice a
+//! hang-up while the request is held, and to send it again if a pod turns it down unread.
 
 use std::{
     error::Error as _,
-    future::{pending, poll_fn},
+    future::poll_fn,
     io,
     pin::Pin,
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use http::HeaderMap;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use parking_lot::Mutex;
@@ -21,10 +21,15 @@ use tokio::{
 };
 
 use super::headers::strip_hop_by_hop;
-use crate::budget::{Account, Charge, Chunk, costs};
+use crate::{
+    budget::{Account, Charge, Chunk, costs},
+    limits::MAX_BUFFERED_BODY,
+};
 
 /// At most this much of a body is kept for a retry while it is being sent.
 const MAX_KEPT: usize = 64 * 1024;
+/// What was read ahead is copied for a retry only up to this size.
+pub(super) const SMALL_BODY: usize = 256 * 1024;
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub(crate) enum BodyFault {
@@ -36,6 +41,8 @@ pub(crate) enum BodyFault {
     Abandoned,
     #[error("the pod stopped reading the body")]
     Unread,
+    #[error("the body is larger than the limit of {} MiB", MAX_BUFFERED_BODY >> 20)]
+    TooLarge,
 }
 
 /// An upload is a request's body, which outlasts any one attempt to send it. An empty body is `None`.
@@ -52,7 +59,7 @@ pub(crate) struct RequestBody {
 struct Source {
     /// This part has not been read from the client yet.
     rest: Option<Incoming>,
-    kept: BytesMut,
+    kept: Vec<u8>,
     trailers: Option<HeaderMap>,
     /// All that has been read is still in `kept`.
     intact: bool,
@@ -94,7 +101,7 @@ impl Upload {
             Arc::new(Mutex::new(Source {
                 streamed: has_trailers || body.size_hint().exact().is_none(),
                 rest: Some(body),
-                kept: BytesMut::new(),
+                kept: Vec::new(),
                 trailers: None,
                 intact: true,
                 attempt: Attempt::default(),
@@ -135,23 +142,34 @@ impl Upload {
         })
     }
 
-    /// Reads ahead until the body ends or `limit` bytes are kept, and returns only in the second case or on a
-    /// fault. This is cancel-safe.
-    pub(super) async fn read_ahead(&self, limit: usize) -> Result<(), BodyFault> {
-        let Some(source) = &self.0 else { return pending().await };
+    /// Returns the memory that is taken by what has been read ahead.
+    pub(super) fn kept_bytes(&self) -> usize {
+        self.0.as_ref().map_or(0, |source| source.lock().kept.capacity())
+    }
+
+    /// Reads ahead until the body ends or `is_enough` accepts all that has been read. Returns false if `limit` bytes
+    /// were kept before that. This is cancel-safe.
+    pub(super) async fn read_ahead(
+        &self,
+        limit: usize,
+        mut is_enough: impl FnMut(&[u8]) -> bool,
+    ) -> Result<bool, BodyFault> {
+        let Some(source) = &self.0 else { return Ok(true) };
         poll_fn(|cx| {
             let mut source = source.lock();
-            while source.kept.len() < limit {
-                let Some(data) = ready!(source.poll_data(cx))? else { break };
-                if source.kept.is_empty() && !source.streamed {
-                    // Growing by doubling could take twice the room that was reserved for it.
-                    source.kept.reserve(limit);
+            while !is_enough(&source.kept) && source.rest.is_some() {
+                if source.kept.len() >= limit {
+                    return Poll::Ready(Ok(false));
                 }
+                let Some(data) = ready!(source.poll_data(cx))? else { break };
+                // Growing by doubling could take twice the room that was reserved for it.
+                let room = limit.saturating_sub(source.kept.len()).max(data.len());
+                source.kept.reserve_exact(room);
                 // The data is copied, because a chunk keeps the whole of the buffer that it was read into alive.
                 source.kept.extend_from_slice(&data);
                 source.update_charge(true);
             }
-            if source.rest.is_some() { Poll::Ready(Ok(())) } else { Poll::Pending }
+            Poll::Ready(Ok(true))
         })
         .await
     }
@@ -268,11 +286,14 @@ impl Source {
                 self.kept.extend_from_slice(&data);
             }
             data
-        } else {
+        } else if self.attempt.keeping && self.kept.len() <= SMALL_BODY {
             Bytes::copy_from_slice(unsent)
+        } else {
+            self.attempt.keeping = false;
+            Bytes::from(std::mem::take(&mut self.kept)).slice(self.attempt.position..)
         };
         if !self.attempt.keeping {
-            self.kept = BytesMut::new();
+            self.kept = Vec::new();
             self.intact = false;
         }
         self.attempt.position = self.kept.len();

@@ -13,6 +13,11 @@ impl AdminPods {
         self.0.read().values().any(|addresses| addresses.contains(&ip))
     }
 
+    /// Returns the size of the largest slice, which is no smaller than that of the interceptors' own Service.
+    pub(crate) fn most_in_a_slice(&self) -> usize {
+        self.0.read().values().map(|addresses| addresses.len()).max().unwrap_or(0)
+    }
+
     pub(crate) fn set(&self, slice: &ObjectKey, endpoints: Option<&Endpoints>) {
         let mut slices = self.0.write();
         match endpoints {

@@ -231,7 +231,9 @@ impl Updater {
         };
         let timeouts = &spec.timeouts;
         let header_timeout = timeouts.response_header.unwrap_or(self.config.upstream.response_header_timeout);
+        let has_models = spec.model_rules().next().is_some();
         Arc::new(LiveRoute {
+            has_models,
             request_timeout: positive(timeouts.request.unwrap_or(self.config.clients.request_timeout)),
             response_header_timeout: positive(header_timeout),
             spec,

@@ -4,12 +4,14 @@
 mod affinity;
 mod attached;
 mod draining;
+mod early_release;
 mod endings;
 mod fixture;
 mod gateway;
 mod holding;
 mod limits;
 mod logins;
+mod models;
 mod protocols;
 mod responses;
 mod routing;

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use rouse_api::{
     ObjectKey,
     attach::CHILD_LABEL,
+    probes::{self, Verdict},
     route::{InvalidRoute, Observed, RESPONSE_BODY_LABEL, Route, RouteKind},
     service::{Endpoints, INGRESS_SERVICE_LABEL, PEER_LABEL, SERVICE_NAME_LABEL, Service},
 };
@@ -101,4 +102,14 @@ fn slices(client: &Client, labels: String) -> Watch {
 
 fn to_change(key: ObjectKey, slice: Option<EndpointSlice>) -> Change {
     Change::Endpoints(key, slice.and_then(Endpoints::from_object))
+}
+
+/// Watches one pod for as long as the feed lives. An empty batch means that there is no such pod, or no right to it.
+pub fn watch_pod(client: &Client, pod: &ObjectKey) -> Feed<Verdict> {
+    let mut feed = Feed::default();
+    let watch = Watch::of::<k8s_openapi::api::core::v1::Pod>(client).named(&pod.name).optional();
+    watch.feed(&mut feed, &Scope::namespace(&pod.namespace), |_, pod: Option<probes::Pod>| {
+        pod.map_or(Verdict::LeaveToKubelet, probes::Pod::verdict)
+    });
+    feed
 }

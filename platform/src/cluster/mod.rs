@@ -17,8 +17,8 @@ mod watch_task;
 use std::path::PathBuf;
 
 pub use changes::{
-    watch_admin_endpoints, watch_endpoints, watch_endpoints_of, watch_routes, watch_routes_and_bodies,
-    watch_services,
+    watch_admin_endpoints, watch_endpoints, watch_endpoints_of, watch_pod, watch_routes,
+    watch_routes_and_bodies, watch_services,
 };
 use kube::{
     Api, Client,

@@ -18,6 +18,7 @@ env:
   KEDA_HTTP_MAX_IDLE_CONNS: {{ toJson $values.maxIdleConns }}
   KEDA_HTTP_MAX_IDLE_CONNS_PER_HOST: {{ toJson $values.maxIdleConnsPerHost }}
   KEDA_HTTP_DIRECT_POD_ROUTING: {{ toJson $values.directPodRouting }}
+  KEDA_HTTP_EARLY_RELEASE: {{ toJson $values.earlyRelease }}
   KEDA_HTTP_ALLOWED_DESTINATIONS: {{ join "," $values.allowedDestinations | quote }}
   KEDA_HTTP_TRUSTED_PROXIES: {{ join "," $values.trustedProxies | quote }}
   KEDA_HTTP_COLD_START_MAX_PENDING_REQUESTS: {{ toJson $values.coldStart.maxPendingRequests }}
@@ -68,6 +69,9 @@ container:
 {{- define "rouse.interceptor.watchedRules" }}
 - {apiGroups: [http.keda.sh], resources: [httpscaledobjects, interceptorroutes], verbs: [list, watch]}
 - {apiGroups: [""], resources: [services, configmaps], verbs: [list, watch]}
+{{- if .Values.interceptor.earlyRelease }}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+{{- end }}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
 {{- end }}
 

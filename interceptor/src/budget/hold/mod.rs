@@ -17,6 +17,7 @@ use super::Cost;
 #[derive(Debug)]
 pub(crate) struct Hold {
     state: Mutex<State>,
+    total_bytes: usize,
 }
 
 #[derive(Debug, Default)]
@@ -36,7 +37,12 @@ struct Share {
 
 impl Hold {
     pub(super) fn new(free: Cost) -> Self {
-        Self { state: Mutex::new(State { free, ..State::default() }) }
+        Self { state: Mutex::new(State { free, ..State::default() }), total_bytes: free.bytes }
+    }
+
+    /// Returns whether half of the memory would still be free after these bytes.
+    pub(crate) fn can_spare(&self, bytes: usize) -> bool {
+        self.state.lock().free.bytes.saturating_sub(bytes) >= self.total_bytes / 2
     }
 
     pub(crate) fn reserve(&self, namespace: &Arc<str>, cost: Cost) -> Option<Reservation<'_>> {

@@ -2,6 +2,7 @@
 
 mod affinity;
 mod endpoint;
+mod held;
 mod permit;
 mod queue;
 mod slow_start;
@@ -18,6 +19,7 @@ use std::{
 pub(crate) use affinity::AffinityKey;
 use arc_swap::{ArcSwap, Guard};
 pub(crate) use endpoint::{ConnectionPool, Endpoint, EndpointId};
+pub(crate) use held::HeldCallers;
 use parking_lot::Mutex;
 pub(crate) use permit::Permit;
 use queue::Queue;
@@ -36,6 +38,8 @@ pub(crate) struct EndpointSet<C: ConnectionPool> {
     has_queue: AtomicBool,
     emptied: Notify,
     capped: Arc<CappedQueues<C>>,
+    /// All sets of a Service that release early count their queues in this.
+    held: Option<Arc<HeldCallers>>,
 }
 
 /// Lets the demand reporter follow an [`EndpointSet`] of any protocol.
@@ -88,8 +92,13 @@ impl<C: ConnectionPool> HasStatus for EndpointSet<C> {
 }
 
 impl<C: ConnectionPool> EndpointSet<C> {
-    pub(crate) fn new(destination: Destination, capped: Arc<CappedQueues<C>>) -> Self {
+    pub(crate) fn new(
+        destination: Destination,
+        capped: Arc<CappedQueues<C>>,
+        held: &Arc<HeldCallers>,
+    ) -> Self {
         Self {
+            held: destination.releases_early.then(|| held.clone()),
             destination,
             snapshot: ArcSwap::default(),
             queue: Mutex::default(),
@@ -111,6 +120,15 @@ impl<C: ConnectionPool> EndpointSet<C> {
 
     pub(crate) fn availability(&self) -> Availability {
         self.snapshot().availability()
+    }
+
+    /// Returns whether a caller is likely to be forwarded without being held.
+    pub(crate) fn has_room_at_once(&self) -> bool {
+        let snapshot = self.snapshot();
+        let has_room = |pod: &Arc<Endpoint<C>>| {
+            pod.is_up() && pod.has_connected.load(SeqCst) && pod.load() < snapshot.cap
+        };
+        !self.has_queue() && snapshot.ready.iter().any(has_room)
     }
 
     /// Replaces the endpoints, and releases the callers that the new ones can take.

@@ -115,6 +115,7 @@ impl<C: ConnectionPool> EndpointSet<C> {
         }
         self.has_queue.store(true, SeqCst);
         drop(queue);
+        self.held.iter().for_each(|held| held.enter());
         // A pod may have come, or come free, since the caller last looked.
         self.release_queued();
         Ticket { set: self, position, receiver }
@@ -210,6 +211,7 @@ impl<C: ConnectionPool> Ticket<'_, C> {
 
 impl<C: ConnectionPool> Drop for Ticket<'_, C> {
     fn drop(&mut self) {
+        self.set.held.iter().for_each(|held| held.leave());
         let mut queue = self.set.queue.lock();
         if queue.remove(self.position).is_some() && queue.waiting.is_empty() {
             queue.restart();

@@ -20,8 +20,15 @@ impl ConnectionPool for () {
 pub(crate) fn endpoint_set() -> Arc<EndpointSet<()>> {
     let service = ObjectKey::new("shop", "web");
     Arc::new(EndpointSet::new(
-        Destination { service, port: PortRef::Number(80), tls: None, max_requests_per_pod: None },
+        Destination {
+            service,
+            port: PortRef::Number(80),
+            tls: None,
+            max_requests_per_pod: None,
+            releases_early: false,
+        },
         Arc::default(),
+        &Arc::default(),
     ))
 }
 
@@ -69,16 +76,31 @@ async fn a_saturated_pod_is_not_given_more_at_once() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn nor_is_one_that_takes_seconds_for_each_answer() {
+    let shared_core = |load| Duration::from_millis(800 + 50 * load as u64);
+    let (most_in_flight, _) = release(8_000, shared_core).await;
+    assert!(most_in_flight <= FIRST_WINDOW * 8, "{most_in_flight}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_is_slow_but_not_full_gets_twice_as_many_each_time_that_it_answers() {
+    let (_, last_release) = release(8_000, |_| Duration::from_secs(2)).await;
+    assert!((10..20).contains(&last_release.as_secs()), "{last_release:?}");
+    let (_, last_long_poll) = release(8_000, |_| Duration::from_secs(30)).await;
+    assert!(last_long_poll <= Duration::from_secs(5 * 30), "{last_long_poll:?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_silent_pod_gets_little_at_first_and_does_not_starve_the_queue() {
     let set = endpoint_set();
     let waiters: Vec<_> = (0..8_000).map(|_| tokio::spawn(waiter(&set, Position::next()))).collect();
     set.update(snapshot(1, UNCAPPED));
     let mut released = Vec::new();
-    for millis in [50, 700, 4_000] {
+    for millis in [50, 5_000, 10_000, 240_000] {
         sleep(Duration::from_millis(millis)).await;
         released.push(waiters.iter().filter(|waiter| waiter.is_finished()).count());
     }
-    assert_eq!(released, [32, 256, 8_000]);
+    assert_eq!(released, [32, 128, 512, 8_000]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -89,7 +111,7 @@ async fn nor_does_one_that_turns_slow_after_some_fast_answers() {
         number => Duration::from_millis(200 + number as u64 * 7_919 % 1_800),
     };
     let (_, last_release) = release(2_500, latency).await;
-    assert!(last_release < Duration::from_secs(5), "{last_release:?}");
+    assert!(last_release < Duration::from_secs(10), "{last_release:?}");
 }
 
 #[tokio::test(start_paused = true)]

@@ -9,15 +9,26 @@ use std::{
 use rouse_api::{
     ObjectKey,
     route::Destination,
-    service::{Balancing, Endpoints, PodState, PortRef, Service, ServiceKind, ServicePort},
+    service::{self, Balancing, Endpoints, PodState, PortRef, Service, ServiceKind, ServicePort},
 };
 use rouse_platform::destination::{is_public, is_special};
 
 use crate::{
     config::Config,
-    gate::endpoints::{CappedQueues, ConnectionPool, Endpoint, EndpointId, EndpointSet, Problem, Snapshot},
+    gate::endpoints::{
+        CappedQueues, ConnectionPool, Endpoint, EndpointId, EndpointSet, HeldCallers, Problem, Snapshot,
+    },
     net::{Address, AddressOwners},
 };
+
+const MAX_PROBED_PODS: usize = 4;
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct StartingPod {
+    pub(crate) uid: Arc<str>,
+    pub(crate) name: Arc<str>,
+    pub(crate) ip: IpAddr,
+}
 
 #[derive(Default)]
 pub(super) struct Entry<C: ConnectionPool> {
@@ -28,6 +39,9 @@ pub(super) struct Entry<C: ConnectionPool> {
     /// A count outlasts its endpoint's readiness and its route's settings, for as long as a request is in flight.
     in_flight: Box<[(EndpointId, Weak<AtomicUsize>)]>,
     pub(super) capped: Arc<CappedQueues<C>>,
+    pub(super) held: Arc<HeldCallers>,
+    /// The pods with these UIDs are listed as starting, and have passed their probes.
+    pub(super) passed: Vec<Arc<str>>,
     /// [`AddressOwners`] has these addresses of the Service.
     indexed: Box<[IpAddr]>,
 }
@@ -57,7 +71,7 @@ impl<C: ConnectionPool> Entry<C> {
             return if matches!(wanted, PortRef::Name(_)) { no_such_port() } else { Snapshot::default() };
         };
         let Some(port) = service.port(wanted) else { return no_such_port() };
-        let ready = self.ready_pods(service, &port);
+        let mut ready = self.pods(service, &port, |pod| pod.state == PodState::Ready);
         // kube-proxy may choose an endpoint that does not count as ready here, and avoids no address.
         let addresses =
             || self.slices.iter().flat_map(|(_, slice)| slice.listed(&port)).map(|(address, _)| address);
@@ -66,6 +80,11 @@ impl<C: ConnectionPool> Entry<C> {
         let is_attached = self.slices.iter().any(|(_, slice)| slice.is_private);
         let may_delegate =
             !is_attached && !ready.is_empty() && !addresses().any(|address| is_special(address.ip()));
+        if ready.is_empty() && set.destination.releases_early {
+            let has_passed =
+                |pod: &service::Endpoint| pod.uid.as_ref().is_some_and(|uid| self.passed.contains(uid));
+            ready = self.pods(service, &port, |pod| pod.state == PodState::Starting && has_passed(pod));
+        }
         let mut cap = max_requests_per_pod.map_or(usize::MAX, usize::from);
         // A cap can be kept only by choosing the pod.
         let is_by_topology =
@@ -125,13 +144,38 @@ impl<C: ConnectionPool> Entry<C> {
         Snapshot { ready: pods, cap, starting, has_affinity, protocol: port.protocol, ..Snapshot::default() }
     }
 
-    /// Returns each ready pod once, with its address in the Service's first IP family, and that in the other if it
+    /// Returns the pods to probe, which are the first few that are starting while none is ready.
+    pub(super) fn starting_pods(&self) -> Vec<StartingPod> {
+        let pods = || self.slices.iter().flat_map(|(_, slice)| &slice.pods);
+        let is_wanted = self.sets.iter().any(|(set, _)| set.destination.releases_early);
+        if !is_wanted || pods().any(|pod| pod.state == PodState::Ready) {
+            return Vec::new();
+        }
+        let named = pods().filter_map(|pod| {
+            Some(StartingPod { uid: pod.uid.clone()?, name: pod.name.clone()?, ip: pod.ip })
+        });
+        let mut starting = Vec::from_iter(named);
+        starting.sort_unstable();
+        starting.dedup_by_key(|pod| pod.uid.clone());
+        starting.truncate(MAX_PROBED_PODS);
+        starting
+    }
+
+    /// Returns each wanted pod once, with its address in the Service's first IP family, and that in the other if it
     /// has one.
-    fn ready_pods(&self, service: &Service, port: &ServicePort) -> Vec<(EndpointId, Address)> {
+    fn pods(
+        &self,
+        service: &Service,
+        port: &ServicePort,
+        is_wanted: impl Fn(&service::Endpoint) -> bool,
+    ) -> Vec<(EndpointId, Address)> {
         let mut pods = BTreeMap::<_, (SocketAddr, Option<SocketAddr>)>::new();
-        for (address, uid) in self.slices.iter().flat_map(|(_, slice)| slice.ready(port)) {
-            let id =
-                uid.map_or(EndpointId::Address(address), |uid| EndpointId::Pod(uid.clone(), address.port()));
+        let listed = self.slices.iter().flat_map(|(_, slice)| slice.listed(port));
+        for (address, pod) in listed.filter(|(_, pod)| is_wanted(pod)) {
+            let id = pod
+                .uid
+                .as_ref()
+                .map_or(EndpointId::Address(address), |uid| EndpointId::Pod(uid.clone(), address.port()));
             let (first, other_family) = pods.entry(id).or_insert((address, None));
             if first.is_ipv6() != address.is_ipv6() {
                 let is_preferred = address.is_ipv6() == service.prefers_ipv6;

@@ -8,13 +8,14 @@ use std::{
 };
 
 use entry::Entry;
+pub(crate) use entry::StartingPod;
 use rouse_api::{
     ObjectKey,
     route::Destination,
     service::{Endpoints, Service},
 };
 
-use super::endpoints::{ConnectionPool, EndpointSet};
+use super::endpoints::{ConnectionPool, EndpointSet, HeldCallers};
 use crate::{
     config::Config,
     net::{Address, AddressOwners},
@@ -25,6 +26,8 @@ pub(crate) struct Services<C: ConnectionPool> {
     /// This has the Service of each slice, because a deletion does not name it.
     owners: HashMap<ObjectKey, ObjectKey>,
     changed: HashSet<ObjectKey>,
+    /// The starting pods of these Services may have changed since they were last taken.
+    touched: HashSet<ObjectKey>,
     config: Arc<Config>,
     pub(crate) addresses: Arc<AddressOwners>,
 }
@@ -35,6 +38,7 @@ impl<C: ConnectionPool> Services<C> {
             entries: HashMap::new(),
             owners: HashMap::new(),
             changed: HashSet::new(),
+            touched: HashSet::new(),
             config,
             addresses: Arc::default(),
         }
@@ -62,6 +66,23 @@ impl<C: ConnectionPool> Services<C> {
                 entry.slices.push((slice, endpoints));
             });
         }
+    }
+
+    /// Sets whether a starting pod passes its probes.
+    pub(crate) fn set_passed(&mut self, service: ObjectKey, uid: Arc<str>, has_passed: bool) {
+        self.edit(service, |entry| {
+            entry.passed.retain(|other| *other != uid);
+            entry.passed.extend(has_passed.then_some(uid));
+        });
+    }
+
+    /// Returns the pods to probe, and the callers who wait for them, for each Service that has been touched.
+    pub(crate) fn take_starting_pods(&mut self) -> Vec<(ObjectKey, Vec<StartingPod>, Arc<HeldCallers>)> {
+        let describe = |key: ObjectKey| match self.entries.get(&key) {
+            Some(entry) => (key, entry.starting_pods(), entry.held.clone()),
+            None => (key, Vec::new(), Arc::default()),
+        };
+        std::mem::take(&mut self.touched).into_iter().map(describe).collect()
     }
 
     fn edit(&mut self, key: ObjectKey, edit: impl FnOnce(&mut Entry<C>)) {
@@ -106,10 +127,11 @@ impl<C: ConnectionPool> Services<C> {
             *users += 1;
             return set.clone();
         }
-        let set = Arc::new(EndpointSet::new(destination.clone(), entry.capped.clone()));
+        let set = Arc::new(EndpointSet::new(destination.clone(), entry.capped.clone(), &entry.held));
         entry.sets.reserve_exact(1);
         entry.sets.push((set.clone(), 1));
         self.update(&set);
+        self.touched.insert(destination.service.clone());
         set
     }
 
@@ -125,6 +147,7 @@ impl<C: ConnectionPool> Services<C> {
     }
 
     fn drop_if_unused(&mut self, key: &ObjectKey) {
+        self.touched.insert(key.clone());
         let unused =
             |entry: &Entry<C>| entry.service.is_none() && entry.slices.is_empty() && entry.sets.is_empty();
         if self.entries.get(key).is_some_and(unused) {

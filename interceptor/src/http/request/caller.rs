@@ -1,6 +1,9 @@
 //! An HTTP request as the gate sees it: who sent it, what holding it costs, and what it can get in a pod's place.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    future::pending,
+    net::{IpAddr, SocketAddr},
+};
 
 use futures::FutureExt;
 use http::{Version, header};
@@ -9,22 +12,25 @@ use rouse_api::{
     route::{LocalReply, WaitingPage},
 };
 
-use super::waiting_page;
+use super::{
+    buffering::{Buffered, Buffering},
+    waiting_page,
+};
 use crate::{
     budget::{Cost, costs},
     gate::{AffinityKey, Caller, HoldRequest, Substitutes},
     http::{
         headers::{X_FORWARDED_FOR, tokens},
         inbound::ActiveRequest,
-        request_body::BodyFault,
+        request_body::{BodyFault, SMALL_BODY},
         routes::LiveRoute,
         upstream::Outbound,
     },
     limits::{MAX_HEAD_BYTES, RECEIVE_BUFFER, STREAM_WINDOW},
 };
 
-/// An HTTP/1 client's hang-up shows only once its body has been read, so bodies up to this size are read ahead.
-const MAX_READ_AHEAD: usize = 256 * 1024;
+/// An HTTP/1 client's hang-up shows only once its body has been read. A held request always has room for a small body,
+/// or for this much of one whose length is unknown.
 const MAX_READ_AHEAD_UNKNOWN_LENGTH: usize = 64 * 1024;
 
 /// The record of a wake keeps this many bytes of the method, and of each other text.
@@ -76,22 +82,28 @@ impl<'route> Caller for HttpCaller<'_, 'route> {
         let client = &self.active.client;
         client.shrink();
         let is_http1 = self.version < Version::HTTP_2;
-        let length = self.outbound.body.length().map(|length| length.try_into().unwrap_or(usize::MAX));
+        let body = &self.outbound.body;
+        let length = body.length().map(|length| length.try_into().unwrap_or(usize::MAX));
         // A body that is read ahead is kept once, and passes through a buffer that grows to suit it.
         let read = |length: usize| (length + length.min(MAX_HEAD_BYTES), length);
         let (body_bytes, read_ahead) = match length {
+            _ if body.is_complete() => (0, 0),
             // HTTP/2 shows a hang-up by itself, and buffers up to a window whether we read or not.
             _ if !is_http1 => (length.unwrap_or(usize::MAX).min(STREAM_WINDOW as usize), 0),
-            Some(length @ ..=MAX_READ_AHEAD) => read(length),
+            Some(length @ ..=SMALL_BODY) => read(length),
             // The kernel keeps the start of a body that we do not read.
             Some(length) => (length.min(RECEIVE_BUFFER), 0),
             None => read(MAX_READ_AHEAD_UNKNOWN_LENGTH),
         };
+        let body_bytes = body.kept_bytes() + body_bytes;
         let bytes = costs::connection(is_http1 && client.tls).bytes + self.active.headers.cost + body_bytes;
+        // A client that waits to be asked for its body has sent none, so its hang-up shows anyway.
+        let waits = || body.kept_bytes() == 0 && self.outbound.request.headers().contains_key(header::EXPECT);
+        let reads_ahead = read_ahead > 0 || is_http1 && !body.is_complete() && !waits();
         HoldRequest {
             cost: Cost { bytes, descriptors: usize::from(is_http1) },
             account: self.active.account(),
-            read_ahead: (read_ahead > 0).then(|| self.read_ahead(read_ahead).boxed()),
+            read_ahead: reads_ahead.then(|| self.read_ahead(read_ahead).boxed()),
             shared_connection: (!is_http1).then(|| self.pay_for_connection().boxed()),
         }
     }
@@ -117,14 +129,20 @@ impl HttpCaller<'_, '_> {
         origin
     }
 
-    /// Returns only if the body has turned out to be large, and the hold has no room for what the kernel keeps of
-    /// it.
-    async fn read_ahead(&self, limit: usize) -> Result<(), BodyFault> {
-        self.outbound.body.read_ahead(limit).await?;
+    /// Reads the `paid` bytes that the hold has room for already, and then the rest. Returns only if that does not
+    /// fit. A model's work is too costly for a client that has left, so its body is read whatever room is left.
+    async fn read_ahead(&self, paid: usize) -> Result<(), BodyFault> {
+        let body = &self.outbound.body;
+        if body.read_ahead(paid, |_| false).await? {
+            return pending().await;
+        }
         let hold = &self.active.client.server.budget.hold;
-        let buffer = Cost { bytes: RECEIVE_BUFFER, descriptors: 0 };
-        if let Some(mut reservation) = hold.reserve(&self.route.spec.key.namespace, buffer) {
-            reservation.revoked().await;
+        let mut buffering = Buffering::new(body, hold, &self.route.spec.key.namespace);
+        let in_kernel = Cost { bytes: RECEIVE_BUFFER, descriptors: 0 };
+        if (body.length().is_some() || buffering.reserve(in_kernel))
+            && buffering.read(self.route.has_models, |_| false).await? != Buffered::NoRoom
+        {
+            buffering.revoked().await;
         }
         Ok(())
     }

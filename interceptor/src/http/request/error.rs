@@ -2,6 +2,7 @@
 
 use http::{HeaderValue, Request, Response, StatusCode, Version, header};
 use rouse_api::{ObjectKey, table::AmbiguousPath};
+use serde_json::{Value, json};
 
 use super::Payload;
 use crate::{
@@ -20,7 +21,20 @@ pub(super) fn retry_after(progress: StartProgress) -> HeaderValue {
     left.map_or(DEFAULT_RETRY_SECONDS, |left| left.as_secs() + 1).into()
 }
 
-/// The messages are for logs. Clients learn only the status.
+/// The kind of client decides how it is told of an error.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Format {
+    Text,
+    Grpc,
+    OpenAi,
+}
+
+pub(super) fn openai_shape(status: StatusCode, message: &str) -> Value {
+    let kind = if status.is_client_error() { "invalid_request_error" } else { "server_error" };
+    json!({"error": {"message": message, "type": kind, "param": null, "code": null}})
+}
+
+/// The messages are for logs. Clients learn nothing of the cluster from an error.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
     #[error("the request has {0}")]
@@ -33,6 +47,10 @@ pub(crate) enum Error {
     AmbiguousPath(#[from] AmbiguousPath),
     #[error("no route matches")]
     NoRoute,
+    #[error("the model {0:?} does not exist")]
+    NoSuchModel(String),
+    #[error("the request names no model; give one as the top-level `model` of a JSON body, or in a form")]
+    NoModel,
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error("ConfigMap {0} does not exist, lacks the response-body label, or has no key {1:?}")]
@@ -54,10 +72,10 @@ pub(crate) enum Error {
 impl Error {
     pub(crate) fn status(&self) -> StatusCode {
         match self {
-            Self::Malformed(_) | Self::AmbiguousPath(_) => StatusCode::BAD_REQUEST,
+            Self::Malformed(_) | Self::AmbiguousPath(_) | Self::NoModel => StatusCode::BAD_REQUEST,
             Self::TooManyHeaders => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
             Self::Unsupported(_) => StatusCode::NOT_IMPLEMENTED,
-            Self::NoRoute => StatusCode::NOT_FOUND,
+            Self::NoRoute | Self::NoSuchModel(_) => StatusCode::NOT_FOUND,
             Self::NoBody(..) => StatusCode::INTERNAL_SERVER_ERROR,
             Self::HoldFull(_) => StatusCode::SERVICE_UNAVAILABLE,
             Self::Unreachable(_) | Self::RequestTimeout => StatusCode::GATEWAY_TIMEOUT,
@@ -73,6 +91,7 @@ impl Error {
             },
             Self::Send(error) => match error {
                 SendError::Body(BodyFault::Malformed) => StatusCode::BAD_REQUEST,
+                SendError::Body(BodyFault::TooLarge) => StatusCode::PAYLOAD_TOO_LARGE,
                 SendError::Body(BodyFault::Stalled) => StatusCode::REQUEST_TIMEOUT,
                 SendError::Body(BodyFault::Abandoned) => client_closed_request(),
                 SendError::Body(BodyFault::Unread) | SendError::HeaderTimeout(..) => {
@@ -88,13 +107,34 @@ impl Error {
         }
     }
 
-    pub(super) fn to_response(&self, grpc: bool) -> Response<Payload> {
-        let status = self.status();
-        let phrase = match self {
+    fn phrase(&self) -> &'static str {
+        match self {
             Self::HoldFull(_) => "too many pending requests",
-            _ => status.canonical_reason().unwrap_or("Client Closed Request"),
+            _ => self.status().canonical_reason().unwrap_or("Client Closed Request"),
+        }
+    }
+
+    /// The message says more than the status only of what the client itself has sent.
+    pub(super) fn to_json(&self) -> Value {
+        let message = match self {
+            Self::NoSuchModel(_) | Self::NoModel | Self::Send(SendError::Body(BodyFault::TooLarge)) => {
+                self.to_string()
+            }
+            Self::Refused(Refusal::NoPodReady(_)) => "the model did not start in time".into(),
+            _ => self.phrase().into(),
         };
-        if grpc {
+        let mut body = openai_shape(self.status(), &message);
+        if matches!(self, Self::NoSuchModel(_)) {
+            body["error"]["param"] = "model".into();
+            body["error"]["code"] = "model_not_found".into();
+        }
+        body
+    }
+
+    pub(super) fn to_response(&self, format: Format) -> Response<Payload> {
+        let status = self.status();
+        let phrase = self.phrase();
+        if format == Format::Grpc {
             // With no body, these headers are the call's trailers too.
             let mut response = Payload::response(StatusCode::OK, "");
             let headers = response.headers_mut();
@@ -103,9 +143,14 @@ impl Error {
             headers.insert("grpc-message", HeaderValue::from_static(phrase));
             return response;
         }
-        let mut response = Payload::response(status, format!("{phrase}\n"));
+        let (content_type, body) = if format == Format::OpenAi || matches!(self, Self::NoSuchModel(_)) {
+            ("application/json", self.to_json().to_string())
+        } else {
+            ("text/plain; charset=utf-8", format!("{phrase}\n"))
+        };
+        let mut response = Payload::response(status, body);
         let headers = response.headers_mut();
-        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
         headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
         if status == StatusCode::SERVICE_UNAVAILABLE {
             let progress =

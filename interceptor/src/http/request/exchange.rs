@@ -4,13 +4,14 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header};
 use hyper::{body::Incoming, upgrade::OnUpgrade};
+use rouse_api::table::Model;
 use rouse_platform::endpoint::EXTERNAL_HOP;
 use tokio::time::Instant;
 
 use super::{
     Error, Outcome, Payload, ResponseBody, Session,
     caller::HttpCaller,
-    error,
+    error::{self, Format},
     in_flight::InFlight,
     payload::Relayed,
     upgrade::{self, Tunnel},
@@ -36,12 +37,15 @@ pub(super) struct Exchange {
     pub(super) in_flight: Box<InFlight>,
     pub(super) version: Version,
     pub(super) deadline: Option<Instant>,
+    pub(super) model: Model<String>,
+    pub(super) format: Format,
+    /// The body has been looked at for a `stream` that would have to be kept alive.
+    pub(super) has_checked_stream: bool,
     /// This is the client's side of a protocol switch that it has asked for.
     upgrade: Option<OnUpgrade>,
     tunnel: Option<Box<Tunnel>>,
     last_connect_error: Option<Box<SendError>>,
     cut_handshakes: u8,
-    is_grpc: bool,
     is_head: bool,
     has_rewritten_headers: bool,
 }
@@ -66,7 +70,9 @@ impl Exchange {
             tunnel: None,
             last_connect_error: None,
             cut_handshakes: 0,
-            is_grpc,
+            model: Model::Unread,
+            format: if is_grpc { Format::Grpc } else { Format::Text },
+            has_checked_stream: false,
             is_head: request.method() == Method::HEAD,
             has_rewritten_headers: false,
             outbound: Outbound::new(request, stall_timeout, is_grpc, in_flight.active.account()),
@@ -91,9 +97,26 @@ impl Exchange {
         let record = &mut self.in_flight.record;
         self.deadline = route.request_timeout.map(|limit| record.started + limit);
         record.routed(&route.target.metrics);
+        if route.has_models {
+            self.speak_openai();
+        }
         let is_bypassed = self.in_flight.session.attached.as_ref().is_some_and(|port| !port.is_diverted());
         if (is_bypassed || route.withdrawal.is_in_force()) && self.upgrade.is_none() {
             self.client().close_gracefully();
+        }
+    }
+
+    pub(super) fn speak_openai(&mut self) {
+        if self.format == Format::Text {
+            self.format = Format::OpenAi;
+        }
+    }
+
+    pub(super) fn no_route(&self) -> Error {
+        match &self.model {
+            Model::Named(name) => Error::NoSuchModel(name.clone()),
+            Model::Absent if self.outbound.request.method() == Method::POST => Error::NoModel,
+            _ => Error::NoRoute,
         }
     }
 
@@ -201,7 +224,7 @@ impl Exchange {
 
     /// Turns an error into a response, and hands the request's guards over to that response.
     pub(super) fn respond(self: Box<Self>, outcome: Outcome) -> Response<ResponseBody> {
-        let Self { mut in_flight, deadline, tunnel, version, is_grpc, is_head, .. } = *self;
+        let Self { mut in_flight, deadline, tunnel, version, format, is_head, .. } = *self;
         let mut response = match outcome {
             Ok(response) => {
                 in_flight.record.status = response.status();
@@ -209,7 +232,7 @@ impl Exchange {
             }
             Err(error) => {
                 in_flight.failed(&error);
-                error.to_response(is_grpc)
+                error.to_response(format)
             }
         };
         // hyper would send the body of a response to HEAD over HTTP/2.
@@ -239,7 +262,7 @@ impl Exchange {
         if version < Version::HTTP_2 && (was_shed || active.client.is_closing()) {
             response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
-        if version == Version::HTTP_2 && !is_grpc {
+        if version == Version::HTTP_2 && format != Format::Grpc {
             active.watch_reading();
         }
         response.map(|payload| ResponseBody::new(payload, Some(in_flight), deadline))

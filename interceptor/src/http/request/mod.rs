@@ -1,10 +1,13 @@
 //! The life of a request: validate, match, count, pass the gate, forward.
 
+mod buffering;
 mod caller;
 mod error;
+mod event_stream;
 mod exchange;
 mod in_flight;
 mod local_reply;
+mod models;
 mod monitor;
 mod payload;
 mod response_body;
@@ -12,20 +15,25 @@ mod upgrade;
 mod validation;
 mod waiting_page;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use caller::Substitute;
 use error::Error;
 use exchange::Exchange;
-use http::{Request, Response, StatusCode};
+use futures::future::BoxFuture;
+use http::{Request, Response, StatusCode, header};
 use hyper::body::Incoming;
 use monitor::Monitor;
 use payload::Payload;
 use response_body::ResponseBody;
-use rouse_api::{route::StaticRoute, table::RequestTarget};
+use rouse_api::{
+    route::StaticRoute,
+    table::{Model, RequestTarget},
+};
 use tokio::time::{sleep, timeout_at};
 
 use super::{
+    body_fields::Value,
     headers,
     inbound::{ActiveRequest, Handler},
     routes::{LivePort, LiveRoute, Routes},
@@ -59,6 +67,27 @@ impl Session {
     pub(crate) fn new(proxy: Arc<Proxy>, attached: Option<Arc<LivePort>>) -> Arc<Self> {
         Arc::new(Self { proxy, logins: Logins::default(), attached })
     }
+
+    fn keep_alive(
+        self: Arc<Self>,
+        mut exchange: Box<Exchange>,
+        interval: Duration,
+    ) -> BoxFuture<'static, Response<ResponseBody>> {
+        // The events follow our comments in one body, which is not compressed.
+        exchange.outbound.request.headers_mut().remove(header::ACCEPT_ENCODING);
+        exchange.speak_openai();
+        let marks_cold_start = exchange.client().server.config.cold_start_header;
+        let response = async move {
+            loop {
+                match self.proxy.serve(&mut exchange, self.attached.as_deref()).await {
+                    Ok(Served::Now(response)) => return exchange.respond(Ok(response)),
+                    Ok(Served::KeptAlive(_)) => {}
+                    Err(error) => return exchange.respond(Err(error)),
+                }
+            }
+        };
+        Box::pin(event_stream::keep_alive(response, interval, marks_cold_start))
+    }
 }
 
 impl Handler for Arc<Session> {
@@ -73,42 +102,73 @@ impl Handler for Arc<Session> {
         // The exchange is boxed outside the future, because hyper and the runtime copy the future several times.
         let mut exchange = Box::new(Exchange::new(self.clone(), active, request));
         async move {
-            let outcome = session.proxy.serve(&mut exchange, session.attached.as_deref()).await;
+            let outcome = match session.proxy.serve(&mut exchange, session.attached.as_deref()).await {
+                Ok(Served::Now(response)) => Ok(response),
+                Ok(Served::KeptAlive(interval)) => return session.keep_alive(exchange, interval).await,
+                Err(error) => Err(error),
+            };
             exchange.respond(outcome)
         }
     }
 }
 
+enum Served {
+    Now(Response<Payload>),
+    /// The request is to be served again, behind a response that sends a comment at this interval.
+    KeptAlive(Duration),
+}
+
 impl Proxy {
-    async fn serve(&self, exchange: &mut Exchange, attached: Option<&LivePort>) -> Outcome {
+    async fn serve(&self, exchange: &mut Exchange, attached: Option<&LivePort>) -> Result<Served, Error> {
         validation::check(exchange)?;
         let health_path = exchange.client().server.config.health_path.as_deref();
         if attached.is_none() && health_path == Some(exchange.outbound.path()) {
-            return Ok(local_reply::health(self.gate.lifecycle.is_ready()));
+            return Ok(Served::Now(local_reply::health(self.gate.lifecycle.is_ready())));
         }
-        // The loop repeats only when the route is edited, or loses its last pod, while the request is held.
+        if attached.is_none()
+            && let Some(outcome) = models::describe(exchange, &self.routes)
+        {
+            return outcome.map(Served::Now);
+        }
+        // The loop repeats once the model is known, and when a held request's route is edited or loses its last pod.
         loop {
             let outbound = &exchange.outbound;
             let target = RequestTarget::new(outbound.host(), outbound.path(), outbound.request.headers());
+            let target = target.with_model(exchange.model.as_deref());
             let client = exchange.client();
             let route = match attached {
                 Some(port) => port.route.load_full().ok_or(Refusal::ShuttingDown)?,
                 None => self
                     .routes
                     .find(&target, client.accepted, client.namespace.as_deref())?
-                    .ok_or(Error::NoRoute)?,
+                    .ok_or_else(|| exchange.no_route())?,
             };
+            if route.has_models
+                && exchange.model == Model::Unread
+                && route.spec.model_rules().any(|rule| target.satisfies(rule))
+            {
+                exchange.speak_openai();
+                exchange.model = match Box::pin(models::read_field(exchange, &route, "model")).await? {
+                    Some(Value::Text(name)) => Model::Named(name),
+                    _ => Model::Absent,
+                };
+                continue;
+            }
             let static_route = route.spec.static_route_for(&target);
             let monitor = attached.and_then(|port| Monitor::of(&outbound.request, port.spec.load().metrics));
-            if static_route.is_none()
-                && monitor.is_none()
-                && !exchange.in_flight.visit.is_counted_for(&route.target)
-            {
+            let is_counted = static_route.is_none() && monitor.is_none();
+            if is_counted && !exchange.in_flight.visit.is_counted_for(&route.target) {
                 route.hosts.count(target.host());
             }
             exchange.routed(&route);
             if let Some(response) = local_reply::last_hop(&mut exchange.outbound.request) {
-                return Ok(response);
+                return Ok(Served::Now(response));
+            }
+            if let Some(interval) = route.spec.cold_start.stream_keep_alive
+                && is_counted
+                && Box::pin(Self::is_held_stream(exchange, &route)).await?
+            {
+                return Ok(Served::KeptAlive(interval));
             }
 
             let deadline = exchange.deadline;
@@ -130,9 +190,22 @@ impl Proxy {
                 None => work.await?,
             };
             if let Some(response) = response {
-                return Ok(response);
+                return Ok(Served::Now(response));
             }
         }
+    }
+
+    /// Returns whether the request asks for a stream that it will have to wait for. This is true at most once.
+    async fn is_held_stream(exchange: &mut Exchange, route: &LiveRoute) -> Result<bool, Error> {
+        if route.target.primary.has_room_at_once()
+            || std::mem::replace(&mut exchange.has_checked_stream, true)
+        {
+            return Ok(false);
+        }
+        // The wake must not wait for the rest of the body.
+        let (visit, caller) = exchange.at_gate(route);
+        visit.count(&route.target, || caller.describe())?;
+        Ok(models::read_field(exchange, route, "stream").await? == Some(Value::Flag(true)))
     }
 
     /// A request to a static route is never counted and never held, so it wakes nothing.

@@ -7,6 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use http_body_util::combinators::UnsyncBoxBody;
 use hyper::body::{Body, Frame, SizeHint};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
@@ -28,6 +29,8 @@ enum Inner {
         shared: Arc<Mutex<Timed>>,
         _timer: AbortOnDropHandle<()>,
     },
+    /// This body began before the request had its response, and relays that response's body later.
+    Boxed(UnsyncBoxBody<Chunk, Error>),
 }
 
 struct Content {
@@ -51,13 +54,18 @@ impl ResponseBody {
         Self(Inner::Timed { shared, _timer })
     }
 
-    /// Returns `None` once the deadline has passed.
+    pub(super) fn boxed(body: UnsyncBoxBody<Chunk, Error>) -> Self {
+        Self(Inner::Boxed(body))
+    }
+
+    /// Returns `None` once the deadline has passed, and for a body that has no payload yet.
     fn inspect<T>(&self, read: impl FnOnce(&Payload) -> T) -> Option<T> {
         match &self.0 {
             Inner::Untimed(content) => Some(read(&content.payload)),
             Inner::Timed { shared, .. } => {
                 shared.lock().content.as_ref().map(|content| read(&content.payload))
             }
+            Inner::Boxed(_) => None,
         }
     }
 }
@@ -116,6 +124,7 @@ impl Body for ResponseBody {
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> NextFrame {
         let mut timed = match &mut self.0 {
             Inner::Untimed(content) => return content.poll_frame(cx),
+            Inner::Boxed(body) => return Pin::new(body).poll_frame(cx),
             Inner::Timed { shared, .. } => shared.lock(),
         };
         timed.reader = Some(cx.waker().clone());

@@ -4,7 +4,11 @@ mod attached;
 mod owners;
 mod withdrawal;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 pub(crate) use attached::{LivePort, LivePorts};
 use bytes::Bytes;
@@ -31,6 +35,7 @@ pub(crate) struct LiveRoute {
     #[as_ref]
     pub(crate) target: Target<Pool>,
     pub(crate) hosts: Arc<HostCounts>,
+    pub(crate) has_models: bool,
     pub(crate) request_timeout: Option<Duration>,
     pub(crate) response_header_timeout: Option<Duration>,
     pub(crate) withdrawal: Withdrawal,
@@ -51,6 +56,20 @@ struct Matching {
     owners: Owners,
 }
 
+impl Matching {
+    fn is_eligible(
+        &self,
+        route: &LiveRoute,
+        target: &RequestTarget<'_>,
+        epoch: Epoch,
+        namespace: Option<&str>,
+    ) -> bool {
+        let key = &route.spec.key;
+        route.withdrawal.admits(epoch)
+            && namespace.map_or_else(|| self.owners.allows(key, target), |own| *key.namespace == *own)
+    }
+}
+
 impl Routes {
     /// Finds the route of a request whose connection was accepted in `epoch`, on a port that may be one
     /// `namespace`'s own.
@@ -61,12 +80,21 @@ impl Routes {
         namespace: Option<&str>,
     ) -> Result<Option<Arc<LiveRoute>>, AmbiguousPath> {
         let matching = self.matching.read();
-        let eligible = |route: &LiveRoute| {
-            let key = &route.spec.key;
-            route.withdrawal.admits(epoch)
-                && namespace.map_or_else(|| matching.owners.allows(key, target), |own| *key.namespace == *own)
-        };
+        let eligible = |route: &LiveRoute| matching.is_eligible(route, target, epoch, namespace);
         matching.table.find(target, eligible).map(Option::<&_>::cloned)
+    }
+
+    /// Returns the models of the request's host in order, each with the time at which a route for it was created.
+    pub(crate) fn models(
+        &self,
+        target: &RequestTarget<'_>,
+        epoch: Epoch,
+        namespace: Option<&str>,
+    ) -> Vec<(String, SystemTime)> {
+        let matching = self.matching.read();
+        let models =
+            matching.table.models(target, |route| matching.is_eligible(route, target, epoch, namespace));
+        models.into_iter().map(|(name, route)| (name.into(), route.spec.created)).collect()
     }
 
     pub(crate) fn get(&self, key: &ObjectKey) -> Option<Arc<LiveRoute>> {

@@ -16,7 +16,7 @@ use kube::{
 };
 use rouse_api::{
     ObjectKey,
-    attach::{self, AttachedPort, CHILD_LABEL, LEARN_CHAINS, Origin, PODS_OF_LABEL, own_selector},
+    attach::{self, AttachedPort, CHILD_LABEL, Origin, PODS_OF_LABEL, own_selector},
 };
 use rouse_diagnosis::attach::{Admission, Interceptors, route_spec};
 use serde_json::json;
@@ -72,8 +72,10 @@ pub(super) fn route(
 ) -> (ObjectId, Child) {
     let key = situation.key;
     let spec = route_spec(key, admission.zip(origin));
-    let annotations =
-        admission.filter(|it| !it.settings.learns_chains()).map(|_| string_map(&[(LEARN_CHAINS, "false")]));
+    let switches = Vec::from_iter(
+        admission.iter().flat_map(|it| it.settings.switched_off()).map(|name| (name, "false")),
+    );
+    let annotations = (!switches.is_empty()).then(|| string_map(&switches));
     let metadata = ObjectMeta { labels: child_labels(key), annotations, ..owned_by(service) };
     let route = DynamicObject { types: None, metadata, data: json!({ "spec": spec }) };
     ((Kind::InterceptorRoute, key.sibling(&situation.route)), Child::Projected(route.into()))

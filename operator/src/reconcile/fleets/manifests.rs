@@ -72,7 +72,8 @@ impl Builder<'_> {
         let mut in_admin = vec![slices.clone()];
         let maps = read_rule("", &["configmaps"]);
         let is_interceptor = self.component == Component::Interceptor;
-        let core = read_rule("", if is_interceptor { &["services", "configmaps"] } else { &["services"] });
+        let core =
+            read_rule("", if is_interceptor { &["services", "configmaps", "pods"] } else { &["services"] });
         if is_interceptor && installation.records.is_some() {
             in_admin.push(maps);
         } else if is_interceptor && let Some(name) = &installation.host_ownership {

@@ -127,3 +127,18 @@ async fn kedas_webhook_takes_the_longest_name_and_a_registered_type() -> Result<
     shop.wakes(1).await?;
     shop.close().await
 }
+
+#[tokio::test]
+#[ignore = "needs a real node; run scripts/test-node"]
+async fn a_pod_that_passes_its_probe_answers_before_the_kubelet_has_called_it_ready() -> Result<()> {
+    Chart::shared().await?;
+    let env = json!([{"name": "APP_NAME", "value": "web"}, {"name": "APP_DELAY", "value": "5"}]);
+    let container = json!({"env": env, "readinessProbe": {"periodSeconds": 300}});
+    let shop = Shop::open_with("early", Entrance::Ingress, container).await?;
+    shop.wakes(3).await?;
+    assert_eq!(
+        shop.tenant.list("pods", &["-l", "app=web"]).await?[0]["status"]["containerStatuses"][0]["ready"],
+        false
+    );
+    shop.close().await
+}
