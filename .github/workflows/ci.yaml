@@ -24,6 +24,7 @@ jobs:
           rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt
           rustup default 1.95
       - uses: denoland/setup-deno@v2
+      - run: pipx install ruff
       - name: Fetch the add-on's CRDs and KEDA's
         run: |
           fetch() {

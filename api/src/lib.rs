@@ -14,6 +14,7 @@ mod host;
 mod key;
 pub mod owner_references;
 pub mod ownership;
+pub mod polling;
 pub mod probes;
 pub mod rate;
 pub mod records;

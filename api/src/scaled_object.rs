@@ -12,12 +12,15 @@ use siphasher::sip::SipHasher13;
 use crate::{
     ObjectKey,
     crd::{HTTPScaledObjectSpec, InterceptorRouteSpec, Workload},
+    polling::{DEFAULT_LINGER, Polling},
     registration::OWN_SCALER,
     route::{FieldFinding, RouteKind, decode_spec},
 };
 
 /// This key of a trigger's metadata names a collector of the metrics API.
 pub const COLLECTOR_KEY: &str = "collector";
+/// This key of a trigger's metadata says how long a request keeps the route active.
+pub const LINGER_KEY: &str = "linger";
 
 // KEDA uses these values for fields that a ScaledObject leaves unset.
 const DEFAULT_API_VERSION: &str = "apps/v1";
@@ -25,11 +28,6 @@ const DEFAULT_KIND: &str = "Deployment";
 pub const DEFAULT_MAX_REPLICAS: i32 = 100;
 pub const DEFAULT_COOLDOWN_SECONDS: i32 = 300;
 
-/// A request keeps its route active for this long, unless the trigger says otherwise. This is KEDA's default polling
-/// interval, so that at least one poll sees every request.
-pub const DEFAULT_LINGER: Duration = Duration::from_secs(30);
-
-const POLLING_INTERVAL_SECONDS: i32 = 15;
 /// Either of these two annotations, with the value `true`, stops the operator from writing a route's ScaledObject.
 pub const SKIP: &str = "httpscaledobject.keda.sh/skip-scaledobject-creation";
 pub const ORPHAN: &str = "httpscaledobject.keda.sh/orphan-scaledobject";
@@ -225,7 +223,29 @@ impl ScaledObjectSpec {
         let opts_out = is_annotated(route, SKIP)
             || is_annotated(route, ORPHAN)
             || route.metadata.deletion_timestamp.is_some();
-        Self::generate(kind, route, scaler).filter(|_| !opts_out)
+        let spec = Self::generate(kind, route, scaler).filter(|_| !opts_out)?;
+        Some(spec.with_polling(&ObjectKey::of(&route.metadata)))
+    }
+
+    fn with_polling(mut self, route: &ObjectKey) -> Self {
+        // KEDA warns of a polling interval on a workload that never reaches zero.
+        if self.min_replica_count.is_some_and(|min| min > 0) {
+            return self;
+        }
+        let cooldown = self.cooldown_period.unwrap_or(DEFAULT_COOLDOWN_SECONDS).try_into().unwrap_or(0);
+        let Polling { interval, linger } = Polling::new(route, Duration::from_secs(cooldown));
+        self.polling_interval = interval.as_secs().try_into().ok();
+        for trigger in &mut self.triggers {
+            trigger.metadata.insert(LINGER_KEY.into(), format!("{}s", linger.as_secs()));
+        }
+        self
+    }
+
+    /// Adds a trigger like the first for another route of the same kind, which leads to the same workload.
+    pub fn add_route(&mut self, kind: RouteKind, name: &str) {
+        let Some(mut trigger) = self.triggers.first().cloned() else { return };
+        trigger.metadata.insert(kind.trigger_key().into(), name.into());
+        self.triggers.push(trigger);
     }
 
     /// Returns a condition's reason and a finding if a stored HTTPScaledObject cannot have a ScaledObject.
@@ -243,7 +263,7 @@ impl ScaledObjectSpec {
         }
     }
 
-    /// Returns the spec of a route's ScaledObject, if the route names a workload.
+    /// Returns what the route says of its ScaledObject, if it names a workload. That leaves out how KEDA polls it.
     pub fn generate(kind: RouteKind, route: &DynamicObject, scaler: &ScalerRef) -> Option<Self> {
         let workload = match kind {
             RouteKind::HttpScaledObject => workload_of(decode_spec(route, drop).ok()?),
@@ -267,8 +287,7 @@ impl ScaledObjectSpec {
                 kind: given(workload.kind),
                 name: workload.name,
             },
-            // KEDA warns of a polling interval on a workload that never reaches zero.
-            polling_interval: (workload.min_replicas.unwrap_or(0) <= 0).then_some(POLLING_INTERVAL_SECONDS),
+            polling_interval: None,
             min_replica_count: workload.min_replicas,
             max_replica_count: workload.max_replicas,
             cooldown_period: workload.cooldown_period,

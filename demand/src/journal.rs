@@ -37,7 +37,7 @@ pub(crate) fn to_wake(wake: demand::Wake, reported: Timestamp) -> Wake {
     let demand::Wake { age_ms, start_ms, method, path, user_agent, source, via, irregular, .. } = wake;
     let time = Time(reported.saturating_sub(Duration::from_millis(age_ms)).unwrap_or(reported));
     let start_milliseconds = start_ms.and_then(|millis| millis.try_into().ok());
-    Wake { time, method, path, user_agent, source, via, failure, irregular, start_milliseconds }
+    Wake { time, method, path, user_agent, source, via, failure, irregular, start_milliseconds, parts: None }
 }
 
 impl Journal {
@@ -49,7 +49,12 @@ impl Journal {
     pub(crate) fn record_status(&mut self, key: &ObjectKey, observed: Observed) {
         if observed.last_wake.is_some() || observed.problem.is_some() || self.0.contains_key(key) {
             let record = self.0.entry(key.clone()).or_default();
-            record.last_wake = record.last_wake.take().or(observed.last_wake);
+            // Only the status has a wake's parts. Its time is cut to the second, and may be another scaler's estimate.
+            let is_newer = |heard: &Wake| {
+                let stored = observed.last_wake.as_ref().filter(|stored| stored.parts.is_some());
+                stored.is_none_or(|stored| heard.time.0.duration_since(stored.time.0).as_secs() >= 2)
+            };
+            record.last_wake = record.last_wake.take().filter(|heard| is_newer(heard)).or(observed.last_wake);
             record.problem = observed.problem;
         }
     }
@@ -109,5 +114,20 @@ mod tests {
         report("/first", 4_000, 100);
         assert_eq!(report("/third", 500, 100), (1, "/first".into()));
         assert_eq!(report("/again", 500, 200), (2, "/again".into()));
+    }
+
+    #[test]
+    fn a_wake_gets_its_parts_from_the_status_and_a_later_wake_does_not() {
+        let key = ObjectKey::new("shop", "web");
+        let at = |millis| to_wake(demand::Wake::default(), Timestamp::from_millisecond(millis).unwrap());
+        for (heard, has_parts) in [(100_900, true), (110_000, false)] {
+            let mut journal = Journal::default();
+            journal.record_wake(&key, at(heard));
+            let stored = Wake { parts: Some(Box::default()), ..at(100_000) };
+            let mut observed = Observed::default();
+            observed.last_wake = Some(Box::new(stored));
+            journal.record_status(&key, observed);
+            assert_eq!(journal.get(&key).unwrap().last_wake.as_ref().unwrap().parts.is_some(), has_parts);
+        }
     }
 }

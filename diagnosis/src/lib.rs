@@ -18,5 +18,6 @@ pub mod sleep;
 pub mod snapshot;
 pub mod status;
 pub mod text;
+pub mod wake_parts;
 
 pub use finding::Finding;

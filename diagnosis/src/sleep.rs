@@ -2,7 +2,7 @@
 
 use rouse_api::{
     owner_references::owner_of_kind,
-    scaled_object::{DEFAULT_COOLDOWN_SECONDS, is_annotated, paused_by},
+    scaled_object::{DEFAULT_COOLDOWN_SECONDS, LINGER_KEY, is_annotated, paused_by},
 };
 
 use crate::{
@@ -55,7 +55,7 @@ pub fn reasons(RouteFacts { route, scaling, traffic, snapshot, .. }: &RouteFacts
         reasons.push(format!("It never sleeps, because {} is {min}.", fields.min));
         return reasons;
     }
-    let linger = spec.triggers.iter().find_map(|trigger| trigger.metadata.get("linger"));
+    let linger = spec.triggers.iter().find_map(|trigger| trigger.metadata.get(LINGER_KEY));
     let window = route.metrics.rate.map(|rate| format!(" or the rate window of {}s", rate.window.as_secs()));
     reasons.push(format!(
         "It sleeps once it has had no request for the linger time of {}{}, and then for {}s ({}).",

@@ -208,6 +208,8 @@ scaler:
   bursts: true
   # Lets it start and grow a workload itself while KEDA does not answer. Null follows `bursts`.
   directWake: null
+  # Lets it read pods and Events, to say where a wake's time went.
+  wakeParts: true
   # The live page, and the traffic in `rouse status`. It listens on loopback, so only a port-forward reaches it.
   page: {enabled: true, port: 9091}
   metrics:

@@ -141,8 +141,10 @@ async fn measure(arguments: &Arguments, report: &mut Report) -> Result<()> {
     }
     progress.begin("Starting the API server", 1);
     let rig = Rig::start(arguments.without.clone(), arguments.baseline.clone()).await?;
-    let is_chosen =
-        |benchmark: &&Benchmark| arguments.benchmarks.is_empty() || arguments.benchmarks.contains(benchmark);
+    let is_chosen = |benchmark: &&Benchmark| match arguments.benchmarks[..] {
+        [] => **benchmark != Benchmark::Awake || rouse_testkit::cluster::has_real_keda(),
+        _ => arguments.benchmarks.contains(benchmark),
+    };
     for benchmark in Benchmark::value_variants().iter().filter(is_chosen) {
         add(benchmark.run(&rig, &rounds, arguments.rate.unwrap_or(5_000)).await?)?;
     }

@@ -13,6 +13,7 @@ pub struct Config {
     pub(crate) writes: bool,
     pub(crate) bursts: bool,
     pub(crate) direct_wake: bool,
+    pub(crate) wake_parts: bool,
 }
 
 impl Configure for Config {
@@ -29,10 +30,12 @@ impl Configure for Config {
             .or("true");
         let help = "Starts a workload when KEDA has not within 5 s, and grows it while KEDA does not poll.";
         let direct_wake = settings.variable("KEDA_HTTP_SCALER_DIRECT_WAKE", help).or("true");
+        let help = "Reads the pod that ends a wake, and its Events, to record where the time went.";
+        let wake_parts = settings.variable("KEDA_HTTP_SCALER_WAKE_PARTS", help).or("true");
         let help = "Accepted and unused, as in the add-on.";
         settings.variable("KEDA_HTTP_SCALER_TARGET_ADMIN_DEPLOYMENT", help).optional::<String>();
         let help = "Ignored: activity is pushed when it starts, not on a timer.";
         settings.variable("KEDA_HTTP_SCALER_STREAM_INTERVAL_MS", help).ignored();
-        Self { port, page_address, interceptors, writes, bursts, direct_wake }
+        Self { port, page_address, interceptors, writes, bursts, direct_wake, wake_parts }
     }
 }

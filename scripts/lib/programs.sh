@@ -28,6 +28,7 @@ package_of() {
     helm) echo kubernetes-helm ;;
     helm3) echo kubernetes-helm=3 ;;
     postgres) echo postgresql ;;
+    llama-server) echo 'llama.cpp=*=cpu*' ;;
     llvm-profdata) echo "llvm-tools=$(rustc -vV | sed -n 's/^LLVM version: \([0-9]*\).*/\1/p')" ;;
     *) echo "$1" ;;
   esac

@@ -35,6 +35,28 @@ pub struct Wake {
     /// The time is not that of one whole start, as when a pod was replaced during it. Estimates leave it out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub irregular: bool,
+    /// Where the time went. Unset if no pod came, or the scaler could not read it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parts: Option<Box<WakeParts>>,
+}
+
+/// The parts of a wake, which add up to its time. They are accurate to a second, as a pod's timestamps are.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WakeParts {
+    /// Until KEDA had scaled the workload, and its pod existed.
+    pub keda_milliseconds: i64,
+    /// Until the pod had a node.
+    pub scheduling_milliseconds: i64,
+    /// Pulling its images.
+    pub pulling_milliseconds: i64,
+    /// The rest of the time until its containers ran: its network, its volumes and its init containers.
+    pub starting_milliseconds: i64,
+    /// Until it took requests.
+    pub readiness_milliseconds: i64,
+    /// The one change that would save most. Unset if no part took long.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub advice: Option<String>,
 }
 
 impl Wake {
@@ -52,6 +74,7 @@ impl Wake {
             start_milliseconds: None,
             failure: None,
             irregular: false,
+            parts: None,
         }
     }
 }

@@ -16,6 +16,7 @@ use rouse_diagnosis::{
     sleep,
     snapshot::Snapshot,
     status::false_condition,
+    wake_parts,
 };
 use rouse_platform::describe;
 
@@ -156,6 +157,7 @@ impl Request {
                 let reason = matching::why_it_matches(&route, &target);
                 explanation.winner = Some(Candidate::new(route.kind, &route.key, reason));
                 explanation.chain = chain::links(&facts);
+                explanation.last_wake = wake_parts::of_last_wake(&facts);
                 explanation.sleep = sleep::reasons(&facts);
                 explanation.answer = route.static_route_for(&target).map(|static_route| {
                     let status = static_route.response.status.as_u16();
@@ -177,6 +179,7 @@ fn explain_attached(snapshot: &Snapshot, route: &Route, traffic: Option<&Traffic
             format!("it attaches Service {}", route.target.service),
         )),
         chain: chain::links(&facts),
+        last_wake: wake_parts::of_last_wake(&facts),
         sleep: sleep::reasons(&facts),
         ..Explanation::default()
     }

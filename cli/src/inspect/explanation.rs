@@ -16,6 +16,8 @@ pub(crate) struct Explanation {
     pub(super) answer: Option<String>,
     pub(super) nearly_matched: Vec<Candidate>,
     pub(super) chain: Vec<Link>,
+    /// Where the time of the last wake went.
+    pub(super) last_wake: Option<String>,
     pub(super) sleep: Vec<String>,
     pub(super) warnings: Vec<String>,
 }
@@ -63,6 +65,7 @@ impl fmt::Display for Explanation {
             ("Nearly matched", near.collect()),
             ("Waking", links.collect()),
             ("Fix this first", Vec::from_iter(self.first_fix().map(|(name, fix)| format!("{name}: {fix}")))),
+            ("Where the time went", Vec::from_iter(self.last_wake.clone())),
             ("Sleeping", self.sleep.clone()),
             ("Warnings", self.warnings.clone()),
         ];

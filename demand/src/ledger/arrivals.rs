@@ -11,7 +11,7 @@ use super::source::Sample;
 pub(crate) struct Arrivals {
     pub(super) history: History,
     pub(super) by_host: HashMap<String, History>,
-    /// The time of the latest request, or zero if that is not known.
+    /// The time at which a request last came or ended, or zero if that is not known.
     pub(super) latest: Duration,
     /// The number of requests that arrived while this process was listening.
     pub(crate) total: u64,

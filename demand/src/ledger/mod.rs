@@ -63,8 +63,10 @@ impl Ledger {
             if growth(before.total, route.total) > 0 {
                 self.arrivals.entry(key.clone()).or_default().add(&route, is_known.then_some(&before), now);
             }
-            if before.woken_by_group && !sample.woken_by_group {
-                // The end of the group's wake counts as a request, so that the route lingers from now on.
+            let has_finished = before.concurrency > 0 && sample.concurrency == 0;
+            if has_finished || before.woken_by_group && !sample.woken_by_group {
+                // The route lingers from the end of a long request or of its group's wake, which KEDA's last poll may
+                // precede by a whole interval.
                 self.arrivals.entry(key.clone()).or_default().latest = now;
             }
             source.routes.insert(key, sample);

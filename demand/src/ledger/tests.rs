@@ -223,3 +223,11 @@ fn a_part_of_the_demand_is_not_taken_for_the_whole() {
     ledger.fleets = vec![ListedFleet { namespace: None, ready: addresses[..1].into(), addresses }];
     assert_eq!(estimates(&ledger), (3.0, 1.0));
 }
+
+#[test]
+fn a_long_request_lingers_from_its_end() {
+    let mut ledger = Ledger::default();
+    ledger.apply(snapshot(1, 1, 1, 0), OWN, at(0));
+    ledger.apply(change(1, RouteDemand { idle_ms: 600_000, ..route(0, 1) }), OWN, at(600));
+    assert_eq!(ledger.activity(&key()).active_until(None, MINUTE), at(660));
+}

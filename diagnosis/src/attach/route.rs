@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rouse_api::{ObjectKey, attach::Origin, scaled_object::DEFAULT_LINGER};
+use rouse_api::{ObjectKey, attach::Origin, polling::DEFAULT_LINGER};
 use serde_json::{Value, json};
 
 use super::Admission;

@@ -17,7 +17,7 @@ pub struct RouteFacts<'a> {
     pub(crate) snapshot: &'a Snapshot,
     pub(crate) route: &'a Route,
     /// The object that `route` was read from.
-    pub(super) object: Option<&'a DynamicObject>,
+    pub(crate) object: Option<&'a DynamicObject>,
     pub(crate) scaling: Option<Scaling<'a>>,
     /// This is `None` if no scaler was asked, or none answered.
     pub(crate) traffic: Option<&'a Traffic>,

@@ -316,6 +316,39 @@ spec:
                     method:
                       description: Its method, or `TCP` for a relayed connection.
                       type: string
+                    parts:
+                      description: Where the time went. Unset if no pod came, or the scaler could not read it.
+                      properties:
+                        advice:
+                          description: The one change that would save most. Unset if no part took long.
+                          type: string
+                        kedaMilliseconds:
+                          description: Until KEDA had scaled the workload, and its pod existed.
+                          format: int64
+                          type: integer
+                        pullingMilliseconds:
+                          description: Pulling its images.
+                          format: int64
+                          type: integer
+                        readinessMilliseconds:
+                          description: Until it took requests.
+                          format: int64
+                          type: integer
+                        schedulingMilliseconds:
+                          description: Until the pod had a node.
+                          format: int64
+                          type: integer
+                        startingMilliseconds:
+                          description: "The rest of the time until its containers ran: its network, its volumes and its init containers."
+                          format: int64
+                          type: integer
+                      required:
+                      - kedaMilliseconds
+                      - pullingMilliseconds
+                      - readinessMilliseconds
+                      - schedulingMilliseconds
+                      - startingMilliseconds
+                      type: object
                     path:
                       description: Its path, without the query, or a relayed connection's port.
                       type: string
@@ -1024,6 +1057,39 @@ spec:
                     method:
                       description: Its method, or `TCP` for a relayed connection.
                       type: string
+                    parts:
+                      description: Where the time went. Unset if no pod came, or the scaler could not read it.
+                      properties:
+                        advice:
+                          description: The one change that would save most. Unset if no part took long.
+                          type: string
+                        kedaMilliseconds:
+                          description: Until KEDA had scaled the workload, and its pod existed.
+                          format: int64
+                          type: integer
+                        pullingMilliseconds:
+                          description: Pulling its images.
+                          format: int64
+                          type: integer
+                        readinessMilliseconds:
+                          description: Until it took requests.
+                          format: int64
+                          type: integer
+                        schedulingMilliseconds:
+                          description: Until the pod had a node.
+                          format: int64
+                          type: integer
+                        startingMilliseconds:
+                          description: "The rest of the time until its containers ran: its network, its volumes and its init containers."
+                          format: int64
+                          type: integer
+                      required:
+                      - kedaMilliseconds
+                      - pullingMilliseconds
+                      - readinessMilliseconds
+                      - schedulingMilliseconds
+                      - startingMilliseconds
+                      type: object
                     path:
                       description: Its path, without the query, or a relayed connection's port.
                       type: string

@@ -1,5 +1,6 @@
 //! The benchmarks, each of which gives one table.
 
+mod awake;
 mod cpu;
 mod holding;
 mod latency;
@@ -13,7 +14,7 @@ use anyhow::Result;
 
 use crate::{progress::Progress, report::Table, rig::Rig};
 
-/// The benchmarks run in this order, because the last leaves the API server busy.
+/// The benchmarks run in this order, because the last two leave the API server busy.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum Benchmark {
     /// CPU time per request
@@ -30,6 +31,8 @@ pub(crate) enum Benchmark {
     Overload,
     /// Up to 10,000 routes
     Routes,
+    /// Wakes beside 1,000 awake apps. It needs KEDA_BIN_DIR
+    Awake,
 }
 
 impl Benchmark {
@@ -42,6 +45,7 @@ impl Benchmark {
             Self::Memory => holding::memory(rig, rounds.progress).await,
             Self::Overload => holding::overload(rig, rounds.progress).await,
             Self::Routes => routes::measure(rig, rounds).await,
+            Self::Awake => awake::measure(rig, rounds.progress).await,
         }
     }
 }

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use futures::TryStreamExt;
-use kube::api::{WatchEvent, WatchParams};
+use kube::api::{ListParams, WatchEvent, WatchParams};
 use rouse_testkit::{
     cluster::has_real_keda,
     peers::grpc,
@@ -100,36 +100,54 @@ async fn until_scaled(
     progress.begin("Waking through KEDA", SCALINGS);
     let mut millis = Vec::new();
     for name in (0..SCALINGS).map(|number| format!("cold-{number}")) {
-        let deployment = sleeping_app(rig, namespace, &name, scaler).await?;
-        let params = WatchParams::default().fields(&format!("metadata.name={name}"));
-        let version = deployment["metadata"]["resourceVersion"].as_str().context("no version")?;
-        let mut events = pin!(rig.cluster.locate(&deployment)?.0.watch(&params, version).await?);
-        sleep(KEDA_QUIET).await;
-        let scaled = async {
-            loop {
-                match events.try_next().await?.context("the watch ended")? {
-                    WatchEvent::Modified(object) if object.data["spec"]["replicas"] == 1 => return Ok(()),
-                    WatchEvent::Error(status) => return Err(status.into()),
-                    _ => {}
-                }
-            }
-        };
-        millis.push(time(proxy, &name, scaled).await?);
+        let trigger =
+            json!({"type": "external-push", "metadata": {"scalerAddress": scaler, "interceptorRoute": name}});
+        let spec = json!({"scaleTargetRef": {"name": name}, "triggers": [trigger]});
+        let [deployment, scaled_object] = sleeping_app(namespace, &name, spec).await?;
+        until_keda_watches(rig, &scaled_object).await?;
+        millis.push(time_to_scale(rig, proxy, &name, &deployment).await?);
         progress.step();
     }
     Ok(millis)
 }
 
-/// Creates a sleeping app, and returns its Deployment once KEDA is watching.
-async fn sleeping_app(rig: &Rig, namespace: &Namespace, name: &str, scaler: SocketAddr) -> Result<Value> {
+/// Returns the milliseconds from a request for the route `name` until its Deployment has been scaled from zero.
+pub(super) async fn time_to_scale(
+    rig: &Rig,
+    proxy: SocketAddr,
+    name: &str,
+    deployment: &Value,
+) -> Result<f64> {
+    let api = rig.cluster.locate(deployment)?.0;
+    let fields = format!("metadata.name={name}");
+    let before = api.list(&ListParams::default().fields(&fields)).await?;
+    ensure!(before.iter().all(|it| it.data["spec"]["replicas"] == 0), "{name} is awake already");
+    let version = before.metadata.resource_version.context("no version")?;
+    let mut events = pin!(api.watch(&WatchParams::default().fields(&fields), &version).await?);
+    sleep(KEDA_QUIET).await;
+    let scaled = async {
+        loop {
+            match events.try_next().await?.context("the watch ended")? {
+                WatchEvent::Modified(object) if object.data["spec"]["replicas"] == 1 => return Ok(()),
+                WatchEvent::Error(status) => return Err(status.into()),
+                _ => {}
+            }
+        }
+    };
+    time(proxy, name, scaled).await
+}
+
+/// Creates a Deployment at zero replicas and a ScaledObject with this spec, and returns both.
+pub(super) async fn sleeping_app(namespace: &Namespace, name: &str, scaling: Value) -> Result<[Value; 2]> {
     let template = json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [{"name": "app", "image": "app"}]}});
     let spec = json!({"replicas": 0, "selector": {"matchLabels": {"app": name}}, "template": template});
     let deployment = namespace.apply(["apps/v1", "Deployment"], name, json!({ "spec": spec })).await?;
-    let trigger =
-        json!({"type": "external-push", "metadata": {"scalerAddress": scaler, "interceptorRoute": name}});
-    let spec = json!({"scaleTargetRef": {"name": name}, "triggers": [trigger]});
-    let object = namespace.apply(["keda.sh/v1alpha1", "ScaledObject"], name, json!({ "spec": spec })).await?;
-    until_equal("KEDA", true, async || Ok(rig.cluster.get(&object).await?["status"]["hpaName"].is_string()))
-        .await?;
-    Ok(deployment)
+    let object =
+        namespace.apply(["keda.sh/v1alpha1", "ScaledObject"], name, json!({ "spec": scaling })).await?;
+    Ok([deployment, object])
+}
+
+pub(super) async fn until_keda_watches(rig: &Rig, scaled_object: &Value) -> Result<()> {
+    let has_hpa = async || Ok(rig.cluster.get(scaled_object).await?["status"]["hpaName"].is_string());
+    until_equal("KEDA", true, has_hpa).await
 }

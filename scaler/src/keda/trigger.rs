@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use rouse_api::{
     ObjectKey, duration,
+    polling::DEFAULT_LINGER,
     route::{Route, RouteKind, sole_metric_name},
-    scaled_object::{COLLECTOR_KEY, DEFAULT_LINGER, named_route},
+    scaled_object::{COLLECTOR_KEY, LINGER_KEY, named_route},
 };
 use rouse_demand::View;
 use rouse_proto::external_scaler::{MetricSpec, ScaledObjectRef};
@@ -22,7 +23,7 @@ pub(super) enum Trigger {
 pub(super) struct RouteTrigger {
     kind: RouteKind,
     pub(super) key: ObjectKey,
-    /// A request keeps the route active for this long after its arrival.
+    /// A request keeps the route active for this long after its end.
     pub(super) linger: Duration,
 }
 
@@ -31,7 +32,7 @@ impl Trigger {
     pub(super) fn parse(object: &ScaledObjectRef) -> Result<Self, Status> {
         let metadata = &object.scaler_metadata;
         if let Some((kind, name)) = named_route(|key| metadata.get(key)) {
-            let linger = metadata.get("linger").map_or(Ok(DEFAULT_LINGER), |text| duration::parse(text));
+            let linger = metadata.get(LINGER_KEY).map_or(Ok(DEFAULT_LINGER), |text| duration::parse(text));
             let linger = linger.map_err(|error| Status::unknown(format!("linger: {error}")))?;
             let key = ObjectKey::new(&object.namespace, name);
             return Ok(Self::Route(RouteTrigger { kind, key, linger }));

@@ -3,7 +3,10 @@
 use std::collections::VecDeque;
 
 use rouse_api::{crd::Wake, route::Route};
-use rouse_diagnosis::overview::{DescribeWake, Phase, roughly};
+use rouse_diagnosis::{
+    overview::{DescribeWake, Phase, roughly},
+    wake_parts,
+};
 use rouse_platform::html::escape;
 
 use super::board::{Board, POINTS, Row, TICK};
@@ -147,7 +150,10 @@ fn row(row: &Row<'_>) -> String {
 
 fn wake_cell(summary: &str, wake: &Wake) -> String {
     let cause = escape(&wake.cause());
-    format!(r#"{summary}<small title="{cause}">{cause}</small>"#)
+    let parts = wake.parts.as_deref().map_or(String::new(), |parts| {
+        format!(r#"<small class="parts">{}</small>"#, escape(&wake_parts::describe(parts)))
+    });
+    format!(r#"{summary}<small title="{cause}">{cause}</small>{parts}"#)
 }
 
 /// Returns what is known to keep the app from answering, or else how its last wake failed.

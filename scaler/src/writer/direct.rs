@@ -26,6 +26,8 @@ const GROWTH_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 const GRACE_PERIOD: Duration = Duration::from_secs(5);
 /// A workload whose pod is merely slow to get an address is read again this often.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(15);
+/// A poll counts as missed once the next is due too, or after this long.
+const MAX_POLL_LATENESS: Duration = Duration::from_secs(20);
 const CONCURRENCY: usize = 8;
 
 pub(super) struct Direct<'a> {
@@ -67,7 +69,8 @@ impl Direct<'_> {
                 let Some(burst_limits) = &object.burst_limits else { continue };
                 let Some((route, demand)) = self.store.read(|it| busiest_route(it, object)) else { continue };
                 let mut since = before.get(key).copied().unwrap_or_else(Instant::now);
-                let allowed_silence = 2 * object.polling_interval + GROWTH_CHECK_INTERVAL;
+                let lateness = (object.polling_interval + GROWTH_CHECK_INTERVAL).min(MAX_POLL_LATENESS);
+                let allowed_silence = object.polling_interval + lateness;
                 if since.max(object.last_poll).elapsed() >= allowed_silence {
                     attempts.push(attempt(route.clone(), self.grow(route, burst_limits.clone(), demand)));
                     // The wait begins anew, so that a workload which is large enough is seldom read.

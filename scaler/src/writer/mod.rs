@@ -8,6 +8,7 @@ mod bursts;
 mod chains;
 mod direct;
 mod scaled_objects;
+mod wake_parts;
 mod wakes;
 
 use direct::Direct;
@@ -26,7 +27,7 @@ pub(crate) async fn run(client: Client, config: &Config, store: &Store, shutdown
         let needs_objects = config.bursts || config.direct_wake;
         let direct = Direct { client: &client, store, scaled_objects: &scaled_objects };
         tokio::select! {
-            never = wakes::run(&client, store) => never,
+            never = wakes::run(&client, store, config.wake_parts) => never,
             never = chains::run(&client, store) => never,
             never = scaled_objects.follow(&client, &config.interceptors.scope), if needs_objects => never,
             never = bursts::run(&client, store, &scaled_objects), if config.bursts => never,

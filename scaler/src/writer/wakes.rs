@@ -5,7 +5,7 @@ use std::{collections::HashMap, time::Duration};
 use kube::{Client, Resource};
 use rouse_api::{
     ObjectKey,
-    crd::{RECENT_WAKES, Wake, WakeFailure},
+    crd::{RECENT_WAKES, Wake, WakeFailure, WakeParts},
     route::Route,
 };
 use rouse_demand::Store;
@@ -15,7 +15,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval};
 
 use super::{
     api::{Error, MANAGER, WRITE_INTERVAL, patch_status, routes, with_timeout},
-    chains,
+    chains, wake_parts,
 };
 
 /// Every interceptor that held a request reports the wake, so the write waits this long for all their reports.
@@ -59,7 +59,7 @@ impl Backlog {
     }
 }
 
-pub(super) async fn run(client: &Client, store: &Store) -> ! {
+pub(super) async fn run(client: &Client, store: &Store, reads_parts: bool) -> ! {
     let mut reports = store.subscribe_to_wakes();
     let mut backlog = Backlog::default();
     let mut pace = interval(WRITE_INTERVAL);
@@ -72,14 +72,25 @@ pub(super) async fn run(client: &Client, store: &Store) -> ! {
                 backlog.add(key, wake);
             },
             _ = pace.tick(), if !backlog.pending.is_empty() => {
-                let Some((key, wake)) = backlog.take_due() else { continue };
+                let Some((key, mut wake)) = backlog.take_due() else { continue };
                 let Some(route) = store.read(|view| view.catalog.serving(&key).cloned()) else { continue };
+                if reads_parts && wake.failure.is_none() {
+                    wake.parts = parts_of(client, &route, &wake).await;
+                }
                 if let Err(error) = with_timeout(record(client, &route, wake)).await {
                     tracing::warn!(route = %key, cause = rouse_platform::describe(&error), "cannot record a wake");
                 }
             }
         }
     }
+}
+
+/// A wake is recorded without its parts if they cannot be read.
+async fn parts_of(client: &Client, route: &Route, wake: &Wake) -> Option<Box<WakeParts>> {
+    let parts = with_timeout(wake_parts::read(client, route, wake)).await.inspect_err(|error| {
+        tracing::warn!(route = %route.key, cause = rouse_platform::describe(error), "cannot read a wake's pod");
+    });
+    parts.ok()?.map(Box::new)
 }
 
 async fn record(client: &Client, route: &Route, wake: Wake) -> Result<(), Error> {
@@ -109,7 +120,10 @@ async fn record(client: &Client, route: &Route, wake: Wake) -> Result<(), Error>
         "" => "a request".into(),
         _ => format!("{method} {path:?} from {source} ({user_agent:?})"),
     };
-    let message = format!("Woken by {request}{via}. {outcome}");
+    let mut message = format!("Woken by {request}{via}. {outcome}");
+    if let Some(parts) = &wake.parts {
+        message += &format!(" Of that: {}", rouse_diagnosis::wake_parts::describe(parts));
+    }
     events::record(client, MANAGER, route.object_ref(&kind.resource()), severity, "Woken", &message).await;
     Ok(())
 }

@@ -55,6 +55,37 @@ async fn a_wake_that_two_interceptors_see_is_recorded_once_with_its_first_reques
 }
 
 #[tokio::test]
+async fn the_event_explain_and_the_page_say_where_a_wakes_time_went() -> Result<()> {
+    let rouse = Installation::get().await?;
+    let tenant = tenant("wake-parts").await?;
+    tenant.sleeping_app("web", json!({})).await?;
+    let mut containers =
+        tenant.get("Deployment", "web").await?["spec"]["template"]["spec"]["containers"].take();
+    containers[0]["env"].as_array_mut().context("no env")?.push(json!({"name": "APP_DELAY", "value": "12"}));
+    tenant
+        .patch("Deployment", "web", json!({"spec": {"template": {"spec": {"containers": containers}}}}))
+        .await?;
+    tenant.wakes_through(rouse.interceptors[0], "web").await?;
+
+    let event = tenant.until_event("web", "Woken").await?;
+    let (_, described) = event.split_once(" Of that: ").context(event.clone())?;
+    assert!(
+        described.starts_with("KEDA ") && described.ends_with("Make the app itself start faster."),
+        "{event}"
+    );
+    let wake = tenant.get(IR, "web").await?["status"]["recentWakes"][0].take();
+    let parts = wake["parts"].as_object().context("no parts")?;
+    assert_eq!(wake["startMilliseconds"], parts.values().filter_map(Value::as_i64).sum::<i64>());
+    assert!(parts["readinessMilliseconds"].as_i64() >= Some(11_000), "{wake}");
+
+    until_printed(&["explain", &tenant.host("web"), "-n", "wake-parts"], 0, &[described]).await?;
+    let page = SocketAddr::from(([127, 0, 0, 1], unused_port()));
+    let _scaler = Scaler::start(&tenant, &[("KEDA_HTTP_SCALER_PAGE_ADDRESS", &page.to_string())]).await?;
+    until_equal("the page", true, async || Ok(get(page, "localhost", "/").await?.text().contains(described)))
+        .await
+}
+
+#[tokio::test]
 async fn only_the_admin_namespaces_pods_learn_who_called_a_route() -> Result<()> {
     let admin = Tenant::new("discreet-admin").await?;
     let (_tenant, proxy) =

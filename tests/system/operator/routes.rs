@@ -33,7 +33,7 @@ async fn an_http_scaled_object_gets_a_scaled_object_that_follows_it_and_goes_wit
     );
     let owner = &child["metadata"]["ownerReferences"][0];
     assert_eq!([&owner["uid"], &owner["controller"]], [&parent["metadata"]["uid"], &json!(true)]);
-    let trigger = json!({"type": "external-push", "metadata": {"scalerAddress": Installation::SCALER_ADDRESS, "httpScaledObject": "web"}});
+    let trigger = json!({"type": "external-push", "metadata": {"scalerAddress": Installation::SCALER_ADDRESS, "httpScaledObject": "web", "linger": "45s"}});
     let expected = json!({
         "scaleTargetRef": {"kind": "Deployment", "name": "web"},
         "pollingInterval": 15,
@@ -281,7 +281,7 @@ async fn a_route_over_its_namespaces_quota_is_told_so_and_keeps_its_children() -
 
 #[tokio::test]
 async fn a_route_that_never_sleeps_has_no_polling_interval_for_keda_to_warn_of() -> Result<()> {
-    let tenant = settled("never-asleep", json!({"replicas": {"min": 0}})).await?;
+    let tenant = settled("never-asleep", json!({"replicas": {"min": 0}, "scaledownPeriod": 30})).await?;
     for (min, interval) in [(1, Value::Null), (0, json!(15))] {
         tenant.patch(HSO, "web", json!({"spec": {"replicas": {"min": min}}})).await?;
         tenant.until("ScaledObject", "web", "/spec/pollingInterval", interval).await?;

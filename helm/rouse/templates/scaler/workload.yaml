@@ -6,6 +6,7 @@ grace: 10
 env:
   KEDA_HTTP_SCALER_BURSTS: {{ .Values.scaler.bursts }}
   KEDA_HTTP_SCALER_DIRECT_WAKE: {{ include "rouse.wakesDirectly" . | default false }}
+  KEDA_HTTP_SCALER_WAKE_PARTS: {{ .Values.scaler.wakeParts }}
   {{- if .Values.scaler.page.enabled }}
   KEDA_HTTP_SCALER_PAGE_ADDRESS: 127.0.0.1:{{ .Values.scaler.page.port }}
   {{- end }}
@@ -29,6 +30,10 @@ container:
 {{- if .Values.scaler.page.enabled }}
 - {apiGroups: [""], resources: [services], verbs: [list, watch]}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+{{- end }}
+{{- if .Values.scaler.wakeParts }}
+- {apiGroups: [""], resources: [pods, events], verbs: [list]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
 {{- end }}
 {{- if or .Values.scaler.bursts (include "rouse.wakesDirectly" .) }}
 - {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [list, watch]}

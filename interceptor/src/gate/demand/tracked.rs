@@ -9,8 +9,8 @@ use std::{
 use rouse_api::{
     ObjectKey,
     crd::{Wake, WakeFailure},
+    polling::DEFAULT_LINGER,
     rate::History,
-    scaled_object::DEFAULT_LINGER,
 };
 use rouse_proto::demand::{self, Arrivals, HostDemand, Need, RouteDemand};
 

@@ -8,7 +8,7 @@ use kube::{
 use rouse_api::{
     ObjectKey,
     route::RouteKind,
-    scaled_object::{self, ORPHAN, SKIP, ScaledObjectSpec, Trigger, is_annotated},
+    scaled_object::{self, ORPHAN, SKIP, ScaledObjectSpec, is_annotated},
 };
 use rouse_diagnosis::Finding;
 use rouse_platform::cluster::status::Verdict;
@@ -78,7 +78,7 @@ pub(super) fn plan(
     }
 
     let wanted = wanted_by(*kind, route).zip(attached.sharing(key)).map(|(mut wanted, others)| {
-        wanted.triggers.extend(others.iter().map(|other| Trigger::for_route(*kind, other, &scaler)));
+        others.iter().for_each(|other| wanted.add_route(*kind, other));
         wanted
     });
     // KEDA restores only the workload that the object names when it is deleted, so a new workload needs a new object.
