@@ -28,7 +28,8 @@ pub(crate) struct Polling {
 }
 
 impl Polling {
-    pub(crate) fn new(route: &ObjectKey, cooldown: Duration) -> Self {
+    /// `window` is that of the route's rate metric, for which a request keeps it active too.
+    pub(crate) fn new(route: &ObjectKey, window: Duration, cooldown: Duration) -> Self {
         let seconds = cooldown.as_secs();
         let polls = seconds.div_ceil(LONG_INTERVAL_SECONDS).max(MIN_POLLS_PER_COOLDOWN);
         // A whole number of intervals just exceeds the cooldown period, so that no further poll is needed to sleep.
@@ -36,7 +37,7 @@ impl Polling {
         // KEDA starts all its polls together, and equal intervals would keep them together.
         let jitter = SipHasher13::new().hash(route.to_string().as_bytes()) % (shortest / 10 + 1);
         let interval = Duration::from_secs((shortest + jitter).max(MIN_INTERVAL_SECONDS));
-        Self { interval, linger: DEFAULT_LINGER + interval.min(cooldown) }
+        Self { interval, linger: DEFAULT_LINGER.max(window) + interval.min(cooldown) }
     }
 }
 
@@ -46,8 +47,9 @@ mod tests {
 
     use super::*;
 
-    fn polling(number: u32, cooldown: u64) -> Polling {
-        Polling::new(&ObjectKey::new("shop", &format!("app-{number}")), Duration::from_secs(cooldown))
+    fn polling(number: u32, window: u64, cooldown: u64) -> Polling {
+        let key = ObjectKey::new("shop", &format!("app-{number}"));
+        Polling::new(&key, Duration::from_secs(window), Duration::from_secs(cooldown))
     }
 
     /// Plays KEDA's polls, the first of which is at `first_poll`, after one request at time zero.
@@ -67,8 +69,9 @@ mod tests {
     #[test]
     fn an_app_sleeps_no_earlier_than_it_was_told_to_and_not_much_later() {
         for (number, cooldown) in (0..).zip((0..400).chain([600, 901, 3_600, 86_400])) {
-            let polling = polling(number, cooldown);
-            let told = DEFAULT_LINGER.as_secs() + cooldown;
+            let window = [0, 10, 60, 600][number as usize % 4];
+            let polling = polling(number, window, cooldown);
+            let told = DEFAULT_LINGER.as_secs().max(window) + cooldown;
             for first_poll in 0..polling.interval.as_secs() {
                 let slept = time_of_sleep(&polling, cooldown, first_poll);
                 assert!((told..=told + cooldown / 2 + 30).contains(&slept), "{slept} s for {cooldown} s");
@@ -78,7 +81,7 @@ mod tests {
 
     #[test]
     fn a_thousand_awake_apps_take_under_half_of_kedas_writes_and_drift_apart() {
-        let intervals = Vec::from_iter((0..1_000).map(|number| polling(number, 300).interval));
+        let intervals = Vec::from_iter((0..1_000).map(|number| polling(number, 0, 300).interval));
         let writes_per_second: f64 = intervals.iter().map(|interval| interval.as_secs_f64().recip()).sum();
         assert!(writes_per_second < 10.0, "{writes_per_second}");
         assert!(BTreeSet::from_iter(intervals).len() > 10);

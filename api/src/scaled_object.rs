@@ -14,7 +14,7 @@ use crate::{
     crd::{HTTPScaledObjectSpec, InterceptorRouteSpec, Workload},
     polling::{DEFAULT_LINGER, Polling},
     registration::OWN_SCALER,
-    route::{FieldFinding, RouteKind, decode_spec},
+    route::{FieldFinding, Route, RouteKind, decode_spec},
 };
 
 /// This key of a trigger's metadata names a collector of the metrics API.
@@ -224,16 +224,22 @@ impl ScaledObjectSpec {
             || is_annotated(route, ORPHAN)
             || route.metadata.deletion_timestamp.is_some();
         let spec = Self::generate(kind, route, scaler).filter(|_| !opts_out)?;
-        Some(spec.with_polling(&ObjectKey::of(&route.metadata)))
+        let rate = Route::from_object(kind, route).ok().and_then(|route| route.metrics.rate);
+        Some(
+            spec.with_polling(
+                &ObjectKey::of(&route.metadata),
+                rate.map_or(Duration::ZERO, |rate| rate.window),
+            ),
+        )
     }
 
-    fn with_polling(mut self, route: &ObjectKey) -> Self {
+    fn with_polling(mut self, route: &ObjectKey, window: Duration) -> Self {
         // KEDA warns of a polling interval on a workload that never reaches zero.
         if self.min_replica_count.is_some_and(|min| min > 0) {
             return self;
         }
         let cooldown = self.cooldown_period.unwrap_or(DEFAULT_COOLDOWN_SECONDS).try_into().unwrap_or(0);
-        let Polling { interval, linger } = Polling::new(route, Duration::from_secs(cooldown));
+        let Polling { interval, linger } = Polling::new(route, window, Duration::from_secs(cooldown));
         self.polling_interval = interval.as_secs().try_into().ok();
         for trigger in &mut self.triggers {
             trigger.metadata.insert(LINGER_KEY.into(), format!("{}s", linger.as_secs()));

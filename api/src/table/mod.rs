@@ -21,6 +21,9 @@ use crate::{
     route::{HostPattern, Route},
 };
 
+/// OpenAI's clients list the models of a host at this path.
+pub const MODELS_PATH: &str = "/v1/models";
+
 /// The path's dot segments lead to different routes depending on how they are read.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("dot segments in the path cross from one route to another")]

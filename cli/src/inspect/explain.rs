@@ -7,7 +7,7 @@ use http::{HeaderMap, Uri, header};
 use rouse_api::{
     route::{Route, RouteKind},
     service::named_by_host,
-    table::{AmbiguousPath, RequestTarget, Table},
+    table::{AmbiguousPath, MODELS_PATH, Model, RequestTarget, Table},
 };
 use rouse_diagnosis::{
     attach,
@@ -131,16 +131,36 @@ impl Request {
 
     fn winner(&self, snapshot: &Snapshot, entry: Entry<'_>) -> Result<Option<Arc<Route>>, AmbiguousPath> {
         let target = self.target();
-        let mut table = Table::default();
-        for route in snapshot.serving_routes() {
-            table.insert(route.clone());
+        Ok(table(snapshot).find(&target, |route| entry.refusal(snapshot, route, &target).is_none())?.cloned())
+    }
+
+    /// Returns Rouse's own answer, if the host has models and the request lists them or names none of them.
+    fn answer_about_models(&self, snapshot: &Snapshot, entry: Entry<'_>, has_route: bool) -> Option<String> {
+        let target = self.target().with_model(Model::Unread);
+        let table = table(snapshot);
+        let models = table.models(&target, |route| entry.refusal(snapshot, route, &target).is_none());
+        let names = Vec::from_iter(models.into_keys()).join(", ");
+        match &self.model {
+            _ if names.is_empty() => None,
+            None if self.url.path() == MODELS_PATH => {
+                Some(format!("200 from Rouse, which lists {names} and wakes nothing"))
+            }
+            _ if has_route => None,
+            Some(model) => Some(format!("404, because the host has no model {model}, only {names}")),
+            None => {
+                Some(format!("404, or 400 for a POST, unless it names a model. Give --model one of {names}"))
+            }
         }
-        Ok(table.find(&target, |route| entry.refusal(snapshot, route, &target).is_none())?.cloned())
     }
 
     fn explain(&self, snapshot: &Snapshot, entry: Entry<'_>, traffic: Option<&Traffic>) -> Explanation {
         let target = self.target();
         let winner = self.winner(snapshot, entry);
+        if let Ok(route) = &winner
+            && let Some(answer) = self.answer_about_models(snapshot, entry, route.is_some())
+        {
+            return Explanation { answer: Some(answer), ..Explanation::default() };
+        }
         let nearly_matched =
             nearly_matched(snapshot, entry, winner.as_ref().ok().and_then(Option::as_deref), &target);
         let mut explanation = Explanation { nearly_matched, ..Explanation::default() };
@@ -168,6 +188,14 @@ impl Request {
         }
         explanation
     }
+}
+
+fn table(snapshot: &Snapshot) -> Table<Route> {
+    let mut table = Table::default();
+    for route in snapshot.serving_routes() {
+        table.insert(route.clone());
+    }
+    table
 }
 
 fn explain_attached(snapshot: &Snapshot, route: &Route, traffic: Option<&Traffic>) -> Explanation {

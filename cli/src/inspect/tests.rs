@@ -340,3 +340,12 @@ fn fuzzed_manifests_give_reports_that_cannot_steer_a_terminal() {
     // The thread gets as much stack as the command's main thread has.
     std::thread::Builder::new().stack_size(8 << 20).spawn(fuzz).unwrap().join().unwrap();
 }
+
+#[test]
+fn a_host_with_models_is_explained_by_their_names() {
+    let files = other_route("llm", "{hosts: [llm.test], models: [small, large]}");
+    assert!(
+        explained(&files, "http://llm.test/v1/models").contains("200 from Rouse, which lists large, small")
+    );
+    assert!(explained(&files, "http://llm.test/v1/completions").contains("Give --model one of large, small"));
+}

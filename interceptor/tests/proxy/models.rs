@@ -214,3 +214,34 @@ async fn a_stream_that_times_out_gets_an_error_event_and_any_other_request_its_s
     assert_eq!(plain.await??.status, 504);
     proxy.until_concurrency("small", 0).await
 }
+
+#[tokio::test]
+async fn a_sleeping_model_that_has_filled_the_hold_keeps_no_prompt_from_one_that_is_awake() -> Result<()> {
+    let (tenant, proxy) =
+        two_models("full-hold", json!({}), &[("KEDA_HTTP_HOLD_BUDGET_BYTES", "400000")]).await?;
+    let _small = tenant.wake("small").await?;
+    let held = (0..40).map(|_| proxy.begin("POST", "llm", "/echo", &chat("large", 10)));
+    let (refused, _, _held) = futures::future::select_all(held).await;
+    assert_eq!(refused??.status, 503);
+
+    assert!(
+        proxy.begin("POST", "llm", "/echo", &chat("small", 200_000)).await??.body == chat("small", 200_000)
+    );
+    assert_eq!(error_of(&proxy, "POST", CHAT, &chat("medium", 10)).await?.0, 404);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_large_upload_that_is_no_json_goes_to_the_rule_without_models() -> Result<()> {
+    let (tenant, proxy) = two_models("catch-all", json!({}), &[]).await?;
+    tenant.routed("rest", json!({"rules": [{"hosts": [tenant.host("llm")]}]}), &[]).await?;
+    let _rest = tenant.wake("rest").await?;
+    proxy.until_concurrency("rest", 0).await?;
+    let upload = "x".repeat(33 << 20);
+    let request = proxy.request("POST", "llm", "/echo").header("content-type", "application/octet-stream");
+    assert!(
+        Connection::open(proxy.address, false).await?.send(request.body(full(upload.clone()))?).await?.body
+            == upload
+    );
+    Ok(())
+}

@@ -139,3 +139,16 @@ async fn a_wake_reaches_each_route_of_a_dense_group_once() {
     members.sort();
     assert_eq!(woken, members);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_late_subscriber_learns_when_a_long_request_ended() {
+    let fixture = Fixture::new().await;
+    let request = fixture.demand.begin();
+    sleep(Duration::from_secs(600)).await;
+    drop(request);
+    sleep(Duration::from_secs(20)).await;
+
+    let mut late = fixture.reporter.clone().subscribe(CancellationToken::new()).boxed();
+    let route = late.next().await.unwrap().routes.remove(0);
+    assert!((19_000..=20_000).contains(&route.idle_ms), "{}", route.idle_ms);
+}

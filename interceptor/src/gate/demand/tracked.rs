@@ -50,6 +50,8 @@ pub(super) struct TrackedRoute {
     reported: Reported,
     misses: u64,
     last_request: Duration,
+    /// The last of the route's open requests ended at this time.
+    last_end: Duration,
     last_miss: Option<Duration>,
     attempt: Attempt,
     history: History,
@@ -83,6 +85,7 @@ impl TrackedRoute {
             reported: Reported::default(),
             misses: 0,
             last_request: Duration::ZERO,
+            last_end: Duration::ZERO,
             last_miss: None,
             attempt: Attempt::default(),
             history: History::default(),
@@ -156,6 +159,9 @@ impl TrackedRoute {
             lost_a_pod: since.is_some() && status.start_interrupted >= since,
         };
         let before = std::mem::replace(&mut self.reported, sample);
+        if before.concurrency > 0 && concurrency == 0 {
+            self.last_end = now;
+        }
         if before == sample && wake.is_none() {
             return None;
         }
@@ -254,7 +260,7 @@ impl TrackedRoute {
             lost_a_pod: reported.lost_a_pod,
             starting: reported.starting,
             waking: self.demand.wakes.under_way().map(|(wake, age)| to_proto(wake, age)),
-            idle_ms: millis(now.saturating_sub(self.last_request)),
+            idle_ms: millis(now.saturating_sub(self.last_request.max(self.last_end))),
             window_ms: millis(self.settings.window),
             ..RouteDemand::default()
         }

@@ -1,6 +1,7 @@
 //! Finds one field of a multipart form (RFC 7578).
 
 use memchr::memmem::{self, Finder};
+use mime_guess::Mime;
 
 use super::{MAX_VALUE_BYTES, Scanned, Value};
 
@@ -43,11 +44,9 @@ impl FormScanner {
         let head = str::from_utf8(&part[..head_length]).ok()?;
         let mut fields = head.lines().filter_map(|line| line.split_once(':'));
         let (_, disposition) = fields.find(|(name, _)| name.eq_ignore_ascii_case("content-disposition"))?;
-        let parameters = || disposition.split(';').filter_map(|parameter| parameter.trim().split_once('='));
-        let is_named = |(key, value): (&str, &str)| {
-            key.eq_ignore_ascii_case("name") && value.trim_matches('"') == self.name
-        };
-        let is_file = parameters().any(|(key, _)| key.trim_end_matches('*').eq_ignore_ascii_case("filename"));
-        (parameters().any(is_named) && !is_file).then(|| &part[head_length + 4..])
+        // A disposition's parameters have the syntax of a media type's.
+        let disposition = format!("disposition/{}", disposition.trim()).parse::<Mime>().ok()?;
+        let is_file = disposition.params().any(|(key, _)| key == "filename" || key == "filename*");
+        (disposition.get_param("name")?.as_str() == self.name && !is_file).then(|| &part[head_length + 4..])
     }
 }

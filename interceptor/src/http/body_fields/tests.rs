@@ -104,3 +104,9 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_semicolon_inside_quotes_begins_no_parameter() {
+    let form = "--b\r\nContent-Disposition: form-data; name=\"x; name=model\"\r\n\r\nlarge\r\n--b--\r\n";
+    assert_eq!(FormScanner::new("b", "model").scan(form.as_bytes()), Scanned::NeedsMore);
+}

@@ -45,7 +45,7 @@ impl<F: Future<Output = ()> + Send + 'static> Executor<F> for Streams {
             UNSTARTED.set(UNSTARTED.get() - 1);
             let _task = account.charge(costs::STREAM);
             // Only a revocation uses up the waker of a stream's account, so that is registered once.
-            poll_fn(|cx| Poll::Ready(account.waker.register(cx.waker()))).await;
+            account.waker.register(&poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
             poll_fn(|cx| if account.is_revoked() { Poll::Ready(()) } else { stream.as_mut().poll(cx) }).await;
         });
     }

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use http::{HeaderValue, Method, Response, StatusCode, header};
-use rouse_api::table::RequestTarget;
+use rouse_api::table::{MODELS_PATH, RequestTarget};
 use serde_json::json;
 
 use super::{
@@ -15,14 +15,19 @@ use crate::{
     budget::{Cost, costs},
     http::{
         body_fields::{Scanned, Scanner, Value},
+        request_body::{BodyFault, SMALL_BODY},
         routes::{LiveRoute, Routes},
     },
-    limits::RECEIVE_BUFFER,
+    limits::{MAX_BUFFERED_BODY, RECEIVE_BUFFER},
 };
 
-pub(super) const LIST_PATH: &str = "/v1/models";
+const JSON: &str = "application/json";
+/// The start of a body is read outside the hold in these steps, so that a sleeping model which has filled the hold
+/// does not keep ordinary prompts from one that is awake.
+const STEPS_OUTSIDE_HOLD: [usize; 3] = [SMALL_BODY / 16, SMALL_BODY / 4, SMALL_BODY];
 
-/// Reads the body as far as a top-level field. The route's namespace pays, as for a held request.
+/// Reads the body as far as a top-level field. The route's namespace pays, as for an upload and then as for a held
+/// request.
 pub(super) async fn read_field(
     exchange: &mut Exchange,
     route: &LiveRoute,
@@ -32,15 +37,46 @@ pub(super) async fn read_field(
         return Ok(None);
     }
     exchange.charge_to(route)?;
+    let body = &exchange.outbound.body;
+    let declared = body.length().map(|length| length.try_into().unwrap_or(usize::MAX));
+    let is_too_large = route.has_models && declared > Some(MAX_BUFFERED_BODY);
+    let headers = exchange.outbound.request.headers();
+    if is_too_large
+        && headers.get(header::CONTENT_TYPE).is_none_or(|it| it.as_bytes().starts_with(JSON.as_bytes()))
+    {
+        return Err(BodyFault::TooLarge.into());
+    }
+    let mut scanner = Scanner::new(headers, name);
+    let mut scanned = Scanned::NeedsMore;
+    let mut is_enough = |start: &[u8]| {
+        scanned = scanner.scan(start);
+        // The first byte shows whether a body is JSON at all, and one that is not may be for a rule without models.
+        scanned != Scanned::NeedsMore || is_too_large && !start.is_empty()
+    };
+    let mut has_fitted = false;
+    for step in STEPS_OUTSIDE_HOLD {
+        let limit = declared.map_or(step, |length| step.min(length.saturating_add(1)));
+        has_fitted = has_fitted || body.read_ahead(limit, &mut is_enough).await?;
+    }
+    has_fitted = has_fitted || read_in_hold(exchange, route, is_enough).await?;
+    match scanned {
+        Scanned::Absent => Ok(None),
+        _ if is_too_large => Err(BodyFault::TooLarge.into()),
+        Scanned::Found(value) => Ok(Some(value)),
+        _ if has_fitted => Ok(None),
+        _ => Err(exchange.in_flight.visit.shed(&route.target).into()),
+    }
+}
+
+/// Returns whether the hold had room for all that was needed.
+fn read_in_hold<'a>(
+    exchange: &'a Exchange,
+    route: &'a LiveRoute,
+    is_enough: impl FnMut(&[u8]) -> bool + Send + 'a,
+) -> impl Future<Output = Result<bool, BodyFault>> + 'a {
     let active = &exchange.in_flight.active;
     let budget = &active.client.server.budget;
     let body = &exchange.outbound.body;
-    let mut scanner = Scanner::new(exchange.outbound.request.headers(), name);
-    let mut scanned = Scanned::NeedsMore;
-    let is_enough = |start: &[u8]| {
-        scanned = scanner.scan(start);
-        scanned != Scanned::NeedsMore
-    };
     let in_kernel = costs::backlog(body.length(), RECEIVE_BUFFER);
     let mut cost = Cost { bytes: active.headers.cost + body.kept_bytes() + in_kernel, descriptors: 0 };
     if active.client.is_http2() {
@@ -48,15 +84,10 @@ pub(super) async fn read_field(
     } else {
         cost += costs::connection(active.client.tls);
     }
-    let mut buffering = Buffering::new(body, &budget.hold, &route.spec.key.namespace);
-    let payer = active.account().override_payer(&budget.held);
-    let has_fitted =
-        buffering.reserve(cost) && buffering.read(route.has_models, is_enough).await? != Buffered::NoRoom;
-    drop((buffering, payer));
-    match scanned {
-        Scanned::Found(value) => Ok(Some(value)),
-        _ if has_fitted => Ok(None),
-        _ => Err(exchange.in_flight.visit.shed(&route.target).into()),
+    async move {
+        let _payer = active.account().override_payer(&budget.held);
+        let mut buffering = Buffering::new(body, &budget.hold, &route.spec.key.namespace);
+        Ok(buffering.reserve(cost) && buffering.read(route.has_models, is_enough).await? != Buffered::NoRoom)
     }
 }
 
@@ -64,7 +95,7 @@ pub(super) async fn read_field(
 pub(super) fn describe(exchange: &Exchange, routes: &Routes) -> Option<Result<Response<Payload>, Error>> {
     let outbound = &exchange.outbound;
     let rest =
-        outbound.path().strip_prefix(LIST_PATH).filter(|rest| rest.is_empty() || rest.starts_with('/'))?;
+        outbound.path().strip_prefix(MODELS_PATH).filter(|rest| rest.is_empty() || rest.starts_with('/'))?;
     if !matches!(*outbound.request.method(), Method::GET | Method::HEAD) {
         return None;
     }
@@ -86,6 +117,6 @@ pub(super) fn describe(exchange: &Exchange, routes: &Routes) -> Option<Result<Re
 
 fn json_response(body: &serde_json::Value) -> Response<Payload> {
     let mut response = Payload::response(StatusCode::OK, body.to_string());
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(JSON));
     response
 }

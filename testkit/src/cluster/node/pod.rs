@@ -33,10 +33,16 @@ pub(super) async fn run(cluster: &Cluster, pod: Pod, mut deletion: Deletion, sta
     let namespace = pod.namespace().unwrap_or_default();
     let agent = Agent { pods: Api::namespaced(cluster.client.clone(), &namespace), pod, cluster };
     let log = logs.join(format!("pod.{namespace}.{name}.log"));
-    if let Err(error) = agent.run(&mut deletion, &state.join(agent.pod.uid().unwrap_or_default()), &log).await
+    let directory = state.join(agent.pod.uid().unwrap_or_default());
+    while let Err(error) = agent.run(&mut deletion, &directory, &log).await
         && deletion.borrow().is_none()
     {
         eprintln!("test cluster: cannot run pod {namespace}/{name}: {error:#}");
+        // The API server may close an idle connection just as it is used, and a kubelet would then try again.
+        if !matches!(error.downcast_ref(), Some(kube::Error::Service(_))) {
+            break;
+        }
+        sleep(RESTART_PAUSE).await;
     }
     let _ = deletion.wait_for(Option::is_some).await;
     let params = DeleteParams::default()
@@ -60,7 +66,7 @@ impl Agent<'_> {
             let refusal = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "The node lacks a label."});
             return self.write_status(json!({"conditions": [refusal]})).await;
         }
-        if spec.node_name.is_none() {
+        if self.pods.get(&name).await?.spec.is_some_and(|now| now.node_name.is_none()) {
             let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": {"name": name}, "target": {"name": NODE}});
             self.pods
                 .create_subresource::<_, serde_json::Value>(
