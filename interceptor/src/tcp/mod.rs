@@ -15,12 +15,12 @@ use caller::{HungUp, TcpCaller, describe};
 use dashmap::DashMap;
 use tokio::{
     net::TcpStream,
-    time::{Sleep, sleep, timeout},
+    time::{Instant, Sleep, sleep, sleep_until, timeout},
 };
 
 use crate::{
     budget::{Account, costs},
-    gate::{Admission, AffinityKey, ConnectionPool, Gate, Permit, Refusal, Target, Visit},
+    gate::{Admission, AffinityKey, ConnectionPool, Endpoint, Gate, Permit, Refusal, Target, Visit},
     limits::RESOURCE_PAUSE,
     net::{Address, AdminPods, ConnectError, Dialer, Relay, Tcp},
     observe::{HoldOutcome, Telemetry},
@@ -29,6 +29,9 @@ use crate::{
 /// A load balancer's health check connects, sends nothing and closes. A client that sends nothing counts as demand
 /// once it has stayed for this long, since it may be waiting for the server to speak first.
 const PROBE_TIME: Duration = Duration::from_millis(200);
+/// PostgreSQL and Redis open their port a moment before they serve, and answer a client that comes then with an error.
+/// A held client would come at just that moment.
+const SETTLING_TIME: Duration = Duration::from_secs(1);
 
 pub(crate) struct TcpProxy {
     pub(crate) gate: Gate,
@@ -143,7 +146,7 @@ impl<E: Entrance> Connection<E> {
                 return Err(Error::Connect(endpoint.address.clone(), ConnectError::Forbidden(address)));
             }
             self.visit.hold_timer.released();
-            match self.proxy.dialer.dial(&endpoint.address, &endpoint.dial_cache, false).await {
+            match self.dial(endpoint).await {
                 Ok(pod) => {
                     endpoint.has_connected.store(true, Relaxed);
                     permit.answered();
@@ -158,6 +161,21 @@ impl<E: Entrance> Connection<E> {
             }
             self.visit.connect_failed()?;
         }
+    }
+
+    /// Dials a pod, but not within `SETTLING_TIME` of finding its port open at the end of a wake.
+    async fn dial(&self, endpoint: &Endpoint<E::Pool>) -> Result<TcpStream, ConnectError> {
+        let dial = || self.proxy.dialer.dial(&endpoint.address, &endpoint.dial_cache, false);
+        if self.visit.was_cold && endpoint.opened_after_wake.get().is_none() {
+            drop(dial().await?);
+            endpoint.opened_after_wake.get_or_init(Instant::now);
+        }
+        if let Some(opened) =
+            endpoint.opened_after_wake.get().filter(|opened| opened.elapsed() < SETTLING_TIME)
+        {
+            sleep_until(*opened + SETTLING_TIME).await;
+        }
+        dial().await
     }
 
     /// Returns `None` if the route has changed while the connection was held.

@@ -3,10 +3,12 @@
 use std::{
     net::SocketAddr,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
 };
+
+use tokio::time::Instant;
 
 use crate::net::{Address, DialCache};
 
@@ -33,6 +35,8 @@ pub(crate) struct Endpoint<C> {
     /// The port has the number of one of our admin ports, so the endpoint could be another interceptor.
     pub(crate) may_be_admin: bool,
     pub(crate) has_connected: AtomicBool,
+    /// A TCP connection that had waited for this pod first found its port open at this time.
+    pub(crate) opened_after_wake: OnceLock<Instant>,
     /// This counts the pod's callers from all routes, and lives for as long as any is in flight.
     in_flight: Arc<AtomicUsize>,
     /// This is cleared when a connection fails, and set again when a probe gets through.
@@ -47,6 +51,7 @@ impl<C: Default> Endpoint<C> {
             dial_cache: DialCache::default(),
             may_be_admin,
             has_connected: AtomicBool::new(false),
+            opened_after_wake: OnceLock::new(),
             in_flight,
             up: AtomicBool::new(true),
         }

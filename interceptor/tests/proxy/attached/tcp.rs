@@ -1,6 +1,9 @@
 //! Plain TCP through the gate.
 
-use std::{io::ErrorKind, time::Duration};
+use std::{
+    io::ErrorKind,
+    time::{Duration, Instant},
+};
 
 use socket2::SockRef;
 use tokio::{
@@ -22,6 +25,13 @@ async fn pair(attached: &Attached, pod: &TcpListener) -> Result<(TcpStream, TcpS
     Ok((client, soon("a connection", pod.accept()).await??.0))
 }
 
+/// Returns the held client's connection, which follows an empty one that finds out when the port is open.
+async fn accept_after_a_wake(pod: &TcpListener) -> Result<TcpStream> {
+    let (mut check, _) = soon("a check", pod.accept()).await??;
+    ensure!(rest_of(&mut check).await??.is_empty(), "the first connection was not empty");
+    Ok(soon("a connection", pod.accept()).await??.0)
+}
+
 async fn rest_of(stream: &mut (impl AsyncReadExt + Unpin)) -> Result<std::io::Result<Vec<u8>>> {
     let mut rest = Vec::new();
     Ok(soon("the end of the stream", stream.read_to_end(&mut rest)).await?.map(|_| rest))
@@ -37,7 +47,7 @@ async fn a_silent_client_wakes_a_server_that_speaks_first_and_is_demand_until_it
     let mut client = TcpStream::connect(attached.address).await?;
     attached.until_demand([1, 1]).await?;
     attached.list(&[pod.local_addr()?]).await?;
-    let (mut server, _) = soon("a connection", pod.accept()).await??;
+    let mut server = accept_after_a_wake(&pod).await?;
     server.write_all(b"220 ready\r\n").await?;
     assert_eq!(read_until(&mut client, "\r\n").await?, "220 ready\r\n");
     assert_eq!(attached.demand().await?, [1, 1]);
@@ -59,7 +69,7 @@ async fn what_a_held_client_sent_before_its_half_close_arrives_and_is_answered()
     client.shutdown().await?;
     attached.until_demand([1, 1]).await?;
     attached.list(&[pod.local_addr()?]).await?;
-    let (mut server, _) = soon("a connection", pod.accept()).await??;
+    let mut server = accept_after_a_wake(&pod).await?;
     assert_eq!(rest_of(&mut server).await??, b"question");
     server.write_all(b"answer").await?;
     drop(server);
@@ -179,4 +189,31 @@ async fn a_connection_outlives_its_port_and_holds_up_a_drain() -> Result<()> {
     assert_eq!(rest_of(&mut server).await??, b"still here");
     drop(server);
     attached.proxy.ended().await
+}
+
+#[tokio::test]
+async fn a_server_that_turns_clients_away_just_after_it_has_opened_its_port_gets_none_then() -> Result<()> {
+    let (attached, pod) = start("tcp-settling", json!({}), &[]).await?;
+    let mut clients = Vec::new();
+    for _ in 0..3 {
+        clients.push(TcpStream::connect(attached.address).await?);
+    }
+    attached.until_demand([3, 3]).await?;
+    attached.list(&[pod.local_addr()?]).await?;
+    let serve = async {
+        let mut first = None;
+        loop {
+            let (mut server, _) = pod.accept().await?;
+            let is_starting = first.get_or_insert_with(Instant::now).elapsed() < Duration::from_millis(100);
+            let _ = server.write_all(if is_starting { b"starting up" } else { b"hello there" }).await;
+        }
+    };
+    let greetings = futures::future::try_join_all(clients.iter_mut().map(rest_of));
+    tokio::select! {
+        greetings = greetings => for greeting in greetings? {
+            assert_eq!(greeting?, b"hello there");
+        },
+        failed = serve => return failed,
+    }
+    Ok(())
 }
