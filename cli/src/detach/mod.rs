@@ -17,7 +17,7 @@ use rouse_api::{
     attach::{CHILD_LABEL, PODS_OF_LABEL, is_diverted, is_marked},
     route::RouteKind,
 };
-use rouse_platform::describe;
+use rouse_platform::{cluster::attached::RESTING_TIME, describe};
 use tokio::time::{Instant, sleep};
 
 use crate::{
@@ -83,7 +83,15 @@ async fn give_back(cluster: &Cluster, services: BTreeSet<ObjectKey>) -> Result<b
         }
         Err(error) => (Err(error), key),
     };
-    let mut results = stream::iter(woken).map(give_back).buffer_unordered(AT_ONCE);
+    let given_back: Vec<_> = stream::iter(woken).map(give_back).buffer_unordered(AT_ONCE).collect().await;
+    if given_back.iter().any(|(result, _)| result.is_ok()) {
+        sleep(RESTING_TIME).await;
+    }
+    let clean_up = async |(result, key): (Result<String>, ObjectKey)| match result {
+        Ok(outcome) => (service::remove_children(cluster, &key).await.map(|()| outcome), key),
+        Err(error) => (Err(error), key),
+    };
+    let mut results = stream::iter(given_back).map(clean_up).buffer_unordered(AT_ONCE);
     let mut is_done = true;
     while let Some((result, key)) = results.next().await {
         is_done &= result.is_ok();

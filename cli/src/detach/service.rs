@@ -62,7 +62,6 @@ pub(super) async fn give_back(
 ) -> Result<String> {
     let client = &cluster.client;
     let namespace = Some(&*key.namespace);
-    let ours = || ListParams::default().labels(&format!("{CHILD_LABEL}={}", key.name));
     let mut outcome = "is detached".to_owned();
     if let Some(patience) = patience
         && !until(patience, async || has_ready_pod(cluster, key).await).await?
@@ -81,7 +80,7 @@ pub(super) async fn give_back(
     }
 
     let slices = Api::<EndpointSlice>::namespaced(client.clone(), &key.namespace);
-    let stored = cluster.list_typed::<EndpointSlice>(namespace, ours()).await?;
+    let stored = cluster.list_typed::<EndpointSlice>(namespace, children_of(key)).await?;
     for slice in &stored {
         let patch = Patch::Merge(json!({"endpoints": attached::terminating(slice).endpoints}));
         unless_gone(slices.patch(&slice.name_any(), &PatchParams::default(), &patch)).await?;
@@ -89,23 +88,33 @@ pub(super) async fn give_back(
     if !stored.is_empty() {
         sleep(attached::TERMINATING_TIME).await;
     }
+    for slice in &stored {
+        unless_gone(slices.delete(&slice.name_any(), &DeleteParams::default())).await?;
+    }
+    Ok(outcome)
+}
+
+fn children_of(key: &ObjectKey) -> ListParams {
+    ListParams::default().labels(&format!("{CHILD_LABEL}={}", key.name))
+}
+
+/// Removes what the interceptors need to serve the Service.
+pub(super) async fn remove_children(cluster: &Cluster, key: &ObjectKey) -> Result<()> {
     let kinds = [
         ApiResource::erase::<EndpointSlice>(&()),
         RouteKind::InterceptorRoute.resource(),
         ApiResource::erase::<NetworkPolicy>(&()),
     ];
     for resource in &kinds {
-        for child in cluster.list(resource, namespace, ours()).await? {
-            unless_gone(
-                api(client, resource, &key.namespace).delete(&child.name_any(), &DeleteParams::default()),
-            )
-            .await?;
+        let api = api(&cluster.client, resource, &key.namespace);
+        for child in cluster.list(resource, Some(&key.namespace), children_of(key)).await? {
+            unless_gone(api.delete(&child.name_any(), &DeleteParams::default())).await?;
         }
     }
     if let Some(private) = private(cluster, key).await? {
         unless_gone(services(cluster, key).delete(&private.name_any(), &DeleteParams::default())).await?;
     }
-    Ok(outcome)
+    Ok(())
 }
 
 async fn has_ready_pod(cluster: &Cluster, key: &ObjectKey) -> Result<bool> {

@@ -23,6 +23,9 @@ use crate::{net::is_own_address, source::Feed};
 /// Our EndpointSlices say that they are terminating for this long before they are deleted. An ingress controller would
 /// otherwise go on using its connections to the interceptors until it had noticed the deletion.
 pub const TERMINATING_TIME: Duration = Duration::from_secs(2);
+/// The interceptors go on serving a Service for this long after its last slice has gone, because ingress controllers
+/// apply changes late. Traefik does so every 2 s.
+pub const RESTING_TIME: Duration = Duration::from_secs(10);
 
 const MANAGER: &str = "rouse";
 

@@ -21,6 +21,9 @@ async fn start(namespace: &str, route: Value, settings: &[(&str, &str)]) -> Resu
 /// Returns the client's and the pod's end of a new connection to an app that is up.
 async fn pair(attached: &Attached, pod: &TcpListener) -> Result<(TcpStream, TcpStream)> {
     attached.list(&[pod.local_addr()?]).await?;
+    // Changes are applied in order, so a later route shows that the pod is known.
+    attached.tenant.routed("marker", json!({}), &[]).await?;
+    attached.proxy.until_concurrency("marker", 0).await?;
     let client = TcpStream::connect(attached.address).await?;
     Ok((client, soon("a connection", pod.accept()).await??.0))
 }

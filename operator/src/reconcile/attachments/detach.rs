@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use rouse_api::attach::{AttachedPort, Origin, SLEEP_LABEL, private_service};
 use rouse_diagnosis::attach::Surroundings;
-use rouse_platform::cluster::{attached::TERMINATING_TIME, status::Verdict};
+use rouse_platform::cluster::{
+    attached::{RESTING_TIME, TERMINATING_TIME},
+    status::Verdict,
+};
 
 use super::{Plan, Situation, Step, children, slices};
 use crate::{
@@ -17,8 +20,6 @@ use crate::{
 /// all the same.
 const WAKE_PATIENCE: Duration = Duration::from_secs(300);
 const ENDPOINTS_PATIENCE: Duration = Duration::from_secs(60);
-/// The interceptors go on listening for this long after the last slice has gone.
-const REST: Duration = Duration::from_secs(10);
 
 /// `refusal` is `None` if the Service is no longer asked for.
 pub(super) fn plan(situation: &Situation<'_>, refusal: Option<Verdict>) -> Plan {
@@ -59,7 +60,7 @@ pub(super) fn plan(situation: &Situation<'_>, refusal: Option<Verdict>) -> Plan 
                 writes.0.extend(ChildWrites::delete(&stored_slices).0);
             }
         }
-        (Stage::Resting, _) => requeue_after = time_left(REST),
+        (Stage::Resting, _) => requeue_after = time_left(RESTING_TIME),
         _ => {
             // A route that someone has added to is theirs to delete. It attaches nothing without the label.
             let is_ours =
