@@ -12,8 +12,10 @@ async fn every_guarantee_names_a_test_that_exists() -> Result<()> {
     assert!(names.len() > 15, "{names:?}");
     for name in names {
         let mut grep = Command::new("grep");
-        output_of(grep.args(["-rq", &format!("fn {name}(")]).args(["tests", "interceptor"].map(in_checkout)))
-            .await?;
+        output_of(
+            grep.args(["-rq", &format!("fn {name}(")]).args(["tests", "interceptor", "api"].map(in_checkout)),
+        )
+        .await?;
     }
     Ok(())
 }
