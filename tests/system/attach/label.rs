@@ -64,7 +64,7 @@ async fn a_route_with_attach_follows_its_services_edits_and_deleting_it_wakes_th
     let (web, _) = tokio::try_join!(tenant.running_app("web", 1), tenant.running_app("green", 1))?;
     tenant.delete("Service", "green").await?;
     let before = tenant.as_written("web").await?;
-    let route = |name: &str| json!({"attach": {}, "target": {"service": "web", "port": null}, "workload": {"name": name, "initialCooldownPeriod": 1}});
+    let route = |name: &str| json!({"attach": {}, "target": {"service": "web", "port": null}, "workload": {"name": name, "initialCooldownPeriod": 1, "cooldownPeriod": 1}});
     tenant.route("front", route("web")).await?;
     condition(&tenant, IR, "front", ATTACHED).await?;
     tenant.until_asleep("Deployment", "web").await?;
@@ -112,7 +112,7 @@ async fn the_live_page_shows_an_attached_service_by_its_own_pods_and_not_by_the_
     Installation::get().await?;
     let tenant = Tenant::new("attach-page").await?;
     let shop = tenant.running_app("shop", 1).await?;
-    let route = json!({"attach": {}, "target": {"service": "shop", "port": null}, "workload": {"name": "shop", "initialCooldownPeriod": 1}});
+    let route = json!({"attach": {}, "target": {"service": "shop", "port": null}, "workload": {"name": "shop", "initialCooldownPeriod": 1, "cooldownPeriod": 1}});
     tenant.route("front", route).await?;
     let page = SocketAddr::from(([127, 0, 0, 1], unused_port()));
     let _scaler = Scaler::start(&tenant, &[("KEDA_HTTP_SCALER_PAGE_ADDRESS", &page.to_string())]).await?;
