@@ -99,7 +99,7 @@ async fn an_operator_that_is_killed_before_any_step_finishes_it_and_no_request_f
                 tenant.label("web", None).await?;
             }
             let awaited = format!("the operator to reach step {step}");
-            let operator = eventually(&awaited, async || {
+            eventually(&awaited, async || {
                 let pod = admin
                     .items("api/v1", "pods?labelSelector=app.kubernetes.io/component%3Doperator")
                     .await?
@@ -116,9 +116,10 @@ async fn an_operator_that_is_killed_before_any_step_finishes_it_and_no_request_f
                     pod["status"]["containerStatuses"][0]["containerID"].is_string(),
                     "its status has no process yet"
                 );
-                Ok(pod)
-            });
-            signal_pod(&operator.await?, Signal::KILL).await?;
+                // The status may still name the process that was killed last, which fails here and is tried again.
+                signal_pod(&pod, Signal::KILL).await
+            })
+            .await?;
             allow(&admin, step + 1).await?;
         }
         tenant.until_nothing_is_left().await?;
