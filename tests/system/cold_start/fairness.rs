@@ -1,7 +1,10 @@
 //! One tenant's flood of held requests leaves room for other tenants.
 
+use std::io::Write;
+
 use futures::{StreamExt, stream::FuturesUnordered};
 use rouse_testkit::peers::http::get;
+use tokio::net::TcpStream;
 
 use crate::support::*;
 
@@ -62,13 +65,23 @@ async fn a_flood_that_would_take_every_descriptor_leaves_warm_traffic_alone() ->
     limited.arg("--nofile=400").arg(rouse_testkit::process::built("rouse")?).arg("interceptor");
     let proxy = Interceptor::launch(&tenant, limited, &[])?.ready().await?;
     let load = Load::start(proxy.address, &tenant.host("warm")).await?;
-    let flood: FuturesUnordered<_> = (0..1_000).map(|_| proxy.begin("GET", "asleep", "/", "")).collect();
+    let request = format!("GET / HTTP/1.1\r\nHost: {}\r\n\r\n", tenant.host("asleep"));
+    let mut clients = Vec::new();
+    for _ in 0..1_000 {
+        // Each request follows its connection at once, because a full server closes one that is a second late.
+        let mut client = std::net::TcpStream::connect(proxy.address)?;
+        client.write_all(request.as_bytes())?;
+        client.set_nonblocking(true)?;
+        clients.push(TcpStream::from_std(client)?);
+    }
+    let flood: FuturesUnordered<_> = clients.iter_mut().map(|client| read_until(client, "\r\n")).collect();
     for refusal in soon("refusals", flood.take(800).collect::<Vec<_>>()).await? {
-        assert_eq!(refusal??.status, 503);
+        assert_eq!(refusal?, "HTTP/1.1 503 Service Unavailable\r\n");
     }
     load.finish().await?;
     let _app = tenant.wake("asleep").await?;
     proxy.until_concurrency("asleep", 0).await?;
+    drop(clients);
 
     // The flood is repeated with one request on each of many HTTP/2 connections.
     tenant.routed("also-asleep", json!({}), &[]).await?;
@@ -76,7 +89,7 @@ async fn a_flood_that_would_take_every_descriptor_leaves_warm_traffic_alone() ->
     let load = Load::start(proxy.address, &tenant.host("warm")).await?;
     let flood = FuturesUnordered::new();
     for _ in 0..1_000 {
-        // Connections open one by one, because a full server closes one whose first request is a second late.
+        // These connections open one by one, for the same reason.
         let mut connection = Connection::open(proxy.address, true).await?;
         let request = proxy.request("GET", "also-asleep", "/").body(full(""))?;
         flood.push(tokio::spawn(async move { connection.send(request).await }));
