@@ -2,19 +2,30 @@
 
 use std::borrow::Cow;
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName};
 
 /// No DNS name is longer than this, and the limit bounds the work that a host of many labels can cause.
 const LONGEST_SUFFIX: usize = 253;
 
+/// A request's headers, in whatever form its reader keeps them.
+pub trait HeaderLines: Sync {
+    /// Returns whether the header has a line, which has to equal `value` if that is given.
+    fn has_line(&self, name: &HeaderName, value: Option<&str>) -> bool;
+}
+
+impl HeaderLines for HeaderMap {
+    fn has_line(&self, name: &HeaderName, value: Option<&str>) -> bool {
+        self.get_all(name).iter().any(|line| value.is_none_or(|value| line == value))
+    }
+}
+
 /// The parts of a request that routes match on.
-#[derive(Debug)]
 pub struct RequestTarget<'a> {
     host: Cow<'a, str>,
     decoded: Cow<'a, [u8]>,
     /// The paths that a backend could arrive at by resolving `.` and `..`. The list is empty without such segments.
     pub(crate) resolved: Vec<Vec<u8>>,
-    pub(crate) headers: &'a HeaderMap,
+    pub(crate) headers: &'a dyn HeaderLines,
     pub(crate) model: Model<&'a str>,
 }
 
@@ -46,7 +57,7 @@ impl<S> From<Option<S>> for Model<S> {
 
 impl<'a> RequestTarget<'a> {
     /// Takes an `authority`, which may have a port, and the `path` as it was sent, without the query.
-    pub fn new(authority: &'a str, path: &'a str, headers: &'a HeaderMap) -> Self {
+    pub fn new(authority: &'a str, path: &'a str, headers: &'a dyn HeaderLines) -> Self {
         let decoded = decode(path.as_bytes());
         let mut resolved = Vec::new();
         if decoded.contains(&b'.') && segments(&decoded).any(|segment| segment == b"." || segment == b"..") {

@@ -116,6 +116,8 @@ pub enum AppProtocol {
     Unstated,
     Http,
     H2c,
+    /// The port speaks HTTP/2, and does not say whether that is over TLS.
+    Http2,
     Https,
 }
 
@@ -133,9 +135,10 @@ impl Service {
         };
         let ports = spec.ports.into_iter().flatten().filter(|port| is_tcp(port.protocol.as_deref()));
         let ports = ports.filter_map(|port| {
-            let protocol = match port.app_protocol.as_deref() {
+            let protocol = match port.app_protocol.map(|name| name.to_ascii_lowercase()).as_deref() {
                 Some("http" | "kubernetes.io/ws") => AppProtocol::Http,
-                Some("kubernetes.io/h2c") => AppProtocol::H2c,
+                Some("h2c" | "kubernetes.io/h2c") => AppProtocol::H2c,
+                Some("grpc" | "http2") => AppProtocol::Http2,
                 Some("https" | "kubernetes.io/wss") => AppProtocol::Https,
                 _ => AppProtocol::Unstated,
             };

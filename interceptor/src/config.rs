@@ -41,6 +41,7 @@ pub(crate) struct Clients {
     pub(crate) idle_timeout: Duration,
     pub(crate) request_timeout: Duration,
     trusted: Vec<IpNet>,
+    pub(crate) proxy_protocol: bool,
     pub(crate) health_path: Option<String>,
     pub(crate) cold_start_header: bool,
     pub(crate) access_log: bool,
@@ -142,6 +143,8 @@ impl Clients {
         let help =
             "Networks whose `X-Forwarded-*` and `X-Real-IP` headers are passed on, separated by commas.";
         let trusted = settings.variable("KEDA_HTTP_TRUSTED_PROXIES", help).or(DEFAULT_TRUSTED_PROXIES);
+        let help = "Lets those networks name their client by the PROXY protocol, in version 1 or 2.";
+        let proxy_protocol = settings.variable("KEDA_HTTP_PROXY_PROTOCOL", help).or("false");
         let help =
             "A path on the traffic ports that answers like `/readyz`, for any host, and wakes nothing.";
         let health_path: Option<String> = settings.variable("KEDA_HTTP_PROXY_HEALTH_PATH", help).optional();
@@ -152,7 +155,16 @@ impl Clients {
         let cold_start_header = settings.variable("KEDA_HTTP_ENABLE_COLD_START_HEADER", help).or("true");
         let help = "Writes an access log in the combined format to standard output.";
         let access_log = settings.variable("KEDA_HTTP_LOG_REQUESTS", help).or("false");
-        Self { timeout, idle_timeout, request_timeout, trusted, health_path, cold_start_header, access_log }
+        Self {
+            timeout,
+            idle_timeout,
+            request_timeout,
+            trusted,
+            proxy_protocol,
+            health_path,
+            cold_start_header,
+            access_log,
+        }
     }
 
     pub(crate) fn trusts(&self, peer: IpAddr) -> bool {

@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-/// This limit applies to a request's head, a response's head and a block of trailers.
-pub(crate) const MAX_HEAD_BYTES: usize = 128 * 1024;
-pub(crate) const MAX_HEADERS: usize = 512;
+pub(crate) use rouse_message::{MAX_HEAD_BYTES, MAX_HEADERS};
 
-/// Held requests occupy streams, so this limit is far above hyper's 200.
+/// Held requests occupy streams, so this limit is far above the usual 100.
 pub(crate) const MAX_STREAMS: u32 = 2_048;
 /// An HTTP/2 client can make us buffer at most this much for one request.
 pub(crate) const STREAM_WINDOW: u32 = 64 * 1024;

@@ -76,8 +76,11 @@ impl Traffic {
             return Ok(());
         }
         let loops = AcceptLoops::new(self.server.budget.clone(), workers, self.server.config.timeout);
-        let clear = Arc::new(Protocols::new(None));
-        let secure = Arc::new(Protocols::new(Some(ports.tls)));
+        let takes_proxy_header = self.server.config.proxy_protocol;
+        let clear = Arc::new(Protocols { tls: None, takes_proxy_header });
+        let secure = Arc::new(Protocols { tls: Some(ports.tls), takes_proxy_header });
+        // An attached Service's clients believe that they talk to its pods, so no header of theirs is meant for us.
+        let transparent = Arc::new(Protocols { tls: None, takes_proxy_header: false });
         let open = |listener: Listener, &RoutedPort { tls, ref namespace }: &RoutedPort| {
             tracing::info!(address = %listener.address(), tls, namespace = namespace.as_deref(), "serving traffic");
             let protocols = if tls { secure.clone() } else { clear.clone() };
@@ -96,7 +99,7 @@ impl Traffic {
         };
         let open_attached = |listener: Listener, port: &Arc<LivePort>| {
             let traffic = self.clone();
-            let protocols = clear.clone();
+            let protocols = transparent.clone();
             let served = port.clone();
             let guard = loops.open(listener, move |stream, ip, load| {
                 traffic.accept_attached(&served, &protocols, stream, ip, load)

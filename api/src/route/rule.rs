@@ -2,12 +2,12 @@
 
 use std::{fmt, sync::Arc};
 
-use http::{HeaderMap, HeaderName};
+use http::HeaderName;
 
 use super::Findings;
 use crate::{
     crd::HeaderCondition,
-    request::{Model, RequestTarget, is_segment_prefix, normalize_host, trim_slashes},
+    request::{HeaderLines, Model, RequestTarget, is_segment_prefix, normalize_host, trim_slashes},
 };
 
 /// A rule's hosts and paths multiply, and finding a route's conflicts takes time for every pair.
@@ -55,7 +55,7 @@ impl RequestTarget<'_> {
 }
 
 impl Rule {
-    pub(super) fn matches(&self, host: &str, path: &[u8], headers: &HeaderMap) -> bool {
+    pub(super) fn matches(&self, host: &str, path: &[u8], headers: &dyn HeaderLines) -> bool {
         self.hosts.iter().any(|pattern| pattern.matches(host))
             && self.paths.iter().any(|prefix| is_segment_prefix(prefix, path))
             && self.headers.iter().all(|header| header.matches(headers))
@@ -176,9 +176,8 @@ impl fmt::Display for HeaderMatch {
 }
 
 impl HeaderMatch {
-    pub(crate) fn matches(&self, headers: &HeaderMap) -> bool {
-        let mut lines = headers.get_all(&self.name).iter();
-        lines.any(|line| self.value.as_deref().is_none_or(|value| line.as_bytes() == value.as_bytes()))
+    pub(crate) fn matches(&self, headers: &dyn HeaderLines) -> bool {
+        headers.has_line(&self.name, self.value.as_deref())
     }
 
     /// Returns whether every request that satisfies `self` also satisfies `other`.

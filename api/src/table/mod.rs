@@ -14,7 +14,7 @@ use std::{
 
 use paths::Paths;
 
-pub use crate::request::{Model, RequestTarget};
+pub use crate::request::{HeaderLines, Model, RequestTarget};
 use crate::{
     ObjectKey,
     request::wildcard_suffixes,

@@ -1,4 +1,4 @@
-//! A piece of a body that stays charged until it has been written, which can be long after its request has ended.
+//! A piece of a body that stays charged until h2 has written it, which can be long after its request has ended.
 
 use std::sync::Arc;
 
@@ -13,8 +13,8 @@ pub(crate) struct Chunk {
 }
 
 impl Chunk {
-    pub(crate) fn new(data: Bytes, account: Option<&Arc<Account>>) -> Self {
-        Self { _charge: account.map(|account| account.charge(costs::CHUNK + data.len())), data }
+    pub(crate) fn new(data: Bytes, account: &Arc<Account>) -> Self {
+        Self { _charge: Some(account.charge(costs::CHUNK + data.len())), data }
     }
 }
 

@@ -3,8 +3,8 @@
 use super::Cost;
 use crate::limits::{RECEIVE_BUFFER, UNSENT_LIMIT};
 
-/// A connection to a client or a pod takes 16 KiB for hyper's buffers, our state and the task, and 8 KiB for its
-/// socket.
+/// A connection to a client or a pod takes 8 KiB for its socket, and up to 16 KiB for our state, the task, and the
+/// small buffers that are not worth a charge of their own.
 pub(crate) const CONNECTION: Cost = Cost { bytes: 24 * 1024, descriptors: 1 };
 /// A relayed TCP connection takes 4 KiB for our state and the task, and 8 KiB for each of its two sockets.
 pub(crate) const RELAYED: Cost = Cost { bytes: 20 * 1024, descriptors: 2 };
@@ -16,7 +16,7 @@ pub(crate) const HTTP2: usize = 40 * 1024;
 pub(crate) const STREAM: usize = 8 * 1024;
 /// h2 keeps a slot for as many streams as a connection has ever had at once.
 pub(crate) const STREAM_SLOT: usize = 1024;
-/// hyper starts with a read buffer of this size, which [`CONNECTION`] includes.
+/// [`CONNECTION`] includes a read buffer of this size.
 pub(crate) const FIRST_READ_BUFFER: usize = 8 * 1024;
 /// A queued piece of a body takes this much besides its bytes.
 pub(super) const CHUNK: usize = 256;

@@ -2,6 +2,7 @@
 //! [`request`], and leaves by [`upstream`].
 
 mod body_fields;
+mod grpc_timeout;
 mod header_summary;
 mod headers;
 pub(crate) mod inbound;
@@ -9,3 +10,5 @@ pub(crate) mod request;
 mod request_body;
 pub(crate) mod routes;
 pub(crate) mod upstream;
+mod wire;
+mod withdrawal;

@@ -2,9 +2,7 @@
 //! hang-up while the request is held, and to send it again if a pod turns it down unread.
 
 use std::{
-    error::Error as _,
     future::poll_fn,
-    io,
     pin::Pin,
     sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll, ready},
@@ -13,16 +11,16 @@ use std::{
 
 use bytes::Bytes;
 use http::HeaderMap;
-use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::body::{Body, Frame};
 use parking_lot::Mutex;
-use tokio::{
-    sync::oneshot::{self, error::TryRecvError},
-    time::{Instant, Sleep, sleep, timeout},
-};
+use tokio::time::{Sleep, sleep};
 
-use super::headers::strip_hop_by_hop;
+use super::{
+    headers::strip_trailers,
+    inbound::{BodyError, ClientBody},
+};
 use crate::{
-    budget::{Account, Charge, Chunk, costs},
+    budget::{Account, Charge, costs},
     limits::MAX_BUFFERED_BODY,
 };
 
@@ -48,17 +46,28 @@ pub(crate) enum BodyFault {
 /// An upload is a request's body, which outlasts any one attempt to send it. An empty body is `None`.
 pub(super) struct Upload(Option<Arc<Mutex<Source>>>);
 
+/// What is known about a body from its request's head.
+pub(super) struct Terms {
+    /// The body has a length, and may have trailers as well.
+    pub(super) has_trailers: bool,
+    /// The client may be waiting for a 100, and is not timed until it has had one or begins anyway.
+    pub(super) expects_continue: bool,
+    pub(super) stall_timeout: Duration,
+    /// The body is not timed while the client is silent, as suits a gRPC stream.
+    pub(super) may_idle: bool,
+    /// The client can have this many bytes buffered for us that we have not asked for.
+    pub(super) receive_window: usize,
+}
+
 /// This is the body as one attempt sends it.
 pub(crate) struct RequestBody {
-    source: Option<Arc<Mutex<Source>>>,
+    source: Arc<Mutex<Source>>,
     attempt: u32,
-    /// The sender reports a fault, or is dropped once the body has been sent.
-    sent: Option<oneshot::Sender<BodyFault>>,
 }
 
 struct Source {
     /// This part has not been read from the client yet.
-    rest: Option<Incoming>,
+    rest: Option<ClientBody>,
     kept: Vec<u8>,
     trailers: Option<HeaderMap>,
     /// All that has been read is still in `kept`.
@@ -68,6 +77,7 @@ struct Source {
     attempt: Attempt,
     stall_timeout: Duration,
     may_idle: bool,
+    awaits_continue: bool,
     stall: Option<Pin<Box<Sleep>>>,
     /// This pays for `kept`, and for what the client may have sent that we have not taken yet.
     charge: Charge,
@@ -82,24 +92,22 @@ struct Attempt {
     /// This many bytes of `kept` have gone out.
     position: usize,
     trailers_sent: bool,
-    /// The pod's connection has not asked for more since this time.
-    blocked_since: Option<Instant>,
+    /// The pod's connection has taken this many pieces.
+    pieces: u64,
+    /// The client had nothing when it was last asked.
+    waits_for_client: bool,
 }
 
 impl Upload {
-    /// A body that `may_idle`, as a gRPC stream does, is not timed while the client is silent.
-    /// The client can have `receive_window` bytes buffered for us that we have not asked for.
     pub(super) fn new(
-        body: Incoming,
-        has_trailers: bool,
-        stall_timeout: Duration,
-        may_idle: bool,
+        body: Option<ClientBody>,
         account: &Arc<Account>,
-        receive_window: usize,
+        terms: impl FnOnce() -> Terms,
     ) -> Self {
-        Self((!body.is_end_stream()).then(|| {
+        Self(body.map(|body| {
+            let Terms { has_trailers, expects_continue, stall_timeout, may_idle, receive_window } = terms();
             Arc::new(Mutex::new(Source {
-                streamed: has_trailers || body.size_hint().exact().is_none(),
+                streamed: has_trailers || body.left().is_none(),
                 rest: Some(body),
                 kept: Vec::new(),
                 trailers: None,
@@ -107,11 +115,17 @@ impl Upload {
                 attempt: Attempt::default(),
                 stall_timeout,
                 may_idle,
+                awaits_continue: expects_continue,
                 stall: None,
                 charge: account.charge(0),
                 receive_window,
             }))
         }))
+    }
+
+    /// Notes that the client is being told to send its body, and returns whether it was waiting for that.
+    pub(super) fn note_continue(&self) -> bool {
+        self.0.as_ref().is_some_and(|source| std::mem::take(&mut source.lock().awaits_continue))
     }
 
     /// Charges for a body that nobody reads yet. This is called only once the request's namespace is known, so that
@@ -123,9 +137,13 @@ impl Upload {
         }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
     /// Returns the declared length.
     pub(super) fn length(&self) -> Option<u64> {
-        self.0.as_ref().map_or(Some(0), |source| source.lock().length_from(0))
+        self.0.as_ref().map_or(Some(0), |source| source.lock().length())
     }
 
     /// Returns whether the client has sent the whole body.
@@ -174,33 +192,23 @@ impl Upload {
         .await
     }
 
-    /// Returns the body to send, and a future that ends when it has been sent.
-    pub(super) fn attempt(
-        &self,
-        keeping: bool,
-    ) -> (RequestBody, impl Future<Output = Result<(), BodyFault>> + use<>) {
-        let mut body = RequestBody { source: self.0.clone(), attempt: 0, sent: None };
-        let watched = self.0.clone().map(|source| {
-            let (sender, receiver) = oneshot::channel();
-            let mut locked = source.lock();
-            let attempt = &mut locked.attempt;
+    /// Returns the body to send, unless it is empty. With `keeping`, it may be possible to send it again.
+    pub(super) fn attempt(&self, keeping: bool) -> Option<RequestBody> {
+        let source = self.0.clone()?;
+        let attempt = {
+            let attempt = &mut source.lock().attempt;
             attempt.keeping = keeping;
-            attempt.blocked_since = Some(Instant::now());
-            body.attempt = attempt.number;
-            body.sent = Some(sender);
-            drop(locked);
-            (source, receiver)
-        });
-        let sent = async {
-            let Some((source, mut receiver)) = watched else { return Ok(()) };
-            // A small body has usually gone by the first poll, and then needs no timer.
-            match receiver.try_recv() {
-                Ok(fault) => Err(fault),
-                Err(TryRecvError::Closed) => Ok(()),
-                Err(TryRecvError::Empty) => Box::pin(until_sent(source, receiver)).await,
-            }
+            attempt.number
         };
-        (body, sent)
+        Some(RequestBody { source, attempt })
+    }
+
+    /// If it is the pod that keeps the body from going out, returns how many pieces that has taken, and how long it
+    /// may take over the next.
+    pub(super) fn held_up_by_pod(&self) -> Option<(u64, Duration)> {
+        let source = self.0.as_ref()?.lock();
+        let is_pods_turn = source.awaits_continue || !source.attempt.waits_for_client;
+        is_pods_turn.then_some((source.attempt.pieces, source.stall_timeout))
     }
 }
 
@@ -210,29 +218,16 @@ impl Drop for Upload {
         if let Some(source) = &self.0 {
             let mut source = source.lock();
             source.attempt.keeping = false;
+            source.awaits_continue = false;
             source.may_idle |= source.streamed;
         }
     }
 }
 
-async fn until_sent(
-    source: Arc<Mutex<Source>>,
-    mut sent: oneshot::Receiver<BodyFault>,
-) -> Result<(), BodyFault> {
-    let limit = source.lock().stall_timeout;
-    loop {
-        let blocked = source.lock().attempt.blocked_since.map_or(Duration::ZERO, |since| since.elapsed());
-        let left = limit.checked_sub(blocked).ok_or(BodyFault::Unread)?;
-        if let Ok(outcome) = timeout(left, &mut sent).await {
-            return outcome.map_or(Ok(()), Err);
-        }
-    }
-}
-
 impl Source {
-    fn length_from(&self, position: usize) -> Option<u64> {
-        let rest = self.rest.as_ref().map_or(0, |rest| rest.size_hint().lower());
-        (!self.streamed).then_some((self.kept.len() - position) as u64 + rest)
+    fn length(&self) -> Option<u64> {
+        let rest = self.rest.as_ref().map_or(0, |rest| rest.left().unwrap_or_default());
+        (!self.streamed).then_some(self.kept.len() as u64 + rest)
     }
 
     /// `may_pile_up` is false if the client has just been found to have nothing for us.
@@ -240,40 +235,40 @@ impl Source {
         let rest = self.rest.as_ref().filter(|_| may_pile_up);
         // Once the body has begun to go out, the socket to the pod can fill too.
         let unsent = if self.attempt.position > 0 || !self.intact { costs::UNSENT } else { 0 };
-        let waiting =
-            rest.map_or(0, |rest| costs::backlog(rest.size_hint().exact(), self.receive_window + unsent));
+        let waiting = rest.map_or(0, |rest| costs::backlog(rest.left(), self.receive_window + unsent));
         self.charge.set(self.kept.capacity() + waiting);
     }
 
     /// Returns the client's next bytes, and sets trailers aside.
     fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, BodyFault>> {
         let Some(rest) = &mut self.rest else { return Poll::Ready(Ok(None)) };
-        let Poll::Ready(frame) = Pin::new(&mut *rest).poll_frame(cx) else {
+        let Poll::Ready(frame) = rest.poll_frame(cx) else {
             self.update_charge(false);
-            if self.may_idle {
+            if self.may_idle || self.awaits_continue {
                 return Poll::Pending;
             }
             ready!(self.stall.get_or_insert_with(|| Box::pin(sleep(self.stall_timeout))).as_mut().poll(cx));
             return Poll::Ready(Err(BodyFault::Stalled));
         };
         self.stall = None;
-        let data = match frame.transpose().map_err(|error| fault(&error))?.map(Frame::into_data) {
+        self.awaits_continue = false;
+        let data = match frame?.map(Frame::into_data) {
             Some(Ok(data)) => Some(data),
             Some(Err(frame)) => {
                 let mut trailers = frame.into_trailers().unwrap_or_default();
-                strip_hop_by_hop(&mut trailers, false);
+                strip_trailers(&mut trailers);
                 self.trailers = Some(trailers);
                 None
             }
             None => None,
         };
-        if data.is_none() || rest.is_end_stream() {
+        if data.is_none() || rest.has_ended() {
             self.rest = None;
         }
         Poll::Ready(Ok(data))
     }
 
-    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Chunk>>, BodyFault>> {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, BodyFault>> {
         let unsent = &self.kept[self.attempt.position..];
         let data = if unsent.is_empty() {
             let Some(data) = ready!(self.poll_data(cx))? else {
@@ -298,55 +293,48 @@ impl Source {
         }
         self.attempt.position = self.kept.len();
         self.update_charge(true);
-        Poll::Ready(Ok(Some(Frame::data(Chunk::new(data, Some(self.charge.account()))))))
+        Poll::Ready(Ok(Some(Frame::data(data))))
     }
 }
 
-fn fault(error: &hyper::Error) -> BodyFault {
-    let kind = error.source().and_then(|cause| cause.downcast_ref::<io::Error>()).map(io::Error::kind);
-    match kind {
-        Some(io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput) => BodyFault::Malformed,
-        _ => BodyFault::Abandoned,
+impl From<BodyError> for BodyFault {
+    fn from(error: BodyError) -> Self {
+        match error {
+            BodyError::Malformed => Self::Malformed,
+            BodyError::Abandoned => Self::Abandoned,
+        }
+    }
+}
+
+impl RequestBody {
+    /// Returns the length of the whole body, if that is known.
+    pub(super) fn length(&self) -> Option<u64> {
+        self.source.lock().length()
     }
 }
 
 impl Body for RequestBody {
-    type Data = Chunk;
+    type Data = Bytes;
     type Error = BodyFault;
 
     fn poll_frame(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Chunk>, BodyFault>>> {
-        let Self { source: Some(source), attempt, sent } = &mut *self else { return Poll::Ready(None) };
-        let mut source = source.lock();
-        if source.attempt.number != *attempt {
+    ) -> Poll<Option<Result<Frame<Bytes>, BodyFault>>> {
+        let mut source = self.source.lock();
+        if source.attempt.number != self.attempt {
             // A later attempt has the body now.
             return Poll::Ready(Some(Err(BodyFault::Abandoned)));
         }
         let frame = source.poll_frame(cx);
-        source.attempt.blocked_since = frame.is_ready().then(Instant::now);
-        if let Poll::Ready(Err(fault)) = frame
-            && let Some(sent) = sent.take()
-        {
-            let _ = sent.send(fault);
-        }
+        source.attempt.waits_for_client = frame.is_pending();
+        source.attempt.pieces += u64::from(frame.is_ready());
         frame.map(Result::transpose)
     }
 
     fn is_end_stream(&self) -> bool {
-        self.source.as_ref().is_none_or(|source| {
-            let Source { rest, kept, trailers, attempt, .. } = &*source.lock();
-            let all_sent = kept.len() == attempt.position && (trailers.is_none() || attempt.trailers_sent);
-            attempt.number == self.attempt && rest.is_none() && all_sent
-        })
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        let length = self.source.as_ref().map_or(Some(0), |source| {
-            let source = source.lock();
-            source.length_from(source.attempt.position)
-        });
-        length.map(SizeHint::with_exact).unwrap_or_default()
+        let Source { rest, kept, trailers, attempt, .. } = &*self.source.lock();
+        let all_sent = kept.len() == attempt.position && (trailers.is_none() || attempt.trailers_sent);
+        attempt.number == self.attempt && rest.is_none() && all_sent
     }
 }

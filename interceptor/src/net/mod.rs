@@ -9,6 +9,7 @@ mod dns;
 mod lifecycle;
 pub(crate) mod listeners;
 mod pod_stream;
+pub(crate) mod proxy_protocol;
 mod read_meter;
 mod relay;
 mod tcp;

@@ -1,4 +1,4 @@
-//! A connection to a pod as hyper or h2 sees it, whose reads are charged and whose writes can be counted.
+//! A connection to a pod as h2 sees it, whose reads are charged and whose writes can be counted.
 
 use std::{
     io::{self, IoSlice},

@@ -63,6 +63,8 @@ fn is_writable(stream: &TcpStream) -> bool {
 /// tokio uses `writev`, which passes through the file layer and its security hooks on the way to the socket.
 pub(crate) struct Tcp {
     stream: TcpStream,
+    /// These bytes were read too early, and come before the socket's.
+    put_back: Box<[u8]>,
     flags: SendFlags,
     sent_this_turn: usize,
     /// This much has been written since the kernel was last seen to have sent everything.
@@ -79,6 +81,7 @@ impl Tcp {
     pub(crate) fn new(stream: TcpStream) -> Self {
         Self {
             stream,
+            put_back: Box::default(),
             flags: SendFlags::empty(),
             sent_this_turn: 0,
             unconfirmed: 0,
@@ -92,6 +95,10 @@ impl Tcp {
         let mut tcp = Self::new(stream);
         tcp.account = Some(account.clone());
         tcp
+    }
+
+    pub(super) fn put_back(&mut self, bytes: &[u8]) {
+        self.put_back = bytes.into();
     }
 
     /// Notes that what is left to write will be followed at once by a close, and so can share a segment with it.
@@ -173,6 +180,12 @@ impl AsyncRead for Tcp {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        if !self.put_back.is_empty() {
+            let (now, later) = self.put_back.split_at(self.put_back.len().min(buffer.remaining()));
+            buffer.put_slice(now);
+            self.put_back = later.into();
+            return Poll::Ready(Ok(()));
+        }
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
         self.received = self.received.wrapping_add(buffer.filled().len() - before);

@@ -1,7 +1,7 @@
 //! Relays bytes both ways between a client and a pod, and passes each side's close or reset on to the other.
 
 use std::{
-    future::poll_fn,
+    future::{poll_fn, ready},
     pin::pin,
     sync::{
         Arc,
@@ -10,8 +10,13 @@ use std::{
     time::Duration,
 };
 
-use futures::future::{Either, select};
+use bytes::Bytes;
+use futures::{
+    future::{Either, select},
+    stream::once,
+};
 use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio_util::io::StreamReader;
 
 use crate::budget::{Account, costs};
 
@@ -19,14 +24,17 @@ use crate::budget::{Account, costs};
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);
 const BUFFER_BYTES: usize = 8 * 1024;
 
-/// Returns when both directions have ended, or when `account` is revoked.
+/// Each socket comes with the bytes that have been read from it already. Returns when both directions have ended, or
+/// when `account` is revoked.
 pub(crate) async fn relay(
-    client: impl AsyncRead + AsyncWrite,
-    pod: impl AsyncRead + AsyncWrite,
+    (client, client_start): (impl AsyncRead + AsyncWrite, Bytes),
+    (pod, pod_start): (impl AsyncRead + AsyncWrite, Bytes),
     account: &Arc<Account>,
 ) {
-    let (mut from_client, mut to_client) = io::split(client);
-    let (mut from_pod, mut to_pod) = io::split(pod);
+    let (from_client, mut to_client) = io::split(client);
+    let (from_pod, mut to_pod) = io::split(pod);
+    let mut from_client = StreamReader::new(once(ready(io::Result::Ok(client_start)))).chain(from_client);
+    let mut from_pod = StreamReader::new(once(ready(io::Result::Ok(pod_start)))).chain(from_pod);
     let was_reset = AtomicBool::new(false);
     let upward = Pipe::new(account, &was_reset);
     let downward = Pipe::new(account, &was_reset);

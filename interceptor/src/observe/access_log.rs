@@ -2,8 +2,9 @@
 
 use std::{fmt::Write, net::IpAddr};
 
-use http::{Request, StatusCode, header};
+use http::{StatusCode, header};
 use k8s_openapi::jiff::Timestamp;
+use rouse_message::Request;
 
 /// A field is cut off at this length, which bounds the memory of the log queue.
 const MAX_FIELD_BYTES: usize = 2 * 1024;
@@ -15,13 +16,13 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    pub(super) fn new<B>(client: IpAddr, request: &Request<B>) -> Self {
-        let header = |name| escape(request.headers().get(name).map_or(b"-", |value| value.as_bytes()));
-        let method = escape(request.method().as_str().as_bytes());
-        let target = escape(request.uri().path_and_query().map_or("-", |target| target.as_str()).as_bytes());
+    pub(super) fn new(client: IpAddr, request: &Request) -> Self {
+        let header = |name| escape(request.headers.get(&name).unwrap_or(b"-"));
+        let method = escape(request.method.as_str().as_bytes());
+        let target = escape(request.target.path_and_query().as_bytes());
         let time = Timestamp::now().strftime("%d/%b/%Y:%H:%M:%S %z");
         Self {
-            request: format!("{client} - - [{time}] \"{method} {target} {:?}\"", request.version()),
+            request: format!("{client} - - [{time}] \"{method} {target} {:?}\"", request.version),
             agent: format!("\"{}\" \"{}\"", header(header::REFERER), header(header::USER_AGENT)),
         }
     }

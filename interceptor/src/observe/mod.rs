@@ -45,7 +45,7 @@ impl Telemetry {
         }
     }
 
-    /// Counts a request that hyper refused before we saw it.
+    /// Counts bytes that were refused because they are no request.
     pub(crate) fn unparsable(&self, status: StatusCode) {
         self.unrouted.completed(route::OTHER_METHOD, status, std::time::Duration::ZERO);
     }

@@ -2,7 +2,8 @@
 
 use std::{error::Error, net::IpAddr, sync::Arc};
 
-use http::{Request, StatusCode};
+use http::StatusCode;
+use rouse_message::Request;
 use tokio::time::Instant;
 
 use super::{
@@ -21,13 +22,13 @@ pub(crate) struct Record {
 }
 
 impl Record {
-    pub(crate) fn new<B>(telemetry: &Telemetry, client: IpAddr, tls: bool, request: &Request<B>) -> Self {
+    pub(crate) fn new(telemetry: &Telemetry, client: IpAddr, tls: bool, request: &Request) -> Self {
         let start_spans = |tracer| Box::new(Spans::start(tracer, client, tls, request));
         Self {
             started: Instant::now(),
             status: client_closed_request(),
             bytes_sent: 0,
-            method: method_label(request.method()),
+            method: method_label(&request.method),
             route: None,
             access: telemetry.access_log.then(|| Box::new(access_log::Entry::new(client, request))),
             spans: telemetry.tracer.as_ref().map(start_spans),

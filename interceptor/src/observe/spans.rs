@@ -2,13 +2,14 @@
 
 use std::{error::Error, fmt::Display, net::IpAddr};
 
-use http::{HeaderMap, Request, StatusCode, header};
+use http::{HeaderMap, StatusCode, header};
 use opentelemetry::{
     Context, KeyValue, global,
     trace::{SpanKind, Status, TraceContextExt, Tracer as _},
 };
 use opentelemetry_http::{HeaderExtractor, HeaderInjector};
 use rouse_api::ObjectKey;
+use rouse_message::{Headers, Request};
 use rouse_platform::telemetry::traces::Tracer;
 
 pub(crate) struct Spans {
@@ -19,17 +20,17 @@ pub(crate) struct Spans {
 }
 
 impl Spans {
-    pub(super) fn start<B>(tracer: &Tracer, client: IpAddr, tls: bool, request: &Request<B>) -> Self {
-        let method = super::method_label(request.method());
+    pub(super) fn start(tracer: &Tracer, client: IpAddr, tls: bool, request: &Request) -> Self {
+        let method = super::method_label(&request.method);
         let parent = global::get_text_map_propagator(|propagator| {
-            propagator.extract(&HeaderExtractor(request.headers()))
+            propagator.extract(&HeaderExtractor(&request.headers.to_map()))
         });
-        let host = request.uri().host().or_else(|| request.headers().get(header::HOST)?.to_str().ok());
+        let host = request.target.authority().or_else(|| request.headers.text(&header::HOST));
         let span = tracer.span_builder(method).with_kind(SpanKind::Server).with_attributes([
             KeyValue::new("http.request.method", method),
             KeyValue::new("url.scheme", if tls { "https" } else { "http" }),
             // The query is left out, since it often holds secrets.
-            KeyValue::new("url.path", request.uri().path().to_owned()),
+            KeyValue::new("url.path", request.target.path().to_owned()),
             KeyValue::new("server.address", host.unwrap_or_default().to_owned()),
             KeyValue::new("client.address", client.to_string()),
         ]);
@@ -45,7 +46,7 @@ impl Spans {
     }
 
     /// Begins the span of an attempt to send the request, and puts its context into the request's `headers`.
-    pub(crate) fn forwarding(&mut self, address: &dyn Display, cold: bool, headers: &mut HeaderMap) {
+    pub(crate) fn forwarding(&mut self, address: &dyn Display, cold: bool, headers: &mut Headers) {
         if let Some(refused) = self.client.take() {
             refused.span().set_status(Status::error("cannot connect"));
         }
@@ -55,9 +56,13 @@ impl Spans {
             KeyValue::new("server.address", address.to_string()),
         ]);
         let context = self.server.with_span(span.start_with_context(&self.tracer, &self.server));
+        let mut injected = HeaderMap::new();
         global::get_text_map_propagator(|propagator| {
-            propagator.inject_context(&context, &mut HeaderInjector(headers))
+            propagator.inject_context(&context, &mut HeaderInjector(&mut injected))
         });
+        for (name, value) in &injected {
+            headers.insert(name.clone(), value.clone());
+        }
         self.client = Some(context);
     }
 

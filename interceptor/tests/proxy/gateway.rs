@@ -160,7 +160,7 @@ async fn names_keep_their_spelling_when_http2_clients_share_the_pod() -> Result<
     })
     .await?;
     let reply = over_http1().await?;
-    assert!(reply.contains("\r\nETAG: ") && !reply.contains(&format!("ETAG: {pooled}\r\n")), "{reply}");
+    assert!(reply.contains(&format!("\r\nETAG: {pooled}\r\n")), "{reply}");
     eventually("both versions to share the pool's one place", async || {
         ensure!(over_http1().await?.contains(&format!("\r\nETAG: {}\r\n", over_http2().await?)));
         Ok(())
@@ -224,6 +224,53 @@ async fn sloppy_but_harmless_requests_are_served() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_target_reaches_the_pod_byte_for_byte() -> Result<()> {
+    let wire = Wire::new("raw-targets", json!({}), &[]).await?;
+    let every: String = ('!'..='~').filter(|it| !"#?".contains(*it)).collect();
+    for target in [r#"/search?q={"a":"b"}"#, "/items?size=>5", &format!("/{every}?{every}?")] {
+        let (forwarded, _) = wire.exchange(&GET.replacen('/', target, 1), EMPTY).await?;
+        assert_eq!(lines(&forwarded)[0], format!("GET {target} HTTP/1.1"));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_length_stays_even_if_connection_names_it() -> Result<()> {
+    let wire = Wire::new("named-length", json!({}), &[]).await?;
+    let request =
+        "POST / HTTP/1.1\r\nHost: $HOST\r\nConnection: close, Content-Length\r\nContent-Length: 2\r\n\r\nab";
+    let (mut client, mut pod, forwarded) = wire.open(request).await?;
+    assert!(forwarded.contains("\r\nContent-Length: 2\r\n"), "{forwarded}");
+    read_until(&mut pod, "ab").await?;
+    pod.write_all(b"HTTP/1.1 200 OK\r\nConnection: Content-Length\r\nContent-Length: 2\r\n\r\ncd").await?;
+    let relayed = read_to_close(&mut client).await?;
+    assert!(relayed.contains("\r\nContent-Length: 2\r\n") && relayed.ends_with("\r\n\r\ncd"), "{relayed}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_pod_that_sends_more_than_its_response_is_not_asked_again_on_that_connection() -> Result<()> {
+    let wire = Wire::new("surplus", json!({}), &[]).await?;
+    let (mut client, mut pod, _) = wire.open(GET).await?;
+    pod.write_all(b"HTTP/1.1 204 No Content\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n").await?;
+    assert_eq!(read_to_close(&mut client).await?.matches("HTTP/1.1 ").count(), 1);
+    assert_eq!(read_to_close(&mut pod).await?, "");
+    Ok(())
+}
+
+#[tokio::test]
+async fn trailers_pass_unannounced_but_cannot_name_a_client_or_a_length() -> Result<()> {
+    let wire = Wire::new("trailers", json!({}), &[]).await?;
+    let head = "POST / HTTP/1.1\r\nHost: $HOST\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n";
+    let trailers = "0\r\nX-Real-IP: 1.1.1.1\r\nContent-Length: 1\r\nHost: a\r\nSum: 1\r\n\r\n";
+    let (mut client, mut pod, _) = wire.open(&[head, trailers].concat()).await?;
+    assert_eq!(read_until(&mut pod, "\r\n\r\n").await?, "0\r\nSum: 1\r\n\r\n");
+    pod.write_all(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n0\r\nSum: 2\r\n\r\n").await?;
+    assert!(read_to_close(&mut client).await?.ends_with("\r\n\r\n0\r\nSum: 2\r\n\r\n"));
+    Ok(())
+}
+
+#[tokio::test]
 async fn ambiguous_or_malformed_requests_are_refused_and_never_forwarded() -> Result<()> {
     let (tenant, app, proxy) = warm("ambiguous", json!({}), &[]).await?;
     let post = |headers: &str| {
@@ -247,7 +294,6 @@ async fn ambiguous_or_malformed_requests_are_refused_and_never_forwarded() -> Re
         (post("Host: other.test"), 400),
         ("GET / HTTP/1.1\r\n\r\n".into(), 400),
         ("GET / HTTP/1.1\r\nHost: $HOST:1@other.test\r\n\r\n".into(), 400),
-        ("GET /?a=\"b\" HTTP/1.1\r\nHost: $HOST\r\n\r\n".into(), 400),
         ("GET * HTTP/1.1\r\nHost: $HOST\r\n\r\n".into(), 400),
         ("CONNECT $HOST:443 HTTP/1.1\r\nHost: $HOST\r\n\r\n".into(), 501),
         ("\u{16}\u{3}\u{1}\0\r\n\r\n".into(), 400),
@@ -298,6 +344,7 @@ async fn a_pods_bad_response_is_a_502_and_a_cut_one_stays_cut() -> Result<()> {
         "",
         "not HTTP\r\n\r\n",
         "HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nab",
+        "HTTP/1.1 200 OK\r\nContent-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
         "HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip\r\n\r\nab",
         "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n",
     ] {
@@ -321,7 +368,8 @@ async fn old_peers_interim_responses_and_early_answers_are_handled() -> Result<(
     let (_, relayed) =
         wire.exchange(GET, "HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.0 200 OK\r\n\r\nuntil close").await?;
     assert!(
-        relayed.starts_with("HTTP/1.1 200 ") && relayed.ends_with("until close\r\n0\r\n\r\n"),
+        relayed.starts_with("HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 200 ")
+            && relayed.ends_with("until close\r\n0\r\n\r\n"),
         "{relayed}"
     );
     let chunked =
@@ -332,6 +380,7 @@ async fn old_peers_interim_responses_and_early_answers_are_handled() -> Result<(
     let (mut client, mut pod, _) = wire
         .open("PUT / HTTP/1.1\r\nHost: $HOST\r\nExpect: 100-continue\r\nContent-Length: 9999999\r\n\r\n")
         .await?;
+    pod.write_all(b"HTTP/1.1 100 Continue\r\n\r\n").await?;
     assert_eq!(read_until(&mut client, "\r\n\r\n").await?, "HTTP/1.1 100 Continue\r\n\r\n");
     client.write_all(b"start").await?;
     pod.write_all(b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\nConnection: close\r\n\r\n").await?;

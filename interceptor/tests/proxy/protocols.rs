@@ -380,3 +380,49 @@ async fn an_upload_passes_in_large_pieces() -> Result<()> {
     assert!(pieces.iter().sum::<usize>() == LENGTH && pieces.len() < 1_000, "{} pieces", pieces.len());
     Ok(())
 }
+
+#[tokio::test]
+async fn a_port_that_names_grpc_or_http2_in_any_usual_way_is_sent_http2() -> Result<()> {
+    let tenant = Tenant::new("app-protocols");
+    let app = start_app("web").await?;
+    let names = ["grpc", "h2c", "http2", "GRPC", "grpc-web"];
+    for (number, name) in names.into_iter().enumerate() {
+        tenant.routed(&format!("web-{number}"), json!({}), &[app.address]).await?;
+        tenant.service(&format!("web-{number}"), Some(name)).await?;
+    }
+    let proxy = Interceptor::start(&tenant, &[]).await?;
+    for (number, name) in names.into_iter().enumerate() {
+        let seen = proxy.get(&format!("web-{number}"), "/").await?.json()?;
+        assert_eq!(seen["version"], if name == "grpc-web" { "HTTP/1.1" } else { "HTTP/2.0" }, "{name}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_held_grpc_call_tells_its_pod_only_the_time_that_is_left() -> Result<()> {
+    let (tenant, proxy) = cold("grpc-timeout", json!({}), &[]).await?;
+    tenant.service("web", H2C).await?;
+    let request = proxy.request("POST", "web", "/").header("content-type", "application/grpc");
+    let request = request.header("grpc-timeout", "90S").body(full(""))?;
+    let mut connection = Connection::open(proxy.address, true).await?;
+    let sent = std::time::Instant::now();
+    let call = tokio::spawn(async move { connection.send(request).await });
+    proxy.until_concurrency("web", 1).await?;
+    // The pause is the input, as the time for which the call is held.
+    tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+    let _app = tenant.wake("web").await?;
+    let seen = call.await??.json()?;
+    let timeout = seen["headers"]["grpc-timeout"].as_str().context("the header is gone")?;
+    let micros: u128 = timeout.strip_suffix('u').context(timeout.to_owned())?.parse()?;
+    assert!((90_000_000 - sent.elapsed().as_micros() - 1..=89_700_000).contains(&micros), "{timeout}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_http2_pod_gets_a_target_that_http2_cannot_carry_with_escapes() -> Result<()> {
+    let (_app, proxy) = both_versions("raw-to-h2").await?;
+    let request = "GET /<a>`?q={\"é\"}&size=>5 HTTP/1.0\r\nHost: h2.raw-to-h2.test\r\n\r\n";
+    let response = raw(proxy.address, request).await?;
+    assert!(response.contains("/%3Ca%3E%60?q={%22é%22}&size=%3E5\""), "{response}");
+    Ok(())
+}

@@ -3,11 +3,17 @@
 use std::{fs, net::SocketAddr, sync::Arc};
 
 use rouse_testkit::pki::{Authority, Identity, provider};
-use rustls::{ClientConfig, ServerConfig, server::WebPkiClientVerifier};
+use rustls::{
+    ClientConfig, ServerConfig,
+    server::WebPkiClientVerifier,
+    sign::{CertifiedKey, SingleCertAndKey},
+    version::{TLS12, TLS13},
+};
 use tempfile::TempDir;
-use tokio::net::TcpStream;
+use tokio::{io::AsyncWriteExt, net::TcpStream};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
+use super::proxy_protocol;
 use crate::fixture::*;
 
 /// An interceptor with a TLS listener, and the authority that signed its certificates.
@@ -45,10 +51,13 @@ impl Secure {
 
     /// Fails unless the certificate is valid for `name`.
     async fn connect(&self, name: &str, http2: bool) -> Result<Connection> {
+        self.connect_over(TcpStream::connect(self.address).await?, name, http2).await
+    }
+
+    async fn connect_over(&self, stream: TcpStream, name: &str, http2: bool) -> Result<Connection> {
         let config = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
         let mut config = config.with_root_certificates(self.authority.roots()?).with_no_client_auth();
         config.alpn_protocols = vec![if http2 { "h2" } else { "http/1.1" }.into()];
-        let stream = TcpStream::connect(self.address).await?;
         Connection::over(
             TlsConnector::from(Arc::new(config)).connect(name.to_owned().try_into()?, stream).await?,
             http2,
@@ -218,5 +227,49 @@ async fn a_self_signed_certificate_that_we_also_serve_is_trusted_upstream() -> R
         Secure::start(&tenant, Authority::new("ours")?, &store).await?.get("web", true).await?.status,
         200
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_certificate_of_version_1_serves_when_verification_is_off() -> Result<()> {
+    let tenant = Tenant::new("version-1");
+    let directory = TempDir::new()?;
+    let request = "req -new -newkey rsa:2048 -nodes -subj /CN=web -keyout a.key -out a.csr";
+    output_of(Command::new("openssl").args(request.split(' ')).current_dir(&directory)).await?;
+    // OpenSSL 3.2 began to write version 3 here, and added an option for version 1.
+    let sign = "openssl req -in a.csr -x509v1 -key a.key -out a.crt || openssl x509 -req -in a.csr -key a.key -out a.crt";
+    let script = format!("{sign}; openssl x509 -in a.crt -text");
+    let text = output_of(Command::new("sh").args(["-c", &script]).current_dir(&directory)).await?;
+    assert!(text.contains("Version: 1 "), "{text}");
+    let read = |name| fs::read_to_string(directory.path().join(name));
+    let (certificate, key) = Identity { certificate: read("a.crt")?, key: read("a.key")? }.der()?;
+    let pair = CertifiedKey::new(vec![certificate], provider().key_provider.load_private_key(key)?);
+    let resolver = Arc::new(SingleCertAndKey::from(pair));
+    let careless = Interceptor::start(&tenant, &[("KEDA_HTTP_TLS_SKIP_VERIFY", "true")]).await?;
+    let careful = Interceptor::start(&tenant, &[]).await?;
+    for (route, version) in [("old", &TLS12), ("new", &TLS13)] {
+        let config = ServerConfig::builder_with_provider(provider()).with_protocol_versions(&[version])?;
+        let config = config.with_no_client_auth().with_cert_resolver(resolver.clone());
+        let app = App::start_at(route, unused_address(), Some(Arc::new(config).into())).await?;
+        tenant.routed(route, json!({"target": {"tls": true}}), &[app.address]).await?;
+        careless.until_status(route, "/", 200).await?;
+        careful.until_status(route, "/", 502).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_proxy_protocol_header_comes_before_the_handshake() -> Result<()> {
+    let tenant = Tenant::new("proxied-tls");
+    let app = start_app("web").await?;
+    tenant.routed("web", json!({"target": {"tls": false}}), &[app.address]).await?;
+    let secure = Secure::start(&tenant, Authority::new("ours")?, &[proxy_protocol::ON]).await?;
+    for (header, client) in [(proxy_protocol::V1, "192.0.2.7"), (b"", "127.0.0.1")] {
+        let mut stream = TcpStream::connect(secure.address).await?;
+        stream.write_all(header).await?;
+        let mut connection = secure.connect_over(stream, "default.test", false).await?;
+        let reply = connection.send(secure.proxy.request("GET", "web", "/").body(full(""))?).await?;
+        assert_eq!(reply.json()?["headers"]["x-forwarded-for"], client);
+    }
     Ok(())
 }

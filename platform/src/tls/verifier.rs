@@ -21,15 +21,19 @@ use super::Material;
 static ALGORITHMS: LazyLock<WebPkiSupportedAlgorithms> =
     LazyLock::new(|| aws_lc_rs::default_provider().signature_verification_algorithms);
 
-/// Checks that the peer has its certificate's key. rustls asks every verifier for these methods, and has no default.
+/// Checks that the peer has its certificate's key, unless `$trusts_anyone` holds of the verifier. rustls asks every
+/// verifier for these methods, and has no default.
 macro_rules! check_signatures {
-    () => {
+    ($trusts_anyone:expr) => {
         fn verify_tls12_signature(
             &self,
             message: &[u8],
             certificate: &CertificateDer<'_>,
             signature: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
+            if $trusts_anyone(self) {
+                return Ok(HandshakeSignatureValid::assertion());
+            }
             verify_tls12_signature(message, certificate, signature, &ALGORITHMS)
         }
 
@@ -39,6 +43,9 @@ macro_rules! check_signatures {
             certificate: &CertificateDer<'_>,
             signature: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
+            if $trusts_anyone(self) {
+                return Ok(HandshakeSignatureValid::assertion());
+            }
             verify_tls13_signature(message, certificate, signature, &ALGORITHMS)
         }
 
@@ -102,7 +109,9 @@ impl ServerCertVerifier for Verifier {
         Ok(ServerCertVerified::assertion())
     }
 
-    check_signatures!();
+    // Where any certificate will do, having its key proves nothing. Checking that would only refuse the certificates
+    // that webpki cannot parse, such as those of version 1.
+    check_signatures!(|verifier: &Self| verifier.roots.is_none());
 }
 
 fn is_about_the_chain(error: &CertificateError) -> bool {
@@ -135,5 +144,5 @@ impl ClientCertVerifier for AnyClient {
         Ok(ClientCertVerified::assertion())
     }
 
-    check_signatures!();
+    check_signatures!(|_| false);
 }

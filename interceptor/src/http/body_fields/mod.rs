@@ -6,7 +6,6 @@ mod json;
 mod tests;
 
 use form::FormScanner;
-use http::{HeaderMap, header};
 use json::JsonScanner;
 use mime_guess::mime::{self, Mime};
 
@@ -35,9 +34,8 @@ pub(super) enum Scanner {
 
 impl Scanner {
     /// All but a multipart form is taken for JSON, since servers accept that under any type, such as curl's default.
-    pub(super) fn new(headers: &HeaderMap, name: &'static str) -> Self {
-        let content_type =
-            headers.get(header::CONTENT_TYPE).and_then(|it| it.to_str().ok()?.parse::<Mime>().ok());
+    pub(super) fn new(content_type: Option<&str>, name: &'static str) -> Self {
+        let content_type = content_type.and_then(|it| it.parse::<Mime>().ok());
         let form = content_type.filter(|it| it.essence_str() == mime::MULTIPART_FORM_DATA.essence_str());
         match form.as_ref().and_then(|form| form.get_param(mime::BOUNDARY)) {
             Some(boundary) => Self::Form(Box::new(FormScanner::new(boundary.as_str(), name))),

@@ -7,8 +7,7 @@ const FORM: &str = "multipart/form-data; boundary=\"a b\"";
 
 /// Returns the result for the body in pieces of this size, and how much of the body was needed for it.
 fn scan(content_type: &str, body: &[u8], piece: usize) -> (Scanned, usize) {
-    let headers = HeaderMap::from_iter([(header::CONTENT_TYPE, content_type.parse().unwrap())]);
-    let mut scanner = Scanner::new(&headers, "model");
+    let mut scanner = Scanner::new(Some(content_type), "model");
     let lengths = (0..body.len()).step_by(piece).map(|start| body.len().min(start.saturating_add(piece)));
     let mut results = lengths.map(|length| (scanner.scan(&body[..length]), length));
     results.find(|(scanned, _)| *scanned != Scanned::NeedsMore).unwrap_or((Scanned::Absent, body.len()))

@@ -2,7 +2,10 @@
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
-use super::{Client, head_recorder::RawHead};
+use http::StatusCode;
+use rouse_message::{Response, http1};
+
+use super::Client;
 use crate::{
     budget::{Account, Share},
     http::header_summary::HeaderSummary,
@@ -11,13 +14,18 @@ use crate::{
 /// An active request keeps its connection busy until its response has ended.
 pub(crate) struct ActiveRequest {
     pub(crate) client: Arc<Client>,
-    pub(crate) raw: RawHead,
+    /// This tells the request from the others of its connection.
+    pub(super) number: usize,
     /// This describes the headers as the client sent them.
     pub(crate) headers: HeaderSummary,
+    /// The length of the body is in doubt for this reason, so the request has to be refused.
+    pub(crate) framing_error: Option<http1::Error>,
     /// Only an HTTP/2 request has an account of its own.
     pub(super) stream: Option<Arc<Account>>,
     /// This says whether the response waits for the client to read, and is `None` while that is not watched.
     pub(super) unread: Option<bool>,
+    /// The client has been sent a 100.
+    pub(super) has_continued: bool,
 }
 
 impl ActiveRequest {
@@ -32,11 +40,18 @@ impl ActiveRequest {
         }
     }
 
+    /// An HTTP/1 head is charged by its writer, and only if it has to wait.
     pub(crate) fn charge_response_head(&self, cost: usize) {
-        if self.stream.is_none() {
-            self.client.charges.retained.raise_to(self.headers.cost + cost);
-        } else {
+        if self.stream.is_some() {
             self.client.charges.queue_head(cost);
+        }
+    }
+
+    /// The server sends the response once the request's future has yielded. `cost` is that of its headers.
+    pub(crate) fn send_interim(&mut self, response: Response<()>, cost: usize) {
+        // Some clients take a second 100 for the final response.
+        if response.status != StatusCode::CONTINUE || !std::mem::replace(&mut self.has_continued, true) {
+            self.client.interims.push(self.number, response, cost, self.account());
         }
     }
 
@@ -65,6 +80,10 @@ impl ActiveRequest {
 impl Drop for ActiveRequest {
     fn drop(&mut self) {
         self.set_unread(false);
+        self.client.interims.take(self.number);
+        if self.stream.is_none() {
+            self.client.charges.set_http1_head(0);
+        }
         self.client.in_progress.fetch_sub(1, Relaxed);
     }
 }

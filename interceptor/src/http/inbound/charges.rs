@@ -10,20 +10,19 @@ use parking_lot::Mutex;
 use crate::{
     budget::{Account, Budget, Charge, Cost, Share, costs},
     limits::{MAX_HEAD_BYTES, MAX_STREAMS},
-    net::{ReadMeter, Tcp},
+    net::Tcp,
 };
 
-/// An idle HTTP/1 connection is worth rebuilding once hyper's buffers for it have grown by this much.
-const SHRINK_FROM: usize = 16 * 1024;
+/// A connection's fixed cost includes an HTTP/1 head of this cost.
+const SMALL_HEAD: usize = 4 * 1024;
 
 pub(super) struct Charges {
     /// These are the accounts of HTTP/2 streams, oldest first. Those that have ended are dropped now and then.
     streams: Mutex<Vec<Weak<Account>>>,
-    /// This pays for what the protocol keeps after its requests have ended: header maps in HTTP/1, and stream slots
-    /// in HTTP/2.
+    /// This pays for the current head in HTTP/1, and in HTTP/2 for the tables and stream slots that h2 keeps.
     pub(super) retained: Charge,
-    /// This pays for a head that has arrived in part.
-    pub(super) partial_head: Charge,
+    /// This pays for an HTTP/2 head that has arrived in part.
+    partial_head: Charge,
     /// This pays for `queued_heads` while the socket is full.
     unwritten_heads: Charge,
     /// This is the cost of the HTTP/2 response heads that have been handed to h2 since it last flushed.
@@ -33,7 +32,6 @@ pub(super) struct Charges {
     unsent: Charge,
     may_have_unsent: AtomicBool,
     is_unsent_check_due: AtomicBool,
-    pub(super) read_buffer: ReadMeter,
     serves_several_namespaces: AtomicBool,
 }
 
@@ -49,14 +47,19 @@ impl Charges {
             unsent: account.charge(0),
             may_have_unsent: AtomicBool::new(false),
             is_unsent_check_due: AtomicBool::new(false),
-            read_buffer: ReadMeter::new(account),
             serves_several_namespaces: AtomicBool::new(false),
         }
     }
 
+    pub(super) fn set_http1_head(&self, cost: usize) {
+        self.retained.set(cost.saturating_sub(SMALL_HEAD));
+    }
+
     /// No namespace pays for a stream until it has matched a route, since its connection may serve many.
     pub(super) fn open_stream(&self, budget: &Budget, head_cost: usize) -> Arc<Account> {
-        let account = Account::open(budget.unrouted.clone(), Cost { bytes: head_cost, descriptors: 0 });
+        self.partial_head.set(0);
+        let cost = Cost { bytes: costs::STREAM + head_cost, descriptors: 0 };
+        let account = Account::open(budget.unrouted.clone(), cost);
         let mut streams = self.streams.lock();
         if streams.len() == streams.capacity() {
             streams.retain(|stream| stream.strong_count() > 0);
@@ -68,10 +71,6 @@ impl Charges {
         }
         streams.push(Arc::downgrade(&account));
         account
-    }
-
-    pub(super) fn latest_stream(&self) -> Option<Arc<Account>> {
-        self.streams.lock().last()?.upgrade()
     }
 
     pub(super) fn streams(&self) -> Vec<Arc<Account>> {
@@ -132,15 +131,5 @@ impl Charges {
 
     pub(super) fn note_flush(&self) {
         self.queued_heads.store(0, Relaxed);
-    }
-
-    pub(super) fn has_grown(&self) -> bool {
-        self.read_buffer.growth() + self.retained.bytes() >= SHRINK_FROM
-    }
-
-    /// Refunds the buffers of the instance of hyper that had the socket until now.
-    pub(super) fn forget_buffers(&self) {
-        self.read_buffer.reset();
-        self.retained.set(0);
     }
 }

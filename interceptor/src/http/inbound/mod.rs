@@ -4,15 +4,21 @@ mod active_request;
 mod charges;
 mod client;
 mod connection;
-mod head_recorder;
+mod date;
+mod handler;
+mod http1;
+mod http1_socket;
 mod http2;
+mod interims;
 mod reclaim;
 mod socket;
 mod supervisor;
 
 pub(crate) use active_request::ActiveRequest;
 pub(crate) use client::{Client, Server};
-pub(crate) use connection::{Handler, Protocols};
+pub(crate) use connection::Protocols;
+pub(crate) use handler::{BodyError, ClientBody, Handler};
+pub(crate) use socket::Socket;
 pub(crate) use supervisor::Supervisor;
 
 /// These protocols are offered to a client that uses TLS.

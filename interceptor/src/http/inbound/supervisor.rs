@@ -135,17 +135,15 @@ impl Watched {
             return;
         }
         let requests = client.requests.load(Relaxed);
-        let mid_head = client.recorder.lock().is_mid_head();
+        let mid_head = client.is_mid_head.load(Relaxed);
         // A new connection's time for its first head runs from the start.
         let state = (requests, mid_head && requests > 0);
         if std::mem::replace(&mut self.seen, state) != state {
             self.since = now;
-        } else {
-            client.note_idle();
         }
         let limit = if mid_head || requests == 0 { limits.head } else { limits.idle };
         let waited = now.saturating_duration_since(self.since);
-        if waited >= limit + grace || waited >= limit && requests == 0 && mid_head {
+        if waited >= limit + grace || waited >= limit && mid_head {
             client.shut_down(Shutdown::Abort);
         } else if waited >= limit {
             client.shut_down(Shutdown::Graceful);

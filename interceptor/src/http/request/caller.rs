@@ -20,7 +20,7 @@ use crate::{
     budget::{Cost, costs},
     gate::{AffinityKey, Caller, HoldRequest, Substitutes},
     http::{
-        headers::{X_FORWARDED_FOR, tokens},
+        headers::X_FORWARDED_FOR,
         inbound::ActiveRequest,
         request_body::{BodyFault, SMALL_BODY},
         routes::LiveRoute,
@@ -60,8 +60,8 @@ impl<'route> Caller for HttpCaller<'_, 'route> {
 
     fn describe(&self) -> Wake {
         let request = &self.outbound.request;
-        let agent = request.headers().get(header::USER_AGENT).map_or(&[][..], |agent| agent.as_bytes());
-        let method = printable(request.method().as_str().as_bytes(), MAX_METHOD);
+        let agent = request.headers.get(&header::USER_AGENT).unwrap_or_default();
+        let method = printable(request.method.as_str().as_bytes(), MAX_METHOD);
         let path = printable(self.outbound.path().as_bytes(), MAX_TEXT);
         Wake::now(method, path, printable(agent, MAX_TEXT), self.origin())
     }
@@ -80,7 +80,6 @@ impl<'route> Caller for HttpCaller<'_, 'route> {
 
     fn prepare_for_hold(&self) -> HoldRequest<'_, BodyFault> {
         let client = &self.active.client;
-        client.shrink();
         let is_http1 = self.version < Version::HTTP_2;
         let body = &self.outbound.body;
         let length = body.length().map(|length| length.try_into().unwrap_or(usize::MAX));
@@ -97,9 +96,8 @@ impl<'route> Caller for HttpCaller<'_, 'route> {
         };
         let body_bytes = body.kept_bytes() + body_bytes;
         let bytes = costs::connection(is_http1 && client.tls).bytes + self.active.headers.cost + body_bytes;
-        // A client that waits to be asked for its body has sent none, so its hang-up shows anyway.
-        let waits = || body.kept_bytes() == 0 && self.outbound.request.headers().contains_key(header::EXPECT);
-        let reads_ahead = read_ahead > 0 || is_http1 && !body.is_complete() && !waits();
+        // Reading sends no 100, so a client that waits for one goes on waiting for its pod to decide.
+        let reads_ahead = is_http1 && !body.is_complete();
         HoldRequest {
             cost: Cost { bytes, descriptors: usize::from(is_http1) },
             account: self.active.account(),
@@ -119,8 +117,9 @@ impl HttpCaller<'_, '_> {
             // Some load balancers add the client's port.
             text.parse().or_else(|_| text.parse().map(|address: SocketAddr| address.ip())).ok()
         };
-        let mut hops = tokens(self.outbound.request.headers(), &X_FORWARDED_FOR).rev().map_while(parse);
-        let mut origin = client.ip;
+        let name = X_FORWARDED_FOR;
+        let mut hops = self.outbound.request.headers.tokens(&name).rev().map_while(parse);
+        let mut origin = client.peer().ip;
         while client.server.config.trusts(origin.to_canonical())
             && let Some(hop) = hops.next()
         {

@@ -1,7 +1,8 @@
 //! Why a request failed, and the one place where that becomes a response.
 
-use http::{HeaderValue, Request, Response, StatusCode, Version, header};
+use http::{HeaderName, HeaderValue, StatusCode, Version, header};
 use rouse_api::{ObjectKey, table::AmbiguousPath};
+use rouse_message::{Request, Response, http1};
 use serde_json::{Value, json};
 
 use super::Payload;
@@ -39,6 +40,8 @@ pub(super) fn openai_shape(status: StatusCode, message: &str) -> Value {
 pub(crate) enum Error {
     #[error("the request has {0}")]
     Malformed(&'static str),
+    #[error(transparent)]
+    Framing(http1::Error),
     #[error("the request has more than {MAX_HEADERS} headers")]
     TooManyHeaders,
     #[error("{0} is not supported")]
@@ -73,6 +76,7 @@ impl Error {
     pub(crate) fn status(&self) -> StatusCode {
         match self {
             Self::Malformed(_) | Self::AmbiguousPath(_) | Self::NoModel => StatusCode::BAD_REQUEST,
+            Self::Framing(error) => error.status(),
             Self::TooManyHeaders => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
             Self::Unsupported(_) => StatusCode::NOT_IMPLEMENTED,
             Self::NoRoute | Self::NoSuchModel(_) => StatusCode::NOT_FOUND,
@@ -137,10 +141,11 @@ impl Error {
         if format == Format::Grpc {
             // With no body, these headers are the call's trailers too.
             let mut response = Payload::response(StatusCode::OK, "");
-            let headers = response.headers_mut();
+            let headers = &mut response.headers;
             headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
-            headers.insert("grpc-status", HeaderValue::from(grpc_code(status) as i32));
-            headers.insert("grpc-message", HeaderValue::from_static(phrase));
+            headers
+                .insert(HeaderName::from_static("grpc-status"), HeaderValue::from(grpc_code(status) as i32));
+            headers.insert(HeaderName::from_static("grpc-message"), HeaderValue::from_static(phrase));
             return response;
         }
         let (content_type, body) = if format == Format::OpenAi || matches!(self, Self::NoSuchModel(_)) {
@@ -149,7 +154,7 @@ impl Error {
             ("text/plain; charset=utf-8", format!("{phrase}\n"))
         };
         let mut response = Payload::response(status, body);
-        let headers = response.headers_mut();
+        let headers = &mut response.headers;
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
         headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
         if status == StatusCode::SERVICE_UNAVAILABLE {
@@ -157,11 +162,15 @@ impl Error {
                 if let Self::HoldFull(progress) = self { *progress } else { StartProgress::default() };
             headers.insert(header::RETRY_AFTER, retry_after(progress));
         }
-        if matches!(self, Self::Malformed(_) | Self::Unsupported(_) | Self::Send(SendError::Body(_))) {
-            // What follows on this connection may not start where we think.
-            headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
-        }
         response
+    }
+
+    /// Returns whether the next request on an HTTP/1 connection might not start where we think.
+    pub(super) fn spoils_connection(&self) -> bool {
+        matches!(
+            self,
+            Self::Malformed(_) | Self::Framing(_) | Self::Unsupported(_) | Self::Send(SendError::Body(_))
+        )
     }
 }
 
@@ -171,10 +180,9 @@ impl From<BodyFault> for Error {
     }
 }
 
-pub(super) fn is_grpc<B>(request: &Request<B>) -> bool {
-    let subtype =
-        || request.headers().get(header::CONTENT_TYPE)?.as_bytes().strip_prefix(b"application/grpc");
-    request.version() == Version::HTTP_2 && matches!(subtype(), Some([] | [b'+' | b';', ..]))
+pub(super) fn is_grpc(request: &Request) -> bool {
+    let subtype = || request.headers.get(&header::CONTENT_TYPE)?.strip_prefix(b"application/grpc");
+    request.version == Version::HTTP_2 && matches!(subtype(), Some([] | [b'+' | b';', ..]))
 }
 
 fn grpc_code(status: StatusCode) -> tonic::Code {

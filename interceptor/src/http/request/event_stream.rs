@@ -4,15 +4,16 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use http::{HeaderValue, Response, StatusCode, header};
+use http::{HeaderName, HeaderValue, StatusCode, header};
 use http_body_util::{BodyExt, Limited, StreamBody};
 use hyper::body::Frame;
+use rouse_message::Response;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{ResponseBody, error};
-use crate::{budget::Chunk, http::headers};
+use crate::http::headers;
 
 const EVENT_STREAM: &str = "text/event-stream";
 const COMMENT: &str = ": waiting for the model to start\n\n";
@@ -30,7 +31,7 @@ pub(super) async fn keep_alive(
     interval: Duration,
     marks_cold_start: bool,
 ) -> Response<ResponseBody> {
-    // The request has a task of its own, because hyper does not poll a body that its client is not reading.
+    // The request has a task of its own, because a server does not poll a body that its client is not reading.
     let mut held = AbortOnDropHandle::new(tokio::spawn(response));
     let state = match timeout(interval, &mut held).await {
         Ok(Ok(response)) => return response,
@@ -38,14 +39,14 @@ pub(super) async fn keep_alive(
         Err(_) => State::Held(held),
     };
     let chunks =
-        stream::iter([text(COMMENT)]).chain(stream::unfold(state, move |state| state.next(interval)));
+        stream::iter([Bytes::from(COMMENT)]).chain(stream::unfold(state, move |state| state.next(interval)));
     let body = StreamBody::new(chunks.map(|chunk| Ok(Frame::data(chunk))));
-    let mut response = Response::new(ResponseBody::boxed(body.boxed_unsync()));
-    let headers = response.headers_mut();
+    let mut response = Response::new(StatusCode::OK, ResponseBody::boxed(body.boxed_unsync()));
+    let headers = &mut response.headers;
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(EVENT_STREAM));
     headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
     // nginx would otherwise keep the comments until its buffer was full.
-    headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
+    headers.insert(HeaderName::from_static("x-accel-buffering"), HeaderValue::from_static("no"));
     if marks_cold_start {
         headers::mark_cold_start(headers, true);
     }
@@ -53,12 +54,12 @@ pub(super) async fn keep_alive(
 }
 
 impl State {
-    async fn next(mut self, interval: Duration) -> Option<(Chunk, Self)> {
+    async fn next(mut self, interval: Duration) -> Option<(Bytes, Self)> {
         loop {
             self = match self {
                 Self::Held(mut held) => match timeout(interval, &mut held).await {
-                    Err(_) => return Some((text(COMMENT), Self::Held(held))),
-                    Ok(Ok(response)) if is_event_stream(&response) => Self::Relaying(response.into_body()),
+                    Err(_) => return Some((Bytes::from(COMMENT), Self::Held(held))),
+                    Ok(Ok(response)) if is_event_stream(&response) => Self::Relaying(response.body),
                     Ok(response) => return Some((event(&error_of(response.ok()?).await), Self::Ended)),
                 },
                 Self::Relaying(mut body) => match body.frame().await?.map(Frame::into_data) {
@@ -73,15 +74,15 @@ impl State {
 }
 
 fn is_event_stream<B>(response: &Response<B>) -> bool {
-    let content_type = response.headers().get(header::CONTENT_TYPE).and_then(|it| it.to_str().ok());
-    response.status() == StatusCode::OK
+    let content_type = response.headers.text(&header::CONTENT_TYPE);
+    response.status == StatusCode::OK
         && content_type.is_some_and(|it| it.to_ascii_lowercase().starts_with(EVENT_STREAM))
 }
 
 /// Returns the response's own error if that has OpenAI's shape, and otherwise one with its text.
 async fn error_of(response: Response<ResponseBody>) -> Value {
-    let status = response.status();
-    let body = Limited::new(response.into_body(), MAX_ERROR_BYTES).collect().await;
+    let status = response.status;
+    let body = Limited::new(response.body, MAX_ERROR_BYTES).collect().await;
     let body = body.map(|body| body.to_bytes()).unwrap_or_default();
     match serde_json::from_slice::<Value>(&body) {
         Ok(parsed) if parsed["error"].is_object() => json!({"error": parsed["error"]}),
@@ -94,10 +95,6 @@ async fn error_of(response: Response<ResponseBody>) -> Value {
 }
 
 /// The leading blank line ends any event that the pod has left unfinished.
-fn event(data: &Value) -> Chunk {
-    text(format!("\n\ndata: {data}\n\n"))
-}
-
-fn text(text: impl Into<Bytes>) -> Chunk {
-    Chunk::new(text.into(), None)
+fn event(data: &Value) -> Bytes {
+    format!("\n\ndata: {data}\n\n").into()
 }

@@ -1,10 +1,10 @@
 //! One request and what is known about it, from its arrival until its response is handed over.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::sync::Arc;
 
-use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header};
-use hyper::{body::Incoming, upgrade::OnUpgrade};
+use http::{Method, StatusCode, Version, header};
 use rouse_api::table::Model;
+use rouse_message::{Request, Response};
 use rouse_platform::endpoint::EXTERNAL_HOP;
 use tokio::time::Instant;
 
@@ -21,9 +21,9 @@ use crate::{
     http::{
         header_summary::HeaderSummary,
         headers::{self, Forwarded},
-        inbound::{ActiveRequest, Client},
+        inbound::{ActiveRequest, Client, ClientBody},
         routes::LiveRoute,
-        upstream::{self, Connection, Outbound, Permit, PodBody, SendError, Transport},
+        upstream::{self, Connection, Outbound, Permit, SendError, Transport},
     },
     net::Address,
     observe::{HoldOutcome, Record},
@@ -41,42 +41,41 @@ pub(super) struct Exchange {
     pub(super) format: Format,
     /// The body has been looked at for a `stream` that would have to be kept alive.
     pub(super) has_checked_stream: bool,
-    /// This is the client's side of a protocol switch that it has asked for.
-    upgrade: Option<OnUpgrade>,
-    tunnel: Option<Box<Tunnel>>,
+    /// The client has asked for a protocol switch that we would relay.
+    wants_upgrade: bool,
     last_connect_error: Option<Box<SendError>>,
     cut_handshakes: u8,
-    is_head: bool,
     has_rewritten_headers: bool,
 }
 
 impl Exchange {
-    pub(super) fn new(session: Arc<Session>, active: ActiveRequest, mut request: Request<Incoming>) -> Self {
+    pub(super) fn new(
+        session: Arc<Session>,
+        active: ActiveRequest,
+        request: Request,
+        body: Option<ClientBody>,
+    ) -> Self {
         let client = &active.client;
-        let stall_timeout = client.server.config.timeout;
         let is_grpc = error::is_grpc(&request);
-        let record = Record::new(&client.server.telemetry, client.ip, client.tls, &request);
-        let upgrade = active.headers.has_other_hop_by_hop.then(|| upgrade::requested(&mut request)).flatten();
-        if active.raw.is_title_case {
-            // The map of spellings is an extension, and would only be copied for each retry that might be needed.
-            drop(std::mem::take(request.extensions_mut()));
-        }
-        let in_flight =
-            Box::new(InFlight { active, visit: Visit::default(), record, session, continues_login: false });
+        let record = Record::new(&client.server.telemetry, client.peer().ip, client.tls, &request);
         Self {
-            version: request.version(),
+            version: request.version,
             deadline: None,
-            upgrade,
-            tunnel: None,
+            wants_upgrade: active.headers.has_other_hop_by_hop && upgrade::is_requested(&request),
             last_connect_error: None,
             cut_handshakes: 0,
             model: Model::Unread,
             format: if is_grpc { Format::Grpc } else { Format::Text },
             has_checked_stream: false,
-            is_head: request.method() == Method::HEAD,
             has_rewritten_headers: false,
-            outbound: Outbound::new(request, stall_timeout, is_grpc, in_flight.active.account()),
-            in_flight,
+            outbound: Outbound::new(request, body, &active, is_grpc),
+            in_flight: Box::new(InFlight {
+                active,
+                visit: Visit::default(),
+                record,
+                session,
+                continues_login: false,
+            }),
         }
     }
 
@@ -101,7 +100,7 @@ impl Exchange {
             self.speak_openai();
         }
         let is_bypassed = self.in_flight.session.attached.as_ref().is_some_and(|port| !port.is_diverted());
-        if (is_bypassed || route.withdrawal.is_in_force()) && self.upgrade.is_none() {
+        if (is_bypassed || route.withdrawal.is_in_force()) && !self.wants_upgrade {
             self.client().close_gracefully();
         }
     }
@@ -115,7 +114,7 @@ impl Exchange {
     pub(super) fn no_route(&self) -> Error {
         match &self.model {
             Model::Named(name) => Error::NoSuchModel(name.clone()),
-            Model::Absent if self.outbound.request.method() == Method::POST => Error::NoModel,
+            Model::Absent if self.outbound.request.method == Method::POST => Error::NoModel,
             _ => Error::NoRoute,
         }
     }
@@ -126,6 +125,13 @@ impl Exchange {
         self.in_flight.active.charge_to(&route.target.share);
         self.outbound.body.begin_charging();
         Ok(())
+    }
+
+    /// Tells a client that waits for a 100 to send its body, which we need before any pod can decide about it.
+    pub(super) fn ask_for_body(&mut self) {
+        if self.outbound.body.note_continue() {
+            self.in_flight.active.send_interim(Response::new(StatusCode::CONTINUE, ()), 0);
+        }
     }
 
     /// Adds what the log or the client should be told about a refusal.
@@ -152,12 +158,11 @@ impl Exchange {
     /// Returns how the request travels, and the connection that is pinned to the client if it has logged in on one.
     pub(super) fn choose_transport(&self, permit: &mut Permit) -> (Transport, Option<Connection>) {
         let logs_in = self.in_flight.active.headers.has_authorization
-            && upstream::logs_in(self.outbound.request.headers());
+            && upstream::logs_in(&self.outbound.request.headers);
         // Over HTTP/2, a request without credentials may be another user's.
         let may_resume = logs_in || self.version < Version::HTTP_2;
         let login = may_resume.then(|| self.in_flight.session.logins.take(permit)).flatten();
-        let mut transport =
-            Transport::choose(permit, self.client().tls, self.version, self.upgrade.is_some());
+        let mut transport = Transport::choose(permit, self.client().tls, self.wants_upgrade);
         // An attached Service's client believes that it talks to the pod, so the pod speaks what the client does.
         if self.in_flight.session.attached.is_some() && !self.in_flight.visit.is_on_fallback {
             transport = transport.speaking(self.version);
@@ -171,100 +176,89 @@ impl Exchange {
         let address = &permit.endpoint.address;
         if !std::mem::replace(&mut self.has_rewritten_headers, true) {
             if matches!(address, Address::External { .. })
-                && self.outbound.request.headers().get(EXTERNAL_HOP) == Some(&headers::TO_EXTERNAL_NAME)
+                && self.outbound.request.headers.get(&EXTERNAL_HOP)
+                    == Some(headers::TO_EXTERNAL_NAME.as_bytes())
             {
                 return Err(Error::Loop);
             }
-            let from = Forwarded { address: &client.address, is_trusted: client.trusted, tls: client.tls };
-            self.outbound.rewrite_headers(&active.headers, from, self.upgrade.is_some());
+            let peer = client.peer();
+            let from = Forwarded { address: &peer.address, is_trusted: peer.is_trusted, tls: client.tls };
+            self.outbound.rewrite_headers(&active.headers, from, self.wants_upgrade);
         }
         visit.hold_timer.released();
         if let Some(spans) = &mut record.spans {
-            spans.forwarding(address, visit.was_cold, self.outbound.request.headers_mut());
+            spans.forwarding(address, visit.was_cold, &mut self.outbound.request.headers);
         }
         Ok(())
     }
 
-    pub(super) fn relay(
-        &mut self,
-        mut response: Response<PodBody>,
-        permit: Permit,
-        mut connection: Connection,
-    ) -> Outcome {
+    pub(super) fn relay(&mut self, mut response: Response<Connection>, permit: Permit) -> Outcome {
         self.in_flight.continues_login = upstream::continues_login(&response);
         let InFlight { active, visit, record, .. } = &mut *self.in_flight;
         visit.hold_timer.stop(HoldOutcome::Ready);
         if let Some(spans) = &record.spans {
-            spans.answered(response.status());
+            spans.answered(response.status);
         }
-        let summary = HeaderSummary::of_response(response.headers());
-        if summary.has_transfer_encoding && headers::has_transfer_coding(response.headers()) {
-            return Err(Error::BadResponse("it uses a transfer coding other than chunked"));
-        }
+        let summary = HeaderSummary::of_response(&response.headers);
         headers::rewrite_response(&mut response, &summary);
-        // hyper lowers the version to what the client speaks.
-        *response.version_mut() = Version::HTTP_11;
         active.charge_response_head(summary.cost);
-        connection.charge_heads(active.headers.cost + summary.cost);
-        if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-            let declared = || response.headers().get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
-            let length = response.body().size_hint().exact().or_else(|| summary.has_length.then(declared)?);
-            if self.version == Version::HTTP_10 && length.is_none() && !self.is_head {
-                active.client.response_ends_with_close.store(true, Relaxed);
-            }
-            let backlog = active.account().charge(0);
-            let relayed = |body| Box::new(Relayed::new(body, permit, connection, length, backlog));
-            return Ok(response.map(|body| Payload::Relayed(relayed(body))));
+        let is_switching = response.status == StatusCode::SWITCHING_PROTOCOLS;
+        if is_switching && !self.wants_upgrade {
+            return Err(Error::BadResponse("it switched protocols unasked"));
         }
-        let client = self.upgrade.take().ok_or(Error::BadResponse("it switched protocols unasked"))?;
-        connection.begin_tunnel();
-        self.tunnel = Some(Box::new(Tunnel { client, pod: hyper::upgrade::on(&mut response), permit }));
-        Ok(response.map(|_| Payload::Fixed(Default::default())))
+        // A close is how a pod tells an HTTP/1 client to stop its upload (RFC 9112, section 9.5).
+        if response.body.is_closing() && self.version < Version::HTTP_2 && !self.outbound.body.is_complete() {
+            active.client.close_gracefully();
+        }
+        let backlog = active.account().charge(0);
+        Ok(response.map(|connection| Payload::Relayed(Box::new(Relayed::new(connection, permit, backlog)))))
     }
 
     /// Turns an error into a response, and hands the request's guards over to that response.
     pub(super) fn respond(self: Box<Self>, outcome: Outcome) -> Response<ResponseBody> {
-        let Self { mut in_flight, deadline, tunnel, version, format, is_head, .. } = *self;
+        let Self { mut in_flight, deadline, version, format, ref outbound, .. } = *self;
+        let was_shed = in_flight.visit.was_shed;
+        let mut must_close = was_shed;
         let mut response = match outcome {
             Ok(response) => {
-                in_flight.record.status = response.status();
+                in_flight.record.status = response.status;
                 response
             }
             Err(error) => {
                 in_flight.failed(&error);
+                must_close |= error.spoils_connection();
                 error.to_response(format)
             }
         };
-        // hyper would send the body of a response to HEAD over HTTP/2.
-        if is_head
-            && let Payload::Fixed(body) = response.body_mut()
+        if outbound.request.method == Method::HEAD
+            && let Payload::Fixed(body) = &mut response.body
             && !body.is_empty()
         {
             let length = std::mem::take(body).len();
-            response.headers_mut().insert(header::CONTENT_LENGTH, length.into());
+            response.headers.insert(header::CONTENT_LENGTH, length.into());
         }
-        let was_shed = in_flight.visit.was_shed;
+        if response.status == StatusCode::SWITCHING_PROTOCOLS {
+            return response.map(|payload| ResponseBody::tunnel(Tunnel { payload, in_flight, deadline }));
+        }
         let active = &mut in_flight.active;
-        if let Some(tunnel) = tunnel {
-            active.client.switch_protocols();
-            active.client.response_ends_with_close.store(true, Relaxed);
-            tokio::spawn(tunnel.run(in_flight, deadline));
-            return response.map(|payload| ResponseBody::new(payload, None, None));
-        }
         // A flood's refused connections are closed, or they would stay in the room that warm traffic needs.
-        if was_shed && active.is_alone() {
+        let is_flooding = was_shed && active.is_alone();
+        if is_flooding {
             // The connection must not cause more refusals in its namespace while it closes.
             active.client.account.move_to(&active.client.server.budget.unrouted);
-            if version == Version::HTTP_2 {
-                active.client.close_gracefully();
-            }
         }
-        if version < Version::HTTP_2 && (was_shed || active.client.is_closing()) {
-            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        if is_flooding || must_close && version < Version::HTTP_2 {
+            active.client.close_gracefully();
         }
         if version == Version::HTTP_2 && format != Format::Grpc {
             active.watch_reading();
         }
-        response.map(|payload| ResponseBody::new(payload, Some(in_flight), deadline))
+        response.map(|payload| ResponseBody::new(payload, in_flight, deadline))
     }
+}
+
+pub(super) fn relay_interim(active: &mut ActiveRequest, mut response: Response<()>) {
+    let summary = HeaderSummary::of_response(&response.headers);
+    headers::rewrite_response(&mut response, &summary);
+    active.send_interim(response, summary.cost);
 }

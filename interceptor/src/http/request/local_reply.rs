@@ -1,11 +1,12 @@
 //! Responses that the interceptor gives in a pod's place.
 
 use bytes::Bytes;
-use http::{HeaderValue, Method, Request, Response, StatusCode, header};
+use http::{HeaderValue, Method, StatusCode, header};
 use rouse_api::route::{LocalReply, ReplyBody};
+use rouse_message::{Request, Response};
 
 use super::{Error, Outcome, Payload};
-use crate::http::routes::Routes;
+use crate::http::{headers::strip_hop_by_hop, routes::Routes};
 
 /// Returns a placeholder or a static route's response. A path that names no file gets `missing` in place of a
 /// success.
@@ -22,7 +23,7 @@ pub(super) fn respond(reply: &LocalReply, path: &str, routes: &Routes, missing: 
                     let mut response = Payload::response(missing, Bytes::new());
                     for name in [header::RETRY_AFTER, header::REFRESH] {
                         if let Some(value) = reply.headers.get(&name) {
-                            response.headers_mut().insert(name, value.clone());
+                            response.headers.insert(name, value.clone());
                         }
                     }
                     return Ok(response);
@@ -39,7 +40,8 @@ pub(super) fn respond(reply: &LocalReply, path: &str, routes: &Routes, missing: 
     }
     let has_body = !matches!(reply.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
     let mut response = Payload::response(reply.status, if has_body { body } else { Bytes::new() });
-    *response.headers_mut() = headers;
+    response.headers = headers.into();
+    strip_hop_by_hop(&mut response.headers, false);
     Ok(response)
 }
 
@@ -49,18 +51,17 @@ pub(super) fn health(ready: bool) -> Response<Payload> {
 }
 
 /// Spends one of a request's `Max-Forwards`, or answers it if none is left (RFC 9110, section 7.6.2).
-pub(super) fn last_hop(request: &mut Request<()>) -> Option<Response<Payload>> {
-    let status = match *request.method() {
+pub(super) fn last_hop(request: &mut Request) -> Option<Response<Payload>> {
+    let status = match request.method {
         Method::OPTIONS => StatusCode::OK,
         // Echoing a request would show its credentials to whoever made the client send it.
         Method::TRACE => StatusCode::METHOD_NOT_ALLOWED,
         _ => return None,
     };
-    let header = request.headers_mut().get_mut(header::MAX_FORWARDS)?;
-    let Some(left) = header.to_str().ok()?.parse::<u64>().ok()?.checked_sub(1) else {
+    let Some(left) = request.headers.text(&header::MAX_FORWARDS)?.parse::<u64>().ok()?.checked_sub(1) else {
         return Some(Payload::response(status, Bytes::new()));
     };
-    *header = left.into();
+    request.headers.insert(header::MAX_FORWARDS, left.into());
     None
 }
 

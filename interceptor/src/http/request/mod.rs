@@ -17,12 +17,12 @@ mod waiting_page;
 
 use std::{sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use caller::Substitute;
 use error::Error;
 use exchange::Exchange;
 use futures::future::BoxFuture;
-use http::{Request, Response, StatusCode, header};
-use hyper::body::Incoming;
+use http::{StatusCode, header};
 use monitor::Monitor;
 use payload::Payload;
 use response_body::ResponseBody;
@@ -30,14 +30,15 @@ use rouse_api::{
     route::StaticRoute,
     table::{Model, RequestTarget},
 };
+use rouse_message::{Request, Response};
 use tokio::time::{sleep, timeout_at};
 
 use super::{
     body_fields::Value,
     headers,
-    inbound::{ActiveRequest, Handler},
+    inbound::{ActiveRequest, ClientBody, Handler, Socket},
     routes::{LivePort, LiveRoute, Routes},
-    upstream::{self, Connector, Logins, Permit, SendError},
+    upstream::{Connector, Dispatch, Logins, Permit, SendError},
 };
 use crate::{
     gate::{Admission, Caller, Gate, Refusal},
@@ -74,7 +75,7 @@ impl Session {
         interval: Duration,
     ) -> BoxFuture<'static, Response<ResponseBody>> {
         // The events follow our comments in one body, which is not compressed.
-        exchange.outbound.request.headers_mut().remove(header::ACCEPT_ENCODING);
+        exchange.outbound.request.headers.remove(&header::ACCEPT_ENCODING);
         exchange.speak_openai();
         let marks_cold_start = exchange.client().server.config.cold_start_header;
         let response = async move {
@@ -94,13 +95,14 @@ impl Handler for Arc<Session> {
     type Body = ResponseBody;
 
     fn handle(
-        &self,
+        self,
         active: ActiveRequest,
-        request: Request<Incoming>,
+        request: Request,
+        body: Option<ClientBody>,
     ) -> impl Future<Output = Response<ResponseBody>> + Send + use<> {
-        let session = self.clone();
-        // The exchange is boxed outside the future, because hyper and the runtime copy the future several times.
-        let mut exchange = Box::new(Exchange::new(self.clone(), active, request));
+        let session = self;
+        // The exchange is boxed outside the future, because the future is copied on its way to the heap.
+        let mut exchange = Box::new(Exchange::new(session.clone(), active, request, body));
         async move {
             let outcome = match session.proxy.serve(&mut exchange, session.attached.as_deref()).await {
                 Ok(Served::Now(response)) => Ok(response),
@@ -108,6 +110,12 @@ impl Handler for Arc<Session> {
                 Err(error) => Err(error),
             };
             exchange.respond(outcome)
+        }
+    }
+
+    async fn tunnel(body: ResponseBody, socket: Socket, unread: Bytes) {
+        if let Some(tunnel) = body.into_tunnel() {
+            tunnel.run(socket, unread).await;
         }
     }
 }
@@ -133,7 +141,7 @@ impl Proxy {
         // The loop repeats once the model is known, and when a held request's route is edited or loses its last pod.
         loop {
             let outbound = &exchange.outbound;
-            let target = RequestTarget::new(outbound.host(), outbound.path(), outbound.request.headers());
+            let target = RequestTarget::new(outbound.host(), outbound.path(), outbound);
             let target = target.with_model(exchange.model.as_deref());
             let client = exchange.client();
             let route = match attached {
@@ -278,7 +286,7 @@ impl Proxy {
             if let Some(mut response) = Box::pin(self.forward(exchange, route, permit)).await? {
                 let visit = &exchange.in_flight.visit;
                 if !visit.is_on_fallback && exchange.client().server.config.cold_start_header {
-                    headers::mark_cold_start(response.headers_mut(), visit.was_cold);
+                    headers::mark_cold_start(&mut response.headers, visit.was_cold);
                 }
                 return Ok(Some(response));
             }
@@ -304,13 +312,20 @@ impl Proxy {
     async fn forward(&self, exchange: &mut Exchange, route: &LiveRoute, mut permit: Permit) -> Attempt {
         let (transport, login) = exchange.choose_transport(&mut permit);
         exchange.prepare_for(&permit)?;
-        let share = &route.target.share;
-        let timeout = route.response_header_timeout;
-        let outbound = &mut exchange.outbound;
-        match upstream::send(&self.connector, &permit, share, transport, login, outbound, timeout).await {
-            Ok((response, connection)) => {
+        let mut dispatch = Dispatch {
+            connector: &self.connector,
+            permit: &permit,
+            share: &route.target.share,
+            transport,
+            login,
+            header_timeout: route.response_header_timeout,
+        };
+        let active = &mut exchange.in_flight.active;
+        let relay_interim = |response| exchange::relay_interim(active, response);
+        match dispatch.send(&mut exchange.outbound, relay_interim).await {
+            Ok(response) => {
                 permit.answered();
-                exchange.relay(response, permit, connection).map(Some)
+                exchange.relay(response, permit).map(Some)
             }
             // A request that has been held waits for room too, or a wake would fail what it had just released.
             Err(SendError::Unsent(_, ConnectError::NoRoom)) if !exchange.in_flight.visit.was_cold => {

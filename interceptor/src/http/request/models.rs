@@ -2,8 +2,9 @@
 
 use std::time::SystemTime;
 
-use http::{HeaderValue, Method, Response, StatusCode, header};
+use http::{HeaderValue, Method, StatusCode, header};
 use rouse_api::table::{MODELS_PATH, RequestTarget};
+use rouse_message::Response;
 use serde_json::json;
 
 use super::{
@@ -37,16 +38,15 @@ pub(super) async fn read_field(
         return Ok(None);
     }
     exchange.charge_to(route)?;
-    let body = &exchange.outbound.body;
-    let declared = body.length().map(|length| length.try_into().unwrap_or(usize::MAX));
+    let declared = exchange.outbound.body.length().map(|length| length.try_into().unwrap_or(usize::MAX));
     let is_too_large = route.has_models && declared > Some(MAX_BUFFERED_BODY);
-    let headers = exchange.outbound.request.headers();
-    if is_too_large
-        && headers.get(header::CONTENT_TYPE).is_none_or(|it| it.as_bytes().starts_with(JSON.as_bytes()))
-    {
+    let headers = &exchange.outbound.request.headers;
+    if is_too_large && headers.get(&header::CONTENT_TYPE).is_none_or(|it| it.starts_with(JSON.as_bytes())) {
         return Err(BodyFault::TooLarge.into());
     }
-    let mut scanner = Scanner::new(headers, name);
+    let mut scanner = Scanner::new(headers.text(&header::CONTENT_TYPE), name);
+    exchange.ask_for_body();
+    let body = &exchange.outbound.body;
     let mut scanned = Scanned::NeedsMore;
     let mut is_enough = |start: &[u8]| {
         scanned = scanner.scan(start);
@@ -96,10 +96,10 @@ pub(super) fn describe(exchange: &Exchange, routes: &Routes) -> Option<Result<Re
     let outbound = &exchange.outbound;
     let rest =
         outbound.path().strip_prefix(MODELS_PATH).filter(|rest| rest.is_empty() || rest.starts_with('/'))?;
-    if !matches!(*outbound.request.method(), Method::GET | Method::HEAD) {
+    if !matches!(outbound.request.method, Method::GET | Method::HEAD) {
         return None;
     }
-    let target = RequestTarget::new(outbound.host(), outbound.path(), outbound.request.headers());
+    let target = RequestTarget::new(outbound.host(), outbound.path(), outbound);
     let client = exchange.client();
     let models = routes.models(&target, client.accepted, client.namespace.as_deref());
     let entry = |(name, created): &(String, SystemTime)| {
@@ -117,6 +117,6 @@ pub(super) fn describe(exchange: &Exchange, routes: &Routes) -> Option<Result<Re
 
 fn json_response(body: &serde_json::Value) -> Response<Payload> {
     let mut response = Payload::response(StatusCode::OK, body.to_string());
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(JSON));
+    response.headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(JSON));
     response
 }

@@ -1,8 +1,9 @@
 //! Recognises the health checks and the metric scrapes that would otherwise keep every attached app awake.
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Method, Request, Response, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use hyper::body::Frame;
+use rouse_message::{Request, Response};
 
 use super::Payload;
 
@@ -35,7 +36,7 @@ const GRPC_HEALTH: &str = "/grpc.health.v1.Health/";
 /// This is one gRPC message that says `SERVING`.
 const SERVING: &[u8] = &[0, 0, 0, 0, 2, 0x08, 0x01];
 /// Prometheus sends this header with each scrape, and so do the agents that are built on it.
-const SCRAPE_HEADER: &str = "x-prometheus-scrape-timeout-seconds";
+const SCRAPE_HEADER: HeaderName = HeaderName::from_static("x-prometheus-scrape-timeout-seconds");
 const SCRAPE_PATH_ENDINGS: [&str; 2] = ["/metrics", "/prometheus"];
 const SCRAPERS: [&str; 2] = ["Prometheus/", "vm_promscrape"];
 
@@ -48,21 +49,21 @@ pub(super) enum Monitor {
 
 impl Monitor {
     /// A port for metrics can be an app's main port too, as Loki's `http-metrics` is, so it only widens the paths.
-    pub(super) fn of(request: &Request<()>, is_metrics_port: bool) -> Option<Self> {
-        let path = request.uri().path();
+    pub(super) fn of(request: &Request, is_metrics_port: bool) -> Option<Self> {
+        let path = request.target.path();
         if path.starts_with(GRPC_HEALTH) {
             return Some(Self::GrpcHealthCheck);
         }
         // Anything that writes is real traffic, such as Prometheus sending samples to a store.
-        if !matches!(*request.method(), Method::GET | Method::HEAD) {
+        if !matches!(request.method, Method::GET | Method::HEAD) {
             return None;
         }
-        let headers = request.headers();
-        let agent = headers.get(header::USER_AGENT).and_then(|agent| agent.to_str().ok()).unwrap_or_default();
+        let headers = &request.headers;
+        let agent = headers.text(&header::USER_AGENT).unwrap_or_default();
         let is_metrics_path = is_metrics_port
             && SCRAPE_PATH_ENDINGS.iter().any(|ending| path.trim_end_matches('/').ends_with(ending));
         if is_metrics_path
-            || headers.contains_key(SCRAPE_HEADER)
+            || headers.contains(&SCRAPE_HEADER)
             || SCRAPERS.iter().any(|name| agent.starts_with(name))
         {
             Some(Self::Scrape)
@@ -78,13 +79,13 @@ impl Monitor {
             Self::HealthCheck => ("text/plain; charset=utf-8", Payload::Fixed("asleep\n".into())),
             Self::Scrape => ("text/plain; version=0.0.4", Payload::Fixed(Bytes::new())),
             Self::GrpcHealthCheck => {
-                let status = (header::HeaderName::from_static("grpc-status"), HeaderValue::from(0));
+                let status = (HeaderName::from_static("grpc-status"), HeaderValue::from(0));
                 let frames = [Frame::data(SERVING.into()), Frame::trailers(HeaderMap::from_iter([status]))];
                 ("application/grpc", Payload::Frames(Vec::from(frames).into_iter()))
             }
         };
-        let mut response = Response::new(payload);
-        response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+        let mut response = Response::new(StatusCode::OK, payload);
+        response.headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
         response
     }
 }

@@ -1,47 +1,40 @@
 //! WebSockets and other HTTP/1.1 upgrades.
 
+use bytes::Bytes;
 use futures::future::OptionFuture;
-use http::{Request, Version, header};
-use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
+use http::{Version, header};
+use rouse_message::Request;
 use tokio::time::{Instant, sleep_until};
 
-use super::in_flight::InFlight;
-use crate::{
-    http::{headers::has_token, upstream::Permit},
-    net::tunnel,
-};
+use super::{Payload, in_flight::InFlight};
+use crate::{http::inbound::Socket, net::tunnel};
 
-/// Takes the client's side of an upgrade that the request asks for, if we would relay it.
-pub(super) fn requested<B>(request: &mut Request<B>) -> Option<OnUpgrade> {
-    let headers = request.headers();
-    let is_wanted = request.version() == Version::HTTP_11
-        && headers.contains_key(header::UPGRADE)
-        && has_token(headers, &header::CONNECTION, "upgrade")
+/// Returns whether the request asks for an upgrade that we would relay.
+pub(super) fn is_requested(request: &Request) -> bool {
+    let headers = &request.headers;
+    request.version == Version::HTTP_11
+        && headers.contains(&header::UPGRADE)
+        && headers.has_token(&header::CONNECTION, "upgrade")
         // Through an h2c tunnel, further requests would reach the pod without being routed or counted.
-        && !has_token(headers, &header::UPGRADE, "h2c");
-    if is_wanted { request.extensions_mut().remove() } else { None }
+        && !headers.has_token(&header::UPGRADE, "h2c")
 }
 
 pub(super) struct Tunnel {
-    pub(super) client: OnUpgrade,
-    pub(super) pod: OnUpgrade,
-    pub(super) permit: Permit,
+    /// This is the payload of the pod's 101.
+    pub(super) payload: Payload,
+    pub(super) in_flight: Box<InFlight>,
+    pub(super) deadline: Option<Instant>,
 }
 
 impl Tunnel {
     /// Relays bytes both ways. The request stays counted until the tunnel ends.
-    pub(super) async fn run(self: Box<Self>, in_flight: Box<InFlight>, deadline: Option<Instant>) {
-        let Self { client, pod, permit } = *self;
-        let relay = async {
-            // The relay takes the account's waker over only once the connection's task has let go of the socket.
-            let Ok((client, pod)) = tokio::try_join!(client, pod) else { return };
-            tunnel::relay(TokioIo::new(client), TokioIo::new(pod), in_flight.active.account()).await;
-        };
+    pub(super) async fn run(self, client: Socket, unread: Bytes) {
+        let Payload::Relayed(relayed) = self.payload else { return };
+        let (connection, _permit) = relayed.into_parts();
+        let Some(pod) = connection.into_tunnel() else { return };
         tokio::select! {
-            () = relay => {}
-            Some(()) = OptionFuture::from(deadline.map(sleep_until)) => {}
+            () = tunnel::relay((client, unread), pod, self.in_flight.active.account()) => {}
+            Some(()) = OptionFuture::from(self.deadline.map(sleep_until)) => {}
         }
-        drop((permit, in_flight));
     }
 }

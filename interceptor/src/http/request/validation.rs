@@ -1,29 +1,27 @@
-//! Refuses requests that hyper parses but a gateway must not pass on.
+//! Refuses requests that can be parsed, but that a gateway must not pass on.
 
-use http::{Method, Version, header, uri::Authority};
+use http::{Method, Version, header};
 
 use super::{Error, Exchange};
-use crate::{http::headers, limits::MAX_HEADERS};
+use crate::limits::MAX_HEADERS;
 
 pub(super) fn check(exchange: &mut Exchange) -> Result<(), Error> {
     let request = &exchange.outbound.request;
-    if request.method() == Method::CONNECT {
+    let active = &exchange.in_flight.active;
+    if request.method == Method::CONNECT {
         return Err(Error::Unsupported("CONNECT"));
     }
-    if request.headers().len() > MAX_HEADERS {
+    if active.headers.count > MAX_HEADERS {
         return Err(Error::TooManyHeaders);
     }
-    let active = &exchange.in_flight.active;
-    if active.raw.has_ambiguous_length {
-        return Err(Error::Malformed("both Content-Length and Transfer-Encoding"));
-    }
-    if active.headers.has_transfer_encoding {
-        check_transfer_coding(request.headers())?;
+    if let Some(error) = active.framing_error {
+        return Err(Error::Framing(error));
     }
 
-    let mut hosts = request.headers().get_all(header::HOST).iter();
+    let name = header::HOST;
+    let mut hosts = request.headers.get_all(&name);
     let host = hosts.next();
-    let target_host = request.uri().authority();
+    let target_host = request.target.authority().map(str::as_bytes);
     if hosts.next().is_some() {
         return Err(Error::Malformed("more than one Host"));
     }
@@ -31,33 +29,21 @@ pub(super) fn check(exchange: &mut Exchange) -> Result<(), Error> {
         return Err(Error::Malformed("no Host"));
     }
     if let (Some(host), Some(target_host), Version::HTTP_2) = (host, target_host, exchange.version)
-        && !host.as_bytes().eq_ignore_ascii_case(target_host.as_str().as_bytes())
+        && !host.eq_ignore_ascii_case(target_host)
     {
         return Err(Error::Malformed("Host differs from :authority"));
     }
-    let host = target_host.map(Authority::as_str).map(str::as_bytes).or(host.map(|host| host.as_bytes()));
-    if !is_valid_host(host.unwrap_or_default()) {
+    // A target with an empty host is invalid (RFC 9110, section 4.2.1), unlike an empty `Host`.
+    if target_host == Some(b"") || !is_valid_host(target_host.or(host).unwrap_or_default()) {
         return Err(Error::Malformed("an invalid Host"));
     }
-    match request.uri().path() {
-        "*" if request.method() == Method::OPTIONS => {}
+    match request.target.path() {
+        "*" if request.method == Method::OPTIONS => {}
         path if path.starts_with('/') => {}
         _ => return Err(Error::Malformed("a target that is not a path")),
     }
+    drop(hosts);
     exchange.outbound.settle_target().map_err(|_| Error::Malformed("an invalid Host"))
-}
-
-/// hyper only checks that the last coding is chunked.
-fn check_transfer_coding(headers: &http::HeaderMap) -> Result<(), Error> {
-    if !headers::has_transfer_coding(headers) {
-        return Ok(());
-    }
-    let compression = |coding: &&[u8]| ["gzip", "deflate", "compress"].map(str::as_bytes).contains(coding);
-    let others = headers::tokens(headers, &header::TRANSFER_ENCODING).filter(|coding| !compression(coding));
-    Err(match others.count() {
-        1 => Error::Unsupported("a transfer coding other than chunked"),
-        _ => Error::Malformed("an ambiguous Transfer-Encoding"),
-    })
 }
 
 /// A valid host is a name or an IP literal, and then at most a numeric port. Anything more could be read by a

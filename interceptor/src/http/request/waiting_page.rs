@@ -6,8 +6,9 @@
 
 use std::time::{Duration, SystemTime};
 
-use http::{HeaderValue, Method, Request, Response, StatusCode, header};
+use http::{HeaderName, HeaderValue, Method, StatusCode, header};
 use rouse_api::route::WaitingPage;
+use rouse_message::{Request, Response};
 use rouse_platform::html::escape;
 
 use super::{Payload, error::retry_after};
@@ -31,23 +32,22 @@ const COOKIE_MARGIN: Duration = Duration::from_secs(120);
 const SLOW: Duration = Duration::from_secs(60);
 
 /// Returns whether a person is opening a page, and reloading it would repeat nothing.
-pub(super) fn is_wanted(request: &Request<()>) -> bool {
-    let headers = request.headers();
+pub(super) fn is_wanted(request: &Request) -> bool {
+    let headers = &request.headers;
     // Browsers leave `Sec-Fetch-Mode` out over plain HTTP.
-    let navigates = match headers.get("sec-fetch-mode") {
+    let navigates = match headers.text(&HeaderName::from_static("sec-fetch-mode")) {
         Some(mode) => mode == "navigate",
         None => headers
-            .get(header::ACCEPT)
-            .and_then(|types| types.to_str().ok())
+            .text(&header::ACCEPT)
             .is_some_and(|types| types.contains("text/html") && !types.starts_with(JAVA_ACCEPT)),
     };
-    navigates && request.method() == Method::GET
+    navigates && request.method == Method::GET
 }
 
 /// `held` is how long this request has waited, and `timeout` is the route's readiness timeout.
 pub(super) fn respond(
     page: &WaitingPage,
-    request: &Request<()>,
+    request: &Request,
     held: Duration,
     timeout: Option<Duration>,
     progress: StartProgress,
@@ -70,18 +70,22 @@ pub(super) fn respond(
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
     ];
-    let headers = response.headers_mut();
-    headers.extend(fixed.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    let headers = &mut response.headers;
+    for (name, value) in fixed {
+        headers.insert(name, HeaderValue::from_static(value));
+    }
     headers.insert(header::RETRY_AFTER, retry_after(progress));
     let since = now.saturating_sub(waited).as_millis();
     let cookie = format!("{COOKIE}={since}; Max-Age={}; Path=/; SameSite=Lax", max_age.as_secs());
-    headers.extend(cookie.try_into().map(|cookie: HeaderValue| (header::SET_COOKIE, cookie)));
+    if let Ok(cookie) = cookie.try_into() {
+        headers.insert(header::SET_COOKIE, cookie);
+    }
     response
 }
 
-fn waiting_since(request: &Request<()>) -> Option<Duration> {
-    let lines = request.headers().get_all(header::COOKIE).iter();
-    let mut pairs = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
+fn waiting_since(request: &Request) -> Option<Duration> {
+    let name = header::COOKIE;
+    let mut pairs = request.headers.get_all(&name).flat_map(|line| line.split(|byte| *byte == b';'));
     let value =
         pairs.find_map(|pair| pair.trim_ascii().strip_prefix(COOKIE.as_bytes())?.strip_prefix(b"="))?;
     str::from_utf8(value).ok()?.parse().ok().map(Duration::from_millis)
@@ -115,10 +119,10 @@ fn waiting(page: &WaitingPage, progress: StartProgress, is_overdue: bool) -> Str
     document(&reload, title, message, &format!("{bar}\n<small role=\"status\">{estimate}</small>"))
 }
 
-fn given_up(request: &Request<()>) -> String {
+fn given_up(request: &Request) -> String {
     // An empty link would not reload a page that has a fragment, and a path that starts with `//` would leave the
     // site.
-    let target = escape(request.uri().path_and_query().map_or("/", |target| target.as_str()));
+    let target = escape(request.target.path_and_query());
     let link = format!(r#"<a href="/.{target}">Try again</a>"#);
     document("", "This site did not start", "It was asleep, and did not wake up in time.", &link)
 }

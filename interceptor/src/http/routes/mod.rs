@@ -2,7 +2,6 @@
 
 mod attached;
 mod owners;
-mod withdrawal;
 
 use std::{
     collections::HashMap,
@@ -22,9 +21,9 @@ use rouse_api::{
     route::Route,
     table::{AmbiguousPath, RequestTarget, Table},
 };
-pub(crate) use withdrawal::{Epoch, Withdrawal, Withdrawals};
 
-use super::upstream::Pool;
+pub(crate) use super::withdrawal::{Withdrawal, Withdrawals};
+use super::{upstream::Pool, withdrawal::Epoch};
 use crate::gate::{Target, demand::HostCounts};
 
 /// A route with everything that a request needs, resolved ahead of time.

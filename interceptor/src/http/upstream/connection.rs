@@ -1,30 +1,31 @@
 //! An HTTP/1 or HTTP/2 connection to a pod.
 
 use std::{
+    future::poll_fn,
     sync::{Arc, atomic::Ordering::Relaxed},
+    task::{Context, Poll},
     time::Duration,
 };
 
-use futures::{FutureExt, future::Either};
-use http::{Request, Response, Version};
-use hyper::client::conn::http1;
-use hyper_util::rt::TokioIo;
+use bytes::Bytes;
+use http::Version;
+use hyper::body::Frame;
 use rouse_api::service::AppProtocol;
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    task::AbortHandle,
-    time::{Instant, timeout},
-};
+use tokio::time::timeout;
 
-use super::{Failure, Permit, PodBody, http2::Multiplexed};
+use super::{
+    Endpoint, Failure, Outbound, Permit,
+    call::Call,
+    http1::{Exclusive, Io},
+    http2::Multiplexed,
+};
 use crate::{
-    budget::{Account, Charge},
-    http::request_body::RequestBody,
-    limits::{MAX_HEAD_BYTES, MAX_HEADERS},
+    budget::Account,
+    http::{request_body::RequestBody, wire::StreamBody},
     net::{PodStream, workers},
 };
 
-/// A pinned connection gets this long to become ready, since hyper may still be finishing its last response.
+/// A pinned connection gets this long to become ready, since its last upload may still be going out.
 const RESUME_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A transport says which connections a request may use.
@@ -33,21 +34,18 @@ pub(crate) struct Transport {
     pub(super) tls: bool,
     /// Without TLS this means HTTP/2 only. With TLS the pod chooses.
     pub(super) http2: bool,
-    /// The response's header names keep their spelling. That costs a second header map, and HTTP/2 has lower case
-    /// only.
-    pub(super) keeps_spelling: bool,
     /// The connection is pinned to one client and never pooled, because NTLM and Negotiate log in the connection.
     pub(super) is_pinned: bool,
 }
 
 impl Transport {
-    pub(crate) fn choose(permit: &Permit, arrived_over_tls: bool, version: Version, upgrade: bool) -> Self {
+    pub(crate) fn choose(permit: &Permit, arrived_over_tls: bool, upgrade: bool) -> Self {
         let tls = permit.set.destination.tls.unwrap_or(match permit.protocol {
-            AppProtocol::Unstated => arrived_over_tls,
+            AppProtocol::Unstated | AppProtocol::Http2 => arrived_over_tls,
             protocol => protocol == AppProtocol::Https,
         });
-        let http2 = !upgrade && (tls || permit.protocol == AppProtocol::H2c);
-        Self { tls, http2, keeps_spelling: version < Version::HTTP_2, is_pinned: false }
+        let http2 = !upgrade && (tls || matches!(permit.protocol, AppProtocol::H2c | AppProtocol::Http2));
+        Self { tls, http2, is_pinned: false }
     }
 
     pub(crate) fn speaking(self, version: Version) -> Self {
@@ -64,7 +62,7 @@ impl Transport {
     }
 }
 
-/// This is one request's use of a connection.
+/// This is one request's use of a connection, and gives the body of its response.
 pub(crate) struct Connection {
     pub(super) sender: Sender,
     pub(super) tls: bool,
@@ -75,75 +73,22 @@ pub(crate) struct Connection {
 }
 
 pub(super) enum Sender {
-    Http1(Exclusive),
-    Http2(Multiplexed),
-}
-
-/// An HTTP/1 connection takes one request at a time.
-pub(super) struct Exclusive {
-    pub(super) requests: http1::SendRequest<RequestBody>,
-    pub(super) keeps_spelling: bool,
-    pub(super) opened: Instant,
-    /// This pays for hyper's header buffers, which stay as large as the largest heads so far.
-    pub(super) heads: Charge,
-    task: AbortHandle,
-    /// A request has been sent, and its response has not ended.
-    is_mid_exchange: bool,
-}
-
-impl Drop for Exclusive {
-    /// The task is aborted, because hyper would first write all that it has queued, and keep that for minutes if
-    /// the pod does not read.
-    fn drop(&mut self) {
-        if self.is_mid_exchange {
-            self.task.abort();
-        }
-    }
-}
-
-pub(super) struct Unanswered {
-    pub(super) failure: Failure,
-    pub(super) unsent: Option<Unsent>,
-}
-
-/// This says what became of a request of which no byte was written.
-pub(super) enum Unsent {
-    Returned(Box<Request<RequestBody>>),
-    /// h2 has consumed the request, so a retry needs the copy that was kept.
-    Dropped,
+    Http1(Box<Exclusive>),
+    Http2(Multiplexed, Option<StreamBody>),
 }
 
 impl Connection {
     pub(super) async fn handshake(
-        io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        io: impl Io + 'static,
         transport: Transport,
         account: &Arc<Account>,
     ) -> Result<Self, Failure> {
-        let Transport { tls, http2, keeps_spelling, is_pinned } = transport;
-        let io = PodStream::new(io, account);
+        let Transport { tls, http2, is_pinned } = transport;
+        let io: Box<dyn Io> = Box::new(io);
         let sender = if http2 {
-            Sender::Http2(Multiplexed::handshake(io, account).await?)
+            Sender::Http2(Multiplexed::handshake(PodStream::new(io, account), account).await?, None)
         } else {
-            let (requests, connection) = http1::Builder::new()
-                .preserve_header_case(keeps_spelling)
-                .title_case_headers(true)
-                .allow_spaces_after_header_name_in_responses(true)
-                .allow_obsolete_multiline_headers_in_responses(true)
-                .max_headers(MAX_HEADERS)
-                .max_header_size(MAX_HEAD_BYTES)
-                .max_buf_size(MAX_HEAD_BYTES)
-                .handshake(TokioIo::new(io))
-                .await?;
-            // The task's result is not needed, because a connection's errors reach the request on it.
-            let task = tokio::spawn(connection.with_upgrades()).abort_handle();
-            Sender::Http1(Exclusive {
-                requests,
-                keeps_spelling,
-                opened: Instant::now(),
-                heads: account.charge(0),
-                task,
-                is_mid_exchange: false,
-            })
+            Sender::Http1(Box::new(Exclusive::new(io, account)))
         };
         Ok(Self { sender, tls, reused: false, is_pinned, worker: workers::current() })
     }
@@ -152,53 +97,66 @@ impl Connection {
     pub(super) async fn resume(mut self, transport: Transport) -> Option<Self> {
         let is_usable = match &mut self.sender {
             Sender::Http1(sender) => {
-                matches!(timeout(RESUME_TIMEOUT, sender.requests.ready()).await, Ok(Ok(())))
+                let _ = timeout(RESUME_TIMEOUT, poll_fn(|cx| sender.poll_upload(cx))).await;
+                sender.is_ready()
             }
-            Sender::Http2(sender) => transport.http2 && !sender.is_closed(),
+            Sender::Http2(sender, _) => transport.http2 && !sender.is_closed(),
         };
         (is_usable && self.tls == transport.tls).then_some(Self { reused: true, ..self })
     }
 
-    /// Notes that the response has ended or switched protocols, so that dropping this cuts nothing off.
-    pub(crate) fn end_exchange(&mut self) {
-        if let Sender::Http1(sender) = &mut self.sender {
-            sender.is_mid_exchange = false;
-        }
-    }
-
-    pub(crate) fn begin_tunnel(&mut self) {
-        self.end_exchange();
-        if let Sender::Http1(sender) = &self.sender {
-            sender.heads.account().is_tunnel.store(true, Relaxed);
-        }
-    }
-
-    pub(crate) fn charge_heads(&self, bytes: usize) {
-        if let Sender::Http1(sender) = &self.sender {
-            sender.heads.raise_to(bytes);
-        }
-    }
-
     pub(super) fn is_http2(&self) -> bool {
-        matches!(self.sender, Sender::Http2(_))
+        matches!(self.sender, Sender::Http2(..))
     }
 
-    pub(super) fn send(
+    pub(super) fn call(
         &mut self,
-        request: Request<RequestBody>,
-    ) -> impl Future<Output = Result<Response<PodBody>, Unanswered>> + use<> {
+        outbound: &Outbound,
+        endpoint: &Endpoint,
+        body: Option<RequestBody>,
+    ) -> Call<'_> {
         match &mut self.sender {
-            Sender::Http1(sender) => {
-                sender.is_mid_exchange = true;
-                Either::Left(sender.requests.try_send_request(request).map(|result| match result {
-                    Ok(response) => Ok(response.map(PodBody::Http1)),
-                    Err(mut error) => Err(Unanswered {
-                        unsent: error.take_message().map(Box::new).map(Unsent::Returned),
-                        failure: error.into_error().into(),
-                    }),
-                }))
+            Sender::Http1(sender) => Call::Http1(sender.call(&outbound.for_http1(endpoint), body)),
+            Sender::Http2(sender, received) => {
+                let request = outbound.for_http2(endpoint, self.tls).map_err(Failure::Target);
+                Call::Http2(sender.call(request, body, received))
             }
-            Sender::Http2(stream) => Either::Right(stream.send(request)),
         }
+    }
+
+    /// Returns whether the pod will close the connection after this response.
+    pub(crate) fn is_closing(&self) -> bool {
+        matches!(&self.sender, Sender::Http1(sender) if !sender.keeps_alive)
+    }
+
+    pub(crate) fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Failure>> {
+        match &mut self.sender {
+            Sender::Http1(sender) => sender.poll_frame(cx),
+            Sender::Http2(_, Some(body)) => body.poll_frame(cx).map_err(Failure::from),
+            Sender::Http2(_, None) => Poll::Ready(Ok(None)),
+        }
+    }
+
+    /// Returns whether the whole response has been read.
+    pub(crate) fn has_ended(&self) -> bool {
+        match &self.sender {
+            Sender::Http1(sender) => sender.decoder.has_ended(),
+            Sender::Http2(_, body) => body.as_ref().is_none_or(StreamBody::has_ended),
+        }
+    }
+
+    /// Returns how many bytes of the response's body are still to come, if that is known.
+    pub(crate) fn left(&self) -> Option<u64> {
+        match &self.sender {
+            Sender::Http1(sender) => sender.decoder.left(),
+            Sender::Http2(_, body) => body.as_ref().map_or(Some(0), StreamBody::left),
+        }
+    }
+
+    /// Returns the socket after a 101, and the bytes that have been read from it beyond that response.
+    pub(crate) fn into_tunnel(self) -> Option<(Box<dyn Io>, Bytes)> {
+        let Sender::Http1(sender) = self.sender else { return None };
+        sender.account().is_tunnel.store(true, Relaxed);
+        sender.into_tunnel()
     }
 }

@@ -10,20 +10,20 @@ use std::{
     task::{Context, Poll, Waker, ready},
 };
 
-use bytes::Buf;
-use futures::TryFutureExt;
-use h2::{Reason, SendStream, client};
-use http::{Request, Response};
-use hyper::body::{Body, Frame};
+use h2::client::{self, ResponseFuture};
+use rouse_message::{Response, http1::declared_length};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     time::Instant,
 };
 
-use super::{PodBody, Unanswered, Unsent};
+use super::Failure;
 use crate::{
     budget::{Account, Charge, Chunk, costs},
-    http::request_body::RequestBody,
+    http::{
+        request_body::{BodyFault, RequestBody},
+        wire::{Pipe, PipeError, StreamBody},
+    },
     limits::MAX_HEAD_BYTES,
     net::PodStream,
 };
@@ -94,70 +94,69 @@ impl Multiplexed {
         self.streams() < self.0.sender.current_max_send_streams().min(MAX_STREAMS) && !self.is_closed()
     }
 
-    pub(super) fn send(
-        &self,
-        request: Request<RequestBody>,
-    ) -> impl Future<Output = Result<Response<PodBody>, Unanswered>> + use<> {
-        let writes = self.0.writes.clone();
-        let writes_before = writes.load(Relaxed);
-        let (head, body) = request.into_parts();
-        let is_empty = body.is_end_stream();
-        let sent = self.0.sender.clone().send_request(Request::from_parts(head, ()), is_empty);
-        let exchange = async move {
-            let (mut response, stream) = sent?;
-            let mut pipe = (!is_empty).then_some(Pipe { body, stream, waiting: None });
-            let response = poll_fn(|cx| {
-                pipe.take_if(|pipe| pipe.poll_send(cx).is_ready());
-                Pin::new(&mut response).poll(cx)
-            });
-            let response = response.await?;
-            // An upload that outlasts the response's head goes on by itself.
-            if let Some(mut pipe) = pipe {
-                tokio::spawn(poll_fn(move |cx| pipe.poll_send(cx)));
-            }
-            Ok(response.map(PodBody::Http2))
+    /// The call leaves the response's body in `received`.
+    pub(super) fn call<'a>(
+        &'a self,
+        request: Result<http::Request<()>, Failure>,
+        body: Option<RequestBody>,
+        received: &'a mut Option<StreamBody>,
+    ) -> Call<'a> {
+        let writes_before = self.0.writes.load(Relaxed);
+        let sent =
+            request.and_then(|request| Ok(self.0.sender.clone().send_request(request, body.is_none())?));
+        let (response, pipe) = match sent {
+            Ok((response, stream)) => (Ok(response), body.map(|body| Pipe::new(body, stream))),
+            Err(failure) => (Err(Some(failure)), None),
         };
-        exchange.map_err(move |error: h2::Error| Unanswered {
-            unsent: (error.is_io() && writes.load(Relaxed) == writes_before).then_some(Unsent::Dropped),
-            failure: error.into(),
-        })
+        Call { connection: self, writes_before, response, pipe, received }
     }
 }
 
-/// A pipe sends a request's body. If the stream fails, the response says why.
-struct Pipe {
-    body: RequestBody,
-    stream: SendStream<Chunk>,
-    waiting: Option<Chunk>,
+pub(super) struct Call<'a> {
+    connection: &'a Multiplexed,
+    writes_before: usize,
+    /// The failure to begin a stream is here until it has been reported.
+    response: Result<ResponseFuture, Option<Failure>>,
+    pipe: Option<Pipe<RequestBody>>,
+    received: &'a mut Option<StreamBody>,
 }
 
-impl Pipe {
-    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), h2::Error>> {
-        while self.stream.poll_reset(cx)?.is_pending() {
-            if let Some(data) = &mut self.waiting {
-                // h2 buffers all that it is given, so a chunk goes only once the one before has room.
-                while data.has_remaining() && self.stream.capacity() == 0 {
-                    ready!(self.stream.poll_capacity(cx)).ok_or(Reason::STREAM_CLOSED)??;
-                }
-                let is_last = self.body.is_end_stream();
-                self.stream.send_data(std::mem::take(data), is_last)?;
-                self.waiting = None;
-                if is_last {
-                    break;
-                }
-            }
-            match ready!(Pin::new(&mut self.body).poll_frame(cx)).map(|frame| frame.map(Frame::into_data)) {
-                Some(Ok(Ok(data))) => {
-                    self.stream.reserve_capacity(1);
-                    self.waiting = Some(data);
-                }
-                Some(Ok(Err(frame))) => {
-                    return Poll::Ready(self.stream.send_trailers(frame.into_trailers().unwrap_or_default()));
-                }
-                Some(Err(_)) => self.stream.send_reset(Reason::INTERNAL_ERROR),
-                None => return Poll::Ready(self.stream.send_data(Chunk::default(), true)),
-            }
+impl Call<'_> {
+    pub(super) fn may_have_written(&self) -> bool {
+        self.connection.0.writes.load(Relaxed) != self.writes_before
+    }
+
+    pub(super) fn poll_send(
+        &mut self,
+        cx: &mut Context<'_>,
+        account: &Arc<Account>,
+    ) -> Poll<Result<(), BodyFault>> {
+        let Some(pipe) = &mut self.pipe else { return Poll::Ready(Ok(())) };
+        let sent = ready!(pipe.poll_send(cx, account));
+        self.pipe = None;
+        Poll::Ready(if let Err(PipeError::Body(fault)) = sent { Err(fault) } else { Ok(()) })
+    }
+
+    pub(super) fn poll_head(
+        &mut self,
+        cx: &mut Context<'_>,
+        account: &Arc<Account>,
+    ) -> Poll<Result<Response<()>, Failure>> {
+        let future = match &mut self.response {
+            Ok(future) => future,
+            Err(failure) => return failure.take().map_or(Poll::Pending, |failure| Poll::Ready(Err(failure))),
+        };
+        if let Some(interim) = ready!(future.poll_informational(cx)?) {
+            // HTTP/2 has no 101, and a caller must not take one for a tunnel.
+            let interim = Some(Response::from(interim)).filter(Response::is_interim);
+            return Poll::Ready(interim.ok_or(h2::Error::from(h2::Reason::PROTOCOL_ERROR).into()));
         }
-        Poll::Ready(Ok(()))
+        let (response, stream) = Response::from(ready!(Pin::new(future).poll(cx))?).into_parts();
+        *self.received = Some(StreamBody::new(stream, declared_length(&response.headers)?));
+        if let Some(mut pipe) = self.pipe.take() {
+            let account = account.clone();
+            tokio::spawn(poll_fn(move |cx| pipe.poll_send(cx, &account)));
+        }
+        Poll::Ready(Ok(response))
     }
 }

@@ -5,29 +5,26 @@
 
 use std::sync::{Arc, OnceLock, Weak};
 
-use http::{HeaderMap, Response, StatusCode, header};
+use http::{StatusCode, header};
 use parking_lot::Mutex;
+use rouse_message::{Headers, Response};
 
 use super::{Connection, Endpoint, Permit};
-use crate::http::headers::tokens;
 
 const SCHEMES: [&str; 4] = ["NTLM", "Negotiate", "Nego2", "Kerberos"];
 /// One client connection may be logged in to this many pods. The oldest login gives way to a new one.
 const MAX_LOGINS: usize = 8;
 
 /// Returns whether the request has credentials that would log in its connection.
-pub(crate) fn logs_in(headers: &HeaderMap) -> bool {
-    headers
-        .get_all(header::AUTHORIZATION)
-        .iter()
-        .any(|value| words(value.as_bytes()).next().is_some_and(is_scheme))
+pub(crate) fn logs_in(headers: &Headers) -> bool {
+    headers.get_all(&header::AUTHORIZATION).any(|value| words(value).next().is_some_and(is_scheme))
 }
 
 /// Returns whether the response is a step of a login, which only a token after the scheme shows. A 401 without one
 /// may be for a user who has logged in, and may not see the page.
 pub(crate) fn continues_login<B>(response: &Response<B>) -> bool {
-    response.status() == StatusCode::UNAUTHORIZED
-        && tokens(response.headers(), &header::WWW_AUTHENTICATE).any(|challenge| {
+    response.status == StatusCode::UNAUTHORIZED
+        && response.headers.tokens(&header::WWW_AUTHENTICATE).any(|challenge| {
             let mut words = words(challenge);
             words.next().is_some_and(is_scheme) && words.next().is_some()
         })

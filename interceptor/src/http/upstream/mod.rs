@@ -1,26 +1,26 @@
 //! Sends one request to one pod, over a pooled connection where there is one.
 
+mod call;
 mod connection;
 mod connector;
 mod failure;
+mod http1;
 mod http2;
 mod logins;
 mod outbound;
-mod pod_body;
 mod pool;
 
 use std::{sync::Arc, time::Duration};
 
+use call::Unanswered;
 pub(crate) use connection::{Connection, Transport};
-use connection::{Unanswered, Unsent};
 pub(crate) use connector::Connector;
 use failure::Failure;
-use http::Response;
 pub(crate) use logins::{Logins, continues_login, logs_in};
 pub(crate) use outbound::Outbound;
-pub(crate) use pod_body::PodBody;
 pub(crate) use pool::Pool;
 use pool::Reuse;
+use rouse_message::Response;
 
 use super::request_body::BodyFault;
 use crate::{
@@ -48,81 +48,74 @@ pub(crate) enum SendError {
     Body(BodyFault),
 }
 
-/// Returns the response and the connection that it is arriving on. `login` is pinned to the client.
-pub(crate) async fn send(
-    connector: &Connector,
-    permit: &Permit,
-    share: &Arc<Share>,
-    transport: Transport,
-    mut login: Option<Connection>,
-    outbound: &mut Outbound,
-    header_timeout: Option<Duration>,
-) -> Result<(Response<PodBody>, Connection), SendError> {
-    let address = || permit.endpoint.address.clone();
-    let mut reuse = if outbound.is_repeatable() { Reuse::Any } else { Reuse::Recent };
-    let mut refusals = 0;
-    loop {
-        let existing = match login.take() {
-            Some(login) => Box::pin(login.resume(transport)).await,
-            None => permit.endpoint.pool.take(transport, reuse),
-        };
-        let mut connection = match existing {
-            Some(connection) => connection,
-            // The future is boxed to keep the handshakes out of every request's future.
-            None => Box::pin(connector.connect(permit, share, transport, reuse)).await.map_err(|error| {
-                if error.blames_endpoint() {
-                    permit.eject(&connector.dialer, transport.tls);
-                }
-                SendError::Unsent(address(), error)
-            })?,
-        };
-        let repeatable = reuse == Reuse::Any && connection.reused;
-        let (request, sent) =
-            outbound.take(&connection, &permit.endpoint, repeatable || connection.is_http2());
-        let waited = async {
-            sent.await?;
-            match header_timeout {
-                Some(limit) => tokio::time::sleep(limit).await,
-                None => std::future::pending().await,
-            }
-            Ok(())
-        };
-        let mut waited = std::pin::pin!(waited);
-        let Unanswered { failure, unsent } = tokio::select! {
-            biased;
-            result = connection.send(request) => match result {
-                Ok(response) => return Ok((response, connection)),
-                Err(unanswered) => unanswered,
-            },
-            result = &mut waited => return Err(match result {
-                Ok(()) => SendError::HeaderTimeout(address(), header_timeout.unwrap_or_default()),
-                Err(fault) => SendError::Body(fault),
-            }),
-        };
+/// Where one request goes, and how.
+pub(crate) struct Dispatch<'a> {
+    pub(crate) connector: &'a Connector,
+    pub(crate) permit: &'a Permit,
+    pub(crate) share: &'a Arc<Share>,
+    pub(crate) transport: Transport,
+    /// This connection is pinned to the client.
+    pub(crate) login: Option<Connection>,
+    pub(crate) header_timeout: Option<Duration>,
+}
 
-        let is_intact = match unsent {
-            Some(Unsent::Returned(request)) => {
-                outbound.put_back(*request);
-                true
+impl Dispatch<'_> {
+    /// Returns the final response, whose body is the connection that it is arriving on.
+    pub(crate) async fn send(
+        &mut self,
+        outbound: &mut Outbound,
+        mut on_interim: impl FnMut(Response<()>) + Send,
+    ) -> Result<Response<Connection>, SendError> {
+        let Self { connector, permit, share, transport, header_timeout, .. } = *self;
+        let address = || permit.endpoint.address.clone();
+        let mut reuse = if outbound.is_repeatable() { Reuse::Any } else { Reuse::Recent };
+        let mut refusals = 0;
+        loop {
+            let existing = match self.login.take() {
+                Some(login) => Box::pin(login.resume(transport)).await,
+                None => permit.endpoint.pool.take(transport, reuse),
+            };
+            let mut connection = match existing {
+                Some(connection) => connection,
+                // The future is boxed to keep the handshakes out of every request's future.
+                None => {
+                    Box::pin(connector.connect(permit, share, transport, reuse)).await.map_err(|error| {
+                        if error.blames_endpoint() {
+                            permit.eject(&connector.dialer, transport.tls);
+                        }
+                        SendError::Unsent(address(), error)
+                    })?
+                }
+            };
+            let repeatable = reuse == Reuse::Any && connection.reused;
+            let body = outbound.begin_attempt(repeatable || connection.is_http2());
+            let mut call = connection.call(outbound, &permit.endpoint, body);
+            let answered = call.response(outbound, header_timeout, &mut on_interim).await;
+            let was_sent = answered.is_ok() || call.may_have_written();
+            drop(call);
+            let failure = match answered {
+                Ok(response) => return Ok(response.map(|()| connection)),
+                Err(Unanswered::Failed(failure)) => failure,
+                Err(Unanswered::Body(fault)) => return Err(SendError::Body(fault)),
+                Err(Unanswered::TimedOut) => {
+                    return Err(SendError::HeaderTimeout(address(), header_timeout.unwrap_or_default()));
+                }
+            };
+
+            if !was_sent && failure.is_closed() && outbound.body.rewind() {
+                if !connection.reused {
+                    permit.eject(&connector.dialer, transport.tls);
+                    return Err(SendError::Unsent(address(), ConnectError::Closed(failure.into())));
+                }
+            } else if refusals < MAX_REFUSALS && failure.is_refusal() && outbound.body.rewind() {
+                refusals += 1;
+            } else if repeatable && failure.is_close_without_reply() && outbound.body.rewind() {
+                // The pod closed an idle connection just as we used it. Trying once, on a new one,
+                // keeps a request that crashes its handler from working through the whole pool.
+                reuse = Reuse::Never;
+            } else {
+                return Err(SendError::Exchange(address(), failure));
             }
-            Some(Unsent::Dropped) => outbound.rewind(),
-            None => false,
-        };
-        if is_intact {
-            if !connection.reused {
-                permit.eject(&connector.dialer, transport.tls);
-                return Err(SendError::Unsent(address(), ConnectError::Closed(failure.into())));
-            }
-        } else if let Some(Err(fault)) = futures::FutureExt::now_or_never(waited) {
-            return Err(SendError::Body(fault));
-        } else if refusals < MAX_REFUSALS && failure.is_refusal() && outbound.rewind() {
-            refusals += 1;
-        } else if repeatable && failure.is_close_without_reply() && outbound.rewind() {
-            // The pod closed an idle connection just as we used it. Trying once, on a new one,
-            // keeps a request that crashes its handler from working through the whole pool.
-            reuse = Reuse::Never;
-        } else {
-            return Err(SendError::Exchange(address(), failure));
         }
     }
 }

@@ -1,79 +1,88 @@
 //! A request on its way to a pod.
 
-use std::{sync::Arc, time::Duration};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use http::{
-    HeaderValue, Method, Request, Uri, Version,
+    HeaderName, HeaderValue, Method, Version,
     header::{self, InvalidHeaderValue},
     uri::{Authority, Scheme},
 };
-use hyper::body::{Body, Incoming};
+use rouse_api::table::HeaderLines;
+use rouse_message::{Headers, Request};
 use rouse_platform::endpoint::EXTERNAL_HOP;
+use tokio::time::Instant;
 
-use super::{Connection, Endpoint};
+use super::Endpoint;
 use crate::{
     budget::Account,
     http::{
+        grpc_timeout,
         header_summary::HeaderSummary,
         headers::{self, Forwarded},
-        request_body::{BodyFault, RequestBody, Upload},
+        inbound::{ActiveRequest, ClientBody},
+        request_body::{RequestBody, Terms, Upload},
     },
     limits::{RECEIVE_BUFFER, STREAM_WINDOW},
     net::Address,
 };
 
+/// A shorter wait than this is not taken off a gRPC call's timeout, which so usually passes as it is.
+const NEGLIGIBLE_WAIT: Duration = Duration::from_millis(1);
+
 /// This keeps the request with a `Host` header, and gives it the form of whichever connection it is sent on.
 pub(crate) struct Outbound {
-    /// This is an empty request while a connection has the real one, unless a copy was kept.
-    pub(in crate::http) request: Request<()>,
+    pub(in crate::http) request: Request,
     pub(in crate::http) body: Upload,
-    has_copy: bool,
+    pub(super) account: Arc<Account>,
     host: HeaderValue,
+    /// The request's `grpc-timeout` counts from this time.
+    grpc_timeout_since: Option<Instant>,
 }
 
 impl Outbound {
     pub(in crate::http) fn new(
-        request: Request<Incoming>,
-        stall_timeout: Duration,
-        grpc: bool,
-        account: &Arc<Account>,
+        mut request: Request,
+        body: Option<ClientBody>,
+        active: &ActiveRequest,
+        is_grpc: bool,
     ) -> Self {
-        let (mut head, body) = request.into_parts();
-        let http2 = head.version == Version::HTTP_2;
+        let http2 = request.version == Version::HTTP_2;
         if http2 {
             // HTTP/2 may split cookies, and HTTP/1 may not (RFC 9113, section 8.2.3).
-            headers::join_lines(&mut head.headers, header::COOKIE, b"; ");
+            headers::join_lines(&mut request.headers, header::COOKIE, b"; ");
         }
-        // Only HTTP/2 can have both a length and trailers.
-        let has_trailers = http2 && head.headers.contains_key(header::TRAILER);
-        let receive_window = if http2 { STREAM_WINDOW as usize } else { RECEIVE_BUFFER };
+        let terms = || Terms {
+            // Only HTTP/2 can have both a length and trailers.
+            has_trailers: http2 && request.headers.contains(&header::TRAILER),
+            expects_continue: active.headers.expects_continue && request.version > Version::HTTP_10,
+            stall_timeout: active.client.server.config.timeout,
+            may_idle: is_grpc,
+            receive_window: if http2 { STREAM_WINDOW as usize } else { RECEIVE_BUFFER },
+        };
         Self {
-            request: Request::from_parts(head, ()),
-            body: Upload::new(body, has_trailers, stall_timeout, grpc, account, receive_window),
-            has_copy: false,
+            body: Upload::new(body, active.account(), terms),
+            request,
+            account: active.account().clone(),
             host: HeaderValue::from_static(""),
+            grpc_timeout_since: active.headers.has_grpc_timeout.then(Instant::now),
         }
     }
 
     /// Copies the target's authority into `Host`, which it outranks.
     pub(in crate::http) fn settle_target(&mut self) -> Result<(), InvalidHeaderValue> {
-        let uri = self.request.uri();
-        if let Some(authority) = uri.authority() {
-            self.host = authority.as_str().try_into()?;
-            // `http://host?query` has an empty path, which neither version may send.
-            if let Some(target) = uri.path_and_query().filter(|target| target.as_str().starts_with('?')) {
-                *self.request.uri_mut() = format!("/{}", target.as_str()).parse().unwrap_or_default();
-            }
-        } else if let Some(host) = self.request.headers().get(header::HOST) {
-            self.host = host.clone();
+        let Request { target, headers, .. } = &mut self.request;
+        if let Some(authority) = target.authority() {
+            self.host = authority.try_into()?;
+        } else if let Some(host) = headers.get(&header::HOST) {
+            self.host = host.try_into()?;
             return Ok(());
         }
-        self.request.headers_mut().insert(header::HOST, self.host.clone());
+        headers.insert(header::HOST, self.host.clone());
         Ok(())
     }
 
     pub(in crate::http) fn path(&self) -> &str {
-        self.request.uri().path()
+        self.request.target.path()
     }
 
     pub(in crate::http) fn host(&self) -> &str {
@@ -86,83 +95,78 @@ impl Outbound {
         client: Forwarded<'_>,
         upgrade: bool,
     ) {
-        headers::rewrite_request(self.request.headers_mut(), summary, &self.host, client, upgrade);
+        headers::rewrite_request(&mut self.request.headers, summary, &self.host, client, upgrade);
+        // A server ignores this header in HTTP/1.0 (RFC 9110, section 10.1.1), but the pod is sent a later version.
+        if summary.expects_continue && self.request.version == Version::HTTP_10 {
+            self.request.headers.remove(&header::EXPECT);
+        }
     }
 
     /// Returns whether it is safe, and possible, to send the request a second time.
     pub(super) fn is_repeatable(&self) -> bool {
-        self.request.method().is_idempotent() && self.body.is_complete()
+        self.request.method.is_idempotent() && self.body.is_complete()
     }
 
-    /// Ends a failed attempt, and returns whether the copy that was kept is whole.
-    pub(super) fn rewind(&self) -> bool {
-        self.body.rewind() && self.has_copy
+    /// Returns the body to send. With `keeping`, it may be possible to send it again.
+    pub(super) fn begin_attempt(&mut self, keeping: bool) -> Option<RequestBody> {
+        if let Some(since) = &mut self.grpc_timeout_since
+            && let Some(waited) = Some(since.elapsed()).filter(|waited| *waited >= NEGLIGIBLE_WAIT)
+            && let Some(timeout) = self.request.headers.get(&grpc_timeout::NAME)
+            && let Some(left) = grpc_timeout::shorten(timeout, waited)
+        {
+            self.request.headers.insert(grpc_timeout::NAME, left);
+            *since += waited;
+        }
+        self.body.attempt(keeping)
     }
 
-    /// Returns the request as `connection` needs it, and a future that ends when its body has been sent.
-    pub(super) fn take(
-        &mut self,
-        connection: &Connection,
-        endpoint: &Endpoint,
-        keep_copy: bool,
-    ) -> (Request<RequestBody>, impl Future<Output = Result<(), BodyFault>> + use<>) {
-        let address = &endpoint.address;
-        let (mut head, ()) = std::mem::take(&mut self.request).into_parts();
-        let (body, sent) = self.body.attempt(keep_copy);
-        self.has_copy = keep_copy;
-        if keep_copy {
-            self.request = Request::from_parts(head.clone(), ());
+    pub(super) fn for_http1(&self, endpoint: &Endpoint) -> Cow<'_, Request> {
+        let mut request = Cow::Borrowed(&self.request);
+        if let Some(hop) = hop(&request.headers, endpoint) {
+            request.to_mut().headers.insert(EXTERNAL_HOP, hop);
         }
-        if matches!(address, Address::External { .. }) {
-            head.headers.insert(EXTERNAL_HOP, headers::TO_EXTERNAL_NAME);
-        } else if endpoint.may_be_admin {
-            head.headers.entry(EXTERNAL_HOP).or_insert(headers::TO_ADMIN_PORT);
+        // An HTTP/1.0 client may have named no host, and later versions have to.
+        if self.host.is_empty()
+            && let Ok(host) = endpoint.address.to_string().try_into()
+        {
+            request.to_mut().headers.insert(header::HOST, host);
         }
-        if connection.is_http2() {
-            head.version = Version::HTTP_2;
-            head.headers.remove(header::HOST);
-            let scheme = if connection.tls { Scheme::HTTPS } else { Scheme::HTTP };
-            if head.uri.scheme() != Some(&scheme) {
-                // An HTTP/1.0 client may have named no host, and HTTP/2 has to.
-                let authority =
-                    Authority::try_from(self.host.as_bytes()).or_else(|_| address.to_string().parse());
-                let mut target = std::mem::take(&mut head.uri).into_parts();
-                target.scheme = Some(scheme);
-                target.authority = authority.ok();
-                head.uri = Uri::from_parts(target).unwrap_or_default();
-            }
-            if body.is_end_stream() && !matches!(head.method, Method::GET | Method::HEAD | Method::DELETE) {
-                // Some servers answer 411 to such a request without a length.
-                head.headers.insert(header::CONTENT_LENGTH, HeaderValue::from_static("0"));
-            }
-        } else {
-            head.version = Version::HTTP_11;
-            if head.uri.authority().is_some() {
-                head.uri = std::mem::take(&mut head.uri)
-                    .into_parts()
-                    .path_and_query
-                    .map(Uri::from)
-                    .unwrap_or_default();
-            }
-            if self.host.is_empty()
-                && let Ok(host) = address.to_string().try_into()
-            {
-                head.headers.insert(header::HOST, host);
-            }
-            if !body.is_end_stream() && body.size_hint().exact().is_none() {
-                // Left to itself, hyper would drop the body of a GET.
-                head.headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
-            }
-        }
-
-        (Request::from_parts(head, body), sent)
+        request
     }
 
-    /// Takes back a request of which no byte was written.
-    pub(super) fn put_back(&mut self, request: Request<RequestBody>) {
-        self.request = request.map(drop);
-        self.body.rewind();
-        self.request.headers_mut().remove(header::TRANSFER_ENCODING);
-        self.request.headers_mut().insert(header::HOST, self.host.clone());
+    pub(super) fn for_http2(&self, endpoint: &Endpoint, tls: bool) -> Result<http::Request<()>, http::Error> {
+        let Request { method, target, headers, .. } = &self.request;
+        let authority = || match Authority::try_from(self.host.as_bytes()) {
+            Ok(_) => self.host().to_owned(),
+            Err(_) => endpoint.address.to_string(),
+        };
+        let mut request = http::Request::new(());
+        *request.method_mut() = method.clone();
+        *request.uri_mut() = target.to_uri(if tls { Scheme::HTTPS } else { Scheme::HTTP }, authority)?;
+        *request.version_mut() = Version::HTTP_2;
+        *request.headers_mut() = headers.to_map();
+        request.headers_mut().remove(header::HOST);
+        if let Some(hop) = hop(headers, endpoint) {
+            request.headers_mut().insert(EXTERNAL_HOP, hop);
+        }
+        if self.body.is_empty() && !matches!(*method, Method::GET | Method::HEAD | Method::DELETE) {
+            // Some servers answer 411 to such a request without a length.
+            request.headers_mut().insert(header::CONTENT_LENGTH, HeaderValue::from_static("0"));
+        }
+        Ok(request)
+    }
+}
+
+/// Returns the value that [`EXTERNAL_HOP`] has to be given on the way to this endpoint, if any.
+fn hop(headers: &Headers, endpoint: &Endpoint) -> Option<HeaderValue> {
+    if matches!(endpoint.address, Address::External { .. }) {
+        return Some(headers::TO_EXTERNAL_NAME);
+    }
+    (endpoint.may_be_admin && !headers.contains(&EXTERNAL_HOP)).then_some(headers::TO_ADMIN_PORT)
+}
+
+impl HeaderLines for Outbound {
+    fn has_line(&self, name: &HeaderName, value: Option<&str>) -> bool {
+        self.request.headers.get_all(name).any(|line| value.is_none_or(|value| line == value.as_bytes()))
     }
 }

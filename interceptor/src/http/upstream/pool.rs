@@ -1,6 +1,7 @@
 //! One pod's open connections.
 
 use std::{
+    future::poll_fn,
     sync::{
         Arc, Weak,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -13,7 +14,8 @@ use tokio::{sync::Semaphore, time::Instant};
 
 use super::{
     Endpoint,
-    connection::{Connection, Exclusive, Sender, Transport},
+    connection::{Connection, Sender, Transport},
+    http1::Exclusive,
     http2::Multiplexed,
 };
 use crate::{
@@ -70,7 +72,7 @@ pub(crate) struct Pool {
 #[derive(Default)]
 struct Connections {
     /// The most recently used connection comes last.
-    http1: Vec<Idle<Exclusive>>,
+    http1: Vec<Idle<Box<Exclusive>>>,
     http2: Vec<Idle<Multiplexed>>,
     /// This is set while a task sweeps this pool.
     limits: Option<Arc<IdleLimits>>,
@@ -116,24 +118,24 @@ impl Pool {
             .filter(|idle| transport.http2 && idle.tls == transport.tls && idle.worker == here);
         if let Some(idle) = shared.find(|idle| idle.sender.has_room()) {
             idle.since = Instant::now();
-            return reused(Sender::Http2(idle.sender.clone()), here);
+            return reused(Sender::Http2(idle.sender.clone(), None), here);
         }
-        let suits = |idle: &Idle<Exclusive>| {
-            idle.tls == transport.tls && (idle.sender.keeps_spelling || !transport.keeps_spelling)
-        };
         while transport.allows_http1() {
             // Another worker's connection costs a wake-up each way, which is still less than a new connection.
             let latest = |any_worker| {
-                connections.http1.iter().rposition(|idle| suits(idle) && (any_worker || idle.worker == here))
+                connections
+                    .http1
+                    .iter()
+                    .rposition(|idle| idle.tls == transport.tls && (any_worker || idle.worker == here))
             };
             let index = latest(false).or_else(|| latest(true))?;
-            let idle = connections.http1.remove(index);
+            let mut idle = connections.http1.remove(index);
             connections.uncount(1);
             if reuse == Reuse::Recent && idle.since.elapsed() > RECENT {
                 // The connection that the caller now opens takes this one's place.
                 break;
             }
-            if idle.sender.requests.is_ready() {
+            if idle.sender.is_ready() {
                 return reused(Sender::Http1(idle.sender), idle.worker);
             }
         }
@@ -143,7 +145,7 @@ impl Pool {
 
 /// Lets the same worker's other requests use a new HTTP/2 connection.
 pub(super) fn share(endpoint: &Arc<Endpoint>, limits: &Arc<IdleLimits>, connection: &Connection) {
-    if let (Sender::Http2(sender), false) = (&connection.sender, connection.is_pinned) {
+    if let (Sender::Http2(sender, _), false) = (&connection.sender, connection.is_pinned) {
         let mut connections = endpoint.pool.connections.lock();
         let Connection { tls, worker, .. } = *connection;
         connections.http2.push(Idle { sender: sender.clone(), tls, worker, since: Instant::now() });
@@ -157,30 +159,29 @@ pub(super) fn give_back(endpoint: &Arc<Endpoint>, limits: &Arc<IdleLimits>, conn
     else {
         return;
     };
-    if sender.requests.is_ready() {
-        park(endpoint, limits, sender, tls, worker);
-    } else if !sender.requests.is_closed() {
-        // The connection's task has not caught up yet, or the request body is still going out.
-        let endpoint = endpoint.clone();
-        let limits = limits.clone();
-        tokio::spawn(tokio::time::timeout(IDLE_TIMEOUT, async move {
-            if sender.requests.ready().await.is_ok() {
-                park(&endpoint, &limits, sender, tls, worker);
-            }
-        }));
+    if !sender.is_reusable() {
+        return;
     }
+    if !sender.is_uploading() {
+        return park(endpoint, limits, sender, tls, worker);
+    }
+    let endpoint = endpoint.clone();
+    let limits = limits.clone();
+    tokio::spawn(tokio::time::timeout(IDLE_TIMEOUT, async move {
+        if poll_fn(|cx| sender.poll_upload(cx)).await.is_ok() && sender.is_ready() {
+            park(&endpoint, &limits, sender, tls, worker);
+        }
+    }));
 }
 
-fn park(endpoint: &Arc<Endpoint>, limits: &Arc<IdleLimits>, sender: Exclusive, tls: bool, worker: usize) {
+fn park(
+    endpoint: &Arc<Endpoint>,
+    limits: &Arc<IdleLimits>,
+    sender: Box<Exclusive>,
+    tls: bool,
+    worker: usize,
+) {
     let mut connections = endpoint.pool.connections.lock();
-    // A connection that keeps the spelling of headers suits every client, so the others must not crowd it out.
-    if sender.keeps_spelling
-        && connections.http1.len() >= limits.per_pod
-        && let Some(index) = connections.http1.iter().position(|idle| !idle.sender.keeps_spelling)
-    {
-        connections.http1.remove(index);
-        connections.uncount(1);
-    }
     if connections.http1.len() < limits.per_pod && !limits.is_full() {
         limits.idle.fetch_add(1, Relaxed);
         connections.http1.push(Idle { sender, tls, worker, since: Instant::now() });
@@ -196,9 +197,9 @@ impl Connections {
         }
     }
 
-    fn retain_http1(&mut self, keep: impl FnMut(&Idle<Exclusive>) -> bool) {
+    fn retain_http1(&mut self, keep: impl FnMut(&mut Idle<Box<Exclusive>>) -> bool) {
         let before = self.http1.len();
-        self.http1.retain(keep);
+        self.http1.retain_mut(keep);
         self.uncount(before - self.http1.len());
     }
 
@@ -225,7 +226,7 @@ impl Connections {
         let idle_timeout =
             |account: &Account| if crowded || account.is_strained() { SWEEP_INTERVAL } else { IDLE_TIMEOUT };
         self.retain_http1(|idle| {
-            !idle.sender.requests.is_closed() && now - idle.since < idle_timeout(idle.sender.heads.account())
+            idle.sender.is_ready() && now - idle.since < idle_timeout(idle.sender.account())
         });
         self.http2.retain(|idle| {
             let idle_timeout =

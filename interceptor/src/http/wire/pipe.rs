@@ -1,0 +1,104 @@
+//! Sends a body on an HTTP/2 stream.
+
+use std::{
+    error::Error,
+    iter::successors,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use h2::{Reason, SendStream};
+use hyper::body::{Body, Frame};
+
+use crate::budget::{Account, Chunk};
+
+/// The last piece of a body does not wait for room if it fits in one frame.
+const MAX_UNRESERVED: usize = 16 * 1024;
+
+pub(crate) enum PipeError<E> {
+    /// The peer has reset the stream, or its connection has failed.
+    Stream,
+    /// The pipe has reset the stream, so that the peer does not take the body for whole.
+    Body(E),
+}
+
+impl<E> From<h2::Error> for PipeError<E> {
+    fn from(_: h2::Error) -> Self {
+        Self::Stream
+    }
+}
+
+pub(crate) struct Pipe<B> {
+    body: B,
+    stream: SendStream<Chunk>,
+    waiting: Option<Chunk>,
+}
+
+impl<B: Body<Data = Bytes, Error: Error + 'static> + Unpin> Pipe<B> {
+    pub(crate) fn new(body: B, stream: SendStream<Chunk>) -> Self {
+        Self { body, stream, waiting: None }
+    }
+
+    /// `account` pays for each piece until h2 has written it.
+    pub(crate) fn poll_send(
+        &mut self,
+        cx: &mut Context<'_>,
+        account: &Arc<Account>,
+    ) -> Poll<Result<(), PipeError<B::Error>>> {
+        let polled = self.poll_pieces(cx, account);
+        if polled.is_pending() && self.stream.poll_reset(cx).is_ready() {
+            return Poll::Ready(Err(PipeError::Stream));
+        }
+        polled
+    }
+
+    fn poll_pieces(
+        &mut self,
+        cx: &mut Context<'_>,
+        account: &Arc<Account>,
+    ) -> Poll<Result<(), PipeError<B::Error>>> {
+        loop {
+            if let Some(piece) = &mut self.waiting {
+                // h2 buffers all that it is given, so a piece goes only once the one before has room.
+                while self.stream.capacity() == 0 {
+                    ready!(self.stream.poll_capacity(cx)).ok_or(PipeError::Stream)??;
+                }
+                let is_last = self.body.is_end_stream();
+                self.stream.send_data(std::mem::take(piece), is_last)?;
+                self.waiting = None;
+                if is_last {
+                    return Poll::Ready(Ok(()));
+                }
+            }
+            let sent = match ready!(Pin::new(&mut self.body).poll_frame(cx))
+                .map(|it| it.map(Frame::into_data))
+            {
+                Some(Ok(Ok(data))) if data.len() <= MAX_UNRESERVED && self.body.is_end_stream() => {
+                    self.stream.send_data(Chunk::new(data, account), true)
+                }
+                Some(Ok(Ok(data))) => {
+                    if !data.is_empty() {
+                        self.stream.reserve_capacity(1);
+                        self.waiting = Some(Chunk::new(data, account));
+                    }
+                    continue;
+                }
+                Some(Ok(Err(frame))) => self.stream.send_trailers(frame.into_trailers().unwrap_or_default()),
+                Some(Err(error)) => {
+                    self.stream.send_reset(reason_for(&error));
+                    return Poll::Ready(Err(PipeError::Body(error)));
+                }
+                None => self.stream.send_data(Chunk::default(), true),
+            };
+            return Poll::Ready(Ok(sent?));
+        }
+    }
+}
+
+/// A body that was itself reset passes that reset's code on.
+fn reason_for(error: &(dyn Error + 'static)) -> Reason {
+    let mut causes = successors(Some(error), |&error| error.source());
+    causes.find_map(|cause| cause.downcast_ref::<h2::Error>()?.reason()).unwrap_or(Reason::INTERNAL_ERROR)
+}
