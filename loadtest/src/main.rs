@@ -39,6 +39,9 @@ struct Arguments {
     /// Requests a second: 5000 for `latency`, and 100 for --url, unless it is given
     #[arg(long, value_parser = value_parser!(u32).range(1..=100_000))]
     rate: Option<u32>,
+    /// Workers for each proxy in `cpu` and `latency`. Two share the cores with the load and the backends
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u8).range(1..=2), conflicts_with = "url")]
+    workers: u8,
     /// Peers to leave out although they are installed
     #[arg(long, value_name = "PEER", value_delimiter = ',', conflicts_with = "url")]
     without: Vec<Peer>,
@@ -140,7 +143,7 @@ async fn measure(arguments: &Arguments, report: &mut Report) -> Result<()> {
         return add(rollout::measure(&progress).await?);
     }
     progress.begin("Starting the API server", 1);
-    let rig = Rig::start(arguments.without.clone(), arguments.baseline.clone()).await?;
+    let rig = Rig::start(arguments.without.clone(), arguments.baseline.clone(), arguments.workers).await?;
     let is_chosen = |benchmark: &&Benchmark| match arguments.benchmarks[..] {
         [] => **benchmark != Benchmark::Awake || rouse_testkit::cluster::has_real_keda(),
         _ => arguments.benchmarks.contains(benchmark),

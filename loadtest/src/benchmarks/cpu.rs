@@ -17,9 +17,9 @@ const ROWS: [(&str, Traffic, f64); 6] = [
     ("128 B reply", Traffic::Small, 1.0),
     ("64 KiB reply", Traffic::Large, 1.0),
     ("TLS in", Traffic::Tls, 1.1),
-    ("HTTP/2 in", Traffic::Http2, 1.1),
-    ("gRPC", Traffic::Grpc, 1.1),
-    ("A new connection each", Traffic::NewConnections, 1.1),
+    ("HTTP/2 in", Traffic::Http2, 1.0),
+    ("gRPC", Traffic::Grpc, 1.0),
+    ("A new connection each", Traffic::NewConnections, 1.0),
 ];
 
 pub(super) async fn compare(rig: &Rig, rounds: &Rounds<'_>) -> Result<Table> {

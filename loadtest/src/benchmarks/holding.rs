@@ -12,7 +12,8 @@ use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use rouse_testkit::{
     peers::{
-        http::{get, read_to_close},
+        app::App,
+        http::{get, read_to_close, read_until},
         nginx::Nginx,
     },
     process::Signal,
@@ -32,7 +33,10 @@ use crate::{
 
 const HELD: usize = 8_000;
 const BACKEND_CONNECTIONS: usize = 4_096;
-const TARGET_KIB: f64 = 16.0;
+const TARGET_KIB: f64 = 6.0;
+const IDLE_CLIENTS: usize = 4_000;
+const UPLOAD_BYTES: usize = 200_000;
+const TARGET_IDLE_KIB: f64 = 4.0;
 /// At most this share of the memory that holding took may still be in use after `REST`.
 const TARGET_KEPT: f64 = 0.1;
 const REST: Duration = Duration::from_secs(15);
@@ -78,8 +82,31 @@ pub(super) async fn memory(rig: &Rig, progress: &Progress) -> Result<Table> {
         Figure::of("From a ready pod to the last answer", "s", took.as_secs_f64()),
         Figure::of(format!("Resident {REST:?} later"), "MiB", resident()?)
             .at_most(idle + TARGET_KEPT * growth),
+        Figure::of("An idle client, after an upload", "KiB", idle_client(rig).await?)
+            .at_most(TARGET_IDLE_KIB),
     ];
     Ok(Table::new("memory", "The interceptor's memory", figures))
+}
+
+/// This starts an interceptor of its own, or the connections would fit in what the held requests had freed.
+async fn idle_client(rig: &Rig) -> Result<f64> {
+    let namespace = rig.namespace("idle").await?;
+    let app = App::start("idle").await?;
+    namespace.add_route("uploads", Some(app.address)).await?;
+    let proxy = rig.start_interceptor(&namespace, None).await?.proxy;
+    let head =
+        format!("POST /discard HTTP/1.1\r\nHost: uploads.test\r\nContent-Length: {UPLOAD_BYTES}\r\n\r\n");
+    let request = head + &"x".repeat(UPLOAD_BYTES);
+    let before = mebibytes(&proxy.process, "RssAnon")?;
+    let mut clients = Vec::new();
+    for _ in 0..IDLE_CLIENTS {
+        let mut client = TcpStream::connect(proxy.plain).await?;
+        client.write_all(request.as_bytes()).await?;
+        let head = read_until(&mut client, "\r\n\r\n").await?;
+        ensure!(head.starts_with("HTTP/1.1 200 "), "an upload failed: {head}");
+        clients.push(client);
+    }
+    Ok((mebibytes(&proxy.process, "RssAnon")? - before) * 1024.0 / IDLE_CLIENTS as f64)
 }
 
 pub(super) async fn overload(rig: &Rig, progress: &Progress) -> Result<Table> {

@@ -13,7 +13,7 @@ use rouse_testkit::{
     wait::until_equal,
 };
 
-use super::{MemoryLimit, Namespace, PROXY_CORE, Proxy, Rig, beside_the_proxy, on_core, unused_addresses};
+use super::{MemoryLimit, Namespace, Proxy, Rig, beside_the_proxy, on_core, unused_addresses};
 use crate::report::ROUSE;
 
 pub(crate) struct Interceptor {
@@ -41,7 +41,7 @@ impl Rig {
     ) -> Result<Interceptor> {
         let [tls] = unused_addresses();
         let mut command = limit.map_or_else(|| Command::new("env"), MemoryLimit::command);
-        command.args(["taskset", "--cpu-list", PROXY_CORE]).arg(&binary).arg("interceptor");
+        command.args(["taskset", "--cpu-list", self.proxy_cores()]).arg(&binary).arg("interceptor");
         command.envs([
             ("KEDA_HTTP_TENANT_RECORDS", super::objects::RECORDS),
             ("KEDA_HTTP_PROXY_TLS_ENABLED", "true"),
@@ -55,7 +55,7 @@ impl Rig {
 
     /// The add-on is not measured with TLS, which it would also speak to the backend.
     pub(super) async fn start_add_on(&self, binary: &Path, namespace: &Namespace) -> Result<Proxy> {
-        let mut command = on_core(PROXY_CORE, binary);
+        let mut command = on_core(self.proxy_cores(), binary);
         command.env("KEDA_HTTP_DIRECT_POD_ROUTING", "true");
         Ok(self.launch("Add-on", command, namespace, None).await?.0)
     }

@@ -28,6 +28,7 @@ pub(crate) const GRPC_HOST: &str = "grpc.test";
 
 /// The proxy under test has one core to itself. All else shares the other.
 const PROXY_CORE: &str = "1";
+const BOTH_CORES: &str = "0,1";
 const OTHER_CORE: &str = "0";
 
 pub(crate) struct Rig {
@@ -38,6 +39,7 @@ pub(crate) struct Rig {
     grpc_backend: SocketAddr,
     left_out: Vec<Peer>,
     baseline: Option<PathBuf>,
+    workers: u8,
     files: TempDir,
     _backends: (Nginx, AbortOnDropHandle<Result<(), tonic::transport::Error>>),
 }
@@ -76,7 +78,7 @@ pub(crate) fn unused_addresses<const N: usize>() -> [SocketAddr; N] {
 }
 
 impl Rig {
-    pub(crate) async fn start(left_out: Vec<Peer>, baseline: Option<PathBuf>) -> Result<Self> {
+    pub(crate) async fn start(left_out: Vec<Peer>, baseline: Option<PathBuf>, workers: u8) -> Result<Self> {
         ensure!(std::thread::available_parallelism()?.get() >= 2, "the benchmarks need two cores");
         // Child processes inherit the affinity, so the control plane stays off the proxy's core too.
         output_of(Command::new("taskset").args(["--all-tasks", "--pid", "--cpu-list", OTHER_CORE, "1"]))
@@ -98,7 +100,17 @@ impl Rig {
         let (_, health) = tonic_health::server::health_reporter();
         let grpc = tokio::spawn(tonic::transport::Server::builder().serve(grpc_backend, health));
         let _backends = (nginx, AbortOnDropHandle::new(grpc));
-        Ok(Self { cluster, control_plane, backend, grpc_backend, left_out, baseline, files, _backends })
+        Ok(Self {
+            cluster,
+            control_plane,
+            backend,
+            grpc_backend,
+            left_out,
+            baseline,
+            workers,
+            files,
+            _backends,
+        })
     }
 
     /// Creates a namespace with a route for each backend. Each benchmark has its own, so that none measures
@@ -109,6 +121,10 @@ impl Rig {
         eventually("a route", async || namespace.add_route("warm", Some(self.backend)).await).await?;
         namespace.add_route("grpc", Some(self.grpc_backend)).await?;
         Ok(namespace)
+    }
+
+    fn proxy_cores(&self) -> &'static str {
+        if self.workers == 1 { PROXY_CORE } else { BOTH_CORES }
     }
 
     pub(crate) fn file(&self, name: &str) -> PathBuf {

@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 use rouse_testkit::peers::nginx::Nginx;
 use serde_json::json;
 
-use super::{GRPC_HOST, Namespace, PROXY_CORE, Proxy, Rig, WARM_HOST, on_core, unused_addresses};
+use super::{GRPC_HOST, Namespace, Proxy, Rig, WARM_HOST, on_core, unused_addresses};
 
 pub(crate) const NGINX: &str = "nginx";
 pub(crate) const HAPROXY: &str = "HAProxy";
@@ -79,7 +79,7 @@ impl Rig {
              upstream backend {{ server {backend}; keepalive 200; keepalive_requests 100000000; }}
              upstream grpc {{ server {grpc_backend}; keepalive 200; keepalive_requests 100000000; }}
              server {{
-               listen {plain} backlog=4096; listen {http2} http2; listen {tls} ssl;
+               listen {plain} backlog=4096 reuseport; listen {http2} http2 reuseport; listen {tls} ssl reuseport;
                ssl_certificate {pem}; ssl_certificate_key {pem}; ssl_protocols TLSv1.3;
                server_name {WARM_HOST};
                location / {{
@@ -90,16 +90,19 @@ impl Rig {
              server {{ listen {http2}; server_name {GRPC_HOST}; location / {{ grpc_pass grpc://grpc; {grpc_headers} }} }}"
         );
         // nginx needs its directory only to start.
-        let process = Nginx::start(on_core(PROXY_CORE, "nginx"), plain, 8_192, &config).await?.process;
+        let process =
+            Nginx::with_workers(on_core(self.proxy_cores(), "nginx"), self.workers, plain, 8_192, &config)
+                .await?
+                .process;
         Proxy { name: NGINX, process, plain, http2, tls: Some(tls) }.until_serving().await
     }
 
     async fn haproxy(&self) -> Result<Proxy> {
         let [plain, tls] = unused_addresses();
-        let Self { backend, grpc_backend, .. } = self;
+        let Self { backend, grpc_backend, workers, .. } = self;
         let config = format!(
             "global
-               nbthread 1
+               nbthread {workers}
                maxconn 4096
              defaults
                mode http
@@ -172,7 +175,7 @@ impl Rig {
         plain: SocketAddr,
         tls: SocketAddr,
     ) -> Result<Proxy> {
-        let process = self.spawn(on_core(PROXY_CORE, command[0]).args(&command[1..]))?;
+        let process = self.spawn(on_core(self.proxy_cores(), command[0]).args(&command[1..]))?;
         Proxy { name, process, plain, http2: plain, tls: Some(tls) }.until_serving().await
     }
 }

@@ -1,12 +1,20 @@
 //! HTTP/1 headers, kept as the lines that are written again. That costs far less than hashing each into a map.
 
-use std::ops::Range;
+use std::{cell::Cell, ops::Range};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 /// This leaves room for the headers that a gateway adds.
 const SPARE_BYTES: usize = 192;
 const SPARE_LINES: usize = 4;
+/// Buffers are used again only up to this size, because a held request keeps whichever it gets.
+const MAX_REUSED_BYTES: usize = 1024;
+
+thread_local! {
+    /// A response's lines are dropped right after they were made, so the next can have memory that is still in the
+    /// processor's cache.
+    static DROPPED: Cell<(Vec<u8>, Vec<Place>)> = const { Cell::new((Vec::new(), Vec::new())) };
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Lines {
@@ -40,10 +48,12 @@ impl Place {
 impl Lines {
     pub(crate) fn new(parsed: &[httparse::Header<'_>]) -> Self {
         let bytes: usize = parsed.iter().map(|header| 2 * header.name.len() + header.value.len() + 4).sum();
-        let mut lines = Self {
-            text: Vec::with_capacity(bytes + SPARE_BYTES),
-            places: Vec::with_capacity(parsed.len() + SPARE_LINES),
-        };
+        let (mut text, mut places) = DROPPED.take();
+        text.clear();
+        text.reserve_exact(bytes + SPARE_BYTES);
+        places.clear();
+        places.reserve_exact(parsed.len() + SPARE_LINES);
+        let mut lines = Self { text, places };
         for header in parsed {
             let place = lines.write(header.name.as_bytes(), header.value, write_line);
             lines.places.push(place);
@@ -114,6 +124,7 @@ impl Lines {
         self.places.retain(|place| !is_unwanted(&self.text[place.name()]));
     }
 
+    /// Each value is copied by itself, because h2 keeps some in its table, where one must not keep the rest alive.
     pub(crate) fn to_map(&self) -> HeaderMap {
         let mut map = HeaderMap::with_capacity(self.places.len());
         for (name, value) in self.iter() {
@@ -123,6 +134,16 @@ impl Lines {
             }
         }
         map
+    }
+}
+
+impl Drop for Lines {
+    fn drop(&mut self) {
+        if self.text.capacity() <= MAX_REUSED_BYTES {
+            let buffers = (std::mem::take(&mut self.text), std::mem::take(&mut self.places));
+            // A thread that is ending needs no buffers.
+            let _ = DROPPED.try_with(|dropped| dropped.set(buffers));
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! One nginx process with a configuration of its own.
+//! An nginx with a configuration of its own.
 
 use std::{fs, net::SocketAddr, path::Path};
 
@@ -19,8 +19,14 @@ pub struct Nginx {
 impl Nginx {
     /// Starts nginx with `http` in its `http` block, which must listen on `address`. `launch` is the command `nginx`,
     /// or a wrapper whose last argument is `nginx`.
-    pub async fn start(
+    pub async fn start(launch: Command, address: SocketAddr, connections: usize, http: &str) -> Result<Self> {
+        Self::with_workers(launch, 1, address, connections, http).await
+    }
+
+    /// Several workers are children of `process`, and outlive it if it is killed.
+    pub async fn with_workers(
         mut launch: Command,
+        workers: u8,
         address: SocketAddr,
         connections: usize,
         http: &str,
@@ -29,8 +35,9 @@ impl Nginx {
         let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|kind| format!("{kind}_temp_path {kind};"))
             .concat();
+        let has_master = if workers > 1 { "on" } else { "off" };
         let config = format!(
-            "daemon off; master_process off; user root root; pid nginx.pid; error_log stderr;
+            "daemon off; master_process {has_master}; worker_processes {workers}; user root root; pid nginx.pid; error_log stderr;
              events {{ worker_connections {connections}; }}
              http {{ access_log off; root .; {temporary} {http} }}"
         );

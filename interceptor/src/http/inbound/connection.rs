@@ -1,6 +1,7 @@
 //! Opens a client's connection, and hands it to the server for its version of HTTP.
 
 use std::{
+    fmt::Display,
     future::poll_fn,
     io,
     pin::{Pin, pin},
@@ -8,6 +9,7 @@ use std::{
     task::Poll,
 };
 
+use futures::future::Either;
 use rouse_platform::telemetry::logging::DETAIL;
 use tokio::net::TcpStream;
 
@@ -40,34 +42,41 @@ impl Protocols {
         registration: Registration,
         handler: H,
     ) {
-        let opened = until(&client, Shutdown::Graceful, pin!(self.open(stream, &client, registration))).await;
-        let Some(opened) = opened else { return };
-        let (socket, reader) = match opened {
-            Ok(opened) => opened,
-            Err(error) => {
-                return tracing::debug!(target: DETAIL, client = %client.peer().ip, %error, "handshake failed");
+        // What the opening leaves behind stays in this block, or an idle connection would carry room for it.
+        let server = {
+            let opened =
+                until(&client, Shutdown::Graceful, pin!(self.open(stream, &client, registration))).await;
+            match opened {
+                None => return,
+                Some(Err(error)) => return log_failure(&client, "handshake failed", &error),
+                Some(Ok((socket, reader))) if reader.unread().starts_with(HTTP2_PREFACE) => {
+                    // This future is boxed, as are the others that few connections need, for the same reason.
+                    Either::Left(Box::pin(http2::serve(socket, reader.into_unread(), &client, handler)))
+                }
+                Some(Ok((socket, reader))) => {
+                    Either::Right((http1::Connection::new(socket, reader), handler))
+                }
             }
         };
-        if reader.unread().starts_with(HTTP2_PREFACE) {
-            // This future is boxed, as are the others that few connections need, or all would carry room for it.
-            let mut serve = Box::pin(http2::serve(socket, reader.into_unread(), &client, handler));
-            if let Some(Err(error)) = until(&client, Shutdown::Abort, serve.as_mut()).await {
-                tracing::debug!(target: DETAIL, client = %client.peer().ip, %error, "connection failed");
+        let tunnel = match server {
+            Either::Left(mut serve) => {
+                if let Some(Err(error)) = until(&client, Shutdown::Abort, serve.as_mut()).await {
+                    log_failure(&client, "connection failed", &error);
+                }
+                return;
             }
-            return;
-        }
-        let connection = http1::Connection::new(socket, reader);
-        let ended = until(&client, Shutdown::Abort, pin!(connection.serve(&client, handler))).await;
-        match ended {
-            Some(Ok(Some(body))) => {
-                let Some((socket, reader)) = connection.into_parts() else { return };
-                Box::pin(H::tunnel(body, socket, reader.into_unread())).await;
+            Either::Right((connection, handler)) => {
+                let ended = until(&client, Shutdown::Abort, pin!(connection.serve(&client, handler))).await;
+                let ended = ended
+                    .unwrap_or(Ok(None))
+                    .inspect_err(|error| log_failure(&client, "connection failed", error));
+                let (Ok(Some(body)), Some((socket, reader))) = (ended, connection.into_parts()) else {
+                    return;
+                };
+                Box::pin(H::tunnel(body, socket, reader.into_unread()))
             }
-            Some(Err(error)) => {
-                tracing::debug!(target: DETAIL, client = %client.peer().ip, %error, "connection failed");
-            }
-            Some(Ok(None)) | None => {}
-        }
+        };
+        tunnel.await;
     }
 
     /// Returns once the reader has enough bytes to tell the version of HTTP.
@@ -97,6 +106,10 @@ impl Protocols {
         }
         Ok((socket, reader))
     }
+}
+
+fn log_failure(client: &Client, what: &str, error: &dyn Display) {
+    tracing::debug!(target: DETAIL, client = %client.peer().ip, %error, "{what}");
 }
 
 /// Runs `work` until the connection is told to shut down in at least this way. Any such order wakes `work` too.

@@ -165,7 +165,7 @@ impl Connection {
         } else if asked.version == Version::HTTP_10 {
             head.headers.append(header::CONNECTION, HeaderValue::from_static("keep-alive"));
         }
-        let encoder = http1::write_response(&mut outbox.copied, asked.version, &head, framing);
+        let encoder = http1::write_response(outbox.buffer(), asked.version, &head, framing);
         if is_tunnel {
             return (Writer::new(outbox, encoder, None), Next::Tunnel(Box::new(body)));
         }
@@ -180,7 +180,7 @@ impl Connection {
         response.headers.append(header::CONNECTION, HeaderValue::from_static("close"));
         date::add_if_missing(&mut response.headers);
         let mut outbox = Outbox::default();
-        http1::write_response(&mut outbox.copied, Version::HTTP_11, &response, Framing::Length(0));
+        http1::write_response(outbox.buffer(), Version::HTTP_11, &response, Framing::Length(0));
         poll_fn(|cx| outbox.poll_drain(cx, &*self.0, &client.account, false)).await?;
         Err(io::Error::other(error))
     }
@@ -204,7 +204,7 @@ impl Asked {
     fn write_interims(&self, client: &Client, outbox: &mut Outbox) {
         for interim in client.interims.take(self.number) {
             if self.version == Version::HTTP_11 {
-                http1::write_response(&mut outbox.copied, self.version, &interim.response, Framing::Bodiless);
+                http1::write_response(outbox.buffer(), self.version, &interim.response, Framing::Bodiless);
             }
         }
     }

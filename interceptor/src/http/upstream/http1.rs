@@ -127,7 +127,7 @@ impl Exclusive {
     pub(super) fn call(&mut self, request: &Request, body: Option<RequestBody>) -> Call<'_> {
         let mut outbox = Outbox::default();
         let encoder = http1::write_request(
-            &mut outbox.copied,
+            outbox.buffer(),
             request,
             body.as_ref().map_or(Some(0), RequestBody::length),
         );

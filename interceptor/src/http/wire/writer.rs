@@ -1,6 +1,7 @@
 //! Writes an HTTP/1 message to a socket, with as few system calls as its body allows.
 
 use std::{
+    cell::Cell,
     io::{self, IoSlice},
     pin::Pin,
     sync::Arc,
@@ -20,6 +21,11 @@ const MAX_COPIED: usize = 32 * 1024;
 /// A connection's fixed cost includes this much.
 const SMALL_BUFFER: usize = 2 * 1024;
 
+thread_local! {
+    /// Most messages are written at once, so one small buffer serves them all, and stays in the processor's cache.
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
 /// A sink is the writing side of a socket that another task may be reading.
 pub(crate) trait Sink {
     /// `is_last` says that the data completes the message.
@@ -36,7 +42,7 @@ pub(crate) trait Sink {
 /// An outbox has the bytes that are still to be written: first `copied`, then `large`, and then `after_large`.
 #[derive(Default)]
 pub(crate) struct Outbox {
-    pub(crate) copied: Vec<u8>,
+    copied: Vec<u8>,
     /// This many bytes of `copied` have gone out.
     position: usize,
     large: Bytes,
@@ -47,6 +53,14 @@ pub(crate) struct Outbox {
 }
 
 impl Outbox {
+    /// Returns the buffer to add a head or a small piece to. Nothing large may be waiting.
+    pub(crate) fn buffer(&mut self) -> &mut Vec<u8> {
+        if self.copied.capacity() == 0 {
+            self.copied = SPARE.take();
+        }
+        &mut self.copied
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.position == self.copied.len() && self.ends_with_copied()
     }
@@ -89,7 +103,11 @@ impl Outbox {
             }
         }
         // A stream that is waiting for its next piece keeps no buffer.
-        self.copied = Vec::new();
+        let mut buffer = std::mem::take(&mut self.copied);
+        if (1..=SMALL_BUFFER).contains(&buffer.capacity()) {
+            buffer.clear();
+            SPARE.set(buffer);
+        }
         self.position = 0;
         self.large = Bytes::new();
         if self.needs_flush {
@@ -175,23 +193,23 @@ impl<B: Body<Data = Bytes> + Unpin> Writer<B> {
             let frame = if body.is_end_stream() { None } else { ready!(Pin::new(&mut *body).poll_frame(cx)) };
             match frame.transpose().map_err(WriteError::Body)?.map(Frame::into_data) {
                 Some(Ok(data)) => {
-                    let after = encoder.frame(&mut outbox.copied, data.len())?;
+                    let after = encoder.frame(outbox.buffer(), data.len())?;
                     if data.len() <= MAX_COPIED_PIECE {
-                        outbox.copied.extend_from_slice(&data);
-                        outbox.copied.extend_from_slice(after);
+                        outbox.buffer().extend_from_slice(&data);
+                        outbox.buffer().extend_from_slice(after);
                         continue;
                     }
                     outbox.large = data;
                     outbox.after_large = after;
                     // Only a chunked body needs bytes to end it, and those cannot be put before `large`.
                     if after.is_empty() && body.is_end_stream() {
-                        encoder.end(&mut outbox.copied, None)?;
+                        encoder.end(outbox.buffer(), None)?;
                         self.body = None;
                     }
                 }
                 last => {
                     let last = last.and_then(Result::err);
-                    encoder.end(&mut outbox.copied, last.as_ref().and_then(Frame::trailers_ref))?;
+                    encoder.end(outbox.buffer(), last.as_ref().and_then(Frame::trailers_ref))?;
                     self.body = None;
                 }
             }
