@@ -150,6 +150,8 @@ interceptor:
   allowedDestinations: []
   # Networks whose forwarding headers are passed on. If empty, loopback and the private and shared ranges.
   trustedProxies: []
+  # Lets those networks name their client by the PROXY protocol, as a layer 4 load balancer does.
+  proxyProtocol: false
   coldStart:
     # For each route and pod. 0 is unlimited.
     maxPendingRequests: 10000

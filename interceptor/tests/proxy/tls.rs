@@ -10,8 +10,11 @@ use rustls::{
     version::{TLS12, TLS13},
 };
 use tempfile::TempDir;
-use tokio::{io::AsyncWriteExt, net::TcpStream};
-use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
+use tokio_rustls::{TlsAcceptor, TlsConnector, client::TlsStream};
 
 use super::proxy_protocol;
 use crate::fixture::*;
@@ -55,14 +58,14 @@ impl Secure {
     }
 
     async fn connect_over(&self, stream: TcpStream, name: &str, http2: bool) -> Result<Connection> {
+        Connection::over(self.secure(stream, name, http2).await?, http2).await
+    }
+
+    async fn secure(&self, stream: TcpStream, name: &str, http2: bool) -> Result<TlsStream<TcpStream>> {
         let config = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
         let mut config = config.with_root_certificates(self.authority.roots()?).with_no_client_auth();
         config.alpn_protocols = vec![if http2 { "h2" } else { "http/1.1" }.into()];
-        Connection::over(
-            TlsConnector::from(Arc::new(config)).connect(name.to_owned().try_into()?, stream).await?,
-            http2,
-        )
-        .await
+        Ok(TlsConnector::from(Arc::new(config)).connect(name.to_owned().try_into()?, stream).await?)
     }
 
     async fn get(&self, route: &str, http2: bool) -> Result<Reply> {
@@ -271,5 +274,17 @@ async fn a_proxy_protocol_header_comes_before_the_handshake() -> Result<()> {
         let reply = connection.send(secure.proxy.request("GET", "web", "/").body(full(""))?).await?;
         assert_eq!(reply.json()?["headers"]["x-forwarded-for"], client);
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_client_that_has_negotiated_http2_is_never_answered_in_http1() -> Result<()> {
+    let secure = Secure::start(&Tenant::new("bad-preface"), Authority::new("ours")?, &[]).await?;
+    let mut stream = secure.secure(TcpStream::connect(secure.address).await?, "default.test", true).await?;
+    stream.write_all(b"INVALID CONNECTION PREFACE\r\n\r\n").await?;
+    let mut received = Vec::new();
+    soon("the close", stream.read_to_end(&mut received)).await??;
+    // The fourth byte of a frame is its type, and 4 is SETTINGS.
+    assert_eq!(received.get(3), Some(&4), "{}", received.escape_ascii());
     Ok(())
 }

@@ -21,6 +21,7 @@ env:
   KEDA_HTTP_EARLY_RELEASE: {{ toJson $values.earlyRelease }}
   KEDA_HTTP_ALLOWED_DESTINATIONS: {{ join "," $values.allowedDestinations | quote }}
   KEDA_HTTP_TRUSTED_PROXIES: {{ join "," $values.trustedProxies | quote }}
+  KEDA_HTTP_PROXY_PROTOCOL: {{ toJson $values.proxyProtocol }}
   KEDA_HTTP_COLD_START_MAX_PENDING_REQUESTS: {{ toJson $values.coldStart.maxPendingRequests }}
   KEDA_HTTP_SHUTDOWN_DELAY: {{ toJson $values.shutdownDelay }}
   KEDA_HTTP_DRAIN_TIMEOUT: {{ include "rouse.drainTimeout" . | quote }}

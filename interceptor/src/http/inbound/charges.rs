@@ -58,8 +58,7 @@ impl Charges {
     /// No namespace pays for a stream until it has matched a route, since its connection may serve many.
     pub(super) fn open_stream(&self, budget: &Budget, head_cost: usize) -> Arc<Account> {
         self.partial_head.set(0);
-        let cost = Cost { bytes: costs::STREAM + head_cost, descriptors: 0 };
-        let account = Account::open(budget.unrouted.clone(), cost);
+        let account = Account::open(budget.unrouted.clone(), Cost { bytes: head_cost, descriptors: 0 });
         let mut streams = self.streams.lock();
         if streams.len() == streams.capacity() {
             streams.retain(|stream| stream.strong_count() > 0);

@@ -49,7 +49,9 @@ impl Protocols {
             match opened {
                 None => return,
                 Some(Err(error)) => return log_failure(&client, "handshake failed", &error),
-                Some(Ok((socket, reader))) if reader.unread().starts_with(HTTP2_PREFACE) => {
+                Some(Ok((socket, reader)))
+                    if socket.has_negotiated_http2() || reader.unread().starts_with(HTTP2_PREFACE) =>
+                {
                     // This future is boxed, as are the others that few connections need, for the same reason.
                     Either::Left(Box::pin(http2::serve(socket, reader.into_unread(), &client, handler)))
                 }

@@ -10,6 +10,7 @@ use std::{
 
 use bytes::Bytes;
 use http::{HeaderValue, Method, StatusCode, Version, header};
+use hyper::body::Body as HttpBody;
 use rouse_message::{
     Request, Response,
     http1::{self, Framing},
@@ -138,7 +139,7 @@ impl Connection {
     }
 
     /// Chooses a response's framing and what follows it, and writes its head to the outbox.
-    fn prepare<B: hyper::body::Body<Data = Bytes> + Unpin>(
+    fn prepare<B: HttpBody<Data = Bytes> + Unpin>(
         &self,
         client: &Client,
         asked: &Asked,

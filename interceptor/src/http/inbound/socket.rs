@@ -27,6 +27,11 @@ pub(super) trait Io: AsyncRead + AsyncWrite + Send + Unpin {
 
     /// Returns the TCP stream, even if it is wrapped in TLS.
     fn tcp(&mut self) -> Option<&mut Tcp>;
+
+    /// Returns whether the TLS handshake has chosen HTTP/2.
+    fn is_http2(&self) -> bool {
+        false
+    }
 }
 
 impl Io for Tcp {
@@ -42,6 +47,10 @@ impl Io for Tcp {
 impl Io for TlsStream<Tcp> {
     fn tcp(&mut self) -> Option<&mut Tcp> {
         Some(self.get_mut().0)
+    }
+
+    fn is_http2(&self) -> bool {
+        self.get_ref().1.alpn_protocol() == Some(b"h2")
     }
 }
 
@@ -73,6 +82,10 @@ impl Socket {
             is_finished: false,
             resets_on_close: false,
         }
+    }
+
+    pub(super) fn has_negotiated_http2(&self) -> bool {
+        self.io.is_http2()
     }
 
     /// Chooses whether the socket is reset if it is dropped before it has been shut down.

@@ -23,7 +23,7 @@ use socket::MeteredSocket;
 
 use super::{Client, ClientBody, Handler, Socket, date};
 use crate::{
-    budget::Chunk,
+    budget::{Chunk, costs},
     http::wire::{Pipe, StreamBody},
     limits,
 };
@@ -90,6 +90,8 @@ fn spawn_stream(
     UNSTARTED.set(UNSTARTED.get() + 1);
     tokio::spawn(async move {
         UNSTARTED.set(UNSTARTED.get() - 1);
+        // A stream pays only from here, or a burst that is about to be refused would crowd out other namespaces.
+        let _task = account.charge(costs::STREAM);
         // Only a revocation uses up the waker of a stream's account, so that is registered once.
         account.waker.register(&poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
         let mut interims = 0;
