@@ -4,7 +4,7 @@
 use std::{
     future::poll_fn,
     pin::Pin,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{Arc, Weak, atomic::Ordering::Relaxed},
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -28,6 +28,9 @@ use crate::{
 const MAX_KEPT: usize = 64 * 1024;
 /// What was read ahead is copied for a retry only up to this size.
 pub(super) const SMALL_BODY: usize = 256 * 1024;
+
+/// A pod gets this long for the last piece of a body that has been dropped already.
+pub(super) const LAST_PIECE_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub(crate) enum BodyFault {
@@ -64,6 +67,9 @@ pub(crate) struct RequestBody {
     source: Arc<Mutex<Source>>,
     attempt: u32,
 }
+
+/// This watches a body go out, without keeping it from being dropped.
+pub(super) struct Progress(Weak<Mutex<Source>>);
 
 struct Source {
     /// This part has not been read from the client yet.
@@ -203,6 +209,10 @@ impl Upload {
         Some(RequestBody { source, attempt })
     }
 
+    pub(super) fn progress(&self) -> Progress {
+        Progress(self.0.as_ref().map(Arc::downgrade).unwrap_or_default())
+    }
+
     /// If it is the pod that keeps the body from going out, returns how many pieces that has taken, and how long it
     /// may take over the next.
     pub(super) fn held_up_by_pod(&self) -> Option<(u64, Duration)> {
@@ -220,6 +230,26 @@ impl Drop for Upload {
             source.attempt.keeping = false;
             source.awaits_continue = false;
             source.may_idle |= source.streamed;
+        }
+    }
+}
+
+impl Progress {
+    /// Returns once the pod has taken nothing for a whole stall timeout, although there was something to take.
+    pub(super) async fn until_unread(self) {
+        let look = || {
+            let source = self.0.upgrade()?;
+            let source = source.lock();
+            Some((source.attempt.pieces, source.attempt.waits_for_client, source.stall_timeout))
+        };
+        let mut timeout = LAST_PIECE_TIMEOUT;
+        loop {
+            let before = look();
+            timeout = before.map_or(timeout, |(.., timeout)| timeout);
+            sleep(timeout).await;
+            if look() == before && !matches!(before, Some((_, true, _))) {
+                return;
+            }
         }
     }
 }

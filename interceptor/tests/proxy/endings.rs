@@ -85,6 +85,18 @@ async fn a_tunnel_whose_client_has_closed_ends_once_its_pod_is_silent() -> Resul
 }
 
 #[tokio::test]
+async fn a_tunnel_is_the_same_for_a_client_that_also_said_close() -> Result<()> {
+    let ends = Ends::start("closing-tunnel").await?;
+    let response = "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: chat\r\n\r\n";
+    let (mut client, mut pod) =
+        ends.exchange("GET / HTTP/1.1\r\nConnection: Upgrade, close\r\nUpgrade: chat", response).await?;
+    pod.shutdown().await?;
+    assert_eq!(read_to_close(&mut client).await?, "");
+    client.write_all(b"more").await?;
+    read_until(&mut pod, "more").await.map(drop)
+}
+
+#[tokio::test]
 async fn a_client_goes_on_sending_through_a_tunnel_whose_pod_has_closed_its_side() -> Result<()> {
     let ends = Ends::start("half-tunnel").await?;
     let (mut client, mut pod) = ends.tunnel().await?;

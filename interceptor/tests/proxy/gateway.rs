@@ -438,3 +438,23 @@ async fn a_tunnel_ends_when_its_pod_has_closed_even_if_the_client_stays() -> Res
     drop(pod);
     wire.proxy.until_concurrency("web", 0).await
 }
+
+#[tokio::test]
+async fn a_request_is_not_repeated_once_its_pod_has_begun_to_reply() -> Result<()> {
+    let wire = Wire::new("half-answered", json!({}), &[]).await?;
+    let request = "PUT / HTTP/1.1\r\nHost: $HOST\r\n\r\n";
+    for start in ["HTTP/1.1 102 Processing\r\n\r\n", "HTTP/1.1 200 OK\r\nContent-"] {
+        let (mut client, mut pod, _) = wire.open(request).await?;
+        pod.write_all(b"HTTP/1.1 204 No Content\r\n\r\n").await?;
+        read_until(&mut client, "\r\n\r\n").await?;
+        client.write_all(request.replace("$HOST", &wire.host).as_bytes()).await?;
+        read_until(&mut pod, "\r\n\r\n").await?;
+        pod.write_all(start.as_bytes()).await?;
+        drop(pod);
+        tokio::select! {
+            refusal = read_until(&mut client, "HTTP/1.1 502 ") => drop(refusal?),
+            _ = wire.pod.accept() => anyhow::bail!("the request was repeated after {start:?}"),
+        }
+    }
+    Ok(())
+}

@@ -151,16 +151,3 @@ async fn a_client_whose_model_has_to_be_read_is_told_to_continue_once() -> Resul
     assert!(next_head(&mut client).await?.starts_with("HTTP/1.1 200 "));
     Ok(())
 }
-
-#[tokio::test]
-async fn an_upload_that_is_answered_early_still_arrives_whole_and_its_connections_go_on() -> Result<()> {
-    let wire = Wire::new("answered-early", json!({}), &[]).await?;
-    let (mut client, mut pod, _) =
-        wire.open("PUT / HTTP/1.1\r\nHost: $HOST\r\nContent-Length: 4\r\n\r\nbo").await?;
-    pod.write_all(b"HTTP/1.1 202 Accepted\r\nContent-Length: 0\r\n\r\n").await?;
-    assert!(next_head(&mut client).await?.starts_with("HTTP/1.1 202 "));
-    client.write_all(b"dyGET / HTTP/1.1\r\nHost: nobody\r\n\r\n").await?;
-    assert_eq!(read_until(&mut pod, "body").await?, "body");
-    assert!(next_head(&mut client).await?.starts_with("HTTP/1.1 404 "));
-    Ok(())
-}

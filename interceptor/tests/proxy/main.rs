@@ -4,6 +4,7 @@
 mod affinity;
 mod attached;
 mod draining;
+mod early_answers;
 mod early_release;
 mod endings;
 mod fixture;

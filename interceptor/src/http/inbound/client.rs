@@ -67,7 +67,7 @@ pub(crate) struct Client {
     pub(super) requests: AtomicUsize,
     pub(super) in_progress: AtomicUsize,
     /// `unread` counts the watched responses that wait for the client to read, and `progress` rises whenever one is
-    /// polled.
+    /// polled, or a piece of an HTTP/1 upload is read.
     pub(super) unread: AtomicUsize,
     pub(super) progress: AtomicUsize,
     /// This is locked by the held HTTP/2 request that pays for the connection.

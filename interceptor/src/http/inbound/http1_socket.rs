@@ -3,7 +3,7 @@
 use std::{
     io::{self, IoSlice},
     pin::Pin,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll, Waker},
 };
 
@@ -90,6 +90,8 @@ impl Shared {
     pub(super) fn reset_unless_shut_down(&self) {
         if let Ok(mut state) = self.state() {
             state.socket.set_reset_on_close(true);
+            // A tunnel follows its response, whatever the client has said about further requests.
+            state.is_last_request = false;
         }
     }
 
@@ -200,6 +202,7 @@ impl Body {
             state.body_waker = Some(cx.waker().clone());
             return Poll::Pending;
         };
+        state.socket.client.progress.fetch_add(1, Relaxed);
         if frame.is_err() || self.decoder.has_ended() {
             state.let_go(if frame.is_ok() { Upload::Ended } else { Upload::Broken });
             drop(guard);

@@ -120,11 +120,13 @@ impl Watched {
         let client = &self.client;
         client.charges.request_unsent_check();
         let in_progress = client.in_progress.load(Relaxed);
+        let progress = client.progress.load(Relaxed);
+        // An upload can go on after its response has ended, and its connection is not idle then.
+        if std::mem::replace(&mut self.progress, progress) != progress {
+            self.since = now;
+        }
         if in_progress > 0 {
-            let progress = client.progress.load(Relaxed);
-            if std::mem::replace(&mut self.progress, progress) != progress
-                || client.unread.load(Relaxed) < in_progress
-            {
+            if client.unread.load(Relaxed) < in_progress {
                 self.since = now;
             }
             if now.saturating_duration_since(self.since) >= client.server.config.timeout {

@@ -206,8 +206,13 @@ impl Exchange {
         if is_switching && !self.wants_upgrade {
             return Err(Error::BadResponse("it switched protocols unasked"));
         }
-        // A close is how a pod tells an HTTP/1 client to stop its upload (RFC 9112, section 9.5).
-        if response.body.is_closing() && self.version < Version::HTTP_2 && !self.outbound.body.is_complete() {
+        // A close tells an HTTP/1 client to stop its upload (RFC 9112, section 9.5). One that still waits for a 100
+        // might otherwise send either its body or its next request, unless it is in the middle of a login.
+        let upload = &self.outbound.body;
+        if self.version < Version::HTTP_2
+            && !upload.is_complete()
+            && (response.body.is_closing() || upload.note_continue() && !response.body.is_pinned)
+        {
             active.client.close_gracefully();
         }
         let backlog = active.account().charge(0);

@@ -97,8 +97,8 @@ impl Call<'_> {
         outbound: &Outbound,
     ) -> Poll<Result<Response<()>, Failure>> {
         match self {
-            Self::Http1(call) => call.poll_head(cx, &outbound.request.method, &outbound.account),
-            Self::Http2(call) => call.poll_head(cx, &outbound.account),
+            Self::Http1(call) => call.poll_head(cx, outbound),
+            Self::Http2(call) => call.poll_head(cx, outbound),
         }
     }
 

@@ -17,11 +17,11 @@ use super::{
     Endpoint, Failure, Outbound, Permit,
     call::Call,
     http1::{Exclusive, Io},
-    http2::Multiplexed,
+    http2::{Multiplexed, Received},
 };
 use crate::{
     budget::Account,
-    http::{request_body::RequestBody, wire::StreamBody},
+    http::request_body::RequestBody,
     net::{PodStream, workers},
 };
 
@@ -74,7 +74,7 @@ pub(crate) struct Connection {
 
 pub(super) enum Sender {
     Http1(Box<Exclusive>),
-    Http2(Multiplexed, Option<StreamBody>),
+    Http2(Multiplexed, Option<Received>),
 }
 
 impl Connection {
@@ -132,7 +132,7 @@ impl Connection {
     pub(crate) fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Failure>> {
         match &mut self.sender {
             Sender::Http1(sender) => sender.poll_frame(cx),
-            Sender::Http2(_, Some(body)) => body.poll_frame(cx).map_err(Failure::from),
+            Sender::Http2(_, Some(received)) => received.body.poll_frame(cx).map_err(Failure::from),
             Sender::Http2(_, None) => Poll::Ready(Ok(None)),
         }
     }
@@ -141,7 +141,7 @@ impl Connection {
     pub(crate) fn has_ended(&self) -> bool {
         match &self.sender {
             Sender::Http1(sender) => sender.decoder.has_ended(),
-            Sender::Http2(_, body) => body.as_ref().is_none_or(StreamBody::has_ended),
+            Sender::Http2(_, received) => received.as_ref().is_none_or(|it| it.body.has_ended()),
         }
     }
 
@@ -149,7 +149,7 @@ impl Connection {
     pub(crate) fn left(&self) -> Option<u64> {
         match &self.sender {
             Sender::Http1(sender) => sender.decoder.left(),
-            Sender::Http2(_, body) => body.as_ref().map_or(Some(0), StreamBody::left),
+            Sender::Http2(_, received) => received.as_ref().map_or(Some(0), |it| it.body.left()),
         }
     }
 

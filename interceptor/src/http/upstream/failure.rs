@@ -16,6 +16,8 @@ pub(crate) enum Failure {
     Target(#[source] http::Error),
     #[error("the upload broke off after the response had begun")]
     Upload(#[source] BodyFault),
+    #[error("the connection closed in the middle of a head")]
+    CutHead,
     #[error("the pod switched protocols before it had the whole request")]
     EarlySwitch,
 }

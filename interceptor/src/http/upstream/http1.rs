@@ -10,7 +10,7 @@ use std::{
 
 use bytes::Bytes;
 use futures::FutureExt;
-use http::{Method, StatusCode};
+use http::{StatusCode, header};
 use hyper::body::Frame;
 use parking_lot::Mutex;
 use rouse_message::{
@@ -19,16 +19,19 @@ use rouse_message::{
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    task::{JoinHandle, coop::unconstrained},
-    time::Instant,
+    task::coop::unconstrained,
+    time::{Instant, timeout},
 };
 
-use super::Failure;
+use super::{
+    Failure, Outbound,
+    late_upload::{LateUpload, spawn_on_drop},
+};
 use crate::{
-    budget::Account,
+    budget::{Account, costs},
     http::{
-        request_body::{BodyFault, RequestBody},
-        wire::{LARGE_READ, Outbox, Reader, Sink, WriteError, Writer},
+        request_body::{BodyFault, LAST_PIECE_TIMEOUT, RequestBody},
+        wire::{LARGE_READ, Outbox, ReadError, Reader, Sink, WriteError, Writer},
     },
 };
 
@@ -55,18 +58,46 @@ pub(super) struct Exclusive {
     reader: Reader,
     /// This is for the body of the latest response.
     pub(super) decoder: Decoder,
-    upload: Option<JoinHandle<Result<(), WriteError<BodyFault>>>>,
+    upload: Option<LateUpload>,
+    /// The latest request had a body and has been answered, so the pod may still be reading that.
+    has_answered_upload: bool,
+    /// The pod may have skipped a body, and then take that for another request.
+    may_have_skipped_body: bool,
     /// The pod lets another request follow, and nothing has gone wrong.
     pub(super) keeps_alive: bool,
     pub(super) opened: Instant,
 }
 
 impl Drop for Exclusive {
-    /// An upload goes on after a response that has ended, as it would on a direct connection.
+    /// A socket that is dropped with bytes unsent is reset, so after a whole response an upload gets time to arrive.
     fn drop(&mut self) {
-        if let Some(upload) = self.upload.as_ref().filter(|_| !self.decoder.has_ended()) {
-            upload.abort();
+        if !self.has_answered_upload || !self.decoder.has_ended() {
+            return;
         }
+        let upload = self.upload.take();
+        let socket = self.socket.clone();
+        let account = self.account().clone();
+        spawn_on_drop(async move {
+            if let Some(upload) = upload
+                && !upload.finish().await
+            {
+                return;
+            }
+            let _unsent = account.charge(costs::UNSENT);
+            let shutdown = poll_fn(|cx| Pin::new(&mut **socket.0.lock()).poll_shutdown(cx));
+            let _ = timeout(LAST_PIECE_TIMEOUT, shutdown).await;
+        });
+    }
+}
+
+/// Returns whether the pod took the whole request. A write that fails is no fault of the body's, because the pod may
+/// have answered first, as with a 413.
+fn judge_write(sent: Result<(), WriteError<BodyFault>>) -> Result<bool, BodyFault> {
+    match sent {
+        Ok(()) => Ok(true),
+        Err(WriteError::Io(_)) => Ok(false),
+        Err(WriteError::Framing(_)) => Err(BodyFault::Malformed),
+        Err(WriteError::Body(fault)) => Err(fault),
     }
 }
 
@@ -77,6 +108,8 @@ impl Exclusive {
             reader: Reader::new(account),
             decoder: Decoder::default(),
             upload: None,
+            has_answered_upload: false,
+            may_have_skipped_body: false,
             keeps_alive: true,
             opened: Instant::now(),
         }
@@ -86,12 +119,13 @@ impl Exclusive {
         self.reader.account()
     }
 
-    pub(super) fn is_uploading(&self) -> bool {
-        self.upload.is_some()
+    /// Returns whether another client's request may follow. It must never get a response that was meant for a body.
+    pub(super) fn is_shareable(&self) -> bool {
+        self.is_reusable() && !self.may_have_skipped_body
     }
 
     /// Returns whether the last exchange has ended cleanly, with no bytes beyond its response.
-    pub(super) fn is_reusable(&self) -> bool {
+    fn is_reusable(&self) -> bool {
         self.keeps_alive
             && self.decoder.has_ended()
             && self.reader.unread().is_empty()
@@ -103,28 +137,25 @@ impl Exclusive {
     pub(super) fn is_ready(&mut self) -> bool {
         let read = poll_fn(|cx| self.reader.poll_more(cx, &mut *self.socket.0.lock(), 1));
         let is_silent = unconstrained(read).poll_unpin(&mut Context::from_waker(Waker::noop())).is_pending();
-        is_silent && self.is_reusable() && !self.is_uploading()
+        is_silent && self.is_reusable() && self.upload.is_none()
     }
 
     /// Is ready once no upload is going on.
     pub(super) fn poll_upload(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BodyFault>> {
         let Some(upload) = &mut self.upload else { return Poll::Ready(Ok(())) };
-        let sent = ready!(upload.poll_unpin(cx)).unwrap_or(Err(WriteError::Body(BodyFault::Abandoned)));
+        let sent = ready!(upload.poll(cx));
         self.upload = None;
         Poll::Ready(self.note_sent(sent))
     }
 
-    /// A write that fails is no fault of the body's. The pod may have answered first, as with a 413.
-    fn note_sent(&mut self, sent: Result<(), WriteError<BodyFault>>) -> Result<(), BodyFault> {
-        self.keeps_alive &= sent.is_ok();
-        match sent {
-            Ok(()) | Err(WriteError::Io(_)) => Ok(()),
-            Err(WriteError::Framing(_)) => Err(BodyFault::Malformed),
-            Err(WriteError::Body(fault)) => Err(fault),
-        }
+    fn note_sent(&mut self, sent: Result<bool, BodyFault>) -> Result<(), BodyFault> {
+        self.keeps_alive &= matches!(sent, Ok(true));
+        sent.map(drop)
     }
 
     pub(super) fn call(&mut self, request: &Request, body: Option<RequestBody>) -> Call<'_> {
+        self.has_answered_upload = false;
+        self.may_have_skipped_body = body.is_some() && request.headers.contains(&header::EXPECT);
         let mut outbox = Outbox::default();
         let encoder = http1::write_request(
             outbox.buffer(),
@@ -149,7 +180,8 @@ impl Exclusive {
     }
 
     /// Returns the socket after a 101, and the bytes that have been read from it beyond that response.
-    pub(super) fn into_tunnel(self) -> Option<(Box<dyn Io>, Bytes)> {
+    pub(super) fn into_tunnel(mut self) -> Option<(Box<dyn Io>, Bytes)> {
+        self.has_answered_upload = false;
         let socket = self.socket.clone();
         let unread = Bytes::copy_from_slice(self.reader.unread());
         drop(self);
@@ -176,38 +208,51 @@ impl Call<'_> {
         self.has_written = writer.has_written();
         let sent = ready!(polled);
         self.writer = None;
-        Poll::Ready(self.connection.note_sent(sent))
+        Poll::Ready(self.connection.note_sent(judge_write(sent)))
     }
 
     pub(super) fn poll_head(
         &mut self,
         cx: &mut Context<'_>,
-        method: &Method,
-        account: &Arc<Account>,
+        outbound: &Outbound,
     ) -> Poll<Result<Response<()>, Failure>> {
         if std::mem::take(&mut self.must_yield) {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
-        let Exclusive { socket, reader, decoder, upload, keeps_alive, .. } = &mut *self.connection;
-        let response =
-            ready!(reader.poll_head(cx, &mut *socket.0.lock(), LARGE_READ, http1::parse_response))?;
+        let connection = &mut *self.connection;
+        let polled = connection.reader.poll_head(
+            cx,
+            &mut *connection.socket.0.lock(),
+            LARGE_READ,
+            http1::parse_response,
+        );
+        let response = ready!(polled).map_err(|error| match error {
+            ReadError::Io(_) | ReadError::Closed if !connection.reader.unread().is_empty() => {
+                Failure::CutHead
+            }
+            other => other.into(),
+        })?;
         if response.is_interim() {
+            connection.may_have_skipped_body &= response.status != StatusCode::CONTINUE;
             self.must_yield = true;
             return Poll::Ready(Ok(response.map(drop)));
         }
-        let framing = Framing::of_response(method, &response)?;
-        *decoder = Decoder::new(framing);
-        *keeps_alive &=
-            framing != Framing::UntilClose && http1::keeps_alive(response.body, &response.headers);
+        let framing = Framing::of_response(&outbound.request.method, &response)?;
         if let Some(mut writer) = self.writer.take() {
             if response.status == StatusCode::SWITCHING_PROTOCOLS {
                 return Poll::Ready(Err(Failure::EarlySwitch));
             }
-            let socket = socket.clone();
-            let account = account.clone();
-            *upload = Some(tokio::spawn(poll_fn(move |cx| writer.poll_send(cx, &*socket, &account))));
+            let socket = connection.socket.clone();
+            let account = outbound.account.clone();
+            let send = poll_fn(move |cx| writer.poll_send(cx, &*socket, &account).map(judge_write));
+            connection.upload = Some(LateUpload::spawn(outbound.body.progress(), send));
+            connection.may_have_skipped_body = true;
         }
+        connection.decoder = Decoder::new(framing);
+        connection.has_answered_upload = !outbound.body.is_empty();
+        connection.keeps_alive &=
+            framing != Framing::UntilClose && http1::keeps_alive(response.body, &response.headers);
         Poll::Ready(Ok(response.map(drop)))
     }
 }

@@ -10,14 +10,20 @@ use std::{
     task::{Context, Poll, Waker, ready},
 };
 
-use h2::client::{self, ResponseFuture};
+use h2::{
+    Reason,
+    client::{self, ResponseFuture},
+};
 use rouse_message::{Response, http1::declared_length};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     time::Instant,
 };
 
-use super::Failure;
+use super::{
+    Failure, Outbound,
+    late_upload::{LateUpload, spawn_on_drop},
+};
 use crate::{
     budget::{Account, Charge, Chunk, costs},
     http::{
@@ -99,16 +105,32 @@ impl Multiplexed {
         &'a self,
         request: Result<http::Request<()>, Failure>,
         body: Option<RequestBody>,
-        received: &'a mut Option<StreamBody>,
+        received: &'a mut Option<Received>,
     ) -> Call<'a> {
         let writes_before = self.0.writes.load(Relaxed);
         let sent =
             request.and_then(|request| Ok(self.0.sender.clone().send_request(request, body.is_none())?));
         let (response, pipe) = match sent {
-            Ok((response, stream)) => (Ok(response), body.map(|body| Pipe::new(body, stream))),
+            Ok((response, stream)) => {
+                (Ok(response), body.map(|body| Pipe::new(body, stream, Reason::CANCEL)))
+            }
             Err(failure) => (Err(Some(failure)), None),
         };
         Call { connection: self, writes_before, response, pipe, received }
+    }
+}
+
+/// This is the body of a stream's response.
+pub(super) struct Received {
+    pub(super) body: StreamBody,
+    upload: Option<LateUpload>,
+}
+
+impl Drop for Received {
+    fn drop(&mut self) {
+        if let Some(upload) = self.upload.take().filter(|_| self.body.has_ended()) {
+            spawn_on_drop(upload.finish());
+        }
     }
 }
 
@@ -118,7 +140,7 @@ pub(super) struct Call<'a> {
     /// The failure to begin a stream is here until it has been reported.
     response: Result<ResponseFuture, Option<Failure>>,
     pipe: Option<Pipe<RequestBody>>,
-    received: &'a mut Option<StreamBody>,
+    received: &'a mut Option<Received>,
 }
 
 impl Call<'_> {
@@ -140,7 +162,7 @@ impl Call<'_> {
     pub(super) fn poll_head(
         &mut self,
         cx: &mut Context<'_>,
-        account: &Arc<Account>,
+        outbound: &Outbound,
     ) -> Poll<Result<Response<()>, Failure>> {
         let future = match &mut self.response {
             Ok(future) => future,
@@ -149,14 +171,16 @@ impl Call<'_> {
         if let Some(interim) = ready!(future.poll_informational(cx)?) {
             // HTTP/2 has no 101, and a caller must not take one for a tunnel.
             let interim = Some(Response::from(interim)).filter(Response::is_interim);
-            return Poll::Ready(interim.ok_or(h2::Error::from(h2::Reason::PROTOCOL_ERROR).into()));
+            return Poll::Ready(interim.ok_or(h2::Error::from(Reason::PROTOCOL_ERROR).into()));
         }
         let (response, stream) = Response::from(ready!(Pin::new(future).poll(cx))?).into_parts();
-        *self.received = Some(StreamBody::new(stream, declared_length(&response.headers)?));
-        if let Some(mut pipe) = self.pipe.take() {
-            let account = account.clone();
-            tokio::spawn(poll_fn(move |cx| pipe.poll_send(cx, &account)));
-        }
+        let body = StreamBody::new(stream, declared_length(&response.headers)?);
+        let upload = self.pipe.take().map(|mut pipe| {
+            let account = outbound.account.clone();
+            let send = poll_fn(move |cx| pipe.poll_send(cx, &account).map(|sent| Ok(sent.is_ok())));
+            LateUpload::spawn(outbound.body.progress(), send)
+        });
+        *self.received = Some(Received { body, upload });
         Poll::Ready(Ok(response))
     }
 }

@@ -6,6 +6,7 @@ mod connector;
 mod failure;
 mod http1;
 mod http2;
+mod late_upload;
 mod logins;
 mod outbound;
 mod pool;
@@ -87,10 +88,14 @@ impl Dispatch<'_> {
                     })?
                 }
             };
-            let repeatable = reuse == Reuse::Any && connection.reused;
+            let mut repeatable = reuse == Reuse::Any && connection.reused;
             let body = outbound.begin_attempt(repeatable || connection.is_http2());
             let mut call = connection.call(outbound, &permit.endpoint, body);
-            let answered = call.response(outbound, header_timeout, &mut on_interim).await;
+            let mut note_interim = |response| {
+                repeatable = false;
+                on_interim(response);
+            };
+            let answered = call.response(outbound, header_timeout, &mut note_interim).await;
             let was_sent = answered.is_ok() || call.may_have_written();
             drop(call);
             let failure = match answered {

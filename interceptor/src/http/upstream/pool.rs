@@ -1,7 +1,6 @@
 //! One pod's open connections.
 
 use std::{
-    future::poll_fn,
     sync::{
         Arc, Weak,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -155,32 +154,12 @@ pub(super) fn share(endpoint: &Arc<Endpoint>, limits: &Arc<IdleLimits>, connecti
 
 /// Takes back an HTTP/1 connection whose response has been read.
 pub(super) fn give_back(endpoint: &Arc<Endpoint>, limits: &Arc<IdleLimits>, connection: Connection) {
-    let Connection { sender: Sender::Http1(mut sender), tls, worker, is_pinned: false, .. } = connection
-    else {
+    let Connection { sender: Sender::Http1(sender), tls, worker, is_pinned: false, .. } = connection else {
         return;
     };
-    if !sender.is_reusable() {
+    if !sender.is_shareable() {
         return;
     }
-    if !sender.is_uploading() {
-        return park(endpoint, limits, sender, tls, worker);
-    }
-    let endpoint = endpoint.clone();
-    let limits = limits.clone();
-    tokio::spawn(tokio::time::timeout(IDLE_TIMEOUT, async move {
-        if poll_fn(|cx| sender.poll_upload(cx)).await.is_ok() && sender.is_ready() {
-            park(&endpoint, &limits, sender, tls, worker);
-        }
-    }));
-}
-
-fn park(
-    endpoint: &Arc<Endpoint>,
-    limits: &Arc<IdleLimits>,
-    sender: Box<Exclusive>,
-    tls: bool,
-    worker: usize,
-) {
     let mut connections = endpoint.pool.connections.lock();
     if connections.http1.len() < limits.per_pod && !limits.is_full() {
         limits.idle.fetch_add(1, Relaxed);

@@ -34,11 +34,13 @@ pub(crate) struct Pipe<B> {
     body: B,
     stream: SendStream<Chunk>,
     waiting: Option<Chunk>,
+    /// A body that fails resets the stream with this code, unless it was itself reset with another.
+    usual_reason: Reason,
 }
 
 impl<B: Body<Data = Bytes, Error: Error + 'static> + Unpin> Pipe<B> {
-    pub(crate) fn new(body: B, stream: SendStream<Chunk>) -> Self {
-        Self { body, stream, waiting: None }
+    pub(crate) fn new(body: B, stream: SendStream<Chunk>, usual_reason: Reason) -> Self {
+        Self { body, stream, waiting: None, usual_reason }
     }
 
     /// `account` pays for each piece until h2 has written it.
@@ -87,7 +89,7 @@ impl<B: Body<Data = Bytes, Error: Error + 'static> + Unpin> Pipe<B> {
                 }
                 Some(Ok(Err(frame))) => self.stream.send_trailers(frame.into_trailers().unwrap_or_default()),
                 Some(Err(error)) => {
-                    self.stream.send_reset(reason_for(&error));
+                    self.stream.send_reset(reason_of(&error).unwrap_or(self.usual_reason));
                     return Poll::Ready(Err(PipeError::Body(error)));
                 }
                 None => self.stream.send_data(Chunk::default(), true),
@@ -97,8 +99,7 @@ impl<B: Body<Data = Bytes, Error: Error + 'static> + Unpin> Pipe<B> {
     }
 }
 
-/// A body that was itself reset passes that reset's code on.
-fn reason_for(error: &(dyn Error + 'static)) -> Reason {
-    let mut causes = successors(Some(error), |&error| error.source());
-    causes.find_map(|cause| cause.downcast_ref::<h2::Error>()?.reason()).unwrap_or(Reason::INTERNAL_ERROR)
+fn reason_of(error: &(dyn Error + 'static)) -> Option<Reason> {
+    successors(Some(error), |&error| error.source())
+        .find_map(|cause| cause.downcast_ref::<h2::Error>()?.reason())
 }

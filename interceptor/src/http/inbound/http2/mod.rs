@@ -144,5 +144,5 @@ fn send_head<B: Body<Data = Bytes, Error: std::error::Error + 'static> + Unpin>(
     }
     let stream = respond.send_response(head.into(), is_empty);
     let stream = stream.inspect_err(|_| respond.send_reset(Reason::INTERNAL_ERROR)).ok()?;
-    (!is_empty).then(|| Pipe::new(body, stream))
+    (!is_empty).then(|| Pipe::new(body, stream, Reason::INTERNAL_ERROR))
 }
