@@ -151,3 +151,14 @@ async fn a_client_whose_model_has_to_be_read_is_told_to_continue_once() -> Resul
     assert!(next_head(&mut client).await?.starts_with("HTTP/1.1 200 "));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_held_client_that_leaves_while_it_waits_to_send_a_huge_body_is_uncounted() -> Result<()> {
+    let (tenant, proxy) = cold("expecting-huge", json!({}), &[]).await?;
+    let head = UPLOAD.replace("$HOST", &tenant.host("web")).replace(": 4", ": 4000000000");
+    let mut client = TcpStream::connect(proxy.address).await?;
+    client.write_all(head.as_bytes()).await?;
+    proxy.until_concurrency("web", 1).await?;
+    drop(client);
+    proxy.until_concurrency("web", 0).await
+}

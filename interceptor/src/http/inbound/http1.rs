@@ -61,11 +61,12 @@ impl Connection {
             let (mut writer, next) = {
                 let response = poll_fn(|cx| {
                     let polled = response.as_mut().poll(cx);
-                    if polled.is_ready() || outbox.is_empty() {
+                    if polled.is_ready() {
                         asked.write_interims(client, &mut outbox);
-                    }
-                    if polled.is_pending() {
-                        let _ = outbox.poll_drain(cx, &*self.0, &client.account, false)?;
+                    } else {
+                        while outbox.poll_drain(cx, &*self.0, &client.account, false)?.is_ready()
+                            && asked.write_interims(client, &mut outbox)
+                        {}
                         self.0.watch_for_hang_up(cx)?;
                     }
                     polled.map(io::Result::Ok)
@@ -201,12 +202,13 @@ enum Next<B> {
 }
 
 impl Asked {
-    /// HTTP/1.0 has no interim responses, so they are dropped there.
-    fn write_interims(&self, client: &Client, outbox: &mut Outbox) {
+    /// Returns whether the outbox has anything to write. HTTP/1.0 has no interim responses, so they are dropped there.
+    fn write_interims(&self, client: &Client, outbox: &mut Outbox) -> bool {
         for interim in client.interims.take(self.number) {
             if self.version == Version::HTTP_11 {
                 http1::write_response(outbox.buffer(), self.version, &interim.response, Framing::Bodiless);
             }
         }
+        !outbox.is_empty()
     }
 }

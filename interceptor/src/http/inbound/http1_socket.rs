@@ -40,6 +40,8 @@ struct State {
 #[derive(Clone, Copy)]
 enum Upload {
     Ended,
+    /// The [`Body`] has yet to ask for anything.
+    Unread,
     /// Nothing but the [`Body`] may read the socket.
     Reading,
     Unwanted(Decoder),
@@ -98,16 +100,15 @@ impl Shared {
     /// Fails if the client has left. Otherwise the task is woken when it does, unless it has sent more first.
     pub(super) fn watch_for_hang_up(&self, cx: &mut Context<'_>) -> io::Result<()> {
         let State { socket, reader, upload, connection_waker, .. } = &mut *self.state()?;
-        match upload {
-            Upload::Reading => *connection_waker = Some(cx.waker().clone()),
-            // One byte tells a hang-up from the next request, which can wait in the kernel.
-            Upload::Ended | Upload::Unwanted(_) if reader.unread().is_empty() => {
-                return match reader.poll_more(cx, socket, 1)? {
-                    Poll::Ready(0) => Err(io::ErrorKind::ConnectionAborted.into()),
-                    _ => Ok(()),
-                };
-            }
-            _ => {}
+        if matches!(upload, Upload::Unread | Upload::Reading) {
+            *connection_waker = Some(cx.waker().clone());
+        }
+        if reader.unread().is_empty() && !matches!(upload, Upload::Reading | Upload::Broken) {
+            // One byte tells a hang-up from a body or the next request, which can wait in the kernel.
+            return match reader.poll_more(cx, socket, 1)? {
+                Poll::Ready(0) => Err(io::ErrorKind::ConnectionAborted.into()),
+                _ => Ok(()),
+            };
         }
         socket.update_unsent();
         Ok(())
@@ -121,7 +122,7 @@ impl Shared {
     /// Waits until the body has been let go, and returns whether another request can follow it.
     pub(super) fn poll_upload_end(&self, cx: &mut Context<'_>) -> Poll<bool> {
         let Ok(mut state) = self.state() else { return Poll::Ready(false) };
-        if matches!(state.upload, Upload::Reading) {
+        if matches!(state.upload, Upload::Unread | Upload::Reading) {
             state.connection_waker = Some(cx.waker().clone());
             state.socket.update_unsent();
             return Poll::Pending;
@@ -184,7 +185,7 @@ pub(crate) struct Body {
 impl Body {
     pub(super) fn new(shared: Arc<Shared>, framing: Framing) -> Self {
         if let Ok(mut state) = shared.state() {
-            state.upload = Upload::Reading;
+            state.upload = Upload::Unread;
         }
         Self { shared: Some(shared), decoder: Decoder::new(framing) }
     }
@@ -198,6 +199,7 @@ impl Body {
         };
         let mut guard = shared.state().map_err(|_| BodyError::Abandoned)?;
         let state = &mut *guard;
+        state.upload = Upload::Reading;
         let Poll::Ready(frame) = state.reader.poll_frame(cx, &mut state.socket, &mut self.decoder) else {
             state.body_waker = Some(cx.waker().clone());
             return Poll::Pending;

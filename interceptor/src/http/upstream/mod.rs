@@ -89,7 +89,8 @@ impl Dispatch<'_> {
                 }
             };
             let mut repeatable = reuse == Reuse::Any && connection.reused;
-            let body = outbound.begin_attempt(repeatable || connection.is_http2());
+            // A new connection can fail at its first write, and an HTTP/2 pod can refuse a stream.
+            let body = outbound.begin_attempt(repeatable || !connection.reused || connection.is_http2());
             let mut call = connection.call(outbound, &permit.endpoint, body);
             let mut note_interim = |response| {
                 repeatable = false;
