@@ -30,7 +30,10 @@ impl Observed {
         let status = &object.data["status"];
         let wakes = Vec::<Wake>::deserialize(&status["recentWakes"]).unwrap_or_default();
         let mut conditions = status["conditions"].as_array().into_iter().flatten();
-        let is_bypassed = conditions.clone().any(|it| it["type"] == "Attached" && it["status"] != "True");
+        // While no interceptor is ready, callers reach no pod either, so waking every attached app would help nobody.
+        let is_bypassed = conditions
+            .clone()
+            .any(|it| it["type"] == "Attached" && it["status"] != "True" && it["reason"] != "NoEndpoints");
         let problem = conditions.find(|condition| {
             matches!(condition["type"].as_str(), Some("Attached" | "Scalable"))
                 && condition["status"] == "False"
@@ -83,6 +86,15 @@ mod tests {
         });
         assert_eq!(observed(json!({ "recentWakes": wakes })).typical_start, Some(Duration::from_secs(9)));
         assert_eq!(observed(json!({"recentWakes": [wakes[1]]})).typical_start, None);
+    }
+
+    #[test]
+    fn a_service_that_leads_only_to_unready_interceptors_is_not_bypassed() {
+        let states = [("True", "Reconciled"), ("False", "NoEndpoints"), ("Unknown", "Attaching"), ("False", "Headless")];
+        let bypassed = states.map(|(status, reason)| {
+            observed(json!({"conditions": [{"type": "Attached", "status": status, "reason": reason}]})).is_bypassed
+        });
+        assert_eq!(bypassed, [false, false, true, true]);
     }
 
     #[test]
