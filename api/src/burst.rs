@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::api::{ApiResource, DynamicObject};
 use serde_json::Value;
 
-use crate::scaled_object::{DEFAULT_MAX_REPLICAS, paused_by};
+use crate::scaled_object::{DEFAULT_MAX_REPLICAS, paused_by, scaled_workload};
 
 const DEFAULT_POLLING_SECONDS: u64 = 30;
 
@@ -50,7 +50,7 @@ impl Start {
             || is_set(&spec["advanced"]["scalingModifiers"])
             || scaled_object.metadata.deletion_timestamp.is_some()
             || spec["maxReplicaCount"] == 0;
-        let (resource, name) = workload(scaled_object).filter(|_| !is_held_back)?;
+        let (resource, name) = scaled_workload(scaled_object).filter(|_| !is_held_back)?;
         let replicas =
             spec["minReplicaCount"].as_i64().and_then(|min| min.try_into().ok()).unwrap_or(0).max(1);
         let is_pushed = triggers(spec).any(|trigger| trigger["type"] == "external-push");
@@ -74,15 +74,6 @@ fn is_set(block: &Value) -> bool {
     block.as_object().is_some_and(|fields| !fields.is_empty())
 }
 
-/// Returns the workload's kind and name, once KEDA has recorded the kind in the ScaledObject's status.
-fn workload(scaled_object: &DynamicObject) -> Option<(ApiResource, String)> {
-    let found = &scaled_object.data["status"]["scaleTargetGVKR"];
-    let kind =
-        GroupVersionKind::gvk(found["group"].as_str()?, found["version"].as_str()?, found["kind"].as_str()?);
-    let name = scaled_object.data["spec"]["scaleTargetRef"]["name"].as_str()?;
-    Some((ApiResource::from_gvk_with_plural(&kind, found["resource"].as_str()?), name.into()))
-}
-
 impl BurstLimits {
     pub fn of(scaled_object: &DynamicObject) -> Result<Self, Obstacle> {
         let spec = &scaled_object.data["spec"];
@@ -103,7 +94,7 @@ impl BurstLimits {
         } else if scaled_object.metadata.deletion_timestamp.is_some() || !status["hpaName"].is_string() {
             Err(Obstacle::NotInUse)
         } else {
-            let (resource, name) = workload(scaled_object).ok_or(Obstacle::NotInUse)?;
+            let (resource, name) = scaled_workload(scaled_object).ok_or(Obstacle::NotInUse)?;
             let max_replicas = spec["maxReplicaCount"].as_i64().and_then(|max| max.try_into().ok());
             Ok(Self { resource, name, max_replicas: max_replicas.unwrap_or(DEFAULT_MAX_REPLICAS) })
         }

@@ -75,6 +75,30 @@ pub fn paused_by(metadata: &ObjectMeta) -> Option<&'static str> {
     )
 }
 
+/// With the value `true`, each of these annotations keeps KEDA from taking a workload to zero.
+pub const KEEP_AWAKE_ANNOTATIONS: [&str; 2] =
+    ["autoscaling.keda.sh/paused-scale-in", "autoscaling.keda.sh/force-activation"];
+
+/// Returns the setting, if any, for which the workload must not be taken to zero.
+pub fn held_up_by(scaled_object: &DynamicObject) -> Option<String> {
+    let spec = &scaled_object.data["spec"];
+    let paused =
+        paused_by(&scaled_object.metadata).filter(|_| paused_replicas(&scaled_object.metadata) != Some(0));
+    let kept = KEEP_AWAKE_ANNOTATIONS.into_iter().find(|name| is_annotated(scaled_object, name));
+    let minimum = spec["minReplicaCount"].as_i64().filter(|min| *min > 0 && spec["idleReplicaCount"] != 0);
+    let annotation = paused.or(kept).map(|name| format!("the annotation {name}"));
+    annotation.or(minimum.map(|min| format!("its minimum of replicas, which is {min}")))
+}
+
+/// Returns the workload's kind and name, once KEDA has recorded the kind in the ScaledObject's status.
+pub fn scaled_workload(scaled_object: &DynamicObject) -> Option<(ApiResource, String)> {
+    let found = &scaled_object.data["status"]["scaleTargetGVKR"];
+    let kind =
+        GroupVersionKind::gvk(found["group"].as_str()?, found["version"].as_str()?, found["kind"].as_str()?);
+    let name = scaled_object.data["spec"]["scaleTargetRef"]["name"].as_str()?;
+    Some((ApiResource::from_gvk_with_plural(&kind, found["resource"].as_str()?), name.into()))
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ScaledObjectSpec {
@@ -276,6 +300,9 @@ impl ScaledObjectSpec {
             RouteKind::InterceptorRoute => {
                 let spec = decode_spec::<InterceptorRouteSpec>(route, drop).ok()?;
                 let mut workload = spec.workload?;
+                if spec.scaling_metric.is_none() {
+                    workload.max_replicas.get_or_insert(workload.min_replicas.unwrap_or(0).max(1));
+                }
                 // Connections from before the Service was attached go straight to its pods, and are not counted.
                 if spec.attach.is_some() {
                     let cooldown = workload.cooldown_period.unwrap_or(DEFAULT_COOLDOWN_SECONDS);

@@ -2,12 +2,16 @@
 
 mod cluster;
 mod commands;
+mod control;
 mod detach;
 mod input;
 mod inspect;
 mod local;
 mod output;
+mod savings;
+mod site;
 mod status;
+mod table;
 
 use std::process::ExitCode;
 

@@ -9,6 +9,7 @@ mod interceptors;
 mod journal;
 mod ledger;
 pub mod metrics;
+mod schedule;
 mod store;
 mod view;
 
@@ -16,5 +17,6 @@ pub use config::Config;
 pub use follow::follow;
 pub use journal::WakeHistory;
 pub use ledger::Activity;
+pub use schedule::KeptAwake;
 pub use store::{Call, Store, Subscription};
 pub use view::{Demand, Unknown, View};

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use rouse_api::{
     ObjectKey,
     crd::Wake,
-    route::{Observed, Route, RouteKind},
+    route::{Awake, Observed, Route, RouteKind},
 };
 use rouse_proto::{demand::Report, queue::Counts};
 use tokio::{
@@ -94,7 +94,7 @@ impl Store {
         route: Option<Arc<Route>>,
         observed: Observed,
     ) {
-        self.edit(|View { catalog, ledger, journal, bursting, bypassed, .. }| {
+        self.edit(|View { catalog, ledger, journal, bursting, bypassed, schedule, wall_clock, .. }| {
             let mut turned_bypassed = false;
             if kind == RouteKind::InterceptorRoute {
                 if route.is_some() && observed.is_bypassed {
@@ -108,13 +108,24 @@ impl Store {
                 };
             }
             let changed = catalog.set(kind, key, route);
+            let rescheduled = match catalog.serving(key) {
+                Some(route) if route.kind == kind => {
+                    schedule.set(key, &route.awake, observed.last_sleep.clone(), *wall_clock)
+                }
+                // The route of the other kind may have just taken over, and its status is not at hand.
+                Some(route) => {
+                    let last_sleep = schedule.last_sleep(key).cloned().map(Box::new);
+                    schedule.set(key, &route.awake, last_sleep, *wall_clock)
+                }
+                None => schedule.set(key, &Awake::default(), None, *wall_clock),
+            };
             if changed && catalog.serving(key).is_none() {
                 ledger.forget(key);
                 journal.forget(key);
             } else if catalog.serving(key).is_some_and(|route| route.kind == kind) {
                 journal.record_status(key, observed);
             }
-            if changed || turned_bypassed { vec![key.clone()] } else { Vec::new() }
+            if changed || turned_bypassed || rescheduled { vec![key.clone()] } else { Vec::new() }
         });
     }
 
@@ -160,6 +171,7 @@ impl Store {
 
     pub(crate) fn expire(&self) {
         self.edit(|view| view.ledger.expire(&view.catalog, view.now));
+        self.edit(|view| view.schedule.advance(view.wall_clock));
     }
 
     /// Runs `edit`, and notifies the subscribers of the routes that it returns.
@@ -174,6 +186,7 @@ impl Store {
     fn lock<T>(&self, work: impl FnOnce(&mut View) -> T) -> T {
         let mut view = self.view.lock();
         view.now = CLOCK_START + self.started.elapsed();
+        view.wall_clock = Timestamp::now();
         work(&mut view)
     }
 }

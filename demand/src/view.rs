@@ -5,18 +5,24 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use k8s_openapi::jiff::Timestamp;
 use rouse_api::{
     ObjectKey,
+    crd::{Sleep, Wake},
     route::{Catalog, Observed, RateMetric, Route, RouteKind},
 };
 
 use crate::{
     journal::{Journal, WakeHistory},
     ledger::{Activity, Ledger},
+    schedule::{KeptAwake, Schedule},
 };
 
 /// A burst goes by the rate over at least this span, unless the route's window is shorter.
 const BURST_SPAN: Duration = Duration::from_millis(1_500);
+/// A route is sent to sleep only after this long without a request, which covers a status's whole seconds and a small
+/// difference between the scalers' clocks.
+const QUIET_TIME: Duration = Duration::from_secs(2);
 
 /// The routes and their demand at one moment.
 #[derive(Default)]
@@ -24,6 +30,8 @@ pub struct View {
     pub catalog: Catalog,
     /// The time on the store's clock, which the times in an [`Activity`] are also on.
     pub now: Duration,
+    pub wall_clock: Timestamp,
+    pub(crate) schedule: Schedule,
     pub(crate) ledger: Ledger,
     pub(crate) journal: Journal,
     /// The status of each route that has `burst`, which holds its last burst.
@@ -54,6 +62,45 @@ impl View {
         self.ledger.activity(key)
     }
 
+    /// Returns the time at which the route turns inactive if nothing more happens, as far as is known.
+    pub fn active_until(&self, key: &ObjectKey, route: Option<&Route>, linger: Duration) -> Duration {
+        if self.kept_awake(key).is_some() {
+            return Duration::MAX;
+        }
+        let mut activity = self.activity(key);
+        activity.last_request.take_if(|_| self.schedule.asleep_since(key, self.last_used(key)).is_some());
+        activity.active_until(route, linger)
+    }
+
+    pub fn kept_awake(&self, key: &ObjectKey) -> Option<KeptAwake> {
+        self.schedule.kept_awake(key, self.last_used(key), self.wall_clock)
+    }
+
+    /// Returns the routes that are to be sent to sleep, each with the time of that request.
+    pub fn due_sleeps(&self) -> impl Iterator<Item = (&ObjectKey, Timestamp)> {
+        self.schedule.due_sleeps(self.wall_clock)
+    }
+
+    pub fn last_sleep(&self, key: &ObjectKey) -> Option<&Sleep> {
+        self.schedule.last_sleep(key)
+    }
+
+    /// Returns whether the route is known to have no request, and to have had none a moment ago.
+    pub fn is_quiet(&self, key: &ObjectKey) -> bool {
+        self.ledger.knows(key) && self.activity(key).active_until(None, QUIET_TIME) <= self.now
+    }
+
+    /// Returns whether the route asks to attach a Service whose callers reach the pods unseen.
+    pub fn is_bypassed(&self, key: &ObjectKey) -> bool {
+        self.bypassed.contains(key)
+    }
+
+    /// Returns when one of the route's requests last came or ended.
+    fn last_used(&self, key: &ObjectKey) -> Option<Timestamp> {
+        let ago = self.now.saturating_sub(self.ledger.last_request(key)?);
+        self.wall_clock.checked_sub(ago).ok()
+    }
+
     /// Returns a counter of the route's requests that have been reported while this process was listening.
     pub fn requests_seen(&self, key: &ObjectKey) -> u64 {
         self.ledger.arrivals(key).map_or(0, |arrivals| arrivals.total)
@@ -61,6 +108,20 @@ impl View {
 
     pub fn record(&self, key: &ObjectKey) -> WakeHistory {
         self.journal.get(key).cloned().unwrap_or_default()
+    }
+
+    pub fn last_wake(&self, key: &ObjectKey) -> Option<&Wake> {
+        self.journal.get(key)?.last_wake.as_deref()
+    }
+
+    /// Returns a sample of the route's latest requests.
+    pub fn last_request_of(&self, key: &ObjectKey) -> Option<&Wake> {
+        self.journal.get(key)?.last_request.as_deref()
+    }
+
+    /// Returns the operator's reason why the route cannot be attached or cannot scale.
+    pub fn problem(&self, key: &ObjectKey) -> Option<&str> {
+        self.journal.get(key)?.problem.as_deref()
     }
 
     /// Returns the routes whose requests find no pod, not even a starting one.
@@ -99,8 +160,8 @@ impl Demand<'_> {
     pub fn is_active(&self, linger: Duration) -> bool {
         // The route stays active under a burst's floor, which at zero would multiply the next wake.
         self.burst_floor().is_some()
-            || self.view.bypassed.contains(&self.route.key)
-            || self.view.now < self.activity.active_until(Some(self.route), linger)
+            || self.view.is_bypassed(&self.route.key)
+            || self.view.now < self.view.active_until(&self.route.key, Some(self.route), linger)
     }
 
     /// Returns the replicas that the route's metrics must ask for, if a recent burst has raised its workload.

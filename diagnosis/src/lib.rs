@@ -14,6 +14,7 @@ mod fixtures;
 pub mod overview;
 pub mod review;
 pub mod rules;
+pub mod savings;
 pub mod sleep;
 pub mod snapshot;
 pub mod status;

@@ -1,21 +1,47 @@
 //! Summarizes a route's state, for both `rouse status` and the live page.
 
-use std::{collections::HashMap, fmt, time::Duration};
+use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use rouse_api::{
     ObjectKey,
-    crd::Wake,
+    crd::{Sleep, Wake},
     service::{Endpoint, Endpoints, PodState, Service, ServiceKind},
 };
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, derive_more::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, derive_more::Display)]
 #[serde(rename_all = "lowercase")]
 #[display(rename_all = "lowercase")]
 pub enum Phase {
     Awake,
     Waking,
     Asleep,
+}
+
+/// One route as `rouse status` shows it.
+#[derive(Clone, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RouteState {
+    pub namespace: Arc<str>,
+    pub name: Arc<str>,
+    pub kind: String,
+    /// The name of the Service that the route attaches, if it has `attach`.
+    pub attaches: Option<Arc<str>>,
+    /// This is `None` for a route that is invalid or has been deleted.
+    pub state: Option<Phase>,
+    pub replicas: Pods,
+    pub traffic: Option<Traffic>,
+    pub last_wake: Option<Wake>,
+    pub last_sleep: Option<Sleep>,
+    pub awake_until: Option<Timestamp>,
+    pub problem: Option<String>,
+}
+
+impl RouteState {
+    pub fn key(&self) -> ObjectKey {
+        ObjectKey { namespace: self.namespace.clone(), name: self.name.clone() }
+    }
 }
 
 /// The facts about a route's traffic, which only a scaler knows.
@@ -36,7 +62,7 @@ pub struct Traffic {
 }
 
 /// The number of pods behind one Service.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Pods {
     pub ready: usize,
     pub starting: usize,
@@ -140,7 +166,7 @@ pub trait DescribeWake {
 
 impl DescribeWake for Wake {
     fn age(&self) -> String {
-        let seconds = k8s_openapi::jiff::Timestamp::now().duration_since(self.time.0).as_secs();
+        let seconds = Timestamp::now().duration_since(self.time.0).as_secs();
         roughly(Duration::from_secs(seconds.try_into().unwrap_or(0)))
     }
 

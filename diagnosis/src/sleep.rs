@@ -1,8 +1,10 @@
 //! Explains what keeps an app from sleeping, and when it would sleep.
 
+use jiff::Timestamp;
 use rouse_api::{
     owner_references::owner_of_kind,
-    scaled_object::{DEFAULT_COOLDOWN_SECONDS, LINGER_KEY, is_annotated, paused_by},
+    route::AWAKE_UNTIL,
+    scaled_object::{DEFAULT_COOLDOWN_SECONDS, KEEP_AWAKE_ANNOTATIONS, LINGER_KEY, is_annotated, paused_by},
 };
 
 use crate::{
@@ -11,9 +13,6 @@ use crate::{
     overview::{DescribeWake, Traffic},
     text::count,
 };
-
-const KEEP_AWAKE_ANNOTATIONS: [&str; 2] =
-    ["autoscaling.keda.sh/paused-scale-in", "autoscaling.keda.sh/force-activation"];
 
 /// Returns a sentence for each reason to stay awake. The last sentence says when the app would sleep.
 pub fn reasons(RouteFacts { route, scaling, traffic, snapshot, .. }: &RouteFacts<'_>) -> Vec<String> {
@@ -29,6 +28,16 @@ pub fn reasons(RouteFacts { route, scaling, traffic, snapshot, .. }: &RouteFacts
         let reason = |name| format!("It does not sleep while its ScaledObject has the annotation {name}.");
         reasons.extend(annotations.map(reason));
         return reasons;
+    }
+    let now = Timestamp::now();
+    if let Some(until) = route.awake.until.filter(|until| *until > now) {
+        reasons.push(format!(
+            "The annotation {AWAKE_UNTIL} keeps it awake until {until}. `rouse sleep` ends that."
+        ));
+    }
+    if let Some(hours) = &route.awake.hours {
+        let when = if hours.open_since(now).is_some() { "include" } else { "do not include" };
+        reasons.push(format!("It stays awake in its office hours, {hours}, which {when} this moment."));
     }
     for trigger in &spec.triggers {
         let other = match trigger.route() {
@@ -83,7 +92,7 @@ fn describe_traffic(traffic: &Traffic, reasons: &mut Vec<String>) {
     if let Some(request) = &traffic.last_request {
         let mut reason = format!("The last request came {} ago: {}.", request.age(), request.cause());
         if traffic.requests_per_second > 0.0 {
-            reason += " If that is an uptime check, answer it with a static route.";
+            reason += " If that is an uptime check, answer it with a static route. If it is a crawler, name it in doNotWake.";
         }
         reasons.push(reason);
     }

@@ -206,12 +206,17 @@ scaler:
   grpcPort: 9090
   # Requests held or in flight for each interceptor pod, above which they scale out.
   pendingRequestsInterceptor: 200
-  # Lets it write the /scale of workloads whose routes have `burst`.
+  # Lets it write the /scale of workloads whose routes have `burst`. `rouse sleep` takes this or `directWake`.
   bursts: true
   # Lets it start and grow a workload itself while KEDA does not answer. Null follows `bursts`.
   directWake: null
   # Lets it read pods and Events, to say where a wake's time went.
   wakeParts: true
+  savings:
+    # Counts what sleeping saves, for `rouse savings` and the live page. Lets it read workloads' pod templates.
+    enabled: true
+    # For an hour of one core, one GiB and one GPU, such as {cpu: 0.03, memory: 0.004, gpu: 2.5, currency: EUR}.
+    prices: {}
   # The live page, and the traffic in `rouse status`. It listens on loopback, so only a port-forward reaches it.
   page: {enabled: true, port: 9091}
   metrics:

@@ -1,10 +1,11 @@
-//! Answers KEDA with the demand that interceptors report, records wakes and bursts, and serves the live page.
+//! Answers KEDA with the demand that interceptors report, records wakes, bursts and savings, and serves the live page.
 //!
 //! Each replica hears every interceptor itself, so it needs no other replica to answer KEDA.
 
 mod config;
 mod keda;
 mod page;
+mod records;
 mod spans;
 mod writer;
 
@@ -16,7 +17,7 @@ use futures::{
     future::{LocalBoxFuture, OptionFuture},
 };
 use kube::Client;
-pub use page::Page;
+pub use page::{COMMAND_HEADER, Command, Page};
 use rouse_demand::{
     Store,
     metrics::{ENDPOINTS, FETCH_DURATION, FETCH_ERRORS, UNREACHABLE},
@@ -80,9 +81,10 @@ pub fn run(
             set_readiness(&health, ServingStatus::NotServing).await;
             std::future::pending().await
         };
+        let records = client.as_ref().and_then(|client| records::Records::new(client, &config));
         let client = client.filter(|_| config.writes);
         let write = OptionFuture::from(client.map(|client| writer::run(client, &config, &store, &shutdown)));
-        let page = OptionFuture::from(page.map(|page| page.serve(store.clone(), shutdown.clone())));
+        let page = OptionFuture::from(page.map(|page| page.serve(store.clone(), records, shutdown.clone())));
         let security = Security::mutual(mutual.clone(), Peer::Keda);
         let serve = endpoint::Server::new(listener, security).trusted().serve(service, shutdown.clone());
         let work = async { tokio::try_join!(serve, page.map(Option::transpose), write.map(Ok)) };

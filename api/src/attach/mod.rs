@@ -27,6 +27,7 @@ pub use crate::{
 /// With the value `true` on a Service or a Namespace, this label asks for attaching. `false` exempts a Service.
 pub const SLEEP_LABEL: &str = "http.keda.sh/sleep";
 pub const SLEEP_AFTER: &str = "http.keda.sh/sleep-after";
+pub const AWAKE: &str = "http.keda.sh/awake";
 pub const MAX_REPLICAS: &str = "http.keda.sh/max-replicas";
 pub const PROTOCOL: &str = "http.keda.sh/protocol";
 pub const IGNORE_OTHER_POLICIES: &str = "http.keda.sh/ignore-other-policies";

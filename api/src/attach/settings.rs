@@ -5,10 +5,10 @@ use std::time::Duration;
 use kube::api::ObjectMeta;
 
 use super::{
-    EARLY_RELEASE, IGNORE_OTHER_POLICIES, LEARN_CHAINS, MAX_REPLICAS, PROTOCOL, Protocol, SLEEP_AFTER,
+    AWAKE, EARLY_RELEASE, IGNORE_OTHER_POLICIES, LEARN_CHAINS, MAX_REPLICAS, PROTOCOL, Protocol, SLEEP_AFTER,
     SLEEP_LABEL,
 };
-use crate::{duration, route::FieldFinding};
+use crate::{duration, office_hours::OfficeHours, route::FieldFinding};
 
 const DEFAULT_SLEEP_AFTER: Duration = Duration::from_secs(300);
 
@@ -34,9 +34,11 @@ impl Choice {
 }
 
 /// The annotations of one Service or Namespace. A Service's own win over its Namespace's.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
     sleep_after: Option<Duration>,
+    /// This is `Some(None)` for the value `none`, with which a Service declines its Namespace's hours.
+    office_hours: Option<Option<OfficeHours>>,
     pub max_replicas: Option<i32>,
     pub protocol: Option<Protocol>,
     learns_chains: Option<bool>,
@@ -57,6 +59,10 @@ impl Settings {
                 Ok(time) if time.is_zero() => Err(format!("{text:?} is not above zero")),
                 parsed => parsed.map_err(|error| error.to_string()),
             })?,
+            office_hours: read(metadata, AWAKE, |text| {
+                let hours = (!text.eq_ignore_ascii_case("none")).then(|| text.parse::<OfficeHours>());
+                hours.transpose().map_err(|error| error.to_string())
+            })?,
             max_replicas: read(metadata, MAX_REPLICAS, |text| {
                 let count = text.parse().ok().filter(|count| *count > 0);
                 count.ok_or_else(|| format!("{text:?} is not a whole number above zero"))
@@ -76,6 +82,7 @@ impl Settings {
     pub fn or(self, namespace: Self) -> Self {
         Self {
             sleep_after: self.sleep_after.or(namespace.sleep_after),
+            office_hours: self.office_hours.or(namespace.office_hours),
             max_replicas: self.max_replicas.or(namespace.max_replicas),
             protocol: self.protocol,
             learns_chains: self.learns_chains.or(namespace.learns_chains),
@@ -86,6 +93,10 @@ impl Settings {
 
     pub fn sleep_after(&self) -> Duration {
         self.sleep_after.unwrap_or(DEFAULT_SLEEP_AFTER)
+    }
+
+    pub fn office_hours(&self) -> Option<&OfficeHours> {
+        self.office_hours.as_ref()?.as_ref()
     }
 
     /// Returns the names of the annotations that the Service's route has to have with the value `false`.

@@ -5,7 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{HeaderCondition, IngressService, Wake, shared::conditions_schema};
+use super::{HeaderCondition, IngressService, Sleep, Wake, shared::conditions_schema};
 
 /// Routes requests to a Service, and scales its workload through a generated ScaledObject.
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -54,6 +54,10 @@ pub struct HTTPScaledObjectSpec {
     pub timeouts: Option<HttpTimeouts>,
     /// A Service in this namespace that leads to the interceptor, for an Ingress to name.
     pub ingress_service: Option<IngressService>,
+    /// Office hours, such as `Mon-Fri 08:00-18:00 Europe/Berlin`. The workload stays up in them, and sleeps on demand
+    /// outside them.
+    #[schemars(length(max = 256))]
+    pub awake: Option<String>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -157,4 +161,6 @@ pub struct HTTPScaledObjectStatus {
     /// The last five wakes, newest first.
     #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
     pub recent_wakes: Option<Vec<Wake>>,
+    /// What came of the last `rouse sleep`.
+    pub last_sleep: Option<Sleep>,
 }

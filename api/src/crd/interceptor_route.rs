@@ -7,7 +7,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Burst, HeaderCondition, IngressService, LearnedWake, Wake, shared::conditions_schema};
+use super::{Burst, HeaderCondition, IngressService, LearnedWake, Sleep, Wake, shared::conditions_schema};
 
 /// Routes requests to a Service and measures them for a ScaledObject.
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -38,8 +38,9 @@ pub struct InterceptorRouteSpec {
     /// A request matches if any rule does. Without rules, nothing matches.
     #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
     pub rules: Option<Vec<RoutingRule>>,
-    /// What to scale on: one metric or both.
-    pub scaling_metric: ScalingMetric,
+    /// What to scale on: one metric or both. Without it, the workload has zero replicas or one, unless it has a
+    /// `maxReplicas`. It then gets a replica for every 10 requests at a time.
+    pub scaling_metric: Option<ScalingMetric>,
     /// Overrides of the interceptor's timeouts.
     pub timeouts: Option<RouteTimeouts>,
     /// What happens to requests while no pod is ready.
@@ -47,6 +48,14 @@ pub struct InterceptorRouteSpec {
     /// Requests that the interceptor answers itself, without waking the workload. The first match wins.
     #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
     pub static_routes: Option<Vec<StaticRouteSpec>>,
+    /// Requests that match any of these get a 503 while the workload sleeps. While it is awake they are forwarded, but
+    /// do not keep it awake.
+    #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "atomic"))]
+    pub do_not_wake: Option<Vec<DoNotWakeRule>>,
+    /// Office hours, such as `Mon-Fri 08:00-18:00 Europe/Berlin`. The workload stays up in them, and sleeps on demand
+    /// outside them.
+    #[schemars(length(max = 256))]
+    pub awake: Option<String>,
     /// The workload to scale. With it, the operator writes the route's ScaledObject.
     pub workload: Option<Workload>,
     /// A Service in this namespace that leads to the interceptor, for an Ingress to name.
@@ -81,7 +90,7 @@ pub struct Workload {
     /// Fewest replicas. KEDA takes 0 if unset.
     #[schemars(range(min = 0))]
     pub min_replicas: Option<i32>,
-    /// Most replicas. KEDA takes 100 if unset.
+    /// Most replicas. If unset, it is 100, or 1 for a route without a `scalingMetric`.
     #[schemars(range(min = 1))]
     pub max_replicas: Option<i32>,
     /// Seconds without activity before the workload goes to zero. KEDA takes 300 if unset.
@@ -131,6 +140,21 @@ pub struct RoutingRule {
     /// A static route's rules cannot have any.
     #[schemars(length(max = 256), inner(length(min = 1, max = 256)), extend("x-kubernetes-list-type" = "set"))]
     pub models: Option<Vec<String>>,
+}
+
+/// A request matches if it has one of the paths, one of the methods and one of the user agents. Set at least one list.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DoNotWakeRule {
+    /// Path prefixes, by whole segments.
+    #[schemars(length(max = 64), extend("x-kubernetes-list-type" = "atomic"))]
+    pub paths: Option<Vec<PathCondition>>,
+    /// Methods, such as `HEAD`.
+    #[schemars(length(max = 16), inner(length(min = 1, max = 32)), extend("x-kubernetes-list-type" = "set"))]
+    pub methods: Option<Vec<String>>,
+    /// Text that the `User-Agent` contains, in any case. The empty string stands for a request without one.
+    #[schemars(length(max = 64), inner(length(max = 128)), extend("x-kubernetes-list-type" = "set"))]
+    pub user_agents: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -317,6 +341,8 @@ pub struct InterceptorRouteStatus {
     /// The last five wakes, newest first.
     #[schemars(extend("x-kubernetes-list-type" = "atomic"))]
     pub recent_wakes: Option<Vec<Wake>>,
+    /// What came of the last `rouse sleep`.
+    pub last_sleep: Option<Sleep>,
     /// The last time that `burst` raised the workload.
     pub last_burst: Option<Burst>,
     /// The interceptors' port for each port of an attached Service.

@@ -24,6 +24,13 @@ pub struct IngressService {
     /// Its type. `ClusterIP` if unset.
     #[serde(rename = "type")]
     pub kind: Option<ServiceType>,
+    /// Its port for plain HTTP. The interceptor's own if unset, which is 8080 by default.
+    #[schemars(range(min = 1, max = 65535))]
+    pub port: Option<i32>,
+    /// Its port for TLS, if the interceptor has one. The interceptor's own if unset, which is 8443 by default.
+    #[serde(rename = "tlsPort")]
+    #[schemars(range(min = 1, max = 65535))]
+    pub tls_port: Option<i32>,
     /// Its annotations, such as those that a cloud's load balancer reads.
     pub annotations: Option<BTreeMap<String, String>>,
     /// For the types `NodePort` and `LoadBalancer`. `Local` if unset. With `Cluster`, every node takes

@@ -1,4 +1,4 @@
-//! The wakes and bursts that scalers record in a route's status.
+//! The wakes, sleeps and bursts that scalers record in a route's status.
 
 use std::net::IpAddr;
 
@@ -94,6 +94,16 @@ impl WakeFailure {
             Self::Refused => "pods were ready, but took no connection",
         }
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub struct Sleep {
+    /// The time in the annotation `http.keda.sh/sleep-at` that has been dealt with.
+    pub requested: Time,
+    /// When that was. Earlier requests, and office hours that had begun, no longer keep the workload awake.
+    pub time: Time,
+    /// Why the workload was not sent to sleep. Unset if it was.
+    pub refusal: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]

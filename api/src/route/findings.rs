@@ -5,10 +5,12 @@ use std::{fmt, time::Duration};
 use kube::api::DynamicObject;
 use serde::de::DeserializeOwned;
 
-use super::RateMetric;
+use super::{Awake, RateMetric};
 use crate::{duration, service::PortRef};
 
 const DEFAULT_RATE_GRANULARITY: Duration = Duration::from_secs(1);
+const IMPOSSIBLE_SERVICE: &str = "no Service can have this name. Give only the name of one in this namespace, in at \
+                                  most 63 lower-case letters, digits and hyphens";
 
 /// A problem with one field of an object.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -22,6 +24,11 @@ pub struct FieldFinding {
 impl FieldFinding {
     pub fn new(field: impl Into<String>, message: impl fmt::Display) -> Self {
         Self { field: field.into(), message: message.to_string() }
+    }
+
+    /// Returns whether a route's warning is certainly a mistake, which `rouse check` reports as an error.
+    pub fn is_mistake(&self) -> bool {
+        self.message == IMPOSSIBLE_SERVICE || Awake::is_unreadable(self)
     }
 }
 
@@ -105,6 +112,15 @@ impl Findings {
             self.error(field, "must not be empty");
         }
         name
+    }
+
+    /// A name that no Service can have is only a warning, because a fallback may still answer the route's requests.
+    pub(super) fn service<'a>(&mut self, field: &str, name: &'a str) -> &'a str {
+        let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+        if name.len() > 63 || !name.bytes().all(is_allowed) || name.starts_with('-') || name.ends_with('-') {
+            self.warn(field, IMPOSSIBLE_SERVICE);
+        }
+        self.name(field, name)
     }
 
     pub(super) fn port(&mut self, parent: &str, number: Option<i32>, name: Option<&str>) -> PortRef {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::{ColdStart, Destination, Findings, Metrics, Route, RouteKind, Rule, Timeouts};
+use super::{Awake, ColdStart, Destination, Findings, Metrics, Route, RouteKind, Rule, Timeouts};
 use crate::{ObjectKey, crd::HTTPScaledObjectSpec, duration::positive};
 
 const DEFAULT_TARGET: i64 = 100;
@@ -21,7 +21,7 @@ pub(super) fn fold(
     Rule::check_size("spec.hosts", &rules, findings);
 
     let destination = |field: &str, service: &str, port, port_name, findings: &mut Findings| Destination {
-        service: key.sibling(findings.name(&format!("{field}.service"), service)),
+        service: key.sibling(findings.service(&format!("{field}.service"), service)),
         port: findings.port(field, port, port_name),
         tls: None,
         max_requests_per_pod: None,
@@ -45,6 +45,8 @@ pub(super) fn fold(
         timeouts: timeouts(&spec, findings),
         cold_start: ColdStart { fallback, ..ColdStart::default() },
         static_routes: Vec::new(),
+        do_not_wake: Vec::new(),
+        awake: Awake::default(),
         wake_with: Vec::new(),
         burst: false,
         attach: false,

@@ -9,8 +9,8 @@ use std::{
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 
 use super::{
-    ColdStart, Destination, Findings, LocalReply, Metrics, ReplyBody, Route, RouteKind, Rule, StaticRoute,
-    Timeouts, WaitingPage,
+    Awake, ColdStart, DEFAULT_CONCURRENCY, Destination, DoNotWake, Findings, LocalReply, Metrics, ReplyBody,
+    Route, RouteKind, Rule, StaticRoute, Timeouts, WaitingPage,
 };
 use crate::{ObjectKey, crd, duration::positive, service::PortRef};
 
@@ -30,7 +30,7 @@ pub(super) fn fold(
 ) -> Route {
     let to = &spec.target;
     let target = Destination {
-        service: key.sibling(findings.name("spec.target.service", &to.service)),
+        service: key.sibling(findings.service("spec.target.service", &to.service)),
         port: match (to.port, to.port_name.as_deref()) {
             (None, None) if spec.attach.is_some() => PortRef::First,
             (number, name) => findings.port("spec.target", number, name),
@@ -57,13 +57,19 @@ pub(super) fn fold(
         let response = local_reply(&key, &field, given.response, StatusCode::OK, findings);
         StaticRoute { rules, response, always: given.response_mode == Some(crd::ResponseMode::Always) }
     });
+    let static_routes = static_routes.collect();
+    let do_not_wake = spec.do_not_wake.into_iter().flatten().enumerate();
+    let do_not_wake = do_not_wake
+        .filter_map(|(index, given)| DoNotWake::fold(&format!("spec.doNotWake[{index}]"), given, findings));
     Route {
         kind: RouteKind::InterceptorRoute,
         created,
-        static_routes: static_routes.collect(),
+        static_routes,
+        do_not_wake: do_not_wake.collect(),
+        awake: Awake::default(),
         rules: rules("spec.rules", spec.rules.as_deref().unwrap_or_default(), findings),
         target,
-        metrics: metrics(&spec.scaling_metric, findings),
+        metrics: metrics(spec.scaling_metric.as_ref(), findings),
         timeouts,
         cold_start: spec.cold_start.map(|given| cold_start(&key, given, findings)).unwrap_or_default(),
         wake_with: spec.wake_with.iter().flatten().map(|name| key.sibling(name)).collect(),
@@ -90,7 +96,8 @@ fn rules(field: &str, given: &[crd::RoutingRule], findings: &mut Findings) -> Ve
     rules
 }
 
-fn metrics(given: &crd::ScalingMetric, findings: &mut Findings) -> Metrics {
+fn metrics(given: Option<&crd::ScalingMetric>, findings: &mut Findings) -> Metrics {
+    let Some(given) = given else { return Metrics { concurrency: Some(DEFAULT_CONCURRENCY), rate: None } };
     if given.concurrency.is_none() && given.request_rate.is_none() {
         findings.error("spec.scalingMetric", "set concurrency, requestRate or both");
     }
@@ -109,7 +116,7 @@ fn cold_start(key: &ObjectKey, given: crd::ColdStart, findings: &mut Findings) -
     let fallback = given.fallback.and_then(|crd::Fallback { service }| {
         let field = "spec.coldStart.fallback.service";
         findings.optional("the fallback", |findings| Destination {
-            service: key.sibling(findings.name(&format!("{field}.name"), &service.name)),
+            service: key.sibling(findings.service(&format!("{field}.name"), &service.name)),
             port: findings.port(field, service.port, service.port_name.as_deref()),
             tls: service.tls,
             max_requests_per_pod: None,

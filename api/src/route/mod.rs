@@ -1,6 +1,8 @@
 //! The one model that both route kinds fold into.
 
+mod awake;
 mod catalog;
+mod do_not_wake;
 mod findings;
 mod fold_http_scaled_object;
 mod fold_interceptor_route;
@@ -15,7 +17,9 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+pub use awake::{AWAKE_UNTIL, Awake, SLEEP_AT};
 pub use catalog::Catalog;
+pub use do_not_wake::DoNotWake;
 pub use findings::{FieldFinding, Findings, InvalidRoute, decode_spec};
 use http::{HeaderMap, StatusCode};
 use kube::api::{ApiResource, DynamicObject};
@@ -36,6 +40,8 @@ pub const OVER_QUOTA_FIELD: &str = "overQuota";
 
 /// A route's requests are also counted by host if the route has at most this many hosts.
 pub const MAX_COUNTED_HOSTS: usize = 64;
+/// A route without a `scalingMetric` asks for one replica for this many requests or connections at a time.
+pub const DEFAULT_CONCURRENCY: i64 = 10;
 const DEFAULT_RATE_WINDOW: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
@@ -82,6 +88,8 @@ pub struct Route {
     pub timeouts: Timeouts,
     pub cold_start: ColdStart,
     pub static_routes: Vec<StaticRoute>,
+    pub do_not_wake: Vec<DoNotWake>,
+    pub awake: Awake,
     pub wake_with: Vec<ObjectKey>,
     pub burst: bool,
     /// The route takes all traffic of its target Service, besides what its rules match.
@@ -111,6 +119,8 @@ impl Route {
             timeouts: Timeouts::default(),
             cold_start: ColdStart::default(),
             static_routes: Vec::new(),
+            do_not_wake: Vec::new(),
+            awake: Awake::default(),
             wake_with: Vec::new(),
             burst: false,
             attach: true,
@@ -166,6 +176,7 @@ impl Route {
                 fold_interceptor_route::fold(key, created, findings.decode(object)?, &mut findings)
             }
         };
+        route.awake = Awake::read(object, &mut findings);
         let Findings { errors, warnings } = findings;
         let is_on = |name| {
             let choice = object.metadata.annotations.as_ref().and_then(|it| it.get(name));

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use kube::api::DynamicObject;
 use serde::Deserialize;
 
-use crate::crd::{Burst, LearnedWake, Wake};
+use crate::crd::{Burst, LearnedWake, Sleep, Wake};
 
 /// A burst is a floor for this long, which spans several of the HPA's syncs and the default rate window.
 const BURST_FLOOR: Duration = Duration::from_secs(60);
@@ -22,6 +22,7 @@ pub struct Observed {
     /// The operator has found that the Service's traffic does not all pass through the interceptors.
     pub is_bypassed: bool,
     pub learned: Box<[LearnedWake]>,
+    pub last_sleep: Option<Box<Sleep>>,
     burst: Option<Burst>,
 }
 
@@ -46,6 +47,7 @@ impl Observed {
             problem: problem.and_then(|condition| condition["reason"].as_str()).map(Into::into),
             typical_start: typical_start(&wakes),
             last_wake: wakes.into_iter().next().map(Box::new),
+            last_sleep: Sleep::deserialize(&status["lastSleep"]).ok().map(Box::new),
             burst: Burst::deserialize(&status["lastBurst"]).ok(),
         }
     }
@@ -90,9 +92,15 @@ mod tests {
 
     #[test]
     fn a_service_that_leads_only_to_unready_interceptors_is_not_bypassed() {
-        let states = [("True", "Reconciled"), ("False", "NoEndpoints"), ("Unknown", "Attaching"), ("False", "Headless")];
+        let states = [
+            ("True", "Reconciled"),
+            ("False", "NoEndpoints"),
+            ("Unknown", "Attaching"),
+            ("False", "Headless"),
+        ];
         let bypassed = states.map(|(status, reason)| {
-            observed(json!({"conditions": [{"type": "Attached", "status": status, "reason": reason}]})).is_bypassed
+            observed(json!({"conditions": [{"type": "Attached", "status": status, "reason": reason}]}))
+                .is_bypassed
         });
         assert_eq!(bypassed, [false, false, true, true]);
     }

@@ -35,6 +35,10 @@ pub(crate) fn namespace(text: &str) -> Result<String, String> {
     is_valid.then(|| text.into()).ok_or("it is not a namespace's name".into())
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("no cluster to ask: there is no usable kubeconfig. Set KUBECONFIG, or pass --kubeconfig")]
+pub(crate) struct NoKubeconfig;
+
 pub(crate) struct Cluster {
     pub(crate) client: Client,
     pub(crate) rouse_namespace: Option<String>,
@@ -46,9 +50,7 @@ impl Flags {
         let mut config = match &self.kubeconfig {
             Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
             None if options.context.is_some() => Config::from_kubeconfig(&options).await?,
-            None => Config::infer().await.ok().context(
-                "no cluster to ask: there is no usable kubeconfig. Set KUBECONFIG, or pass --kubeconfig",
-            )?,
+            None => Config::infer().await.map_err(|_| NoKubeconfig)?,
         };
         config.default_retry = false;
         Ok(Cluster { client: config.try_into()?, rouse_namespace: self.rouse_namespace })

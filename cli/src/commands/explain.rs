@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use http::{HeaderName, HeaderValue, Uri};
+use http::{HeaderName, HeaderValue, Method, Uri};
 
 use crate::{
     cluster,
@@ -25,6 +25,9 @@ pub(super) struct Arguments {
     /// One of the request's headers, as for curl
     #[arg(short = 'H', long = "header", value_name = "NAME: VALUE", value_parser = header)]
     headers: Vec<(HeaderName, HeaderValue)>,
+    /// The request's method, as for curl
+    #[arg(short = 'X', long = "request", default_value = "GET")]
+    method: Method,
     /// The model that the request's body names
     #[arg(long, value_name = "NAME")]
     model: Option<String>,
@@ -54,9 +57,9 @@ fn header(text: &str) -> Result<(HeaderName, HeaderValue), String> {
 }
 
 pub(super) async fn run(
-    Arguments { url, headers, model, paths, namespace, output, cluster }: Arguments,
+    Arguments { url, headers, method, model, paths, namespace, output, cluster }: Arguments,
 ) -> anyhow::Result<ExitCode> {
-    let request = Request { url, headers: headers.into_iter().collect(), model };
+    let request = Request { url, headers: headers.into_iter().collect(), model, method };
     let explanation = if paths.is_empty() {
         request.in_cluster(&cluster.connect().await?, namespace.as_deref()).await?
     } else {
@@ -66,6 +69,7 @@ pub(super) async fn run(
         let manifests = input::read(&sources, namespace, &mut problems);
         // A rule with a misspelt `hosts` would otherwise be taken for a catch-all.
         problems.extend(manifests.iter().flat_map(Manifest::misspellings));
+        problems.extend(manifests.iter().filter_map(Manifest::missing_name));
         anyhow::ensure!(problems.is_empty(), Problems(problems));
         anyhow::ensure!(!manifests.is_empty(), "the files hold no object");
         request.in_files(&manifests, namespace)

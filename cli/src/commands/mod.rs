@@ -2,6 +2,7 @@
 
 mod check;
 mod component;
+mod control;
 mod detach;
 mod explain;
 mod interceptor;
@@ -10,6 +11,7 @@ mod operator;
 mod reference;
 mod relay;
 mod run;
+mod savings;
 mod scaler;
 mod status;
 
@@ -29,6 +31,8 @@ use crate::{local, output::print};
   rouse run                          Try it, with no cluster
   rouse check -f manifests/          Find mistakes before you apply
   rouse status -A                    See what is asleep and what is awake
+  rouse wake shop --for 2h           Have an app ready for a demo
+  rouse savings                      See what sleeping has saved
   rouse explain shop.example.com     Ask why an app does not wake, or never sleeps"
 )]
 struct Cli {
@@ -46,6 +50,12 @@ enum Command {
     Explain(explain::Arguments),
     /// Lists routes with their state, traffic and last wake
     Status(status::Arguments),
+    /// Wakes apps, waits until they are ready, and keeps them awake for a while
+    Wake(control::Wake),
+    /// Sends apps to sleep now
+    Sleep(control::Sleep),
+    /// Shows what sleeping has saved, and which apps never sleep
+    Savings(savings::Arguments),
     /// Gives attached Services back, and restores their workloads' replicas
     Detach(detach::Arguments),
     /// Routes requests, and holds them while their workloads scale from zero
@@ -87,6 +97,9 @@ pub(crate) fn dispatch() -> anyhow::Result<ExitCode> {
         Command::Explain(arguments) => return block_on(explain::run(arguments)),
         Command::Detach(arguments) => return block_on(detach::run(arguments)),
         Command::BeforeUninstall(arguments) => return block_on(detach::before_uninstall(arguments)),
+        Command::Wake(arguments) => return block_on(control::wake(arguments)),
+        Command::Sleep(arguments) => return block_on(control::sleep(arguments)),
+        Command::Savings(arguments) => block_on(savings::run(arguments)),
         Command::Status(arguments) => block_on(status::run(arguments)),
         Command::Run(arguments) => block_on(run::run(arguments)),
         Command::Interceptor(flags) => block_on(interceptor::run(flags)),

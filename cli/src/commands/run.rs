@@ -19,9 +19,9 @@ pub(super) struct Arguments {
     /// Where to take requests
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
     listen: String,
-    /// Where to serve the live page. Port 0 takes any that is free
-    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:0")]
-    page: String,
+    /// Where to serve the live page. Without it, 127.0.0.1:19091, or any free port if that is in use
+    #[arg(long, value_name = "ADDRESS")]
+    page: Option<String>,
 }
 
 fn address(flag: &str, text: &str) -> anyhow::Result<ListenAddress> {
@@ -33,7 +33,7 @@ fn address(flag: &str, text: &str) -> anyhow::Result<ListenAddress> {
 
 pub(super) async fn run(Arguments { paths, listen, page }: Arguments) -> anyhow::Result<()> {
     let listen = address("--listen", &listen)?;
-    let page = address("--page", &page)?;
+    let page = page.map(|page| address("--page", &page)).transpose()?;
     logging::Config::QUIET.install();
     local::run(paths, listen, page, environment(), shutdown::on_signal()?).await
 }

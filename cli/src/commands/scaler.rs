@@ -19,7 +19,7 @@ pub(super) async fn run(flags: Flags<Config>) -> anyhow::Result<()> {
         let mut feed = Feed::default();
         cluster::watch_services(&mut feed, &client, &config.interceptors.scope);
         cluster::watch_endpoints(&mut feed, &client, &config.interceptors.scope);
-        Page { listener, feed }
+        Page { listener, feed, commands: None }
     });
     let work = async |tracer| {
         Ok(rouse_scaler::run(config, listener, feed, page, Some(client), tracer, shutdown.clone()).await?)

@@ -2,7 +2,11 @@
 
 use std::{collections::HashMap, fmt};
 
-use rouse_api::{ObjectKey, route::FieldFinding, scaled_object::group_of};
+use rouse_api::{
+    ObjectKey,
+    route::{FieldFinding, RouteKind},
+    scaled_object::group_of,
+};
 use rouse_diagnosis::text;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -91,6 +95,12 @@ impl Manifest<'_> {
             Err(finding) => vec![finding],
         };
         findings.iter().map(|finding| self.locate(finding)).collect()
+    }
+
+    /// Returns a problem for a route without a name, which the API server would refuse.
+    pub(crate) fn missing_name(&self) -> Option<Problem> {
+        let is_route = RouteKind::of(self.api_version(), self.kind()).is_some();
+        (is_route && self.key().name.is_empty()).then(|| self.problem("metadata.name", "is required"))
     }
 
     fn missing_type(&self) -> Option<Problem> {

@@ -63,6 +63,16 @@ fn separate_json_objects(text: &str) -> String {
 fn syntax_error(error: &serde_saphyr::Error, file: &str, text: &str) -> Problem {
     let line = error.location().map(|location| location.line());
     let message = error.without_snippet().to_string();
+    // The parser notices a wrong space only on the same line or the next, so one further back is not the cause.
+    let suspects = text
+        .lines()
+        .zip(1..)
+        .filter(|(_, number)| line.is_some_and(|line| (*number..=number + 1).contains(&line)));
+    if let Some((number, character)) =
+        suspects.filter_map(|(text, number)| Some((number, invisible_character(text)?))).next()
+    {
+        return invisible_problem(file, number, character);
+    }
     let faulty_line = line.and_then(|line| text.lines().nth(line.saturating_sub(1) as usize));
     let limits = ["budget breached", "alias replay", "recursion limit"];
     let is_limit = limits.iter().any(|limit| message.starts_with(limit));
@@ -76,6 +86,30 @@ fn syntax_error(error: &serde_saphyr::Error, file: &str, text: &str) -> Problem 
         message.replace(", set DuplicateKeyPolicy in Options if acceptable", "; is a `---` missing?")
     };
     Problem { file: file.into(), line, field: None, message }
+}
+
+/// Returns a character that looks like a space or like nothing, if it stands where YAML's structure depends on it: in
+/// the indentation, in a plain key, or just after a key's colon or a list's dash.
+fn invisible_character(line: &str) -> Option<char> {
+    let is_invisible = |it: &char| {
+        (!it.is_ascii() && it.is_whitespace()) || matches!(it, '\u{200b}'..='\u{200d}' | '\u{2060}')
+    };
+    let rest = line.trim_start_matches([' ', '-']);
+    let is_in_key = |it: char| it.is_ascii_alphanumeric() || "./_-".contains(it);
+    let after_key = rest.trim_start_matches(is_in_key);
+    after_key
+        .strip_prefix(':')
+        .map_or(after_key, |value| value.trim_start_matches(' '))
+        .chars()
+        .next()
+        .filter(is_invisible)
+}
+
+fn invisible_problem(file: &str, line: u64, character: char) -> Problem {
+    let name = if character == '\u{a0}' { "a no-break space" } else { "an invisible character" };
+    let message =
+        format!("has {name} (U+{:04X}), as text from a web page may. Retype the line", u32::from(character));
+    Problem { file: file.into(), line: Some(line), field: None, message }
 }
 
 impl Document {

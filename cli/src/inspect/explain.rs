@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use http::{HeaderMap, Uri, header};
+use http::{HeaderMap, Method, Uri, header};
 use rouse_api::{
-    route::{Route, RouteKind},
+    route::{DoNotWake, Route, RouteKind},
     service::named_by_host,
     table::{AmbiguousPath, MODELS_PATH, Model, RequestTarget, Table},
 };
@@ -33,6 +33,7 @@ pub(crate) struct Request {
     pub(crate) url: Uri,
     pub(crate) headers: HeaderMap,
     pub(crate) model: Option<String>,
+    pub(crate) method: Method,
 }
 
 /// Where the request arrives, which decides the routes that may have it.
@@ -49,7 +50,7 @@ impl Request {
         let mut snapshot = gather::files(manifests);
         attach::files::add_generated_routes(&mut snapshot);
         match self.attached_route(&snapshot, Entry::Shared(None), namespace) {
-            Some(route) => explain_attached(&snapshot, &route, None),
+            Some(route) => self.explain_attached(&snapshot, &route, None),
             None => self.explain(&snapshot, Entry::Shared(None), None),
         }
     }
@@ -102,7 +103,7 @@ impl Request {
             }
         }
         let explanation = match attached {
-            Some(route) => explain_attached(&snapshot, &route, traffic.as_ref()),
+            Some(route) => self.explain_attached(&snapshot, &route, traffic.as_ref()),
             None => self.explain(&snapshot, entry, traffic.as_ref()),
         };
         Ok(Explanation { warnings, ..explanation })
@@ -179,14 +180,41 @@ impl Request {
                 explanation.chain = chain::links(&facts);
                 explanation.last_wake = wake_parts::of_last_wake(&facts);
                 explanation.sleep = sleep::reasons(&facts);
-                explanation.answer = route.static_route_for(&target).map(|static_route| {
-                    let status = static_route.response.status.as_u16();
-                    let when = if static_route.always { "" } else { " while no pod is ready" };
-                    format!("{status}{when}, from a static route. Such a request wakes nothing")
-                });
+                explanation.answer = self.answer_without_waking(&route);
             }
         }
         explanation
+    }
+
+    fn explain_attached(&self, snapshot: &Snapshot, route: &Route, traffic: Option<&Traffic>) -> Explanation {
+        let facts = RouteFacts::new(snapshot, route, traffic);
+        Explanation {
+            winner: Some(Candidate::new(
+                route.kind,
+                &route.key,
+                format!("it attaches Service {}", route.target.service),
+            )),
+            answer: self.answer_without_waking(route),
+            chain: chain::links(&facts),
+            last_wake: wake_parts::of_last_wake(&facts),
+            sleep: sleep::reasons(&facts),
+            ..Explanation::default()
+        }
+    }
+
+    fn answer_without_waking(&self, route: &Route) -> Option<String> {
+        let target = self.target();
+        if let Some(static_route) = route.static_route_for(&target) {
+            let status = static_route.response.status.as_u16();
+            let when = if static_route.always { "" } else { " while no pod is ready" };
+            return Some(format!("{status}{when}, from a static route. Such a request wakes nothing"));
+        }
+        // A request without a user agent is rare, and would be a surprising thing to assume.
+        let user_agent =
+            self.headers.get(header::USER_AGENT).map_or(&b"Mozilla/5.0"[..], |value| value.as_bytes());
+        DoNotWake::any_matches(&route.do_not_wake, &target, self.method.as_str(), user_agent).then(|| {
+            "503 while no pod is ready, because it matches doNotWake. Such a request wakes nothing".into()
+        })
     }
 }
 
@@ -196,21 +224,6 @@ fn table(snapshot: &Snapshot) -> Table<Route> {
         table.insert(route.clone());
     }
     table
-}
-
-fn explain_attached(snapshot: &Snapshot, route: &Route, traffic: Option<&Traffic>) -> Explanation {
-    let facts = RouteFacts::new(snapshot, route, traffic);
-    Explanation {
-        winner: Some(Candidate::new(
-            route.kind,
-            &route.key,
-            format!("it attaches Service {}", route.target.service),
-        )),
-        chain: chain::links(&facts),
-        last_wake: wake_parts::of_last_wake(&facts),
-        sleep: sleep::reasons(&facts),
-        ..Explanation::default()
-    }
 }
 
 impl Entry<'_> {

@@ -57,6 +57,8 @@ pub(super) fn why_it_lost(
 ) -> Option<String> {
     let fit = best_fit(route, target)?;
     match (&fit, winner) {
+        // A host that a route names exactly is no typo, and its neighbours such as `pr-2` would only be noise.
+        (Fit { host: None, .. }, Some(winner)) if names_host(winner, target) => None,
         (Fit { host: None, .. }, _) => similar_host(route, target.host()),
         (Fit { prefix: None, rule, .. }, _) => {
             let prefixes: Vec<_> = rule.paths.iter().take(5).map(|prefix| path(prefix)).collect();
@@ -89,6 +91,10 @@ pub(super) fn why_it_lost(
             Some(format!("it matches too, but the winner {reason}"))
         }
     }
+}
+
+fn names_host(route: &Route, target: &RequestTarget<'_>) -> bool {
+    best_fit(route, target).is_some_and(|fit| matches!(fit.host, Some(HostPattern::Exact(_))))
 }
 
 fn similar_host(route: &Route, host: &str) -> Option<String> {

@@ -40,7 +40,12 @@ fn checked(text: &str) -> String {
 }
 
 fn explained(text: &str, url: &str) -> String {
-    let request = Request { url: url.parse().unwrap(), headers: Default::default(), model: None };
+    let request = Request {
+        url: url.parse().unwrap(),
+        headers: Default::default(),
+        model: None,
+        method: Default::default(),
+    };
     request.in_files(&input::read(&sources(text), "default", &mut Vec::new()), "default").to_string()
 }
 

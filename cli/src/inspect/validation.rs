@@ -87,6 +87,7 @@ fn route(kind: RouteKind, object: &DynamicObject, review: &mut Findings) {
     match Route::from_object(kind, object) {
         Ok(Route { mut warnings, .. }) => {
             warnings.retain(|warning| review.warnings.iter().all(|known| known.field != warning.field));
+            review.errors.extend(warnings.extract_if(.., |warning| warning.is_mistake()));
             review.warnings.extend(warnings);
         }
         Err(InvalidRoute(errors)) => review.errors.extend(errors),

@@ -81,6 +81,10 @@ impl Autoscaler {
         self.recent.front().map_or(0, |&(_, desired)| desired).clamp(self.min_replicas, self.max_replicas)
     }
 
+    pub(super) fn skip_cooldown(&mut self) {
+        self.recent.clear();
+    }
+
     async fn poll(&mut self) -> Result<usize, Status> {
         let mut desired = 0;
         for trigger in &self.triggers {

@@ -4,6 +4,8 @@
 mod autoscaler;
 pub(crate) mod example;
 mod manifests;
+mod output;
+mod probe;
 mod process;
 mod publisher;
 pub(crate) mod tether;
@@ -24,6 +26,7 @@ use rouse_platform::{
     settings::Settings,
     source::Feed,
 };
+use rouse_scaler::Command;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tonic::transport::Endpoint;
@@ -32,15 +35,16 @@ use workload::Workloads;
 use crate::{
     input::{Files, Source},
     output::say,
+    site::DEFAULT_PAGE_ADDRESS,
 };
 
-/// This many reports from processes may wait for the main loop.
+/// This many reports from processes, and as many commands, may wait for the main loop.
 const EVENT_BACKLOG: usize = 64;
 
 pub(crate) async fn run(
     paths: Vec<PathBuf>,
     listen: ListenAddress,
-    page: ListenAddress,
+    page: Option<ListenAddress>,
     environment: HashMap<String, String>,
     shutdown: CancellationToken,
 ) -> anyhow::Result<()> {
@@ -56,15 +60,23 @@ pub(crate) async fn run(
 
     let mut interceptor_feed = Feed::default();
     let mut scaler_feed = Feed::default();
-    let listener = Listener::bind("the live page", page).context("choose another address with --page")?;
-    let mut page = rouse_scaler::Page { listener, feed: Feed::default() };
+    let usual_page: SocketAddr = DEFAULT_PAGE_ADDRESS.parse()?;
+    let listener = match page {
+        Some(page) => Listener::bind("the live page", page).context("choose another address with --page")?,
+        None => Listener::bind("the live page", usual_page)
+            .or_else(|_| Listener::bind("the live page", loopback))?,
+    };
+    let (commands, mut given_commands) = mpsc::channel(EVENT_BACKLOG);
+    let mut page = rouse_scaler::Page { listener, feed: Feed::default(), commands: Some(commands) };
     let producers = [&mut interceptor_feed, &mut scaler_feed, &mut page.feed].map(Feed::producer);
     let mut publisher = Publisher::new(producers, admin.address());
     let (events, mut replica_events) = mpsc::channel(EVENT_BACKLOG);
     let scaler = Endpoint::try_from(format!("http://{}", grpc.address()))?.connect_lazy();
     let mut workloads = Workloads::new(scaler, events);
     say(manifests.welcome(proxy.address()));
-    say(format_args!("Watch it at http://{}/", page.listener.address()));
+    let address = page.listener.address();
+    let flag = if address == usual_page { "--local".into() } else { format!("--local={address}") };
+    say(format_args!("Watch it at http://{address}/, or with: rouse status {flag}"));
 
     let listeners = Listeners { proxy, proxy_tls: None, admin };
     let interceptor_config = rouse_interceptor::Config::for_local_mode(interceptor_config);
@@ -76,7 +88,7 @@ pub(crate) async fn run(
         listeners,
         interceptor_feed,
         None,
-        shutdown,
+        shutdown.clone(),
         unlisted,
         no_pods,
     );
@@ -94,6 +106,16 @@ pub(crate) async fn run(
             }
             tokio::select! {
                 Some(event) = replica_events.recv() => publisher.set_replica(event).await,
+                Some(command) = given_commands.recv() => match command {
+                    Command::Annotate { route, awake_until, sleep_at } => {
+                        publisher.annotate(&route, awake_until, sleep_at).await;
+                    }
+                    Command::Sleep(route, sleep) => {
+                        for workload in publisher.record_sleep(&route, sleep).await {
+                            workloads.skip_cooldown(&workload);
+                        }
+                    }
+                },
                 () = files.changed() => match load(&files.sources) {
                     Ok(manifests) => {
                         say(format_args!("Reloaded: {} route(s)", manifests.routes.len()));
@@ -104,7 +126,14 @@ pub(crate) async fn run(
             }
         }
     };
+    let announce_stop = async {
+        shutdown.cancelled().await;
+        say("Stopping. Open requests get 3 s to finish, and then the processes are ended.");
+        std::future::pending().await
+    };
     let result = tokio::select! {
+        biased;
+        never = announce_stop => never,
         result = interceptor => result.map_err(Into::into),
         result = scaler => result.map_err(Into::into),
         never = follow_changes => never,

@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{Ipv4Addr, SocketAddr},
     process::{ExitStatus, Stdio},
     sync::{
         Arc,
@@ -11,26 +11,23 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
-use http_body_util::Empty;
-use hyper_util::{client::legacy::Client, rt::TokioExecutor};
+use futures::future::join_all;
 use rouse_api::{ObjectKey, service::PodState};
 use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
 use tokio::{
-    net::TcpStream,
     process::Child,
     sync::mpsc,
+    task::JoinHandle,
     time::{Instant, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{manifests::Program, tether};
+use super::{manifests::Program, output, probe, tether};
 use crate::output::say;
 
-const PROBE_INTERVAL: Duration = Duration::from_millis(10);
-const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
-/// The user gets a hint about `$PORT` if a process is not ready after this long.
-const SLOW_START: Duration = Duration::from_secs(10);
+const EXIT_CHECK_INTERVAL: Duration = Duration::from_millis(10);
+/// The last output of a process that has ended gets this long to be printed.
+const OUTPUT_TIMEOUT: Duration = Duration::from_secs(1);
 /// A process gets this long between leaving the endpoints and SIGTERM, to answer requests already sent.
 const STOP_DELAY: Duration = Duration::from_millis(500);
 const MIN_RESTART_PAUSE: Duration = Duration::from_millis(250);
@@ -86,11 +83,12 @@ impl Replica {
     async fn run_once(&self, stop: &CancellationToken) -> io::Result<Option<ExitStatus>> {
         // The kernel picks a free port, and this listener closes at once so that the process can bind it.
         let address = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
-        let mut process = self.spawn(address.port())?;
+        let (mut process, copies) = self.spawn(address.port())?;
         let serve = async {
             self.report(address, Some(PodState::Starting)).await;
             let started = Instant::now();
-            let address = self.wait_until_ready(address.port()).await;
+            let address =
+                probe::until_ready(&self.workload, address.port(), self.program.probe.as_ref()).await;
             if self.announce {
                 say(format_args!("{} is awake after {} ms", self.workload, started.elapsed().as_millis()));
             }
@@ -113,10 +111,13 @@ impl Replica {
                 process.child.wait().await?;
             }
         }
+        drop(process);
+        let _ = timeout(OUTPUT_TIMEOUT, join_all(copies)).await;
         status.transpose()
     }
 
-    fn spawn(&self, port: u16) -> io::Result<Process> {
+    /// Returns the process, and the tasks that copy its output.
+    fn spawn(&self, port: u16) -> io::Result<(Process, [JoinHandle<()>; 2])> {
         let (words, variables) = self.program.instantiate(port);
         let mut command = tether::command(&words)?;
         if let Some(directory) = &self.program.directory {
@@ -124,35 +125,13 @@ impl Replica {
                 .map_err(|error| io::Error::other(format!("workingDir {directory}: {error}")))?;
             command.current_dir(directory);
         }
-        let child = command.envs(variables).stdin(Stdio::null()).process_group(0).spawn()?;
-        Ok(Process { group: child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)), child })
-    }
-
-    async fn wait_until_ready(&self, port: u16) -> SocketAddr {
-        let mut hint_at = Some(Instant::now() + SLOW_START);
-        loop {
-            // A server that binds "localhost" may get either family.
-            for ip in [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()] {
-                let address = SocketAddr::new(ip, port);
-                if timeout(PROBE_TIMEOUT, self.probe(address)).await == Ok(true) {
-                    return address;
-                }
-            }
-            if hint_at.take_if(|at| *at <= Instant::now()).is_some() {
-                let workload = &self.workload;
-                eprintln!("rouse: {workload} is not ready yet. Does it listen on $PORT, which is {port}?");
-            }
-            sleep(PROBE_INTERVAL).await;
-        }
-    }
-
-    async fn probe(&self, address: SocketAddr) -> bool {
-        let Some(path) = &self.program.probe_path else { return TcpStream::connect(address).await.is_ok() };
-        let Ok(url) = format!("http://{address}/{}", path.trim_start_matches('/')).parse() else {
-            return false;
-        };
-        let client = Client::builder(TokioExecutor::new()).build_http::<Empty<Bytes>>();
-        client.get(url).await.is_ok_and(|response| response.status().as_u16() < 400)
+        let (stdout, copy_stdout) = output::prefixed(&self.workload, io::stdout())?;
+        let (stderr, copy_stderr) = output::prefixed(&self.workload, io::stderr())?;
+        // Python holds its output back when that is not a terminal.
+        command.env("PYTHONUNBUFFERED", "1").envs(variables);
+        let child = command.stdin(Stdio::null()).stdout(stdout).stderr(stderr).process_group(0).spawn()?;
+        let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+        Ok((Process { child, group }, [copy_stdout, copy_stderr]))
     }
 
     async fn report(&self, address: SocketAddr, state: Option<PodState>) {
@@ -173,7 +152,7 @@ impl Process {
     async fn wait_for_group(&mut self) {
         let _ = self.child.wait().await;
         while self.group.is_some_and(|group| test_kill_process_group(group).is_ok()) {
-            sleep(PROBE_INTERVAL).await;
+            sleep(EXIT_CHECK_INTERVAL).await;
         }
     }
 

@@ -1,14 +1,20 @@
 //! Tells the interceptor, the scaler and the live page what changed, as a cluster's watches would.
 
-use std::{collections::BTreeMap, net::SocketAddr};
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
 
+use jiff::Timestamp;
 use rouse_api::{
     ObjectKey,
+    crd::Sleep,
+    route::{Observed, Route, RouteKind},
     service::{Endpoint, Endpoints, PodState, ServiceKind},
 };
 use rouse_platform::source::{Change, Producer};
 
-use super::{manifests::Manifests, process::ReplicaEvent};
+use super::{
+    manifests::{Manifests, Scaling},
+    process::ReplicaEvent,
+};
 
 pub(super) struct Publisher {
     interceptor: Producer<Change>,
@@ -19,6 +25,15 @@ pub(super) struct Publisher {
     /// For each replica's number, its workload, its address and its state.
     replicas: BTreeMap<u64, (ObjectKey, SocketAddr, PodState)>,
     endpoints: BTreeMap<ObjectKey, Endpoints>,
+    by_hand: BTreeMap<ObjectKey, ByHand>,
+}
+
+/// What `rouse wake` and `rouse sleep` would have left on a route in a cluster.
+#[derive(Default)]
+struct ByHand {
+    awake_until: Option<Timestamp>,
+    sleep_at: Option<Timestamp>,
+    last_sleep: Option<Box<Sleep>>,
 }
 
 impl Publisher {
@@ -31,6 +46,7 @@ impl Publisher {
             manifests: Manifests::default(),
             replicas: BTreeMap::new(),
             endpoints: BTreeMap::new(),
+            by_hand: BTreeMap::new(),
         }
     }
 
@@ -40,9 +56,9 @@ impl Publisher {
             service.kind = ServiceKind::ClusterIp;
         }
         let before = std::mem::replace(&mut self.manifests, manifests);
+        self.by_hand.retain(|key, _| self.manifests.has_route(key));
         let routes = differences(&before.routes, &self.manifests.routes);
-        let mut changes: Vec<_> =
-            routes.map(|((kind, key), route)| Change::Route(kind, key, route, Default::default())).collect();
+        let mut changes: Vec<_> = routes.map(|((kind, key), _)| self.route_change(kind, &key)).collect();
 
         // The scaler finds the interceptor through this EndpointSlice, as it would in a cluster.
         let key = ObjectKey::new("local", "interceptor");
@@ -63,6 +79,62 @@ impl Publisher {
             None => self.replicas.remove(&number),
         };
         self.publish(Vec::new()).await;
+    }
+
+    pub(super) async fn annotate(
+        &mut self,
+        route: &ObjectKey,
+        awake_until: Option<Timestamp>,
+        sleep_at: Option<Timestamp>,
+    ) {
+        self.edit(route, |by_hand| {
+            by_hand.awake_until = awake_until;
+            by_hand.sleep_at = sleep_at;
+        })
+        .await;
+    }
+
+    /// Records a sleep on every route of the workloads behind `route`, or its refusal. Returns those workloads.
+    pub(super) async fn record_sleep(&mut self, route: &ObjectKey, mut sleep: Sleep) -> Vec<ObjectKey> {
+        let mut workloads = Vec::new();
+        let mut routes = vec![route.clone()];
+        for (key, workload) in &self.manifests.workloads {
+            let Scaling::OnDemand(spec) = &workload.scaling else { continue };
+            let named =
+                Vec::from_iter(spec.triggers.iter().filter_map(|it| Some(key.sibling(it.route()?.1))));
+            if named.contains(route) && spec.min_replica_count.unwrap_or(0) == 0 {
+                workloads.push(key.clone());
+                routes.extend(named);
+            }
+        }
+        if workloads.is_empty() {
+            sleep.refusal = Some("it has a minimum of replicas, or no process that Rouse starts".into());
+        }
+        for route in routes {
+            self.edit(&route, |by_hand| by_hand.last_sleep = Some(Box::new(sleep.clone()))).await;
+        }
+        workloads
+    }
+
+    /// Only the scaler acts on these values, so the interceptor is not told.
+    async fn edit(&mut self, route: &ObjectKey, edit: impl FnOnce(&mut ByHand)) {
+        if self.manifests.has_route(route) {
+            edit(self.by_hand.entry(route.clone()).or_default());
+            let changes = RouteKind::ALL.map(|kind| self.route_change(kind, route));
+            self.scaler.send(changes.into()).await;
+        }
+    }
+
+    fn route_change(&self, kind: RouteKind, key: &ObjectKey) -> Change {
+        let mut route = self.manifests.routes.get(&(kind, key.clone())).cloned();
+        let mut observed = Observed::default();
+        if let Some((route, by_hand)) = route.as_mut().zip(self.by_hand.get(key)) {
+            let Route { awake, .. } = Arc::make_mut(route);
+            awake.until = by_hand.awake_until;
+            awake.sleep_at = by_hand.sleep_at;
+            observed.last_sleep.clone_from(&by_hand.last_sleep);
+        }
+        Change::Route(kind, key.clone(), route, observed)
     }
 
     /// Sends `changes` and those of the endpoints to the page and the interceptor, as one batch.

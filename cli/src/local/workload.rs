@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use rouse_api::ObjectKey;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
     task::TaskTracker,
@@ -26,7 +26,8 @@ struct Context {
 
 /// Runs a task for each workload in the manifests, and passes each change of a workload on to its task.
 pub(super) struct Workloads {
-    specs: BTreeMap<ObjectKey, watch::Sender<Workload>>,
+    /// Each workload has its spec, and the signal that it is to forget its recent demand.
+    specs: BTreeMap<ObjectKey, (watch::Sender<Workload>, Arc<Notify>)>,
     context: Context,
 }
 
@@ -38,12 +39,24 @@ impl Workloads {
     pub(super) fn update(&mut self, manifests: &Manifests) {
         self.specs.retain(|key, _| manifests.workloads.contains_key(key));
         for (key, spec) in &manifests.workloads {
-            let sender = self.specs.entry(key.clone()).or_insert_with(|| {
+            let (sender, _) = self.specs.entry(key.clone()).or_insert_with(|| {
                 let (sender, receiver) = watch::channel(spec.clone());
-                self.context.tasks.spawn(run(key.clone(), receiver, self.context.clone()));
-                sender
+                let sent_to_sleep = Arc::new(Notify::new());
+                self.context.tasks.spawn(run(
+                    key.clone(),
+                    receiver,
+                    sent_to_sleep.clone(),
+                    self.context.clone(),
+                ));
+                (sender, sent_to_sleep)
             });
             sender.send_if_modified(|current| std::mem::replace(current, spec.clone()) != *spec);
+        }
+    }
+
+    pub(super) fn skip_cooldown(&self, key: &ObjectKey) {
+        if let Some((_, sent_to_sleep)) = self.specs.get(key) {
+            sent_to_sleep.notify_one();
         }
     }
 
@@ -55,14 +68,19 @@ impl Workloads {
 }
 
 /// Runs one workload until the sender of `specs` is dropped, and then stops its processes.
-async fn run(key: ObjectKey, mut specs: watch::Receiver<Workload>, context: Context) {
+async fn run(
+    key: ObjectKey,
+    mut specs: watch::Receiver<Workload>,
+    sent_to_sleep: Arc<Notify>,
+    context: Context,
+) {
     let program = specs.borrow().program.clone();
     let mut replicas = Replicas { key, program, context, running: Vec::new() };
     loop {
         let Workload { program, scaling } = specs.borrow_and_update().clone();
         replicas.set_program(program);
         tokio::select! {
-            never = replicas.follow(scaling) => never,
+            never = replicas.follow(scaling, &sent_to_sleep) => never,
             changed = specs.changed() => if changed.is_err() { return },
         }
     }
@@ -77,14 +95,17 @@ struct Replicas {
 }
 
 impl Replicas {
-    async fn follow(&mut self, scaling: Scaling) -> ! {
+    async fn follow(&mut self, scaling: Scaling, sent_to_sleep: &Notify) -> ! {
         match scaling {
             Scaling::Fixed(count) => self.scale_to(count),
             Scaling::OnDemand(spec) => {
                 let mut autoscaler =
                     Autoscaler::new(self.context.scaler.clone(), &self.key, &spec, self.running.len());
                 loop {
-                    self.scale_to(autoscaler.next().await);
+                    tokio::select! {
+                        count = autoscaler.next() => self.scale_to(count),
+                        () = sent_to_sleep.notified() => autoscaler.skip_cooldown(),
+                    }
                 }
             }
         }

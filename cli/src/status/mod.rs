@@ -1,53 +1,50 @@
-//! `rouse status`: prints a row for each route. A scaler gives the traffic, and the API server the rest.
+//! `rouse status`: prints a row for each route.
 
-mod routes;
-mod row;
-mod table;
+mod columns;
 
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
-use routes::Routes;
-use row::Row;
-use table::Table;
+use rouse_diagnosis::overview::RouteState;
 
 use crate::{
-    cluster::Cluster,
     output::{Format, print, printable},
+    site::Site,
+    table::Table,
 };
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
 /// With `watch`, a row is printed again whenever it changes.
-pub(crate) async fn show(
-    cluster: &Cluster,
-    namespace: Option<&str>,
-    watch: bool,
-    format: Format,
-) -> Result<()> {
-    let mut routes = Routes::load(cluster, namespace).await?;
-    if routes.is_empty() && format == Format::Text {
-        let place = namespace.map_or(String::new(), |name| format!(" in namespace {name}"));
+pub(crate) async fn show(mut site: Site, watch: bool, format: Format) -> Result<()> {
+    if format == Format::Text && site.states().await?.is_empty() {
+        let place = site.namespace.as_ref().map_or(String::new(), |name| format!(" in namespace {name}"));
         eprintln!("No routes found{place}.");
     }
-    let mut table = Table::new(namespace.is_none());
-    let mut shown = BTreeMap::<_, Row>::new();
+    let mut table = Table::default();
+    let mut shown = BTreeMap::<_, RouteState>::new();
     let mut last_warning = None;
     loop {
-        let traffic =
-            if routes.is_empty() { Ok(Default::default()) } else { cluster.traffic(namespace).await };
-        let warning = traffic.as_ref().err().map(|error| rouse_platform::describe(&**error));
+        let (mut states, warning) = site.states_with_traffic().await?;
         if let Some(cause) = warning.as_ref().filter(|_| warning != last_warning) {
             eprintln!("warning: traffic is not shown: {}", printable(cause));
         }
-        let rows = routes.rows(&traffic.unwrap_or_default());
+        for traffic in states.iter_mut().filter_map(|state| state.traffic.as_mut()) {
+            traffic.requests_per_second = (traffic.requests_per_second * 100.0).round() / 100.0;
+        }
+        let rows = BTreeMap::from_iter(states.into_iter().map(|row| ((row.key(), row.kind.clone()), row)));
         let changed = rows.iter().filter(|(id, row)| shown.get(*id) != Some(row)).map(|(_, row)| row.clone());
         let deleted = shown.iter().filter(|(id, _)| !rows.contains_key(id));
-        let deleted =
-            deleted.map(|(_, row)| Row { state: None, problem: Some("Deleted".into()), ..row.clone() });
+        let deleted = deleted.map(|(_, row)| RouteState {
+            state: None,
+            problem: Some("Deleted".into()),
+            ..row.clone()
+        });
         let updates: Vec<_> = changed.chain(deleted).collect();
         let text = match format {
-            Format::Text => table.lines(&updates),
+            Format::Text => {
+                table.lines(updates.iter().map(|row| columns::cells(row, site.namespace.is_none())).collect())
+            }
             Format::Json if watch => {
                 updates.iter().map(|row| format!("{}\n", serde_json::json!(row))).collect()
             }
@@ -58,6 +55,6 @@ pub(crate) async fn show(
         }
         shown = rows;
         last_warning = warning;
-        let _ = tokio::time::timeout(WATCH_INTERVAL, routes.follow_until(|_| false)).await;
+        site.follow_for(WATCH_INTERVAL).await;
     }
 }

@@ -13,9 +13,9 @@ use super::source::Sample;
 pub struct Activity {
     pub(crate) concurrency: u64,
     pub(crate) held: u64,
-    pub(super) last_request: Option<Duration>,
+    pub(crate) last_request: Option<Duration>,
     /// A route that names this one in `wakeWith` is waking.
-    pub(super) woken_by_group: bool,
+    pub woken_by_group: bool,
     pub need: Need,
     /// A wake is in progress, however long it has taken.
     pub waking: bool,
@@ -30,7 +30,7 @@ pub struct Activity {
 impl Activity {
     /// Returns the time at which the route turns inactive if nothing more happens. A request keeps it active for
     /// `linger` or for the window of its rate metric, whichever is longer.
-    pub fn active_until(&self, route: Option<&Route>, linger: Duration) -> Duration {
+    pub(crate) fn active_until(&self, route: Option<&Route>, linger: Duration) -> Duration {
         if self.concurrency > 0 || self.woken_by_group || self.starting {
             return Duration::MAX;
         }

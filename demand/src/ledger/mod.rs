@@ -146,9 +146,12 @@ impl Ledger {
     }
 
     pub(crate) fn activity(&self, key: &ObjectKey) -> Activity {
-        let last_request = self.arrivals(key).map(|arrivals| arrivals.latest).filter(|at| !at.is_zero());
-        let idle = Activity { last_request, ..Activity::default() };
+        let idle = Activity { last_request: self.last_request(key), ..Activity::default() };
         self.samples(key, SourceState::Reporting).fold(idle, Activity::with)
+    }
+
+    pub(crate) fn last_request(&self, key: &ObjectKey) -> Option<Duration> {
+        self.arrivals(key).map(|arrivals| arrivals.latest).filter(|at| !at.is_zero())
     }
 
     pub(crate) fn arrivals(&self, key: &ObjectKey) -> Option<&Arrivals> {

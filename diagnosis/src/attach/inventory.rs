@@ -14,7 +14,7 @@ use rouse_api::{
 };
 
 /// Longer annotations, such as kubectl's copy of the manifest, are never settings.
-const MAX_ANNOTATION: usize = 256;
+const MAX_ANNOTATION: usize = 512;
 
 #[derive(Default)]
 pub struct Inventory {

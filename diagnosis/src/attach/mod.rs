@@ -194,8 +194,8 @@ impl<'a, S: Surroundings> Assessor<'a, S> {
         Ok(Admission {
             workload,
             has_own_scaled_object,
-            settings,
             ports: ports.collect(),
+            settings,
             access,
             group: vec![key],
         })

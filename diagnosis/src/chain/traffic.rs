@@ -144,6 +144,12 @@ pub(super) fn endpoints(facts: &RouteFacts<'_>, service: &DynamicObject) -> Outc
             let advice = "If that lasts, `kubectl describe pod` shows the readiness probe's failures";
             Outcome::new(State::Unknown, format!("waking: {starting} starting, and none ready. {advice}"))
         }
+        (0, 0) if workload.is_some_and(|workload| workload.data["spec"]["replicas"].as_u64() > Some(0)) => {
+            Outcome::new(
+                State::Unknown,
+                "waking: the workload has replicas, but none of its pods has an address yet",
+            )
+        }
         (ready @ 1.., _) if held > 0 => Outcome::ok(format!(
             "awake: {ready} ready, and releasing {} as they have room",
             count(held, "held request")

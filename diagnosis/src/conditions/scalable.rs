@@ -1,7 +1,10 @@
 //! The `Scalable` condition, which says whether a ScaledObject follows the route's demand and pods can start.
 
 use kube::api::DynamicObject;
-use rouse_api::{burst, route::Route};
+use rouse_api::{
+    burst,
+    route::{Awake, Route},
+};
 
 use crate::{
     Finding,
@@ -86,6 +89,10 @@ fn present_condition(facts: &ScalableFacts<'_>) -> Result<String, Finding> {
         (None, Some(condition)) => condition,
         (None, None) => Err(scaled_object::missing(facts.route)),
     };
+    let unreadable = facts.route.warnings.iter().find(|warning| Awake::is_unreadable(warning));
+    let condition = condition.and_then(|message| {
+        unreadable.map_or(Ok(message), |it| Err(Finding::verbatim("InvalidSetting", it)))
+    });
     match (condition, &facts.cannot_generate) {
         (condition, None) => condition,
         (Ok(message), Some(finding)) => Ok(format!("{message} Warning: {finding}")),

@@ -39,6 +39,9 @@ pub(crate) const PROJECTED: &str = "duck.keda.sh/projected-from";
 /// On a mirrored EndpointSlice, this annotation names the Service whose endpoints it has.
 pub(crate) const COPIED_FROM: &str = "http.keda.sh/copied-from";
 
+/// The port for TLS has this name, in the interceptors' Service and so in each ingress Service.
+pub(crate) const TLS_PORT_NAME: &str = "proxy-tls";
+
 /// The children of one parent. A wanted child has its name and namespace only in its key.
 pub(crate) type Children = BTreeMap<ObjectId, Child>;
 

@@ -8,7 +8,9 @@ use rouse_api::{
     scaled_object::{self, WorkloadRef},
 };
 
-use super::{Target, thousandths};
+use rouse_api::quantity::thousandths;
+
+use super::Target;
 
 /// A `scalingModifiers` formula replaces all external metrics with one of this name.
 const COMPOSITE_METRIC: &str = "composite-metric";

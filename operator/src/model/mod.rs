@@ -10,7 +10,6 @@ mod fleet;
 mod hpa;
 mod key;
 mod pod;
-mod quantity;
 mod reload;
 mod route;
 mod scaled_object;
@@ -23,15 +22,14 @@ pub(crate) use attachment::{ATTACHED_NAMESPACE, Listeners, PodId, Progress, Stag
 pub(crate) use authorship::{Authorship, FIELD_MANAGER, LAST_APPLIED, is_foreign};
 pub(crate) use change::Change;
 pub(crate) use child::{
-    COPIED_FROM, Child, Children, FLEET_LABEL, PROJECTED, TENANT_ROLE_PREFIX, annotation, digest, has_label,
-    label, parent_of, service_ports, string_map,
+    COPIED_FROM, Child, Children, FLEET_LABEL, PROJECTED, TENANT_ROLE_PREFIX, TLS_PORT_NAME, annotation,
+    digest, has_label, label, parent_of, service_ports, string_map,
 };
 pub(crate) use event::{AttachEvent, Event, ListedObjects};
 pub(crate) use fleet::{Component, Fleet};
 pub(crate) use hpa::Hpa;
 pub(crate) use key::{Key, Kind, ObjectId, RouteId};
 pub(crate) use pod::PodSummary;
-pub(crate) use quantity::thousandths;
 pub(crate) use reload::{Reload, ReloadStep, SpareField};
 pub(crate) use route::{RouteEntry, ServiceEntry, verdict_of};
 pub(crate) use scaled_object::StoredScaledObject;

@@ -6,13 +6,12 @@ use kube::{
     Client,
     api::{DeleteParams, ObjectMeta, Patch, PatchParams, Preconditions, PropagationPolicy},
 };
-use rouse_api::{attach::CHILD_LABEL, service::INGRESS_SERVICE_LABEL};
+use rouse_api::{attach::CHILD_LABEL, quantity::thousandths, service::INGRESS_SERVICE_LABEL};
 use serde_json::{Value, json};
 
 use super::{api, outcome::ChildError, patch_params, preconditions};
 use crate::model::{
     Authorship, Child, Children, FIELD_MANAGER, Key, Kind, ObjectId, PROJECTED, digest, has_label, parent_of,
-    thousandths,
 };
 
 /// This annotation holds a hash of what was last applied. Comparing fields alone would miss a field that is

@@ -80,9 +80,8 @@ impl Service {
             loop {
                 let (now, should_push) = store.read(|view| {
                     // A sign of use is worth a push even while the whole of the demand is unknown.
-                    let activity = view.activity(&trigger.key);
-                    let active_until = activity.active_until(trigger.route(view), trigger.linger);
-                    (view.now, activation.observe(view.now, active_until, activity.need))
+                    let active_until = view.active_until(&trigger.key, trigger.route(view), trigger.linger);
+                    (view.now, activation.observe(view.now, active_until, view.activity(&trigger.key).need))
                 });
                 if should_push {
                     return Some(((), (subscription, store, trigger, activation)));

@@ -6,9 +6,9 @@ use std::{
     time::Duration,
 };
 
-use rouse_api::{ObjectKey, route::Route};
-use rouse_demand::{Store, View, WakeHistory};
-use rouse_diagnosis::overview::{Census, Phase, Pods, Traffic};
+use rouse_api::{ObjectKey, crd::Sleep, route::Route};
+use rouse_demand::{KeptAwake, Store, View, WakeHistory};
+use rouse_diagnosis::overview::{Census, Phase, Pods, RouteState, Traffic};
 use rouse_platform::source::Change;
 use tokio::time::Instant;
 
@@ -45,6 +45,44 @@ pub(super) struct Row<'a> {
     pub(super) is_overdue: bool,
     pub(super) arrivals: Option<&'a VecDeque<u32>>,
     pub(super) share_asleep: Option<f64>,
+    pub(super) kept_awake: Option<KeptAwake>,
+    pub(super) last_sleep: Option<Sleep>,
+}
+
+impl Row<'_> {
+    /// Returns what is known to keep the app from answering, or else how its last wake failed.
+    pub(super) fn trouble(&self) -> Option<String> {
+        let traffic = self.traffic.as_ref();
+        let refusing = traffic.is_some_and(|traffic| traffic.refusing).then_some("pods take no connection");
+        let is_restarting = traffic.is_some_and(|traffic| traffic.lost_a_pod);
+        let restarting = is_restarting.then_some("a pod stopped before it was ready");
+        let overdue = self.is_overdue.then_some("not ready within its readiness timeout");
+        let present: Vec<_> = [self.record.problem.as_deref(), refusing, overdue.or(restarting)]
+            .into_iter()
+            .flatten()
+            .collect();
+        if present.is_empty() {
+            Some(self.record.last_wake.as_ref()?.failure?.describe().to_owned())
+        } else {
+            Some(present.join("; "))
+        }
+    }
+
+    pub(super) fn into_state(self) -> RouteState {
+        RouteState {
+            namespace: self.route.key.namespace.clone(),
+            name: self.route.key.name.clone(),
+            kind: self.route.kind.to_string(),
+            attaches: self.route.attach.then(|| self.route.target.service.name.clone()),
+            state: Some(self.phase),
+            replicas: self.pods,
+            problem: self.trouble(),
+            awake_until: self.route.awake.until,
+            traffic: self.traffic,
+            last_wake: self.record.last_wake.map(|wake| *wake),
+            last_sleep: self.last_sleep,
+        }
+    }
 }
 
 impl Board {
@@ -113,6 +151,8 @@ impl Board {
             pods,
             traffic,
             record,
+            kept_awake: view.kept_awake(&route.key),
+            last_sleep: view.last_sleep(&route.key).cloned(),
             is_overdue: activity.waking && !activity.starting,
             arrivals: history.map(|history| &history.arrivals).filter(|arrivals| !arrivals.is_empty()),
             share_asleep: history.map(|history| f64::from(history.ticks_asleep) / f64::from(history.ticks)),

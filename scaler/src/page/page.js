@@ -64,7 +64,8 @@ function updateChildren(element, fresh) {
 
 /** @returns {Promise<void>} */
 async function refresh() {
-  const response = await fetch(location.href, {
+  const address = location.href;
+  const response = await fetch(address, {
     signal: AbortSignal.timeout(TIMEOUT_MS),
   });
   const page = new DOMParser().parseFromString(
@@ -74,7 +75,34 @@ async function refresh() {
   const shown = document.querySelector("main");
   const fresh = page.querySelector("main");
   if (!response.ok || !shown || !fresh) throw new Error(response.statusText);
-  update(shown, fresh);
+  // The reader may have typed on since this was asked for.
+  if (address === location.href) update(shown, fresh);
+}
+
+/** @returns {Promise<void>} */
+async function refreshOrWarn() {
+  const isLive = await refresh().then(() => true, () => false);
+  document.getElementById("lost")?.toggleAttribute("hidden", isLive);
+}
+
+/**
+ * Keeps the search box, the address and the rows in agreement. The address is
+ * the one record of the search, so that Back and a reload restore it.
+ * @param {HTMLInputElement} box
+ * @returns {void}
+ */
+function searchWhileTyping(box) {
+  box.addEventListener("input", () => {
+    if (!document.getElementById("routes")) return;
+    const address = new URL(location.href);
+    address.searchParams.set("find", box.value);
+    address.searchParams.delete("page");
+    history.replaceState(null, "", address);
+    refreshOrWarn();
+  });
+  addEventListener("pageshow", () => {
+    box.value = new URL(location.href).searchParams.get("find") ?? "";
+  });
 }
 
 /** @returns {Promise<void>} Settles after a pause, or as soon as the tab is shown again. */
@@ -85,9 +113,11 @@ function untilNextRefresh() {
   });
 }
 
+document.querySelectorAll("input").forEach((input) => {
+  if (input.type === "search") searchWhileTyping(input);
+});
+
 while (true) {
   await untilNextRefresh();
-  if (document.hidden) continue;
-  const isLive = await refresh().then(() => true, () => false);
-  document.getElementById("lost")?.toggleAttribute("hidden", isLive);
+  if (!document.hidden) await refreshOrWarn();
 }

@@ -1,5 +1,5 @@
-//! Makes the writes that one elected scaler replica makes for all of them: records of wakes and chains, bursts, and scaling in
-//! KEDA's place.
+//! Makes the writes that one elected scaler replica makes for all of them: records of wakes, chains and savings, bursts,
+//! sleeps that were asked for, and scaling in KEDA's place.
 //!
 //! KEDA's calls depend on none of this, so a replica without the Lease or the rights gives the same answers.
 
@@ -7,25 +7,34 @@ mod api;
 mod bursts;
 mod chains;
 mod direct;
+mod savings;
 mod scaled_objects;
+mod sleeps;
 mod wake_parts;
 mod wakes;
 
 use direct::Direct;
+use futures::future::OptionFuture;
 use kube::Client;
 use rouse_demand::Store;
 use rouse_platform::cluster::leader::{Election, Elector};
+use savings::Accountant;
 use scaled_objects::ScaledObjects;
+use sleeps::Sleeps;
 use tokio_util::sync::CancellationToken;
 
 use crate::config::Config;
 
 /// Writes whenever this replica holds the Lease. Returns after `shutdown`, once the Lease has been given up.
 pub(crate) async fn run(client: Client, config: &Config, store: &Store, shutdown: &CancellationToken) {
+    let accountant = Accountant::new(&client, config);
     let write = async || {
         let scaled_objects = ScaledObjects::default();
-        let needs_objects = config.bursts || config.direct_wake;
+        let may_scale = config.may_scale();
+        let needs_objects = may_scale || accountant.is_some();
         let direct = Direct { client: &client, store, scaled_objects: &scaled_objects };
+        let sleeps = Sleeps { client: &client, store, scaled_objects: &scaled_objects, may_scale };
+        let count = OptionFuture::from(accountant.as_ref().map(|it| it.run(store, &scaled_objects)));
         tokio::select! {
             never = wakes::run(&client, store, config.wake_parts) => never,
             never = chains::run(&client, store) => never,
@@ -33,9 +42,14 @@ pub(crate) async fn run(client: Client, config: &Config, store: &Store, shutdown
             never = bursts::run(&client, store, &scaled_objects), if config.bursts => never,
             never = direct.run_wakes(), if config.direct_wake => never,
             never = direct.run_growth(), if config.direct_wake => never,
+            never = sleeps.run() => never,
+            Some(never) = count => never,
         }
     };
     let admin_service = &config.interceptors.admin_service;
     let election = Election::standard(format!("{}-scalers", admin_service.name));
     Elector::new(&client, &admin_service.namespace, &election).while_leading(shutdown, write).await;
+    if let Some(accountant) = &accountant {
+        accountant.flush().await;
+    }
 }

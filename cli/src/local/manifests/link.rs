@@ -1,5 +1,7 @@
 //! Works out what a cluster's controllers would: which Service selects which workload, and what scales it.
 
+use std::sync::Arc;
+
 use rouse_api::{
     ObjectKey,
     route::{Route, RouteKind},
@@ -13,6 +15,7 @@ use rouse_diagnosis::{
 use super::{
     model::{Manifests, Scaling, Workload},
     object::{Object, Parsed},
+    program::Program,
 };
 use crate::input::Problem;
 
@@ -22,7 +25,7 @@ const IMPLIED_MAX_REPLICAS: i32 = 10;
 /// Adds each workload that can run to `manifests`, with the Services that select it.
 pub(super) fn add_workloads(objects: &[Object<'_>], manifests: &mut Manifests, problems: &mut Vec<Problem>) {
     for workload in objects {
-        let Parsed::Workload { labels, replicas, program } = &workload.parsed else { continue };
+        let Parsed::Workload { labels, replicas, pod, unknown_fields } = &workload.parsed else { continue };
         let neighbours = || objects.iter().filter(|object| object.key.namespace == workload.key.namespace);
         let selects_it = |object: &&Object<'_>| {
             let Parsed::Service { selector, .. } = &object.parsed else { return false };
@@ -31,11 +34,19 @@ pub(super) fn add_workloads(objects: &[Object<'_>], manifests: &mut Manifests, p
         let services: Vec<&ObjectKey> = neighbours().filter(selects_it).map(|service| &service.key).collect();
         let routes = manifests.routes.values().map(|route| &**route);
         let routes: Vec<&Route> = routes.filter(|route| services.contains(&&route.target.service)).collect();
+        let sources = neighbours().filter_map(|object| match &object.parsed {
+            Parsed::Data { entries, .. } => Some(((object.manifest.kind(), &*object.key.name), entries)),
+            _ => None,
+        });
+        let mut warnings = unknown_fields.clone();
+        let program = Program::from_pod((**pod).clone(), &sources.collect(), &mut warnings);
+        manifests.warnings.extend(warnings.iter().map(|warning| workload.manifest.locate(warning)));
         let program = match program {
-            Ok(program) => program.clone(),
+            Ok(program) => Arc::new(program),
+            // A workload that cannot run is an error only if a route leads to it.
             Err(finding) => {
                 let list = if routes.is_empty() { &mut manifests.warnings } else { &mut *problems };
-                list.push(workload.manifest.locate(finding));
+                list.push(workload.manifest.locate(&finding));
                 continue;
             }
         };

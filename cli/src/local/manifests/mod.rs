@@ -4,10 +4,11 @@ mod link;
 mod model;
 mod object;
 mod program;
+mod variables;
 
 pub(super) use model::{Manifests, Scaling, Workload};
 use object::{Object, Parsed};
-pub(super) use program::Program;
+pub(super) use program::{HttpProbe, Program};
 
 use crate::input::{self, Problems, Source};
 
@@ -29,8 +30,11 @@ pub(super) fn load(sources: &[Source]) -> Result<Manifests, Problems> {
             }
             Parsed::Service { service, .. } => _ = manifests.services.insert(key, service.clone()),
             Parsed::Endpoints(endpoints) => _ = manifests.endpoints.insert(key, endpoints.clone()),
-            Parsed::Bodies(bodies) => _ = manifests.bodies.insert(key, bodies.clone()),
-            Parsed::Workload { .. } | Parsed::ScaledObject(_) => {}
+            Parsed::Data { entries, has_bodies: true } => {
+                let bodies = entries.iter().map(|(name, body)| (name.clone(), body.clone().into()));
+                manifests.bodies.insert(key, bodies.collect());
+            }
+            Parsed::Data { .. } | Parsed::Workload { .. } | Parsed::ScaledObject(_) => {}
         }
     }
     link::add_workloads(&objects, &mut manifests, &mut problems);

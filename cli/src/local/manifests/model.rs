@@ -47,6 +47,10 @@ pub(crate) enum Scaling {
 }
 
 impl Manifests {
+    pub(crate) fn has_route(&self, key: &ObjectKey) -> bool {
+        RouteKind::ALL.into_iter().any(|kind| self.routes.contains_key(&(kind, key.clone())))
+    }
+
     /// Returns the first lines to print: the address, and a command to try for each of the first few routes.
     pub(crate) fn welcome(&self, address: SocketAddr) -> String {
         let commands = self.routes.values().filter_map(|route| curl_command(route, address));

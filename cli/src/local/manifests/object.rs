@@ -1,12 +1,11 @@
 //! Decodes one manifest as the kind that it names.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
-use bytes::Bytes;
-use k8s_openapi::api::{apps::v1::Deployment, core::v1 as core};
+use k8s_openapi::api::{
+    apps::v1::{Deployment, DeploymentSpec},
+    core::v1 as core,
+};
 use kube::ResourceExt;
 use rouse_api::{
     ObjectKey,
@@ -14,12 +13,30 @@ use rouse_api::{
     scaled_object::{ScaledObjectSpec, ScalerRef},
     service::{Endpoints, Service},
 };
-use rouse_diagnosis::snapshot::{CONFIG_MAP, ENDPOINT_SLICE, SCALED_OBJECT, SERVICE};
+use rouse_diagnosis::{
+    snapshot::{CONFIG_MAP, ENDPOINT_SLICE, SCALED_OBJECT, SERVICE},
+    text::hint,
+};
 
-use super::program::Program;
 use crate::input::{Manifest, Problem, decode};
 
 type Labels = BTreeMap<String, String>;
+
+/// These are the fields of a pod template that local mode reads, and so the ones to suggest for a misspelling.
+const POD_FIELDS: [&str; 12] = [
+    "containers",
+    "command",
+    "args",
+    "env",
+    "envFrom",
+    "value",
+    "valueFrom",
+    "workingDir",
+    "readinessProbe",
+    "httpGet",
+    "periodSeconds",
+    "terminationGracePeriodSeconds",
+];
 
 pub(super) struct Object<'a> {
     pub(super) manifest: Manifest<'a>,
@@ -39,12 +56,17 @@ pub(super) enum Parsed {
         selector: Labels,
     },
     Endpoints(Endpoints),
-    Bodies(HashMap<String, Bytes>),
+    /// A ConfigMap or a Secret.
+    Data {
+        entries: BTreeMap<String, String>,
+        has_bodies: bool,
+    },
     Workload {
         labels: Labels,
         replicas: usize,
-        /// A workload that cannot run is an error only if a route leads to it.
-        program: Result<Arc<Program>, FieldFinding>,
+        pod: Box<core::PodSpec>,
+        /// These are only warnings, since Kubernetes may have fields that this binary does not know.
+        unknown_fields: Vec<FieldFinding>,
     },
 }
 
@@ -80,9 +102,17 @@ fn parse(manifest: &Manifest<'_>) -> Result<Option<Parsed>, InvalidRoute> {
         ENDPOINT_SLICE => Endpoints::from_object(decode(json)?).map(Parsed::Endpoints),
         CONFIG_MAP => {
             let object: core::ConfigMap = decode(json)?;
-            let labelled = object.labels().get(RESPONSE_BODY_LABEL).is_some_and(|value| value == "true");
-            let data = object.data.into_iter().flatten().map(|(name, body)| (name, body.into()));
-            labelled.then(|| Parsed::Bodies(data.collect()))
+            let has_bodies = object.labels().get(RESPONSE_BODY_LABEL).is_some_and(|value| value == "true");
+            Some(Parsed::Data { entries: object.data.unwrap_or_default(), has_bodies })
+        }
+        ("v1", "Secret") if json["metadata"]["name"].is_string() => {
+            let secret: core::Secret = decode(json)?;
+            let decoded = secret.data.into_iter().flatten();
+            let decoded = decoded.map(|(name, value)| (name, String::from_utf8_lossy(&value.0).into_owned()));
+            Some(Parsed::Data {
+                entries: decoded.chain(secret.string_data.into_iter().flatten()).collect(),
+                has_bodies: false,
+            })
         }
         ("apps/v1", "Deployment" | "StatefulSet") => {
             // The fields that matter here are the same in both kinds.
@@ -91,7 +121,8 @@ fn parse(manifest: &Manifest<'_>) -> Result<Option<Parsed>, InvalidRoute> {
             Some(Parsed::Workload {
                 labels: spec.template.metadata.and_then(|metadata| metadata.labels).unwrap_or_default(),
                 replicas: spec.replicas.unwrap_or(1).try_into().unwrap_or(0),
-                program: Program::from_pod(spec.template.spec.unwrap_or_default()).map(Arc::new),
+                pod: Box::new(spec.template.spec.unwrap_or_default()),
+                unknown_fields: unknown_pod_fields(manifest)?,
             })
         }
         _ => None,
@@ -100,4 +131,15 @@ fn parse(manifest: &Manifest<'_>) -> Result<Option<Parsed>, InvalidRoute> {
         return Err(FieldFinding::new("metadata.name", "is required").into());
     }
     Ok(parsed)
+}
+
+fn unknown_pod_fields(manifest: &Manifest<'_>) -> Result<Vec<FieldFinding>, FieldFinding> {
+    let mut fields = Vec::new();
+    // A spec that cannot be decoded has been reported already.
+    let _ = decode_spec::<DeploymentSpec>(&decode(&manifest.json)?, |field| fields.push(field));
+    let findings = fields.into_iter().filter(|field| field.starts_with("spec.template.")).map(|field| {
+        let hint = hint(field.rsplit('.').next().unwrap_or_default(), POD_FIELDS);
+        FieldFinding::new(field, format!("is not a known field, and is ignored{hint}"))
+    });
+    Ok(findings.collect())
 }

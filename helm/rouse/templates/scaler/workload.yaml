@@ -10,6 +10,12 @@ env:
   {{- if .Values.scaler.page.enabled }}
   KEDA_HTTP_SCALER_PAGE_ADDRESS: 127.0.0.1:{{ .Values.scaler.page.port }}
   {{- end }}
+  {{- if .Values.scaler.savings.enabled }}
+  {{- $prices := list }}
+  {{- range $name, $price := .Values.scaler.savings.prices }}{{ $prices = append $prices (printf "%s=%v" $name $price) }}{{ end }}
+  KEDA_HTTP_SCALER_SAVINGS_RECORDS: {{ include "rouse.prefix" . }}-savings
+  KEDA_HTTP_SCALER_SAVINGS_PRICES: {{ join "," $prices | quote }}
+  {{- end }}
   KEDA_HTTP_SCALER_PORT: {{ $port }}
   KEDA_HTTP_SCALER_TARGET_ADMIN_NAMESPACE: {{ quote .Release.Namespace }}
   KEDA_HTTP_SCALER_TARGET_ADMIN_SERVICE: {{ include "rouse.adminService" . }}
@@ -35,8 +41,14 @@ container:
 - {apiGroups: [""], resources: [pods, events], verbs: [list]}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}
 {{- end }}
-{{- if or .Values.scaler.bursts (include "rouse.wakesDirectly" .) }}
+{{- if .Values.scaler.savings.enabled }}
+- {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [list, watch]}
+- {apiGroups: [argoproj.io], resources: [rollouts], verbs: [list, watch]}
+{{- end }}
+{{- if or .Values.scaler.savings.enabled .Values.scaler.bursts (include "rouse.wakesDirectly" .) }}
 - {apiGroups: [keda.sh], resources: [scaledobjects], verbs: [list, watch]}
+{{- end }}
+{{- if or .Values.scaler.bursts (include "rouse.wakesDirectly" .) }}
 - {apiGroups: ["*"], resources: ["*/scale"], verbs: [get, patch]}
 {{- end }}
 {{- end }}
@@ -45,6 +57,12 @@ container:
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ include "rouse.adminService" . }}-scalers], verbs: [get, update]}
+{{- if .Values.scaler.savings.enabled }}
+{{- /* Each day's record has one of these names, in turn. */}}
+{{- $names := list }}
+{{- range until 91 }}{{ $names = append $names (printf "%s-savings-%d" (include "rouse.prefix" $) .) }}{{ end }}
+- {apiGroups: [""], resources: [configmaps], resourceNames: {{ toJson $names }}, verbs: [get, create, patch]}
+{{- end }}
 {{- end }}
 
 {{- include "rouse.workload" (list . "scaler") }}

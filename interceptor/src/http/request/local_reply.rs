@@ -50,6 +50,21 @@ pub(super) fn health(ready: bool) -> Response<Payload> {
     Payload::response(status, status.canonical_reason().unwrap_or_default())
 }
 
+/// Returns the answer to a request that may not wake its app. A cache must not give it to a visitor who may.
+pub(super) fn not_woken() -> Response<Payload> {
+    let mut response =
+        Payload::response(StatusCode::SERVICE_UNAVAILABLE, "This request does not wake the app.\n");
+    let headers = [
+        (header::CONTENT_TYPE, "text/plain; charset=utf-8"),
+        (header::CACHE_CONTROL, "no-store"),
+        (header::RETRY_AFTER, "3600"),
+    ];
+    for (name, value) in headers {
+        response.headers.insert(name, HeaderValue::from_static(value));
+    }
+    response
+}
+
 /// Spends one of a request's `Max-Forwards`, or answers it if none is left (RFC 9110, section 7.6.2).
 pub(super) fn last_hop(request: &mut Request) -> Option<Response<Payload>> {
     let status = match request.method {

@@ -27,7 +27,7 @@ use monitor::Monitor;
 use payload::Payload;
 use response_body::ResponseBody;
 use rouse_api::{
-    route::StaticRoute,
+    route::{DoNotWake, StaticRoute},
     table::{Model, RequestTarget},
 };
 use rouse_message::{Request, Response};
@@ -126,6 +126,14 @@ enum Served {
     KeptAlive(Duration),
 }
 
+fn may_wake(route: &LiveRoute, target: &RequestTarget<'_>, request: &Request) -> bool {
+    let rules = &route.spec.do_not_wake;
+    rules.is_empty() || {
+        let user_agent = request.headers.get_all(&header::USER_AGENT).next().unwrap_or_default();
+        !DoNotWake::any_matches(rules, target, request.method.as_str(), user_agent)
+    }
+}
+
 impl Proxy {
     async fn serve(&self, exchange: &mut Exchange, attached: Option<&LivePort>) -> Result<Served, Error> {
         validation::check(exchange)?;
@@ -164,7 +172,8 @@ impl Proxy {
             }
             let static_route = route.spec.static_route_for(&target);
             let monitor = attached.and_then(|port| Monitor::of(&outbound.request, port.spec.load().metrics));
-            let is_counted = static_route.is_none() && monitor.is_none();
+            let is_counted =
+                static_route.is_none() && monitor.is_none() && may_wake(&route, &target, &outbound.request);
             if is_counted && !exchange.in_flight.visit.is_counted_for(&route.target) {
                 route.hosts.count(target.host());
             }
@@ -188,6 +197,7 @@ impl Proxy {
                     (_, Some((monitor, port))) => {
                         Box::pin(self.serve_monitor(exchange, &route, monitor, port)).await.map(Some)
                     }
+                    _ if !is_counted => Box::pin(self.serve_without_waking(exchange, &route)).await.map(Some),
                     _ => self.serve_counted(exchange, &route).await,
                 }
             };
@@ -261,6 +271,20 @@ impl Proxy {
             let (_, caller) = exchange.at_gate(route);
             let Some(permit) = route.target.primary.permit_by_affinity(caller.affinity_key()) else {
                 return Ok(monitor.answer());
+            };
+            if let Some(response) = self.forward(exchange, route, permit).await? {
+                return Ok(response);
+            }
+        }
+    }
+
+    /// A request under `doNotWake` is never counted and never held. It goes to a pod only if one has room for it.
+    async fn serve_without_waking(&self, exchange: &mut Exchange, route: &LiveRoute) -> Outcome {
+        exchange.charge_to(route)?;
+        loop {
+            let (_, caller) = exchange.at_gate(route);
+            let Some(permit) = route.target.primary.try_permit(|| caller.affinity_key()) else {
+                return Ok(local_reply::not_woken());
             };
             if let Some(response) = self.forward(exchange, route, permit).await? {
                 return Ok(response);

@@ -59,9 +59,9 @@ pub(super) fn respond(
     let limit = timeout.unwrap_or(LONGEST_WAIT).min(LONGEST_WAIT);
     let (html, max_age) = if waited < limit {
         let is_overdue = progress.elapsed >= limit && began.is_none();
-        (waiting(page, progress, is_overdue), page.after.saturating_add(COOKIE_MARGIN))
+        (waiting(page, &own_url(request), progress, is_overdue), page.after.saturating_add(COOKIE_MARGIN))
     } else {
-        (given_up(request), Duration::ZERO)
+        (given_up(&own_url(request)), Duration::ZERO)
     };
     let mut response = Payload::response(StatusCode::SERVICE_UNAVAILABLE, html);
     let fixed = [
@@ -69,6 +69,8 @@ pub(super) fn respond(
         (header::CACHE_CONTROL, "no-store"),
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        // The app would otherwise take itself for the site that sent its visitor.
+        (header::REFERRER_POLICY, "no-referrer"),
     ];
     let headers = &mut response.headers;
     for (name, value) in fixed {
@@ -91,7 +93,13 @@ fn waiting_since(request: &Request) -> Option<Duration> {
     str::from_utf8(value).ok()?.parse().ok().map(Duration::from_millis)
 }
 
-fn waiting(page: &WaitingPage, progress: StartProgress, is_overdue: bool) -> String {
+/// Returns the page's address as HTML. An empty address would not reload a page that has a fragment, and a path that
+/// starts with `//` would leave the site.
+fn own_url(request: &Request) -> String {
+    format!("/.{}", escape(request.target.path_and_query()))
+}
+
+fn waiting(page: &WaitingPage, url: &str, progress: StartProgress, is_overdue: bool) -> String {
     let StartProgress { elapsed, typical } = progress;
     let mut bar = r#"<div class="bar unknown"><div></div></div>"#.to_owned();
     let estimate = match typical {
@@ -108,22 +116,19 @@ fn waiting(page: &WaitingPage, progress: StartProgress, is_overdue: bool) -> Str
         None => "This may take a moment.",
     };
     let (overdue, refresh) = if is_overdue {
-        (r#" data-overdue="true""#, "")
+        (r#" data-overdue="true""#, String::new())
     } else {
-        ("", r#"<noscript><meta http-equiv="refresh" content="1"></noscript>"#)
+        ("", format!(r#"<noscript><meta http-equiv="refresh" content="1; url={url}"></noscript>"#))
     };
     let reload = format!("<script{overdue}>{SCRIPT}</script>\n{refresh}");
-    let title = page.title.as_deref().filter(|title| !title.is_empty()).unwrap_or("Waking up");
+    let title = page.title.as_deref().filter(|title| !title.trim().is_empty()).unwrap_or("Waking up");
     let message =
         page.message.as_deref().unwrap_or("This site was asleep. It will open here as soon as it is ready.");
     document(&reload, title, message, &format!("{bar}\n<small role=\"status\">{estimate}</small>"))
 }
 
-fn given_up(request: &Request) -> String {
-    // An empty link would not reload a page that has a fragment, and a path that starts with `//` would leave the
-    // site.
-    let target = escape(request.target.path_and_query());
-    let link = format!(r#"<a href="/.{target}">Try again</a>"#);
+fn given_up(url: &str) -> String {
+    let link = format!(r#"<a href="{url}">Try again</a>"#);
     document("", "This site did not start", "It was asleep, and did not wake up in time.", &link)
 }
 
@@ -173,7 +178,7 @@ mod tests {
                 elapsed: Duration::from_secs(seconds),
                 typical: typical.map(Duration::from_secs),
             };
-            waiting(&page, progress, false)
+            waiting(&page, "/", progress, false)
         };
         assert!(
             at(60, Some(43)).contains("about 45 seconds") && at(70, Some(43)).contains("longer than usual")

@@ -8,10 +8,11 @@
 
 use std::{cmp::Reverse, sync::Arc};
 
+use kube::ResourceExt;
 use rouse_api::{
     ObjectKey,
     attach::{AttachedPort, Protocol, SLEEP_LABEL, is_diverted, is_marked},
-    route::RouteKind,
+    route::{AWAKE_UNTIL, RouteKind, SLEEP_AT},
     scaled_object::DEFAULT_COOLDOWN_SECONDS,
 };
 use rouse_diagnosis::attach::{Admission, Surroundings};
@@ -59,6 +60,11 @@ pub(super) fn plan(situation: &Situation<'_>, admission: &Admission<'_>) -> Opti
                 " It first sleeps after {caller} has, which may still be connected to its pods directly. \
                      To skip that wait, give this Service itself the label {SLEEP_LABEL}=true."
             )
+        }));
+        let misplaced =
+            [AWAKE_UNTIL, SLEEP_AT].into_iter().find(|name| service.annotations().contains_key(*name));
+        message.extend(misplaced.map(|name| {
+            format!(" Warning: the annotation {name} works only on this route, not on the Service.")
         }));
         Verdict::yes("Reconciled", message)
     } else if is_prepared && !listing.has_every_port {

@@ -103,6 +103,7 @@ pub(super) fn template(
     if component == Component::Scaler {
         // The shared scalers hear this fleet's interceptors too, and they write the routes' status.
         set_variable(container, "KEDA_HTTP_SCALER_WRITES", "false");
+        container.env.get_or_insert_default().retain(|it| !it.name.starts_with("KEDA_HTTP_SCALER_SAVINGS_"));
         set_variable(container, "KEDA_HTTP_SCALER_TARGET_ADMIN_NAMESPACE", &installation.namespace);
         set_variable(container, "KEDA_HTTP_SCALER_TARGET_ADMIN_SERVICE", &fleet.admin_service().name);
         set_variable(container, "KEDA_HTTP_SCALER_PEER_ADMIN_SERVICES", &installation.admin_service);

@@ -19,13 +19,13 @@ use rouse_platform::cluster::status::Verdict;
 
 use crate::{
     model::{
-        COPIED_FROM, Change, Child, Children, Event, FIELD_MANAGER, Key, Kind, digest, has_label, string_map,
+        COPIED_FROM, Change, Child, Children, Event, FIELD_MANAGER, Key, Kind, TLS_PORT_NAME, digest,
+        has_label, string_map,
     },
     store::Store,
     write::{ChildWrites, Failure, Outcome},
 };
 
-const TLS_PORT_NAME: &str = "proxy-tls";
 /// A ready pod that did not listen on the namespace's port is probed again after this long.
 const REPROBE: Duration = Duration::from_secs(1);
 

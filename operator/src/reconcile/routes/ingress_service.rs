@@ -14,7 +14,7 @@ use rouse_platform::cluster::status::Verdict;
 use serde::Deserialize;
 
 use crate::{
-    model::{Child, Children, Key, Kind, RouteId, annotation, string_map},
+    model::{Child, Children, Key, Kind, RouteId, TLS_PORT_NAME, annotation, string_map},
     store::Store,
     write::ChildWrites,
 };
@@ -79,7 +79,8 @@ fn service(spec: IngressService, policy: Option<TrafficPolicy>, proxy_ports: &[S
     }
     let ports = proxy_ports.iter().cloned().map(|proxy_port| {
         let ServicePort { name, port, app_protocol, .. } = proxy_port;
-        ServicePort { name, port, app_protocol, ..ServicePort::default() }
+        let chosen = if name.as_deref() == Some(TLS_PORT_NAME) { spec.tls_port } else { spec.port };
+        ServicePort { name, port: chosen.unwrap_or(port), app_protocol, ..ServicePort::default() }
     });
     let labels = Some(string_map(&[(INGRESS_SERVICE_LABEL, "true")]));
     // The variants of both enums are spelled as Kubernetes spells their values.

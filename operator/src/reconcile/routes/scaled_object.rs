@@ -7,7 +7,7 @@ use kube::{
 };
 use rouse_api::{
     ObjectKey,
-    route::RouteKind,
+    route::{AWAKE_UNTIL, RouteKind, SLEEP_AT},
     scaled_object::{self, ORPHAN, SKIP, ScaledObjectSpec, is_annotated},
 };
 use rouse_diagnosis::Finding;
@@ -139,8 +139,10 @@ fn child(kind: RouteKind, route: &DynamicObject, spec: &ScaledObjectSpec) -> Box
         owner.map(|owner| vec![OwnerReference { block_owner_deletion: Some(true), ..owner }]);
     child.metadata.labels = route.metadata.labels.clone();
     child.metadata.annotations = route.metadata.annotations.clone();
-    // This annotation describes the route, and would mislead `kubectl apply` on the child.
-    child.annotations_mut().remove(LAST_APPLIED);
+    // These annotations are about the route alone, and the first would mislead `kubectl apply` on the child.
+    for name in [LAST_APPLIED, AWAKE_UNTIL, SLEEP_AT] {
+        child.annotations_mut().remove(name);
+    }
     Box::new(child)
 }
 

@@ -1,45 +1,42 @@
-//! Renders the page's HTML. Every piece of a user's text passes through `escape`.
+//! Renders the table of routes. Every piece of a user's text passes through `escape`.
 
 use std::collections::VecDeque;
 
-use rouse_api::{crd::Wake, route::Route};
+use rouse_api::crd::Wake;
 use rouse_diagnosis::{
     overview::{DescribeWake, Phase, roughly},
     wake_parts,
 };
 use rouse_platform::html::escape;
 
-use super::board::{Board, POINTS, Row, TICK};
+use super::{
+    board::{Board, POINTS, Row, TICK},
+    document::{self, Query, UNKNOWN, number},
+    filter::Search,
+};
 
 const ROWS_PER_PAGE: usize = 100;
-const UNKNOWN: &str = "–";
 
 /// The search text, phase and page number that the reader has chosen.
 #[derive(Clone, Copy)]
-pub(super) struct Filter<'a> {
-    pub(super) text: &'a str,
-    pub(super) phase: &'a str,
-    pub(super) page: usize,
+struct Filter<'a> {
+    text: &'a str,
+    phase: &'a str,
+    page: usize,
 }
 
 impl Filter<'_> {
-    fn matches(&self, route: &Route) -> bool {
-        let text = self.text.trim().to_lowercase();
-        text.is_empty()
-            || route.key.to_string().contains(&text)
-            || route.attach && route.target.service.name.contains(&text)
-            || route.hosts().iter().any(|host| host.to_string().contains(&text))
-    }
-
     fn link(&self, label: &str, is_current: bool) -> String {
-        let pairs = [("find", self.text), ("state", self.phase), ("page", &self.page.to_string())];
-        let query = escape(&form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish());
-        format!(r#"<a href="?{query}"{}>{label}</a>"#, if is_current { " aria-current=\"true\"" } else { "" })
+        let parameters = [("find", self.text), ("state", self.phase), ("page", &self.page.to_string())];
+        document::link("", &parameters, label, is_current)
     }
 }
 
-pub(super) fn page(board: &Board, filter: Filter<'_>) -> String {
-    let mut rows = board.rows(|route| filter.matches(route));
+pub(super) fn render(board: &Board, query: &Query) -> String {
+    let page = query.get("page").parse().unwrap_or(1);
+    let filter = Filter { text: query.get("find"), phase: query.get("state"), page };
+    let search = Search::new(filter.text);
+    let mut rows = board.rows(|route| search.finds(route));
     let tabs = tabs(&rows, filter);
     let notice = match &rows[..] {
         _ if !board.knows_pods => "Services and EndpointSlices have not loaded, so every app looks asleep.",
@@ -55,36 +52,18 @@ pub(super) fn page(board: &Board, filter: Filter<'_>) -> String {
         Some(rows) => rows.iter().map(row).collect(),
         None => r#"<tr><td colspan="10" class="empty">No routes to show.</td></tr>"#.to_owned(),
     };
-    let text = escape(filter.text);
     let pager = pager(filter, pages);
     let uptime = roughly(board.started.elapsed());
     let minutes = TICK.as_secs() as usize * POINTS / 60;
     format!(
-        r#"<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>Rouse</title>
-<link rel="icon" href="data:,">
-<link rel="stylesheet" href="page.css">
-<script type="module" src="page.js"></script>
-<header>
-<h1>Rouse</h1>
-<p id="lost" role="alert" hidden>The connection is lost, so these figures are old.</p>
-<form><input type="search" name="find" value="{text}" placeholder="Find a route or host" aria-label="Find a route or host"></form>
-</header>
-<main>
-<nav>{tabs}</nav>
+        r#"<nav>{tabs}</nav>
 <p class="notice">{notice}</p>
-<div class="sheet"><table>
+<div class="sheet"><table id="routes">
 <thead><tr><th>Route<th>State<th class="number">Replicas<th class="number">Held<th class="number">In flight<th class="number">Requests/s
 <th>Last {minutes} minutes<th class="number">Wakes<th>Last wake<th>Time asleep</thead>
 <tbody>{body}</tbody>
 </table></div>
-<footer><nav>{pager}</nav><small>Wakes and time asleep cover the last {uptime}.</small></footer>
-</main>
-</html>
-"#
+<footer><nav>{pager}</nav><small>Wakes and time asleep cover the last {uptime}.</small></footer>"#
     )
 }
 
@@ -119,11 +98,18 @@ fn row(row: &Row<'_>) -> String {
     let attached = route.attach.then(|| format!("Service {}", route.target.service.name));
     let hosts = attached.into_iter().chain(route.hosts().into_iter().take(8).map(ToString::to_string));
     let hosts = escape(&hosts.collect::<Vec<_>>().join(", "));
-    let figures = traffic.as_ref().map_or([(); 3].map(|()| number(UNKNOWN)), |traffic| {
+    let figures = traffic.as_ref().map_or([UNKNOWN; 3].map(String::from), |traffic| {
         let decimals = if traffic.requests_per_second < 100.0 { 1 } else { 0 };
-        let rate = format!("{:.decimals$}", traffic.requests_per_second);
-        [traffic.held.to_string(), traffic.in_flight.to_string(), rate].map(|figure| number(&figure))
+        [
+            traffic.held.to_string(),
+            traffic.in_flight.to_string(),
+            format!("{:.decimals$}", traffic.requests_per_second),
+        ]
     });
+    let figures = ["Held", "In flight", "Requests/s"].into_iter().zip(figures);
+    let figures: String = figures.map(|(heading, figure)| number(heading, &figure)).collect();
+    let label = format!("<span>{namespace}/</span><wbr>{name}");
+    let link = document::link("route", &[("name", &route.key.to_string())], &label, false);
     let waking = traffic.as_ref().and_then(|traffic| traffic.waking.as_ref());
     let wake = match (waking, record.last_wake.as_deref()) {
         (Some(wake), _) => wake_cell(&format!("waking for {}", wake.age()), wake),
@@ -134,17 +120,17 @@ fn row(row: &Row<'_>) -> String {
         (_, Some(wake)) => wake_cell(&format!("{} ago, failed", wake.age()), wake),
         (None, None) => UNKNOWN.into(),
     };
-    let trouble = trouble(row)
+    let trouble = row
+        .trouble()
         .map_or(String::new(), |text| format!(r#"<small class="trouble">{}</small>"#, escape(&text)));
     let asleep = share_asleep.map_or(UNKNOWN.into(), |share| {
         format!(r#"<meter value="{share:.2}"></meter>{:.0}%"#, share * 100.0)
     });
     format!(
-        r#"<tr id="{namespace}/{name}"><th scope="row"><span>{namespace}/</span>{name}<small title="{hosts}">{hosts}</small><td><span class="state {phase}">{phase}</span>{trouble}{}{}<td>{}{}<td>{wake}<td class="share">{asleep}"#,
-        number(&pods.to_string()),
-        figures.concat(),
+        r#"<tr id="{namespace}/{name}"><th scope="row">{link}<small>{hosts}</small><td><span class="state {phase}">{phase}</span>{trouble}{}{figures}<td>{}{}<td class="wake" data-heading="Last wake">{wake}<td class="share" data-heading="Time asleep">{asleep}"#,
+        number("Replicas", &pods.to_string()),
         sparkline(*arrivals),
-        number(&record.wakes.to_string()),
+        number("Wakes", &record.wakes.to_string()),
     )
 }
 
@@ -153,32 +139,10 @@ fn wake_cell(summary: &str, wake: &Wake) -> String {
     let parts = wake.parts.as_deref().map_or(String::new(), |parts| {
         format!(r#"<small class="parts">{}</small>"#, escape(&wake_parts::describe(parts)))
     });
-    format!(r#"{summary}<small title="{cause}">{cause}</small>{parts}"#)
+    format!(r#"{summary}<small>{cause}</small>{parts}"#)
 }
 
-/// Returns what is known to keep the app from answering, or else how its last wake failed.
-fn trouble(Row { traffic, record, is_overdue, .. }: &Row<'_>) -> Option<String> {
-    let traffic = traffic.as_ref();
-    let refusing = traffic.is_some_and(|traffic| traffic.refusing).then_some("pods take no connection");
-    let is_restarting = traffic.is_some_and(|traffic| traffic.lost_a_pod);
-    let restarting = is_restarting.then_some("a pod stopped before it was ready");
-    let overdue = is_overdue.then_some("not ready within its readiness timeout");
-    let present: Vec<_> =
-        [record.problem.as_deref(), refusing, overdue.or(restarting)].into_iter().flatten().collect();
-    if present.is_empty() {
-        Some(record.last_wake.as_ref()?.failure?.describe().to_owned())
-    } else {
-        Some(present.join("; "))
-    }
-}
-
-/// Returns a table cell in which a zero is dimmed, so that busy routes stand out.
-fn number(text: &str) -> String {
-    let is_zero = !text.contains(|it: char| matches!(it, '1'..='9'));
-    format!(r#"<td class="number{}">{text}"#, if is_zero { " zero" } else { "" })
-}
-
-fn sparkline(arrivals: Option<&VecDeque<u32>>) -> String {
+pub(super) fn sparkline(arrivals: Option<&VecDeque<u32>>) -> String {
     const HEIGHT: u64 = 24;
     let counts = || arrivals.into_iter().flatten().map(|count| u64::from(*count));
     let width = 2 * POINTS;

@@ -1,4 +1,4 @@
-//! Watches routes and the pods behind their Services, and makes a row of each route.
+//! Watches routes and the pods behind their Services, and gives the state of each route.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -7,15 +7,15 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
 use k8s_openapi::api::{core::v1::Service, discovery::v1::EndpointSlice};
 use kube::api::{ApiResource, DynamicObject, ListParams};
 use rouse_api::{
     ObjectKey,
-    crd::Wake,
     route::{Observed, Route, RouteKind},
 };
 use rouse_diagnosis::{
-    overview::{Census, Traffic},
+    overview::{Census, RouteState, Traffic},
     rules::failed_wake,
     status::first_problem,
 };
@@ -24,31 +24,31 @@ use rouse_platform::{
     source::{Change, Feed},
 };
 
-use super::row::Row;
 use crate::cluster::Cluster;
 
 const LOAD_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub(super) type RouteId = (ObjectKey, RouteKind);
+type RouteId = (ObjectKey, RouteKind);
 
 /// The part of a stored route that its row needs.
 struct Summary {
     /// This is `None` for an invalid route.
     service: Option<ObjectKey>,
     attaches: Option<Arc<str>>,
-    last_wake: Option<Wake>,
+    observed: Observed,
+    awake_until: Option<Timestamp>,
     problem: Option<String>,
 }
 
 #[derive(Default)]
-pub(super) struct Routes {
+pub(super) struct Watched {
     route_feed: Feed<(RouteId, Option<Summary>)>,
     service_feed: Feed<Change>,
     summaries: BTreeMap<RouteId, Summary>,
     census: Census,
 }
 
-impl Routes {
+impl Watched {
     pub(super) async fn load(cluster: &Cluster, namespace: Option<&str>) -> Result<Self> {
         // A watch would retry a refusal for ever, so an empty list of each kind first checks the rights.
         let others = [ApiResource::erase::<Service>(&()), ApiResource::erase::<EndpointSlice>(&())];
@@ -98,19 +98,16 @@ impl Routes {
     }
 
     /// The keys of `traffic` have the form `NAMESPACE/NAME`.
-    pub(super) fn rows(&self, traffic: &HashMap<String, Traffic>) -> BTreeMap<RouteId, Row> {
-        let rows = self.summaries.iter().map(|(id @ (key, kind), summary)| {
+    pub(super) fn states(&self, traffic: &HashMap<String, Traffic>) -> Vec<RouteState> {
+        let states = self.summaries.iter().map(|((key, kind), summary)| {
             let pods = summary.service.as_ref().map(|service| self.census.behind(service));
-            let traffic = traffic.get(&key.to_string()).map(|traffic| Traffic {
-                requests_per_second: (traffic.requests_per_second * 100.0).round() / 100.0,
-                ..traffic.clone()
-            });
+            let traffic = traffic.get(&key.to_string()).cloned();
             let namesake = self.summaries.get(&(key.clone(), RouteKind::InterceptorRoute));
             let is_superseded =
                 *kind == RouteKind::HttpScaledObject && namesake.is_some_and(|it| it.service.is_some());
             let is_refusing = traffic.as_ref().is_some_and(|traffic| traffic.refusing);
             let problem = summary.problem.as_deref().or(is_superseded.then_some("Superseded"));
-            let row = Row {
+            RouteState {
                 namespace: key.namespace.clone(),
                 name: key.name.clone(),
                 kind: kind.to_string(),
@@ -118,18 +115,21 @@ impl Routes {
                 state: pods.map(|pods| pods.phase(traffic.as_ref())),
                 replicas: pods.unwrap_or_default(),
                 traffic,
-                last_wake: summary.last_wake.clone(),
+                last_wake: summary.observed.last_wake.as_deref().cloned(),
+                last_sleep: summary.observed.last_sleep.as_deref().cloned(),
+                awake_until: summary.awake_until,
                 problem: problem.or(is_refusing.then_some("PodsRefuse")).map(String::from),
-            };
-            (id.clone(), row)
+            }
         });
-        rows.collect()
+        states.collect()
     }
 }
 
 impl Summary {
     fn of(kind: RouteKind, object: &DynamicObject) -> Self {
-        let service = Route::from_object(kind, object).ok().map(|route| route.target.service);
+        let route = Route::from_object(kind, object).ok();
+        let awake_until = route.as_ref().and_then(|route| route.awake.until);
+        let service = route.map(|route| route.target.service);
         // The two fallbacks are for a route on which no operator has reported.
         let problem = first_problem(object)
             .map(|condition| condition.reason)
@@ -138,7 +138,6 @@ impl Summary {
             .map(String::from);
         let has_attach = object.data["spec"]["attach"].is_object();
         let attaches = service.as_ref().filter(|_| has_attach).map(|service| service.name.clone());
-        let last_wake = Observed::from_object(object).last_wake.map(|wake| *wake);
-        Self { service, attaches, last_wake, problem }
+        Self { service, attaches, observed: Observed::from_object(object), awake_until, problem }
     }
 }

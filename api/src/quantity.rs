@@ -1,7 +1,7 @@
-//! Parses Kubernetes quantities, so that they can be compared.
+//! Parses Kubernetes quantities, so that they can be compared and added.
 
 /// Comparing the text would not do, since the API server respells `2048Mi` as `2Gi`, and `0.5` as `500m`.
-pub(crate) fn thousandths(text: &str) -> Option<i128> {
+pub fn thousandths(text: &str) -> Option<i128> {
     let number = text.trim_end_matches(|unit: char| unit.is_ascii_alphabetic());
     let power = |letters: &str, unit: &str| letters.find(unit).map(|index| index as i32 + 1);
     let scale = match &text[number.len()..] {
