@@ -13,6 +13,7 @@ use crate::{
     chain::{self, Link, Outcome, RouteFacts, State},
     fields,
     rules::{
+        cron,
         route::{host_conflict_in_files, unknown_members},
         scaled_object::invalid_values,
     },
@@ -22,6 +23,11 @@ use crate::{
 /// Adds what KEDA would refuse in a ScaledObject. `owner` is the kind of route that it is generated from.
 pub fn scaling(owner: Option<RouteKind>, name: &str, spec: &ScaledObjectSpec, review: &mut Findings) {
     review.errors.extend(invalid_values(owner, spec));
+    for (index, trigger) in spec.triggers.iter().enumerate().filter(|(_, trigger)| trigger.kind == "cron") {
+        for (key, fault) in cron::faults(&trigger.metadata) {
+            review.error(format!("spec.triggers[{index}].metadata.{key}"), fault);
+        }
+    }
     if name.len() > 63 {
         let message = "is too long for KEDA, which puts it in a label. Use at most 63 characters";
         review.error("metadata.name", message);

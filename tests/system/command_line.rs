@@ -78,3 +78,18 @@ async fn settings_that_only_made_sense_in_go_warn_once_and_retired_ones_are_sile
     assert_eq!(named, [settings[0].0, settings[1].0, settings[2].0]);
     Ok(())
 }
+
+#[tokio::test]
+async fn explain_refuses_a_route_without_a_name() -> Result<()> {
+    let file = tempfile::NamedTempFile::new()?;
+    std::fs::write(
+        &file,
+        include_str!("../../examples/hello.yaml").replacen("  name: hello\n", "  labels: {}\n", 1),
+    )?;
+    let (code, printed) = rouse(&["explain", "a.test", "-f", &file.path().display().to_string()]).await?;
+    assert!(
+        code == 1 && printed.contains("metadata.name: is required") && !printed.contains("wins"),
+        "{printed}"
+    );
+    Ok(())
+}

@@ -3,7 +3,10 @@
 use std::{collections::HashSet, fs, net::SocketAddr};
 
 use futures::future::try_join_all;
-use rouse_testkit::{peers::http::get, process::has_ended};
+use rouse_testkit::{
+    peers::http::{get, send},
+    process::{built, has_ended},
+};
 use tempfile::TempDir;
 
 use crate::support::*;
@@ -20,7 +23,7 @@ impl Local {
     /// Runs the built-in example if `manifest` is `None`.
     async fn start(manifest: Option<&str>) -> Result<Self> {
         let directory = TempDir::new()?;
-        let mut command = command(&["run", "--listen", "127.0.0.1:0"])?;
+        let mut command = command(&["run", "--listen", "127.0.0.1:0", "--page", "127.0.0.1:0"])?;
         if let Some(manifest) = manifest {
             fs::write(directory.path().join("app.yaml"), manifest)?;
             command.arg("-f").arg(directory.path());
@@ -131,4 +134,75 @@ async fn a_process_that_dies_is_replaced_and_none_outlives_a_killed_rouse() -> R
     let second = local.ask("a.test", "/").await?;
     local.process.signal(Signal::KILL)?;
     until_ended(second).await
+}
+
+#[tokio::test]
+async fn status_wake_and_sleep_reach_the_page_that_it_names_and_no_website_can() -> Result<()> {
+    let local = Local::start(Some(&for_host("a.test"))).await?;
+    let line = local.process.line_with("Watch it at").await?;
+    let flag = line.rsplit(' ').next().context("no flag")?;
+    until_printed(&["status", flag], 0, &["default hello asleep 0/0"]).await?;
+    let (code, printed) = rouse(&["wake", "hello", flag]).await?;
+    assert!(code == 0 && printed.contains("default/hello is awake"), "{printed}");
+    let app = local.ask("a.test", "/").await?;
+
+    let page: SocketAddr = line.split('/').nth(2).context("no URL")?.parse()?;
+    let form = Request::post("/annotations?route=default/hello").header("host", "localhost");
+    assert_eq!(send(page, form.body(full(""))?).await?.status, 403);
+
+    let slow = async {
+        // The request takes a second, and only then may its process be stopped.
+        assert_eq!(local.ask("a.test", "/slow").await?, app);
+        anyhow::Ok(())
+    };
+    let sleep = ["sleep", "--all", flag];
+    let ((), (code, printed)) = tokio::try_join!(slow, rouse(&sleep))?;
+    assert!(code == 0 && printed.contains("default/hello is asleep"), "{printed}");
+    until_ended(app).await?;
+    assert_ne!(local.ask("a.test", "/").await?, app);
+    until_printed(&["status", "--local=127.0.0.1:1"], 1, &["no `rouse run` answers at 127.0.0.1:1"]).await
+}
+
+#[tokio::test]
+async fn an_apps_output_has_its_name_and_a_failing_probe_is_named() -> Result<()> {
+    let script = "echo started; printf 'no line break' >&2; exec 2>&-; exec rouse-testkit app";
+    let container = format!(
+        r#"command: [/bin/sh, -c, "{script}"]
+          env: [{{name: PATH, value: {}}}, {{name: APP_NAME, value: hello}}, {{name: APP_PORT, value: $(PORT)}}]
+          readinessProbe: {{httpGet: {{path: /status/503, port: 80}}, periodSeconds: 10}}"#,
+        built("rouse-testkit")?.parent().context("no directory")?.display()
+    );
+    let mut local = Local::start(Some(
+        &HELLO.replace("command: [rouse, example-app]", &container).replace("min: 0", "min: 1"),
+    ))
+    .await?;
+    local.process.line_with("hello | started").await?;
+    local.process.line_with("hello | no line break").await?;
+    local.process.line_with("is not ready yet. Its readiness probe gets 503").await?;
+    local.process.signal(Signal::INT)?;
+    local.process.line_with("Stopping.").await?;
+    assert!(soon("an exit", local.process.ended()).await??.success());
+    Ok(())
+}
+
+/// This has a network of its own, since any other test's `rouse status` could find a page on the usual port.
+#[tokio::test]
+async fn the_page_has_a_fixed_port_while_that_is_free_and_status_finds_it_without_a_kubeconfig() -> Result<()>
+{
+    let directory = TempDir::new()?;
+    let script = r#"
+        ip link set lo up
+        for log in first second; do
+          "$0" run --listen :0 >$log &
+          until grep --silent Watch $log; do sleep 0.1; done
+        done
+        until "$0" status | grep hello; do sleep 0.1; done
+        cat first second"#;
+    let mut shell = Command::new("unshare");
+    shell.args(["--net", "--pid", "--kill-child", "sh", "-ec", script]).arg(built("rouse")?);
+    let printed = output_of(shell.env("KUBECONFIG", "absent").current_dir(&directory)).await?;
+    let pages = Vec::from_iter(printed.lines().filter(|line| line.starts_with("Watch it at")));
+    assert_eq!(pages[0], "Watch it at http://127.0.0.1:19091/, or with: rouse status --local");
+    assert!(pages[1].contains("--local=127.0.0.1:") && !pages[1].contains("19091"), "{printed}");
+    Ok(())
 }

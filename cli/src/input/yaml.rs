@@ -42,7 +42,10 @@ pub(super) fn parse(file: &str, text: &str) -> Result<Vec<Document>, Problem> {
         match node.value.take_list_items() {
             Some(items) => items.into_iter().rev().for_each(|item| nodes.push_front(item)),
             None if matches!(node.value, Node::Scalar(Value::Null)) => {}
-            None => documents.push(Document(node)),
+            None => match node.value.invisible_in_key() {
+                Some((line, character)) => return Err(invisible_problem(file, line, character)),
+                None => documents.push(Document(node)),
+            },
         }
     }
     Ok(documents)
@@ -63,13 +66,10 @@ fn separate_json_objects(text: &str) -> String {
 fn syntax_error(error: &serde_saphyr::Error, file: &str, text: &str) -> Problem {
     let line = error.location().map(|location| location.line());
     let message = error.without_snippet().to_string();
-    // The parser notices a wrong space only on the same line or the next, so one further back is not the cause.
-    let suspects = text
-        .lines()
-        .zip(1..)
-        .filter(|(_, number)| line.is_some_and(|line| (*number..=number + 1).contains(&line)));
+    // The parser may notice a wrong space only several lines later.
+    let mut before = text.lines().zip(1..=line.unwrap_or(0));
     if let Some((number, character)) =
-        suspects.filter_map(|(text, number)| Some((number, invisible_character(text)?))).next()
+        before.find_map(|(text, number)| Some((number, invisible_character(text)?)))
     {
         return invisible_problem(file, number, character);
     }
@@ -91,9 +91,6 @@ fn syntax_error(error: &serde_saphyr::Error, file: &str, text: &str) -> Problem 
 /// Returns a character that looks like a space or like nothing, if it stands where YAML's structure depends on it: in
 /// the indentation, in a plain key, or just after a key's colon or a list's dash.
 fn invisible_character(line: &str) -> Option<char> {
-    let is_invisible = |it: &char| {
-        (!it.is_ascii() && it.is_whitespace()) || matches!(it, '\u{200b}'..='\u{200d}' | '\u{2060}')
-    };
     let rest = line.trim_start_matches([' ', '-']);
     let is_in_key = |it: char| it.is_ascii_alphanumeric() || "./_-".contains(it);
     let after_key = rest.trim_start_matches(is_in_key);
@@ -102,7 +99,12 @@ fn invisible_character(line: &str) -> Option<char> {
         .map_or(after_key, |value| value.trim_start_matches(' '))
         .chars()
         .next()
-        .filter(is_invisible)
+        .filter(|it| is_invisible(*it))
+}
+
+fn is_invisible(character: char) -> bool {
+    (!character.is_ascii() && character.is_whitespace())
+        || matches!(character, '\u{200b}'..='\u{200d}' | '\u{2060}')
 }
 
 fn invisible_problem(file: &str, line: u64, character: char) -> Problem {
@@ -154,6 +156,18 @@ impl Node {
                 let rest = field.strip_prefix(&key.value)?;
                 let is_whole_key = rest.is_empty() || rest.starts_with(['.', '[']);
                 is_whole_key.then(|| (value, key.referenced.line(), rest))
+            }),
+        }
+    }
+
+    /// Returns the line of a key that has an invisible character, which YAML allows but no Kubernetes object has.
+    fn invisible_in_key(&self) -> Option<(u64, char)> {
+        match self {
+            Node::Scalar(_) => None,
+            Node::List(items) => items.iter().find_map(|item| item.value.invisible_in_key()),
+            Node::Map(entries) => entries.iter().find_map(|(key, value)| {
+                let found = key.value.chars().find(|it| is_invisible(*it));
+                found.map(|character| (key.referenced.line(), character)).or_else(|| value.invisible_in_key())
             }),
         }
     }

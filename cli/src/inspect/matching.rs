@@ -57,9 +57,7 @@ pub(super) fn why_it_lost(
 ) -> Option<String> {
     let fit = best_fit(route, target)?;
     match (&fit, winner) {
-        // A host that a route names exactly is no typo, and its neighbours such as `pr-2` would only be noise.
-        (Fit { host: None, .. }, Some(winner)) if names_host(winner, target) => None,
-        (Fit { host: None, .. }, _) => similar_host(route, target.host()),
+        (Fit { host: None, .. }, _) => similar_host(route, target.host(), winner.is_some()),
         (Fit { prefix: None, rule, .. }, _) => {
             let prefixes: Vec<_> = rule.paths.iter().take(5).map(|prefix| path(prefix)).collect();
             Some(format!("the host fits, but the path is not under {}", prefixes.join(" or ")))
@@ -93,15 +91,14 @@ pub(super) fn why_it_lost(
     }
 }
 
-fn names_host(route: &Route, target: &RequestTarget<'_>) -> bool {
-    best_fit(route, target).is_some_and(|fit| matches!(fit.host, Some(HostPattern::Exact(_))))
-}
-
-fn similar_host(route: &Route, host: &str) -> Option<String> {
+fn similar_host(route: &Route, host: &str, has_winner: bool) -> Option<String> {
     let patterns: Vec<_> = route.hosts().iter().map(ToString::to_string).collect();
     if let Some(wildcard) = patterns.iter().find(|pattern| pattern.strip_prefix("*.") == Some(host)) {
         return Some(format!("{wildcard} covers only the names below {host}"));
     }
     let similar = text::nearest(host, patterns.iter().map(String::as_str))?;
-    (strsim::osa_distance(similar, host) <= 1).then(|| format!("its host is {similar}"))
+    // Previews' hosts differ only in their numbers, so `pr-2` is no near miss once `pr-1` has a route.
+    let without_digits = |host: &str| host.replace(|it: char| it.is_ascii_digit(), "");
+    let is_sibling = has_winner && without_digits(similar) == without_digits(host);
+    (strsim::osa_distance(similar, host) <= 1 && !is_sibling).then(|| format!("its host is {similar}"))
 }

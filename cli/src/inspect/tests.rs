@@ -99,6 +99,23 @@ fn one_slip_gives_one_line_with_its_place_and_its_fix() {
             "error: a:3: metadata.name: is too long for KEDA",
         ),
         ("port: 80}\n", "port: 80, max_depth: 1, max_depth: 2}\n", "duplicate"),
+        ("apiVersion: http", "apiVersion:\u{a0}http", "error: a:1: has a no-break space (U+00A0)"),
+        ("  rules:", "\u{a0}\u{a0}rules:", "error: a:6: has a no-break space"),
+        ("- hosts:", "-\u{a0}hosts:", "error: a:7: has a no-break space"),
+        ("  rules:", "  rules:\u{200b}", "error: a:6: has an invisible character (U+200B)"),
+        ("service: web", "service: WEB", "error: a:5: spec.target.service: no Service can have this name"),
+        ("service: web", "service: web.", "error: a:5: spec.target.service: no Service can have this name"),
+        (
+            "  rules:",
+            "  awake: Mon-Fri 9-5 UTC\n  rules:",
+            r#"error: a:6: spec.awake: "9-5" is not a range of times"#,
+        ),
+        (
+            "{name: web}",
+            "{name: web, annotations: {http.keda.sh/awake-until: 2h}}",
+            r#"error: a:3: metadata.annotations.http.keda.sh/awake-until: "2h" is not a time; write one like"#,
+        ),
+        ("  rules:", "  doNotWake: [{}]\n  rules:", "warning: a:6: spec.doNotWake[0]: has no paths"),
         ("InterceptorRoute", "InterceptorRoutes", "did you mean InterceptorRoute?"),
         ("v1beta1", "v1", "error: a:1: apiVersion: must be http.keda.sh/v1beta1"),
         (
@@ -353,4 +370,63 @@ fn a_host_with_models_is_explained_by_their_names() {
         explained(&files, "http://llm.test/v1/models").contains("200 from Rouse, which lists large, small")
     );
     assert!(explained(&files, "http://llm.test/v1/completions").contains("Give --model one of large, small"));
+}
+
+#[test]
+fn a_cron_trigger_is_held_to_what_keda_takes() {
+    let checked_with = |start: &str, zone: &str| {
+        let cron = format!(
+            "{{type: cron, metadata: {{start: '{start}', end: '0 18 * * MON-FRI', timezone: {zone}}}}}"
+        );
+        checked(&with(
+            "keda.sh/v1alpha1",
+            "ScaledObject",
+            "batch",
+            &format!("spec: {{scaleTargetRef: {{name: batch}}, triggers: [{cron}]}}"),
+        ))
+    };
+    assert!(checked_with("*/90 8,9 1-31 * 0-6", "Europe/Berlin").contains("0 errors"));
+    for (start, zone, expected) in [
+        ("0 8 * *", "UTC", "spec.triggers[0].metadata.start: \"0 8 * *\" does not have five fields"),
+        ("0 8 * * 1-7", "UTC", "the day of the week must be from 0 to 6, not 7"),
+        ("0 8 * * *", "Europe/Berln", "metadata.timezone: \"Europe/Berln\" is not a time zone"),
+    ] {
+        let report = checked_with(start, zone);
+        assert!(report.contains(expected) && report.contains("1 error"), "{report}");
+    }
+}
+
+#[test]
+fn other_previews_are_near_misses_only_for_a_host_that_has_no_route() {
+    let previews =
+        (1..5).map(|number| other_route(&format!("pr-{number}"), &format!("{{hosts: [pr-{number}.test]}}")));
+    let text = APP.to_owned() + &String::from_iter(previews);
+    assert!(!explained(&text, "http://pr-1.test").contains("Nearly matched"));
+    assert!(explained(&text, "http://pr-9.test").contains("its host is pr-2.test"));
+}
+
+#[test]
+fn office_hours_and_requests_that_may_not_wake_are_explained() {
+    let fields = "  awake: 00:00-24:00 UTC\n  doNotWake: [{paths: [{value: /wp-admin}]}]\n  rules:";
+    let text = APP.replacen("  rules:", fields, 1);
+    let scanner = explained(&text, "http://shop.test/wp-admin/x");
+    assert!(
+        scanner.contains("503 while no pod is ready") && scanner.contains("00:00-24:00 UTC, which include"),
+        "{scanner}"
+    );
+    assert!(!explained(&text, "http://shop.test/cart").contains("503"));
+}
+
+#[test]
+fn an_app_whose_pod_has_no_address_yet_is_not_called_asleep() {
+    let spec = "spec: {scaleTargetRef: {name: web}, triggers: [{type: keda-http, metadata: {interceptorRoute: web}}]}";
+    let waking = with("keda.sh/v1alpha1", "ScaledObject", "web", spec)
+        .replace("spec: {template", "spec: {replicas: 1, template");
+    let sources = sources(&waking);
+    let mut snapshot = gather::files(&input::read(&sources, "default", &mut Vec::new()));
+    snapshot.is_live = true;
+    let route = snapshot.catalog.serving(&ObjectKey::new("default", "web")).unwrap();
+    let links = chain::links(&RouteFacts::new(&snapshot, route, None));
+    let endpoints = &links.iter().find(|link| link.name == "Endpoints").unwrap().outcome;
+    assert!(endpoints.message.starts_with("waking"), "{}", endpoints.message);
 }

@@ -68,3 +68,39 @@ async fn get(address: SocketAddr, path: &str) -> Result<(), String> {
         _ => Err("no answer".into()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt},
+        net::TcpListener,
+    };
+
+    use super::*;
+
+    /// With a fixed pause of 10 ms, the six probes would all come within a tenth of a second.
+    #[tokio::test]
+    async fn the_pause_between_probes_doubles() {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
+        let probes = AtomicUsize::new(0);
+        let serve = async {
+            loop {
+                let (mut stream, _) = listener.accept().await.unwrap();
+                if stream.read(&mut [0; 1_024]).await.unwrap() > 0 {
+                    let status = if probes.fetch_add(1, Relaxed) < 5 { 503 } else { 200 };
+                    stream.write_all(format!("HTTP/1.0 {status} X\r\n\r\n").as_bytes()).await.unwrap();
+                }
+            }
+        };
+        let started = Instant::now();
+        let app = ObjectKey::new("default", "web");
+        let probe = HttpProbe { path: "/".into(), period: Duration::from_secs(10) };
+        tokio::select! {
+            _ = until_ready(&app, listener.local_addr().unwrap().port(), Some(&probe)) => {}
+            () = serve => {}
+        }
+        assert!(started.elapsed() >= FIRST_PAUSE * 31);
+    }
+}

@@ -27,6 +27,7 @@ use watched::Watched;
 use crate::cluster::{self, Cluster, NoKubeconfig, with_timeout};
 
 #[derive(clap::Args)]
+#[group(id = "site")]
 pub(crate) struct Flags {
     /// Without it, the context's
     #[arg(short, long, value_parser = cluster::namespace)]

@@ -14,7 +14,7 @@ const FIELDS: [(&str, u32, u32); 5] = [
 ];
 
 /// Returns each key of the trigger's metadata that is wrong, with the reason.
-pub(super) fn faults(metadata: &BTreeMap<String, String>) -> impl Iterator<Item = (&'static str, String)> {
+pub(crate) fn faults(metadata: &BTreeMap<String, String>) -> impl Iterator<Item = (&'static str, String)> {
     ["start", "end", "timezone"].into_iter().filter_map(|key| {
         let fault = match metadata.get(key) {
             None => Some("is required".to_owned()),

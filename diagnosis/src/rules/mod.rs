@@ -1,6 +1,6 @@
 //! The rules that turn facts into findings, with one module for each thing that a wake depends on.
 
-mod cron;
+pub(crate) mod cron;
 pub mod failed_wake;
 pub mod pod;
 pub mod route;

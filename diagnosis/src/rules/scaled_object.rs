@@ -81,12 +81,6 @@ pub fn invalid_values(generated_from: Option<RouteKind>, spec: &ScaledObjectSpec
         }
     }
     for (index, trigger) in spec.triggers.iter().enumerate() {
-        if trigger.kind == "cron" {
-            let field = |key| format!("spec.triggers[{index}].metadata.{key}");
-            findings.extend(
-                super::cron::faults(&trigger.metadata).map(|(key, why)| FieldFinding::new(field(key), why)),
-            );
-        }
         if trigger.route().is_some()
             && let Some(Err(error)) = trigger.metadata.get("linger").map(|text| duration::parse(text))
         {

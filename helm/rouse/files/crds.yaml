@@ -51,6 +51,12 @@ spec:
               Routes requests to a Service, and scales its workload through a generated
               ScaledObject.
             properties:
+              awake:
+                description: |-
+                  Office hours, such as `Mon-Fri 08:00-18:00 Europe/Berlin`. The workload stays up in them, and sleeps on demand
+                  outside them.
+                maxLength: 256
+                type: string
               coldStartTimeoutFailoverRef:
                 description: A Service that takes a request when the workload does not start in time.
                 properties:
@@ -124,6 +130,22 @@ spec:
                     maxLength: 63
                     pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                     type: string
+                  port:
+                    description: >-
+                      Its port for plain HTTP. The interceptor's own if unset, which is 8080 by
+                      default.
+                    format: int32
+                    maximum: 65535.0
+                    minimum: 1.0
+                    type: integer
+                  tlsPort:
+                    description: >-
+                      Its port for TLS, if the interceptor has one. The interceptor's own if unset,
+                      which is 8443 by default.
+                    format: int32
+                    maximum: 65535.0
+                    minimum: 1.0
+                    type: integer
                   type:
                     description: Its type. `ClusterIP` if unset.
                     enum:
@@ -296,6 +318,26 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              lastSleep:
+                description: What came of the last `rouse sleep`.
+                properties:
+                  refusal:
+                    description: Why the workload was not sent to sleep. Unset if it was.
+                    type: string
+                  requested:
+                    description: The time in the annotation `http.keda.sh/sleep-at` that has been dealt with.
+                    format: date-time
+                    type: string
+                  time:
+                    description: >-
+                      When that was. Earlier requests, and office hours that had begun, no longer
+                      keep the workload awake.
+                    format: date-time
+                    type: string
+                required:
+                - requested
+                - time
+                type: object
               recentWakes:
                 description: The last five wakes, newest first.
                 items:
@@ -443,6 +485,12 @@ spec:
                   Puts the interceptors behind the target Service itself, on all of its ports. `rules` and the
                   target's port are then optional.
                 type: object
+              awake:
+                description: |-
+                  Office hours, such as `Mon-Fri 08:00-18:00 Europe/Berlin`. The workload stays up in them, and sleeps on demand
+                  outside them.
+                maxLength: 256
+                type: string
               burst:
                 description: >-
                   Raises the running workload as soon as demand outruns it, without waiting for
@@ -572,6 +620,52 @@ spec:
                   rule: >-
                     has(self.fallback) || has(self.placeholder) || has(self.maxPendingRequests) ||
                     has(self.overflow) || has(self.waitingPage) || has(self.streamKeepAlive)
+              doNotWake:
+                description: |-
+                  Requests that match any of these get a 503 while the workload sleeps. While it is awake they are forwarded, but
+                  do not keep it awake.
+                items:
+                  description: >-
+                    A request matches if it has one of the paths, one of the methods and one of the
+                    user agents. Set at least one list.
+                  properties:
+                    methods:
+                      description: Methods, such as `HEAD`.
+                      items:
+                        maxLength: 32
+                        minLength: 1
+                        type: string
+                      maxItems: 16
+                      type: array
+                      x-kubernetes-list-type: set
+                    paths:
+                      description: Path prefixes, by whole segments.
+                      items:
+                        properties:
+                          value:
+                            description: The prefix, without percent-encoding.
+                            minLength: 1
+                            type: string
+                        required:
+                        - value
+                        type: object
+                      maxItems: 64
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    userAgents:
+                      description: >-
+                        Text that the `User-Agent` contains, in any case. The empty string stands for a
+                        request without one.
+                      items:
+                        maxLength: 128
+                        type: string
+                      maxItems: 64
+                      type: array
+                      x-kubernetes-list-type: set
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-type: atomic
               ingressService:
                 description: >-
                   A Service in this namespace that leads to the interceptor, for an Ingress to
@@ -595,6 +689,22 @@ spec:
                     maxLength: 63
                     pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                     type: string
+                  port:
+                    description: >-
+                      Its port for plain HTTP. The interceptor's own if unset, which is 8080 by
+                      default.
+                    format: int32
+                    maximum: 65535.0
+                    minimum: 1.0
+                    type: integer
+                  tlsPort:
+                    description: >-
+                      Its port for TLS, if the interceptor has one. The interceptor's own if unset,
+                      which is 8443 by default.
+                    format: int32
+                    maximum: 65535.0
+                    minimum: 1.0
+                    type: integer
                   type:
                     description: Its type. `ClusterIP` if unset.
                     enum:
@@ -662,7 +772,9 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               scalingMetric:
-                description: "What to scale on: one metric or both."
+                description: |-
+                  What to scale on: one metric or both. Without it, the workload has zero replicas or one, unless it has a
+                  `maxReplicas`. It then gets a replica for every 10 requests at a time.
                 properties:
                   concurrency:
                     description: Scale on the number of requests that are held or in flight.
@@ -896,7 +1008,7 @@ spec:
                     description: Its kind. KEDA takes `Deployment` if unset.
                     type: string
                   maxReplicas:
-                    description: Most replicas. KEDA takes 100 if unset.
+                    description: Most replicas. If unset, it is 100, or 1 for a route without a `scalingMetric`.
                     format: int32
                     minimum: 1.0
                     type: integer
@@ -916,7 +1028,6 @@ spec:
                 - message: "'minReplicas' must not exceed 'maxReplicas', which is 100 if unset"
                   rule: "!has(self.minReplicas) || self.minReplicas <= (has(self.maxReplicas) ? self.maxReplicas : 100)"
             required:
-            - scalingMetric
             - target
             type: object
             x-kubernetes-validations:
@@ -1014,6 +1125,26 @@ spec:
                     type: string
                 required:
                 - replicas
+                - time
+                type: object
+              lastSleep:
+                description: What came of the last `rouse sleep`.
+                properties:
+                  refusal:
+                    description: Why the workload was not sent to sleep. Unset if it was.
+                    type: string
+                  requested:
+                    description: The time in the annotation `http.keda.sh/sleep-at` that has been dealt with.
+                    format: date-time
+                    type: string
+                  time:
+                    description: >-
+                      When that was. Earlier requests, and office hours that had begun, no longer
+                      keep the workload awake.
+                    format: date-time
+                    type: string
+                required:
+                - requested
                 - time
                 type: object
               learnedWakeWith:

@@ -59,6 +59,8 @@ pub const PORT: u16 = 8080;
 const NAME_VARIABLE: &str = "APP_NAME";
 /// A pod waits for this many seconds before it listens, as an app that loads would.
 const DELAY_VARIABLE: &str = "APP_DELAY";
+/// This replaces `PORT` in local mode, where processes share an address.
+const PORT_VARIABLE: &str = "APP_PORT";
 
 /// A running app. Dropping the value closes its listener and its connections.
 pub struct App {
@@ -124,7 +126,8 @@ pub async fn serve_as_pod() -> Result<()> {
     let started = SystemTime::now();
     let delay = std::env::var(DELAY_VARIABLE).map_or(Ok(0), |seconds| seconds.parse())?;
     tokio::time::sleep(Duration::from_secs(delay)).await;
-    let app = App::start_at(&std::env::var(NAME_VARIABLE)?, ([0, 0, 0, 0], PORT).into(), None).await?;
+    let port = std::env::var(PORT_VARIABLE).map_or(Ok(PORT), |port| port.parse())?;
+    let app = App::start_at(&std::env::var(NAME_VARIABLE)?, ([0, 0, 0, 0], port).into(), None).await?;
     app.state.start_times.get_or_init(|| [started, SystemTime::now()]);
     terminate.recv().await;
     tokio::time::sleep(Duration::from_secs(5)).await;

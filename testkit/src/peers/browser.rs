@@ -23,6 +23,15 @@ pub struct Browser {
 impl Browser {
     /// Starts a browser in which every host name resolves to loopback.
     pub async fn start() -> Result<Self> {
+        Self::start_with(json!({})).await
+    }
+
+    /// Starts one that runs no page's scripts. `evaluate` still works.
+    pub async fn without_scripts() -> Result<Self> {
+        Self::start_with(json!({"profile.managed_default_content_settings.javascript": 2})).await
+    }
+
+    async fn start_with(preferences: Value) -> Result<Self> {
         let driver = SocketAddr::from(([127, 0, 0, 1], unused_port()));
         let home = TempDir::new()?;
         let mut command = Command::new("chromedriver");
@@ -42,7 +51,7 @@ impl Browser {
             // Inside the cluster's user namespace everyone is root, which Chromium's sandbox refuses.
             "--no-sandbox",
         ];
-        let capabilities = json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": flags}}}});
+        let capabilities = json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": flags, "prefs": preferences}}}});
         let session = browser.call("POST", "/session", capabilities).await?;
         browser.session = format!("/session/{}", session["sessionId"].as_str().context("no session")?);
         Ok(browser)
@@ -56,6 +65,21 @@ impl Browser {
     pub async fn evaluate(&self, expression: &str) -> Result<Value> {
         self.call("POST", "/execute/sync", json!({"script": format!("return {expression}"), "args": []}))
             .await
+    }
+
+    /// Types into the element that has the focus. WebDriver has characters of its own for keys such as Escape.
+    pub async fn press(&self, keys: &str) -> Result<()> {
+        let strokes =
+            keys.chars().flat_map(|key| ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key})));
+        let keyboard = json!({"type": "key", "id": "keyboard", "actions": Vec::from_iter(strokes)});
+        self.call("POST", "/actions", json!({"actions": [keyboard]})).await.map(drop)
+    }
+
+    /// Gives the page exactly this much room, which may be less than a window can have.
+    pub async fn resize(&self, width: u32, height: u32) -> Result<()> {
+        let screen = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        let command = json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": screen});
+        self.call("POST", "/goog/cdp/execute", command).await.map(drop)
     }
 
     pub async fn close(self) -> Result<()> {

@@ -18,7 +18,7 @@ pub(crate) const ATTACHED: [&str; 3] = ["Attached", "True", "Reconciled"];
 
 impl Tenant {
     /// A running Deployment of the test app, with a Service whose port is HTTP. Returns the Service's address.
-    async fn running_app(&self, name: &str, replicas: usize) -> Result<SocketAddr> {
+    pub(crate) async fn running_app(&self, name: &str, replicas: usize) -> Result<SocketAddr> {
         self.deployment(name).await?;
         let ports = json!([{"name": "http", "port": 80, "targetPort": 8080}]);
         self.apply("Service", name, json!({"spec": {"selector": {"app": name}, "ports": ports}})).await?;

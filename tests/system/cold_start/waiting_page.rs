@@ -35,7 +35,25 @@ async fn a_browser_shows_the_page_and_then_the_app_while_an_api_call_stays_held(
     let arrived = "[JSON.parse(document.querySelector('pre').textContent).target, location.hash]";
     until_equal("the app", json!(["/cart?item=7", "#total"]), async || browser.evaluate(arrived).await)
         .await?;
+    assert_eq!(
+        browser.evaluate("document.querySelector('pre').textContent.includes('referer')").await?,
+        false
+    );
     assert_eq!(call.await??.status, 200);
+    browser.close().await
+}
+
+#[tokio::test]
+async fn without_scripts_a_link_with_a_fragment_opens_too_and_a_blank_title_is_the_default() -> Result<()> {
+    let (tenant, proxy) = cold("scriptless", page(json!({"title": " "})), &[]).await?;
+    let browser = Browser::without_scripts().await?;
+    browser
+        .open(&format!("http://{}:{}/cart?item=7#total", tenant.host("web"), proxy.address.port()))
+        .await?;
+    until_equal("the page", "Waking up", async || browser.evaluate("document.title").await).await?;
+    let _app = tenant.wake("web").await?;
+    let target = "JSON.parse(document.querySelector('pre').textContent).target";
+    until_equal("the app", "/cart?item=7", async || browser.evaluate(target).await).await?;
     browser.close().await
 }
 

@@ -82,7 +82,7 @@ async fn every_way_of_saving_a_file_checks_and_runs_like_the_clean_one() -> Resu
             "{apiVersion: serving.knative.dev/v1, kind: Service, metadata: {name: hello}}",
         )?;
         let address = ([127, 0, 0, 1], unused_port()).into();
-        let mut run = command(&["run", "-f", ".", "--listen", &format!("{address}")])?;
+        let mut run = command(&["run", "-f", ".", "--listen", &format!("{address}"), "--page", ":0"])?;
         let mut process = Process::spawn(run.current_dir(&directory), directory.path().join("output"))?;
         let reply =
             process.while_running(eventually(name, async || get(address, "saved.test", "/").await)).await?;

@@ -31,6 +31,12 @@ async fn an_ingress_service_leads_to_the_interceptors_is_repaired_and_goes_when_
     tenant.patch(IR, "web", json!({"spec": {"ingressService": {"annotations": null}}})).await?;
     tenant.until("Service", "front", "/metadata/annotations/cloud.test~1neg", Value::Null).await?;
 
+    tenant.patch(IR, "web", json!({"spec": {"ingressService": {"port": 80}}})).await?;
+    tenant.until("Service", "front", "/spec/ports/0/port", json!(80)).await?;
+    let address = tenant.address_of("front").await?;
+    assert_eq!(address.port(), 80);
+    until_equal("an answer", 200, async || Ok(get(address, &tenant.host("web"), "/").await?.status)).await?;
+
     tenant.patch(IR, "web", json!({"spec": {"ingressService": null}})).await?;
     tenant.until_gone("Service", "front").await?;
     until_equal("no endpoints", 0, async || Ok(tenant.pods_behind("front").await?.len())).await?;

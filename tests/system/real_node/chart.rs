@@ -59,6 +59,7 @@ impl Chart {
         output_of(Command::new("helm").args(uninstall).args(["--namespace", ADMIN_NAMESPACE])).await?;
         let definitions = in_checkout("helm/rouse/files/crds.yaml").display().to_string();
         self.admin.kubectl(&["delete", "--ignore-not-found", "--filename", &definitions]).await?;
+        self.admin.kubectl(&["delete", "configmaps", "--selector=http.keda.sh/savings"]).await?;
         self.admin.kubectl(&["delete", "configmaps", "--selector=http.keda.sh/record-of"]).await.map(drop)
     }
 

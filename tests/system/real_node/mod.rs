@@ -1,6 +1,6 @@
 //! Tests on a real kubelet, behind kube-proxy and Traefik, with real KEDA. `scripts/test-node` runs them.
 //!
-//! The tests in `side_by_side` share one release and run at once. The tests in `one_by_one` change the release.
+//! The tests in `side_by_side` share one release and run at once. The others change the release.
 
 mod app;
 mod chart;
@@ -8,6 +8,7 @@ mod client;
 mod one_by_one;
 mod preview;
 mod side_by_side;
+mod walk_through;
 
 use std::{env, path::PathBuf};
 

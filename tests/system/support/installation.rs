@@ -53,6 +53,8 @@ impl Installation {
         });
         let ownership = json!({"enabled": true, "sharedHosts": ["contested.test", "shared.test"]});
         let values = json!({"crds": {"install": false}, "attach": {"enabled": true}, "hostOwnership": ownership, "registrations": {"enabled": true}, "scalableKinds": kinds, "metricsApi": {"triggers": {"enabled": true}}});
+        let savings = json!({"savings": {"prices": {"cpu": 0.5, "gpu": 3600, "currency": "<b>"}}, "extraEnvs": {"KEDA_HTTP_SCALER_SAVINGS_INTERVAL": "5s"}});
+        let values = merged(values, json!({ "scaler": savings }));
         let release = Release::install("rouse", "rouse", values).await?;
         Ok(Self { interceptors: release.interceptors().await? })
     }

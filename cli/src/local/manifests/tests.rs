@@ -139,3 +139,28 @@ fn bounds_that_keda_would_refuse_are_errors_and_a_misnamed_workload_a_warning() 
     );
     assert!(problems(&[&format!("{ROUTE}{ROUTE}")])[0].contains("is a `---` missing?"));
 }
+
+#[test]
+fn variables_come_from_config_maps_and_secrets_and_one_that_is_lost_gets_a_warning() {
+    let sources =
+        "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {MODE: $(PORT), LEVEL: info}}
+---
+{apiVersion: v1, kind: Secret, metadata: {name: keys}, data: {token: c2VjcmV0}}";
+    let container = "command: [serve], envs: [],
+           envFrom: [{configMapRef: {name: settings}}, {secretRef: {name: absent}}, {secretRef: {name: spare, optional: true}}],
+           env: [{name: LEVEL, value: $(LEVEL)+}, {name: TOKEN, valueFrom: {secretKeyRef: {name: keys, key: token}}},
+                 {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]";
+    let manifests = load(&[&APP.replace("command: [serve]", container), ROUTE, sources]).unwrap();
+    let (_, variables) = manifests.workloads.values().next().unwrap().program.instantiate(80);
+    assert_eq!(
+        Vec::from_iter(variables.iter().map(|(name, value)| format!("{name}={value}"))),
+        ["PORT=80", "LEVEL=info", "MODE=$(PORT)", "LEVEL=info+", "TOKEN=secret"]
+    );
+    let warnings = Vec::from_iter(manifests.warnings.iter().map(Problem::to_string));
+    let expected = [
+        "0.yaml:15: spec.template.spec.containers[0].envs: is not a known field, and is ignored; did you mean env?",
+        "0.yaml:16: spec.template.spec.containers[0].envFrom[1]: Secret absent is not in the manifests, so its variables are not set",
+        "0.yaml:18: spec.template.spec.containers[0].env[2]: local mode has no pod to take this from, so POD is not set",
+    ];
+    assert_eq!(warnings, expected);
+}
