@@ -122,8 +122,8 @@ async fn the_manuals_way_of_uninstalling_fails_no_request() -> Result<()> {
     let shop = Shop::open("leaving", Entrance::Ingress).await?;
     let load = shop.load().await?;
 
-    let page = fs::read_to_string(in_checkout("docs/install.md"))?;
-    let (_, section) = page.split_once("\n## Uninstalling").context("no such section")?;
+    let page = fs::read_to_string(in_checkout("docs/removing.md"))?;
+    let (_, section) = page.split_once("\n### An app that is routed by host").context("no such section")?;
     let steps = section.split("```sh\n").skip(1).filter_map(|block| block.split("```").next());
     let [keep_awake, bypass, uninstall, release] = Vec::from_iter(steps)[..] else {
         anyhow::bail!("there are not four steps")

@@ -234,7 +234,7 @@ async fn a_canary_and_its_stable_version_each_wake_on_their_own_share() -> Resul
     let preview = Preview::new("canary").await?;
     let tenant = &preview.tenant;
     tokio::try_join!(preview.app("web", json!({})), preview.app("web-canary", json!({})))?;
-    let route = manual::manifests("attach.md")?
+    let route = manual::manifests("canaries.md")?
         .into_iter()
         .find(|it| it["kind"] == "HTTPRoute")
         .context("there is no HTTPRoute")?;
