@@ -4,8 +4,8 @@ use std::{collections::HashMap, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use futures::{StreamExt, stream};
-use jiff::Timestamp;
-use rouse_api::ObjectKey;
+use jiff::{SignedDuration, Timestamp};
+use rouse_api::{ObjectKey, crd::Sleep};
 use rouse_diagnosis::{
     overview::{Phase, RouteState, roughly},
     text::hint,
@@ -21,6 +21,8 @@ use crate::{
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// The user is told what is being waited for after this long.
 const NOTICE_AFTER: Duration = Duration::from_secs(6);
+/// An app that still has pods this long after its sleep has been woken again.
+const STOP_TIME: SignedDuration = SignedDuration::from_secs(30);
 const AT_ONCE: usize = 16;
 /// With these problems no pod will ever come, so there is nothing to wait for.
 const HOPELESS: [&str; 3] = ["InvalidSpec", "Paused", "Uninstalled"];
@@ -33,9 +35,20 @@ pub(crate) enum Goal {
 }
 
 enum Progress {
-    Reached,
+    Reached(String),
     Failed(String),
     Waiting(String),
+}
+
+/// What has been asked of one route.
+struct Request {
+    annotations: Annotations,
+    /// The route was to stay awake until this time already, which a shorter wake must not take away.
+    earlier_until: Option<Timestamp>,
+    /// The route has been seen with our annotation, so another value from now on is someone else's.
+    has_arrived: bool,
+    /// The user has been told of this cause for waiting.
+    told: Option<String>,
 }
 
 /// Returns the routes of these names, or that attach Services of these names. No names stand for every route.
@@ -68,16 +81,13 @@ pub(crate) async fn pursue(
     patience: Duration,
 ) -> Result<bool> {
     let started = Instant::now();
-    let asked_at = whole_seconds_now()?;
-    // A start that is slower than `--for` must not be given up while someone waits for it.
-    let annotations = goal.annotations(asked_at, patience)?;
     let mut is_done = true;
-    let mut pending = HashMap::<(ObjectKey, String), Option<String>>::new();
-    let ask = async |route: RouteState| (site.annotate(&route, annotations).await, route);
+    let mut pending = HashMap::new();
+    let ask = async |route: RouteState| (goal.ask(site, &route, patience).await, route);
     for (result, route) in stream::iter(routes).map(ask).buffered(AT_ONCE).collect::<Vec<_>>().await {
         match result {
-            Ok(()) if patience.is_zero() => tell(&route.key(), &format!("has been asked to {}", goal.verb())),
-            Ok(()) => _ = pending.insert((route.key(), route.kind), None),
+            Ok(_) if patience.is_zero() => tell(&route.key(), &format!("has been asked to {}", goal.verb())),
+            Ok(request) => _ = pending.insert((route.key(), route.kind), request),
             Err(error) => is_done = fail(&route.key(), goal, &describe(&*error)),
         }
     }
@@ -85,18 +95,32 @@ pub(crate) async fn pursue(
         site.follow_for(POLL_INTERVAL).await;
         let mut left = std::mem::take(&mut pending);
         for route in site.states().await? {
-            let id = (route.key(), route.kind.clone());
-            let Some(mut told) = left.remove(&id) else { continue };
-            let progress = goal.progress(&route, asked_at);
-            if let Progress::Waiting(cause) = &progress
-                && started.elapsed() < patience
-            {
-                if started.elapsed() >= NOTICE_AFTER && told.replace(cause.clone()).as_ref() != Some(cause) {
-                    tell(&id.0, &format!("is waiting to {}: {cause}", goal.verb()));
+            let key = route.key();
+            let Some((id, mut request)) = left.remove_entry(&(key.clone(), route.kind.clone())) else {
+                continue;
+            };
+            let progress = match goal {
+                Goal::Awake(time) => request.follow_wake(site, &route, time).await,
+                Goal::Asleep => Ok(request.follow_sleep(&route)),
+            };
+            match progress.unwrap_or_else(|error| Progress::Failed(describe(&*error))) {
+                Progress::Reached(outcome) => tell(&key, &outcome),
+                Progress::Failed(cause) => is_done = fail(&key, goal, &cause),
+                Progress::Waiting(cause) if started.elapsed() >= patience => {
+                    is_done = fail(
+                        &key,
+                        goal,
+                        &format!("after {}, {cause}. The request still stands", roughly(patience)),
+                    );
                 }
-                pending.insert(id, told);
-            } else {
-                is_done &= conclude(site, &route, goal, progress, patience).await?;
+                Progress::Waiting(cause) => {
+                    if started.elapsed() >= NOTICE_AFTER
+                        && request.told.replace(cause.clone()).as_ref() != Some(&cause)
+                    {
+                        tell(&key, &format!("is waiting to {}: {cause}", goal.verb()));
+                    }
+                    pending.insert(id, request);
+                }
             }
         }
         for (key, _) in left.keys() {
@@ -104,34 +128,6 @@ pub(crate) async fn pursue(
         }
     }
     Ok(is_done)
-}
-
-/// Tells the user how it ended for one route, and returns whether that was well.
-async fn conclude(
-    site: &Site,
-    route: &RouteState,
-    goal: Goal,
-    progress: Progress,
-    patience: Duration,
-) -> Result<bool> {
-    let key = route.key();
-    let mut outcome = "is asleep".to_owned();
-    // The time that was asked for counts from now, and replaces the allowance for the start.
-    let annotations = goal.annotations(whole_seconds_now()?, Duration::ZERO)?;
-    if let Some(until) = annotations.awake_until {
-        site.annotate(route, annotations).await?;
-        outcome = format!("is awake, and stays so until {}", until.strftime("%F %R UTC"));
-    }
-    Ok(match progress {
-        Progress::Reached => {
-            tell(&key, &outcome);
-            true
-        }
-        Progress::Failed(cause) => fail(&key, goal, &cause),
-        Progress::Waiting(cause) => {
-            fail(&key, goal, &format!("after {}, {cause}. The request still stands", roughly(patience)))
-        }
-    })
 }
 
 impl Goal {
@@ -142,37 +138,70 @@ impl Goal {
         }
     }
 
-    fn annotations(self, now: Timestamp, at_least: Duration) -> Result<Annotations> {
-        Ok(match self {
-            Self::Awake(time) => {
-                Annotations { awake_until: Some(now.checked_add(time.max(at_least))?), sleep_at: None }
+    async fn ask(self, site: &Site, route: &RouteState, patience: Duration) -> Result<Request> {
+        let annotations = match self {
+            // A start that is slower than `--for` must not be given up while someone waits for it.
+            Self::Awake(time) => awake_for(time.max(patience), route.awake_until)?,
+            Self::Asleep => {
+                // A request in the same second as the last would pass for that one.
+                let last = route.last_sleep.as_ref().and_then(|sleep| sleep.requested.as_ref());
+                let earliest = last.map(|last| last.0.checked_add(Duration::from_secs(1))).transpose()?;
+                Annotations { awake_until: None, sleep_at: earliest.max(Some(whole_seconds_now()?)) }
             }
-            Self::Asleep => Annotations { awake_until: None, sleep_at: Some(now) },
+        };
+        site.annotate(route, annotations).await?;
+        Ok(Request { annotations, earlier_until: route.awake_until, has_arrived: false, told: None })
+    }
+}
+
+impl Request {
+    async fn follow_wake(&mut self, site: &Site, route: &RouteState, time: Duration) -> Result<Progress> {
+        let is_ours = route.awake_until == self.annotations.awake_until;
+        self.has_arrived |= is_ours || route.awake_until != self.earlier_until;
+        Ok(match (route.state, route.problem.as_deref(), route.awake_until) {
+            (None, ..) => Progress::Failed(explained("InvalidSpec")),
+            _ if !self.has_arrived => Progress::Waiting("its annotation has not shown yet".into()),
+            (.., None) => Progress::Failed("someone has asked it to sleep meanwhile".into()),
+            (Some(Phase::Awake), _, Some(mut until)) => {
+                // The time that was asked for counts from now, and replaces the allowance for the start.
+                if is_ours {
+                    let annotations = awake_for(time, self.earlier_until)?;
+                    site.annotate(route, annotations).await?;
+                    until = annotations.awake_until.unwrap_or(until);
+                }
+                Progress::Reached(format!("is awake, and stays so until {}", until.strftime("%F %R UTC")))
+            }
+            (_, Some(problem), _) if HOPELESS.contains(&problem) => Progress::Failed(explained(problem)),
+            (_, Some(problem), _) => Progress::Waiting(explained(problem)),
+            _ => Progress::Waiting("no pod is ready yet".into()),
         })
     }
 
-    fn progress(self, route: &RouteState, asked_at: Timestamp) -> Progress {
-        let explained = |problem| format!("it has the problem {problem}, which `rouse explain` describes");
-        let problem = route.problem.as_deref();
-        let answer = route.last_sleep.as_ref().filter(|sleep| sleep.requested.0 >= asked_at);
-        match (self, route.state, answer) {
-            (_, None, _) => Progress::Failed(explained("InvalidSpec")),
-            (Self::Awake(_), Some(Phase::Awake), _) => Progress::Reached,
-            (Self::Awake(_), ..) => match problem {
-                Some(problem) if HOPELESS.contains(&problem) => Progress::Failed(explained(problem)),
-                Some(problem) => Progress::Waiting(explained(problem)),
-                None => Progress::Waiting("no pod is ready yet".into()),
-            },
-            (Self::Asleep, Some(Phase::Asleep), Some(_)) => Progress::Reached,
-            (Self::Asleep, _, Some(answer)) => match &answer.refusal {
-                Some(refusal) => Progress::Failed(refusal.clone()),
-                None => Progress::Waiting("it still has pods, or has been woken again".into()),
-            },
-            (Self::Asleep, _, None) => {
-                Progress::Waiting("it is still in use, or no scaler is running".into())
+    fn follow_sleep(&self, route: &RouteState) -> Progress {
+        let is_answer =
+            |sleep: &&Sleep| sleep.requested.as_ref().map(|time| time.0) >= self.annotations.sleep_at;
+        match (route.state, route.last_sleep.as_ref().filter(is_answer)) {
+            (None, _) => Progress::Failed(explained("InvalidSpec")),
+            (_, None) => Progress::Waiting("it is still in use, or no scaler is running".into()),
+            (Some(Phase::Asleep), _) => Progress::Reached("is asleep".into()),
+            (_, Some(Sleep { refusal: Some(refusal), .. })) => Progress::Failed(refusal.clone()),
+            (_, Some(sleep)) if Timestamp::now().duration_since(sleep.time.0) > STOP_TIME => {
+                Progress::Reached("was sent to sleep, but something has woken it again".into())
             }
+            _ => Progress::Waiting("its pods have yet to stop".into()),
         }
     }
+}
+
+fn awake_for(time: Duration, at_least_until: Option<Timestamp>) -> Result<Annotations> {
+    Ok(Annotations {
+        awake_until: at_least_until.max(Some(whole_seconds_now()?.checked_add(time)?)),
+        sleep_at: None,
+    })
+}
+
+fn explained(problem: &str) -> String {
+    format!("it has the problem {problem}, which `rouse explain` describes")
 }
 
 /// A route's status keeps whole seconds, and the time of a request has to compare equal to its copy there.

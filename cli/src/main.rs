@@ -15,7 +15,8 @@ mod table;
 
 use std::process::ExitCode;
 
-/// A request makes a few dozen small allocations, which cost noticeably more with glibc's allocator.
+/// A request makes a few dozen small allocations, which cost noticeably more with glibc's allocator. tcmalloc is
+/// a little faster still, but takes 4 MiB more when idle and needs a C++ runtime.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

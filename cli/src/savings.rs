@@ -3,24 +3,34 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
-use k8s_openapi::api::core::v1::ConfigMap;
+use jiff::Timestamp;
+use k8s_openapi::api::{core::v1::ConfigMap, rbac::v1::ClusterRoleBinding};
 use kube::{ResourceExt, api::ListParams};
 use rouse_diagnosis::savings::{Day, LABEL, Line, Report, Since, Totals};
 
-use crate::{cluster::Cluster, output::printable, table::Table};
+use crate::{
+    cluster::{Cluster, SCALERS},
+    output::printable,
+    table::Table,
+};
 
 /// This needs only the API server, so it works while no part of Rouse runs.
 pub(crate) async fn read(cluster: &Cluster, since: Since) -> Result<Totals> {
     let labelled = ListParams::default().labels(LABEL);
     let maps = cluster.list_typed::<ConfigMap>(cluster.rouse_namespace.as_deref(), labelled).await;
-    let maps = maps.context(
+    let mut maps = maps.context(
         "cannot read the records, which are ConfigMaps in Rouse's namespace; try --rouse-namespace",
     )?;
+    // Anyone can give a ConfigMap of their own this label.
+    if cluster.rouse_namespace.is_none()
+        && let Some(admin) = admin_namespaces(cluster).await
+    {
+        maps.retain(|map| map.namespace().is_some_and(|namespace| admin.contains(&namespace)));
+    }
     ensure!(
         !maps.is_empty(),
         "nothing has been counted yet. That takes a minute, an app and the chart's scaler.savings.enabled"
     );
-    // Anyone can give a ConfigMap of their own this label.
     let namespaces = Vec::from_iter(BTreeSet::from_iter(maps.iter().filter_map(ResourceExt::namespace)));
     if namespaces.len() > 1 {
         bail!(
@@ -28,18 +38,29 @@ pub(crate) async fn read(cluster: &Cluster, since: Since) -> Result<Totals> {
             namespaces.join(", ")
         );
     }
+    let dates = Vec::from_iter(since.dates(Timestamp::now()));
     let mut days = Vec::new();
     for map in maps {
         let name = map.name_any();
         match Day::from_data(&map.data.unwrap_or_default()) {
-            Ok(day) => days.extend((day.date >= since.0).then_some(day)),
+            Ok(day) => days.extend(dates.contains(&day.date).then_some(day)),
             Err(cause) => eprintln!("warning: ConfigMap {name} is left out: {}", printable(&cause)),
         }
     }
     days.sort_by_key(|day| day.date);
-    let mut totals = Totals::default();
+    let mut totals = Totals::new(since);
     days.into_iter().for_each(|day| totals.add(day));
     Ok(totals)
+}
+
+/// Returns the namespaces whose scalers have rights in the whole cluster, which no tenant can give itself. Returns `None`
+/// if there are none, or the user may not look.
+async fn admin_namespaces(cluster: &Cluster) -> Option<BTreeSet<String>> {
+    let bindings =
+        cluster.list_typed::<ClusterRoleBinding>(None, ListParams::default().labels(SCALERS)).await.ok()?;
+    let subjects = bindings.into_iter().flat_map(|binding| binding.subjects).flatten();
+    Some(BTreeSet::from_iter(subjects.filter_map(|subject| subject.namespace)))
+        .filter(|found| !found.is_empty())
 }
 
 pub(crate) fn to_text(report: &Report) -> String {

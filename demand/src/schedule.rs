@@ -1,6 +1,6 @@
 //! Decides what office hours, `rouse wake` and `rouse sleep` mean for a route's demand.
 //!
-//! All of it follows from the route and its status, so replicas agree and a restart forgets nothing.
+//! All of it follows from the route and its status, so replicas agree, also after a restart.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -90,8 +90,8 @@ impl Schedule {
             let at = awake.sleep_at?;
             let is_due = Duration::try_from(now.duration_since(at)).is_ok_and(|age| age < SLEEP_PATIENCE);
             // A status keeps whole seconds.
-            let is_new = last_sleep.as_ref().is_none_or(|last| last.requested.0.as_second() < at.as_second());
-            (is_due && is_new).then_some((key, at))
+            let done = last_sleep.as_ref().and_then(|last| last.requested.as_ref());
+            (is_due && done.is_none_or(|done| done.0.as_second() < at.as_second())).then_some((key, at))
         })
     }
 }
@@ -116,9 +116,8 @@ mod tests {
     fn schedule(until: Option<u64>, slept_at: Option<u64>, refusal: Option<&str>) -> Schedule {
         let hours = Some(Arc::new("08:00-18:00 UTC".parse().unwrap()));
         let awake = Awake { hours, until: until.map(at), sleep_at: None };
-        let sleep = |time| {
-            Box::new(Sleep { requested: Time(time), time: Time(time), refusal: refusal.map(Into::into) })
-        };
+        let sleep =
+            |time| Box::new(Sleep { requested: None, time: Time(time), refusal: refusal.map(Into::into) });
         let mut schedule = Schedule::default();
         assert!(schedule.set(&key(), &awake, slept_at.map(at).map(sleep), at(0)));
         schedule
@@ -152,7 +151,7 @@ mod tests {
         let mut schedule = Schedule::default();
         schedule.set(&key(), &awake, None, at(0));
         assert_eq!([12, 13, 14].map(|hour| schedule.due_sleeps(at(hour)).count()), [0, 1, 0]);
-        let done = Sleep { requested: Time(at(12)), time: Time(at(12)), refusal: None };
+        let done = Sleep { requested: Some(Time(at(12))), time: Time(at(12)), refusal: None };
         schedule.set(&key(), &awake, Some(Box::new(done)), at(12));
         assert_eq!(schedule.due_sleeps(at(13)).count(), 0);
         schedule.set(&key(), &Awake::default(), None, at(13));

@@ -95,10 +95,12 @@ impl View {
         self.bypassed.contains(key)
     }
 
-    /// Returns when one of the route's requests last came or ended.
+    /// Returns when one of the route's requests last came or ended. The last wake stands in for that after a restart,
+    /// since it is in the route's status.
     fn last_used(&self, key: &ObjectKey) -> Option<Timestamp> {
-        let ago = self.now.saturating_sub(self.ledger.last_request(key)?);
-        self.wall_clock.checked_sub(ago).ok()
+        let ago = self.ledger.last_request(key).map(|at| self.now.saturating_sub(at));
+        let reported = ago.and_then(|ago| self.wall_clock.checked_sub(ago).ok());
+        reported.max(self.last_wake(key).map(|wake| wake.time.0))
     }
 
     /// Returns a counter of the route's requests that have been reported while this process was listening.
@@ -223,6 +225,7 @@ fn replicas(route: &Route, concurrency: f64, rate: impl Fn(RateMetric) -> f64) -
 
 #[cfg(test)]
 mod tests {
+    use rouse_api::{office_hours::OfficeHours, route::Awake};
     use rouse_proto::demand::{Report, RouteDemand};
     use serde_json::json;
 
@@ -271,6 +274,26 @@ mod tests {
         assert!((7.0..=10.0).contains(&replicas), "{replicas}");
         let demand = view.demand(&route).unwrap();
         assert_eq!([demand.concurrency(), demand.rate_metric(route.metrics.rate.unwrap())], [20.0, 33.334]);
+    }
+
+    #[test]
+    fn a_wake_in_the_status_resumes_office_hours_that_a_sleep_had_ended() {
+        let key = route().key;
+        let mut view = View { wall_clock: "2026-03-02T11:00:00Z".parse().unwrap(), ..View::default() };
+        let awake = Awake {
+            hours: Some("08:00-18:00 UTC".parse::<OfficeHours>().unwrap().into()),
+            ..Awake::default()
+        };
+        let kept = ["09:00", "10:05"].map(|woken| {
+            let wake = json!({"time": format!("2026-03-02T{woken}:00Z"), "method": "", "path": "", "userAgent": "", "source": ""});
+            let status = json!({"recentWakes": [wake], "lastSleep": {"time": "2026-03-02T10:00:00Z"}});
+            let observed = Observed::from_object(&serde_json::from_value(json!({"metadata": {}, "status": status})).unwrap());
+            view.schedule.set(&key, &awake, observed.last_sleep.clone(), view.wall_clock);
+            view.journal = Journal::default();
+            view.journal.record_status(&key, observed);
+            view.kept_awake(&key)
+        });
+        assert_eq!(kept, [None, Some(KeptAwake::OfficeHours)]);
     }
 
     #[test]

@@ -142,8 +142,14 @@ async fn status_wake_and_sleep_reach_the_page_that_it_names_and_no_website_can()
     let line = local.process.line_with("Watch it at").await?;
     let flag = line.rsplit(' ').next().context("no flag")?;
     until_printed(&["status", flag], 0, &["default hello asleep 0/0"]).await?;
-    let (code, printed) = rouse(&["wake", "hello", flag]).await?;
+    let (code, printed) = rouse(&["wake", "hello", "--for=2d", flag]).await?;
     assert!(code == 0 && printed.contains("default/hello is awake"), "{printed}");
+    let until = printed.lines().last().context("no output")?;
+    assert_eq!(
+        rouse(&["wake", "hello", flag]).await?.1.lines().last(),
+        Some(until),
+        "a shorter wake cut it short"
+    );
     let app = local.ask("a.test", "/").await?;
 
     let page: SocketAddr = line.split('/').nth(2).context("no URL")?.parse()?;
@@ -159,7 +165,13 @@ async fn status_wake_and_sleep_reach_the_page_that_it_names_and_no_website_can()
     let ((), (code, printed)) = tokio::try_join!(slow, rouse(&sleep))?;
     assert!(code == 0 && printed.contains("default/hello is asleep"), "{printed}");
     until_ended(app).await?;
+    // On an app that sleeps already, these come within one second, and each must get an answer of its own.
+    for _ in 0..2 {
+        assert_eq!(rouse(&sleep).await?.0, 0);
+    }
     assert_ne!(local.ask("a.test", "/").await?, app);
+    let (code, printed) = rouse(&sleep).await?;
+    assert!(code == 0 && printed.contains("default/hello is asleep"), "{printed}");
     until_printed(&["status", "--local=127.0.0.1:1"], 1, &["no `rouse run` answers at 127.0.0.1:1"]).await
 }
 

@@ -58,7 +58,11 @@ async fn sleep_wakes_and_waits_are_counted_for_each_app_and_outlast_it() -> Resu
     );
     assert_eq!(report["namespaces"][0]["gpuHours"], web["gpuHours"]);
 
-    let savings = ["savings", "-n", "saving", "--rouse-namespace=rouse"];
+    // A tenant's look-alike does not keep the command from finding Rouse's own records.
+    tenant
+        .apply("ConfigMap", "forged", json!({"metadata": {"labels": {"http.keda.sh/savings": "true"}}}))
+        .await?;
+    let savings = ["savings", "-n", "saving"];
     until_printed(&savings, 0, &["APP ASLEEP CORE-HOURS", "saving/web", "<b>", "An app is asleep while"])
         .await?;
     let csv = [&savings[..], &["--since=0d", "--prices=gpu=0", "-o", "csv"]].concat();
@@ -84,6 +88,17 @@ async fn replicas_that_stop_and_die_count_nothing_twice_and_the_page_shows_the_s
     proxy.until_status("polled", "/", 200).await?;
 
     let started = Timestamp::now();
+    // One app was awake all of yesterday, since a new one is not said never to sleep.
+    let yesterday = started - std::time::Duration::from_hours(24);
+    let record = json!({"date": yesterday.strftime("%F").to_string(), "countedUntil": yesterday, "apps": "saving-twice,polled,86400,0,0,0,0,0,0,0,0,0,\n"});
+    let name = format!("savings-{}", yesterday.as_second() / 86_400 % 91);
+    tenant
+        .apply(
+            "ConfigMap",
+            &name,
+            json!({"metadata": {"labels": {"http.keda.sh/savings": "true"}}, "data": record}),
+        )
+        .await?;
     let start = async || {
         let page = SocketAddr::from(([127, 0, 0, 1], unused_port()));
         let settings = [

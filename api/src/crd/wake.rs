@@ -98,9 +98,9 @@ impl WakeFailure {
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct Sleep {
-    /// The time in the annotation `http.keda.sh/sleep-at` that has been dealt with.
-    pub requested: Time,
-    /// When that was. Earlier requests, and office hours that had begun, no longer keep the workload awake.
+    /// The last time in the annotation `http.keda.sh/sleep-at` that has been carried out or refused.
+    pub requested: Option<Time>,
+    /// When the sleep began. Earlier requests, and office hours that had begun, no longer keep the workload awake.
     pub time: Time,
     /// Why the workload was not sent to sleep. Unset if it was.
     pub refusal: Option<String>,

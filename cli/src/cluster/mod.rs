@@ -12,6 +12,7 @@ use kube::{
 };
 use rouse_platform::cluster::{Pages, api};
 use serde::de::DeserializeOwned;
+pub(crate) use traffic::SCALERS;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 const PAGE_SIZE: u32 = 500;

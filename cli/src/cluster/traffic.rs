@@ -18,7 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Cluster, TIMEOUT, with_timeout};
 
 /// This selector leaves out tenants' fleets, because the shared scalers know their traffic too.
-const SCALERS: &str =
+pub(crate) const SCALERS: &str =
     "app.kubernetes.io/part-of=keda-add-ons-http,app.kubernetes.io/component=scaler,!http.keda.sh/fleet";
 const ADDRESS_VARIABLE: &str = "KEDA_HTTP_SCALER_PAGE_ADDRESS";
 const MAX_REPLY_BYTES: usize = 64 << 20;

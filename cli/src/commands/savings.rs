@@ -43,7 +43,7 @@ pub(super) async fn run(
     Arguments { since, namespace, all_namespaces, prices, output, cluster }: Arguments,
 ) -> anyhow::Result<()> {
     let totals = savings::read(&cluster.connect().await?, since).await?;
-    let report = totals.report(since, namespace.as_deref().filter(|_| !all_namespaces), prices);
+    let report = totals.report(namespace.as_deref().filter(|_| !all_namespaces), prices);
     print(&match output {
         Format::Text => savings::to_text(&report),
         Format::Json => serde_json::to_string_pretty(&report)? + "\n",

@@ -110,8 +110,14 @@ impl Publisher {
         if workloads.is_empty() {
             sleep.refusal = Some("it has a minimum of replicas, or no process that Rouse starts".into());
         }
-        for route in routes {
-            self.edit(&route, |by_hand| by_hand.last_sleep = Some(Box::new(sleep.clone()))).await;
+        for key in routes {
+            self.edit(&key, |by_hand| {
+                // Another route's own request is neither answered nor forgotten.
+                let earlier = by_hand.last_sleep.take().and_then(|earlier| earlier.requested);
+                let requested = if key == *route { sleep.requested.clone() } else { earlier };
+                by_hand.last_sleep = Some(Box::new(Sleep { requested, ..sleep.clone() }));
+            })
+            .await;
         }
         workloads
     }

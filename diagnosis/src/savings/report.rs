@@ -14,11 +14,13 @@ pub const METHOD: &str = "An app is asleep while its workload has zero replicas.
     first request until a pod is ready. Time in which no scaler was counting is left out. Requests become money only \
     where the cluster then runs fewer nodes.";
 
+/// An app that has been seen for less than this may only be new.
+const MIN_AWAKE_SECONDS: u64 = 3_600;
 const SECONDS_PER_HOUR: f64 = 3_600.0;
 
 /// Takes days one at a time, so that they need not all be in memory.
-#[derive(Default)]
 pub struct Totals {
+    since: Since,
     apps: BTreeMap<ObjectKey, App>,
     counted_until: Option<Timestamp>,
     last_date: Option<Date>,
@@ -30,6 +32,8 @@ struct App {
     tally: Tally,
     last_counted: Option<Date>,
     last_slept: Option<Date>,
+    /// This includes yesterday even if the report does not.
+    seen_seconds: u64,
     kept_awake_by: String,
 }
 
@@ -75,6 +79,10 @@ pub struct Figures {
 }
 
 impl Totals {
+    pub fn new(since: Since) -> Self {
+        Self { since, apps: BTreeMap::new(), counted_until: None, last_date: None, prices: None }
+    }
+
     /// Days must come in order of date. Of two installs' records of one day, an app counts only in the first.
     pub fn add(&mut self, day: Day) {
         self.counted_until = self.counted_until.max(Some(day.counted_until));
@@ -83,7 +91,10 @@ impl Totals {
         for (key, entry) in day.apps {
             let app = self.apps.entry(key).or_default();
             if app.last_counted.replace(day.date) != Some(day.date) {
-                app.tally.add(&entry.tally);
+                if day.date >= self.since.0 {
+                    app.tally.add(&entry.tally);
+                }
+                app.seen_seconds = app.seen_seconds.saturating_add(entry.tally.observed_seconds);
                 app.last_slept = app.last_slept.max((entry.tally.asleep_seconds > 0).then_some(day.date));
                 app.kept_awake_by = entry.kept_awake_by;
             }
@@ -91,13 +102,14 @@ impl Totals {
     }
 
     /// Without `prices`, those that the install last had apply.
-    pub fn report(&self, since: Since, namespace: Option<&str>, prices: Option<Prices>) -> Report {
+    pub fn report(&self, namespace: Option<&str>, prices: Option<Prices>) -> Report {
         let prices = prices.or(self.prices.clone());
         let figures = |tally: &Tally| Figures::new(tally, prices.as_ref());
         let yesterday = self.last_date.and_then(|date| date.yesterday().ok());
         let mut apps = Vec::from_iter(
             self.apps.iter().filter(|(key, _)| namespace.is_none_or(|it| *it == *key.namespace)),
         );
+        apps.retain(|(_, app)| app.last_counted >= Some(self.since.0));
         let mut total = Tally::default();
         let mut namespaces = BTreeMap::<_, Tally>::new();
         for (key, app) in &apps {
@@ -112,7 +124,9 @@ impl Totals {
         namespaces.sort_by_cached_key(|(_, tally)| rank(tally));
         apps.sort_by_cached_key(|(_, app)| rank(&app.tally));
         let app_line = |(key, app): (&ObjectKey, &App)| {
-            let never_sleeps = app.last_counted == self.last_date && app.last_slept < yesterday;
+            let never_sleeps = app.last_counted == self.last_date
+                && app.last_slept < yesterday
+                && app.seen_seconds >= MIN_AWAKE_SECONDS;
             Line {
                 namespace: key.namespace.clone(),
                 name: Some(key.name.clone()),
@@ -128,7 +142,7 @@ impl Totals {
             kept_awake_by: None,
         };
         Report {
-            since: since.0,
+            since: self.since.0,
             counted_until: self.counted_until,
             method: METHOD,
             total: figures(&total),

@@ -37,7 +37,9 @@ impl Since {
         }
     }
 
+    /// Returns the dates whose records a report needs. Yesterday's always is, since it says which apps never sleep.
     pub fn dates(self, now: Timestamp) -> impl Iterator<Item = Date> {
-        self.0.series(1.day()).take_while(move |date| *date <= utc_date(now))
+        let today = utc_date(now);
+        self.0.min(today.saturating_sub(1.day())).series(1.day()).take_while(move |date| *date <= today)
     }
 }

@@ -36,9 +36,13 @@ fn day(of_march: u8, apps: &[(&str, Entry)]) -> Day {
 }
 
 fn report(days: impl IntoIterator<Item = Day>, prices: Option<&str>) -> Report {
-    let mut totals = Totals::default();
+    report_since("30d", days, prices)
+}
+
+fn report_since(since: &str, days: impl IntoIterator<Item = Day>, prices: Option<&str>) -> Report {
+    let mut totals = Totals::new(Since::parse(since, now()).unwrap());
     days.into_iter().for_each(|day| totals.add(day));
-    totals.report(Since::parse("30d", now()).unwrap(), None, prices.map(|text| text.parse().unwrap()))
+    totals.report(None, prices.map(|text| text.parse().unwrap()))
 }
 
 #[test]
@@ -89,16 +93,17 @@ fn days_add_up_for_each_app_and_namespace_and_prices_make_money() {
 fn an_app_never_sleeps_if_it_still_exists_and_has_not_since_yesterday() {
     let awake = || entry(0, "a poller");
     let slept = || entry(3, "");
+    let new = Entry { tally: Tally { observed_seconds: 60, ..Tally::default() }, ..awake() };
     let days = [
         day(8, &[("a/lately", slept()), ("a/gone", awake())]),
-        day(9, &[("a/lately", awake()), ("a/nightly", slept())]),
-        day(10, &[("a/lately", awake()), ("a/nightly", awake()), ("a/new", awake())]),
+        day(9, &[("a/lately", awake()), ("a/nightly", slept()), ("a/gone", awake())]),
+        day(10, &[("a/lately", awake()), ("a/nightly", awake()), ("a/new", new)]),
     ];
-    let apps = report(days, None).apps;
-    assert_eq!(
-        Vec::from_iter(apps.iter().filter(|app| app.kept_awake_by.is_some()).map(Line::label)),
-        ["a/lately", "a/new"]
-    );
+    for (since, count, hours_asleep) in [("30d", 4, 6.0), ("0d", 3, 0.0)] {
+        let Report { apps, total, .. } = report_since(since, days.clone(), None);
+        let named = Vec::from_iter(apps.iter().filter(|app| app.kept_awake_by.is_some()).map(Line::label));
+        assert_eq!((named, apps.len(), total.asleep_hours), (vec!["a/lately".into()], count, hours_asleep));
+    }
 }
 
 #[test]

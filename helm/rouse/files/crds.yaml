@@ -325,17 +325,18 @@ spec:
                     description: Why the workload was not sent to sleep. Unset if it was.
                     type: string
                   requested:
-                    description: The time in the annotation `http.keda.sh/sleep-at` that has been dealt with.
+                    description: >-
+                      The last time in the annotation `http.keda.sh/sleep-at` that has been carried
+                      out or refused.
                     format: date-time
                     type: string
                   time:
                     description: >-
-                      When that was. Earlier requests, and office hours that had begun, no longer
-                      keep the workload awake.
+                      When the sleep began. Earlier requests, and office hours that had begun, no
+                      longer keep the workload awake.
                     format: date-time
                     type: string
                 required:
-                - requested
                 - time
                 type: object
               recentWakes:
@@ -1134,17 +1135,18 @@ spec:
                     description: Why the workload was not sent to sleep. Unset if it was.
                     type: string
                   requested:
-                    description: The time in the annotation `http.keda.sh/sleep-at` that has been dealt with.
+                    description: >-
+                      The last time in the annotation `http.keda.sh/sleep-at` that has been carried
+                      out or refused.
                     format: date-time
                     type: string
                   time:
                     description: >-
-                      When that was. Earlier requests, and office hours that had begun, no longer
-                      keep the workload awake.
+                      When the sleep began. Earlier requests, and office hours that had begun, no
+                      longer keep the workload awake.
                     format: date-time
                     type: string
                 required:
-                - requested
                 - time
                 type: object
               learnedWakeWith:

@@ -53,7 +53,8 @@ pub(super) async fn send_sleeps(store: &Store, commands: &mpsc::Sender<Command>)
         sleep(CHECK_INTERVAL).await;
         store.read(|view| {
             for (route, requested) in view.due_sleeps().filter(|(route, _)| view.is_quiet(route)) {
-                let sleep = Sleep { requested: Time(requested), time: Time(view.wall_clock), refusal: None };
+                let sleep =
+                    Sleep { requested: Some(Time(requested)), time: Time(view.wall_clock), refusal: None };
                 // A sleep that finds the channel full is still due at the next check.
                 let _ = commands.try_send(Command::Sleep(route.clone(), sleep));
             }

@@ -61,11 +61,11 @@ impl Savings {
                     cache.insert((since, Instant::now(), read.map_err(|error| describe(&error))?))
                 }
             };
-        Ok(totals.report(since, namespace, None))
+        Ok(totals.report(namespace, None))
     }
 
     async fn read(&self, since: Since) -> Result<Totals, records::Error> {
-        let mut totals = Totals::default();
+        let mut totals = Totals::new(since);
         for date in since.dates(Timestamp::now()) {
             if let Some(day) = self.records.read(date).await?.day {
                 totals.add(day);

@@ -30,6 +30,11 @@ impl Error {
     pub(super) fn is_conflict(&self) -> bool {
         matches!(self, Self::Api(kube::Error::Api(status)) if status.is_conflict())
     }
+
+    /// Returns whether the same request would be refused again.
+    pub(super) fn is_refusal(&self) -> bool {
+        matches!(self, Self::Api(kube::Error::Api(status)) if matches!(status.code, 400 | 403 | 404 | 422))
+    }
 }
 
 pub(super) async fn with_timeout<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {

@@ -30,11 +30,13 @@ fn steps() -> Result<Vec<Step>> {
     Ok(steps)
 }
 
-/// Times, addresses and the widths of columns differ from run to run, so every word with a digit reads the same.
+/// Times, addresses, versions and the widths of columns differ from run to run. Counts and statuses do not.
 fn outline(line: &str) -> Vec<&str> {
-    line.split_whitespace()
-        .map(|word| if word.contains(|it: char| it.is_ascii_digit()) { "0" } else { word })
-        .collect()
+    let varies = |word: &str| {
+        word.contains(|it: char| it.is_ascii_digit())
+            && !word.chars().all(|it| it.is_ascii_digit() || it == '/')
+    };
+    line.split_whitespace().map(|word| if varies(word) { "*" } else { word }).collect()
 }
 
 impl Step {

@@ -21,14 +21,19 @@ use crate::writer::scaled_objects::ScaledObject;
 const MAX_GAP_SECONDS: u64 = 60;
 
 /// The figures of an unbroken period, which count for the day on which that ends.
+#[derive(Clone)]
 pub(super) struct Batch {
+    /// A write has been tried, and may have landed. What was added now would be dropped with it as counted already.
+    pub(super) is_sealed: bool,
     pub(super) period: Range<Timestamp>,
     pub(super) apps: BTreeMap<ObjectKey, Entry>,
 }
 
 impl Batch {
     pub(super) fn is_followed_by(&self, next: &Self) -> bool {
-        self.period.end == next.period.start && utc_date(self.period.end) == utc_date(next.period.end)
+        !self.is_sealed
+            && self.period.end == next.period.start
+            && utc_date(self.period.end) == utc_date(next.period.end)
     }
 
     pub(super) fn append(&mut self, next: Self) {
@@ -54,7 +59,8 @@ pub(super) struct Meter {
 struct Waits {
     /// A wake that began before this has been counted, or was not ours to count.
     counted_until: Timestamp,
-    is_expected: bool,
+    /// The workload was seen to leave zero replicas at this time, and no wait has been counted for that.
+    woke_at: Option<Timestamp>,
 }
 
 impl Meter {
@@ -76,7 +82,7 @@ impl Meter {
             let routes = || object.routes.iter().map(|(_, route)| route);
             scaled_routes.extend(routes());
             let Some(spell) = workloads.take(&object.workload, now) else { continue };
-            let mut waits = Waits { counted_until: now, is_expected: false };
+            let mut waits = Waits { counted_until: now, woke_at: None };
             if let Some((known, observed_seconds)) = before.remove(key).zip(seconds) {
                 waits = known;
                 let asleep_seconds = spell.asleep_seconds.min(observed_seconds);
@@ -90,7 +96,7 @@ impl Meter {
                     wakes: spell.wakes,
                     ..Tally::default()
                 };
-                waits.count(routes().filter_map(|route| view.last_wake(route)), &mut tally);
+                waits.count(routes().filter_map(|route| view.last_wake(route)), now, &mut tally);
                 let cause = (asleep_seconds == 0).then(|| cause::of_scaled_app(view, object));
                 apps.insert(key.clone(), Entry { tally, kept_awake_by: cause.unwrap_or_default() });
             }
@@ -102,20 +108,21 @@ impl Meter {
         {
             apps.insert(route.clone(), Entry { tally, kept_awake_by: cause::of_unscaled_route(view, route) });
         }
-        Some(Batch { period: start?..now, apps })
+        Some(Batch { is_sealed: false, period: start?..now, apps })
     }
 }
 
 impl Waits {
     /// Adds the wait of the earliest new wake. Nobody waited for a route that only woke with another.
-    fn count<'a>(&mut self, last_wakes: impl Iterator<Item = &'a Wake>, tally: &mut Tally) {
-        self.is_expected |= tally.wakes > 0;
+    fn count<'a>(&mut self, last_wakes: impl Iterator<Item = &'a Wake>, now: Timestamp, tally: &mut Tally) {
+        self.woke_at = (tally.wakes > 0).then_some(now).or(self.woke_at);
         let new = last_wakes.filter(|wake| wake.time.0 > self.counted_until);
         let Some(wake) = new.min_by_key(|wake| wake.time.0) else { return };
-        let was_asleep = self.is_expected;
+        // A request that finds no pod later, as after a crash, did not wait for the app to wake.
+        let was_asleep = self.woke_at.is_some_and(|woke_at| wake.time.0 <= woke_at);
         let waited = wake.start_milliseconds.map(i64::unsigned_abs);
         let end = wake.time.0.saturating_add(Duration::from_millis(waited.unwrap_or(0)));
-        *self = Self { counted_until: end.unwrap_or(wake.time.0), is_expected: false };
+        *self = Self { counted_until: end.unwrap_or(wake.time.0), woke_at: None };
         match waited {
             _ if !was_asleep => {}
             None => tally.failed_wakes = 1,
@@ -140,21 +147,35 @@ mod tests {
 
     #[test]
     fn a_wake_counts_once_however_often_it_is_reported_and_a_crash_is_no_wake() {
-        let mut waits = Waits { counted_until: Timestamp::UNIX_EPOCH, is_expected: false };
-        let mut sample = |wakes, reports: &[(i64, Option<i64>)]| {
+        let mut waits = Waits { counted_until: Timestamp::UNIX_EPOCH, woke_at: None };
+        let mut sample = |now, wakes, reports: &[(i64, Option<i64>)]| {
             let reports = Vec::from_iter(reports.iter().map(|&(second, start_milliseconds)| Wake {
                 time: Time(Timestamp::from_second(second).unwrap()),
                 start_milliseconds,
                 ..Wake::now(String::new(), String::new(), String::new(), [127, 0, 0, 1].into())
             }));
             let mut tally = Tally { wakes, ..Tally::default() };
-            waits.count(reports.iter(), &mut tally);
+            waits.count(reports.iter(), Timestamp::from_second(now).unwrap(), &mut tally);
             (tally.waited_milliseconds, tally.failed_wakes)
         };
-        assert_eq!(sample(1, &[]), (0, 0));
-        assert_eq!(sample(0, &[(12, Some(6_000)), (10, Some(8_000))]), (8_000, 0));
-        assert_eq!(sample(0, &[(12, Some(6_000)), (50, Some(3_000))]), (0, 0));
-        assert_eq!(sample(1, &[(12, Some(6_000)), (50, Some(3_000))]), (0, 0));
-        assert_eq!(sample(0, &[(100, None)]), (0, 1));
+        assert_eq!(sample(15, 1, &[]), (0, 0));
+        assert_eq!(sample(20, 0, &[(12, Some(6_000)), (10, Some(8_000))]), (8_000, 0));
+        assert_eq!(sample(55, 0, &[(12, Some(6_000)), (50, Some(3_000))]), (0, 0));
+        assert_eq!(sample(105, 1, &[(12, Some(6_000)), (50, Some(3_000))]), (0, 0));
+        assert_eq!(sample(700, 0, &[(100, None)]), (0, 1));
+        // Office hours wake it with no request, and its pod crashes later.
+        assert_eq!(sample(800, 1, &[(100, None)]), (0, 0));
+        assert_eq!(sample(905, 0, &[(900, Some(4_000))]), (0, 0));
+    }
+
+    #[test]
+    fn a_batch_takes_no_more_once_it_may_have_been_written_or_its_day_is_over() {
+        let batch = |start, end| {
+            let [start, end] = [start, end].map(|second| Timestamp::from_second(second).unwrap());
+            Batch { is_sealed: false, period: start..end, apps: BTreeMap::new() }
+        };
+        assert!(batch(0, 5).is_followed_by(&batch(5, 10)));
+        assert!(!Batch { is_sealed: true, ..batch(0, 5) }.is_followed_by(&batch(5, 10)));
+        assert!(!batch(0, 86_398).is_followed_by(&batch(86_398, 86_403)));
     }
 }

@@ -26,8 +26,8 @@ use crate::{
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(5);
 /// This fits into the pod's grace period, after giving up the Lease.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
-/// Figures that cannot be written are kept for today and for yesterday.
-const MAX_BATCHES: usize = 2;
+/// While writes fail, there is the batch that is being tried, the rest of its day, and the next day.
+const MAX_BATCHES: usize = 3;
 
 pub(super) struct Accountant<'a> {
     client: &'a Client,
@@ -91,26 +91,26 @@ impl<'a> Accountant<'a> {
         }
     }
 
-    /// Writes what has been counted. A batch that fails is tried again with the next.
+    /// Writes what has been counted. A batch that fails is tried again the next time.
     pub(super) async fn flush(&self) {
-        while let Some(mut batch) = self.take_oldest() {
+        while let Some(batch) = self.seal_oldest() {
             let cause = match timeout(WRITE_TIMEOUT, self.write(&batch)).await {
-                Ok(Ok(())) => continue,
+                Ok(Ok(())) => {
+                    self.unwritten.lock().pop_front_if(|oldest| oldest.period == batch.period);
+                    continue;
+                }
                 Ok(Err(error)) => describe(&error),
                 Err(_) => "the API server did not answer in time".into(),
             };
-            tracing::warn!(cause, "cannot record the savings");
-            let mut unwritten = self.unwritten.lock();
-            if let Some(next) = unwritten.pop_front_if(|next| batch.is_followed_by(next)) {
-                batch.append(next);
-            }
-            unwritten.push_front(batch);
-            return;
+            return tracing::warn!(cause, "cannot record the savings");
         }
     }
 
-    fn take_oldest(&self) -> Option<Batch> {
-        self.unwritten.lock().pop_front()
+    fn seal_oldest(&self) -> Option<Batch> {
+        let mut unwritten = self.unwritten.lock();
+        let oldest = unwritten.front_mut()?;
+        oldest.is_sealed = true;
+        Some(oldest.clone())
     }
 
     async fn write(&self, batch: &Batch) -> Result<(), records::Error> {

@@ -31,7 +31,8 @@ struct Container {
 
 impl PodSpec {
     pub(super) fn requests(&self) -> PodRequests {
-        let is_gpu = |name: &str| name.ends_with("/gpu") || name.starts_with("gpu.intel.com/");
+        let is_gpu =
+            |name: &str| name.ends_with("/gpu") || ["gpu.intel.com/i915", "gpu.intel.com/xe"].contains(&name);
         PodRequests {
             millicores: self.total(|name| name == "cpu"),
             mebibytes: self.total(|name| name == "memory") / (1_000 << 20),
@@ -82,7 +83,7 @@ mod tests {
             "containers": [
                 {"resources": requests("0.5", "1Gi")},
                 {"resources": {"requests": {"cpu": "250m"}, "limits": {"cpu": "4", "memory": "128Mi", "nvidia.com/gpu": "2"}}},
-                {},
+                {"resources": {"limits": {"gpu.intel.com/memory.max": "4G"}}},
             ],
         });
         let of = |pod: &serde_json::Value| PodSpec::deserialize(pod).unwrap().requests();
