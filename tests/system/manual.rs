@@ -33,7 +33,7 @@ async fn the_api_server_takes_every_manifest() -> Result<()> {
             if string(&object["apiVersion"]).starts_with("gateway.") {
                 continue;
             }
-            if object["kind"] != "ScalableKind" {
+            if !["ScalableKind", "Namespace"].contains(&string(&object["kind"])) {
                 object["metadata"]["namespace"] = "default".into();
             }
             let (api, name) = cluster.locate(&object)?;

@@ -46,6 +46,14 @@ fn assert_covers(ours: &Value, theirs: &Value, path: &str) {
         // We check a condition's fields less strictly, and leave `metadata` to the API server.
         let same_number = ours[keyword].is_number() && ours[keyword].as_f64() == theirs[keyword].as_f64();
         let may_be_looser = path.contains(".conditions[]") || keyword == "required" && !path.contains('.');
+        // Here a route needs no `scalingMetric`.
+        if (path, keyword) == ("InterceptorRoute.spec", "required") {
+            assert_eq!(
+                [&ours[keyword], &theirs[keyword]],
+                [&json!(["target"]), &json!(["scalingMetric", "target"])]
+            );
+            continue;
+        }
         assert!(
             ours[keyword] == theirs[keyword] || same_number || may_be_looser,
             "{path}: {keyword}: {} but {}",
