@@ -1,9 +1,12 @@
 //! Explains what keeps an app from sleeping, and when it would sleep.
 
 use jiff::Timestamp;
+use kube::ResourceExt;
 use rouse_api::{
+    attach::{CHILD_LABEL, SLEEP_AFTER},
     owner_references::owner_of_kind,
-    route::AWAKE_UNTIL,
+    polling::DEFAULT_LINGER,
+    route::{AWAKE_UNTIL, Observed},
     scaled_object::{DEFAULT_COOLDOWN_SECONDS, KEEP_AWAKE_ANNOTATIONS, LINGER_KEY, is_annotated, paused_by},
 };
 
@@ -15,7 +18,9 @@ use crate::{
 };
 
 /// Returns a sentence for each reason to stay awake. The last sentence says when the app would sleep.
-pub fn reasons(RouteFacts { route, scaling, traffic, snapshot, .. }: &RouteFacts<'_>) -> Vec<String> {
+pub fn reasons(
+    RouteFacts { route, object: stored, scaling, traffic, snapshot, .. }: &RouteFacts<'_>,
+) -> Vec<String> {
     let Some(Scaling { object, generated_from, spec }) = scaling else {
         return vec!["No ScaledObject takes its workload to zero.".into()];
     };
@@ -38,6 +43,14 @@ pub fn reasons(RouteFacts { route, scaling, traffic, snapshot, .. }: &RouteFacts
     if let Some(hours) = &route.awake.hours {
         let when = if hours.open_since(now).is_some() { "include" } else { "do not include" };
         reasons.push(format!("It stays awake in its office hours, {hours}, which {when} this moment."));
+        let observed = stored.map(Observed::from_object).unwrap_or_default();
+        let woken = observed.last_wake.map(|wake| wake.time.0).max(route.awake.until);
+        let slept = observed.last_sleep.filter(|sleep| sleep.refusal.is_none()).map(|sleep| sleep.time.0);
+        if let Some(slept) = slept
+            .filter(|slept| Some(*slept) >= woken && hours.open_since(now).is_some_and(|at| at <= *slept))
+        {
+            reasons.push(format!("It was sent to sleep at {slept}, which suspends them until a request, `rouse wake` or their next range."));
+        }
     }
     for trigger in &spec.triggers {
         let other = match trigger.route() {
@@ -64,13 +77,23 @@ pub fn reasons(RouteFacts { route, scaling, traffic, snapshot, .. }: &RouteFacts
         reasons.push(format!("It never sleeps, because {} is {min}.", fields.min));
         return reasons;
     }
+    let cooldown = spec.cooldown_period.unwrap_or(DEFAULT_COOLDOWN_SECONDS);
+    if stored.is_some_and(|route| route.labels().contains_key(CHILD_LABEL))
+        && generated_from.or(is_generated.then_some(route.kind)).is_some()
+    {
+        let idle = DEFAULT_LINGER.as_secs() + u64::from(cooldown.unsigned_abs());
+        reasons.push(format!(
+            "It sleeps once it has had no request for at least {idle}s (the annotation {SLEEP_AFTER})."
+        ));
+        return reasons;
+    }
     let linger = spec.triggers.iter().find_map(|trigger| trigger.metadata.get(LINGER_KEY));
     let window = route.metrics.rate.map(|rate| format!(" or the rate window of {}s", rate.window.as_secs()));
     reasons.push(format!(
         "It sleeps once it has had no request for the linger time of {}{}, and then for {}s ({}).",
         linger.map_or("30s", String::as_str),
         window.unwrap_or_default(),
-        spec.cooldown_period.unwrap_or(DEFAULT_COOLDOWN_SECONDS),
+        cooldown,
         fields.cooldown
     ));
     reasons

@@ -155,6 +155,9 @@ async fn a_namespace_has_hours_that_a_service_can_decline_and_services_are_chose
     let (code, printed) = rouse(&["sleep", "-l", "tier!=data", "-n", "office-label"]).await?;
     assert!(code == 0 && printed.contains("web is asleep") && !printed.contains("db"), "{printed}");
     assert_eq!([replicas(&tenant, "web").await?, replicas(&tenant, "db").await?], [0, 1]);
+    let explain = ["explain", "svc/web", "-n", "office-label"];
+    until_printed(&explain, 0, &["which suspends them until a request", "at least 300s (the annotation"])
+        .await?;
     assert_eq!(get(web, "web", "/").await?.status, 200);
 
     tenant
@@ -163,4 +166,16 @@ async fn a_namespace_has_hours_that_a_service_can_decline_and_services_are_chose
     let message = condition(&tenant, IR, "db", ["Attached", "False", "InvalidSetting"]).await?;
     assert!(message.contains("does not end in a time zone; write office hours like"), "{message}");
     Ok(())
+}
+
+#[tokio::test]
+async fn a_route_says_so_while_its_service_has_no_port_on_which_it_could_turn_crawlers_away() -> Result<()> {
+    Installation::get().await?;
+    let tenant = Tenant::new("crawled-tcp").await?;
+    tenant.deployment("web").await?;
+    let spec = json!({"attach": {}, "rules": null, "doNotWake": [{"userAgents": [""]}]});
+    tenant.route("web", merged(patient("web"), spec)).await?;
+    condition(&tenant, IR, "web", ["Scalable", "False", "NoHttpPort"]).await?;
+    tenant.kubectl(&["annotate", "service", "web", "http.keda.sh/protocol=http"]).await?;
+    condition(&tenant, IR, "web", SCALABLE).await.map(drop)
 }

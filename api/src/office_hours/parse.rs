@@ -87,6 +87,11 @@ fn times(word: &str) -> Result<Range<i64>, String> {
         Some((start, end)) if start == end => {
             Err(format!("{word:?} is empty, and a whole day is 00:00-24:00"))
         }
+        Some((start, end))
+            if end < start && end >= 60 && word.rsplit('-').next().is_some_and(|end| end.len() < 5) =>
+        {
+            Err(format!("{word:?} would end the next morning. If that is meant, give its end a leading zero"))
+        }
         Some((start, end)) if end < start => Ok(start..end + MINUTES_PER_DAY),
         Some((start, end)) => Ok(start..end),
     }

@@ -80,6 +80,7 @@ fn a_mistake_is_named_beside_the_right_form() {
         ("Mon-Fri 08:00-18:00 Etc/Unknown", "is not a time zone"),
         ("Mo-Fr 08:00-18:00 UTC", r#""Mo" is not a day"#),
         ("Mon-Fri 9-5 UTC", r#""9-5" is not a range of times"#),
+        ("Mon-Fri 09:00-5:00 UTC", "would end the next morning"),
         ("Mon-Fri 08:00-24:30 UTC", "is not a range of times"),
         ("Mon-Fri 08:60-18:00 UTC", "is not a range of times"),
         ("Mon-Fri 08:00-08:00 UTC", "a whole day is 00:00-24:00"),

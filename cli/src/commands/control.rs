@@ -68,7 +68,7 @@ fn name(text: &str) -> Result<String, String> {
 fn duration(text: &str) -> Result<Duration, String> {
     match text.strip_suffix('d').and_then(|days| days.parse::<u16>().ok()) {
         Some(days) => Ok(Duration::from_hours(24 * u64::from(days))),
-        None => Duration::parse(text),
+        None => Duration::parse(text).map_err(|_| "write a duration like 30m, 2h or 1d".into()),
     }
 }
 

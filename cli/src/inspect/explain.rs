@@ -16,6 +16,7 @@ use rouse_diagnosis::{
     sleep,
     snapshot::Snapshot,
     status::false_condition,
+    text::hint,
     wake_parts,
 };
 use rouse_platform::describe;
@@ -168,9 +169,13 @@ impl Request {
         match winner {
             Err(error) => explanation.answer = Some(format!("400, because {error}")),
             Ok(None) if !target.host().contains('.') => {
-                let answer = "no answer from Rouse if this is a Service's name, since none of that name is attached. \
-                              Sent to the interceptor, it gets 404, because no route matches";
-                explanation.answer = Some(answer.into());
+                let attached = snapshot.serving_routes().filter(|route| route.attach);
+                let hint = hint(target.host(), attached.map(|route| &*route.target.service.name));
+                let answer = format!(
+                    "nothing from Rouse, which has no route or attached Service {}{hint}",
+                    target.host()
+                );
+                explanation.answer = Some(answer);
             }
             Ok(None) => explanation.answer = Some("404, because no route matches".into()),
             Ok(Some(route)) => {
@@ -194,7 +199,7 @@ impl Request {
                 &route.key,
                 format!("it attaches Service {}", route.target.service),
             )),
-            answer: self.answer_without_waking(route),
+            answer: self.answer_without_waking(route).filter(|_| facts.no_http_port().is_none()),
             chain: chain::links(&facts),
             last_wake: wake_parts::of_last_wake(&facts),
             sleep: sleep::reasons(&facts),

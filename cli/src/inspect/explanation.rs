@@ -53,7 +53,8 @@ impl fmt::Display for Explanation {
             writeln!(f, "{}", printable(&format!("{kind} {route} wins: {reason}.")))?;
         }
         if let Some(answer) = &self.answer {
-            writeln!(f, "The client gets {}.", printable(answer))?;
+            let full_stop = if answer.ends_with('?') { "" } else { "." };
+            writeln!(f, "The client gets {}{full_stop}", printable(answer))?;
         }
         let near = self.nearly_matched.iter().map(|it| format!("{} {}: {}", it.kind, it.route, it.reason));
         let links = self.chain.iter().map(|Link { name, outcome, .. }| {

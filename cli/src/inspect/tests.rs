@@ -430,3 +430,33 @@ fn an_app_whose_pod_has_no_address_yet_is_not_called_asleep() {
     let endpoints = &links.iter().find(|link| link.name == "Endpoints").unwrap().outcome;
     assert!(endpoints.message.starts_with("waking"), "{}", endpoints.message);
 }
+
+#[test]
+fn rules_for_requests_on_a_tcp_port_get_a_warning_and_no_promise() {
+    let route = "  attach: {}\n  doNotWake: [{paths: [{value: /.env}]}]\n";
+    let tcp = APP.replacen("  rules:\n    - hosts: [shop.test]\n", route, 1);
+    assert!(
+        checked(&tcp).contains("warning: a:6: spec.attach: spec.doNotWake has no effect"),
+        "{}",
+        checked(&tcp)
+    );
+    assert!(!explained(&tcp, "http://web/.env").contains("wakes nothing"));
+    let http = tcp.replace("[{port: 80}]", "[{name: http, port: 80}]");
+    assert!(
+        checked(&http).contains("0 warnings")
+            && explained(&http, "http://web/.env").contains("wakes nothing")
+    );
+    assert!(explained(&http, "http://wbe").contains("no route or attached Service wbe; did you mean web?\n"));
+}
+
+#[test]
+fn a_misspelt_or_misplaced_annotation_for_staying_awake_gets_a_warning() {
+    for (name, expected) in
+        [("awak", "did you mean http.keda.sh/awake?"), ("awake-until", "it belongs on a route")]
+    {
+        let namespace = format!(
+            "{{apiVersion: v1, kind: Namespace, metadata: {{name: a, annotations: {{http.keda.sh/{name}: x}}}}}}"
+        );
+        assert!(checked(&namespace).contains(expected), "{}", checked(&namespace));
+    }
+}

@@ -6,10 +6,10 @@ use kube::api::{DynamicObject, ObjectMeta};
 use rouse_api::{
     ObjectKey,
     attach::{
-        CHILD_LABEL, EARLY_RELEASE, IGNORE_OTHER_POLICIES, IngressBackend, LEARN_CHAINS, MAX_REPLICAS,
-        Origin, PROTOCOL, SLEEP_AFTER, SLEEP_LABEL, Settings, Workload, WorkloadKind,
+        AWAKE, CHILD_LABEL, EARLY_RELEASE, IGNORE_OTHER_POLICIES, IngressBackend, LEARN_CHAINS, MAX_REPLICAS,
+        Origin, PROTOCOL, Protocol, SLEEP_AFTER, SLEEP_LABEL, Settings, Workload, WorkloadKind,
     },
-    route::{FieldFinding, Findings, Route, RouteKind, decode_spec},
+    route::{AWAKE_UNTIL, FieldFinding, Findings, Route, RouteKind, SLEEP_AT, decode_spec},
     scaled_object::ScaledObjectSpec,
 };
 use serde::de::DeserializeOwned;
@@ -62,6 +62,11 @@ impl<'a> Files<'a> {
         self.assessor().assess(service).err().filter(|finding| finding.reason != "ServiceNotFound")
     }
 
+    pub(crate) fn no_http_port(&self, route: &Route) -> Option<Finding> {
+        let ports = self.assessor().assess(&route.target.service).ok()?.ports;
+        crate::rules::route::no_http_port(route, ports.iter().map(|port| port.protocol == Protocol::Http))
+    }
+
     /// A Service that is declined goes on working, so that is a warning. A setting that cannot be read is an error.
     pub fn review_service(&self, key: &ObjectKey) -> Findings {
         let mut review = Findings::default();
@@ -93,14 +98,17 @@ impl<'a> Files<'a> {
 
 /// Returns the labels and annotations that look like settings for attaching, but that nothing reads.
 fn stray_keys(metadata: &ObjectMeta) -> Vec<FieldFinding> {
-    const ANNOTATIONS: [&str; 6] =
-        [EARLY_RELEASE, IGNORE_OTHER_POLICIES, SLEEP_AFTER, MAX_REPLICAS, PROTOCOL, LEARN_CHAINS];
+    const ANNOTATIONS: [&str; 7] =
+        [AWAKE, EARLY_RELEASE, IGNORE_OTHER_POLICIES, SLEEP_AFTER, MAX_REPLICAS, PROTOCOL, LEARN_CHAINS];
     let mut findings = Vec::new();
     for (place, map) in [("labels", &metadata.labels), ("annotations", &metadata.annotations)] {
         for name in map.iter().flat_map(|map| map.keys()).filter(|name| name.starts_with("http.keda.sh/")) {
             let message = match (place, name == SLEEP_LABEL, ANNOTATIONS.contains(&name.as_str())) {
                 ("annotations", true, _) => "has no effect, because it has to be a label".into(),
                 ("labels", _, true) => "has no effect, because it has to be an annotation".into(),
+                _ if [AWAKE_UNTIL, SLEEP_AT].contains(&name.as_str()) => {
+                    "has no effect, because it belongs on a route".into()
+                }
                 (_, false, false) => {
                     let mut known = ANNOTATIONS.into_iter().chain([SLEEP_LABEL]);
                     let Some(meant) = known.find(|known| strsim::damerau_levenshtein(known, name) <= 2)

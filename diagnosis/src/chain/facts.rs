@@ -8,7 +8,10 @@ use rouse_api::{
 
 use super::link::{Outcome, State};
 use crate::{
+    Finding,
+    attach::files::Files,
     overview::Traffic,
+    rules::route::no_http_port_in_status,
     snapshot::{Kind, Snapshot},
     status::{StoredCondition, false_condition},
 };
@@ -43,6 +46,14 @@ impl<'a> RouteFacts<'a> {
             None => generated(RouteKind::InterceptorRoute).or_else(|| generated(RouteKind::HttpScaledObject)),
         };
         Self { snapshot, route, object: snapshot.route_object(route.kind, &route.key), scaling, traffic }
+    }
+
+    /// Returns a finding if the route is written for requests, but the Service that it attaches carries none.
+    pub fn no_http_port(&self) -> Option<Finding> {
+        match self.object.filter(|_| self.route.attach)? {
+            object if self.snapshot.is_live => no_http_port_in_status(self.route, object),
+            _ => Files::new(self.snapshot).no_http_port(self.route),
+        }
     }
 
     pub(super) fn held_requests(&self) -> u64 {

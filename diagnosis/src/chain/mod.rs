@@ -34,6 +34,12 @@ pub fn links(facts: &RouteFacts<'_>) -> Vec<Link> {
         ("Responses", "spec", traffic::responses(facts)),
         ("Service", service_field, Some(service(facts, &route.target))),
         ("Attached", "spec.attach", attached),
+        // An Ingress in another file may yet show that the port is HTTP, and the app wakes either way.
+        (
+            "Protocol",
+            "spec.attach",
+            facts.no_http_port().map(|it| Outcome::new(State::Doubtful, it.to_string())),
+        ),
         ("Endpoints", service_field, target.map(|service| traffic::endpoints(facts, service))),
         ("ScaledObject", scaling_field, sleeps.then(|| scaling::scaled_object(facts))),
         ("HPA", scaling_field, scaling.map(|scaling| scaling::hpa(facts, scaling))),

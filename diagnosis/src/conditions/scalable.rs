@@ -10,6 +10,7 @@ use crate::{
     Finding,
     rules::{
         failed_wake::{FailedWake, PodFacts},
+        route::no_http_port_in_status,
         scaled_object,
         workload::Diagnosis,
     },
@@ -90,9 +91,9 @@ fn present_condition(facts: &ScalableFacts<'_>) -> Result<String, Finding> {
         (None, None) => Err(scaled_object::missing(facts.route)),
     };
     let unreadable = facts.route.warnings.iter().find(|warning| Awake::is_unreadable(warning));
-    let condition = condition.and_then(|message| {
-        unreadable.map_or(Ok(message), |it| Err(Finding::verbatim("InvalidSetting", it)))
-    });
+    let ineffective = unreadable.map(|warning| Finding::verbatim("InvalidSetting", warning));
+    let ineffective = ineffective.or_else(|| no_http_port_in_status(facts.route, facts.object));
+    let condition = condition.and_then(|message| ineffective.map_or(Ok(message), Err));
     match (condition, &facts.cannot_generate) {
         (condition, None) => condition,
         (Ok(message), Some(finding)) => Ok(format!("{message} Warning: {finding}")),

@@ -1,7 +1,9 @@
 //! Rules about the route itself, and about its place among other routes.
 
+use kube::api::DynamicObject;
 use rouse_api::{
     ObjectKey,
+    attach::PROTOCOL,
     route::{Catalog, Route},
 };
 
@@ -35,4 +37,33 @@ pub(crate) fn unknown_members<'a>(
     catalog: &Catalog,
 ) -> impl Iterator<Item = &'a ObjectKey> {
     route.wake_with.iter().filter(|member| catalog.serving(member).is_none())
+}
+
+/// Returns a finding for a route that attaches only TCP ports, but has a field that works only on requests.
+pub(crate) fn no_http_port(route: &Route, mut are_http: impl Iterator<Item = bool>) -> Option<Finding> {
+    let fields = [
+        ("doNotWake", !route.do_not_wake.is_empty()),
+        ("staticRoutes", !route.static_routes.is_empty()),
+        ("coldStart.waitingPage", route.cold_start.waiting_page.is_some()),
+        ("coldStart.placeholder", route.cold_start.placeholder.is_some()),
+    ];
+    let (field, _) = fields.into_iter().find(|(_, is_set)| *is_set)?;
+    let has_only_tcp = !are_http.next()? && !are_http.any(|is_http| is_http);
+    (route.rules.is_empty() && has_only_tcp).then(|| {
+        let message = format!(
+            "spec.{field} has no effect, because no port of Service {} is known to be HTTP",
+            route.target.service.name
+        );
+        Finding::new(
+            "NoHttpPort",
+            message,
+            format!("Name the port http, or annotate the Service with {PROTOCOL}=http."),
+        )
+    })
+}
+
+/// Applies [`no_http_port`] to the ports in a stored route's status.
+pub(crate) fn no_http_port_in_status(route: &Route, object: &DynamicObject) -> Option<Finding> {
+    let ports = object.data["status"]["attachedPorts"].as_array()?;
+    no_http_port(route, ports.iter().map(|port| port["protocol"] == "http"))
 }

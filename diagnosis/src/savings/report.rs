@@ -23,6 +23,7 @@ pub struct Totals {
     since: Since,
     apps: BTreeMap<ObjectKey, App>,
     counted_until: Option<Timestamp>,
+    first_date: Option<Date>,
     last_date: Option<Date>,
     prices: Option<Prices>,
 }
@@ -40,6 +41,7 @@ struct App {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
+    /// This is later than was asked for if the records begin later.
     pub since: Date,
     pub counted_until: Option<Timestamp>,
     pub method: &'static str,
@@ -80,12 +82,20 @@ pub struct Figures {
 
 impl Totals {
     pub fn new(since: Since) -> Self {
-        Self { since, apps: BTreeMap::new(), counted_until: None, last_date: None, prices: None }
+        Self {
+            since,
+            apps: BTreeMap::new(),
+            counted_until: None,
+            first_date: None,
+            last_date: None,
+            prices: None,
+        }
     }
 
     /// Days must come in order of date. Of two installs' records of one day, an app counts only in the first.
     pub fn add(&mut self, day: Day) {
         self.counted_until = self.counted_until.max(Some(day.counted_until));
+        self.first_date.get_or_insert(day.date);
         self.last_date = Some(day.date);
         self.prices = day.prices;
         for (key, entry) in day.apps {
@@ -142,7 +152,7 @@ impl Totals {
             kept_awake_by: None,
         };
         Report {
-            since: self.since.0,
+            since: self.since.0.max(self.first_date.unwrap_or(Date::MIN)),
             counted_until: self.counted_until,
             method: METHOD,
             total: figures(&total),
