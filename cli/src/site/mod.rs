@@ -55,8 +55,8 @@ pub(crate) struct Site {
 }
 
 enum Source {
-    Cluster(Cluster, Box<Watched>),
-    Local(Local),
+    Cluster(Box<Cluster>, Box<Watched>),
+    Local(Box<Local>),
 }
 
 /// The values of a route's two annotations. `None` removes one.
@@ -71,7 +71,7 @@ impl Flags {
         let Self { namespace, all_namespaces, local, cluster } = self;
         let in_local_mode = |address| Site {
             namespace: namespace.clone().filter(|_| !all_namespaces),
-            source: Source::Local(Local::new(address)),
+            source: Source::Local(Box::new(Local::new(address))),
         };
         if let Some(address) = local {
             return Ok(in_local_mode(address));
@@ -86,7 +86,7 @@ impl Flags {
         let namespace = namespace.unwrap_or_else(|| cluster.client.default_namespace().into());
         let namespace = Some(namespace).filter(|_| !all_namespaces);
         let watched = Watched::load(&cluster, namespace.as_deref()).await?;
-        Ok(Site { namespace, source: Source::Cluster(cluster, Box::new(watched)) })
+        Ok(Site { namespace, source: Source::Cluster(Box::new(cluster), Box::new(watched)) })
     }
 }
 
