@@ -173,8 +173,9 @@ async fn a_route_says_so_while_its_service_has_no_port_on_which_it_could_turn_cr
     Installation::get().await?;
     let tenant = Tenant::new("crawled-tcp").await?;
     tenant.deployment("web").await?;
-    let spec = json!({"attach": {}, "rules": null, "doNotWake": [{"userAgents": [""]}]});
-    tenant.route("web", merged(patient("web"), spec)).await?;
+    let mut spec = merged(patient("web"), json!({"attach": {}, "doNotWake": [{"userAgents": [""]}]}));
+    spec["rules"] = Value::Null;
+    tenant.route("web", spec).await?;
     condition(&tenant, IR, "web", ["Scalable", "False", "NoHttpPort"]).await?;
     tenant.kubectl(&["annotate", "service", "web", "http.keda.sh/protocol=http"]).await?;
     condition(&tenant, IR, "web", SCALABLE).await.map(drop)
