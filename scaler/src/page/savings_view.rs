@@ -97,7 +97,7 @@ fn sections(report: &Report, period: &str) -> String {
     let period = report.period();
     let method = report.method;
     format!(
-        r#"<dl id="total" class="sheet">{total}</dl>{awake}{namespaces}{apps}<footer><small>{period} {method} Each list has at most {MAX_ROWS} rows, and <code>rouse savings</code> has all.</small></footer>"#
+        r#"<dl id="total" class="sheet">{total}</dl>{awake}<h2>By namespace</h2>{namespaces}<h2>By app</h2>{apps}<footer><small>{period} {method} Each list has at most {MAX_ROWS} rows, and <code>rouse savings</code> has all.</small></footer>"#
     )
 }
 
