@@ -28,7 +28,7 @@ async fn replicas(tenant: &Tenant, name: &str) -> Result<Value> {
 #[tokio::test]
 async fn an_app_is_woken_by_hand_and_sleeps_once_its_last_request_has_ended() -> Result<()> {
     let proxy = Installation::get().await?.interceptors[0];
-    let tenant = Tenant::new("by-hand").await?;
+    let tenant = Tenant::new("commanded").await?;
     // A rate's window would keep the route active too, and a route needs no metric at all.
     let rate = json!({"scalingMetric": {"requestRate": {"targetValue": 100, "window": "1h"}}});
     let no_metric = json!({"scalingMetric": null, "workload": {"name": "api", "cooldownPeriod": 3_600}});
@@ -38,8 +38,8 @@ async fn an_app_is_woken_by_hand_and_sleeps_once_its_last_request_has_ended() ->
     tenant.until("ScaledObject", "api", "/spec/maxReplicaCount", json!(1)).await?;
     tenant.until_routed(proxy, "web").await?;
 
-    let (code, printed) = rouse(&["wake", "web", "--for", "2h", "-n", "by-hand"]).await?;
-    assert!(code == 0 && printed.contains("by-hand/web is awake, and stays so until"), "{printed}");
+    let (code, printed) = rouse(&["wake", "web", "--for", "2h", "-n", "commanded"]).await?;
+    assert!(code == 0 && printed.contains("commanded/web is awake, and stays so until"), "{printed}");
     assert_eq!(get(proxy, &tenant.host("web"), "/").await?.status, 200);
     assert_eq!(replicas(&tenant, "api").await?, 0);
     let until: Timestamp =
@@ -47,7 +47,7 @@ async fn an_app_is_woken_by_hand_and_sleeps_once_its_last_request_has_ended() ->
     assert!((110..=120).contains(&until.duration_since(Timestamp::now()).as_mins()), "{until}");
 
     let open = tenant.open_requests(proxy, "web", 1).await?;
-    let (code, printed) = rouse(&["sleep", "web", "-n", "by-hand", "--timeout=5s"]).await?;
+    let (code, printed) = rouse(&["sleep", "web", "-n", "commanded", "--timeout=5s"]).await?;
     assert!(code == 1 && printed.contains("still in use"), "{printed}");
     assert_eq!(replicas(&tenant, "web").await?, 1);
     drop(open);
@@ -60,8 +60,8 @@ async fn an_app_is_woken_by_hand_and_sleeps_once_its_last_request_has_ended() ->
     tenant.wakes_through(proxy, "api").await?;
     assert_eq!(replicas(&tenant, "web").await?, 0);
     tenant.wakes_through(proxy, "web").await?;
-    let (code, printed) = rouse(&["sleep", "--all", "-n", "by-hand"]).await?;
-    assert!(code == 0 && printed.contains("by-hand/api is asleep"), "{printed}");
+    let (code, printed) = rouse(&["sleep", "--all", "-n", "commanded"]).await?;
+    assert!(code == 0 && printed.contains("commanded/api is asleep"), "{printed}");
     assert_eq!([replicas(&tenant, "web").await?, replicas(&tenant, "api").await?], [0, 0]);
     Ok(())
 }
@@ -69,7 +69,7 @@ async fn an_app_is_woken_by_hand_and_sleeps_once_its_last_request_has_ended() ->
 #[tokio::test]
 async fn kubectl_does_the_same_and_what_cannot_be_done_says_why() -> Result<()> {
     Installation::get().await?;
-    let tenant = Tenant::new("annotated").await?;
+    let tenant = Tenant::new("by-annotation").await?;
     tenant.deployment("web").await?;
     tenant.scaled_route("web", json!({"scaledownPeriod": 3_600})).await?;
     tenant.sleeping_app("fixed", json!({"workload": {"minReplicas": 1}})).await?;
@@ -91,13 +91,13 @@ async fn kubectl_does_the_same_and_what_cannot_be_done_says_why() -> Result<()> 
     for (arguments, expected) in [
         (
             &["sleep", "fixed"][..],
-            "annotated/fixed did not sleep: it is kept awake by its minimum of replicas",
+            "by-annotation/fixed did not sleep: it is kept awake by its minimum of replicas",
         ),
-        (&["wake", "wbe"], "no route or attached Service wbe in namespace annotated; did you mean web?"),
+        (&["wake", "wbe"], "no route or attached Service wbe in namespace by-annotation; did you mean web?"),
         (&["wake", "-l", "team=none"], "no route was found"),
         (&["sleep"], "name an app, or give --all"),
     ] {
-        let (code, printed) = rouse(&[arguments, &["-n", "annotated"]].concat()).await?;
+        let (code, printed) = rouse(&[arguments, &["-n", "by-annotation"]].concat()).await?;
         assert!(code == 1 && printed.contains(expected), "{printed}");
     }
 
@@ -109,8 +109,9 @@ async fn kubectl_does_the_same_and_what_cannot_be_done_says_why() -> Result<()> 
     config["users"][0]["user"]["as"] = "reader".into();
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, config.to_string())?;
-    let as_reader = ["wake", "web", "-n", "annotated", "--kubeconfig", &file.path().display().to_string()];
-    until_printed(&as_reader, 1, &["annotated/web did not wake", "cannot patch"]).await
+    let as_reader =
+        ["wake", "web", "-n", "by-annotation", "--kubeconfig", &file.path().display().to_string()];
+    until_printed(&as_reader, 1, &["by-annotation/web did not wake", "cannot patch"]).await
 }
 
 #[tokio::test]
