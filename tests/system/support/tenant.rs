@@ -1,11 +1,13 @@
 //! A namespace, and shorthand for the objects in it.
 
-use std::{collections::BTreeMap, sync::Mutex, thread};
+use std::{collections::BTreeMap, thread};
+
+use tokio::sync::Mutex;
 
 use super::*;
 
 /// The test that made each namespace in this process's cluster.
-static OWNERS: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
+static OWNERS: Mutex<BTreeMap<String, String>> = Mutex::const_new(BTreeMap::new());
 
 #[derive(Clone)]
 pub(crate) struct Tenant {
@@ -27,7 +29,7 @@ impl Tenant {
     /// Refuses a namespace that another test has, because each would then fail at times on the other's objects.
     pub(crate) async fn new(namespace: &str) -> Result<Self> {
         let test = thread::current().name().unwrap_or_default().to_owned();
-        let owner = OWNERS.lock().unwrap().entry(namespace.into()).or_insert(test.clone()).clone();
+        let owner = OWNERS.lock().await.entry(namespace.into()).or_insert(test.clone()).clone();
         ensure!(owner == test, "the namespace {namespace} belongs to the test {owner}");
         Self::on(Cluster::shared().await?, namespace).await
     }
