@@ -122,6 +122,8 @@ async fn kedas_webhook_takes_the_longest_name_and_a_registered_type() -> Result<
     tenant.until("ScaledObject", &name, "/status/conditions/0/status", json!("True")).await?;
     tenant.delete(IR, &name).await?;
     tenant.until_gone("ScaledObject", &name).await?;
+    // The garbage collector deletes the HPA later, and KEDA refuses another ScaledObject until then.
+    until_equal("the HPAs", json!([]), async || Ok(json!(tenant.list("hpa", &[]).await?))).await?;
 
     tenant.apply("ScaledObject", "web", by_hand).await?;
     shop.wakes(1).await?;
