@@ -1,13 +1,16 @@
 //! Listening sockets.
 
 use std::{
+    future::poll_fn,
     io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, UdpSocket},
+    task::{Context, Poll, ready},
     time::Duration,
 };
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::io::Interest;
 
 use crate::settings::Value;
 
@@ -110,21 +113,24 @@ impl Listener {
 
     /// Hands the socket to the current runtime.
     pub fn start(self) -> io::Result<Acceptor> {
-        TcpListener::from_std(self.socket.into()).map(Acceptor)
+        tokio::net::TcpStream::from_std(self.socket.into()).map(Acceptor)
     }
 }
 
+/// An acceptor gives out non-blocking streams that belong to no runtime, so that each is registered only with the one
+/// that serves it.
+///
+/// tokio has the listening socket as a stream, because its own listener cannot be told that the backlog is empty.
 #[derive(Debug)]
-pub struct Acceptor(TcpListener);
+pub struct Acceptor(tokio::net::TcpStream);
 
 impl Acceptor {
     /// Accepts a connection. It retries after a failure such as a lack of descriptors, since the backlog is kept.
     pub async fn accept(&self) -> (TcpStream, SocketAddr) {
         let mut reported = false;
         loop {
-            match self.0.accept().await {
+            match poll_fn(|cx| self.poll_accept(cx)).await {
                 Ok(accepted) => return accepted,
-                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
                     if !std::mem::replace(&mut reported, true) {
                         tracing::warn!(%error, "cannot accept connections; retrying");
@@ -136,21 +142,43 @@ impl Acceptor {
     }
 
     /// Accepts a connection without waiting. The kernel may have one that the runtime has yet to hear of.
-    pub fn accept_waiting(&self) -> Option<(TcpStream, SocketAddr)> {
+    pub fn try_accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
         loop {
             match SockRef::from(&self.0).accept() {
                 Ok((socket, peer)) => {
-                    let stream =
-                        socket.set_nonblocking(true).and_then(|()| TcpStream::from_std(socket.into()));
+                    let stream = TcpStream::from(socket);
                     // A connection that cannot be set up is skipped, so that the rest of the backlog is still accepted.
-                    if let (Ok(stream), Some(peer)) = (stream, peer.as_socket()) {
-                        return Some((stream, peer));
+                    if let (Ok(()), Some(peer)) = (stream.set_nonblocking(true), peer.as_socket()) {
+                        return Ok((stream, peer));
                     }
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-                Err(_) => return None,
+                Err(error) => return Err(error),
             }
         }
+    }
+
+    fn poll_accept(&self, cx: &mut Context<'_>) -> Poll<io::Result<(TcpStream, SocketAddr)>> {
+        loop {
+            ready!(self.0.poll_read_ready(cx))?;
+            match self.0.try_io(Interest::READABLE, || self.try_accept()) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                accepted => {
+                    self.note_if_empty();
+                    return Poll::Ready(accepted);
+                }
+            }
+        }
+    }
+
+    /// Tells the runtime if the backlog is empty. It would otherwise learn that from an `accept` that finds nothing,
+    /// for which Linux makes and frees a whole socket.
+    fn note_if_empty(&self) {
+        let is_empty =
+            || poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&Timespec::default())) == Ok(0);
+        let _ = self.0.try_io(Interest::READABLE, || {
+            if is_empty() { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
+        });
     }
 }
 
@@ -166,13 +194,29 @@ mod tests {
         let listener = Listener::bind("a test", SocketAddr::from((Ipv4Addr::LOCALHOST, 0)))?;
         let address = listener.address();
         let acceptor = listener.start()?;
-        assert!(acceptor.accept_waiting().is_none());
+        assert!(acceptor.try_accept().is_err());
         // Nothing here awaits, so the runtime never looks at its sockets.
-        let client = std::net::TcpStream::connect(address)?;
+        let client = TcpStream::connect(address)?;
         let deadline = Instant::now() + Duration::from_secs(10);
         let mut attempts =
-            std::iter::repeat_with(|| acceptor.accept_waiting()).take_while(|_| Instant::now() < deadline);
+            std::iter::repeat_with(|| acceptor.try_accept().ok()).take_while(|_| Instant::now() < deadline);
         assert_eq!(attempts.find_map(|accepted| Some(accepted?.1)), Some(client.local_addr()?));
+        Ok(())
+    }
+
+    #[tokio::test]
+    async fn no_connection_is_left_in_the_backlog() -> Result<(), Box<dyn std::error::Error>> {
+        let listener = Listener::bind("a test", SocketAddr::from((Ipv4Addr::LOCALHOST, 0)))?;
+        let address = listener.address();
+        let acceptor = listener.start()?;
+        // The runtime hears of each batch only once, so readiness that is cleared too early strands the rest.
+        for size in [1, 3, 1, 50] {
+            let clients = (0..size).map(|_| TcpStream::connect(address)).collect::<io::Result<Vec<_>>>()?;
+            for client in clients {
+                let (_, peer) = tokio::time::timeout(Duration::from_secs(10), acceptor.accept()).await?;
+                assert_eq!(peer, client.local_addr()?);
+            }
+        }
         Ok(())
     }
 }

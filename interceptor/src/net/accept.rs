@@ -58,7 +58,7 @@ impl AcceptLoops {
         self.loops.spawn(async move {
             let _descriptor = budget.open_listener();
             let has_room = || budget.unrouted.admits(costs::CONNECTION);
-            let assign = |(stream, peer): (TcpStream, SocketAddr)| {
+            let assign = |(stream, peer): (std::net::TcpStream, SocketAddr)| {
                 workers.assign(stream, |stream, load| serve(stream, peer.ip().to_canonical(), load));
             };
             let next = || async {
@@ -72,7 +72,7 @@ impl AcceptLoops {
             }
             // Closing the listener would reset the connections that the kernel has already accepted.
             while has_room()
-                && let Some(accepted) = acceptor.accept_waiting()
+                && let Ok(accepted) = acceptor.try_accept()
             {
                 assign(accepted);
             }

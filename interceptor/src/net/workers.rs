@@ -73,15 +73,15 @@ impl Workers {
     }
 
     /// Has the worker with the fewest connections serve this one.
-    pub(crate) fn assign<F>(&self, stream: TcpStream, serve: impl FnOnce(TcpStream, Load) -> F)
+    pub(crate) fn assign<F>(&self, stream: std::net::TcpStream, serve: impl FnOnce(TcpStream, Load) -> F)
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let by_load = self.0.iter().enumerate().min_by_key(|(_, worker)| Arc::strong_count(&worker.load));
-        let Some((number, Worker { runtime, load })) = by_load else { return };
+        let by_load = self.0.iter().min_by_key(|worker| Arc::strong_count(&worker.load));
+        let Some(Worker { runtime, load }) = by_load else { return };
         // A socket stays with the runtime that registered it.
         let _entered = runtime.enter();
-        match if number == current() { Ok(stream) } else { stream.into_std().and_then(TcpStream::from_std) } {
+        match TcpStream::from_std(stream) {
             Ok(stream) => drop(runtime.spawn(serve(stream, load.clone()))),
             Err(error) => tracing::warn!(%error, "cannot hand a connection to a worker"),
         }

@@ -141,6 +141,8 @@ impl Server {
                 Some(()) = connections.next_closed() => continue,
                 () = stop.cancelled() => break,
             };
+            // A connection that the runtime cannot take is dropped, so that the others are still served.
+            let Ok(stream) = tokio::net::TcpStream::from_std(stream) else { continue };
             let security = security.clone();
             let service = service.clone();
             let stop = stop.clone();
