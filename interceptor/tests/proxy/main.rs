@@ -3,6 +3,7 @@
 
 mod affinity;
 mod attached;
+mod cancellations;
 mod do_not_wake;
 mod draining;
 mod early_answers;

@@ -81,6 +81,10 @@ impl<C> Endpoint<C> {
             && self.in_flight.fetch_update(SeqCst, SeqCst, |load| (load < cap).then_some(load + 1)).is_ok()
     }
 
+    pub(super) fn reserve_past_cap(&self) {
+        self.in_flight.fetch_add(1, SeqCst);
+    }
+
     pub(super) fn release(&self) {
         self.in_flight.fetch_sub(1, SeqCst);
     }

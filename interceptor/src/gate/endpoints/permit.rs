@@ -27,6 +27,12 @@ impl<C: ConnectionPool> Permit<C> {
         Self { set: set.clone(), endpoint: endpoint.clone(), protocol, generation: None }
     }
 
+    /// Returns a second permit for the same caller, which keeps its room taken after this one is dropped.
+    pub(crate) fn duplicate(&self) -> Self {
+        self.endpoint.reserve_past_cap();
+        Self::new(&self.set, &self.endpoint, self.protocol)
+    }
+
     /// Changes to another of the set's endpoints, and returns whether that is listed and has room.
     pub(crate) fn move_to(&mut self, endpoint: &Arc<Endpoint<C>>) -> bool {
         if Arc::ptr_eq(&self.endpoint, endpoint) {

@@ -14,7 +14,7 @@ use rouse_api::service::AppProtocol;
 use tokio::time::timeout;
 
 use super::{
-    Endpoint, Failure, Outbound, Permit,
+    Failure, Outbound, Permit,
     call::Call,
     http1::{Exclusive, Io},
     http2::{Multiplexed, Received},
@@ -109,17 +109,18 @@ impl Connection {
         matches!(self.sender, Sender::Http2(..))
     }
 
-    pub(super) fn call(
-        &mut self,
+    pub(super) fn call<'a>(
+        &'a mut self,
         outbound: &Outbound,
-        endpoint: &Endpoint,
+        permit: &'a Permit,
         body: Option<RequestBody>,
-    ) -> Call<'_> {
+    ) -> Call<'a> {
+        let endpoint = &permit.endpoint;
         match &mut self.sender {
             Sender::Http1(sender) => Call::Http1(sender.call(&outbound.for_http1(endpoint), body)),
             Sender::Http2(sender, received) => {
                 let request = outbound.for_http2(endpoint, self.tls).map_err(Failure::Target);
-                Call::Http2(sender.call(request, body, received))
+                Call::Http2(sender.call(request, body, permit, received))
             }
         }
     }

@@ -17,12 +17,13 @@ use h2::{
 use rouse_message::{Response, http1::declared_length};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    time::Instant,
+    time::{Instant, timeout},
 };
 
 use super::{
-    Failure, Outbound,
+    Failure, Outbound, Permit,
     late_upload::{LateUpload, spawn_on_drop},
+    resets::{self, Resets},
 };
 use crate::{
     budget::{Account, Charge, Chunk, costs},
@@ -50,6 +51,7 @@ struct Shared {
     /// This pays for h2's own buffers and tables.
     protocol: Charge,
     opened: Instant,
+    resets: Resets,
 }
 
 impl Multiplexed {
@@ -73,7 +75,7 @@ impl Multiplexed {
             tokio::spawn(connection);
         }
         let protocol = account.charge(costs::HTTP2);
-        Ok(Self(Arc::new(Shared { sender, writes, protocol, opened: Instant::now() })))
+        Ok(Self(Arc::new(Shared { sender, writes, protocol, opened: Instant::now(), resets: Resets::new() })))
     }
 
     pub(super) fn opened(&self) -> Instant {
@@ -105,6 +107,7 @@ impl Multiplexed {
         &'a self,
         request: Result<http::Request<()>, Failure>,
         body: Option<RequestBody>,
+        permit: &'a Permit,
         received: &'a mut Option<Received>,
     ) -> Call<'a> {
         let writes_before = self.0.writes.load(Relaxed);
@@ -116,7 +119,7 @@ impl Multiplexed {
             }
             Err(failure) => (Err(Some(failure)), None),
         };
-        Call { connection: self, writes_before, response, pipe, received }
+        Call { connection: self, permit, writes_before, response, pipe, received }
     }
 }
 
@@ -136,11 +139,30 @@ impl Drop for Received {
 
 pub(super) struct Call<'a> {
     connection: &'a Multiplexed,
+    permit: &'a Permit,
     writes_before: usize,
-    /// The failure to begin a stream is here until it has been reported.
+    /// The failure to begin a stream is here until it has been reported. Nothing is once the stream has a result.
     response: Result<ResponseFuture, Option<Failure>>,
     pipe: Option<Pipe<RequestBody>>,
     received: &'a mut Option<Received>,
+}
+
+impl Drop for Call<'_> {
+    /// Dropping an unanswered stream resets it. If that has to wait, the stream still counts against the pod's limit.
+    fn drop(&mut self) {
+        let Ok(response) = std::mem::replace(&mut self.response, Err(None)) else { return };
+        let Shared { resets, protocol, .. } = &*self.connection.0;
+        if resets.admit() || protocol.account().is_strained() {
+            return;
+        }
+        let charge = protocol.account().charge(costs::STREAM);
+        let guards = (self.pipe.take(), self.connection.clone(), self.permit.duplicate(), charge);
+        spawn_on_drop(async move {
+            // A response shows that the pod has read the stream.
+            let _ = timeout(resets::GRACE, response).await;
+            drop(guards);
+        });
+    }
 }
 
 impl Call<'_> {
@@ -154,9 +176,12 @@ impl Call<'_> {
         account: &Arc<Account>,
     ) -> Poll<Result<(), BodyFault>> {
         let Some(pipe) = &mut self.pipe else { return Poll::Ready(Ok(())) };
-        let sent = ready!(pipe.poll_send(cx, account));
+        // A pipe whose body has failed is kept, because dropping it resets the stream.
+        if let Err(PipeError::Body(fault)) = ready!(pipe.poll_send(cx, account)) {
+            return Poll::Ready(Err(fault));
+        }
         self.pipe = None;
-        Poll::Ready(if let Err(PipeError::Body(fault)) = sent { Err(fault) } else { Ok(()) })
+        Poll::Ready(Ok(()))
     }
 
     pub(super) fn poll_head(
@@ -168,12 +193,18 @@ impl Call<'_> {
             Ok(future) => future,
             Err(failure) => return failure.take().map_or(Poll::Pending, |failure| Poll::Ready(Err(failure))),
         };
-        if let Some(interim) = ready!(future.poll_informational(cx)?) {
+        let interim = ready!(future.poll_informational(cx)).transpose();
+        if let Ok(Some(interim)) = interim {
             // HTTP/2 has no 101, and a caller must not take one for a tunnel.
             let interim = Some(Response::from(interim)).filter(Response::is_interim);
             return Poll::Ready(interim.ok_or(h2::Error::from(Reason::PROTOCOL_ERROR).into()));
         }
-        let (response, stream) = Response::from(ready!(Pin::new(future).poll(cx))?).into_parts();
+        let result = match interim {
+            Err(error) => Err(error),
+            Ok(_) => ready!(Pin::new(future).poll(cx)),
+        };
+        self.response = Err(None);
+        let (response, stream) = Response::from(result?).into_parts();
         let body = StreamBody::new(stream, declared_length(&response.headers)?);
         let upload = self.pipe.take().map(|mut pipe| {
             let account = outbound.account.clone();

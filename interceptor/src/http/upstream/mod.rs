@@ -10,6 +10,7 @@ mod late_upload;
 mod logins;
 mod outbound;
 mod pool;
+mod resets;
 
 use std::{sync::Arc, time::Duration};
 
@@ -91,7 +92,7 @@ impl Dispatch<'_> {
             let mut repeatable = reuse == Reuse::Any && connection.reused;
             // A new connection can fail at its first write, and an HTTP/2 pod can refuse a stream.
             let body = outbound.begin_attempt(repeatable || !connection.reused || connection.is_http2());
-            let mut call = connection.call(outbound, &permit.endpoint, body);
+            let mut call = connection.call(outbound, permit, body);
             let mut note_interim = |response| {
                 repeatable = false;
                 on_interim(response);

@@ -20,7 +20,7 @@ const MAX_UNRESERVED: usize = 16 * 1024;
 pub(crate) enum PipeError<E> {
     /// The peer has reset the stream, or its connection has failed.
     Stream,
-    /// The pipe has reset the stream, so that the peer does not take the body for whole.
+    /// The pipe resets the stream when it is dropped, so that the peer does not take the body for whole.
     Body(E),
 }
 
@@ -36,11 +36,21 @@ pub(crate) struct Pipe<B> {
     waiting: Option<Chunk>,
     /// A body that fails resets the stream with this code, unless it was itself reset with another.
     usual_reason: Reason,
+    /// The body has failed, and the stream is to be reset with this code.
+    reset: Option<Reason>,
+}
+
+impl<B> Drop for Pipe<B> {
+    fn drop(&mut self) {
+        if let Some(reason) = self.reset {
+            self.stream.send_reset(reason);
+        }
+    }
 }
 
 impl<B: Body<Data = Bytes, Error: Error + 'static> + Unpin> Pipe<B> {
     pub(crate) fn new(body: B, stream: SendStream<Chunk>, usual_reason: Reason) -> Self {
-        Self { body, stream, waiting: None, usual_reason }
+        Self { body, stream, waiting: None, usual_reason, reset: None }
     }
 
     /// `account` pays for each piece until h2 has written it.
@@ -89,7 +99,7 @@ impl<B: Body<Data = Bytes, Error: Error + 'static> + Unpin> Pipe<B> {
                 }
                 Some(Ok(Err(frame))) => self.stream.send_trailers(frame.into_trailers().unwrap_or_default()),
                 Some(Err(error)) => {
-                    self.stream.send_reset(reason_of(&error).unwrap_or(self.usual_reason));
+                    self.reset = Some(reason_of(&error).unwrap_or(self.usual_reason));
                     return Poll::Ready(Err(PipeError::Body(error)));
                 }
                 None => self.stream.send_data(Chunk::default(), true),
