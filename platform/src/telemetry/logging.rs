@@ -49,9 +49,12 @@ impl Config {
     /// Sends logs to standard error from now on.
     pub fn install(self) {
         let detail = (self.level == LevelFilter::TRACE).then_some((DETAIL, LevelFilter::DEBUG));
+        // These crates warn of what a peer sends, so any client could fill the log and keep a worker writing it.
+        let of_peers = if detail.is_some() { LevelFilter::WARN } else { self.level.min(LevelFilter::ERROR) };
         let filter = Targets::new()
             .with_target("rouse", self.level)
             .with_targets(detail)
+            .with_targets([("rustls", of_peers), ("h2", of_peers)])
             .with_default(self.level.min(LevelFilter::WARN));
         let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_timer(self.time);
         let layer = match self.encoder {

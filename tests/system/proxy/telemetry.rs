@@ -140,6 +140,32 @@ async fn a_clients_broken_connection_is_logged_only_above_level_1() -> Result<()
     Ok(())
 }
 
+#[tokio::test]
+async fn a_clients_odd_tls_handshake_is_logged_only_above_level_1() -> Result<()> {
+    let files = tempfile::TempDir::new()?;
+    Authority::new("odd")?.issue(&["odd.test"])?.write(files.path(), "tls")?;
+    let [certificate, key] = ["tls.crt", "tls.key"].map(|name| files.path().join(name).display().to_string());
+    for (level, is_logged) in [("1", false), ("2", true)] {
+        let port = unused_port().to_string();
+        let settings = [
+            ("--zap-log-level", level),
+            ("KEDA_HTTP_SHUTDOWN_DELAY", "0s"),
+            ("KEDA_HTTP_PROXY_TLS_ENABLED", "true"),
+            ("KEDA_HTTP_PROXY_TLS_PORT", &port),
+            ("KEDA_HTTP_PROXY_TLS_CERT_PATH", &certificate),
+            ("KEDA_HTTP_PROXY_TLS_KEY_PATH", &key),
+        ];
+        let (_, mut proxy) = cold(&format!("tls-log-{level}"), json!({}), &settings).await?;
+        // TLS forbids an address as the server's name, which many clients send all the same.
+        let address = format!("{}:{port}", proxy.address.ip());
+        let arguments = ["s_client", "-connect", &address, "-servername", "192.0.2.1"];
+        output_of(Command::new("openssl").args(arguments).stdin(std::process::Stdio::null())).await?;
+        proxy.process.stop().await?;
+        assert_eq!(proxy.process.output().contains("Illegal SNI"), is_logged, "level {level}");
+    }
+    Ok(())
+}
+
 /// Takes OTLP over HTTP and over gRPC, and passes on each request's head and message.
 async fn collector(
     tls: Option<TlsAcceptor>,
