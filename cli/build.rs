@@ -26,12 +26,14 @@ fn main() -> io::Result<()> {
 /// for one target only, and only if its toolchain brings that, which a distribution's may not.
 fn links_with_lld() -> io::Result<bool> {
     let flags = variable("CARGO_ENCODED_RUSTFLAGS");
-    let is_chosen =
+    let has_custom_linker =
         !variable("RUSTC_LINKER").is_empty() || flags.contains("-fuse-ld") || flags.contains("linker");
     let sysroot = Command::new(variable("RUSTC")).arg("--print=sysroot").output()?.stdout;
     let tools =
         Path::new(String::from_utf8_lossy(&sysroot).trim()).join("lib/rustlib").join(variable("HOST"));
-    Ok(!is_chosen && variable("TARGET") == "x86_64-unknown-linux-gnu" && tools.join("bin/gcc-ld").exists())
+    Ok(!has_custom_linker
+        && variable("TARGET") == "x86_64-unknown-linux-gnu"
+        && tools.join("bin/gcc-ld").exists())
 }
 
 fn variable(name: &str) -> String {

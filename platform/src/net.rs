@@ -118,9 +118,11 @@ impl Listener {
 }
 
 /// An acceptor gives out non-blocking streams that belong to no runtime, so that each is registered only with the one
-/// that serves it.
+/// that serves it. That runtime then waits for the first bytes, where tokio's listener would try a read that mostly
+/// finds none.
 ///
-/// tokio has the listening socket as a stream, because its own listener cannot be told that the backlog is empty.
+/// The listening socket is registered as a `TcpStream` for the sake of `try_io`, which can clear its readiness. tokio's
+/// `TcpListener` has no such method, and its `AsyncFd` needs `unsafe`.
 #[derive(Debug)]
 pub struct Acceptor(tokio::net::TcpStream);
 

@@ -1,5 +1,5 @@
-//! Decides which of a starting pod's probes stand between it and being ready, where passing them means the same as the
-//! kubelet's verdict.
+//! Finds the probes that a starting pod has yet to pass, so that an interceptor can run them sooner than the kubelet.
+//! A pod whose readiness depends on anything else is left to the kubelet.
 
 use std::{net::IpAddr, time::Duration};
 
@@ -108,7 +108,7 @@ impl Pod {
             running.push(status);
         }
         let Some(running) = running.into_iter().collect::<Option<Vec<_>>>() else { return Verdict::Wait };
-        if containers.len() > MAX_PROBED_CONTAINERS || has_been_judged(status, &running) {
+        if containers.len() > MAX_PROBED_CONTAINERS || is_unready_for_another_reason(status, &running) {
             return Verdict::LeaveToKubelet;
         }
         Verdict::Probe(Probes {
@@ -125,15 +125,17 @@ impl Pod {
     }
 }
 
-/// Returns whether a pod that is not ready has been so, or is held back by something else than its containers.
-fn has_been_judged(status: &PodStatus, containers: &[&ContainerStatus]) -> bool {
+/// Returns whether the pod is unready for another reason than that it is starting. Either it was ready and has stopped
+/// being so, or its containers are all ready and something else holds it back.
+fn is_unready_for_another_reason(status: &PodStatus, containers: &[&ContainerStatus]) -> bool {
     let Some(ready) = status.conditions.iter().flatten().find(|condition| condition.type_ == "Ready") else {
         return false;
     };
     let starts = containers.iter().filter_map(|it| it.state.as_ref()?.running.as_ref()?.started_at.as_ref());
-    let has_fallen =
-        starts.max().zip(ready.last_transition_time.as_ref()).is_some_and(|(start, fall)| fall > start);
-    ready.status != "True" && (has_fallen || containers.iter().all(|container| container.ready))
+    let became_unready_after_start =
+        starts.max().zip(ready.last_transition_time.as_ref()).is_some_and(|(start, change)| change > start);
+    ready.status != "True"
+        && (became_unready_after_start || containers.iter().all(|container| container.ready))
 }
 
 impl Container {

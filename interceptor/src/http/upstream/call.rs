@@ -83,7 +83,7 @@ impl Call<'_> {
         .await
     }
 
-    /// Is also ready if the pod takes no more, in which case its response or the lack of one says why.
+    /// Sends the request. A pod that stops taking it is no error here, because its response or the lack of one says why.
     fn poll_send(&mut self, cx: &mut Context<'_>, outbound: &Outbound) -> Poll<Result<(), BodyFault>> {
         match self {
             Self::Http1(call) => call.poll_send(cx, &outbound.account),

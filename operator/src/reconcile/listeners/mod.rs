@@ -99,3 +99,6 @@ async fn fetch(stream: TcpStream) -> Result<Vec<u64>, BoxError> {
     // The connection ends by itself once the exchange has dropped its sender.
     futures::join!(exchange, connection).0
 }
+
+#[cfg(test)]
+mod tests;

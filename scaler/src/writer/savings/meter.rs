@@ -81,19 +81,19 @@ impl Meter {
         for (key, object) in objects {
             let routes = || object.routes.iter().map(|(_, route)| route);
             scaled_routes.extend(routes());
-            let Some(spell) = workloads.take(&object.workload, now) else { continue };
+            let Some(activity) = workloads.take(&object.workload, now) else { continue };
             let mut waits = Waits { counted_until: now, woke_at: None };
             if let Some((known, observed_seconds)) = before.remove(key).zip(seconds) {
                 waits = known;
-                let asleep_seconds = spell.asleep_seconds.min(observed_seconds);
+                let asleep_seconds = activity.asleep_seconds.min(observed_seconds);
                 let pod_seconds = asleep_seconds.saturating_mul(object.usual_replicas);
                 let mut tally = Tally {
                     observed_seconds,
                     asleep_seconds,
-                    millicore_seconds: pod_seconds.saturating_mul(spell.requests.millicores),
-                    mebibyte_seconds: pod_seconds.saturating_mul(spell.requests.mebibytes),
-                    gpu_seconds: pod_seconds.saturating_mul(spell.requests.gpus),
-                    wakes: spell.wakes,
+                    millicore_seconds: pod_seconds.saturating_mul(activity.requests.millicores),
+                    mebibyte_seconds: pod_seconds.saturating_mul(activity.requests.mebibytes),
+                    gpu_seconds: pod_seconds.saturating_mul(activity.requests.gpus),
+                    wakes: activity.wakes,
                     ..Tally::default()
                 };
                 waits.count(routes().filter_map(|route| view.last_wake(route)), now, &mut tally);

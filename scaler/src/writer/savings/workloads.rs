@@ -32,7 +32,7 @@ pub(super) struct Workloads {
 
 /// What has happened to a workload since it was last asked.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Spell {
+pub(super) struct Activity {
     pub(super) asleep_seconds: u64,
     pub(super) wakes: u64,
     pub(super) requests: PodRequests,
@@ -40,9 +40,9 @@ pub(super) struct Spell {
 
 #[derive(Default)]
 struct Workload {
-    /// The workload has no replicas, and its sleep has been added to `spell` up to this time.
+    /// The workload has no replicas, and its sleep has been added to `activity` up to this time.
     asleep_since: Option<Timestamp>,
-    spell: Spell,
+    activity: Activity,
     /// A Rollout may take its pod template from this Deployment.
     template_from: Option<WorkloadId>,
 }
@@ -72,14 +72,14 @@ impl Workloads {
     }
 
     /// Returns `None` for a workload that is not known to exist.
-    pub(super) fn take(&self, id: &WorkloadId, now: Timestamp) -> Option<Spell> {
+    pub(super) fn take(&self, id: &WorkloadId, now: Timestamp) -> Option<Activity> {
         let mut known = self.known.lock();
         let workload = known.get_mut(id)?;
         workload.set(workload.asleep_since.is_some(), now);
-        let spell = workload.spell;
-        workload.spell = Spell { requests: spell.requests, ..Spell::default() };
+        let activity = workload.activity;
+        workload.activity = Activity { requests: activity.requests, ..Activity::default() };
         let template = workload.template_from.clone().and_then(|id| known.get(&id));
-        Some(Spell { requests: template.map_or(spell.requests, |it| it.spell.requests), ..spell })
+        Some(Activity { requests: template.map_or(activity.requests, |it| it.activity.requests), ..activity })
     }
 
     /// Watches the kinds that have a pod template.
@@ -106,7 +106,7 @@ impl Workloads {
                 };
                 let workload = known.entry(id).or_default();
                 workload.set(is_asleep, Timestamp::now());
-                workload.spell.requests = requests;
+                workload.activity.requests = requests;
                 workload.template_from = template_from;
             }
             if feed.is_synced() {
@@ -156,8 +156,8 @@ impl Workload {
     /// Times are cut to whole seconds before they are subtracted, so that no rounding adds up.
     fn set(&mut self, is_asleep: bool, now: Timestamp) {
         if let Some(since) = std::mem::replace(&mut self.asleep_since, is_asleep.then_some(now)) {
-            self.spell.asleep_seconds += u64::try_from(now.as_second() - since.as_second()).unwrap_or(0);
-            self.spell.wakes += u64::from(!is_asleep);
+            self.activity.asleep_seconds += u64::try_from(now.as_second() - since.as_second()).unwrap_or(0);
+            self.activity.wakes += u64::from(!is_asleep);
         }
     }
 }
