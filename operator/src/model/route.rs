@@ -6,11 +6,12 @@ use k8s_openapi::api::core::v1 as core;
 use kube::api::DynamicObject;
 use rouse_api::{
     attach::own_selector,
-    route::{InvalidRoute, Route, RouteKind},
+    claims::is_refused_by,
+    route::{HostPattern, InvalidRoute, Route, RouteKind},
     service::Service,
 };
 use rouse_diagnosis::Finding;
-use rouse_platform::cluster::status::Verdict;
+use rouse_platform::cluster::status::{self, Verdict};
 use tokio::time::Instant;
 
 pub(crate) struct RouteEntry {
@@ -25,6 +26,13 @@ impl RouteEntry {
         object.metadata.managed_fields = None;
         let route = Route::from_object(kind, &object).map(Arc::new);
         Box::new(Self { object, route, edited_at: Instant::now() })
+    }
+
+    /// Returns the hosts that the route's stored status says another namespace claimed first.
+    pub(crate) fn refused_hosts(&self) -> Vec<&HostPattern> {
+        let message = status::condition(&self.object, "Ready").and_then(|ready| ready["message"].as_str());
+        let (Ok(route), Some(message)) = (&self.route, message) else { return Vec::new() };
+        route.hosts().into_iter().filter(|host| is_refused_by(message, host)).collect()
     }
 }
 

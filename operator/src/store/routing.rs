@@ -49,6 +49,18 @@ impl Routing {
         self.ownership.is_lost(&self.claims, namespace, host)
     }
 
+    /// Returns whether the operator has yet to record the namespace's claim to a host that is open to it.
+    pub(crate) fn is_claim_pending(&self, namespace: &str, host: &Host) -> bool {
+        host.is_recordable()
+            && !self.claims.is_shared(host)
+            && !self.is_held(namespace, host)
+            && self.claims.is_open_to(namespace, host)
+    }
+
+    fn is_held(&self, namespace: &str, host: &Host) -> bool {
+        self.held.get(namespace).is_some_and(|held| held.contains_key(host))
+    }
+
     /// Namespaces that share a host can take over each other's paths, so the routes of both get a warning.
     pub(crate) fn shared_host_warning(&self, route: &Route) -> Option<String> {
         let served = self.shared.get(&route.key)?;
@@ -69,7 +81,7 @@ impl Routing {
         let before = set(&mut self.admitted, key.clone(), serving.clone());
         let mut affected = BTreeSet::from([key.clone()]);
         for host in self.named.replace(key, before.as_deref(), serving.as_deref(), now) {
-            let is_held = self.held.get(&key.namespace).is_some_and(|held| held.contains_key(&host));
+            let is_held = self.is_held(&key.namespace, &host);
             self.named.update_grace_period(&key.namespace, &host, is_held);
             affected.extend(self.named.routes(&host));
         }

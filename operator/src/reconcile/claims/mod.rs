@@ -7,10 +7,9 @@ use std::{
 };
 
 use rouse_api::{
-    claims::{Claims, Host, is_refused_by},
+    claims::{Claims, Host},
     records::{Held, Record},
 };
-use rouse_platform::cluster::status;
 use tokio::time::Instant;
 
 use crate::{
@@ -123,11 +122,8 @@ fn grant(store: &Store, wanted: &mut BTreeMap<Arc<str>, Held>) {
 /// losing a record gives no host to someone who was waiting for it.
 fn refused_earlier(store: &Store) -> HashSet<(&Arc<str>, Host)> {
     let mut refused = HashSet::new();
-    for entry in store.routes.values() {
-        let message = status::condition(&entry.object, "Ready").and_then(|ready| ready["message"].as_str());
-        let (Ok(route), Some(message)) = (&entry.route, message) else { continue };
-        let hosts = route.hosts().into_iter().filter(|host| is_refused_by(message, host));
-        refused.extend(hosts.map(|host| (&route.key.namespace, Host::of(host))));
+    for ((_, key), entry) in &store.routes {
+        refused.extend(entry.refused_hosts().into_iter().map(|host| (&key.namespace, Host::of(host))));
     }
     refused
 }

@@ -1,9 +1,12 @@
 //! Gathers the facts from which `rouse_diagnosis` decides a valid route's `Ready` and `Scalable` conditions.
 
+use std::collections::BTreeSet;
+
 use kube::api::DynamicObject;
 use rouse_api::{
     ObjectKey,
-    route::{Route, RouteKind},
+    claims::Host,
+    route::{HostPattern, Route, RouteKind},
 };
 use rouse_diagnosis::{
     Finding,
@@ -13,11 +16,16 @@ use rouse_diagnosis::{
 use rouse_platform::cluster::status::Verdict;
 
 use crate::{
-    model::{Kind, verdict_of},
+    model::{Kind, RouteEntry, verdict_of},
     store::Store,
 };
 
-pub(super) fn ready(store: &Store, route: &Route, shared_host_warning: Option<&str>) -> Verdict {
+pub(super) fn ready(
+    store: &Store,
+    entry: &RouteEntry,
+    route: &Route,
+    shared_host_warning: Option<&str>,
+) -> Verdict {
     let key = &route.key;
     let routing = &store.routing;
     let mut others =
@@ -26,7 +34,7 @@ pub(super) fn ready(store: &Store, route: &Route, shared_host_warning: Option<&s
         route,
         catalog: &routing.catalog,
         refusal: routing.ownership.check(route).err(),
-        lost_hosts: routing.lost_hosts(route),
+        lost_hosts: lost_hosts(store, entry, route),
         shadowed_by: routing.shadowed_by(key).map(|winner| &**winner),
         shared_host_warning,
         has_own_port: store.ports.by_namespace.contains_key(&key.namespace),
@@ -35,6 +43,19 @@ pub(super) fn ready(store: &Store, route: &Route, shared_host_warning: Option<&s
         target: service_facts(store, &route.target.service),
         fallback: route.cold_start.fallback.as_ref().map(|fallback| service_facts(store, &fallback.service)),
     }))
+}
+
+/// Returns the hosts that another namespace claimed first. A host that the route was refused stays among them
+/// until its claim is recorded, because after the loss of a record only the status says who was not its owner.
+fn lost_hosts<'a>(store: &Store, entry: &'a RouteEntry, route: &'a Route) -> Vec<&'a HostPattern> {
+    let mut lost = BTreeSet::from_iter(store.routing.lost_hosts(route));
+    if store.installation.records.is_some() {
+        let refused = entry.refused_hosts().into_iter();
+        lost.extend(
+            refused.filter(|host| store.routing.is_claim_pending(&route.key.namespace, &Host::of(host))),
+        );
+    }
+    Vec::from_iter(lost)
 }
 
 pub(super) fn scalable(

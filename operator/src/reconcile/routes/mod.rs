@@ -106,22 +106,13 @@ pub(crate) fn plan(store: &Store, kind: RouteKind, key: &ObjectKey, now: Instant
     let id = (kind, key.clone());
     let entry = store.routes.get(&id)?;
     let object = &entry.object;
-    // Until the claims have begun, only its status says that a route was refused a host, so that must not be rewritten.
-    if store.installation.records.is_some()
-        && !store.routing.claims.is_enforced()
-        && let Ok(route) = &entry.route
-        && let Some(message) = status::condition(object, "Ready").and_then(|ready| ready["message"].as_str())
-        && route.hosts().into_iter().any(|host| rouse_api::claims::is_refused_by(message, host))
-    {
-        return None;
-    }
     let warning = entry.route.as_ref().ok().and_then(|route| store.routing.shared_host_warning(route));
     let attached = Attached::of(store, key, object);
     let (ready, scalable, mut scaled_object) = match &entry.route {
         Ok(route) => {
             let write = scaled_object::plan(store, &id, object, &attached);
             let scalable = conditions::scalable(store, route, object, write.as_ref().err().cloned());
-            (conditions::ready(store, route, warning.as_deref()), scalable, write.ok().flatten())
+            (conditions::ready(store, entry, route, warning.as_deref()), scalable, write.ok().flatten())
         }
         // An invalid route's ScaledObject stays as it is, but the route can still give it up.
         Err(error) => {

@@ -1,11 +1,18 @@
 use std::time::Duration;
 
+use rouse_api::{
+    claims::{Host, claimed_elsewhere},
+    ownership::HostOwnership,
+    records::{Record, Sharing},
+    route::HostPattern,
+};
 use rouse_diagnosis::rules::workload::Diagnosis;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{scaled_object::Write, *};
 use crate::{
+    config::Installation,
     fixtures::*,
     model::{Event, Examination},
 };
@@ -77,6 +84,42 @@ fn the_conditions_name_what_the_store_knows_to_be_wrong() {
         let plan = plan_at(&store, Instant::now());
         assert_eq!([plan.ready.reason, plan.scalable.unwrap().reason], expected);
     }
+}
+
+#[test]
+fn a_refusal_stays_in_the_status_until_the_claim_to_its_host_is_recorded() {
+    let host = HostPattern::Exact("shop.web.test".into());
+    let ready = json!({"type": "Ready", "message": claimed_elsewhere(&[&host])});
+    let refused = merged(web(json!({})), json!({"status": {"conditions": [ready]}}));
+    let sharing = |hosts: &[&HostPattern]| {
+        let hosts = hosts.iter().map(|host| Host::of(host)).collect();
+        record(Record::Sharing(Sharing { everything: false, hosts }))
+    };
+    let begun = || record(Record::ClaimsBegun);
+    let held_by = |namespace: &str| {
+        record(Record::Claims { namespace: namespace.into(), held: [(Host::of(&host), None)].into() })
+    };
+    let list = HostOwnership::from_data(&[("shop".into(), host.to_string())].into());
+    let cases = [
+        (vec![], "HostClaimed"),
+        (vec![held_by("blog")], "HostClaimed"),
+        (vec![begun()], "HostClaimed"),
+        (vec![begun(), held_by("blog")], "HostClaimed"),
+        (vec![begun(), held_by("shop")], "Reconciled"),
+        (vec![begun(), sharing(&[&host])], "Reconciled"),
+        (vec![begun(), held_by("blog"), Event::HostOwnership(Some(list))], "Reconciled"),
+        (vec![written(&web(json!({})))], "Reconciled"),
+    ];
+    for (index, (events, reason)) in cases.into_iter().enumerate() {
+        let mut store = store_with(&[refused.clone(), service("shop/web")]);
+        store.apply(sharing(&[]));
+        store.apply(Event::Several(events));
+        assert_eq!(plan_at(&store, Instant::now()).ready.reason, reason, "case {index}");
+    }
+
+    let without_records = Installation { records: None, ..installation() };
+    let store = store_of(without_records, [written(&refused), written(&service("shop/web"))]);
+    assert_eq!(plan_at(&store, Instant::now()).ready.reason, "Reconciled");
 }
 
 #[test]
