@@ -45,14 +45,23 @@ pub fn ready(facts: &ReadyFacts<'_>) -> Result<String, Finding> {
     // A fleet obeys the admin's lists too, so only the namespace's own port gets around a refusal.
     let has_way_around = facts.has_own_port || facts.has_fleet && facts.refusal.is_none();
     let local_winner = facts.shadowed_by.filter(|winner| winner.key.namespace == route.key.namespace);
-    let fault = obstacle
-        .clone()
-        .filter(|_| !has_way_around)
-        .or_else(|| unreachable(&route.target, facts.target))
+    let limited = match obstacle {
+        None => String::new(),
+        Some(obstacle) if has_way_around => format!(
+            " Warning: it is served in full only through this namespace's own ingress Services or fleet. {obstacle}"
+        ),
+        Some(obstacle) => return Err(obstacle),
+    };
+    let fault = unreachable(&route.target, facts.target)
         .or_else(|| local_winner.map(host_conflict))
         .or_else(|| no_rules(route, || facts.is_woken_by_another));
     if let Some(fault) = fault {
-        return Err(fault);
+        // No other fault may hide a refused host, because the operator reads it back after it has lost its records.
+        return Err(if limited.is_empty() {
+            fault
+        } else {
+            Finding::verbatim(fault.reason, format!("{fault}{limited}"))
+        });
     }
 
     let mut message = if route.rules.is_empty() && route.attach {
@@ -62,12 +71,8 @@ pub fn ready(facts: &ReadyFacts<'_>) -> Result<String, Finding> {
     } else {
         format!("Requests go to port {} of Service {}.", route.target.port, route.target.service.name)
     };
+    message += &limited;
     let mut warn = |warning: &str| message += &format!(" Warning: {warning}");
-    if let Some(obstacle) = obstacle {
-        warn(&format!(
-            "it is served in full only through this namespace's own ingress Services or fleet. {obstacle}"
-        ));
-    }
     if let Some((fallback, service)) = route.cold_start.fallback.as_ref().zip(facts.fallback)
         && let Some(finding) = unreachable(fallback, service)
     {

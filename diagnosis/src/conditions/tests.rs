@@ -72,6 +72,11 @@ fn ready_reports_the_first_obstacle_that_the_namespace_has_no_way_around() {
         (claimed(), "HostClaimed", "claimed host"),
         (ReadyFacts { has_fleet: true, ..claimed() }, "Reconciled", "fleet. Another namespace claimed"),
         (
+            ReadyFacts { has_own_port: true, target: absent, ..claimed() },
+            "ServiceNotFound",
+            "fleet. Another namespace claimed",
+        ),
+        (
             ReadyFacts { shadowed_by: Some(&foreign), ..sound() },
             "HostConflict",
             "Routes with precedence, such as InterceptorRoute blog/web, take every request that this one matches.",

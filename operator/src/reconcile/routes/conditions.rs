@@ -45,8 +45,8 @@ pub(super) fn ready(
     }))
 }
 
-/// Returns the hosts that another namespace claimed first. A host that the route was refused stays among them
-/// until its claim is recorded, because after the loss of a record only the status says who was not its owner.
+/// Returns the hosts that another namespace claimed first. A refused host stays listed until this namespace's
+/// claim is recorded, because if the owner's record is lost, only the status says that this route must come last.
 fn lost_hosts<'a>(store: &Store, entry: &'a RouteEntry, route: &'a Route) -> Vec<&'a HostPattern> {
     let mut lost = BTreeSet::from_iter(store.routing.lost_hosts(route));
     if store.installation.records.is_some() {

@@ -117,6 +117,9 @@ fn a_refusal_stays_in_the_status_until_the_claim_to_its_host_is_recorded() {
         assert_eq!(plan_at(&store, Instant::now()).ready.reason, reason, "case {index}");
     }
 
+    let pending = store_with(std::slice::from_ref(&refused));
+    assert_eq!(concerned(pending, Some(held_by("shop")), concerns), ["interceptorroute shop/web"]);
+
     let without_records = Installation { records: None, ..installation() };
     let store = store_of(without_records, [written(&refused), written(&service("shop/web"))]);
     assert_eq!(plan_at(&store, Instant::now()).ready.reason, "Reconciled");
