@@ -141,17 +141,20 @@ pub(super) struct Call<'a> {
     connection: &'a Multiplexed,
     permit: &'a Permit,
     writes_before: usize,
-    /// The failure to begin a stream is here until it has been reported. Nothing is once the stream has a result.
+    /// `Err(Some)` is a failure to begin the stream that has yet to be reported. `Err(None)` means that the call has
+    /// given its result, so dropping it has no reset to pace.
     response: Result<ResponseFuture, Option<Failure>>,
     pipe: Option<Pipe<RequestBody>>,
     received: &'a mut Option<Received>,
 }
 
 impl Drop for Call<'_> {
-    /// Dropping an unanswered stream resets it. If that has to wait, the stream still counts against the pod's limit.
+    /// Dropping an unanswered stream resets it. Until a delayed reset is sent, the stream counts against the
+    /// connection's streams and `maxRequestsPerPod`.
     fn drop(&mut self) {
         let Ok(response) = std::mem::replace(&mut self.response, Err(None)) else { return };
         let Shared { resets, protocol, .. } = &*self.connection.0;
+        // A namespace that is short of memory cannot afford to keep the stream.
         if resets.admit() || protocol.account().is_strained() {
             return;
         }

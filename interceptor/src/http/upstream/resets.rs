@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 /// A reset that has to wait gives the pod this long to read its stream.
 pub(super) const GRACE: Duration = Duration::from_secs(2);
-/// h2's server allows 20 such resets, which two periods in a row can use up.
+/// h2's server allows 20 such resets. A span of [`GRACE`] can overlap two periods, so each period gets half.
 const PER_GRACE: usize = 10;
 
 /// This has the start of the current period, and the number of resets in it.
@@ -30,5 +30,19 @@ impl Resets {
         }
         *count += 1;
         *count <= PER_GRACE
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn each_period_admits_its_own_share_of_resets() {
+        let resets = Resets::new();
+        for (pause, admitted) in [(Duration::ZERO, PER_GRACE), (GRACE / 2, 0), (GRACE / 2, PER_GRACE)] {
+            tokio::time::advance(pause).await;
+            assert_eq!((0..50).filter(|_| resets.admit()).count(), admitted);
+        }
     }
 }
