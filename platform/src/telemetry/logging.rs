@@ -54,7 +54,7 @@ impl Config {
         let filter = Targets::new()
             .with_target("rouse", self.level)
             .with_targets(detail)
-            .with_targets([("rustls", of_peers), ("h2", of_peers)])
+            .with_targets([("rustls::", of_peers), ("h2::", of_peers)])
             .with_default(self.level.min(LevelFilter::WARN));
         let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_timer(self.time);
         let layer = match self.encoder {

@@ -18,7 +18,11 @@ use rouse_testkit::{
     pki::{Authority, provider},
 };
 use rustls::{ServerConfig, server::WebPkiClientVerifier};
-use tokio::{net::TcpListener, sync::mpsc};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+    sync::mpsc,
+};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 
@@ -162,6 +166,28 @@ async fn a_clients_odd_tls_handshake_is_logged_only_above_level_1() -> Result<()
         output_of(Command::new("openssl").args(arguments).stdin(std::process::Stdio::null())).await?;
         proxy.process.stop().await?;
         assert_eq!(proxy.process.output().contains("Illegal SNI"), is_logged, "level {level}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_clients_odd_http2_frame_is_logged_only_above_level_1() -> Result<()> {
+    const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+    const SETTINGS: &[u8] = b"\0\0\0\x04\0\0\0\0\0";
+    const PING_ACK: &[u8] = b"\0\0\x08\x06\x01\0\0\0\0no ping!";
+    const GOAWAY: &[u8] = b"\0\0\x08\x07\0\0\0\0\0\0\0\0\0\0\0\0\0";
+    for (level, is_logged) in [("1", false), ("2", true)] {
+        let settings = [("--zap-log-level", level), ("KEDA_HTTP_SHUTDOWN_DELAY", "0s")];
+        let (_, mut proxy) = cold(&format!("h2-log-{level}"), json!({}), &settings).await?;
+        let mut client = TcpStream::connect(proxy.address).await?;
+        client.write_all(&[PREFACE, SETTINGS, PING_ACK, GOAWAY].concat()).await?;
+        soon("the connection's end", client.read_to_end(&mut Vec::new())).await??;
+        proxy.process.stop().await?;
+        assert_eq!(
+            proxy.process.output().contains("PING ack that we never sent"),
+            is_logged,
+            "level {level}"
+        );
     }
     Ok(())
 }
