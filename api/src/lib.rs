@@ -26,5 +26,6 @@ pub mod route;
 pub mod scaled_object;
 pub mod service;
 pub mod table;
+pub mod workload;
 
 pub use key::{ObjectKey, in_namespace, is_dns_name};

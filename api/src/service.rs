@@ -244,13 +244,9 @@ impl Endpoints {
         })
     }
 
-    /// Returns the address and UID of each ready pod behind one port of the Service.
-    pub fn ready(
-        &self,
-        port: &ServicePort,
-    ) -> impl Iterator<Item = (SocketAddr, Option<&Arc<str>>)> + use<'_> {
-        let ready = self.listed(port).filter(|(_, pod)| pod.state == PodState::Ready);
-        ready.map(|(address, pod)| (address, pod.uid.as_ref()))
+    /// Returns the address of each ready pod behind one port of the Service.
+    pub fn ready(&self, port: &ServicePort) -> impl Iterator<Item = SocketAddr> + use<'_> {
+        self.listed(port).filter(|(_, pod)| pod.state == PodState::Ready).map(|(address, _)| address)
     }
 
     /// Returns all pods behind one port of the Service, in any state.
@@ -261,6 +257,10 @@ impl Endpoints {
         };
         self.pods.iter().filter_map(move |pod| Some((SocketAddr::new(pod.ip, number?), pod)))
     }
+}
+
+pub fn service_ports(service: &core::Service) -> &[core::ServicePort] {
+    service.spec.as_ref().and_then(|spec| spec.ports.as_deref()).unwrap_or_default()
 }
 
 fn is_tcp(protocol: Option<&str>) -> bool {
@@ -295,7 +295,7 @@ mod tests {
         let endpoints = Endpoints::from_object(from_value(slice).unwrap()).unwrap();
         for wanted in [PortRef::Number(80), PortRef::Name("web".into())] {
             let ready: Vec<_> = endpoints.ready(&service.port(&wanted).unwrap()).collect();
-            assert_eq!(ready, [("10.0.0.1:8080".parse().unwrap(), None)]);
+            assert_eq!(ready, ["10.0.0.1:8080".parse().unwrap()]);
         }
     }
 

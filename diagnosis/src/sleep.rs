@@ -61,7 +61,7 @@ pub fn reasons(
         reasons
             .push(format!("Its ScaledObject also has a {other}, which keeps it awake while that is active."));
     }
-    let others = snapshot.serving_routes().filter(|other| other.key != route.key);
+    let others = snapshot.catalog.serving_routes().filter(|other| other.key != route.key);
     for leader in others.filter(|other| !route.attach && other.wake_with.contains(&route.key)) {
         let name = &leader.key.name;
         reasons.push(format!("It stays awake for as long as route {name} does, which names it in wakeWith."));

@@ -107,11 +107,6 @@ impl Snapshot {
         self.get((&kind.resource().api_version, &kind.to_string()), key)
     }
 
-    /// Returns the routes that requests are matched against.
-    pub fn serving_routes(&self) -> impl Iterator<Item = &Arc<Route>> {
-        self.catalog.keys().filter_map(|key| self.catalog.serving(key))
-    }
-
     pub(crate) fn in_namespace(
         &self,
         kind: Kind<'_>,

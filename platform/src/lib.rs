@@ -6,6 +6,7 @@ pub mod destination;
 pub mod endpoint;
 mod error;
 pub mod html;
+pub mod json_client;
 pub mod net;
 pub mod probe;
 pub mod process;

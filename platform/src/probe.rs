@@ -9,12 +9,9 @@ use http_body_util::{BodyExt, Empty};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use rouse_api::probes::Action;
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::TcpStream,
-    time::timeout,
-};
-use tokio_rustls::TlsConnector;
+use tokio::{net::TcpStream, time::timeout};
+use tokio_rustls::{TlsConnector, client::TlsStream};
+use tokio_util::either::Either;
 use tonic::transport::Endpoint;
 use tonic_health::pb::{
     HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
@@ -66,21 +63,20 @@ async fn http(
     let mut request = Request::get(path).body(Empty::new())?;
     *request.headers_mut() = headers;
     if !tls {
-        return get(Box::new(stream), request).await;
+        return get(Either::Left(stream), request).await;
     }
     let verifier = Arc::new(Verifier::trusting_anyone());
     let builder = Policy::default().client()?;
     let config = builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth();
-    get(Box::new(TlsConnector::from(Arc::new(config)).connect(address.ip().into(), stream).await?), request)
-        .await
+    let stream = TlsConnector::from(Arc::new(config)).connect(address.ip().into(), stream).await?;
+    get(Either::Right(Box::new(stream)), request).await
 }
 
-trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
-
 /// A redirect fails, because the kubelet would follow it.
-async fn get(io: Box<dyn Io>, request: Request<Empty<Bytes>>) -> Result<bool, BoxError> {
+async fn get(
+    io: Either<TcpStream, Box<TlsStream<TcpStream>>>,
+    request: Request<Empty<Bytes>>,
+) -> Result<bool, BoxError> {
     let mut builder = http1::Builder::new();
     let handshake = builder.title_case_headers(true).max_buf_size(MAX_HEAD_BYTES).handshake(TokioIo::new(io));
     let (mut sender, connection) = handshake.await?;

@@ -10,7 +10,8 @@ use rouse_diagnosis::savings::{Day, LABEL, record_name};
 
 use crate::config::Config;
 
-const MANAGER: &str = "rouse-scaler";
+/// This field manager owns the records and the status fields, and is the source of the Events.
+pub(crate) const MANAGER: &str = "rouse-scaler";
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {

@@ -10,6 +10,7 @@ mod workload;
 
 use std::hash::Hasher;
 
+use kube::api::DynamicObject;
 pub use protocol::{IngressBackend, Protocol};
 pub use record::{AttachedPort, Attachment, Attachments};
 pub use selector::{admission_patch, is_marked, own_selector};
@@ -53,6 +54,13 @@ pub fn listener_id(service: &ObjectKey, port: &AttachedPort) -> u64 {
     let mut hasher = SipHasher13::new();
     hasher.write(format!("{service}:{}:{}", port.port, port.listener).as_bytes());
     hasher.finish()
+}
+
+/// Returns the Service that a stored route asks to attach, even if the route is invalid.
+pub fn attached_service(route: &DynamicObject) -> Option<ObjectKey> {
+    let spec = &route.data["spec"];
+    let name = spec["target"]["service"].as_str().filter(|_| spec["attach"].is_object())?;
+    Some(ObjectKey::of(&route.metadata).sibling(name))
 }
 
 #[cfg(test)]

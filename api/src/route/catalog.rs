@@ -34,6 +34,11 @@ impl Catalog {
         self.get(RouteKind::InterceptorRoute, key).or_else(|| self.get(RouteKind::HttpScaledObject, key))
     }
 
+    /// Returns all routes that requests are matched against.
+    pub fn serving_routes(&self) -> impl Iterator<Item = &Arc<Route>> {
+        self.keys().filter_map(|key| self.serving(key))
+    }
+
     pub fn keys(&self) -> impl Iterator<Item = &ObjectKey> {
         self.routes.keys()
     }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::{Awake, ColdStart, Destination, Findings, Metrics, Route, RouteKind, Rule, Timeouts};
+use super::{ColdStart, Destination, Findings, Metrics, Route, RouteKind, Rule, Timeouts};
 use crate::{ObjectKey, crd::HTTPScaledObjectSpec, duration::positive};
 
 const DEFAULT_TARGET: i64 = 100;
@@ -20,12 +20,9 @@ pub(super) fn fold(
     let rules = Vec::from_iter(Rule::fold("spec", hosts, paths, headers, findings));
     Rule::check_size("spec.hosts", &rules, findings);
 
-    let destination = |field: &str, service: &str, port, port_name, findings: &mut Findings| Destination {
-        service: key.sibling(findings.service(&format!("{field}.service"), service)),
-        port: findings.port(field, port, port_name),
-        tls: None,
-        max_requests_per_pod: None,
-        releases_early: false,
+    let destination = |field: &str, service: &str, port, port_name, findings: &mut Findings| {
+        let service = key.sibling(findings.service(&format!("{field}.service"), service));
+        Destination::new(service, findings.port(field, port, port_name))
     };
     let to = &spec.scale_target_ref;
     let target = destination("spec.scaleTargetRef", &to.service, to.port, to.port_name.as_deref(), findings);
@@ -37,22 +34,11 @@ pub(super) fn fold(
     });
 
     Route {
-        kind: RouteKind::HttpScaledObject,
-        created,
         rules,
-        target,
         metrics: metrics(&spec, findings),
         timeouts: timeouts(&spec, findings),
         cold_start: ColdStart { fallback, ..ColdStart::default() },
-        static_routes: Vec::new(),
-        do_not_wake: Vec::new(),
-        awake: Awake::default(),
-        wake_with: Vec::new(),
-        burst: false,
-        attach: false,
-        learns_chains: false,
-        warnings: Vec::new(),
-        key,
+        ..Route::new(RouteKind::HttpScaledObject, key, created, target)
     }
 }
 

@@ -9,8 +9,8 @@ use std::{
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 
 use super::{
-    Awake, ColdStart, DEFAULT_CONCURRENCY, Destination, DoNotWake, Findings, LocalReply, Metrics, ReplyBody,
-    Route, RouteKind, Rule, StaticRoute, Timeouts, WaitingPage,
+    ColdStart, DEFAULT_CONCURRENCY, Destination, DoNotWake, Findings, LocalReply, Metrics, ReplyBody, Route,
+    RouteKind, Rule, StaticRoute, Timeouts, WaitingPage,
 };
 use crate::{ObjectKey, crd, duration::positive, service::PortRef};
 
@@ -62,22 +62,16 @@ pub(super) fn fold(
     let do_not_wake = do_not_wake
         .filter_map(|(index, given)| DoNotWake::fold(&format!("spec.doNotWake[{index}]"), given, findings));
     Route {
-        kind: RouteKind::InterceptorRoute,
-        created,
         static_routes,
         do_not_wake: do_not_wake.collect(),
-        awake: Awake::default(),
         rules: rules("spec.rules", spec.rules.as_deref().unwrap_or_default(), findings),
-        target,
         metrics: metrics(spec.scaling_metric.as_ref(), findings),
         timeouts,
         cold_start: spec.cold_start.map(|given| cold_start(&key, given, findings)).unwrap_or_default(),
         wake_with: spec.wake_with.iter().flatten().map(|name| key.sibling(name)).collect(),
         burst: spec.burst == Some(true),
         attach: spec.attach.is_some(),
-        learns_chains: false,
-        warnings: Vec::new(),
-        key,
+        ..Route::new(RouteKind::InterceptorRoute, key, created, target)
     }
 }
 
@@ -115,12 +109,10 @@ fn metrics(given: Option<&crd::ScalingMetric>, findings: &mut Findings) -> Metri
 fn cold_start(key: &ObjectKey, given: crd::ColdStart, findings: &mut Findings) -> ColdStart {
     let fallback = given.fallback.and_then(|crd::Fallback { service }| {
         let field = "spec.coldStart.fallback.service";
-        findings.optional("the fallback", |findings| Destination {
-            service: key.sibling(findings.service(&format!("{field}.name"), &service.name)),
-            port: findings.port(field, service.port, service.port_name.as_deref()),
-            tls: service.tls,
-            max_requests_per_pod: None,
-            releases_early: false,
+        findings.optional("the fallback", |findings| {
+            let name = key.sibling(findings.service(&format!("{field}.name"), &service.name));
+            let port = findings.port(field, service.port, service.port_name.as_deref());
+            Destination { tls: service.tls, ..Destination::new(name, port) }
         })
     });
     let placeholder = given.placeholder.map(|placeholder| {

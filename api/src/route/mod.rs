@@ -101,20 +101,14 @@ pub struct Route {
 }
 
 impl Route {
-    /// Returns the route that serves an attached Service whose own route is gone or invalid, until it is detached.
-    pub fn stand_in(key: ObjectKey, service: ObjectKey) -> Self {
+    /// Returns a route that has no rules, and the default of every setting.
+    fn new(kind: RouteKind, key: ObjectKey, created: SystemTime, target: Destination) -> Self {
         Self {
-            kind: RouteKind::InterceptorRoute,
+            kind,
             key,
-            created: SystemTime::UNIX_EPOCH,
+            created,
             rules: Vec::new(),
-            target: Destination {
-                service,
-                port: PortRef::First,
-                tls: None,
-                max_requests_per_pod: None,
-                releases_early: false,
-            },
+            target,
             metrics: Metrics::default(),
             timeouts: Timeouts::default(),
             cold_start: ColdStart::default(),
@@ -123,10 +117,16 @@ impl Route {
             awake: Awake::default(),
             wake_with: Vec::new(),
             burst: false,
-            attach: true,
+            attach: false,
             learns_chains: false,
             warnings: Vec::new(),
         }
+    }
+
+    /// Returns the route that serves an attached Service whose own route is gone or invalid, until it is detached.
+    pub fn stand_in(key: ObjectKey, service: ObjectKey) -> Self {
+        let target = Destination::new(service, PortRef::First);
+        Self { attach: true, ..Self::new(RouteKind::InterceptorRoute, key, SystemTime::UNIX_EPOCH, target) }
     }
 
     pub fn attaches(&self, service: &ObjectKey) -> bool {
@@ -201,6 +201,12 @@ pub struct Destination {
     pub max_requests_per_pod: Option<NonZeroUsize>,
     /// Held callers go to a starting pod as soon as it passes its probes, before the kubelet has run them.
     pub releases_early: bool,
+}
+
+impl Destination {
+    fn new(service: ObjectKey, port: PortRef) -> Self {
+        Self { service, port, tls: None, max_requests_per_pod: None, releases_early: false }
+    }
 }
 
 /// A route's targets for one replica. At least one target is set.

@@ -3,17 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result, ensure};
-use bytes::Bytes;
 use futures::future::join_all;
-use http::Request;
-use http_body_util::{BodyExt, Empty, Limited};
-use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt, api::ListParams};
 use rouse_api::ObjectKey;
 use rouse_diagnosis::overview::Traffic;
-use rouse_platform::{net::ListenAddress, settings::Value};
-use tokio_util::task::AbortOnDropHandle;
+use rouse_platform::{json_client::get_json, net::ListenAddress, settings::Value};
 
 use super::{Cluster, TIMEOUT, with_timeout};
 
@@ -65,14 +60,9 @@ impl Cluster {
             .await
             .context("no port-forward, which takes the right to pods/portforward")?;
         let stream = forward.take_stream(port).context("the port was not forwarded")?;
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-        let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
-        let request = Request::get(path).header("host", "localhost").body(Empty::<Bytes>::new())?;
-        let response = sender.send_request(request).await?;
-        ensure!(response.status().is_success(), "it answers {}", response.status());
-        let body = Limited::new(response.into_body(), MAX_REPLY_BYTES).collect().await;
+        let traffic = get_json(stream, path, MAX_REPLY_BYTES).await;
         forward.abort();
-        Ok(serde_json::from_slice(&body.map_err(anyhow::Error::from_boxed)?.to_bytes())?)
+        traffic.map_err(anyhow::Error::from_boxed)
     }
 }
 

@@ -61,7 +61,7 @@ struct Apps {
 }
 
 fn name(text: &str) -> Result<String, String> {
-    Ok(text.strip_prefix("service/").or(text.strip_prefix("svc/")).unwrap_or(text).into())
+    Ok(super::without_service_prefix(text).into())
 }
 
 /// Reads a duration in Go's syntax, or a number of days.

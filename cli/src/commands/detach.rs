@@ -28,7 +28,7 @@ pub(super) struct Arguments {
 }
 
 fn service(text: &str) -> Result<String, String> {
-    let name = text.strip_prefix("service/").or(text.strip_prefix("svc/")).unwrap_or(text);
+    let name = super::without_service_prefix(text);
     cluster::namespace(name).map_err(|_| "it is not a Service's name".into())
 }
 

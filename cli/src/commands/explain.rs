@@ -44,7 +44,7 @@ pub(super) struct Arguments {
 }
 
 fn url(text: &str) -> Result<Uri, String> {
-    let text = text.strip_prefix("service/").or(text.strip_prefix("svc/")).unwrap_or(text);
+    let text = super::without_service_prefix(text);
     let has_scheme = text.split_once("://").is_some_and(|(scheme, _)| !scheme.contains('/'));
     let url = if has_scheme { text.parse::<Uri>() } else { format!("http://{text}").parse() };
     url.map_err(|error| format!("{error}; write it like shop.example.com/cart"))

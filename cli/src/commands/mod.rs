@@ -138,3 +138,8 @@ fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<
     runtime.shutdown_background();
     result
 }
+
+/// Users paste names from kubectl, which writes a Service as `service/NAME` or `svc/NAME`.
+fn without_service_prefix(text: &str) -> &str {
+    text.strip_prefix("service/").or(text.strip_prefix("svc/")).unwrap_or(text)
+}

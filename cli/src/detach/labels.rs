@@ -10,7 +10,7 @@ use kube::{
 };
 use rouse_api::{
     ObjectKey,
-    attach::{CHILD_LABEL, Choice, PODS_OF_LABEL, SLEEP_LABEL},
+    attach::{CHILD_LABEL, Choice, PODS_OF_LABEL, SLEEP_LABEL, attached_service},
     route::RouteKind,
 };
 use serde_json::json;
@@ -46,12 +46,7 @@ pub(super) async fn withdraw(
     // A user's own route is not ours to change, and the label `false` overrules it.
     let own = ListParams::default().labels(&format!("!{CHILD_LABEL}"));
     let routes = cluster.list(&RouteKind::InterceptorRoute.resource(), namespace, own).await?;
-    let attaching = routes.iter().filter(|route| route.data["spec"]["attach"].is_object());
-    let routed: HashSet<_> = attaching
-        .filter_map(|route| {
-            Some(ObjectKey::of(&route.metadata).sibling(route.data["spec"]["target"]["service"].as_str()?))
-        })
-        .collect();
+    let routed: HashSet<_> = routes.iter().filter_map(attached_service).collect();
     for service in services.iter().filter(|service| !service.labels().contains_key(PODS_OF_LABEL)) {
         let key = ObjectKey::of(&service.metadata);
         let choice = Choice::of(&service.metadata);

@@ -10,8 +10,8 @@ use kube::{
 };
 use rouse_api::{
     ObjectKey,
-    attach::{CHILD_LABEL, Origin, PODS_OF_LABEL, is_diverted, is_marked, private_service},
-    owner_references::owner_of_kind,
+    attach::{CHILD_LABEL, Origin, PODS_OF_LABEL, attached_service, is_diverted, is_marked, private_service},
+    owner_references::owning_route,
     route::{RouteKind, decode_spec},
     scaled_object::{self, ScaledObjectSpec},
     service::{Endpoints, PodState},
@@ -129,9 +129,7 @@ async fn delete_scaled_objects(cluster: &Cluster, key: &ObjectKey) -> Result<boo
     let namespace = Some(&*key.namespace);
     let routes =
         cluster.list(&RouteKind::InterceptorRoute.resource(), namespace, ListParams::default()).await?;
-    let attaches = |route: &&DynamicObject| {
-        route.data["spec"]["attach"].is_object() && route.data["spec"]["target"]["service"] == *key.name
-    };
+    let attaches = |route: &&DynamicObject| attached_service(route).as_ref() == Some(key);
     let names = Vec::from_iter(routes.iter().filter(attaches).map(ResourceExt::name_any));
     let mut objects = cluster.list(&scaled_object::resource(), namespace, ListParams::default()).await?;
     objects.retain(|object| {
@@ -146,7 +144,7 @@ async fn delete_scaled_objects(cluster: &Cluster, key: &ObjectKey) -> Result<boo
 }
 
 pub(super) fn is_generated(scaled_object: &DynamicObject) -> bool {
-    RouteKind::ALL.iter().any(|kind| owner_of_kind(&scaled_object.metadata, &kind.resource()).is_some())
+    owning_route(&scaled_object.metadata).is_some()
 }
 
 /// KEDA gives the workload its former replicas as it lets the object go. Returns whether it has done so in time.

@@ -66,6 +66,7 @@ impl Request {
         }
         let service = named_by_host(target.host(), home)?;
         snapshot
+            .catalog
             .serving_routes()
             .filter(|route| route.attaches(&service))
             .min_by_key(|route| route.created)
@@ -82,7 +83,7 @@ impl Request {
             }
             snapshot => snapshot?,
         };
-        let owners = Owners::read(cluster, snapshot.serving_routes()).await;
+        let owners = Owners::read(cluster, snapshot.catalog.serving_routes()).await;
         if let Err(error) = &owners {
             warnings.push(format!("host ownership was not checked: {}", describe(&**error)));
         }
@@ -169,7 +170,7 @@ impl Request {
         match winner {
             Err(error) => explanation.answer = Some(format!("400, because {error}")),
             Ok(None) if !target.host().contains('.') => {
-                let attached = snapshot.serving_routes().filter(|route| route.attach);
+                let attached = snapshot.catalog.serving_routes().filter(|route| route.attach);
                 let hint = hint(target.host(), attached.map(|route| &*route.target.service.name));
                 let answer = format!(
                     "nothing from Rouse, which has no route or attached Service {}{hint}",
@@ -225,7 +226,7 @@ impl Request {
 
 fn table(snapshot: &Snapshot) -> Table<Route> {
     let mut table = Table::default();
-    for route in snapshot.serving_routes() {
+    for route in snapshot.catalog.serving_routes() {
         table.insert(route.clone());
     }
     table
@@ -255,7 +256,7 @@ fn nearly_matched(
 ) -> Vec<Candidate> {
     let matches = |route: &Route| route.rules.iter().any(|rule| target.satisfies(rule));
     let mut found = Vec::new();
-    for route in snapshot.serving_routes() {
+    for route in snapshot.catalog.serving_routes() {
         let reason = match entry.refusal(snapshot, route, target) {
             _ if winner.is_some_and(|winner| winner.key == route.key) => None,
             Some(refusal) if matches(route) => Some(format!("it matches, but is not served: {refusal}")),

@@ -154,7 +154,7 @@ impl Surroundings for Files<'_> {
                 self.snapshot.route_object(route.kind, &route.key).and_then(|it| it.metadata.labels.as_ref());
             labels.is_some_and(|labels| labels.contains_key(CHILD_LABEL))
         };
-        let routes = self.snapshot.serving_routes().map(|route| &**route);
+        let routes = self.snapshot.catalog.serving_routes().map(|route| &**route);
         routes.filter(|route| route.attaches(service) && !is_generated(route)).min_by_key(|route| &route.key)
     }
 

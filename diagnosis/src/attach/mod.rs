@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 pub use inventory::Inventory;
 use k8s_openapi::api::core::v1::Service;
-pub use policies::{Access, Interceptors};
+pub use policies::{Access, Interceptors, peer};
 use rouse_api::{
     ObjectKey,
     attach::{
@@ -20,9 +20,9 @@ use rouse_api::{
     },
     in_namespace,
     route::Route,
+    service::service_ports,
 };
 pub use route::route_spec;
-use service::ports_of;
 
 use crate::Finding;
 
@@ -188,7 +188,7 @@ impl<'a, S: Surroundings> Assessor<'a, S> {
         {
             self.check_other_ways_in(key, workload)?;
         }
-        let ports = ports_of(service)
+        let ports = service_ports(service)
             .iter()
             .map(|port| AttachedPort::new(port, Protocol::of(port, service, settings.protocol, &backends)));
         Ok(Admission {

@@ -19,10 +19,11 @@ use rouse_api::{
     in_namespace,
     route::RouteKind,
     scaled_object::{ScalerRef, Trigger},
+    service::service_ports,
 };
 use serde_json::json;
 
-use super::{Inventory, ports_of};
+use super::Inventory;
 use crate::Finding;
 
 const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
@@ -42,14 +43,7 @@ pub struct Interceptors<'a> {
 
 impl Interceptors<'_> {
     pub fn as_peer(&self) -> NetworkPolicyPeer {
-        NetworkPolicyPeer {
-            namespace_selector: Some(namespace_selector(self.namespace)),
-            pod_selector: Some(LabelSelector {
-                match_labels: Some(self.labels.clone()),
-                match_expressions: None,
-            }),
-            ip_block: None,
-        }
+        peer(self.namespace, self.labels.clone())
     }
 
     pub(super) fn trigger(&self, route: &str) -> String {
@@ -120,7 +114,7 @@ impl<'a> Review<'a> {
 
         let pod_rules = self.rules_on(pod, "Ingress");
         let callers = Vec::from_iter(
-            ports_of(self.service).iter().map(|port| self.callers(pod_rules.as_deref()?, port)),
+            service_ports(self.service).iter().map(|port| self.callers(pod_rules.as_deref()?, port)),
         );
         let fence = self.rules_on(interceptor, "Ingress");
         let is_fenced = fence
@@ -137,7 +131,7 @@ impl<'a> Review<'a> {
                     self.has_port(rule.1, port) && self.has_peer(rule.0, pod.namespace, interceptor)
                 })
             };
-            ports_of(self.service).iter().all(admits)
+            service_ports(self.service).iter().all(admits)
         };
         Ok(Access {
             callers: if fence.is_some() { callers } else { Vec::new() },
@@ -171,7 +165,7 @@ impl<'a> Review<'a> {
         let policies = &self.inventory.policies;
         for (key, policy) in policies.iter().filter(|(_, policy)| isolates(policy, "Egress")) {
             let leads_to_pod = |(peers, ports): Rule<'_>| {
-                ports_of(self.service).iter().any(|port| self.has_port(ports, port))
+                service_ports(self.service).iter().any(|port| self.has_port(ports, port))
                     && self.has_peer(peers, &key.namespace, pod)
             };
             // Another tenant's policy can keep a Service from being attached, but cannot have it detached.
@@ -209,7 +203,7 @@ impl<'a> Review<'a> {
                 .iter()
                 .any(|rule| self.has_port(rule.1, port) && self.has_peer(rule.0, interceptor.namespace, pod))
         };
-        if ports_of(self.service).iter().all(reaches) {
+        if service_ports(self.service).iter().all(reaches) {
             return Ok(());
         }
         let rule = json!({"to": [{"namespaceSelector": namespace_selector(pod.namespace)}]});
@@ -273,6 +267,15 @@ fn rules<'a>(policy: &'a NetworkPolicySpec, direction: &str) -> Vec<Rule<'a>> {
     match direction {
         "Egress" => policy.egress.iter().flatten().map(|it| rule(&it.to, &it.ports)).collect(),
         _ => policy.ingress.iter().flatten().map(|it| rule(&it.from, &it.ports)).collect(),
+    }
+}
+
+/// Returns the peer that stands for the pods with these labels in one namespace.
+pub fn peer(namespace: &str, labels: Labels) -> NetworkPolicyPeer {
+    NetworkPolicyPeer {
+        namespace_selector: Some(namespace_selector(namespace)),
+        pod_selector: Some(LabelSelector { match_labels: Some(labels), match_expressions: None }),
+        ip_block: None,
     }
 }
 

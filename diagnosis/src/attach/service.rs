@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::{Service, ServicePort};
 use kube::ResourceExt;
 use rouse_api::{
     attach::{AttachedPort, Choice, IngressBackend, PODS_OF_LABEL, Protocol, SLEEP_LABEL, own_selector},
-    service::INGRESS_SERVICE_LABEL,
+    service::{INGRESS_SERVICE_LABEL, service_ports},
 };
 
 use super::USE_A_ROUTE;
@@ -23,10 +23,6 @@ const POD_TARGETS: [(&str, &str, &str); 4] = [
     ("service.beta.kubernetes.io/aws-load-balancer-type", "nlb-ip", "an AWS load balancer with IP targets"),
 ];
 
-pub(super) fn ports_of(service: &Service) -> &[ServicePort] {
-    service.spec.as_ref().and_then(|spec| spec.ports.as_deref()).unwrap_or_default()
-}
-
 /// Returns whether the operator wrote the Service.
 pub(super) fn is_ours(service: &Service) -> bool {
     [PODS_OF_LABEL, INGRESS_SERVICE_LABEL].iter().any(|label| service.labels().contains_key(*label))
@@ -44,11 +40,11 @@ pub(super) fn has_selector(service: &Service) -> bool {
 /// A port such as Loki's `http-metrics` can be an app's main port too, so it is not only for scrapers.
 pub(super) fn is_only_for_scrapers(service: &Service) -> bool {
     let may_be_main = |port: &ServicePort| port.name.as_ref().is_some_and(|name| name.starts_with("http-"));
-    has_only_metrics_ports(service) && !ports_of(service).iter().any(may_be_main)
+    has_only_metrics_ports(service) && !service_ports(service).iter().any(may_be_main)
 }
 
 pub(super) fn has_only_metrics_ports(service: &Service) -> bool {
-    let ports = ports_of(service);
+    let ports = service_ports(service);
     !ports.is_empty() && ports.iter().all(|port| AttachedPort::new(port, Protocol::Tcp).metrics)
 }
 
@@ -64,7 +60,7 @@ pub(super) fn check(service: &Service, backends: &[&IngressBackend]) -> Result<(
         );
     };
     let other_protocol =
-        ports_of(service).iter().filter_map(|port| port.protocol.as_deref()).find(|it| *it != "TCP");
+        service_ports(service).iter().filter_map(|port| port.protocol.as_deref()).find(|it| *it != "TCP");
     let mut policies = [&spec.internal_traffic_policy, &spec.external_traffic_policy].into_iter();
     let by_annotation = POD_TARGETS.iter().find(|(name, wanted, _)| {
         service.annotations().get(*name).is_some_and(|value| wanted.is_empty() || value == wanted)

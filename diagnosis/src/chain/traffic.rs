@@ -68,7 +68,9 @@ pub(super) fn route(facts: &RouteFacts<'_>) -> Outcome {
         && !["ServiceNotFound", "PortNotFound"].contains(&condition.reason)
     {
         condition.into()
-    } else if let Some(finding) = no_rules(facts.route, || facts.snapshot.serving_routes().any(wakes_it)) {
+    } else if let Some(finding) =
+        no_rules(facts.route, || facts.snapshot.catalog.serving_routes().any(wakes_it))
+    {
         finding.into()
     } else {
         Outcome::ok(format!("{} {key}", facts.route.kind))

@@ -132,7 +132,7 @@ impl Updater {
     }
 
     fn served(&self) -> impl Iterator<Item = &Route> {
-        self.catalog.keys().filter_map(|key| self.catalog.serving(key)).map(|route| &**route)
+        self.catalog.serving_routes().map(|route| &**route)
     }
 
     fn replace_routes(&mut self, mut keys: Vec<ObjectKey>) {

@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use rouse_api::ObjectKey;
+use rouse_api::{ObjectKey, workload::WorkloadId};
 
-use super::{Key, Kind, ObjectId, Target};
+use super::{Key, Kind, ObjectId};
 
 /// Says what is now different in the store, but not who cares. Each reconciler's `concerns` decides that.
 pub(crate) enum Change {
@@ -38,11 +38,11 @@ pub(crate) enum Change {
     /// requirements, its routes, its owner or KEDA's report on it are different.
     ScaledObject { key: ObjectKey, former_routes: Vec<ObjectKey>, affects_diagnosis: bool },
     /// This workload was examined, or a ScaledObject that scales it, or used to, has changed.
-    Workload(Target),
+    Workload(WorkloadId),
     /// An HPA that scales this workload, or used to, has changed.
-    Hpa(Target),
+    Hpa(WorkloadId),
     /// A ScaleAdapter has changed, and this workload is the adapter itself or its old or new target.
-    Adapter(Target),
+    Adapter(WorkloadId),
     /// `parents` has the child's parent before the change and its parent now.
     Child { id: ObjectId, parents: Vec<Key>, is_deleted: bool },
     /// An object of this kind has changed in the admin namespace.
@@ -70,7 +70,7 @@ pub(crate) enum Change {
     /// Some ScalableKind allows something else now, or the first list of its objects has arrived.
     AllowedKinds,
     /// An object of the ScalableKind `kind` has changed.
-    ListedObject { kind: Arc<str>, object: Target },
+    ListedObject { kind: Arc<str>, object: WorkloadId },
     /// Objects of the ScalableKind `kind` in these namespaces have gained or lost their scaling label.
     Relabelled { kind: Arc<str>, namespaces: BTreeSet<Arc<str>> },
 }

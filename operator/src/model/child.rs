@@ -9,7 +9,7 @@ use std::{
 
 use k8s_openapi::api::{
     apps::v1::Deployment,
-    core::v1::{Service, ServiceAccount, ServicePort},
+    core::v1::{Service, ServiceAccount},
     discovery::v1::EndpointSlice,
     networking::v1::NetworkPolicy,
     policy::v1::PodDisruptionBudget,
@@ -20,8 +20,7 @@ use rouse_api::{
     ObjectKey,
     attach::{CHILD_LABEL, PODS_OF_LABEL},
     is_dns_name,
-    owner_references::owner_of_kind,
-    route::RouteKind,
+    owner_references::owning_route,
     scaled_object::group_of,
     service::{INGRESS_SERVICE_LABEL, SERVICE_NAME_LABEL},
 };
@@ -92,10 +91,6 @@ impl Child {
     }
 }
 
-pub(crate) fn service_ports(service: &Service) -> &[ServicePort] {
-    service.spec.as_ref().and_then(|spec| spec.ports.as_deref()).unwrap_or_default()
-}
-
 /// Finds an object's parent by its labels and owners. Returns `None` if the object is no child of ours.
 pub(crate) fn parent_of(kind: Kind, metadata: &ObjectMeta, admin_namespace: &str) -> Option<Key> {
     let key = ObjectKey::of(metadata);
@@ -124,10 +119,7 @@ pub(crate) fn parent_of(kind: Kind, metadata: &ObjectMeta, admin_namespace: &str
     } else if kind == Kind::EndpointSlice {
         Some(Key::Endpoints(key.sibling(label(metadata, SERVICE_NAME_LABEL)?)))
     } else {
-        RouteKind::ALL.into_iter().find_map(|kind| {
-            let owner = owner_of_kind(metadata, &kind.resource())?;
-            Some(Key::Route(kind, key.sibling(&owner.name)))
-        })
+        owning_route(metadata).map(|(kind, owner)| Key::Route(kind, key.sibling(&owner.name)))
     }
 }
 

@@ -6,18 +6,17 @@ use rouse_api::{
     owner_references::owner_of_kind,
     route::Route,
     scaled_object::{self, WorkloadRef},
+    workload::WorkloadId,
 };
 
 use rouse_api::quantity::thousandths;
-
-use super::Target;
 
 /// A `scalingModifiers` formula replaces all external metrics with one of this name.
 const COMPOSITE_METRIC: &str = "composite-metric";
 
 #[derive(PartialEq)]
 pub(crate) struct Hpa {
-    pub(crate) target: Target,
+    pub(crate) target: WorkloadId,
     pub(crate) metrics: MetricTargets,
     pub(crate) is_owned_by_keda: bool,
     /// The HPA gives these reasons for not scaling. A change in them has the workload examined again.
@@ -32,7 +31,7 @@ impl Hpa {
         let conditions = object.status.and_then(|status| status.conditions).unwrap_or_default();
         let reasons = conditions.into_iter().filter_map(|condition| condition.reason);
         Self {
-            target: Target::new(key, &workload),
+            target: WorkloadId::new(key, &workload),
             metrics: MetricTargets::of(&spec.metrics.unwrap_or_default()),
             is_owned_by_keda: owner_of_kind(&object.metadata, &scaled_object::resource()).is_some(),
             failure_reasons: reasons.filter(|it| it == "FailedGetScale" || it == "InvalidSelector").collect(),

@@ -23,7 +23,7 @@ pub(crate) use authorship::{Authorship, FIELD_MANAGER, LAST_APPLIED, is_foreign}
 pub(crate) use change::Change;
 pub(crate) use child::{
     COPIED_FROM, Child, Children, FLEET_LABEL, PROJECTED, TENANT_ROLE_PREFIX, TLS_PORT_NAME, annotation,
-    digest, has_label, label, parent_of, service_ports, string_map,
+    digest, has_label, label, parent_of, string_map,
 };
 pub(crate) use event::{AttachEvent, Event, ListedObjects};
 pub(crate) use fleet::{Component, Fleet};
@@ -34,4 +34,4 @@ pub(crate) use reload::{Reload, ReloadStep, SpareField};
 pub(crate) use route::{RouteEntry, ServiceEntry, verdict_of};
 pub(crate) use scaled_object::StoredScaledObject;
 pub(crate) use triggers::{Rewriter, TriggerType};
-pub(crate) use workload::{Examination, ScaleRequirements, Target};
+pub(crate) use workload::{Examination, ScaleRequirements};

@@ -6,11 +6,11 @@ use std::{
 };
 
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::ServicePort, discovery::v1::EndpointSlice};
-use rouse_api::{scaled_object::ScalerRef, service::SERVICE_NAME_LABEL};
+use rouse_api::{scaled_object::ScalerRef, service::SERVICE_NAME_LABEL, service::service_ports};
 
 use crate::{
     config::Installation,
-    model::{Child, Kind, annotation, label, service_ports},
+    model::{Child, Kind, annotation, label},
 };
 
 // On a scaler's Service, these annotations name its namespaces and its ClusterTriggerAuthentication.

@@ -2,21 +2,21 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use rouse_api::ObjectKey;
+use rouse_api::{ObjectKey, workload::WorkloadId};
 use tokio::time::Instant;
 
 use super::index::{Index, set};
-use crate::model::{Change, Examination, Hpa, RouteId, StoredScaledObject, Target};
+use crate::model::{Change, Examination, Hpa, RouteId, StoredScaledObject};
 
 #[derive(Default)]
 pub(crate) struct Autoscalers {
     pub(crate) scaled_objects: BTreeMap<ObjectKey, Box<StoredScaledObject>>,
-    pub(crate) scaled_objects_by_target: Index<Target, ObjectKey>,
+    pub(crate) scaled_objects_by_target: Index<WorkloadId, ObjectKey>,
     pub(crate) scaled_objects_by_route: Index<RouteId, ObjectKey>,
     /// The examinations are keyed by ScaledObject.
     examinations: HashMap<ObjectKey, Box<Examination>>,
     pub(crate) hpas: BTreeMap<ObjectKey, Hpa>,
-    pub(super) hpas_by_target: Index<Target, ObjectKey>,
+    pub(super) hpas_by_target: Index<WorkloadId, ObjectKey>,
     /// Says when the operator last made KEDA refresh each HPA's targets.
     pub(crate) hpas_refreshed_at: HashMap<ObjectKey, Instant>,
 }

@@ -5,7 +5,13 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSONSchemaProps,
 };
-use kube::{Api, Client, api::ApiResource, core::GroupVersion};
+use kube::{
+    Api, Client,
+    api::ApiResource,
+    core::GroupVersion,
+    discovery::{Scope, pinned_kind},
+    error::DiscoveryError,
+};
 use rouse_api::is_dns_name;
 use rouse_diagnosis::rules::workload::{OtherReplicas, ScaleSchema};
 use tokio::{
@@ -58,20 +64,13 @@ async fn look_up(client: &Client, api_version: &str, kind: &str) -> kube::Result
     let Some(version) = version.filter(|_| api_version.splitn(2, '/').all(is_dns_name)) else {
         return Ok(None);
     };
-    let listed = match version.group.as_str() {
-        "" => client.list_core_api_resources(api_version).await,
-        _ => client.list_api_group_resources(api_version).await,
-    };
-    let resources = match listed {
+    let (resource, capabilities) = match pinned_kind(client, &version.with_kind(kind)).await {
         Err(kube::Error::Api(status)) if status.code == 404 => return Ok(None),
-        listed => listed?.resources,
+        Err(kube::Error::Discovery(DiscoveryError::MissingKind(_))) => return Ok(None),
+        Ok((_, capabilities)) if capabilities.scope != Scope::Namespaced => return Ok(None),
+        found => found?,
     };
-    let Some(found) = resources.iter().find(|it| it.kind == kind && it.namespaced && !it.name.contains('/'))
-    else {
-        return Ok(None);
-    };
-    let resource = ApiResource::from_gvk_with_plural(&version.with_kind(kind), &found.name);
-    let has_scale = resources.iter().any(|it| it.name == format!("{}/scale", found.name));
+    let has_scale = capabilities.subresources.iter().any(|(subresource, _)| subresource.plural == "scale");
     // A CRD's group always has a dot.
     let schema =
         if has_scale && resource.group.contains('.') { scale_schema(client, &resource).await? } else { None };

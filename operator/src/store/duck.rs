@@ -6,12 +6,12 @@ use std::{
 };
 
 use kube::{ResourceExt, api::DynamicObject};
-use rouse_api::{ObjectKey, crd::ScaleAdapterSpec, route::decode_spec};
+use rouse_api::{ObjectKey, crd::ScaleAdapterSpec, route::decode_spec, workload::WorkloadId};
 use rouse_platform::cluster::status::Verdict;
 
 use super::index::{Index, set};
 use crate::model::{
-    Change, Key, ListedObjects, Target,
+    Change, Key, ListedObjects,
     duck::{Listing, Mapping, is_labelled},
 };
 
@@ -20,7 +20,7 @@ pub(crate) struct Duck {
     /// The kinds are keyed by the name of their ScalableKind.
     pub(crate) kinds: BTreeMap<Arc<str>, ListedKind>,
     pub(crate) adapters: BTreeMap<ObjectKey, Box<DynamicObject>>,
-    pub(crate) adapters_by_target: Index<Target, ObjectKey>,
+    pub(crate) adapters_by_target: Index<WorkloadId, ObjectKey>,
     /// Maps each projection to the last Event that the operator recorded on its parent.
     pub(crate) reported: BTreeMap<Key, Verdict>,
 }
@@ -54,7 +54,7 @@ impl Duck {
     pub(crate) fn permit(&self, adapter: &DynamicObject) -> Result<Permission<'_>, Verdict> {
         let spec: ScaleAdapterSpec =
             decode_spec(adapter, drop).map_err(|fault| Verdict::no("InvalidSpec", format!("{fault}.")))?;
-        let Target { group, kind, key } = Target::behind_adapter(adapter);
+        let WorkloadId { group, kind, key } = WorkloadId::behind_adapter(adapter);
         let listed = self.listed(&group, &kind).filter(|(_, listing)| listing.applies_in(&key.namespace));
         let Some((listed, listing)) = listed else {
             let message = format!(
@@ -68,16 +68,19 @@ impl Duck {
     }
 
     /// Returns the adapters that name this object and are allowed to write it.
-    pub(crate) fn permitted_adapters(&self, target: &Target) -> impl Iterator<Item = &ObjectKey> + use<'_> {
+    pub(crate) fn permitted_adapters(
+        &self,
+        target: &WorkloadId,
+    ) -> impl Iterator<Item = &ObjectKey> + use<'_> {
         let keys = self.adapters_by_target.get(target);
         keys.filter(|key| self.adapters.get(*key).is_some_and(|adapter| self.permit(adapter).is_ok()))
     }
 
     pub(super) fn set_adapter(&mut self, key: ObjectKey, adapter: Option<Box<DynamicObject>>) -> Vec<Change> {
-        let after = adapter.as_deref().map(Target::behind_adapter);
-        let before = set(&mut self.adapters, key.clone(), adapter).as_deref().map(Target::behind_adapter);
+        let after = adapter.as_deref().map(WorkloadId::behind_adapter);
+        let before = set(&mut self.adapters, key.clone(), adapter).as_deref().map(WorkloadId::behind_adapter);
         self.adapters_by_target.replace(&key, before.as_slice(), after.as_slice());
-        before.into_iter().chain(after).chain([Target::adapter(&key)]).map(Change::Adapter).collect()
+        before.into_iter().chain(after).chain([WorkloadId::adapter(&key)]).map(Change::Adapter).collect()
     }
 
     pub(super) fn set_kind(&mut self, name: Arc<str>, object: Option<Box<DynamicObject>>) -> Vec<Change> {
@@ -118,8 +121,11 @@ impl Duck {
             if has_label != had_label {
                 namespaces.insert(key.namespace.clone());
             }
-            let object =
-                Target { group: listing.resource.group.clone(), kind: listing.resource.kind.clone(), key };
+            let object = WorkloadId {
+                group: listing.resource.group.clone(),
+                kind: listing.resource.kind.clone(),
+                key,
+            };
             changes.push(Change::ListedObject { kind: name.clone(), object });
         }
         if !namespaces.is_empty() {

@@ -11,6 +11,7 @@ use rouse_api::{
     records::{NamespacePorts, tls_port},
     registration::Directory,
     scaled_object::ScalerRef,
+    workload::WorkloadId,
 };
 use rouse_diagnosis::{
     Finding,
@@ -30,7 +31,7 @@ use super::{
 };
 use crate::{
     config::{Installation, Webhook},
-    model::{Fleet, PodSummary, Rewriter, RouteEntry, RouteId, ServiceEntry, Target},
+    model::{Fleet, PodSummary, Rewriter, RouteEntry, RouteId, ServiceEntry},
 };
 
 #[derive(Default)]
@@ -136,8 +137,8 @@ impl Store {
     }
 
     /// Returns the ScaledObjects that scale this workload, directly or through a ScaleAdapter.
-    pub(crate) fn scaled_objects_reaching(&self, workload: &Target) -> impl Iterator<Item = &ObjectKey> {
-        let adapters = self.duck.adapters_by_target.get(workload).map(Target::adapter);
+    pub(crate) fn scaled_objects_reaching(&self, workload: &WorkloadId) -> impl Iterator<Item = &ObjectKey> {
+        let adapters = self.duck.adapters_by_target.get(workload).map(WorkloadId::adapter);
         adapters.chain([workload.clone()]).flat_map(|it| self.autoscalers.scaled_objects_by_target.get(&it))
     }
 
@@ -150,13 +151,13 @@ impl Store {
         let stored = self.autoscalers.scaled_objects.get(key)?;
         let workload = &stored.requirements.target;
         let adapter =
-            self.duck.adapters.get(&workload.key).filter(|_| *workload == Target::adapter(&workload.key));
+            self.duck.adapters.get(&workload.key).filter(|_| *workload == WorkloadId::adapter(&workload.key));
         let adapter_fault = adapter.and_then(|adapter| false_condition(adapter, "Ready")).map(|ready| {
             Finding::verbatim("AdapterNotReady", format!("{workload} is not ready: {}", ready.message))
         });
         // Two adapters on one object are no conflict here, because the newer one stays idle and says so.
         let conflict = self.conflict(key, workload, self.duck.permitted_adapters(workload).next());
-        let conflict = conflict.or_else(|| self.conflict(key, &Target::behind_adapter(adapter?), None));
+        let conflict = conflict.or_else(|| self.conflict(key, &WorkloadId::behind_adapter(adapter?), None));
         Some(ScaledObjectFacts {
             name: &key.name,
             paused: stored.paused.clone(),
@@ -169,7 +170,7 @@ impl Store {
     }
 
     /// Returns a finding if another ScaledObject, an HPA or `adapter` competes with `own` for the target.
-    fn conflict(&self, own: &ObjectKey, target: &Target, adapter: Option<&ObjectKey>) -> Option<Finding> {
+    fn conflict(&self, own: &ObjectKey, target: &WorkloadId, adapter: Option<&ObjectKey>) -> Option<Finding> {
         let Autoscalers { scaled_objects_by_target, hpas_by_target, hpas, .. } = &self.autoscalers;
         let object = scaled_objects_by_target.get(target).find(|other| *other != own);
         let hpa =

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use rouse_api::{
     ObjectKey,
     attach::{CHILD_LABEL, Workload, WorkloadKind, private_service},
-    owner_references::owner_of_kind,
+    owner_references::owning_route,
     route::{Route, RouteKind},
+    workload::WorkloadId,
 };
 use rouse_diagnosis::attach::{Assessor, Autoscaler, Interceptors, Surroundings};
 
 use super::Store;
-use crate::model::{Key, Kind, StoredScaledObject, Target, has_label};
+use crate::model::{Key, Kind, StoredScaledObject, has_label};
 
 impl Store {
     pub(crate) fn assessor(&self) -> Assessor<'_, Self> {
@@ -19,7 +20,7 @@ impl Store {
     }
 
     /// Returns the target if it is a Deployment, a StatefulSet or a Rollout, and attaching is on.
-    pub(crate) fn attachable_workload(&self, target: &Target) -> Option<&Workload> {
+    pub(crate) fn attachable_workload(&self, target: &WorkloadId) -> Option<&Workload> {
         let kind = WorkloadKind::ALL.into_iter().find(|kind| kind.to_string() == target.kind)?;
         self.attachments.inventory.workload(&target.key, kind, &target.key.name)
     }
@@ -35,7 +36,7 @@ impl Store {
     /// Returns the ScaledObjects that scale the workload, including any that are being deleted.
     pub(crate) fn scaled_objects_on(
         &self,
-        workload: &Target,
+        workload: &WorkloadId,
     ) -> impl Iterator<Item = &StoredScaledObject> + use<'_> {
         let keys = self.autoscalers.scaled_objects_by_target.get(workload);
         keys.filter_map(|key| self.autoscalers.scaled_objects.get(key)).map(|stored| &**stored)
@@ -49,10 +50,7 @@ impl Store {
     /// Returns `None` for a ScaledObject that an attached route has generated.
     fn as_rival(&self, key: &ObjectKey, stored: &StoredScaledObject) -> Option<Autoscaler> {
         let name = stored.metadata.name.as_deref()?.into();
-        let owner = RouteKind::ALL
-            .into_iter()
-            .find_map(|kind| Some((kind, owner_of_kind(&stored.metadata, &kind.resource())?)));
-        let Some((kind, owner)) = owner else {
+        let Some((kind, owner)) = owning_route(&stored.metadata) else {
             return Some(Autoscaler::ScaledObject(
                 name,
                 stored.routes().map(|(_, route)| route.name).collect(),
@@ -90,7 +88,7 @@ impl Surroundings for Store {
     }
 
     fn autoscaler(&self, service: &ObjectKey, workload: &Workload) -> Option<Autoscaler> {
-        let target = Target::new(service, &workload.reference());
+        let target = WorkloadId::new(service, &workload.reference());
         let live =
             self.scaled_objects_on(&target).filter(|stored| stored.metadata.deletion_timestamp.is_none());
         let mut hpas = self.autoscalers.hpas_by_target.get(&target);

@@ -33,8 +33,7 @@ pub async fn ready_pod_address(client: &Client, key: &ObjectKey, port: u16) -> i
     let slices = Api::<EndpointSlice>::namespaced(client.clone(), &key.namespace).list(&of_service).await;
     let slices: Vec<_> =
         slices.map_err(io::Error::other)?.into_iter().filter_map(Endpoints::from_object).collect();
-    let ready: Vec<_> =
-        slices.iter().flat_map(|slice| slice.ready(&port)).map(|(address, _)| address).collect();
+    let ready: Vec<_> = slices.iter().flat_map(|slice| slice.ready(&port)).collect();
     let address = fastrand::choice(ready).ok_or_else(|| fault("has no ready endpoint"))?;
 
     if !is_own_pod(client, &key.namespace, address.ip()).await.map_err(io::Error::other)? {

@@ -106,7 +106,7 @@ impl Board {
     pub(super) fn sample(&mut self) {
         self.store.read(|view| {
             let catalog = &view.catalog;
-            for route in catalog.keys().filter_map(|key| catalog.serving(key)) {
+            for route in catalog.serving_routes() {
                 let is_asleep = self.census.behind(&route.target.service).phase(None) == Phase::Asleep
                     && !view.activity(&route.key).waking;
                 let history = self.histories.entry(route.key.clone()).or_default();
@@ -121,7 +121,7 @@ impl Board {
     /// Returns the wanted routes' rows, in order of namespace and name.
     pub(super) fn rows(&self, is_wanted: impl Fn(&Route) -> bool) -> Vec<Row<'_>> {
         let mut rows: Vec<_> = self.store.read(|view| {
-            let routes = view.catalog.keys().filter_map(|key| view.catalog.serving(key));
+            let routes = view.catalog.serving_routes();
             routes.filter(|route| is_wanted(route)).map(|route| self.row(view, route)).collect()
         });
         rows.sort_unstable_by(|one, other| one.route.key.cmp(&other.route.key));

@@ -9,8 +9,8 @@ use kube::{
 use rouse_api::{ObjectKey, route::RouteKind};
 use serde_json::{Value, json};
 
-/// This field manager owns the status fields, and is the source of the Events.
-pub(super) const MANAGER: &str = "rouse-scaler";
+pub(super) use crate::records::MANAGER;
+
 /// The HPA does not grow a workload whose demand is within this factor of its replicas.
 pub(super) const HPA_TOLERANCE: f64 = 1.1;
 /// At most one wake, and one chain, is recorded in this time over all routes.

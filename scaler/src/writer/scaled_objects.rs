@@ -12,6 +12,7 @@ use rouse_api::{
     burst::{BurstLimits, Start, polling_interval},
     route::{RouteKind, decode_spec},
     scaled_object::{self, DEFAULT_MAX_REPLICAS, ScaledObjectSpec},
+    workload::WorkloadId,
 };
 use rouse_platform::{
     cluster::{Quota, Scope, Watch, status},
@@ -24,14 +25,6 @@ use tokio_util::sync::CancellationToken;
 pub(super) struct ScaledObjects {
     objects: Mutex<HashMap<ObjectKey, ScaledObject>>,
     synced: CancellationToken,
-}
-
-/// A workload of any kind.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct WorkloadId {
-    pub(super) group: String,
-    pub(super) kind: String,
-    pub(super) key: ObjectKey,
 }
 
 /// There may be thousands of these, so the large parts are kept out of line, where a reader can also share them.
@@ -59,7 +52,6 @@ pub(super) struct ScaledObject {
 impl ScaledObject {
     fn new(key: &ObjectKey, object: &DynamicObject) -> Option<Self> {
         let spec = decode_spec::<ScaledObjectSpec>(object, drop).ok()?;
-        let (api_version, kind) = spec.scale_target_ref.version_and_kind();
         let original = object.data["status"]["originalReplicaCount"].as_i64().unwrap_or(0);
         let original = original.min(spec.max_replica_count.unwrap_or(DEFAULT_MAX_REPLICAS).into());
         let named = spec.triggers.iter().filter_map(|trigger| trigger.route());
@@ -68,11 +60,7 @@ impl ScaledObject {
             routes,
             burst_limits: BurstLimits::of(object).ok().map(Arc::new),
             start: Start::of(object).map(Arc::new),
-            workload: WorkloadId {
-                group: scaled_object::group_of(api_version).into(),
-                kind: kind.into(),
-                key: key.sibling(&spec.scale_target_ref.name),
-            },
+            workload: WorkloadId::new(key, &spec.scale_target_ref),
             resource: scaled_object::scaled_workload(object).map(|(resource, _)| Arc::new(resource)),
             usual_replicas: original.max(spec.min_replica_count.unwrap_or(0).into()).max(1).unsigned_abs(),
             held_up_by: scaled_object::held_up_by(object),

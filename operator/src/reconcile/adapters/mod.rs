@@ -4,13 +4,13 @@ use kube::{
     Client, ResourceExt,
     api::{ApiResource, DynamicObject, Patch},
 };
-use rouse_api::ObjectKey;
+use rouse_api::{ObjectKey, workload::WorkloadId};
 use rouse_diagnosis::rules::workload;
 use rouse_platform::cluster::status::{self, Verdict};
 use serde_json::{Value, json};
 
 use crate::{
-    model::{Change, Key, Kind, Target, verdict_of},
+    model::{Change, Key, Kind, verdict_of},
     store::{Duck, Store},
     write::{self, Failure, Outcome, unless_outdated},
 };
@@ -41,7 +41,7 @@ enum Step {
     /// Sends this merge patch to an adapter that has no count, without which its `/scale` fails.
     InitializeCount(Value),
     /// Sends this merge patch to the target.
-    WriteTarget { resource: ApiResource, target: Target, patch: Value },
+    WriteTarget { resource: ApiResource, target: WorkloadId, patch: Value },
     /// Writes only the adapter's status.
     Report(Verdict),
 }
@@ -59,7 +59,7 @@ fn step(duck: &Duck, adapter: &DynamicObject, fields: &mut Value) -> Option<Step
         Ok(permission) => permission,
         Err(refusal) => return Some(Step::Report(refusal)),
     };
-    let target = Target::behind_adapter(adapter);
+    let target = WorkloadId::behind_adapter(adapter);
     let rivals = duck.permitted_adapters(&target).filter_map(|key| duck.adapters.get_key_value(key));
     let (other, oldest) = rivals.min_by_key(|(key, rival)| (rival.creation_timestamp(), *key))?;
     if oldest.uid() != adapter.uid() {
@@ -138,7 +138,7 @@ async fn patch_strictly(
 }
 
 /// Returns a condition only for a refusal that the user can act on.
-fn explain(failure: &Failure, resource: &ApiResource, target: &Target) -> Option<Verdict> {
+fn explain(failure: &Failure, resource: &ApiResource, target: &WorkloadId) -> Option<Verdict> {
     let Failure::Api(_, kube::Error::Api(status)) = failure else { return None };
     match status.code {
         403 if status.message.contains("cannot patch") => {

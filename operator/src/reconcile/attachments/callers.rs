@@ -8,13 +8,11 @@ use rouse_api::{
     attach::{Choice, Protocol, Workload, WorkloadKind},
     in_namespace,
     route::RouteKind,
+    workload::WorkloadId,
 };
 use rouse_diagnosis::attach::{Admission, Surroundings};
 
-use crate::{
-    model::{Stage, Target},
-    store::Store,
-};
+use crate::{model::Stage, store::Store};
 
 /// A TCP port with one of these numbers is most likely an app's HTTP.
 const WEB_PORTS: [u16; 6] = [80, 443, 3000, 8000, 8080, 8443];
@@ -48,7 +46,7 @@ pub(super) fn awaited<'a>(store: &'a Store, admission: &Admission<'_>) -> Option
         }
     };
     let own_tier = tier(workload);
-    let is_scaled = store.scaled_objects_on(&Target::new(key, &workload.reference())).next().is_some();
+    let is_scaled = store.scaled_objects_on(&WorkloadId::new(key, &workload.reference())).next().is_some();
     if is_scaled || admission.group.iter().any(is_chosen) || own_tier == Tier::App {
         return None;
     }

@@ -17,12 +17,13 @@ use kube::{
 use rouse_api::{
     ObjectKey,
     attach::{self, AttachedPort, CHILD_LABEL, Origin, PODS_OF_LABEL, own_selector},
+    service::service_ports,
 };
 use rouse_diagnosis::attach::{Admission, Interceptors, route_spec};
 use serde_json::json;
 
 use super::Situation;
-use crate::model::{ATTACHED_NAMESPACE, Child, Kind, ObjectId, service_ports, string_map};
+use crate::model::{ATTACHED_NAMESPACE, Child, Kind, ObjectId, string_map};
 
 /// Labels with these words would have the private Service pruned, or taken for something else.
 const UNCOPIED_LABELS: [&str; 3] = ["keda.sh/", "applyset.kubernetes.io/", "service.kubernetes.io/"];

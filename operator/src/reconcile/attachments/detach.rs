@@ -3,7 +3,10 @@
 
 use std::time::Duration;
 
-use rouse_api::attach::{AttachedPort, Origin, SLEEP_LABEL, private_service};
+use rouse_api::{
+    attach::{AttachedPort, Origin, SLEEP_LABEL, private_service},
+    workload::WorkloadId,
+};
 use rouse_diagnosis::attach::Surroundings;
 use rouse_platform::cluster::{
     attached::{RESTING_TIME, TERMINATING_TIME},
@@ -12,7 +15,7 @@ use rouse_platform::cluster::{
 
 use super::{Plan, Situation, Step, children, slices};
 use crate::{
-    model::{Authorship, Child, Children, Kind, Progress, Stage, Target},
+    model::{Authorship, Child, Children, Kind, Progress, Stage},
     write::ChildWrites,
 };
 
@@ -123,7 +126,7 @@ fn wake(
             private.is_some_and(|it| Origin::of_private_service(it.metadata()).is_none()) && ready_pods == 0;
         return (is_overdue || !is_starting).then_some(Step::Undivert);
     };
-    let target = Target::new(key, &workload.reference());
+    let target = WorkloadId::new(key, &workload.reference());
     if store
         .scaled_objects_on(&target)
         .any(|it| it.is_generated() && it.metadata.deletion_timestamp.is_none())

@@ -17,6 +17,7 @@ use rouse_api::{
     ObjectKey,
     attach::{Origin, is_diverted, is_marked},
     in_namespace,
+    workload::WorkloadId,
 };
 use rouse_diagnosis::{
     Finding,
@@ -26,7 +27,7 @@ use rouse_platform::cluster::{attached, status::Verdict};
 use tokio::time::Instant;
 
 use crate::{
-    model::{AttachEvent, Change, Children, Event, Key, Kind, Progress, Stage, Target, verdict_of},
+    model::{AttachEvent, Change, Children, Event, Key, Kind, Progress, Stage, verdict_of},
     store::Store,
     write::{ChildError, ChildWrites, Failure, Outcome, unless_outdated},
 };
@@ -59,7 +60,7 @@ pub(crate) fn concerns(change: &Change, store: &Store) -> Vec<Key> {
     services.into_iter().chain(waiting).map(Key::Attachment).collect()
 }
 
-fn services_before(store: &Store, target: &Target) -> Vec<ObjectKey> {
+fn services_before(store: &Store, target: &WorkloadId) -> Vec<ObjectKey> {
     let workload = store.attachable_workload(target);
     workload
         .into_iter()

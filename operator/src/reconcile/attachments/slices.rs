@@ -8,13 +8,12 @@ use kube::api::ObjectMeta;
 use rouse_api::{
     attach::{AttachedPort, CHILD_LABEL, listener_id},
     service::SERVICE_NAME_LABEL,
+    service::service_ports,
 };
 use rouse_platform::cluster::attached;
 
 use super::Situation;
-use crate::model::{
-    Child, Children, FIELD_MANAGER, Kind, Listeners, is_ready, pod_id, service_ports, string_map,
-};
+use crate::model::{Child, Children, FIELD_MANAGER, Kind, Listeners, is_ready, pod_id, string_map};
 
 pub(super) struct Listing {
     pub(super) slices: Children,

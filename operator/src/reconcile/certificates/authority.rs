@@ -12,7 +12,6 @@ use rcgen::{
 };
 use rouse_platform::tls::Material;
 use rustls::{
-    RootCertStore,
     client::{WebPkiServerVerifier, danger::ServerCertVerifier},
     crypto::aws_lc_rs,
     pki_types::{ServerName, UnixTime},
@@ -86,10 +85,9 @@ fn verify(data: &SecretData, names: &[String], at: SystemTime) -> Option<()> {
     let pem = |name| Some((name, data.get(name)?.0.clone()));
     let material = Material::from_pem(Some([pem(CERTIFICATE)?, pem(KEY)?]), Some(pem(AUTHORITY)?)).ok()?;
     let (leaf, intermediates) = material.pairs.first()?.cert.split_first()?;
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(material.authorities);
     let provider = Arc::new(aws_lc_rs::default_provider());
-    let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider).build().ok()?;
+    let verifier =
+        WebPkiServerVerifier::builder_with_provider(material.roots().into(), provider).build().ok()?;
     let at = UnixTime::since_unix_epoch(at.duration_since(UNIX_EPOCH).ok()?);
     // rustls cannot check a name that ends in a namespace of digits, and a new certificate would not help.
     for name in names.iter().filter_map(|name| ServerName::try_from(name.replace('*', "any")).ok()) {

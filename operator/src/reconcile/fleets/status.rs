@@ -1,10 +1,13 @@
 //! Decides what a fleet's status says.
 
-use rouse_api::crd::{FleetPhase, HTTPScalingComponentsStatus};
+use rouse_api::{
+    crd::{FleetPhase, HTTPScalingComponentsStatus},
+    service::service_ports,
+};
 use rouse_platform::cluster::status::Verdict;
 
 use super::hand_over::Facts;
-use crate::model::{Child, Children, Component, FLEET_LABEL, Fleet, Kind, service_ports};
+use crate::model::{Child, Children, Component, FLEET_LABEL, Fleet, Kind};
 
 /// `dependents` names the tenant's ScaledObjects and ingress Services that still lead to the fleet.
 pub(super) fn ready(fleet: &Fleet, phase: FleetPhase, facts: Facts, dependents: &[String]) -> Verdict {

@@ -3,15 +3,16 @@
 //! The chart can only guess where KEDA runs, and a wrong guess would keep every app from waking.
 
 use k8s_openapi::{
-    api::networking::v1::{NetworkPolicy, NetworkPolicyIngressRule, NetworkPolicyPeer, NetworkPolicyPort},
-    apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString},
+    api::networking::v1::{NetworkPolicy, NetworkPolicyIngressRule, NetworkPolicyPort},
+    apimachinery::pkg::util::intstr::IntOrString,
 };
 use kube::{Client, api::ApiResource};
 use rouse_api::{ObjectKey, service::PortRef};
+use rouse_diagnosis::attach::peer;
 use serde_json::json;
 
 use crate::{
-    model::{Change, Key, annotation, string_map},
+    model::{Change, Key, annotation},
     store::{Store, in_namespace},
     write::{self, Failure, Outcome, unless_outdated},
 };
@@ -39,12 +40,7 @@ pub(crate) fn plan(store: &Store) -> Option<Plan> {
     let services = in_namespace(&store.services, namespace).map(|(_, entry)| entry);
     let operators =
         services.filter(|entry| !entry.selector.is_empty() && entry.service.port(&port).is_some());
-    let select = |labels| Some(LabelSelector { match_labels: Some(labels), match_expressions: None });
-    let peers = Vec::from_iter(operators.map(|entry| NetworkPolicyPeer {
-        namespace_selector: select(string_map(&[("kubernetes.io/metadata.name", namespace)])),
-        pod_selector: select(entry.selector.clone()),
-        ip_block: None,
-    }));
+    let peers = Vec::from_iter(operators.map(|entry| peer(namespace, entry.selector.clone())));
     // A rule without peers would admit everyone.
     if peers.is_empty() {
         return None;

@@ -5,13 +5,9 @@
 use std::{io, net::SocketAddr, time::Duration};
 
 use futures::future::join_all;
-use http_body_util::{BodyExt, Empty, Limited};
-use hyper::body::Bytes;
-use hyper_util::rt::TokioIo;
 use rouse_api::attach::listener_id;
-use rouse_platform::endpoint::LISTENERS_PATH;
+use rouse_platform::{endpoint::LISTENERS_PATH, json_client::get_json};
 use tokio::{net::TcpStream, time::timeout};
-use tower::BoxError;
 
 use crate::{
     model::{AttachEvent, Change, Event, Key, Kind, Listeners, PodId, is_ready, pod_id},
@@ -78,26 +74,14 @@ impl Plan {
 async fn ask(address: SocketAddr) -> Listeners {
     match timeout(TIMEOUT, TcpStream::connect(address)).await {
         Ok(Ok(stream)) => {
-            let ids = timeout(TIMEOUT, fetch(stream)).await.ok().and_then(Result::ok);
-            Listeners::Open(ids.unwrap_or_default().into_iter().collect())
+            let ids = timeout(TIMEOUT, get_json::<Vec<u64>>(stream, LISTENERS_PATH, MAX_ANSWER_BYTES)).await;
+            Listeners::Open(ids.ok().and_then(Result::ok).into_iter().flatten().collect())
         }
         Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused => {
             Listeners::Open(Default::default())
         }
         _ => Listeners::Unreachable,
     }
-}
-
-async fn fetch(stream: TcpStream) -> Result<Vec<u64>, BoxError> {
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    let request =
-        http::Request::get(LISTENERS_PATH).header("host", "interceptor").body(Empty::<Bytes>::new())?;
-    let exchange = async move {
-        let body = Limited::new(sender.send_request(request).await?.into_body(), MAX_ANSWER_BYTES);
-        Ok(serde_json::from_slice(&body.collect().await?.to_bytes())?)
-    };
-    // The connection ends by itself once the exchange has dropped its sender.
-    futures::join!(exchange, connection).0
 }
 
 #[cfg(test)]

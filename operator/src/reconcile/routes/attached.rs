@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kube::api::DynamicObject;
-use rouse_api::{ObjectKey, route::RouteKind};
+use rouse_api::{ObjectKey, attach::attached_service, route::RouteKind};
 use rouse_diagnosis::{Finding, rules};
 use rouse_platform::cluster::status::Verdict;
 use serde_json::{Value, json};
@@ -19,15 +19,9 @@ pub(super) enum Attached<'a> {
     Known(&'a Progress),
 }
 
-/// Returns the Service that a route asks to attach, even if the route is invalid.
-fn service_of(key: &ObjectKey, route: &DynamicObject) -> Option<ObjectKey> {
-    let spec = &route.data["spec"];
-    Some(key.sibling(spec["target"]["service"].as_str().filter(|_| spec["attach"].is_object())?))
-}
-
 impl<'a> Attached<'a> {
     pub(super) fn of(store: &'a Store, key: &ObjectKey, route: &DynamicObject) -> Self {
-        let Some(service) = service_of(key, route) else { return Self::No };
+        let Some(service) = attached_service(route) else { return Self::No };
         if store.installation.attach.is_none() {
             let message = "This install attaches nothing. That takes a webhook, and so an operator with cluster-wide \
                            rights and attach.enabled. Ask an admin, or use `rules` and an ingressService.";
@@ -83,7 +77,7 @@ impl<'a> Attached<'a> {
 }
 
 pub(super) fn ports_status(store: &Store, key: &ObjectKey, route: &DynamicObject) -> Value {
-    let recorded = service_of(key, route).and_then(|service| store.attachments.recorded.get(&service));
+    let recorded = attached_service(route).and_then(|service| store.attachments.recorded.get(&service));
     let Some(recorded) = recorded.filter(|it| it.route == key.name) else { return Value::Null };
     recorded
         .ports

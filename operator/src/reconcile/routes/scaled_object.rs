@@ -9,6 +9,7 @@ use rouse_api::{
     ObjectKey,
     route::{AWAKE_UNTIL, RouteKind, SLEEP_AT},
     scaled_object::{self, ORPHAN, SKIP, ScaledObjectSpec, is_annotated},
+    workload::WorkloadId,
 };
 use rouse_diagnosis::Finding;
 use rouse_platform::cluster::status::Verdict;
@@ -16,7 +17,7 @@ use serde_json::{Value, json};
 
 use super::attached::Attached;
 use crate::{
-    model::{Authorship, FIELD_MANAGER, LAST_APPLIED, RouteId, StoredScaledObject, Target},
+    model::{Authorship, FIELD_MANAGER, LAST_APPLIED, RouteId, StoredScaledObject},
     store::Store,
     write,
 };
@@ -84,7 +85,7 @@ pub(super) fn plan(
     // KEDA restores only the workload that the object names when it is deleted, so a new workload needs a new object.
     let keeps_its_workload = |wanted: &ScaledObjectSpec| {
         let is_same = |stored: &StoredScaledObject| {
-            stored.requirements.target == Target::new(key, &wanted.scale_target_ref)
+            stored.requirements.target == WorkloadId::new(key, &wanted.scale_target_ref)
         };
         matches!(attached, Attached::No) || owned.is_none_or(is_same)
     };

@@ -9,7 +9,7 @@ use std::{
 use jiff::Timestamp;
 use kube::Client;
 use parking_lot::Mutex;
-use rouse_api::{ObjectKey, attach::WorkloadKind, scaled_object::WorkloadRef};
+use rouse_api::{ObjectKey, attach::WorkloadKind, scaled_object::WorkloadRef, workload::WorkloadId};
 use rouse_platform::{
     cluster::{Quota, Scope, Watch},
     source::Feed,
@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use super::pod_requests::{PodRequests, PodSpec};
 use crate::writer::{
     api::{Scale, WRITE_INTERVAL, with_timeout},
-    scaled_objects::{ScaledObjects, WorkloadId},
+    scaled_objects::ScaledObjects,
 };
 
 #[derive(Default)]
