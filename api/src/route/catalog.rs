@@ -31,12 +31,12 @@ impl Catalog {
 
     /// Returns the route of this name that requests are matched against.
     pub fn serving(&self, key: &ObjectKey) -> Option<&Arc<Route>> {
-        self.get(RouteKind::InterceptorRoute, key).or_else(|| self.get(RouteKind::HttpScaledObject, key))
+        serving_of(self.routes.get(key)?)
     }
 
     /// Returns all routes that requests are matched against.
     pub fn serving_routes(&self) -> impl Iterator<Item = &Arc<Route>> {
-        self.keys().filter_map(|key| self.serving(key))
+        self.routes.values().filter_map(serving_of)
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &ObjectKey> {
@@ -49,4 +49,10 @@ impl Catalog {
         let windows = routes.filter_map(|route| Some(route.metrics.rate?.window));
         windows.max().unwrap_or(super::DEFAULT_RATE_WINDOW)
     }
+}
+
+fn serving_of(both: &[Option<Arc<Route>>; 2]) -> Option<&Arc<Route>> {
+    both[RouteKind::InterceptorRoute as usize]
+        .as_ref()
+        .or(both[RouteKind::HttpScaledObject as usize].as_ref())
 }

@@ -29,7 +29,7 @@ pub(super) fn fold(
     let fallback = spec.cold_start_timeout_failover_ref.as_ref().and_then(|to| {
         findings.optional("the failover", |findings| {
             let field = "spec.coldStartTimeoutFailoverRef";
-            destination(field, &to.service, to.port, to.port_name.as_deref(), findings)
+            Box::new(destination(field, &to.service, to.port, to.port_name.as_deref(), findings))
         })
     });
 

@@ -112,7 +112,7 @@ fn cold_start(key: &ObjectKey, given: crd::ColdStart, findings: &mut Findings) -
         findings.optional("the fallback", |findings| {
             let name = key.sibling(findings.service(&format!("{field}.name"), &service.name));
             let port = findings.port(field, service.port, service.port_name.as_deref());
-            Destination { tls: service.tls, ..Destination::new(name, port) }
+            Box::new(Destination { tls: service.tls, ..Destination::new(name, port) })
         })
     });
     let placeholder = given.placeholder.map(|placeholder| {

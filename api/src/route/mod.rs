@@ -231,9 +231,10 @@ pub struct Timeouts {
     pub response_header: Option<Duration>,
 }
 
+/// The large settings are boxed, because most routes have none of them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ColdStart {
-    pub fallback: Option<Destination>,
+    pub fallback: Option<Box<Destination>>,
     pub placeholder: Option<Box<LocalReply>>,
     /// If true, only requests that find the hold full get the placeholder.
     pub placeholder_on_overflow: bool,

@@ -4,7 +4,7 @@ use std::{
     io,
     net::SocketAddr,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
@@ -43,7 +43,8 @@ pub(crate) enum Address {
 /// What earlier attempts have found out about one address.
 #[derive(Default)]
 pub(crate) struct DialCache {
-    lookup: Lookup,
+    /// Most endpoints are addresses, and never need this.
+    lookup: OnceLock<Box<Lookup>>,
     /// The last connection was made to `other_family`, so the next attempt tries that first.
     uses_other_family: AtomicBool,
 }
@@ -126,7 +127,7 @@ impl Dialer {
             }
             Address::Service { host, port } | Address::External { host, port, .. } => (host, *port),
         };
-        let resolved = cache.lookup.resolve(host, port).await;
+        let resolved = cache.lookup.get_or_init(Box::default).resolve(host, port).await;
         for &candidate in resolved.as_deref().unwrap_or_default() {
             match address {
                 Address::External { namespace, .. }

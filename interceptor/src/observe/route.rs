@@ -50,9 +50,15 @@ impl SeriesAllowance {
 pub(crate) struct RouteMetrics {
     pub(super) key: ObjectKey,
     requests: RwLock<Vec<Series>>,
+    allowance: Arc<SeriesAllowance>,
+    /// This is allocated on first use, so that a route which has only been served at once does not pay for it.
+    incidents: OnceLock<Box<Incidents>>,
+}
+
+#[derive(Default)]
+struct Incidents {
     /// These handles count the pairs that got no series, by the first digit of the status.
     overflow: Mutex<BTreeMap<u16, Handles>>,
-    allowance: Arc<SeriesAllowance>,
     rejections: OnceLock<Counter>,
     holds: [OnceLock<Histogram>; 4],
     failures: Mutex<Failures>,
@@ -90,15 +96,11 @@ struct Failures {
 
 impl RouteMetrics {
     pub(crate) fn new(key: ObjectKey, allowance: Arc<SeriesAllowance>) -> Self {
-        Self {
-            key,
-            requests: RwLock::default(),
-            overflow: Mutex::default(),
-            allowance,
-            rejections: OnceLock::new(),
-            holds: Default::default(),
-            failures: Mutex::default(),
-        }
+        Self { key, requests: RwLock::default(), allowance, incidents: OnceLock::new() }
+    }
+
+    fn incidents(&self) -> &Incidents {
+        self.incidents.get_or_init(Box::default)
     }
 
     pub(super) fn completed(&self, method: &'static str, status: StatusCode, duration: Duration) {
@@ -124,12 +126,12 @@ impl RouteMetrics {
     fn completed_in_class(&self, status: StatusCode, duration: Duration) {
         let class = status.as_u16() / 100;
         let register = || Handles::new(&self.key, &format!("{class}xx"), OTHER_METHOD);
-        self.overflow.lock().entry(class).or_insert_with(register).record(duration);
+        self.incidents().overflow.lock().entry(class).or_insert_with(register).record(duration);
     }
 
     pub(crate) fn rejected(&self) {
         let register = || REJECTIONS.counter(&[&self.key.name, &self.key.namespace]);
-        self.rejections.get_or_init(register).increment(1);
+        self.incidents().rejections.get_or_init(register).increment(1);
     }
 
     pub(super) fn held(&self, outcome: HoldOutcome, duration: Duration) {
@@ -140,12 +142,12 @@ impl RouteMetrics {
             HoldOutcome::WaitingPage => "waiting_page",
         };
         let register = || COLD_START.histogram(&[label, &self.key.name, &self.key.namespace]);
-        self.holds[outcome as usize].get_or_init(register).record(duration);
+        self.incidents().holds[outcome as usize].get_or_init(register).record(duration);
     }
 
     /// If a failure may be logged now, returns how many were left out since the last that was.
     pub(super) fn admit_failure(&self) -> Option<usize> {
-        let mut failures = self.failures.lock();
+        let mut failures = self.incidents().failures.lock();
         let now = Instant::now();
         if failures.period_end.is_none_or(|end| now >= end) {
             failures.period_end = Some(now + FAILURE_PERIOD);

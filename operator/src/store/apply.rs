@@ -221,6 +221,6 @@ impl Store {
 /// Returns the Services and the other routes that a route names.
 fn names_in(route: Option<&Route>) -> Vec<ObjectKey> {
     let Some(route) = route else { return Vec::new() };
-    let destinations = [&route.target].into_iter().chain(&route.cold_start.fallback);
+    let destinations = [&route.target].into_iter().chain(route.cold_start.fallback.as_deref());
     destinations.map(|destination| &destination.service).chain(&route.wake_with).cloned().collect()
 }

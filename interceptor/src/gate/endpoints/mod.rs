@@ -33,7 +33,8 @@ use crate::net::Address;
 pub(crate) struct EndpointSet<C: ConnectionPool> {
     pub(crate) destination: Destination,
     snapshot: ArcSwap<Snapshot<C>>,
-    queue: Mutex<Queue<C>>,
+    /// The queue is made for the first caller that waits, because many destinations never have one.
+    queue: Mutex<Option<Box<Queue<C>>>>,
     /// This says whether anyone is in `queue`, so that warm traffic need not lock it.
     has_queue: AtomicBool,
     emptied: Notify,
@@ -163,7 +164,7 @@ impl<C: ConnectionPool> EndpointSet<C> {
         }
         // One pod's clients may have filled the hold, so another pod's clients must get by without entering it.
         let key = snapshot.has_affinity.then(key)?;
-        let may_pass = self.queue.lock().waits_only_for_other_pods(&snapshot, key);
+        let may_pass = self.lock_queue().waits_only_for_other_pods(&snapshot, key);
         if may_pass { self.reserve(&snapshot, snapshot.cap, || key) } else { None }
     }
 

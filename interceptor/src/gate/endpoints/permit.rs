@@ -51,7 +51,7 @@ impl<C: ConnectionPool> Permit<C> {
     /// Tells the queue that the endpoint has begun to answer, which lets slow start release another caller.
     pub(crate) fn answered(&mut self) {
         if let Some(generation) = self.generation.take() {
-            self.set.queue.lock().settle(generation, true);
+            self.set.lock_queue().settle(generation, true);
             self.set.release_queued();
         }
     }
@@ -89,7 +89,7 @@ impl<C: ConnectionPool> Drop for Permit<C> {
     fn drop(&mut self) {
         self.endpoint.release();
         if let Some(generation) = self.generation {
-            self.set.queue.lock().settle(generation, false);
+            self.set.lock_queue().settle(generation, false);
         }
         if self.set.has_queue() {
             self.set.release_queued();

@@ -11,7 +11,7 @@ use std::{
     },
 };
 
-use parking_lot::Mutex;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use tokio::sync::oneshot;
 
 use super::{
@@ -108,7 +108,7 @@ impl<C: ConnectionPool> CappedQueues<C> {
 impl<C: ConnectionPool> EndpointSet<C> {
     pub(crate) fn enqueue(self: &Arc<Self>, position: Position, key: AffinityKey) -> Ticket<'_, C> {
         let (sender, receiver) = oneshot::channel();
-        let mut queue = self.queue.lock();
+        let mut queue = self.lock_queue();
         queue.waiting.insert(position, (key, sender));
         if let Some(queues) = &mut queue.by_pod {
             queues.join(position, key);
@@ -121,6 +121,10 @@ impl<C: ConnectionPool> EndpointSet<C> {
         Ticket { set: self, position, receiver }
     }
 
+    pub(super) fn lock_queue(&self) -> MappedMutexGuard<'_, Queue<C>> {
+        MutexGuard::map(self.queue.lock(), |queue| &mut **queue.get_or_insert_default())
+    }
+
     pub(super) fn has_queue(&self) -> bool {
         self.has_queue.load(SeqCst)
     }
@@ -128,7 +132,7 @@ impl<C: ConnectionPool> EndpointSet<C> {
     /// Hands out as many permits as the endpoints and slow start allow.
     pub(super) fn release_queued(self: &Arc<Self>) {
         let mut released = Vec::new();
-        let mut queue = self.queue.lock();
+        let Ok(mut queue) = MutexGuard::try_map(self.queue.lock(), Option::as_deref_mut) else { return };
         let snapshot = self.snapshot();
         let pods_up = snapshot.ready.iter().filter(|endpoint| endpoint.is_up()).count();
         // The set registers before it looks for room, so that a caller which ends meanwhile is not missed.
@@ -186,7 +190,7 @@ impl<C: ConnectionPool> EndpointSet<C> {
     async fn step_slow_start(self: Arc<Self>) {
         tokio::time::sleep(slow_start::STEP).await;
         {
-            let mut queue = self.queue.lock();
+            let mut queue = self.lock_queue();
             let waiting = queue.waiting.len();
             queue.slow_start.step(waiting, self.snapshot().ready.len());
             queue.is_step_scheduled = false;
@@ -212,7 +216,7 @@ impl<C: ConnectionPool> Ticket<'_, C> {
 impl<C: ConnectionPool> Drop for Ticket<'_, C> {
     fn drop(&mut self) {
         self.set.held.iter().for_each(|held| held.leave());
-        let mut queue = self.set.queue.lock();
+        let mut queue = self.set.lock_queue();
         if queue.remove(self.position).is_some() && queue.waiting.is_empty() {
             queue.restart();
             self.set.has_queue.store(false, SeqCst);

@@ -22,7 +22,8 @@ use crate::{
 };
 
 pub(crate) struct Services<C: ConnectionPool> {
-    entries: HashMap<ObjectKey, Entry<C>>,
+    /// The values are boxed, because up to half of a hash table's slots are empty.
+    entries: HashMap<ObjectKey, Box<Entry<C>>>,
     /// This has the Service of each slice, because a deletion does not name it.
     owners: HashMap<ObjectKey, ObjectKey>,
     changed: HashSet<ObjectKey>,
@@ -150,7 +151,7 @@ impl<C: ConnectionPool> Services<C> {
         self.touched.insert(key.clone());
         let unused =
             |entry: &Entry<C>| entry.service.is_none() && entry.slices.is_empty() && entry.sets.is_empty();
-        if self.entries.get(key).is_some_and(unused) {
+        if self.entries.get(key).map(Box::as_ref).is_some_and(unused) {
             self.entries.remove(key);
         }
     }
