@@ -5,7 +5,7 @@ use rouse_api::{ObjectKey, route::OVER_QUOTA_FIELD, service::SERVICE_NAME_LABEL}
 use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 
-use crate::quota::{Group, Quota};
+use crate::quota::{Group, Inventory, Quota};
 
 /// A stub keeps only annotations that are short, such as switches.
 const MAX_STUB_ANNOTATION: usize = 256;
@@ -51,8 +51,8 @@ impl<'a> RawObject<'a> {
         serde_json::from_str(json.get()).ok()
     }
 
-    pub(super) fn key(&self) -> ObjectKey {
-        ObjectKey::new(&self.metadata.namespace, &self.metadata.name)
+    pub(super) fn key(&self, inventory: &Inventory) -> ObjectKey {
+        inventory.key(&self.metadata.namespace, &self.metadata.name)
     }
 
     pub(super) fn version(&self) -> &str {

@@ -206,7 +206,7 @@ impl<C> Task<C> {
             let page = timeout(LIST_TIMEOUT, fetch_page(&self.watch, &self.request, &mut params)).await??;
             for json in page.items.into_iter().flatten() {
                 let Some(object) = RawObject::read(&json) else { continue };
-                let key = object.key();
+                let key = object.key(&self.inventory);
                 changes.push(self.admit(key.clone(), &object, &json, true));
                 listed.insert(key);
             }
@@ -303,8 +303,8 @@ impl<C> Task<C> {
         };
         let Some(object) = RawObject::read(&json) else { return Ok(()) };
         object.version().clone_into(version);
-        let change =
-            if exists { self.admit(object.key(), &object, &json, true) } else { self.forget(object.key()) };
+        let key = object.key(&self.inventory);
+        let change = if exists { self.admit(key, &object, &json, true) } else { self.forget(key) };
         self.producer.send(vec![change]).await;
         Ok(())
     }

@@ -51,6 +51,12 @@ impl Inventory {
         self.total.ceiling.subscribe()
     }
 
+    /// Returns an object's key. It shares its namespace with the keys of the others there, which saves an allocation.
+    pub(crate) fn key(&self, namespace: &str, name: &str) -> ObjectKey {
+        let known = self.namespaces.get_key_value(namespace).map(|(known, _)| known.clone());
+        ObjectKey { namespace: known.unwrap_or_else(|| namespace.into()), name: name.into() }
+    }
+
     pub(crate) fn keys(&self) -> impl Iterator<Item = &ObjectKey> {
         self.objects.keys()
     }
