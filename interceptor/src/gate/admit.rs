@@ -65,6 +65,7 @@ impl Gate {
         let mut situation = Situation {
             is_cold: status.availability.is_cold(),
             is_on_fallback: visit.is_on_fallback,
+            is_fallback_down: target.is_fallback_down(),
             stage: Stage::Arriving { wake_age },
         };
         let mut held: Option<Held<'_, C, K::Error>> = None;
@@ -88,6 +89,7 @@ impl Gate {
                     }
                 }
             };
+            situation.is_fallback_down = target.is_fallback_down();
             situation.stage = match event {
                 Event::Elapsed => held_stage(endpoints, visit, since),
                 Event::NoRoom => {

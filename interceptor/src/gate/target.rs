@@ -6,7 +6,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     demand::Demand,
-    endpoints::{ConnectionPool, EndpointSet},
+    endpoints::{Availability, ConnectionPool, EndpointSet},
     policy::Policy,
 };
 use crate::{budget::Share, observe::RouteMetrics};
@@ -27,6 +27,14 @@ pub(crate) struct Target<C: ConnectionPool> {
 }
 
 impl<C: ConnectionPool> Target<C> {
+    /// A fallback with a [problem](super::endpoints::Problem) is not down, because it refuses its callers at once.
+    pub(super) fn is_fallback_down(&self) -> bool {
+        let is_down = |set: &Arc<EndpointSet<C>>| {
+            set.availability() != Availability::Ready && set.snapshot().problem.is_none()
+        };
+        self.fallback.as_ref().is_some_and(is_down)
+    }
+
     /// Notes who has connected to an attached Service, which may show that another app calls this one as it wakes.
     pub(crate) fn note_peer(&self, peer: IpAddr) {
         let snapshot = self.primary.snapshot();

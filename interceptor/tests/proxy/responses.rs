@@ -105,6 +105,26 @@ async fn a_fallback_takes_over_in_its_own_protocol_and_a_bad_one_spares_the_prim
 }
 
 #[tokio::test]
+async fn a_request_whose_fallback_has_no_pod_goes_to_whichever_service_gets_one_first() -> Result<()> {
+    for woken in ["web", "spare"] {
+        let falls_to = |name| json!({"timeouts": {"readiness": "50ms"}, "coldStart": {"fallback": {"service": {"name": name, "port": 80}}}});
+        let tenant = Tenant::new("no-spare");
+        tenant.routed("web", falls_to("spare"), &[]).await?;
+        tenant.routed("clock", json!({"timeouts": {"readiness": "100ms"}}), &[]).await?;
+        let proxy = Interceptor::start(&tenant, &[]).await?;
+        let held = proxy.begin("GET", "web", "/", "");
+        proxy.until_concurrency("web", 1).await?;
+        // This request begins later and waits longer, so the first is past its timeout by the time that it ends.
+        assert_eq!(proxy.get("clock", "/").await?.status, 504);
+
+        tenant.service(woken, None).await?;
+        let _app = tenant.wake(woken).await?;
+        assert_eq!(soon("the answer", held).await???.json()?["app"], woken);
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_placeholder_answers_until_a_pod_is_ready() -> Result<()> {
     let response = json!({"headers": {"Refresh": "2"}, "body": "<!DOCTYPE html><p>Starting"});
     let cold_start = json!({"placeholder": {"response": response}, "fallback": {"service": {"name": "unused", "port": 80}}});

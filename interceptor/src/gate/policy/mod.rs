@@ -10,7 +10,7 @@ use crate::{config, limits::CONNECT_PATIENCE, net::ConnectError};
 const DEFAULT_HOLD: Duration = Duration::from_secs(600);
 /// A fallback that waited for the usual default, or for ever, would be of no use.
 const DEFAULT_HOLD_BEFORE_FALLBACK: Duration = Duration::from_secs(30);
-/// A caller that is past its hold timeout checks this often that the pods which refuse it are still listed.
+/// A caller that is past its hold timeout checks this often whether it still has reason to wait.
 const RECHECK: Duration = Duration::from_millis(250);
 
 /// A route's limits on holding, with the interceptor's defaults filled in.
@@ -64,6 +64,8 @@ pub(super) struct Situation {
     /// The route's own Service listed no ready pod when the caller arrived.
     pub(super) is_cold: bool,
     pub(super) is_on_fallback: bool,
+    /// The route has a fallback, which has no pod to take the caller now.
+    pub(super) is_fallback_down: bool,
     pub(super) stage: Stage,
 }
 
@@ -112,9 +114,10 @@ pub(super) fn decide<S: Copy>(
     let timeout = policy.hold_timeout.unwrap_or(Duration::MAX);
     let delayed = substitutes.delayed(situation);
     let delayed_answer = delayed.map(|(_, answer)| answer);
+    let can_fall_back = policy.has_fallback && !situation.is_fallback_down;
     match situation.stage {
         // A delayed answer asks its caller to come back, so the age of the whole wake counts as its wait.
-        Stage::Arriving { wake_age } if delayed.is_some() && policy.has_fallback && wake_age >= timeout => {
+        Stage::Arriving { wake_age } if delayed.is_some() && can_fall_back && wake_age >= timeout => {
             Decision::UseFallback
         }
         Stage::Arriving { .. } => match substitutes.at_once {
@@ -135,7 +138,15 @@ pub(super) fn decide<S: Copy>(
                 Some(refused_for) => Decision::Wait(
                     (CONNECT_PATIENCE - refused_for).min(until_timeout.max(RECHECK)).min(until_answer),
                 ),
-                None if until_timeout.is_zero() && policy.has_fallback => Decision::UseFallback,
+                None if until_timeout.is_zero() && can_fall_back => Decision::UseFallback,
+                // The caller keeps its place in the route's own queue, whose pod may come before the fallback's.
+                None if until_timeout.is_zero() && policy.has_fallback && !until_answer.is_zero() => {
+                    if waited - timeout < CONNECT_PATIENCE {
+                        Decision::Wait(RECHECK.min(until_answer))
+                    } else {
+                        delayed_answer.map_or(Decision::Refuse(Refusal::Unreachable), Decision::Substitute)
+                    }
+                }
                 None if until_timeout.is_zero() || until_answer.is_zero() => delayed_answer
                     .map_or(Decision::Refuse(Refusal::NoPodReady(timeout)), Decision::Substitute),
                 // Nothing wakes a held caller when pods begin to refuse, so it looks again now and then.

@@ -33,7 +33,7 @@ fn refused(waited: u64, refused_for: u64) -> Stage {
 }
 
 fn cold(stage: Stage) -> Situation {
-    Situation { is_cold: true, is_on_fallback: false, stage }
+    Situation { is_cold: true, is_on_fallback: false, is_fallback_down: false, stage }
 }
 
 fn warm(stage: Stage) -> Situation {
@@ -42,6 +42,10 @@ fn warm(stage: Stage) -> Situation {
 
 fn on_fallback(stage: Stage) -> Situation {
     Situation { is_on_fallback: true, ..cold(stage) }
+}
+
+fn fallback_down(stage: Stage) -> Situation {
+    Situation { is_fallback_down: true, ..cold(stage) }
 }
 
 #[track_caller]
@@ -110,5 +114,19 @@ fn a_caller_whose_pods_refuse_connections_outlasts_its_timeout_but_not_its_patie
         (FALLBACK, PAGE, on_fallback(refused(90, 60)), Refuse(Refusal::Unreachable)),
         (PLAIN, PAGE, cold(refused(2, 1)), Wait(seconds(3))),
         (PLAIN, PAGE, cold(refused(5, 1)), Substitute("page")),
+    ]);
+}
+
+#[test]
+fn a_caller_whose_fallback_is_down_goes_on_waiting_for_its_own_pods() {
+    check([
+        (FALLBACK, NONE, fallback_down(held(10)), Wait(seconds(20))),
+        (FALLBACK, NONE, fallback_down(held(30)), Wait(RECHECK)),
+        (FALLBACK, NONE, fallback_down(held(89)), Wait(RECHECK)),
+        (FALLBACK, NONE, fallback_down(held(90)), Refuse(Refusal::Unreachable)),
+        (FALLBACK, PAGE, fallback_down(arriving(30)), Wait(seconds(0))),
+        (FALLBACK, PAGE, fallback_down(held(5)), Substitute("page")),
+        (FALLBACK, LATE_PAGE, fallback_down(held(30)), Wait(RECHECK)),
+        (FALLBACK, LATE_PAGE, fallback_down(held(90)), Substitute("page")),
     ]);
 }
