@@ -82,10 +82,6 @@ fn references(snapshot: &Snapshot, route: &Route) -> Findings {
             _ => report(field, state, message),
         }
     }
-    if let Some(fallback) = &route.cold_start.fallback {
-        let outcome = chain::service(&facts, fallback);
-        report(fields::routing(route.kind).fallback, outcome.state, outcome.message);
-    }
     for member in unknown_members(route, &snapshot.catalog) {
         review.warn("spec.wakeWith", absent_route(snapshot, route.kind, member));
     }

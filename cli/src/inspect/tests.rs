@@ -418,6 +418,21 @@ fn office_hours_and_requests_that_may_not_wake_are_explained() {
 }
 
 #[test]
+fn a_fallback_is_a_link_only_if_it_has_a_fault() {
+    for (name, port, state) in
+        [("web", 80, None), ("web", 81, Some(State::Broken)), ("spar", 80, Some(State::Missing))]
+    {
+        let fallback =
+            format!("  coldStart: {{fallback: {{service: {{name: {name}, port: {port}}}}}}}\n  target:");
+        let sources = sources(&APP.replacen("  target:", &fallback, 1));
+        let snapshot = gather::files(&input::read(&sources, "default", &mut Vec::new()));
+        let route = snapshot.catalog.serving(&ObjectKey::new("default", "web")).unwrap();
+        let links = chain::links(&RouteFacts::new(&snapshot, route, None));
+        assert_eq!(links.iter().find(|link| link.name == "Fallback").map(|link| link.outcome.state), state);
+    }
+}
+
+#[test]
 fn an_app_whose_pod_has_no_address_yet_is_not_called_asleep() {
     let spec = "spec: {scaleTargetRef: {name: web}, triggers: [{type: keda-http, metadata: {interceptorRoute: web}}]}";
     let waking = with("keda.sh/v1alpha1", "ScaledObject", "web", spec)

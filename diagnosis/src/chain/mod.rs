@@ -8,7 +8,6 @@ mod traffic;
 pub use facts::RouteFacts;
 pub(crate) use facts::Scaling;
 pub use link::{Link, Outcome, State};
-pub(crate) use traffic::service;
 
 use crate::{fields, rules::failed_wake, snapshot::SERVICE, status};
 
@@ -32,7 +31,7 @@ pub fn links(facts: &RouteFacts<'_>) -> Vec<Link> {
     let outcomes = [
         ("Route", "spec", Some(traffic::route(facts))),
         ("Responses", "spec", traffic::responses(facts)),
-        ("Service", service_field, Some(service(facts, &route.target))),
+        ("Service", service_field, Some(traffic::service(facts, &route.target))),
         ("Attached", "spec.attach", attached),
         // An Ingress in another file may yet show that the port is HTTP, and the app wakes either way.
         (
@@ -55,6 +54,11 @@ pub fn links(facts: &RouteFacts<'_>) -> Vec<Link> {
         && links.iter().all(|link| link.outcome.fix.is_none())
     {
         links.push(Link { name: "Status", field: scaling_field, outcome: problem.into() });
+    }
+    // The fallback comes last and only with a fault, because the app wakes without it.
+    let fallback = route.cold_start.fallback.as_ref().map(|fallback| traffic::service(facts, fallback));
+    if let Some(outcome) = fallback.filter(|outcome| outcome.state != State::Ok) {
+        links.push(Link { name: "Fallback", field: fields::routing(route.kind).fallback, outcome });
     }
     links
 }

@@ -98,7 +98,7 @@ fn response_body(facts: &RouteFacts<'_>, name: &ObjectKey, key: Option<&str>) ->
     }
 }
 
-pub(crate) fn service(facts: &RouteFacts<'_>, destination: &Destination) -> Outcome {
+pub(super) fn service(facts: &RouteFacts<'_>, destination: &Destination) -> Outcome {
     let key = &destination.service;
     let Some(object) = facts.snapshot.get(SERVICE, key) else {
         let message = facts.snapshot.absence(SERVICE, key);

@@ -103,12 +103,16 @@ pub(super) fn check_references(object: &Object<'_>, manifests: &mut Manifests, p
         |field: &str, message: &str| manifests.warnings.push(object.manifest.problem(field, message));
     let (generated_from, spec) = match &object.parsed {
         Parsed::Route { route, generated } => {
-            let key = &route.target.service;
-            let has_pods = manifests.selections.iter().any(|(service, _)| service == key)
-                || manifests.endpoints.values().any(|endpoints| endpoints.service == *key);
-            let service = manifests.services.get(key);
-            if let Some(message) = service::unreachable_locally(&route.target, service, has_pods) {
-                warn(fields::routing(route.kind).service, &message);
+            let fields = fields::routing(route.kind);
+            let fallback = route.cold_start.fallback.as_deref().map(|fallback| (fields.fallback, fallback));
+            for (field, destination) in [(fields.service, &route.target)].into_iter().chain(fallback) {
+                let key = &destination.service;
+                let has_pods = manifests.selections.iter().any(|(service, _)| service == key)
+                    || manifests.endpoints.values().any(|endpoints| endpoints.service == *key);
+                let service = manifests.services.get(key);
+                if let Some(message) = service::unreachable_locally(destination, service, has_pods) {
+                    warn(field, &message);
+                }
             }
             let Some(spec) = generated else { return };
             (Some(route.kind), spec)

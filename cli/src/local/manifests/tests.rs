@@ -98,6 +98,11 @@ fn a_route_that_leads_nowhere_is_served_with_a_warning() {
         Vec::from_iter(load(&[ROUTE]).unwrap().warnings.iter().map(Problem::to_string)),
         ["0.yaml:5: spec.target.service: Service default/web is not in the manifests"]
     );
+    let with_fallback =
+        ROUTE.replacen("spec:\n", "spec:\n  coldStart: {fallback: {service: {name: spar, port: 80}}}\n", 1);
+    let warnings = load(&[&with_fallback]).unwrap().warnings;
+    let expected = "0.yaml:5: spec.coldStart.fallback: Service default/spar is not in the manifests";
+    assert!(warnings.iter().any(|warning| warning.to_string() == expected), "{}", warnings[1]);
 }
 
 #[test]
