@@ -15,10 +15,11 @@ use rouse_api::{ObjectKey, burst::BurstLimits, crd::Burst, route::RouteKind};
 use rouse_demand::{Store, View};
 use rouse_platform::cluster::events::{self, Severity};
 use serde_json::json;
-use tokio::time::{Instant, MissedTickBehavior, interval};
+use tokio::time::Instant;
 
 use super::{
     api::{Error, HPA_TOLERANCE, MANAGER, Scale, params, patch_status, routes, with_timeout},
+    clock::Clock,
     scaled_objects::ScaledObjects,
 };
 
@@ -39,12 +40,11 @@ struct Pressure {
     met_until: Instant,
 }
 
-pub(super) async fn run(client: &Client, store: &Store, scaled_objects: &ScaledObjects) -> ! {
+pub(super) async fn run(client: &Client, store: &Store, scaled_objects: &ScaledObjects, clock: Clock) -> ! {
     let mut pressures = HashMap::<ObjectKey, Pressure>::new();
     let mut attempts = FuturesUnordered::new();
     let mut busy = HashSet::new();
-    let mut checks = interval(CHECK_INTERVAL);
-    checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut checks = clock.every(CHECK_INTERVAL);
     loop {
         tokio::select! {
             biased;

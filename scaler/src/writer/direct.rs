@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     api::{Error, HPA_TOLERANCE, MANAGER, Scale, params, routes, with_timeout},
+    clock::Clock,
     scaled_objects::{ScaledObject, ScaledObjects},
 };
 
@@ -39,10 +40,11 @@ pub(super) struct Direct<'a> {
 impl Direct<'_> {
     /// Starts workloads from zero when KEDA has not. KEDA goes first, because a write at the same moment as KEDA's own
     /// would race with its poll.
-    pub(super) async fn run_wakes(&self) -> ! {
+    pub(super) async fn run_wakes(&self, clock: Clock) -> ! {
+        let mut checks = clock.every(WAKE_CHECK_INTERVAL);
         let mut waits = HashMap::new();
         loop {
-            sleep(WAKE_CHECK_INTERVAL).await;
+            checks.tick().await;
             let due = take_due(self.store.read(View::routes_without_pod), &mut waits, Instant::now());
             let mut attempts = Vec::new();
             for (route, waited) in &due {

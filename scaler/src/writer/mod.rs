@@ -6,6 +6,7 @@
 mod api;
 mod bursts;
 mod chains;
+mod clock;
 mod direct;
 mod savings;
 mod scaled_objects;
@@ -13,6 +14,7 @@ mod sleeps;
 mod wake_parts;
 mod wakes;
 
+use clock::Clock;
 use direct::Direct;
 use futures::future::OptionFuture;
 use kube::Client;
@@ -35,14 +37,15 @@ pub(crate) async fn run(client: Client, config: &Config, store: &Store, shutdown
         let direct = Direct { client: &client, store, scaled_objects: &scaled_objects };
         let sleeps = Sleeps { client: &client, store, scaled_objects: &scaled_objects, may_scale };
         let count = OptionFuture::from(accountant.as_ref().map(|it| it.run(store, &scaled_objects)));
+        let clock = Clock::start();
         tokio::select! {
             never = wakes::run(&client, store, config.wake_parts) => never,
             never = chains::run(&client, store) => never,
             never = scaled_objects.follow(&client, &config.interceptors.scope), if needs_objects => never,
-            never = bursts::run(&client, store, &scaled_objects), if config.bursts => never,
-            never = direct.run_wakes(), if config.direct_wake => never,
+            never = bursts::run(&client, store, &scaled_objects, clock), if config.bursts => never,
+            never = direct.run_wakes(clock), if config.direct_wake => never,
             never = direct.run_growth(), if config.direct_wake => never,
-            never = sleeps.run() => never,
+            never = sleeps.run(clock) => never,
             Some(never) = count => never,
         }
     };

@@ -24,10 +24,11 @@ use rouse_platform::{
     describe,
 };
 use serde_json::{Value, json};
-use tokio::time::{MissedTickBehavior, interval, sleep};
+use tokio::time::sleep;
 
 use super::{
     api::{Error, MANAGER, Scale, params, patch_status, routes, with_timeout},
+    clock::Clock,
     scaled_objects::{ScaledObject, ScaledObjects},
 };
 
@@ -56,14 +57,13 @@ struct App {
 }
 
 impl Sleeps<'_> {
-    pub(super) async fn run(&self) -> ! {
+    pub(super) async fn run(&self, clock: Clock) -> ! {
         if self.may_scale {
             self.scaled_objects.until_synced().await;
         }
         let mut attempts = FuturesUnordered::new();
         let mut busy = HashSet::new();
-        let mut checks = interval(CHECK_INTERVAL);
-        checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut checks = clock.every(CHECK_INTERVAL);
         loop {
             tokio::select! {
                 Some(route) = attempts.next() => { busy.remove(&route); }
