@@ -107,7 +107,7 @@ impl Findings {
         duration::parse(text?).map_err(|error| self.error(field, error)).ok()
     }
 
-    pub(super) fn name<'a>(&mut self, field: &str, name: &'a str) -> &'a str {
+    pub(super) fn require_name<'a>(&mut self, field: &str, name: &'a str) -> &'a str {
         if name.is_empty() {
             self.error(field, "must not be empty");
         }
@@ -120,7 +120,7 @@ impl Findings {
         if name.len() > 63 || !name.bytes().all(is_allowed) || name.starts_with('-') || name.ends_with('-') {
             self.warn(field, IMPOSSIBLE_SERVICE);
         }
-        self.name(field, name)
+        self.require_name(field, name)
     }
 
     pub(super) fn port(&mut self, parent: &str, number: Option<i32>, name: Option<&str>) -> PortRef {
@@ -130,14 +130,14 @@ impl Findings {
                 _ => self.error(format!("{parent}.port"), format!("{number} is not between 1 and 65535")),
             },
             (None, Some(name)) => {
-                return PortRef::Name(self.name(&format!("{parent}.portName"), name).into());
+                return PortRef::Name(self.require_name(&format!("{parent}.portName"), name).into());
             }
             _ => self.error(parent, "set either port or portName"),
         }
         PortRef::Number(0)
     }
 
-    pub(super) fn at_least(&mut self, field: &str, value: i32, least: i32) -> usize {
+    pub(super) fn require_at_least(&mut self, field: &str, value: i32, least: i32) -> usize {
         if value < least {
             self.error(field, format!("must be at least {least}, not {value}"));
         }

@@ -36,9 +36,9 @@ pub(super) fn fold(
             (number, name) => findings.port("spec.target", number, name),
         },
         tls: to.tls,
-        max_requests_per_pod: to
-            .max_requests_per_pod
-            .and_then(|most| NonZeroUsize::new(findings.at_least("spec.target.maxRequestsPerPod", most, 1))),
+        max_requests_per_pod: to.max_requests_per_pod.and_then(|most| {
+            NonZeroUsize::new(findings.require_at_least("spec.target.maxRequestsPerPod", most, 1))
+        }),
         releases_early: false,
     };
     let timeouts = spec.timeouts.map_or_else(Timeouts::default, |given| Timeouts {
@@ -96,11 +96,11 @@ fn metrics(given: Option<&crd::ScalingMetric>, findings: &mut Findings) -> Metri
         findings.error("spec.scalingMetric", "set concurrency, requestRate or both");
     }
     let concurrency = given.concurrency.as_ref().map(|metric| {
-        findings.at_least("spec.scalingMetric.concurrency.targetValue", metric.target_value, 1);
+        findings.require_at_least("spec.scalingMetric.concurrency.targetValue", metric.target_value, 1);
         metric.target_value.into()
     });
     let rate = given.request_rate.as_ref().map(|metric| {
-        findings.at_least("spec.scalingMetric.requestRate.targetValue", metric.target_value, 1);
+        findings.require_at_least("spec.scalingMetric.requestRate.targetValue", metric.target_value, 1);
         findings.rate(metric.target_value.into(), metric.window.as_deref(), metric.granularity.as_deref())
     });
     Metrics { concurrency, rate }
@@ -121,7 +121,7 @@ fn cold_start(key: &ObjectKey, given: crd::ColdStart, findings: &mut Findings) -
     });
     let max_pending = given
         .max_pending_requests
-        .map(|most| findings.at_least("spec.coldStart.maxPendingRequests", most, 0));
+        .map(|most| findings.require_at_least("spec.coldStart.maxPendingRequests", most, 0));
     let on_overflow = given.overflow == Some(crd::Overflow::Placeholder);
     if on_overflow && placeholder.is_none() {
         findings.warn("spec.coldStart.overflow", "there is no placeholder to serve; overflow is rejected");
@@ -172,7 +172,7 @@ fn local_reply(
     let body = match given.body_from_config_map {
         None => ReplyBody::Inline(given.body.unwrap_or_default().into_bytes().into()),
         Some(from) => ReplyBody::ConfigMap {
-            name: key.sibling(findings.name(&format!("{field}.bodyFromConfigMap.name"), &from.name)),
+            name: key.sibling(findings.require_name(&format!("{field}.bodyFromConfigMap.name"), &from.name)),
             key: from.key.filter(|key| !key.is_empty()),
         },
     };

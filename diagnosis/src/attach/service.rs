@@ -52,6 +52,7 @@ pub(super) fn check(service: &Service, backends: &[&IngressBackend]) -> Result<(
     let decline = |reason, fault: &str, fix: &str| {
         Err(Finding::new(reason, format!("Service {} {fault}", service.name_any()), fix))
     };
+    // A Service that is over its namespace's quota is stored without its spec.
     let Some(spec) = &service.spec else {
         return decline(
             "OverQuota",

@@ -56,7 +56,7 @@ pub fn ready(facts: &ReadyFacts<'_>) -> Result<String, Finding> {
         .or_else(|| local_winner.map(host_conflict))
         .or_else(|| no_rules(route, || facts.is_woken_by_another));
     if let Some(fault) = fault {
-        // No other fault may hide a refused host, because the operator reads it back after it has lost its records.
+        // These faults keep the refusal in their message, because the operator reads it back after it has lost its records.
         return Err(if limited.is_empty() {
             fault
         } else {

@@ -31,7 +31,7 @@ impl Search {
     fn serves(&self, route: &Route, host: &str) -> bool {
         let headers = HeaderMap::new();
         let target = RequestTarget::new(host, "/", &headers);
-        // A route for any host would be found by every word, so that takes text which cannot be part of a name.
+        // A route without hosts would match every word, so only text that looks like an address finds it.
         let is_address = host.contains('.') || self.text.contains(':');
         let mut patterns = route.rules.iter().filter_map(|rule| target.fit(rule).host);
         patterns.any(|pattern| *pattern != HostPattern::Any || is_address)

@@ -42,7 +42,7 @@ impl Table {
         let mut changed = Vec::new();
         for key in std::mem::take(&mut self.sampled) {
             if let Some(tracked) = self.routes.get(&key) {
-                tracked.rest_if_quiet(now);
+                tracked.clear_busy_if_quiet(now);
             }
             changed.extend(self.sample(&key, now));
         }
@@ -57,7 +57,7 @@ impl Table {
         if tracked.needs_sampling() {
             self.sampled.insert(key.clone());
         }
-        if tracked.waiting_for_pod && tracked.members().next().is_some() {
+        if tracked.waiting_for_pod && tracked.woken_routes().next().is_some() {
             self.waking.insert(key.clone());
         }
         let mut peers = std::mem::take(&mut tracked.unknown_peers);
@@ -152,7 +152,7 @@ impl Table {
         key: &ObjectKey,
         filter: fn(&TrackedRoute) -> bool,
     ) -> impl Iterator<Item = &'a ObjectKey> + use<'a> {
-        let members = self.routes.get(key).into_iter().flat_map(|tracked| tracked.members());
+        let members = self.routes.get(key).into_iter().flat_map(|tracked| tracked.woken_routes());
         members.filter(move |member| self.routes.get(*member).is_some_and(|it| filter(it)))
     }
 

@@ -40,7 +40,7 @@ pub(crate) struct RouteSettings {
 pub(super) struct TrackedRoute {
     pub(super) demand: Arc<Demand>,
     pub(super) settings: RouteSettings,
-    /// This route has been seen to call these as it wakes.
+    /// This route has been seen to call these routes while it wakes, so they wake with it.
     pub(super) learned: Vec<ObjectKey>,
     pub(super) unknown_peers: UnknownPeers,
     /// A route that names this one is waking, or keeps it awake.
@@ -49,7 +49,7 @@ pub(super) struct TrackedRoute {
     pub(super) waiting_for_pod: bool,
     reported: Reported,
     misses: u64,
-    last_request: Duration,
+    last_request_at: Duration,
     /// The last of the route's open requests ended at this time.
     last_end: Duration,
     last_miss: Option<Duration>,
@@ -84,7 +84,7 @@ impl TrackedRoute {
             waiting_for_pod: false,
             reported: Reported::default(),
             misses: 0,
-            last_request: Duration::ZERO,
+            last_request_at: Duration::ZERO,
             last_end: Duration::ZERO,
             last_miss: None,
             attempt: Attempt::default(),
@@ -94,7 +94,7 @@ impl TrackedRoute {
     }
 
     /// Returns the routes that wake with this one.
-    pub(super) fn members(&self) -> impl Iterator<Item = &ObjectKey> {
+    pub(super) fn woken_routes(&self) -> impl Iterator<Item = &ObjectKey> {
         self.settings.wake_with.iter().chain(&self.learned)
     }
 
@@ -103,7 +103,8 @@ impl TrackedRoute {
     }
 
     pub(super) fn has_own_traffic(&self, now: Duration) -> bool {
-        self.reported.concurrency > 0 || self.reported.total > 0 && now - self.last_request < DEFAULT_LINGER
+        self.reported.concurrency > 0
+            || self.reported.total > 0 && now - self.last_request_at < DEFAULT_LINGER
     }
 
     pub(super) fn has_been_reported(&self) -> bool {
@@ -112,8 +113,9 @@ impl TrackedRoute {
 
     /// Lets the next request be announced at once, if there has been none for a while. Call this before sampling,
     /// so that a request either shows in the sample or finds `busy` cleared.
-    pub(super) fn rest_if_quiet(&self, now: Duration) {
-        if now - self.last_request >= BATCH_INTERVAL && self.demand.total.load(SeqCst) == self.reported.total
+    pub(super) fn clear_busy_if_quiet(&self, now: Duration) {
+        if now - self.last_request_at >= BATCH_INTERVAL
+            && self.demand.total.load(SeqCst) == self.reported.total
         {
             self.demand.busy.store(false, SeqCst);
         }
@@ -139,7 +141,7 @@ impl TrackedRoute {
         if total != self.reported.total {
             self.history.record(now, total - self.reported.total, self.settings.window);
             self.sample_hosts(now);
-            self.last_request = now;
+            self.last_request_at = now;
             self.demand.wakes.sample_next_request();
         }
         self.unknown_peers.extend(std::mem::take(&mut self.demand.peers.lock()), now);
@@ -171,7 +173,7 @@ impl TrackedRoute {
 
     fn last_request(&self, now: Duration) -> Option<Box<demand::Wake>> {
         let request = self.demand.wakes.last_request()?;
-        Some(to_proto(request, now.saturating_sub(self.last_request)))
+        Some(to_proto(request, now.saturating_sub(self.last_request_at)))
     }
 
     fn sample_hosts(&mut self, now: Duration) {
@@ -260,7 +262,7 @@ impl TrackedRoute {
             lost_a_pod: reported.lost_a_pod,
             starting: reported.starting,
             waking: self.demand.wakes.under_way().map(|(wake, age)| to_proto(wake, age)),
-            idle_ms: millis(now.saturating_sub(self.last_request.max(self.last_end))),
+            idle_ms: millis(now.saturating_sub(self.last_request_at.max(self.last_end))),
             window_ms: millis(self.settings.window),
             ..RouteDemand::default()
         }

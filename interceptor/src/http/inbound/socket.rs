@@ -106,7 +106,8 @@ impl Socket {
         }
     }
 
-    /// Whatever waits on the socket calls this, since the supervisor wakes it to have the charge checked.
+    /// Updates the charge for bytes that the kernel has yet to send. Whatever waits on the socket calls this, because
+    /// the supervisor asks for a check by waking the task.
     pub(super) fn update_unsent(&mut self) {
         if let Some(tcp) = self.io.tcp() {
             self.client.charges.update_unsent(tcp);
@@ -126,8 +127,8 @@ impl Drop for Socket {
         if self.client_closed || self.is_finished {
             return;
         }
-        // No namespace pays for a connection that only waits for its client to close, or refusals would cause more
-        // of them. It does go on paying for an upload that is still on its way to a pod.
+        // A lingering connection is charged to no namespace, because each refusal would otherwise use up budget and
+        // cause further refusals. A large charge means an upload on its way to a pod, which stays with its namespace.
         let budget = &self.client.server.budget;
         if self.client.account.cost().bytes < costs::IN_TRANSIT / 4 {
             self.client.account.move_to(&budget.unrouted);
