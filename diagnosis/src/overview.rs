@@ -1,7 +1,8 @@
 //! Summarizes a route's state, for both `rouse status` and the live page.
 
-use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
+use ahash::AHashMap;
 use jiff::Timestamp;
 use rouse_api::{
     ObjectKey,
@@ -96,9 +97,9 @@ impl fmt::Display for Pods {
 /// Counts the pods behind every Service.
 #[derive(Default)]
 pub struct Census {
-    services: HashMap<ObjectKey, Tally>,
+    services: AHashMap<ObjectKey, Tally>,
     /// For each EndpointSlice, its Service and the counts that it has added to that Service's tally.
-    slices: HashMap<ObjectKey, (ObjectKey, Counts)>,
+    slices: AHashMap<ObjectKey, (ObjectKey, Counts)>,
 }
 
 /// The counts are laid out as `[IPv4, IPv6]` for a Service and then for its private Service, and each of those as

@@ -1,11 +1,8 @@
 //! Gathers the page's figures: each route's current state, and the history that this process has seen.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
+use ahash::AHashMap;
 use rouse_api::{ObjectKey, crd::Sleep, route::Route};
 use rouse_demand::{KeptAwake, Store, View, WakeHistory};
 use rouse_diagnosis::overview::{Census, Phase, Pods, RouteState, Traffic};
@@ -21,7 +18,8 @@ pub(super) struct Board {
     pub(super) knows_pods: bool,
     store: Arc<Store>,
     census: Census,
-    histories: HashMap<ObjectKey, History>,
+    /// Each tick looks up every route, so this map has the cheaper keyed hash that kube's own store uses.
+    histories: AHashMap<ObjectKey, History>,
 }
 
 #[derive(Default)]
@@ -88,7 +86,7 @@ impl Row<'_> {
 impl Board {
     pub(super) fn new(store: Arc<Store>) -> Self {
         let started = Instant::now();
-        Self { started, knows_pods: false, store, census: Census::default(), histories: HashMap::new() }
+        Self { started, knows_pods: false, store, census: Census::default(), histories: AHashMap::new() }
     }
 
     pub(super) fn apply(&mut self, changes: Vec<Change>, is_synced: bool) {
