@@ -8,7 +8,7 @@ use super::{
     AWAKE, EARLY_RELEASE, IGNORE_OTHER_POLICIES, LEARN_CHAINS, MAX_REPLICAS, PROTOCOL, Protocol, SLEEP_AFTER,
     SLEEP_LABEL,
 };
-use crate::{duration, office_hours::OfficeHours, route::FieldFinding};
+use crate::{duration, office_hours::OfficeHours, polling::DEFAULT_LINGER, route::FieldFinding};
 
 const DEFAULT_SLEEP_AFTER: Duration = Duration::from_secs(300);
 
@@ -91,8 +91,10 @@ impl Settings {
         }
     }
 
+    /// This is never under the linger time. A first sleep that came sooner could come before kube-proxy sends a
+    /// newly attached Service's traffic to the interceptors, and so stop an app that is in use.
     pub fn sleep_after(&self) -> Duration {
-        self.sleep_after.unwrap_or(DEFAULT_SLEEP_AFTER)
+        self.sleep_after.unwrap_or(DEFAULT_SLEEP_AFTER).max(DEFAULT_LINGER)
     }
 
     pub fn office_hours(&self) -> Option<&OfficeHours> {

@@ -80,6 +80,12 @@ fn the_key_follows_the_annotation_and_a_copy_loses_both() {
 }
 
 #[test]
+fn a_short_sleep_after_counts_as_the_linger_time() {
+    let settings = Settings::of(&service(json!({SLEEP_AFTER: "1s"}), json!({})).metadata).unwrap();
+    assert_eq!(settings.sleep_after(), Duration::from_secs(30));
+}
+
+#[test]
 fn a_services_settings_win_and_a_bad_one_names_its_field() {
     let read = |annotations| Settings::of(&service(annotations, json!({})).metadata);
     let namespace = read(json!({SLEEP_AFTER: "1h", MAX_REPLICAS: "4", PROTOCOL: "http"})).unwrap();
