@@ -64,8 +64,11 @@ impl Preview {
         Ok(tokio::try_join!(self.client.load_at("web:80", "web"), self.client.load(&self.host))?.into())
     }
 
-    /// Deletes the namespace, to free the node for other tests.
+    /// Deletes the namespace, to free the node for other tests. Its Services must be gone before the next uninstall,
+    /// which would wait for their pods.
     pub(super) async fn close(self) -> Result<()> {
-        self.tenant.kubectl(&["delete", "namespace", &self.tenant.namespace, "--wait=false"]).await.map(drop)
+        self.tenant.kubectl(&["delete", "namespace", &self.tenant.namespace, "--wait=false"]).await?;
+        until_equal("the Services", 0, async || Ok(self.tenant.items("api/v1", "services").await?.len()))
+            .await
     }
 }

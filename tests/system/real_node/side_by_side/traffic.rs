@@ -107,6 +107,10 @@ async fn kedas_webhook_takes_the_longest_name_and_a_registered_type() -> Result<
     let tenant = &shop.tenant;
     shop.edit_route(json!({"workload": null})).await?;
     tenant.until_gone("ScaledObject", "web").await?;
+    // The garbage collector deletes an HPA later, and KEDA refuses another ScaledObject until then.
+    let until_no_hpa =
+        async || until_equal("the HPAs", json!([]), async || Ok(json!(tenant.list("hpa", &[]).await?))).await;
+    until_no_hpa().await?;
 
     // A refusal first proves that the webhook is running, since everything is admitted while it is down.
     let name = "a".repeat(63);
@@ -122,8 +126,7 @@ async fn kedas_webhook_takes_the_longest_name_and_a_registered_type() -> Result<
     tenant.until("ScaledObject", &name, "/status/conditions/0/status", json!("True")).await?;
     tenant.delete(IR, &name).await?;
     tenant.until_gone("ScaledObject", &name).await?;
-    // The garbage collector deletes the HPA later, and KEDA refuses another ScaledObject until then.
-    until_equal("the HPAs", json!([]), async || Ok(json!(tenant.list("hpa", &[]).await?))).await?;
+    until_no_hpa().await?;
 
     tenant.apply("ScaledObject", "web", by_hand).await?;
     shop.wakes(1).await?;
